@@ -1,0 +1,1 @@
+"""Everything that touches the world: models, environments, tools, logs and config."""

@@ -1,0 +1,112 @@
+"""Opens runs: new ones, and old ones again."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import anyio
+
+from runtime.adapters.config.load import Spec, explicit, load, reload
+from runtime.adapters.logs.archive import new_id, stamped
+from runtime.adapters.run import Run
+from runtime.adapters.session import Session, changes, require_model
+from runtime.adapters.tools.tool import Tool
+from runtime.core.fold import fold
+from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+
+class Agent:
+    """Settings, tools and policies, from which any number of runs can be opened."""
+
+    def __init__(
+        self,
+        *config: Spec,
+        model: str = "",
+        tools: Sequence[Tool | Callable[..., Any]] = (),
+        confirm: ConfirmPolicy | None = None,
+        exit: ExitPolicy | None = None,
+        home: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.layers = explicit([*config, *([{"model": {"model_name": model}}] if model else [])])
+        self.tools, self.policies = tools, Policies(confirm, exit)
+        self.home = Path(home).absolute() if home else None
+
+    @asynccontextmanager
+    async def start(
+        self,
+        task: str | ev.UserMessage = "",
+        *,
+        attended: bool = False,
+        role: Literal["main", "subagent", "batch"] = "main",
+        id: str = "",
+    ) -> AsyncIterator[Run]:
+        """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
+        async with Session(self.tools, self.policies, self.home) as session:
+            run = id or new_id()
+            setup = await session.prepare(run, load(self.layers))
+            started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
+            message = ev.UserMessage(task) if isinstance(task, str) else task
+            # The task is in the first write, so that no run exists without it.
+            await session.archive.store.create(run, stamped([started, message] if message.text else [started]))
+            log, events = await session.archive.store.open(run)
+            session.defer(log.close)
+            yield await session.serve(log, fold(events), unheard=events)
+
+    @asynccontextmanager
+    async def resume(
+        self,
+        name: str = "last",
+        message: str | ev.UserMessage = "",
+        *,
+        attended: bool = False,
+        paused: bool = False,
+        answer: tuple[bool, str] | None = None,
+    ) -> AsyncIterator[Run]:
+        """Carries a run on. A log from elsewhere becomes a new run, which takes only its conversation.
+
+        `answer` is a yes or a no, with its reason, for the action that the run is parked on. If it is `paused`, the
+        model does nothing until it is told to.
+        """
+        async with Session(self.tools, self.policies, self.home) as session:
+            archive = session.archive
+            run = await archive.find(name, cwd=self._cwd())
+            if isinstance(run, Path):
+                recording = await archive.read(str(run))
+                if answer:
+                    raise InputError(f"{run} is from elsewhere, so nothing that it proposes can be approved.")
+                require_model(load(self.layers).config)
+                run = await archive.fork(recording.events, foreign=True)
+            log, events = await archive.store.open(run)
+            session.defer(log.close)
+            folded = fold(events)
+            state = folded.state
+            if answer and (state.foreign or not (state.question and state.question.action)):
+                raise InputError(f"Run {run} is not waiting for an approval.")
+            if state.foreign:
+                setup = await session.prepare(run, load(self.layers), resumed=True)
+            else:
+                setup = await session.prepare(run, reload(state.config, self.layers), state.setup, resumed=True)
+            inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
+            if answer and state.question:
+                inputs.append(ev.UserAnswered(answer[0], (state.question.action,), answer[1]))
+            if message:
+                inputs.append(ev.UserMessage(message) if isinstance(message, str) else message)
+            yield await session.serve(log, folded, *inputs)
+
+    async def arun(self, task: str) -> Run:
+        """Runs a task until it stops."""
+        async with self.start(task) as run:
+            await run.rest()
+        return run
+
+    def run(self, task: str) -> Run:
+        """`arun`, for a program that is not async."""
+        return anyio.run(self.arun, task)
+
+    def _cwd(self) -> str:
+        tables = (layer.values.get("environment") for layer in reversed(self.layers))
+        return next((str(table["cwd"]) for table in tables if isinstance(table, dict) and table.get("cwd")), ".")

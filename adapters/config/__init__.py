@@ -1,0 +1,1 @@
+"""Settings: their layers, their checks, and who may set what."""

@@ -1,0 +1,108 @@
+"""Turns merged layers into a `Config`, or says which source is wrong and how."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from runtime.adapters import registry
+from runtime.adapters.config.layers import Layer, Tree, merged, source_of
+from runtime.adapters.environments import ENVIRONMENTS
+from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.models import MODELS
+from runtime.adapters.models.route import Model
+from runtime.errors import InputError
+from runtime.schemas.config import Config
+
+PLUGGABLE = {"model": (MODELS, Model), "environment": (ENVIRONMENTS, Environment)}
+"""The tables whose class declares keys of its own."""
+
+
+def checked(layers: Sequence[Layer]) -> Config:
+    tree = merged(layers)
+    for table in PLUGGABLE:
+        if isinstance(tree.get(table), dict):
+            tree[table] = _gather_options(table, tree[table], layers)
+    config: Config = _convert(tree, Config, "", layers)
+    _check_patterns(config, layers)
+    return config
+
+
+def flattened(tree: Tree) -> Tree:
+    """A config as a file would hold it, with the keys of each class in its table."""
+    flat = dict(tree)
+    for table in PLUGGABLE:
+        flat[table] = {key: value for key, value in tree[table].items() if key != "options"} | tree[table]["options"]
+    return flat
+
+
+def _gather_options(table: str, values: Tree, layers: Sequence[Layer]) -> Tree:
+    shared = _fields(_fields(Config)[table]).keys() - {"options"}
+    options = {key: value for key, value in values.items() if key not in shared}
+    name = values.get(f"{table}_class")
+    plugged = registry.load(name, table, *PLUGGABLE[table]) if name and isinstance(name, str) else None
+    declared = getattr(plugged, "Options", None) or msgspec.defstruct("Options", [])
+    # The keys of a class that a resumed run has left behind are no error of the user's.
+    stale = {key for key in options if key not in _fields(declared) and source_of(f"{table}.{key}", layers) == "log"}
+    options = {key: value for key, value in options.items() if key not in stale}
+    _convert(options, declared, f"{table}.", layers, also=sorted(shared))
+    return {key: value for key, value in values.items() if key in shared} | {"options": options}
+
+
+def _convert(tree: Tree, schema: type, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> Any:
+    _check_keys(tree, schema, prefix, layers, also)
+    try:
+        return msgspec.convert(msgspec.to_builtins(tree), schema)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+        key = (prefix + place.strip("`.")).rstrip(".")
+        source = source_of(re.sub(r"\[.*", "", key), layers)
+        raise InputError(f"{key} (from {source}): {problem}.{_hint(schema, place.strip('`.'), problem)}") from None
+
+
+def _hint(schema: Any, key: str, problem: str) -> str:
+    if "regex" in problem:
+        return " A rule cannot be blank."
+    if "enum" not in problem:
+        return ""
+    for name in key.split("."):
+        schema = _fields(schema).get(name)
+    return f" It takes: {', '.join(get_args(schema))}." if get_args(schema) else ""
+
+
+def _check_keys(tree: Any, schema: Any, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> None:
+    if not isinstance(tree, dict):
+        return
+    known = dict.fromkeys(tree, get_args(schema)[1]) if get_origin(schema) is dict else _fields(schema)
+    if not known and not (isinstance(schema, type) and issubclass(schema, msgspec.Struct)):
+        return
+    for key, value in tree.items():
+        if key not in known:
+            raise InputError(
+                f"Unknown setting {prefix}{key} (from {source_of(prefix + key, layers)})."
+                f" The nearest is {_nearest(prefix, key, [*known, *also])}."
+            )
+        _check_keys(value, known[key], f"{prefix}{key}.", layers)
+
+
+def _nearest(prefix: str, key: str, siblings: list[str]) -> str:
+    """A key that is right but in the wrong table is nearer than any misspelling."""
+    from difflib import get_close_matches
+
+    misplaced = [f"{table}.{key}" for table, schema in _fields(Config).items() if key in _fields(schema)]
+    return misplaced[0] if misplaced and key != "options" else prefix + get_close_matches(key, siblings, 1, 0)[0]
+
+
+def _fields(schema: Any) -> dict[str, Any]:
+    is_struct = isinstance(schema, type) and issubclass(schema, msgspec.Struct)
+    return {field.name: field.type for field in msgspec.structs.fields(schema)} if is_struct else {}
+
+
+def _check_patterns(config: Config, layers: Sequence[Layer]) -> None:
+    patterns = [("model.action_regex", config.model.action_regex)]
+    for key, pattern in patterns + [("policy.allow_regex", pattern) for pattern in config.policy.allow_regex]:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise InputError(f"{key} (from {source_of(key, layers)}): {pattern!r} is no regex: {error}.") from None

@@ -1,0 +1,107 @@
+"""Reads each source of settings, and lays them over one another."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runtime.adapters import disk, folders
+from runtime.errors import InputError
+
+Tree = dict[str, Any]
+PRESETS = Path(__file__).with_name("presets")
+PROMPTS = Path(__file__).parent.with_name("prompts")
+ADDITIVE = {("policy", "deny"), ("policy", "ask")}
+MAX_FILE_BYTES = 20_000_000
+
+
+class Layer(NamedTuple):
+    source: str
+    values: Tree
+
+
+def defaults() -> Layer:
+    """The default prompts. All other defaults are in the schema."""
+
+    def prompt(name: str) -> str:
+        return (PROMPTS / f"{name}.jinja").read_text(encoding="utf-8")
+
+    model = {"observation_template": prompt("observation"), "format_error_template": prompt("format_error")}
+    return Layer("default", {"agent": {"system_template": prompt("system")}, "model": model})
+
+
+def from_file(path: Path) -> Layer:
+    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is too large for a config file: the limit is {MAX_FILE_BYTES} bytes.")
+    return from_toml(str(path), disk.read_text(path))
+
+
+def from_toml(source: str, text: str) -> Layer:
+    try:
+        return Layer(source, tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{source} is not valid TOML: {error}") from None
+
+
+def from_spec(spec: str) -> list[Layer]:
+    """One `-c`: a setting, a file, or a preset. A bare name is never a file of the project's."""
+    key, is_setting, text = spec.partition("=")
+    if is_setting and "/" not in key and not os.path.isfile(spec):
+        return [Layer(f"-c {key}", nested(key.strip(), parse_value(text)))]
+    if "/" in spec or "." in spec:
+        return [from_file(Path(spec).expanduser())]
+    places = folders.user_config().parent, PRESETS
+    for folder in places:
+        if (folder / f"{spec}.toml").is_file():
+            return [from_file(folder / f"{spec}.toml")]
+    known = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml"))) or "none"
+    raise InputError(f"There is no preset {spec!r} in {places[0]} (built in: {known}). For a file, write ./{spec}")
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text
+
+
+def nested(key: str, value: Any) -> Tree:
+    *tables, last = key.split(".")
+    tree = {last: value}
+    for table in reversed(tables):
+        tree = {table: tree}
+    return tree
+
+
+def merged(layers: Sequence[Layer]) -> Tree:
+    """Later layers win, tables merge, and lists are replaced; but deny and ask rules add up."""
+
+    def over(below: Any, above: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(below, dict) and isinstance(above, dict):
+            return below | {key: over(below.get(key), value, (*path, key)) for key, value in above.items()}
+        if path in ADDITIVE and isinstance(below, list | tuple) and isinstance(above, list | tuple):
+            return [*below, *(rule for rule in above if rule not in below)]
+        return above
+
+    tree: Tree = {}
+    for layer in layers:
+        tree = over(tree, layer.values, ())
+    return tree
+
+
+def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def source_of(key: str, layers: Sequence[Layer]) -> str:
+    """The last layer that sets this dotted key, or anything under it."""
+    for layer in reversed(layers):
+        if any(f"{name}.".startswith(f"{key}.") for name, _ in leaves(layer.values)):
+            return layer.source
+    return "default"

@@ -1,0 +1,58 @@
+"""A project's `runtime.toml` came with the clone. Until the user trusts it, it can only tighten."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from runtime.adapters import disk, folders
+from runtime.adapters.config.layers import Layer, Tree, from_file, from_toml, leaves, merged, nested
+from runtime.schemas.config import AgentConfig, Mode
+
+LIMITS = "agent.step_limit", "agent.cost_limit", "agent.wall_time_limit_seconds"
+
+
+def project_file(workspace: str) -> Path:
+    """The nearest one, from the workspace up to the root of its repository. Outside a repository, the workspace's."""
+    places = [Path(workspace), *Path(workspace).parents]
+    root = next((at for at, folder in enumerate(places) if os.path.exists(folder / ".git")), 0)
+    files = [folder / "runtime.toml" for folder in places[: root + 1]]
+    return next((file for file in files if os.path.isfile(file)), files[0])
+
+
+def trust(path: Path, text: str) -> None:
+    disk.write_private(_token(path), text.encode())
+
+
+def distrust(path: Path) -> None:
+    _token(path).unlink(missing_ok=True)
+
+
+def project_layer(workspace: str, below: Tree) -> tuple[Layer, list[str]]:
+    """What the project may set, and the keys that are ignored."""
+    path = project_file(workspace)
+    if not os.path.isfile(path):
+        return Layer(str(path), {}), []
+    layer = from_file(path)
+    if _token(path).exists() and from_toml(str(path), disk.read_text(_token(path))) == layer:
+        return layer, []
+    current = dict(leaves({"agent": msgspec.to_builtins(AgentConfig())})) | dict(leaves(below))
+    settings = {key: value for key, value in leaves(layer.values) if value != {}}
+    kept = {key: value for key, value in settings.items() if _tightens(key, value, current.get(key))}
+    values = merged([Layer("", nested(key, value)) for key, value in kept.items()])
+    return Layer(str(path), values), [key for key in settings if key not in kept]
+
+
+def _tightens(key: str, value: Any, current: Any) -> bool:
+    modes = get_args(Mode)
+    if key == "agent.mode" and value in modes and current in modes:
+        return modes.index(value) <= modes.index(current)
+    if key in LIMITS and isinstance(value, int | float) and isinstance(current, int | float):
+        return value == current or 0 < value <= (current or value)
+    return key in ("policy.deny", "policy.ask")
+
+
+def _token(path: Path) -> Path:
+    return folders.home() / "trusted" / hashlib.sha256(os.fsencode(path.absolute())).hexdigest()

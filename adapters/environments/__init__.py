@@ -1,0 +1,5 @@
+"""Environments: where commands run and files live."""
+
+ENVIRONMENTS = {
+    "local": "runtime.adapters.environments.local:Local",
+}

@@ -1,0 +1,66 @@
+"""What the tools need from the place where they act."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from runtime.adapters import registry
+from runtime.adapters.environments import ENVIRONMENTS
+from runtime.schemas.config import Config
+
+Sink = Callable[[bytes], None]
+
+QUIET = {
+    "PAGER": "cat", "GIT_PAGER": "cat", "MANPAGER": "cat", "AWS_PAGER": "", "SYSTEMD_PAGER": "cat",
+    "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "DEBIAN_FRONTEND": "noninteractive",
+    "TERM": "dumb", "NO_COLOR": "1", "PIP_PROGRESS_BAR": "off", "TQDM_DISABLE": "1", "npm_config_progress": "false",
+}  # fmt: skip
+"""No pager, editor, prompt or progress bar: nobody is watching."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What an environment class is called with. Making one starts nothing."""
+
+    run: str
+    config: Config
+    environ: dict[str, str]
+    """The user's environment, without the keys that `forward_env` does not name."""
+
+
+class Environment(Protocol):
+    """A nested `Options` struct declares config keys. File methods take absolute paths, and raise `OSError`."""
+
+    workspace: str
+    """The real path of the folder where commands start, as they see it. It is known before `open`."""
+    shares_files: bool
+    """The workspace is this machine's folder `environment.cwd`, so it can be snapshotted."""
+
+    async def open(self, resumed: bool) -> str:
+        """Gets ready, or raises `InputError`. Returns what the model must be told about what a resume has lost."""
+
+    async def close(self) -> None:
+        """Stops all that commands left running."""
+
+    async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
+        """Runs it in bash with no stdin, and returns its exit code. Cancelling kills it, with all that it started.
+
+        `outside` asks to leave the sandbox, where there is one.
+        """
+
+    async def read(self, path: str, limit: int, offset: int = 0) -> bytes:
+        """At most `limit` bytes of a regular file."""
+
+    async def write(self, path: str, content: bytes) -> None:
+        """Atomic. It makes missing folders, writes through a link, and keeps the mode of a file that is there."""
+
+    async def resolve(self, paths: Sequence[str]) -> list[str]:
+        """Where each really leads, whether it exists or not."""
+
+
+def environment_class(config: Config) -> Callable[[Site], Environment]:
+    found: Callable[[Site], Environment] = registry.load(
+        config.environment.environment_class, "environment", ENVIRONMENTS, Environment
+    )
+    return found

@@ -1,0 +1,11 @@
+"""Other forms of a run. Each export is `async def export(recording: Recording, archive: Archive) -> bytes`."""
+
+FORMATS = {
+    "log": "runtime.adapters.formats.log:export",
+    "html": "runtime.adapters.formats.html:export",
+    "markdown": "runtime.adapters.formats.markdown:export",
+    "patch": "runtime.adapters.formats.patch:export",
+    "atif": "runtime.adapters.formats.atif:export",
+    "mini": "runtime.adapters.formats.mini:export",
+    "otlp": "runtime.adapters.formats.otlp:export",
+}

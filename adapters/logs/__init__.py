@@ -1,0 +1,1 @@
+"""Where logs and their large payloads are kept."""

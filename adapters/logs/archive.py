@@ -1,0 +1,163 @@
+"""The runs that a person can name: finding, listing, forking and deleting them."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runtime.adapters import folders
+from runtime.adapters.logs.blobs import FileBlobs, referred_to
+from runtime.adapters.logs.files import FileStore, Reader
+from runtime.core.fold import state_of, through_step
+from runtime.engine.ports import Blobs, Store
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A log as it was read."""
+
+    name: str
+    """A run's id in the store, or the path of a log from outside it."""
+    events: list[ev.Event]
+    outside: bool = False
+
+    def until(self, step: int | None = None, at: int | None = None) -> list[ev.Event]:
+        """The events up to the end of a step, or up to and with one event."""
+        if step is not None and at is not None:
+            raise InputError("Give a step or an event, not both.")
+        if step is not None and (at := through_step(self.events, step)) is None:
+            raise InputError(f"There is no step {step}: the run has {state_of(self.events).step}.")
+        if at is not None and not 1 <= at <= len(self.events):
+            raise InputError(f"There is no event {at}: the run has {len(self.events)}.")
+        return self.events[:at]
+
+
+class Summary(Struct, frozen=True):
+    id: str
+    status: str
+    steps: int = 0
+    cost: float | None = None
+    task: str = ""
+    cwd: str = ""
+    time: float = 0.0
+    role: str = "main"
+    forked_from: tuple[str, int] | None = None
+    reason: str = ""
+
+
+def new_id() -> str:
+    return os.urandom(5).hex()
+
+
+def stamped(events: Sequence[ev.Event], after: int = 0) -> list[ev.Event]:
+    """New events, numbered to follow event `after`."""
+    now = round(time.time(), 3)
+    return [replace(event, seq=seq, time=now) for seq, event in enumerate(events, after + 1)]
+
+
+class Archive:
+    def __init__(self, home: Path | None = None, mask: Callable[[bytes], bytes] = bytes) -> None:
+        self.home = home or folders.home()
+        self.store: Store = FileStore(self.home, mask)
+        self.blobs: Blobs = FileBlobs(self.home)
+
+    async def find(self, name: str, cwd: str | None = None) -> str | Path:
+        """The id that an id, a prefix, `last` or a path names; for a log outside the store, its path.
+
+        `last` is the latest run in `cwd`. With none given, it is the latest here, or else anywhere.
+        """
+        runs = await self.store.runs()
+        if name in runs:
+            return name
+        if name == "last":
+            return await self._last(cwd)
+        path = Path(name) / "events.jsonl" if os.path.isdir(name) else Path(name)
+        if os.path.isfile(path):
+            real = path.resolve()
+            ours = real.name == "events.jsonl" and real.parent.parent == (self.home / "runs").resolve()
+            return real.parent.name if ours else path
+        matches = [run for run in runs if name and run.startswith(name)]
+        if len(matches) > 1:
+            raise InputError(f"{name!r} is the start of several runs: {', '.join(matches[:5])}.")
+        if not matches:
+            raise InputError(f"There is no run or log {name!r}. `runtime list --all` shows the runs.")
+        return matches[0]
+
+    async def read(self, name: str, upto: int | None = None) -> Recording:
+        found = await self.find(name)
+        if isinstance(found, Path):
+            return Recording(str(found), Reader(found).read(upto), outside=True)
+        return Recording(found, await self.store.read(found, upto))
+
+    async def follow(self, recording: Recording, seconds: float) -> AsyncIterator[ev.Event]:
+        """What is added to a run, until no process has it open."""
+        if recording.outside:
+            return
+        seen, live = len(recording.events), True
+        tail = self.store.tail(recording.name)
+        while live:
+            live = await self.store.has_writer(recording.name)
+            for event in await tail():
+                if event.seq > seen:
+                    yield event
+            await anyio.sleep(seconds * live)
+
+    async def summaries(self) -> AsyncIterator[Summary]:
+        """The latest first. A log that cannot be loaded is listed too, with the reason."""
+        for run in await self.store.runs():
+            try:
+                state = state_of(await self.store.read(run))
+            except InputError as error:
+                yield Summary(run, "damaged", reason=str(error))
+                continue
+            status: str | None = state.status
+            if status is None:
+                status = ("waiting" if state.question else "running") if await self.store.has_writer(run) else "crashed"
+            yield Summary(
+                run, status, state.step, state.spend.total, state.title, state.config.environment.cwd, state.time,
+                state.role, state.forked_from, state.reason,
+            )  # fmt: skip
+
+    async def fork(
+        self, prefix: Sequence[ev.Event], *then: ev.Input, foreign: bool = False, drop_grants: bool = False
+    ) -> str:
+        """A new run that begins with a copy of these events."""
+        run = new_id()
+        events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants), *then], len(prefix))]
+        state_of(events)
+        await self.store.create(run, events)
+        return run
+
+    async def remove(self, runs: Sequence[str]) -> None:
+        """Deletes the runs, and the blobs that no other run refers to."""
+        blobs: set[str] = set()
+        for run in runs:
+            with suppress(InputError):
+                blobs |= referred_to(await self.store.read(run))
+            await self.store.remove(run)
+        for run in await self.store.runs() if blobs else ():
+            try:
+                blobs -= referred_to(await self.store.read(run))
+            except InputError:
+                return  # a damaged log may yet be rescued, and may need any of them
+        for digest in blobs:
+            await self.blobs.remove(digest)
+
+    async def _last(self, cwd: str | None) -> str:
+        here, elsewhere = os.path.realpath(cwd or "."), None
+        async for summary in self.summaries():
+            if summary.role == "main" and summary.cwd in (here, ""):
+                return summary.id
+            if summary.role == "main" and cwd is None:
+                elsewhere = elsewhere or summary.id
+        if elsewhere is None:
+            raise InputError(f"There is no run in {here} yet. Try `runtime start`, or `runtime list --all`.")
+        return elsewhere

@@ -1,0 +1,81 @@
+"""Events as lines of JSON, each ending in a CRC-32 that is chained over the stored bytes of all lines so far."""
+
+import json
+from collections.abc import Callable, Iterable
+from zlib import crc32
+
+import msgspec
+
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+SEAL = b',"crc":"%08x"}'
+SEAL_BYTES = len(SEAL % 0)
+BOM = b"\xef\xbb\xbf"
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(ev.Event).decode
+
+
+class Damaged(InputError):
+    def __init__(self, line: int, why: str) -> None:
+        super().__init__(f"line {line} {why}")
+        self.line = line
+
+
+class _Header(msgspec.Struct):
+    type: str = ""
+    format: int = 0
+
+
+class Codec:
+    """One log's chain, for reading it and then for adding to it."""
+
+    def __init__(self, mask: Callable[[bytes], bytes] = bytes) -> None:
+        self._mask = mask
+        self._crc = 0
+        self.lines = 0
+
+    def encode(self, event: ev.Event) -> tuple[bytes, ev.Event]:
+        """The line, and the event as it reads back. msgspec will write what it cannot read, so it is read first."""
+        try:
+            body = _encode(event)
+        except UnicodeEncodeError:  # a lone surrogate
+            body = json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
+        body = self._mask(body)
+        event, body = _decode(body), body[:-1]
+        self._crc = crc32(body, self._crc)
+        self.lines += 1
+        return body + SEAL % self._crc + b"\n", event
+
+    def decode(self, line: bytes) -> ev.Event:
+        line = line.rstrip(b"\r\n")
+        if not self.lines:
+            line = line.removeprefix(BOM)
+            _check_header(line)
+        crc = crc32(line[:-SEAL_BYTES], self._crc)
+        if not line.endswith(SEAL % crc):
+            raise Damaged(self.lines + 1, "does not match its checksum")
+        try:
+            event: ev.Event = _decode(line)
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise Damaged(self.lines + 1, f"is not an event that this version knows ({error})") from None
+        self._crc = crc
+        self.lines += 1
+        return event
+
+
+def encode_all(events: Iterable[ev.Event], mask: Callable[[bytes], bytes] = bytes) -> bytes:
+    codec = Codec(mask)
+    return b"".join([codec.encode(event)[0] for event in events])
+
+
+def _check_header(line: bytes) -> None:
+    try:
+        header = msgspec.json.decode(line, type=_Header)
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        header = _Header()
+    if header.type != "run.started":
+        raise Damaged(1, "is not the start of a run's log")
+    if header.format > ev.FORMAT:
+        raise Damaged(1, f"is in log format {header.format}, and this version reads up to {ev.FORMAT}. Upgrade runtime")

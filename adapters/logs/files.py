@@ -1,0 +1,175 @@
+"""Logs as files: `runs/ID/events.jsonl`."""
+
+import fcntl
+import os
+import shlex
+import shutil
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import anyio
+
+from runtime.adapters import disk
+from runtime.adapters.logs.codec import Codec, Damaged, encode_all
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+
+LOCK_TRIES = 10
+"""`has_writer` holds a lock for an instant, which must not turn a writer away."""
+
+
+class Reader:
+    """Reads a log file, and then whatever is added to it."""
+
+    def __init__(self, path: Path, codec: Codec | None = None) -> None:
+        self.path, self.codec = path, codec or Codec()
+        self.offset = 0
+        """Where the good lines end."""
+        self.unterminated = False
+
+    def read(self, upto: int | None = None) -> list[ev.Event]:
+        """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
+        events = []
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset)
+                for line in file:
+                    if self.codec.lines == upto:
+                        break
+                    try:
+                        if not line.isspace():
+                            events.append(self.codec.decode(line))
+                    except Damaged as error:
+                        if line.endswith(b"\n") or not self.codec.lines:
+                            raise InputError(self._explain(error)) from None
+                        break
+                    self.offset += len(line)
+                    self.unterminated = not line.endswith(b"\n")
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
+        if not self.codec.lines:
+            raise InputError(f"{self.path} holds no events.")
+        return events
+
+    def _explain(self, error: Damaged) -> str:
+        rescue = f" To save the part before it: runtime fork {shlex.quote(str(self.path))} --at {error.line - 1}"
+        return f"Cannot load {self.path}: {error}.{rescue if error.line > 1 else ''}"
+
+
+class FileLog:
+    def __init__(self, run: str, file: BinaryIO, codec: Codec) -> None:
+        self._run, self._file, self._codec = run, file, codec
+        self._unsynced: list[bytes] = []
+
+    def append(self, event: ev.Event) -> ev.Event:
+        line, event = self._codec.encode(event)
+        self._unsynced.append(line)
+        return event
+
+    async def sync(self) -> None:
+        if self._unsynced:
+            data, self._unsynced = b"".join(self._unsynced), []
+            with _writing(f"the log of run {self._run}", f" Once that is fixed: runtime resume {self._run}"):
+                await anyio.to_thread.run_sync(self._write, memoryview(data))
+
+    async def close(self) -> None:
+        self._file.close()
+
+    def _write(self, data: memoryview) -> None:
+        while data:
+            data = data[self._file.write(data) :]
+        getattr(os, "fdatasync", os.fsync)(self._file.fileno())
+
+
+class FileStore:
+    def __init__(self, home: Path, mask: Callable[[bytes], bytes] = bytes) -> None:
+        self._folder, self._mask = home / "runs", mask
+
+    def path(self, run: str) -> Path:
+        return self._folder / run / "events.jsonl"
+
+    async def create(self, run: str, events: Sequence[ev.Event]) -> None:
+        def write() -> None:
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            disk.write_private(self.path(run), encode_all(events, self._mask))
+            disk.sync_folder(self._folder)
+
+        with _writing(f"a new log in {self._folder}", " RUNTIME_HOME names another folder."):
+            await anyio.to_thread.run_sync(write)
+
+    async def open(self, run: str) -> tuple[FileLog, list[ev.Event]]:
+        path = self.path(run)
+        file = await self._lock(run)
+        try:
+            reader = Reader(path, Codec(self._mask))
+            events = reader.read()
+            with _writing(str(path)):
+                file.seek(reader.offset)
+                if torn := file.read():
+                    disk.write_private(path.with_name(f"torn-after-{len(events)}"), torn)
+                    file.truncate(reader.offset)
+                file.seek(reader.offset)
+                if reader.unterminated:
+                    file.write(b"\n")
+            with suppress(OSError):  # it only improves a message
+                path.with_name("writer").write_text(str(os.getpid()))
+        except BaseException:
+            file.close()
+            raise
+        return FileLog(run, file, reader.codec), events
+
+    async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
+        return Reader(self.path(run)).read(upto)
+
+    def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
+        return partial(anyio.to_thread.run_sync, Reader(self.path(run)).read)
+
+    async def runs(self) -> list[str]:
+        written = {}
+        for run in os.listdir(self._folder) if self._folder.is_dir() else ():
+            with suppress(OSError):
+                written[run] = os.stat(f"{self._folder}/{run}/events.jsonl").st_mtime_ns
+        return sorted(written, key=written.__getitem__, reverse=True)
+
+    async def has_writer(self, run: str) -> bool:
+        with suppress(FileNotFoundError), self.path(run).open("rb") as file:
+            return not _try_lock(file, fcntl.LOCK_SH)
+        return False
+
+    async def remove(self, run: str) -> None:
+        with await self._lock(run), _writing(str(self.path(run).parent)):
+            shutil.rmtree(self.path(run).parent)
+
+    async def _lock(self, run: str) -> BinaryIO:
+        with _writing(str(self.path(run))):
+            file = self.path(run).open("r+b", buffering=0)
+        for _ in range(LOCK_TRIES):
+            if _try_lock(file, fcntl.LOCK_EX):
+                return file
+            await anyio.sleep(0.02)
+        file.close()
+        writer = self.path(run).with_name("writer")
+        holder = f"process {writer.read_text()}" if writer.exists() else "another process"
+        raise InputError(
+            f"Run {run} is open in {holder}. Watch it with `runtime show {run} --follow`, or copy it with "
+            f"`runtime fork {run}`."
+        )
+
+
+def _try_lock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _writing(what: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"Cannot write {what}: {error.strerror}.{advice}") from error

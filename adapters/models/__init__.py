@@ -1,0 +1,7 @@
+"""Models: the transports, and what they share."""
+
+MODELS = {
+    "direct": "runtime.adapters.models.direct:Direct",
+    "litellm": "runtime.adapters.models.litellm:LiteLLM",
+    "deterministic": "runtime.adapters.models.deterministic:Deterministic",
+}

@@ -1,0 +1,33 @@
+"""From a name to a class or a function: a short name, an entry point's name, or an import path."""
+
+import pkgutil
+from typing import Any
+
+from runtime.errors import InputError
+
+
+def load(name: str, what: str, built_in: dict[str, str] | None = None, protocol: type | None = None) -> Any:
+    """`what` is the kind of thing, such as `model`. Packages add theirs to the entry point group `runtime.models`."""
+    path = (built_in or {}).get(name) or (name if "." in name or ":" in name else _entry_point(name, what, built_in))
+    try:
+        found = pkgutil.resolve_name(path)
+    except Exception as error:  # importing runs the module's code
+        raise InputError(f"Cannot load the {what} {name!r}: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise InputError(f"The {what} {name!r} is not a class or a function.")
+    wanted = [method for method, value in vars(protocol or object).items() if callable(value) and method[0] != "_"]
+    if missing := [method for method in wanted if not callable(getattr(found, method, None))]:
+        raise InputError(f"The {what} {name!r} lacks the method {', '.join(missing)}.")
+    return found
+
+
+def _entry_point(name: str, what: str, built_in: dict[str, str] | None) -> str:
+    from importlib.metadata import entry_points
+
+    installed = {point.name: point.value for point in entry_points(group=f"runtime.{what}s")}
+    if name not in installed:
+        known = "".join(f"{known}, " for known in [*(built_in or {}), *installed])
+        raise InputError(
+            f"There is no {what} {name!r}. Use {known and known + 'or '}an import path like package.module:Name."
+        )
+    return installed[name]

@@ -1,0 +1,122 @@
+"""Finds API keys, and keeps them out of logs, child processes and messages."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from runtime.adapters import disk, folders
+from runtime.errors import InputError
+from runtime.schemas.config import Config
+
+MASK = re.compile(r"\[masked:[\w.-]+\]")
+SHORTEST_MASKED = 16
+"""Anything shorter is taken for a placeholder, such as `ollama`, which may well be a word in honest text."""
+PROVIDER_KEY = re.compile(
+    r"\w*_API_?KEY(_?\d+)?|ANTHROPIC_AUTH_TOKEN|AWS_BEARER_TOKEN_BEDROCK|AZURE_AD_TOKEN|AZURE_OPENAI_AD_TOKEN|"
+    r"AWS_SECRET_ACCESS_KEY|AWS_SESSION_TOKEN|HF_TOKEN|REPLICATE_API_TOKEN|DATABRICKS_TOKEN|WATSONX_TOKEN"
+)
+SECRET_SETTING = re.compile(r"(?i)(^|[_-])(api_?key|key|token|secret|password|authorization|credentials?|cookie)$")
+URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+
+
+def key_file() -> Path:
+    return folders.user_config().with_name("keys.toml")
+
+
+def saved_keys() -> dict[str, str]:
+    if not key_file().exists():
+        return {}
+    try:
+        return msgspec.convert(tomllib.loads(disk.read_text(key_file())), dict[str, str])
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise InputError(f'{key_file()} must hold lines like NAME = "key": {error}') from None
+
+
+class Secrets:
+    """The secrets of one process and config. The environment is copied at once, before any library adds to it."""
+
+    def __init__(self, config: Config | None = None) -> None:
+        self._environ = dict(os.environ)
+        self._keys: dict[str, str] = {}
+        self._masks: list[tuple[bytes, bytes]] = []
+        self.learn(config or Config())
+
+    def learn(self, config: Config) -> None:
+        """Takes in the keys that this config names or holds."""
+        named = [provider.api_key_env for provider in config.providers.values()]
+        names = {name for entry in named for name in ([entry] if isinstance(entry, str) else entry)}
+        self._keys |= saved_keys() | {
+            name: value.strip()
+            for name, value in self._environ.items()
+            if value.strip() and (name in names or PROVIDER_KEY.fullmatch(name))
+        }
+        values = [*self._keys.items(), *_in_settings(msgspec.to_builtins(config))]
+        masks = dict(self._masks) | {
+            form: f"[masked:{name}]".encode()
+            for name, value in values
+            if len(value) >= SHORTEST_MASKED and not MASK.search(value)
+            for form in (os.fsencode(value), msgspec.json.encode(os.fsencode(value).decode(errors="replace"))[1:-1])
+        }
+        self._masks = sorted(masks.items(), key=lambda pair: -len(pair[0]))
+
+    def key(self, name: str) -> str | None:
+        return self._keys.get(name)
+
+    @property
+    def longest(self) -> int:
+        return len(self._masks[0][0]) if self._masks else 0
+
+    def mask(self, data: bytes) -> bytes:
+        """For raw bytes and for encoded JSON alike."""
+        for secret, mask in self._masks:
+            data = data.replace(secret, mask)
+        return data
+
+    def mask_text(self, text: str) -> str:
+        return self.mask(text.encode(errors="replace")).decode()
+
+    def child_environ(self, forward: tuple[str, ...] = ()) -> dict[str, str]:
+        """The user's environment without keys, but for those that `forward` names."""
+        return {name: value for name, value in self._environ.items() if name not in self._keys or name in forward}
+
+
+def concealed(tree: Any, name: str = "") -> Any:
+    """Settings as they are logged and shown: with a mask for each secret, however short."""
+    if isinstance(tree, dict):
+        return {key: concealed(value, key) for key, value in tree.items()}
+    if not isinstance(tree, str):
+        return tree
+    if tree and SECRET_SETTING.search(name):
+        return f"[masked:{_label(name)}]"
+    return URL_PASSWORD.sub(lambda found: found[0].replace(f":{found[1]}@", ":[masked:password]@"), tree)
+
+
+def revealed(logged: Any, today: Any, path: str = "") -> Any:
+    """Logged settings, with each masked value taken from today's."""
+    if isinstance(logged, dict):
+        today = today if isinstance(today, dict) else {}
+        return {key: revealed(value, today.get(key), f"{path}.{key}") for key, value in logged.items()}
+    if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
+        return logged
+    if not isinstance(today, str) or not today:
+        raise InputError(f"{path[1:]} held a secret, which no log keeps. Give it again, in your config or with -c.")
+    return today
+
+
+def _in_settings(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _in_settings(value)
+        elif isinstance(value, str) and SECRET_SETTING.search(name):
+            yield _label(name), value.removeprefix("Bearer ")
+        elif isinstance(value, str):
+            yield from (("password", password) for password in URL_PASSWORD.findall(value))
+
+
+def _label(name: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)

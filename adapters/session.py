@@ -1,0 +1,185 @@
+"""The one place that wires a run: its settings, log, models, environment, tools and policies."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters import registry
+from runtime.adapters.config.check import flattened
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.config.load import Loaded, Spec, explicit, settle
+from runtime.adapters.environments.protocol import Environment, Site, environment_class
+from runtime.adapters.logs.archive import Archive
+from runtime.adapters.models.router import Router, describe
+from runtime.adapters.run import Run
+from runtime.adapters.secrets import Secrets, concealed
+from runtime.adapters.snapshots.port import WorkspaceSnapshots
+from runtime.adapters.tools.tool import Tool
+from runtime.adapters.tools.toolbox import Toolbox, gather
+from runtime.core import patch, prompts
+from runtime.core.fold import Fold
+from runtime.core.policies import Policies
+from runtime.engine.loop import Engine
+from runtime.engine.ports import Log, Ports
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import Config, EnvironmentConfig, Setup
+
+NO_MODEL = """\
+No model is set. Name one in any of these ways:
+  runtime start -m anthropic/claude-sonnet-5-5               a provider, with its key (ANTHROPIC_API_KEY) set
+  runtime start -m NAME --base-url http://127.0.0.1:8080/v1  a local server
+  runtime config setup                                       saves your choice
+Or take the tour, which needs no key: runtime demo"""
+
+
+class NoModel(InputError):
+    pass
+
+
+def require_model(config: Config) -> None:
+    if not (config.model.model_name or config.model.model_class or config.agent.mode == "human"):
+        raise NoModel(NO_MODEL)
+
+
+def policies_of(config: Config) -> Policies:
+    confirm, exit = config.policy.confirm, config.policy.exit
+    return Policies(
+        registry.load(confirm, "confirm policy") if confirm else None,
+        registry.load(exit, "exit policy") if exit else None,
+    )
+
+
+def changes(old: Setup, new: Setup) -> ev.Changes:
+    return patch.difference(patch.tree(old), patch.tree(new))
+
+
+class Session:
+    """The resources of one open run."""
+
+    def __init__(self, tools: Sequence[Tool | Callable[..., Any]], policies: Policies, home: Path | None) -> None:
+        self._own_tools, self._own_policies, self._secrets = tools, policies, Secrets()
+        self.archive = Archive(home, self._secrets.mask)
+        self._notes: list[ev.Input] = []
+        self._notices: list[str] = []
+        self._environments: dict[object, tuple[EnvironmentConfig, Environment]] = {}
+        self._router = Router(self._secrets, self.archive.blobs)
+        # An action runs in the environment of the settings that it was judged under, whatever has changed since.
+        self._toolbox = Toolbox(lambda config: self._environments[_place(config)][1], self.archive, self._secrets)
+        self._stack, self._resources = AsyncExitStack(), AsyncExitStack()
+        self._engine: Engine | None = None
+
+    async def __aenter__(self) -> Self:
+        self.defer(self._router.close)
+        return self
+
+    async def __aexit__(self, *raised: Any) -> bool:
+        if self._engine:
+            self._engine.close()
+        try:
+            return bool(await self._stack.__aexit__(*raised))
+        except BaseExceptionGroup as group:  # a task group wraps even a single error
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._resources.aclose()
+
+    def defer(self, close: Callable[[], Awaitable[None]]) -> None:
+        """It is called once the engine has stopped, even if the run is cancelled."""
+        self._resources.push_async_callback(close)
+
+    async def prepare(self, run: str, loaded: Loaded, old: Setup | None = None, resumed: bool = False) -> Setup:
+        """Checks the settings, and makes the ports follow them. If it raises, the ports are as they were."""
+        config, own = loaded.config, self._own_policies
+        require_model(config)
+        if not config.model.model_name:
+            config = replace(config, model=replace(config.model, model_name=config.model.model_class))
+        self._secrets.learn(config)
+        models, tools, policies = describe(config, self._secrets), gather(config, self._own_tools), policies_of(config)
+        environment = await self._environment(run, config, resumed)
+        if not environment.shares_files:
+            config = replace(config, snapshots=replace(config.snapshots, enabled=False))
+        setup = Setup(
+            msgspec.convert(concealed(patch.tree(config)), Config),
+            tuple(tool.spec for tool in tools.values()),
+            models,
+            environment.workspace,
+            old.platform if old else _platform(),
+            old.instructions if old else "",
+        )
+        if problem := prompts.problem(setup, old):
+            raise InputError(problem)
+
+        self._setup, self._toolbox.tools, self._router.config = setup, tools, config
+        self._policies = Policies(own.own_confirm or policies.own_confirm, own.own_exit or policies.own_exit)
+        self._notices += loaded.notices + _unpriced(setup, old)
+        if old and old.workspace != setup.workspace:
+            self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
+        return setup
+
+    async def serve(self, log: Log, run: Fold, *inputs: ev.Input, unheard: Sequence[ev.Event] = ()) -> Run:
+        """Starts the engine. It takes its first turn at the caller's next `await`."""
+        snapshots = WorkspaceSnapshots(self.archive.home)
+        self.defer(snapshots.close)
+        ports = Ports(log, self._router, await self._stack.enter_async_context(self._toolbox), snapshots, _clock())
+        engine = self._engine = Engine(run, ports, self._policies)
+
+        def post(*inputs: ev.Input) -> None:
+            engine.policies, notes, self._notes = self._policies, self._notes, []
+            engine.post(*inputs[:1], *notes, *inputs[1:])
+
+        async def configure(specs: Sequence[Spec]) -> None:
+            old, live = self._setup, Layer("log", flattened(patch.tree(self._router.config)))
+            new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
+            post(ev.ConfigChanged(changes(old, new)))
+
+        post(*inputs)
+        (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unheard)
+        return Run(engine, self.archive, self._notices, configure)
+
+    async def _environment(self, run: str, config: Config, resumed: bool) -> Environment:
+        kind = environment_class(config)
+        settings, environment = self._environments.get(_place(config), (None, None))
+        if environment is None or settings != config.environment:
+            environment = kind(Site(run, config, self._secrets.child_environ(config.environment.forward_env)))
+            if lost := await environment.open(resumed):
+                self._notes.append(ev.Noted(lost))
+            self.defer(environment.close)
+            self._environments[_place(config)] = config.environment, environment
+        return environment
+
+
+def _place(config: Config) -> object:
+    return environment_class(config), config.environment.cwd, config.environment.image
+
+
+def _clock() -> Callable[[], float]:
+    """The time of day, which within a session never jumps."""
+    offset = time.time() - time.monotonic()
+    return lambda: round(offset + time.monotonic(), 3)
+
+
+def _platform() -> dict[str, str]:
+    return dict(zip(("system", "node", "release", "version", "machine"), os.uname(), strict=True)) | {"processor": ""}
+
+
+def _unpriced(setup: Setup, old: Setup | None) -> list[str]:
+    config = setup.config
+    if not config.agent.cost_limit or config.model.model_class == "deterministic":
+        return []
+    return [
+        f"The price of {name} is unknown, so the ${config.agent.cost_limit:g} limit cannot hold."
+        " model.input_price and model.output_price set one."
+        for name, info in setup.models.items()
+        if name and None in (info.input_price, info.output_price) and not (old and name in old.models)
+    ]

@@ -1,0 +1,1 @@
+"""Copies of the workspace at each step."""

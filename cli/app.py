@@ -1,0 +1,72 @@
+"""The program: finds the command, runs it, and turns failures into a message and an exit code."""
+
+import functools
+import gc
+import inspect
+import io
+import os
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from runtime import __version__
+from runtime.cli import commands
+from runtime.cli.text import say
+from runtime.errors import Failure
+
+FIRST = "start", "resume", "list", "show", "demo"
+
+
+def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        build(sys.argv[1:2])(prog_name="runtime")
+    except Failure as error:
+        say(f"runtime: {error}")
+        sys.exit(error.exit_code)
+    finally:
+        gc.freeze()  # or the interpreter spends seconds collecting litellm on the way out
+
+
+def build(wanted: list[str]) -> typer.Typer:
+    """The application, with only the wanted command if there is such a one."""
+    files = sorted(os.listdir(commands.__path__[0]))
+    modules = {file[:-3].rstrip("_"): file[:-3] for file in files if file.endswith(".py") and file[0] != "_"}
+    app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_root)
+    for name in [name for name in wanted if name in modules] or dict.fromkeys([*FIRST, *modules]):
+        command = import_module(f"{commands.__name__}.{modules[name]}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(_blocking(command) if inspect.iscoroutinefunction(command) else command)
+    return app
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"runtime {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A coding agent whose every run is a log: resume it, replay it, travel back through it."""
+
+
+def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        import anyio
+
+        anyio.run(functools.partial(command, **arguments))
+
+    return run

@@ -1,0 +1,28 @@
+import os
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import Json
+from runtime.cli.text import dollars, line, out, out_json, say
+
+
+async def command(
+    everywhere: Annotated[bool, typer.Option("--all", help="The runs of every folder.")] = False, json: Json = False
+) -> None:
+    """List the runs of this folder, the latest first."""
+    from runtime.adapters.logs.archive import Archive
+
+    here = os.path.realpath(".")
+    runs = [run async for run in Archive().summaries() if everywhere or run.cwd in (here, "")]
+    if json:
+        return out_json(runs)
+    if not runs:
+        return say("There are no runs." if everywhere else "There are no runs in this folder. `--all` lists the rest.")
+    rows = [f"{'ID':10}  {'STATUS':11}  STEPS  {'COST':>8}  TASK"]
+    for run in runs:
+        cost = "unknown" if run.cost is None else dollars(run.cost)
+        origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
+        task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
+        rows.append(f"{run.id:10}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}" + f"  {run.cwd}" * everywhere)
+    return out("\n".join(rows))

@@ -1,0 +1,27 @@
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import RunName, Settings, Talk, grouped
+from runtime.errors import InputError
+
+
+@grouped
+async def command(
+    settings: Settings,
+    talk: Talk,
+    run: RunName = "last",
+    text: Annotated[str | None, typer.Argument(metavar="[MESSAGE]", help="What to tell the model.")] = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Allow the action that the run is parked on.")] = False,
+    reject: Annotated[str | None, typer.Option(metavar="WHY", help="Reject that action.")] = None,
+) -> None:
+    """Carry a run on; by default, the last one in this folder."""
+    from runtime.adapters.agent import Agent
+    from runtime.cli import converse
+
+    if approve and reject is not None:
+        raise InputError("Give --approve or --reject, not both.")
+    message = await converse.message(text, talk)
+    answer = (approve, reject or "") if approve or reject is not None else None
+    opening = Agent(*settings.layers()).resume(run, message or "", attended=converse.attended(talk), answer=answer)
+    await converse.hold(opening, talk)

@@ -1,0 +1,55 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import At, Json, RunName, Step
+from runtime.cli.text import out_json
+from runtime.errors import InputError
+
+FOLLOW_SECONDS = 0.1
+
+
+async def command(
+    run: RunName = "last",
+    step: Step = None,
+    at: At = None,
+    request: Annotated[bool, typer.Option("--request", help="Print what the model was sent for that step.")] = False,
+    state: Annotated[bool, typer.Option("--state", help="Print the state.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing while the run is open.")] = False,
+    json: Json = False,
+) -> None:
+    """Print a run's conversation, or its request or state at any moment."""
+    import msgspec
+
+    from runtime.adapters.logs.archive import Archive
+    from runtime.cli.plain import Plain
+    from runtime.core.fold import last_request, state_of
+    from runtime.core.reducer import begin, reduce
+    from runtime.schemas.events import Event
+
+    if follow and (request or state or step is not None or at is not None):
+        raise InputError("--follow shows the whole conversation, so it takes no --step, --at, --request or --state.")
+    archive = Archive()
+    recording = await archive.read(run, at)
+    events = recording.until(step, at)
+    if request:
+        sent = last_request(events)
+        parts = {"messages": list(map(msgspec.Raw, sent.messages)), "tools": list(map(msgspec.Raw, sent.tools))}
+        return out_json(parts, indent=2)
+    if state:
+        return out_json(state_of(events), indent=2)
+
+    plain, now = Plain(sys.stdout), begin(events[0])
+
+    def show(event: Event) -> None:
+        nonlocal now
+        now = reduce(now, event) if event.seq > 1 else now
+        out_json(event) if json else plain.show(event, now)
+
+    for event in events:
+        show(event)
+    if follow:
+        async for event in archive.follow(recording, FOLLOW_SECONDS):
+            show(event)
+    return None

@@ -1,0 +1,29 @@
+import os
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import Cwd
+from runtime.cli.text import line, out
+from runtime.errors import InputError
+
+
+def command(
+    cwd: Cwd = None, revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False
+) -> None:
+    """Trust this project's runtime.toml, as it is now."""
+    from runtime.adapters import disk
+    from runtime.adapters.config import layers, trust
+    from runtime.adapters.secrets import concealed
+
+    path = trust.project_file(os.path.realpath(cwd or "."))
+    if revoke:
+        trust.distrust(path)
+        return out(f"{path} is no longer trusted.")
+    if not path.is_file():
+        raise InputError(f"There is no {path} to trust.")
+    text = disk.read_text(path)
+    settings = layers.leaves(concealed(layers.from_toml(str(path), text).values))
+    trust.trust(path, text)
+    listing = "".join(f"\n  {key} = {line(repr(value), 200)}" for key, value in settings)
+    return out(f"{path} is trusted until it changes. It sets:{listing}")

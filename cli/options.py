@@ -1,0 +1,93 @@
+"""The flags that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from runtime.adapters.config.layers import Layer
+
+RunName = Annotated[str, Argument(metavar="RUN", help="An id, the start of one, `last`, or the path of a log.")]
+Step = Annotated[int | None, Option("--step", min=0, help="After this step; 0 is the start.")]
+At = Annotated[int | None, Option("--at", min=1, metavar="SEQ", help="After this event.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Configs = Annotated[list[str] | None, Option("-c", "--config", help="A file, a preset, or a.b=value. Repeatable.")]
+ModeName = Annotated[str | None, Option("--mode", help="confirm, edits, auto, yolo or human.")]
+Cwd = Annotated[Path | None, Option("--cwd", help="The workspace.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The flags that change the config."""
+
+    model: Annotated[str | None, Option("-m", "--model", help="litellm's name for it, or PROVIDER/MODEL.")] = None
+    base_url: Annotated[str | None, Option(help="A Chat Completions server. Its key is RUNTIME_API_KEY.")] = None
+    config: Configs = None
+    mode: ModeName = None
+    yolo: Annotated[bool, Option("-y", "--yolo", help="Never ask. Deny rules still hold.")] = False
+    cwd: Cwd = None
+    env: Annotated[str | None, Option("--env", "--environment-class", help="Where commands run.")] = None
+    model_class: Annotated[str | None, Option(help="A short name, an entry point, or an import path.")] = None
+    step_limit: Annotated[int | None, Option(help="In steps; 0 is no limit.")] = None
+    cost_limit: Annotated[float | None, Option("-l", "--cost-limit", help="In USD; 0 is no limit.")] = None
+    time_limit: Annotated[float | None, Option(help="In seconds of work; 0 is no limit.")] = None
+    check: Annotated[str | None, Option(metavar="CMD", help="A finish stands only if this passes.")] = None
+    exit_immediately: Annotated[bool, Option("--exit-immediately", help="Do not ask before finishing.")] = False
+
+    def layers(self) -> list["Layer"]:
+        from runtime.adapters.config.layers import Layer, nested
+        from runtime.adapters.config.load import explicit
+        from runtime.errors import InputError
+
+        if self.yolo and self.mode not in (None, "yolo"):
+            raise InputError(f"--yolo and --mode {self.mode} contradict each other.")
+        flags = [
+            ("--model", "model.model_name", self.model),
+            ("--base-url", "model.base_url", self.base_url),
+            ("--model-class", "model.model_class", self.model_class),
+            ("--mode", "agent.mode", "yolo" if self.yolo else self.mode),
+            ("--cwd", "environment.cwd", self.cwd and str(self.cwd)),
+            ("--env", "environment.environment_class", self.env),
+            ("--step-limit", "agent.step_limit", self.step_limit),
+            ("--cost-limit", "agent.cost_limit", self.cost_limit),
+            ("--time-limit", "agent.wall_time_limit_seconds", self.time_limit),
+            ("--check", "agent.check", self.check),
+            ("--exit-immediately", "agent.confirm_exit", False if self.exit_immediately else None),
+        ]
+        given = [Layer(flag, nested(key, value)) for flag, key, value in flags if value is not None]
+        return explicit(self.config or ()) + given
+
+
+@dataclasses.dataclass(frozen=True)
+class Talk:
+    """The flags for what goes into a run, and how it is shown."""
+
+    task: Annotated[str | None, Option("-t", "--task", help="The task or message.")] = None
+    image: Annotated[list[Path] | None, Option(metavar="FILE", help="An image for the model. Repeatable.")] = None
+    output: Annotated[Path | None, Option("-o", "--output", help="Also write a mini-swe-agent trajectory.")] = None
+    json: Annotated[bool, Option("--json", help="Print events, one per line.")] = False
+    lines: Annotated[bool, Option("--lines", help="Read one turn or slash command per line of stdin.")] = False
+    verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False
+    quiet: Annotated[bool, Option("-q", "--quiet", help="Only the conversation.")] = False
+
+
+def grouped(command: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    """Spreads each parameter that is a dataclass into its fields, so that commands can share a set of flags."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    spread = [p for p in own if p.name not in groups]
+    spread += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+
+    @functools.wraps(command)
+    async def run(**flags: Any) -> None:
+        made = {name: group(*(flags.pop(f.name) for f in dataclasses.fields(group))) for name, group in groups.items()}
+        await command(**made, **flags)
+
+    run.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
+    return run

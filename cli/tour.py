@@ -1,0 +1,97 @@
+"""`runtime demo`: a scripted model fixes a real bug, through the real program, and is killed on the way."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import tomli_w
+
+from runtime.cli.text import say
+from runtime.errors import Failure
+
+FILES = {
+    "stats.py": """\
+def median(values):
+    ordered = sorted(values)
+    return ordered[len(ordered) // 2]
+""",
+    "test_stats.py": """\
+from stats import median
+
+assert median([3, 1, 2]) == 2
+assert median([4, 1, 3, 2]) == 2.5, "the median of an even count is the mean of the middle two"
+print("2 tests passed")
+""",
+}
+TASK = "test_stats.py fails. Fix it, and note the fix in CHANGES."
+FIX = """\
+cat > stats.py <<'END'
+def median(values):
+    ordered = sorted(values)
+    middle = len(ordered) // 2
+    return (ordered[middle] + ordered[~middle]) / 2
+END"""
+PYTHON = "python -B"
+SCRIPT = [
+    {"text": "First I will see it fail.", "command": f"{PYTHON} test_stats.py; cat stats.py"},
+    {"text": "With an even count it takes the upper middle value. It should average the two.", "command": FIX},
+    {
+        "text": "Now the note, and a slow build.",
+        "command": "echo 'Fix the median of an even count' >> CHANGES; sleep 30",
+    },
+    {"text": "That command may have run, so I will look before I repeat it.", "command": "cat CHANGES"},
+    {"text": "The note is there, once. Now the tests.", "command": f"{PYTHON} test_stats.py"},
+    {"text": "Fixed: `median` now averages the two middle values. The tests pass, and CHANGES has the note."},
+]
+
+
+def tour() -> None:
+    project = Path(tempfile.mkdtemp(prefix="runtime-demo-")).resolve() / "project"
+    project.mkdir()
+    for name, text in FILES.items():
+        (project / name).write_text(text)
+    (project.parent / "bin").mkdir()
+    (project.parent / "bin" / "python").symlink_to(sys.executable)
+    pace = 0.5 if sys.stderr.isatty() else 0
+    model = {
+        "model_class": "deterministic",
+        "model_name": "scripted",
+        "outputs": [{**s, "delay": pace} for s in SCRIPT],
+    }
+    environment = {"env": {"PATH": f"{project.parent / 'bin'}{os.pathsep}{os.defpath}"}}
+    config = project.with_name("config.toml")
+    config.write_text(tomli_w.dumps({"model": model, "environment": environment, "agent": {"mode": "yolo"}}))
+    # The user's own settings stay out of it, but the run is kept with their others.
+    env = {name: value for name, value in os.environ.items() if name != "RUNTIME_MODEL"} | {
+        "RUNTIME_CONFIG": str(config)
+    }
+
+    def runtime(*arguments: str, stdout: int | None = None) -> subprocess.Popen[bytes]:
+        say(f"\n$ runtime {shlex.join(arguments)}")
+        command = [sys.executable, "-m", "runtime", *arguments]
+        return subprocess.Popen(command, cwd=project, env=env, stdin=subprocess.DEVNULL, stdout=stdout)
+
+    def finish(process: subprocess.Popen[bytes]) -> None:
+        if process.wait():
+            raise Failure("The tour stopped early; the cause is above.")
+
+    say("The model in this tour is a script, so it needs no key. The engine, the shell and the log are real.")
+    say(f"The project is in {project}.")
+    with runtime("start", TASK) as first:
+        while first.poll() is None and not ((project / "CHANGES").exists() and (project / "CHANGES").stat().st_size):
+            time.sleep(0.02)
+        if first.poll() is not None:
+            raise Failure("The tour stopped early; the cause is above.")
+        time.sleep(pace * 2)
+        first.kill()
+    say(f"\n$ kill -9 {first.pid}\nThe process died in the middle of a command, and the command died with it.")
+    finish(runtime("list"))
+    finish(runtime("resume", stdout=subprocess.DEVNULL))
+    finish(runtime("replay", "last"))
+    say(f"\nTo explore that run:\n  cd {shlex.quote(str(project))}")
+    for hint in "show last", "show last --step 4 --request", "show last --json":
+        say(f"  runtime {hint}")

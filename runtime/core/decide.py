@@ -1,0 +1,139 @@
+"""`decide`: what happens next. It is the only caller of policies, parsers and templates, and is free to change."""
+
+from runtime.core import compaction, dialect, prompts
+from runtime.core.history import History
+from runtime.core.policies import Case, Policies, Progress, attempts
+from runtime.core.policies.confirm import may_write
+from runtime.core.request import step_request
+from runtime.core.state import OpenAction, State
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Verdict
+
+
+def decide(state: State, history: History, policies: Policies) -> ev.Decision | None:
+    """The next decision, or None while the run waits for an effect or a person."""
+    try:
+        return (
+            _settle_actions(state, history)
+            or _ask_for_action(state)
+            or _start_action(state, policies)
+            or _read_reply(state, history)
+            or _steer(state, history, policies)
+        )
+    except prompts.TemplateFailed as error:
+        return None if state.status else ev.RunStopped("failed", str(error))
+
+
+def _settle_actions(state: State, history: History) -> ev.Decision | None:
+    """Every action ends with exactly one observation, in call order."""
+    for item in state.actions:
+        if item.stage == "lost":
+            return ev.ActionAbandoned(item.id)
+        if item.stage in ("proposed", "paused") and (reason := _refusal(item)):
+            return ev.ActionSkipped(item.id, reason)
+    if not state.actions or (outcome := state.actions[0].outcome) is None:
+        return None
+    first = state.actions[0]
+    if first.by != "check" and not state.finish and (start := dialect.submission(outcome, state.config)) is not None:
+        return ev.AnswerSubmitted(first.id, start)
+    return prompts.observation(state, history, first, outcome)
+
+
+def _refusal(item: OpenAction) -> str:
+    if item.answer and not item.answer.allow:
+        return f"The user rejected it{': ' + item.answer.text if item.answer.text else '.'}"
+    if item.verdict and item.verdict.decision == "deny":
+        return f"It is denied: {item.verdict.reason or item.verdict.rule}."
+    return item.cancelled
+
+
+def _ask_for_action(state: State) -> ev.Decision | None:
+    if state.question or state.status:
+        return None
+    for item in state.actions:
+        if item.stage == "paused" and item.pause:
+            return ev.UserAsked("approval" if item.pause.approval else "question", item.pause.question, item.id)
+        if item.stage == "proposed" and item.verdict and item.verdict.decision == "ask" and not item.answer:
+            return ev.UserAsked("approval", item.verdict.reason or item.verdict.rule, item.id)
+    return None
+
+
+def _start_action(state: State, policies: Policies) -> ev.Decision | None:
+    item = state.next_action()
+    if item is None or item.facts is None:
+        return None
+    case = Case(item.action, item.facts, state.setup, state.grants)
+    if item.verdict is None:
+        return ev.ActionJudged(item.id, policies.confirm(case) if item.by == "model" else Verdict("allow", item.by))
+    if item.verdict.decision == "ask" and not item.answer:
+        return None
+    writes = may_write(case)
+    return None if writes and state.snapshot_due else ev.ActionStarted(item.id, writes)
+
+
+def _read_reply(state: State, history: History) -> ev.Decision | None:
+    if state.request is None or state.response is None:
+        return None
+    if state.request.summarize:
+        return compaction.conclude(
+            state, history, state.request.model, state.request.summarize, state.response.reply.text
+        )
+    try:
+        return ev.ActionsProposed(dialect.parse(state.response, state.setup, history.call_ids))
+    except dialect.FormatError as error:
+        return prompts.rejection(state, state.response.reply, error)
+
+
+def _steer(state: State, history: History, policies: Policies) -> ev.Decision | None:
+    """With nothing in flight: stop, ask, or turn to the model."""
+    if state.request or state.retry or any(item.stage == "running" for item in state.actions):
+        return None
+    if state.status:
+        idle = state.compaction_due and not (state.actions or state.left)
+        return compaction.begin(state, history, state.config.model.model_name) if idle else None
+    if state.question:
+        return None if state.attended else _stop(state, "waiting", state.question.text)
+    if state.actions:
+        return None
+    if state.interrupted:
+        return ev.RunStopped("interrupted")
+    if state.limit:
+        ask = state.limit.ask and state.attended
+        return ev.UserAsked("limit", state.limit.reason) if ask else _stop(state, "limit", state.limit.reason)
+    if not state.finish:
+        if state.config.agent.mode == "human":
+            return _stop(state, "waiting", "In human mode, the commands are yours.")
+        if not history.awaits_reply:
+            return _stop(state, "done") if state.step else _stop(state, "waiting", "There is no task yet.")
+
+    ruling = policies.exit(Progress.of(state, history))
+    match ruling.decision:
+        case "check":
+            return ev.CheckRequested(state.config.agent.check)
+        case "ask" if state.finish and state.attended and not state.finish.confirmed:
+            return ev.UserAsked("finish", ruling.reason)
+        case _ if state.finish:
+            return _stop(state, "done")
+        case "ask" | "stop":
+            return ev.LimitReached(ruling.limit, ruling.reason, ask=ruling.decision == "ask")
+        case "warn" if not state.warned:
+            return ev.ModelWarned(ruling.reason)
+    return _call_model(state, history, policies)
+
+
+def _call_model(state: State, history: History, policies: Policies) -> ev.Decision | None:
+    if state.prompt_due:
+        return prompts.opening(state, history)
+    attempt = attempts.next_attempt(state.config.model, state.step, state.failures)
+    if attempt is None:
+        return _stop(state, "failed", attempts.why_not(state.config.model, state.failures))
+    if attempt.wait and not state.waited:
+        return ev.RetryScheduled(attempt.wait, attempt.model)
+    if compaction.due(state, history, attempt.model):
+        return compaction.begin(state, history, attempt.model)
+    return step_request(state, history, attempt.model)
+
+
+def _stop(state: State, status: ev.Status, reason: str = "") -> ev.RunStopped | None:
+    """A turn's last snapshot belongs to the turn."""
+    return None if state.snapshot_due else ev.RunStopped(status, reason)

@@ -1,0 +1,117 @@
+"""Reads a reply as actions: native tool calls, or one fenced command in its text.
+
+A reply is accepted whole or not at all, so a broken call never reaches a tool or a later request.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from runtime.core.text import clip
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Outcome, ToolSpec
+from runtime.schemas.config import Config, ModelConfig, Setup
+from runtime.schemas.messages import Call
+
+MAX_CALLS = 128
+MAX_ARGUMENT_BYTES = 1_000_000
+MAX_ARGUMENT_DEPTH = 64
+PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+JSON_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,), "array": (list,),
+    "object": (dict,), "null": (type(None),),
+}  # fmt: skip
+
+
+class FormatError(Exception):
+    """What is wrong with a reply, in words for the model."""
+
+    def __init__(self, message: str, commands: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.commands = commands
+
+
+def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tuple[ev.Proposal, ...]:
+    reply, config = response.reply, setup.config
+    if reply.finish_reason == "length":
+        raise FormatError("Your reply was cut off by the token limit. Send a shorter one; split large files up.")
+    if config.model.dialect == "text":
+        proposals = _from_text(reply.text, config.model)
+    else:
+        proposals = _from_calls(response, {tool.name: tool for tool in setup.offered}, used_ids)
+    if not proposals and config.agent.submit_marker:
+        raise FormatError("Your reply has no command. Every reply needs one.")
+    if not proposals and not reply.text.strip():
+        raise FormatError("Your reply was empty. Act, or give your final answer.")
+    return proposals
+
+
+def submission(outcome: Outcome, config: Config) -> int | None:
+    """Where the answer starts, if the output's first line is the submit marker."""
+    if not config.agent.submit_marker or outcome.code != 0:
+        return None
+    first, _, rest = outcome.output.lstrip().partition("\n")
+    return len(outcome.output) - len(rest) if first.strip() == config.agent.submit_marker else None
+
+
+def _from_text(text: str, model: ModelConfig) -> tuple[ev.Proposal, ...]:
+    spans = [found.span(found.re.groups) for found in re.finditer(model.action_regex, text, re.DOTALL)]
+    commands = tuple(text[start:end].strip() for start, end in spans)
+    if len(spans) > 1:
+        raise FormatError(f"Your reply has {len(spans)} command blocks. Send one at a time.", commands)
+    if not all(commands):
+        raise FormatError("Your command block is empty.", commands)
+    if not spans and "```bash" in text:
+        raise FormatError("Your command block is not in the required form. Put each fence on a line of its own.")
+    return tuple(ev.Proposal(span=span) for span in spans)
+
+
+def _from_calls(response: ev.ModelResponded, tools: dict[str, ToolSpec], used: set[str]) -> tuple[ev.Proposal, ...]:
+    calls = response.reply.calls
+    if len(calls) > MAX_CALLS:
+        raise FormatError(f"Your reply has {len(calls)} tool calls. Send at most {MAX_CALLS}.")
+    ids: list[str] = []
+    for call in calls:
+        if call.name not in tools:
+            raise FormatError(f"There is no tool {clip(call.name, 80)!r}. The tools are: {', '.join(tools) or 'none'}.")
+        if problem := _problem(call, tools[call.name].parameters):
+            raise FormatError(f"In your call of {call.name}, {problem}. You sent: {clip(call.arguments, 400)}")
+        # A provider's id is kept where it can be, since signed reasoning may cover it.
+        call_id, spare = call.id, 0
+        while not PORTABLE_ID.fullmatch(call_id) or call_id in used or call_id in ids:
+            call_id, spare = f"call_{response.seq}_{len(ids) + spare}", spare + 1
+        ids.append(call_id)
+    return tuple(map(ev.Proposal, ids))
+
+
+def _problem(call: Call, schema: dict[str, Any]) -> str:
+    """Enough checking that nobody is asked to approve a call that cannot run. The tool checks the rest."""
+    if len(call.arguments.encode()) > MAX_ARGUMENT_BYTES:
+        return f"the arguments are over {MAX_ARGUMENT_BYTES} bytes"
+    try:
+        arguments = msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        return f"the arguments are not a JSON object ({error})"
+    if _too_deep(arguments):
+        return f"the arguments are nested over {MAX_ARGUMENT_DEPTH} deep"
+    properties = schema.get("properties", {})
+    if missing := [name for name in schema.get("required", ()) if name not in arguments]:
+        return f"`{missing[0]}` is missing"
+    for name, value in arguments.items():
+        if name not in properties and schema.get("additionalProperties") is False:
+            return f"there is no argument {clip(name, 80)!r}; it takes {', '.join(properties) or 'none'}"
+        wanted = properties[name].get("type") if isinstance(properties.get(name), dict) else None
+        optional = value is None and name not in schema.get("required", ())
+        if isinstance(wanted, str) and not optional and type(value) not in JSON_TYPES.get(wanted, (type(value),)):
+            return f"`{name}` must be of type {wanted}"
+    return ""
+
+
+def _too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_ARGUMENT_DEPTH):
+        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
+        if not (level := [child for children in nested for child in children]):
+            return False
+    return True

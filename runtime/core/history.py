@@ -1,0 +1,165 @@
+"""The second fold: what grows with a run. Like the reducer's, its meaning is frozen with the log format."""
+
+import copy
+import zlib
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.core.state import OpenAction, State
+from runtime.core.text import clip, join
+from runtime.core.tokens import message_tokens
+from runtime.core.wire import Wire
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Outcome
+from runtime.schemas.messages import Image, Message
+
+TRACES_KEPT = 64
+DROPPED = "[The user took this out of the context.]"
+RECALL_HINT = "; `recall` finds them"
+
+
+class Trace(NamedTuple):
+    """One action of the model's with its result, for telling a loop from progress."""
+
+    step: int
+    action: Action
+    fingerprint: int
+
+
+class History:
+    """A reply joins the transcript together with its last result, so no prefix of a log has an unanswered call."""
+
+    def __init__(self) -> None:
+        self.system = ""
+        self.task: Message | None = None
+        """The user's first message, as it was typed."""
+        self.messages: list[Message] = []
+        self.files: dict[str, str] = {}
+        """The hash of each file when the model last saw it."""
+        self.call_ids: set[str] = set()
+        self.traces: tuple[Trace, ...] = ()
+        self.measured = (0, 0)
+        """So many tokens did the provider count for the first so many messages."""
+        self.compactions: tuple[int, ...] = ()
+        """The `seq` of each since the model last replied or a person last spoke."""
+        self._step: list[Message] = []
+        self._held: list[Message] = []
+        self._edited = 0
+        self._totals = [0]
+        self._wires: dict[tuple[str, bool], Wire] = {}
+
+    def copy(self) -> "History":
+        """The history without the step in progress."""
+        twin = copy.copy(self)
+        twin.messages, twin.files, twin.call_ids = self.messages + self._held, dict(self.files), set(self.call_ids)
+        twin._step, twin._held, twin._wires, twin._totals = [], [], {}, [0]
+        return twin
+
+    @property
+    def awaits_reply(self) -> bool:
+        return bool(self.messages) and self.messages[-1].kind != "reply"
+
+    def tokens_from(self, position: int) -> int:
+        """An estimate for the messages from there on."""
+        for message in self.messages[len(self._totals) - 1 :]:
+            self._totals.append(self._totals[-1] + message_tokens(message))
+        return self._totals[-1] - self._totals[position]
+
+    def wire(self, model: str, tools: bool) -> Wire:
+        """The transcript as that model is sent it. Each message is encoded once."""
+        if (model, tools) not in self._wires:
+            self._wires[model, tools] = Wire(self.system, model, tools, bound_after=self._edited)
+        wire = self._wires[model, tools]
+        wire.extend(self.messages)
+        return wire
+
+    def apply(self, event: ev.Event, before: State, after: State) -> None:
+        match event:
+            case ev.ActionsProposed() if before.request and before.response:
+                self._reply(before.request.model, before.response, event)
+            case ev.ObservationShown() if item := before.action(event.action):
+                self._observation(item, event, before.step)
+            case ev.ModelRequested() | ev.ModelResponded() | ev.FactsObserved() | ev.ActionJudged():
+                return
+            case ev.UserMessage():
+                self._say("user", event.seq, event.text, event.images)
+                self.task = self.task or self._held[-1]
+                self.traces, self.compactions = (), ()
+            case ev.Noted() | ev.JobExited() | ev.ModelWarned() | ev.ReplyRejected():
+                self._say("note", event.seq, event.text)
+            case ev.PromptRendered():
+                self._prompt(event, after.setup.instructions)
+            case ev.ContextCompacted():
+                self._compact(event, before.response.reply.text if before.response else "")
+            case ev.MessageDropped():
+                self._rewrite(event.seq, event.message, text=DROPPED, images=())
+            case ev.ModelFailed(kind="stale_reasoning"):
+                self._edit(event.seq)
+            case ev.ConfigChanged() | ev.RunResumed():
+                self.traces, self.compactions = (), ()
+                if before.setup.offered != after.setup.offered:
+                    self._edit(event.seq)
+            case ev.UserContinued():
+                self.traces, self.compactions = (), ()
+        if (self._step or self._held) and not after.in_step:
+            self.messages += self._step + self._held
+            self._step, self._held = [], []
+
+    def _say(self, kind: Literal["user", "note"], seq: int, text: str, images: tuple[Image, ...] = ()) -> None:
+        self._held.append(Message(kind, seq, text, images=images))
+
+    def _reply(self, model: str, response: ev.ModelResponded, event: ev.ActionsProposed) -> None:
+        reply = response.reply
+        ids = [proposal.call_id for proposal in event.actions if proposal.call_id]
+        calls = tuple([replace(call, id=call_id) for call, call_id in zip(reply.calls, ids, strict=False)])
+        self.call_ids.update(ids)
+        self._step.append(Message("reply", response.request, reply.text, calls, model=model, opaque=reply.opaque))
+        self.compactions = ()
+        if response.usage and response.usage.prompt and response.request > self._edited:
+            self.measured = response.usage.prompt, len(self.messages)
+
+    def _observation(self, item: OpenAction, event: ev.ObservationShown, step: int) -> None:
+        outcome = item.outcome or Outcome()
+        text = join(event.text, outcome.output)
+        self.files.update(outcome.files)
+        if item.by == "model":
+            self._step.append(Message("result", event.seq, text, call_id=item.call_id))
+            fingerprint = zlib.crc32(msgspec.json.encode((item.action, outcome.output, outcome.code, outcome.error)))
+            self.traces = (*self.traces[-TRACES_KEPT:], Trace(step, item.action, fingerprint))
+        elif text:
+            self._say("note", event.seq, text)
+        if outcome.images:  # a tool message cannot carry an image
+            self._say("note", event.seq, f"The image from {item.action.tool}:", outcome.images)
+
+    def _prompt(self, event: ev.PromptRendered, instructions: str) -> None:
+        system = join(event.system, instructions)
+        if system != self.system:
+            self.system = system
+            self._edit(event.seq)
+        if self.task:
+            self._rewrite(event.seq, self.task.seq, text=join(event.task, self.task.text))
+
+    def _compact(self, event: ev.ContextCompacted, summary: str) -> None:
+        kept, keep = list(self.messages), set(event.keep)
+        for at, message in enumerate(kept):
+            if at in event.clip:
+                kept[at] = replace(message, text=clip(message.text, event.clip[at], RECALL_HINT), images=())
+        head = [message for at, message in enumerate(kept[: event.cut]) if at in keep]
+        text = join(event.summary, summary)
+        self.messages = head + [Message("summary", event.seq, text)] * bool(text) + kept[event.cut :]
+        self.call_ids = {call.id for message in self.messages for call in message.calls}
+        self.compactions += (event.seq,)
+        self._edit(event.seq)
+
+    def _rewrite(self, now: int, seq: int, **changes: object) -> None:
+        for messages in self.messages, self._step, self._held:
+            for at, message in enumerate(messages):
+                if message.seq == seq and (new := replace(message, **changes)) != message:
+                    messages[at] = new
+                    self._edit(now)
+
+    def _edit(self, seq: int) -> None:
+        """The next request will not extend the last, so reasoning that is bound to the old prefix is void."""
+        self._edited, self._wires, self._totals, self.measured = seq, {}, [0], (0, 0)

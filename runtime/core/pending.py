@@ -1,0 +1,46 @@
+"""`pending`: the effects that should be running. The engine starts and cancels tasks until they match."""
+
+from msgspec import Struct
+
+from runtime.core.state import SnapshotDue, State
+
+
+class CallModel(Struct, frozen=True):
+    request: int
+
+
+class Wait(Struct, frozen=True):
+    retry: int
+    seconds: float
+
+
+class Observe(Struct, frozen=True):
+    action: int
+
+
+class Perform(Struct, frozen=True):
+    action: int
+
+
+class WatchJob(Struct, frozen=True):
+    job: int
+
+
+Effect = CallModel | Wait | Observe | Perform | WatchJob | SnapshotDue
+
+
+def pending(state: State) -> list[Effect]:
+    effects: list[Effect] = [
+        Perform(item.id) for item in state.actions if item.stage == "running" and not item.cancelled
+    ]
+    if state.request and not (state.response or state.interrupted):
+        effects.append(CallModel(state.request.seq))
+    if state.retry:
+        effects.append(Wait(state.retry.seq, state.retry.wait))
+    if (item := state.next_action()) and item.facts is None:
+        effects.append(Observe(item.id))
+    if state.snapshot_due and not (state.left and state.snapshot_due.cause == "turn"):
+        effects.append(state.snapshot_due)
+    if not state.left:
+        effects += map(WatchJob, state.jobs)
+    return effects

@@ -1,0 +1,94 @@
+"""The exit policy: go on, ask or stop, from the limits and the run's progress."""
+
+import re
+from itertools import groupby
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from runtime.core.history import History, Trace
+from runtime.core.state import Finish, State
+from runtime.schemas.config import AgentConfig
+
+LONGEST_CYCLE_STEPS = 4
+WAITING = re.compile(r"(?:^|[;&|(\n]|\bdo\b)\s*(?:sleep|wait)\b")
+
+
+class Progress(Struct, frozen=True):
+    """What an exit policy is given: before each request, and when the model proposes to finish."""
+
+    config: AgentConfig
+    steps: int = 0
+    cost: float = 0.0
+    seconds: float = 0.0
+    format_errors: int = 0
+    finish: Finish | None = None
+    traces: tuple[Trace, ...] = ()
+    """The latest actions and results, since a person last spoke."""
+    jobs: int = 0
+
+    @classmethod
+    def of(cls, state: State, history: History, finishing: bool = True) -> Self:
+        return cls(
+            state.config.agent, state.step, state.spend.cost, state.elapsed, state.format_errors,
+            state.finish if finishing else None, history.traces, len(state.jobs),
+        )  # fmt: skip
+
+
+class Ruling(Struct, frozen=True):
+    decision: Literal["continue", "warn", "check", "ask", "stop"]
+    """On a proposed finish, `check` runs the check, `ask` asks the user, and any other lets the finish stand."""
+    reason: str = ""
+    limit: str = "policy"
+
+
+def limits(progress: Progress) -> Ruling | None:
+    """What holds under any exit policy. Limits bar requests, so they do not bar a finish; its check does."""
+    config = progress.config
+    if progress.finish:
+        return Ruling("check") if config.check and not progress.finish.checked else None
+    if 0 < config.wall_time_limit_seconds <= progress.seconds:
+        return Ruling("stop", f"The time limit of {config.wall_time_limit_seconds:g} s is reached.", "time")
+    if 0 < config.step_limit <= progress.steps:
+        return Ruling("ask", f"The step limit of {config.step_limit} is reached.", "steps")
+    if 0 < config.cost_limit <= progress.cost:
+        return Ruling("ask", f"The cost limit of ${config.cost_limit:g} is reached (${progress.cost:.4g}).", "cost")
+    return None
+
+
+def exit_policy(progress: Progress) -> Ruling:
+    config = progress.config
+    if progress.finish:
+        return Ruling("ask", "The model wants to finish.") if config.confirm_exit else Ruling("stop")
+    if ruling := limits(progress):
+        return ruling
+    if 0 < config.max_consecutive_format_errors <= progress.format_errors:
+        return Ruling("stop", f"{progress.format_errors} replies in a row could not be used.", "format")
+    if not config.stuck_limit or progress.jobs:
+        return Ruling("continue")
+    rounds, limit = _rounds(progress.traces), max(config.stuck_limit, 3)
+    if rounds >= limit:
+        return Ruling("stop", f"The run is stuck: the same actions had the same results {rounds} times.", "stuck")
+    if rounds >= max(limit - 2, 2):
+        warning = (
+            f"The same actions have now had the same results {rounds} times. Try another way, or say what blocks you."
+        )
+        return Ruling("warn", warning, "stuck")
+    return Ruling("continue")
+
+
+def _rounds(traces: tuple[Trace, ...]) -> int:
+    """How often the latest cycle of steps has come round. A cycle that sleeps is polling, and does not count."""
+    if len({trace.fingerprint for trace in traces}) == len(traces):
+        return 1
+    steps = [list(step) for _, step in groupby(reversed(traces), lambda trace: trace.step)]
+    marks = [[trace.fingerprint for trace in step] for step in steps]
+    most = 1
+    for length in range(1, min(LONGEST_CYCLE_STEPS, len(steps)) + 1):
+        if any(WAITING.search(str(trace.action.arguments.get("command"))) for trace in steps[length - 1]):
+            break
+        rounds = 1
+        while marks[rounds * length : (rounds + 1) * length] == marks[:length]:
+            rounds += 1
+        most = max(most, rounds)
+    return most

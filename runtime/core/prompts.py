@@ -1,0 +1,112 @@
+"""Renders what the model reads: the opening, observations and rejections. Only config is ever a template."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+
+from runtime.core.dialect import FormatError
+from runtime.core.history import History
+from runtime.core.state import OpenAction, State
+from runtime.core.text import split
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Outcome
+from runtime.schemas.config import Config, Setup
+from runtime.schemas.messages import Reply
+
+if TYPE_CHECKING:
+    import jinja2
+
+MAY_HAVE_RUN = (
+    "The runtime stopped while this action was running, so its outcome is unknown. It may have run in full, in part "
+    "or not at all. Check its effects before you repeat it."
+)
+
+
+class TemplateFailed(Exception):
+    pass
+
+
+def opening(state: State, history: History) -> ev.PromptRendered:
+    agent, task = state.config.agent, history.task.text if history.task else ""
+    names = _names(state) | {"task": task}
+    return ev.PromptRendered(
+        split(_render("agent.system_template", agent.system_template, names), state.setup.instructions),
+        split(_render("agent.instance_template", agent.instance_template, names), task),
+    )
+
+
+def observation(state: State, history: History, item: OpenAction, outcome: Outcome) -> ev.ObservationShown:
+    command = item.action.arguments.get("command")
+    if outcome.ended == "unknown":  # these two are too important to leave to a template
+        text = MAY_HAVE_RUN
+    elif outcome.ended == "skipped":
+        text = f"Not run. {outcome.error}"
+    else:
+        code = -1 if outcome.code is None and outcome.error else outcome.code
+        output: dict[str, Any] = {
+            "output": outcome.output,
+            "returncode": code,
+            "exception_info": outcome.error,
+            "extra": {},
+        }
+        names = _names(state) | {"task": history.task.text if history.task else "", "output": output}
+        text = _render("model.observation_template", state.config.model.observation_template, names)
+    if item.by == "user":
+        text = f"The user ran a command: {command}\n{text}"
+    elif item.by == "check":
+        text = "" if outcome.code == 0 else f"You are not finished: the check `{command}` did not pass.\n{text}"
+    return ev.ObservationShown(item.id, split(text, outcome.output))
+
+
+def rejection(state: State, reply: Reply, error: FormatError) -> ev.ReplyRejected:
+    names = {
+        "error": str(error), "actions": error.commands, "finish_reason": reply.finish_reason,
+        "has_tool_calls": bool(reply.calls),
+    }  # fmt: skip
+    return ev.ReplyRejected(_render("model.format_error_template", state.config.model.format_error_template, names))
+
+
+def problem(setup: Setup, old: Setup | None = None) -> str:
+    """What is wrong with the templates, as far as a trial shows. Those that passed in `old` are not tried again."""
+
+    def templates(config: Config) -> tuple[str, ...]:
+        agent, model = config.agent, config.model
+        return agent.system_template, agent.instance_template, model.observation_template, model.format_error_template
+
+    if old and templates(old.config) == templates(setup.config):
+        return ""
+    state, history = State(run="", setup=setup), History()
+    try:
+        opening(state, history)
+        observation(state, history, OpenAction(1, Action("bash", {})), Outcome("output", 0))
+        rejection(state, Reply(), FormatError("error"))
+    except TemplateFailed as error:
+        return str(error)
+    return ""
+
+
+def _names(state: State) -> dict[str, Any]:
+    setup, config = state.setup, state.config
+    return {
+        **config.environment.env, **setup.platform,
+        **config.environment.options, **asdict(config.environment), **asdict(config.model), **asdict(config.agent),
+        "workspace": setup.workspace, "instructions": setup.instructions,
+        "tools": [tool.name for tool in setup.offered],
+        "n_model_calls": state.step, "model_cost": state.spend.cost, "elapsed_seconds": int(state.elapsed),
+    }  # fmt: skip
+
+
+def _render(key: str, source: str, names: dict[str, Any]) -> str:
+    try:
+        return compiled(source).render(names)
+    except Exception as error:  # a template can raise whatever Python can
+        raise TemplateFailed(f"{key} failed: {error}") from error
+
+
+@lru_cache(maxsize=64)
+def compiled(source: str) -> "jinja2.Template":
+    from jinja2 import StrictUndefined
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    return ImmutableSandboxedEnvironment(undefined=StrictUndefined).from_string(source)

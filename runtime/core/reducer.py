@@ -1,0 +1,362 @@
+"""`reduce`: the bookkeeping. It calls no policy or template, and its meaning is frozen with the log format."""
+
+from typing import Any, assert_never
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.core.patch import patched
+from runtime.core.state import Failed, Finish, OpenAction, SnapshotDue, Spend, Stage, State
+from runtime.errors import IllegalEvent
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Outcome
+from runtime.schemas.config import Setup
+from runtime.schemas.messages import Usage
+
+CHECK_TIMEOUT_SECONDS = 3600
+TITLE_CHARS = 500
+
+
+def begin(event: ev.Event) -> State:
+    if not isinstance(event, ev.RunStarted) or event.seq != 1:
+        raise IllegalEvent("a log begins with run.started")
+    return State(
+        run=event.run, setup=event.setup, role=event.role, foreign=event.foreign, attended=event.attended,
+        time=event.time,
+    )  # fmt: skip
+
+
+def reduce(state: State, event: ev.Event) -> State:
+    """Anything that a person can do has a result in every state. An event that no run could produce raises."""
+    try:
+        _require(event.seq == state.seq + 1, f"it should be event {state.seq + 1}")
+        active = not (state.status or state.question or isinstance(event, ev.RunResumed | ev.RunForked))
+        elapsed = state.elapsed + max(event.time - state.time, 0) if active else state.elapsed
+        return _apply(replace(state, seq=event.seq, time=event.time, elapsed=elapsed), event)
+    except (IllegalEvent, msgspec.DecodeError) as error:
+        raise IllegalEvent(f"event {event.seq} ({ev.tag(event)}) is impossible: {error}") from None
+
+
+def _apply(state: State, event: ev.Event) -> State:
+    match event:
+        # A request
+        case ev.ModelRequested():
+            stopped = state.status is not None and not event.summarize
+            _require(not (state.in_step or state.limit or stopped), "no request can be made now")
+            return replace(state, request=event, steered=False, waited=False)
+        case ev.ModelResponded():
+            request = _request(state, event.request)
+            spend = _charge(state.spend, event.cost, event.usage, request.estimate)
+            state = replace(state, response=event, spend=spend, answered=state.answered + 1)
+            return state if request.summarize else replace(state, step=state.step + 1, failures=(), warned=False)
+        case ev.ActionsProposed():
+            return _accept_reply(state, event)
+
+        # An action
+        case ev.FactsObserved():
+            item = state.action(event.action)  # it may have been skipped while they were gathered
+            return _put(state, replace(item, facts=event.facts)) if item else state
+        case ev.ActionJudged():
+            return _put(state, replace(_at(state, event.action, "proposed"), verdict=event.verdict))
+        case ev.ActionStarted():
+            item = _at(state, event.action, "proposed")
+            verdict = item.verdict.decision if item.verdict else None
+            approved = verdict == "ask" and item.answer is not None and item.answer.allow
+            _require(verdict == "allow" or approved, "nothing allowed it")
+            return _put(
+                state, replace(item, stage="running", asked=False, answer=None), wrote=state.wrote or event.writes
+            )
+        case ev.ActionFinished():
+            item = replace(_at(state, event.action, "running"), stage="ended", outcome=event.outcome)
+            return _put(state, item, jobs=(*state.jobs, item.id) if event.outcome.job else state.jobs)
+        case ev.ObservationShown():
+            return _close_action(state, _at(state, event.action, "ended"))
+        case ev.ActionPaused():
+            return _put(state, replace(_at(state, event.action, "running"), stage="paused", pause=event, answer=None))
+        case ev.ActionSkipped():
+            item = _at(state, event.action, "proposed", "paused")
+            return _put(state, replace(item, stage="ended", outcome=Outcome(ended="skipped", error=event.reason)))
+        case ev.ActionAbandoned():
+            item = _at(state, event.action, "lost")
+            return _put(state, replace(item, stage="ended", outcome=Outcome(ended="unknown")))
+        case ev.JobExited():
+            return replace(state, jobs=tuple(job for job in state.jobs if job != event.job))
+        case ev.SnapshotTaken():
+            return replace(state, snapshot_due=None)
+
+        # A request that went wrong
+        case ev.ReplyRejected():
+            _require(state.response is not None, "there is no reply")
+            return replace(state, request=None, response=None, format_errors=state.format_errors + 1)
+        case ev.ModelFailed():
+            request = _request(state, event.request)
+            state = _drop_request(state) if event.billed else replace(state, request=None)
+            if event.kind == "interrupted":
+                return state
+            failed = Failed(request.model, event, summary=request.summarize > 0)
+            return replace(state, failures=(*state.failures, failed), answered=state.answered + 1)
+        case ev.RetryScheduled():
+            return replace(state, retry=event)
+        case ev.DeadlinePassed():
+            return replace(state, retry=None, waited=True) if state.retry and state.retry.seq == event.retry else state
+
+        # The context
+        case ev.PromptRendered():
+            return replace(state, prompt_due=False)
+        case ev.ModelWarned():
+            return replace(state, warned=True)
+        case ev.CompactionRequested():
+            return replace(state, compaction_due=event, interrupted=state.interrupted and not state.status)
+        case ev.ContextCompacted():
+            failures = tuple(failed for failed in state.failures if not failed.summary)
+            return replace(state, request=None, response=None, compaction_due=None, failures=failures, waited=True)
+        case ev.MessageDropped() | ev.Noted() | ev.RewindStarted():
+            return state
+
+        # The end of a turn
+        case ev.AnswerSubmitted():
+            output = (_at(state, event.action, "ended").outcome or Outcome()).output
+            return _cancel(replace(state, finish=Finish(output[event.start :])), "The answer was already submitted.")
+        case ev.CheckRequested():
+            return _add(state, "check", {"command": event.command, "timeout": CHECK_TIMEOUT_SECONDS})
+        case ev.LimitReached():
+            return replace(state, limit=event)
+        case ev.UserAsked():
+            if not event.action:
+                return replace(state, question=event)
+            return _put(state, replace(_at(state, event.action, "proposed", "paused"), asked=True), question=event)
+        case ev.RunStopped():
+            return replace(state, status=event.status, reason=event.reason, interrupted=False)
+
+        # The person
+        case ev.UserMessage():
+            if waiting := _waiting(state):
+                state = _answer(state, ev.UserAnswered(False, waiting[:1]))
+            if state.status or not state.title:
+                state = _begin_turn(state)
+            title = state.title or event.text[:TITLE_CHARS]
+            return replace(_go_on(state), title=title, finish=None, steered=True)
+        case ev.UserCommand():
+            state = _add(state, "user", {"command": event.command})
+            return replace(state, finish=None) if state.config.agent.mode == "human" else state
+        case ev.UserAnswered():
+            return _answer(state, event)
+        case ev.UserContinued():
+            return _go_on(_begin_turn(state)) if state.status else state
+        case ev.Interrupted():
+            return _interrupt(state)
+        case ev.UserLeft():
+            state = replace(state, attended=False, left=True)
+            if state.question and not any(item.stage == "running" for item in state.actions):
+                return state if state.question.action else replace(state, question=None)
+            return _interrupt(state)
+
+        # Sessions
+        case ev.ConfigChanged():
+            return _configure(state, event.changes)
+        case ev.RunResumed():
+            return _resume(state, event)
+        case ev.RunForked():
+            state = replace(state, run=event.run, role="main", forked_from=(state.run, event.seq - 1))
+            state = _halt(replace(state, foreign=state.foreign or event.foreign), "forked")
+            return _void_grants(state) if event.drop_grants else state
+        case ev.Rewound():
+            _require(0 < event.to < event.seq, "it names no earlier event")
+            state = replace(_go_on(_drop_request(state)), request=None, response=None, actions=(), finish=None)
+            return replace(_halt(state, "rewound"), prompt_due=True, wrote=False, snapshot_due=None)
+        case ev.RunStarted():
+            raise IllegalEvent("the run has already started")
+        case _:
+            assert_never(event)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise IllegalEvent(otherwise)
+
+
+# Requests
+
+
+def _request(state: State, seq: int) -> ev.ModelRequested:
+    if state.request is None or state.request.seq != seq or state.response:
+        raise IllegalEvent(f"request {seq} is not open")
+    return state.request
+
+
+def _charge(spend: Spend, cost: float | None, usage: Usage | None, estimate: float | None) -> Spend:
+    old, new = spend.usage, usage or Usage()
+    return Spend(
+        spend.cost + ((estimate or 0) if cost is None else cost),
+        spend.estimated or (cost is None and estimate is not None),
+        spend.unpriced or (cost is None and estimate is None),
+        Usage(
+            old.input + new.input,
+            old.output + new.output,
+            old.cache_read + new.cache_read,
+            old.cache_write + new.cache_write,
+        ),
+    )
+
+
+def _drop_request(state: State) -> State:
+    """A request whose reply never came may have been paid for all the same."""
+    if state.request is None or state.response:
+        return state
+    return replace(state, request=None, spend=_charge(state.spend, None, None, state.request.estimate))
+
+
+def _accept_reply(state: State, event: ev.ActionsProposed) -> State:
+    if state.response is None:
+        raise IllegalEvent("there is no reply")
+    reply = state.response.reply
+    cancelled = "The user interrupted." if state.interrupted else ""
+    actions = list(state.actions)
+    for index, proposal in enumerate(event.actions):
+        if proposal.span:
+            action = Action("bash", {"command": reply.text[slice(*proposal.span)].strip()})
+        else:
+            _require(index < len(reply.calls), "the reply has no such call")
+            call = reply.calls[index]
+            action = Action(call.name, msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any]))
+        actions.append(OpenAction(state.last_action + 1 + index, action, call_id=proposal.call_id, cancelled=cancelled))
+    return replace(
+        state, request=None, response=None, format_errors=0,
+        actions=tuple(actions), last_action=state.last_action + len(event.actions),
+        finish=None if event.actions or state.steered else Finish(reply.text),
+    )  # fmt: skip
+
+
+# Actions
+
+
+def _at(state: State, number: int, *stages: Stage) -> OpenAction:
+    item = state.action(number)
+    if item is None or item.stage not in stages:
+        raise IllegalEvent(f"action {number} is not {' or '.join(stages)}")
+    return item
+
+
+def _put(state: State, item: OpenAction, **changes: Any) -> State:
+    return replace(state, actions=tuple([item if old.id == item.id else old for old in state.actions]), **changes)
+
+
+def _add(state: State, by: Any, arguments: dict[str, Any]) -> State:
+    """A command that is not the model's goes ahead of those of the model's that have not started."""
+    item = OpenAction(state.last_action + 1, Action("bash", arguments), by)
+    waiting = (at for at, old in enumerate(state.actions) if old.by == "model" and old.stage == "proposed")
+    at = next(waiting, len(state.actions))
+    return replace(state, actions=(*state.actions[:at], item, *state.actions[at:]), last_action=item.id)
+
+
+def _close_action(state: State, item: OpenAction) -> State:
+    state = replace(state, actions=tuple([old for old in state.actions if old is not item]))
+    if state.finish and item.by == "check":
+        passed = item.outcome is not None and item.outcome.code == 0
+        state = replace(state, finish=replace(state.finish, checked=True) if passed else None)
+    if state.actions:
+        return state
+    if state.steered:
+        state = replace(state, finish=None)
+    if state.wrote and state.config.snapshots.enabled:
+        due = SnapshotDue(state.step, "turn" if item.by == "user" else "step")
+        return replace(state, wrote=False, snapshot_due=due)
+    return state
+
+
+def _cancel(state: State, why: str, stages: tuple[Stage, ...] = ("proposed",)) -> State:
+    actions = (
+        replace(item, cancelled=item.cancelled or why) if item.stage in stages else item for item in state.actions
+    )
+    return replace(state, actions=tuple(actions))
+
+
+# The person
+
+
+def _answer(state: State, answer: ev.UserAnswered) -> State:
+    """An answer that comes too late for its question changes nothing."""
+    kind = state.question.kind if state.question and not answer.actions else None
+    if kind == "finish" and state.finish and answer.allow:
+        return replace(state, question=None, finish=replace(state.finish, confirmed=True))
+    if kind == "limit" and state.limit:
+        return replace(state, question=None, limit=replace(state.limit, ask=False))
+    waiting = _waiting(state)
+    if not waiting or waiting[0] not in answer.actions:
+        return state
+    for item in state.actions:
+        if item.id == waiting[0] and item.stage == "paused":
+            return _go_on(_put(state, replace(item, stage="running", asked=False, answer=answer)))
+        if item.id in answer.actions and item.stage == "proposed":
+            state = _put(state, replace(item, asked=False, answer=answer))
+    if answer.allow:
+        return _go_on(replace(state, grants=tuple(dict.fromkeys(state.grants + answer.grants))))
+    return _go_on(_cancel(state, "The user rejected an earlier action of this reply."))
+
+
+def _waiting(state: State) -> tuple[int, ...]:
+    """The actions that a person has been asked about, in this session or an earlier one."""
+    asked = (item for item in state.actions if item.asked and not item.cancelled)
+    return tuple(item.id for item in asked if item.stage in ("proposed", "paused"))
+
+
+def _go_on(state: State) -> State:
+    """A person wants the run to go on, so what stopped it is looked at afresh."""
+    return replace(
+        state, status=None, reason="", question=None, limit=None, interrupted=False, failures=(), retry=None,
+        format_errors=0,
+    )  # fmt: skip
+
+
+def _interrupt(state: State) -> State:
+    state = _cancel(state, "The user interrupted.", ("proposed", "running", "paused"))
+    busy = state.status is None or state.request is not None
+    return replace(state, interrupted=busy, question=None, limit=None, retry=None, compaction_due=None)
+
+
+def _begin_turn(state: State) -> State:
+    """A person may have edited files while the run stood still."""
+    if state.snapshot_due or state.wrote or not state.config.snapshots.enabled:
+        return state
+    unfinished = state.response is not None or any(item.by == "model" for item in state.actions)
+    return replace(state, snapshot_due=SnapshotDue(state.step - unfinished, "turn"))
+
+
+# Sessions
+
+
+def _configure(state: State, changes: ev.Changes) -> State:
+    """Whatever has not started is judged again, under the new settings."""
+    setup = patched(state.setup, changes)
+    actions = (replace(item, facts=None, verdict=None) if item.stage == "proposed" else item for item in state.actions)
+    prompt_due = state.prompt_due or _prompt_sources(setup) != _prompt_sources(state.setup)
+    return replace(state, setup=setup, actions=tuple(actions), prompt_due=prompt_due, question=None, limit=None)
+
+
+def _prompt_sources(setup: Setup) -> tuple[object, ...]:
+    agent, model = setup.config.agent, setup.config.model
+    return agent.system_template, agent.instance_template, model.dialect, setup.workspace, setup.instructions
+
+
+def _resume(state: State, event: ev.RunResumed) -> State:
+    def survivor(item: OpenAction) -> OpenAction:
+        tool = state.setup.tool(item.action.tool)
+        resumable = tool and tool.resumable and not (state.foreign or item.cancelled)
+        return replace(item, stage="lost") if item.stage == "running" and not resumable else item
+
+    state = _configure(_drop_request(state), event.changes)
+    state = replace(state, actions=tuple(map(survivor, state.actions)), attended=event.attended, left=False, retry=None)
+    if state.foreign:
+        state = _cancel(_void_grants(state), "It was proposed elsewhere.", ("proposed", "paused"))
+        state = replace(state, foreign=False, request=None, response=None, prompt_due=True)
+    if event.paused or state.status == "done":
+        return _halt(state, "crashed")
+    return _go_on(_begin_turn(state))
+
+
+def _halt(state: State, reason: str) -> State:
+    return state if state.status else replace(state, status="interrupted", reason=reason, interrupted=False)
+
+
+def _void_grants(state: State) -> State:
+    return replace(state, grants=(), actions=tuple(replace(item, answer=None) for item in state.actions))

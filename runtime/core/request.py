@@ -1,0 +1,51 @@
+"""Builds requests, and estimates their size."""
+
+import hashlib
+
+import msgspec
+
+from runtime.core.history import History
+from runtime.core.state import State
+from runtime.core.tokens import BYTES_PER_TOKEN, text_tokens
+from runtime.core.wire import render_tool
+from runtime.schemas import events as ev
+from runtime.schemas.config import ModelInfo
+from runtime.schemas.messages import Request
+
+
+def step_request(state: State, history: History, model: str) -> ev.ModelRequested:
+    tools = offered(state)
+    digest = history.wire(model, bool(tools)).digest(tools)
+    return ev.ModelRequested(model, digest, estimate(state, model, context_tokens(state, history)))
+
+
+def build(state: State, history: History, model: str) -> Request:
+    tools = offered(state)
+    wire = history.wire(model, bool(tools))
+    return Request(model, tuple(wire.encoded), tools, wire.digest(tools), state.answered)
+
+
+def single(state: State, model: str, text: str) -> Request:
+    """A request that stands outside the conversation."""
+    message = msgspec.json.encode({"role": "user", "content": text})
+    return Request(model, (message,), (), hashlib.sha256(message).hexdigest()[:16], state.answered)
+
+
+def offered(state: State) -> tuple[bytes, ...]:
+    return tuple(map(render_tool, state.setup.offered)) if state.config.model.dialect == "tools" else ()
+
+
+def estimate(state: State, model: str, tokens: int) -> float | None:
+    price = state.setup.models.get(model, ModelInfo()).input_price
+    return None if price is None else round(tokens * price / 1e6, 6)
+
+
+def fixed_tokens(state: State, history: History) -> int:
+    """The system prompt and the tools, which no compaction can shrink."""
+    return text_tokens(history.system) + sum(map(len, offered(state))) // BYTES_PER_TOKEN
+
+
+def context_tokens(state: State, history: History) -> int:
+    """What the provider last counted, plus an estimate of what has been added since."""
+    tokens, count = history.measured
+    return (tokens or fixed_tokens(state, history)) + history.tokens_from(count)

@@ -1,0 +1,145 @@
+"""Where a run stands. It stays small however long the run gets; what grows is in `history`."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts, Outcome, Verdict
+from runtime.schemas.config import Config, Setup
+from runtime.schemas.messages import Usage
+
+Stage = Literal["proposed", "running", "paused", "lost", "ended"]
+
+
+class OpenAction(Struct, frozen=True):
+    """An action, from its proposal until the model is shown what came of it."""
+
+    id: int
+    action: Action
+    by: Literal["model", "user", "check"] = "model"
+    call_id: str = ""
+    stage: Stage = "proposed"
+    facts: Facts | None = None
+    verdict: Verdict | None = None
+    pause: ev.ActionPaused | None = None
+    asked: bool = False
+    answer: ev.UserAnswered | None = None
+    cancelled: str = ""
+    """Why it must not start, or must stop."""
+    outcome: Outcome | None = None
+
+
+class Spend(Struct, frozen=True):
+    cost: float = 0.0
+    """The dollars that are known or estimated."""
+    estimated: bool = False
+    unpriced: bool = False
+    """Some request had no known price, so the true total is unknown."""
+    usage: Usage = Usage()
+
+    @property
+    def total(self) -> float | None:
+        return None if self.unpriced else self.cost
+
+
+class Finish(Struct, frozen=True):
+    """A proposal to finish."""
+
+    answer: str
+    checked: bool = False
+    confirmed: bool = False
+
+
+class Failed(Struct, frozen=True):
+    model: str
+    event: ev.ModelFailed
+    summary: bool = False
+
+
+class SnapshotDue(Struct, frozen=True):
+    step: int
+    cause: ev.SnapshotCause
+
+
+class State(Struct, frozen=True, kw_only=True):
+    run: str
+    setup: Setup
+    role: str = "main"
+    forked_from: tuple[str, int] | None = None
+    foreign: bool = False
+    title: str = ""
+    """The start of the task."""
+    seq: int = 1
+    time: float = 0.0
+
+    # The session
+    attended: bool = False
+    left: bool = False
+    status: ev.Status | None = None
+    """None while the run is under way."""
+    reason: str = ""
+    question: ev.UserAsked | None = None
+    interrupted: bool = False
+    grants: tuple[str, ...] = ()
+
+    # Progress
+    step: int = 0
+    answered: int = 0
+    spend: Spend = Spend()
+    elapsed: float = 0.0
+    format_errors: int = 0
+    limit: ev.LimitReached | None = None
+    finish: Finish | None = None
+
+    # The model
+    prompt_due: bool = True
+    compaction_due: ev.CompactionRequested | None = None
+    steered: bool = False
+    """The user has said something that no request has carried yet."""
+    warned: bool = False
+    request: ev.ModelRequested | None = None
+    """It stays here until its reply has been read."""
+    response: ev.ModelResponded | None = None
+    failures: tuple[Failed, ...] = ()
+    """The attempts that failed since the last reply."""
+    retry: ev.RetryScheduled | None = None
+    waited: bool = False
+
+    # Actions
+    actions: tuple[OpenAction, ...] = ()
+    last_action: int = 0
+    jobs: tuple[int, ...] = ()
+    wrote: bool = False
+    """An action may have changed files since the last snapshot fell due."""
+    snapshot_due: SnapshotDue | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.setup.config
+
+    @property
+    def in_step(self) -> bool:
+        """A request or its actions are open, so nothing else can join the transcript yet."""
+        return self.request is not None or any(item.by == "model" for item in self.actions)
+
+    def action(self, number: int) -> OpenAction | None:
+        for item in self.actions:
+            if item.id == number:
+                return item
+        return None
+
+    def next_action(self) -> OpenAction | None:
+        """The action whose turn it is to be judged and started. Reads overlap; all else goes one at a time."""
+        busy: list[OpenAction] = []
+        for item in self.actions:
+            if item.stage == "proposed":
+                held = item.cancelled or (self.status and item.by != "user")
+                return None if held or (busy and not all(map(self._reads, [*busy, item]))) else item
+            if item.stage != "ended":
+                busy.append(item)
+        return None
+
+    def _reads(self, item: OpenAction) -> bool:
+        tool = self.setup.tool(item.action.tool)
+        return tool is not None and tool.kind == "read"

@@ -1,0 +1,22 @@
+"""Token estimates, for where the provider has not counted yet."""
+
+from runtime.schemas.messages import Message
+
+BYTES_PER_TOKEN = 3
+"""Prose takes about four, code and JSON about three. A low value only compacts early; a high one overflows."""
+TOKENS_PER_MESSAGE = 8
+TOKENS_PER_IMAGE = 1600
+
+
+def text_tokens(text: str) -> int:
+    return len(text.encode()) // BYTES_PER_TOKEN
+
+
+def message_tokens(message: Message) -> int:
+    calls = sum(text_tokens(call.arguments) + TOKENS_PER_MESSAGE for call in message.calls)
+    return TOKENS_PER_MESSAGE + text_tokens(message.text) + calls + TOKENS_PER_IMAGE * len(message.images)
+
+
+def chars_for(text: str, tokens: int) -> int:
+    """How many characters of this text make so many tokens."""
+    return max(tokens, 0) * len(text) // max(text_tokens(text), 1)

@@ -1,0 +1,1 @@
+"""The async loop, and the ports that adapters implement."""

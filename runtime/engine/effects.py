@@ -1,0 +1,81 @@
+"""Carries out one effect through its port, and says what came of it."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import assert_never
+
+import anyio
+
+from runtime.core import pending
+from runtime.core.fold import Fold
+from runtime.core.state import OpenAction, SnapshotDue, State
+from runtime.engine.ports import Emit, ModelError, Ports, Question
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Outcome
+from runtime.schemas.messages import Delta, Request
+
+
+class Task:
+    """An effect, bound to the run as it stood when the effect began."""
+
+    def __init__(self, effect: pending.Effect, run: Fold, ports: Ports, emit: Emit) -> None:
+        self.scope = anyio.CancelScope()
+        self._ports, self._emit = ports, emit
+        self._streamed: list[str] = []
+        self._report: ev.Input | None = None
+        """What stands if it is cancelled before it can say more."""
+        self._work: Callable[[], Awaitable[ev.Input]]
+        state, files = run.state, run.history.files
+        match effect:
+            case pending.CallModel(seq):
+                self._work = partial(self._call_model, seq, run.request(), state)
+            case pending.Perform(number) | pending.Observe(number):
+                item = next(item for item in state.actions if item.id == number)
+                if isinstance(effect, pending.Observe):
+                    self._work = partial(self._observe, item, state)
+                else:
+                    self._work = partial(self._perform, item, state, files)
+                    self._report = ev.ActionFinished(number, Outcome(ended="interrupted", error="It was interrupted."))
+            case pending.Wait():
+                self._work = partial(self._wait, effect)
+            case pending.WatchJob(job):
+                self._work = partial(ports.tools.watch, job)
+                self._report = ev.JobExited(job, f"Job {job} was stopped.")
+            case SnapshotDue(step, cause):
+                self._work = partial(ports.snapshots.take, effect, state, files)
+                self._report = ev.SnapshotTaken(step, cause, error="The session ended first.")
+            case _:
+                assert_never(effect)
+
+    async def run(self) -> ev.Input | None:
+        with self.scope:
+            self._report = await self._work()
+        return self._report
+
+    async def _call_model(self, seq: int, request: Request, state: State) -> ev.Input:
+        def emit(delta: Delta) -> None:
+            if delta.kind == "text":
+                self._streamed.append(delta.text)
+            self._emit(delta)
+
+        try:
+            done = await self._ports.models.complete(request, state, emit)
+        except ModelError as error:
+            return ev.ModelFailed(seq, error.kind, str(error), error.retry_after, "".join(self._streamed), error.billed)
+        except anyio.get_cancelled_exc_class():
+            self._report = ev.ModelFailed(seq, "interrupted", "Interrupted.", None, "".join(self._streamed), True)
+            raise
+        return ev.ModelResponded(seq, done.reply, done.usage, done.cost)
+
+    async def _observe(self, item: OpenAction, state: State) -> ev.Input:
+        return ev.FactsObserved(item.id, await self._ports.tools.observe(item.action, state))
+
+    async def _perform(self, item: OpenAction, state: State, files: dict[str, str]) -> ev.Input:
+        result = await self._ports.tools.perform(item, state, files, self._emit)
+        if isinstance(result, Question):
+            return ev.ActionPaused(item.id, result.text, result.approval)
+        return ev.ActionFinished(item.id, result)
+
+    async def _wait(self, effect: pending.Wait) -> ev.Input:
+        await anyio.sleep(effect.seconds)
+        return ev.DeadlinePassed(effect.retry)

@@ -1,0 +1,111 @@
+"""The one writer: append the inputs, decide, sync, then make the running tasks match `pending`."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from runtime.core.decide import decide
+from runtime.core.fold import Fold
+from runtime.core.pending import Effect, WatchJob, pending
+from runtime.core.policies import Policies
+from runtime.core.state import State
+from runtime.engine.effects import Task
+from runtime.engine.ports import Ports
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Delta
+
+Listener = Callable[[ev.Event | Delta, State], None]
+"""It gets each event once that is durable, with the state after it; and deltas as they come. It must not block."""
+
+
+class Engine:
+    def __init__(self, run: Fold, ports: Ports, policies: Policies) -> None:
+        self.run, self.policies = run, policies
+        self.listeners: list[Listener] = []
+        self.resting = False
+        """Nothing more will happen without a person, but for the exit of a background job."""
+        self._ports = ports
+        # People and effects report to one inbox, so the log's order settles every race.
+        self._inbox: deque[tuple[Effect | None, ev.Input | None]] = deque()
+        self._tasks: dict[Effect, Task] = {}
+        self._wake, self._turned = anyio.Event(), anyio.Event()
+        self._closing = False
+
+    async def serve(self, unheard: Sequence[ev.Event] = ()) -> None:
+        """Runs until `close`. If it is cancelled, the log is as after a crash, and resumes."""
+        for event in unheard:
+            self._tell(event, self.run.state)
+        async with anyio.create_task_group() as group:
+            while True:
+                logged = []
+                while self._inbox:
+                    effect, report = self._inbox.popleft()
+                    if effect:
+                        del self._tasks[effect]
+                    if report:
+                        logged.append(self._record(report))
+                while decision := decide(self.run.state, self.run.history, self.policies):
+                    logged.append(self._record(decision))
+                await self._ports.log.sync()
+                self._match(pending(self.run.state), group)
+                for event, state in logged:
+                    self._tell(event, state)
+
+                self.resting = not self._inbox and all(isinstance(effect, WatchJob) for effect in self._tasks)
+                self._turned.set()
+                self._turned = anyio.Event()
+                if self._closing and self.resting and not self._tasks:
+                    return
+                await self._wake.wait()
+                self._wake = anyio.Event()
+
+    def post(self, *inputs: ev.Input) -> None:
+        """Inputs that are posted together are all logged before anything is decided."""
+        for event in inputs:
+            self._deliver(None, event)
+
+    async def turn(self) -> None:
+        """Waits for the end of the loop's next round."""
+        await self._turned.wait()
+
+    async def rest(self) -> State:
+        while not self.resting:
+            await self.turn()
+        return self.run.state
+
+    def close(self) -> None:
+        state = self.run.state
+        busy = self._inbox or self._tasks or not state.status
+        self._closing = True
+        self._deliver(None, ev.UserLeft() if busy and not state.left else None)
+
+    def _record(self, event: ev.Event) -> tuple[ev.Event, State]:
+        event = self._ports.log.append(replace(event, seq=self.run.state.seq + 1, time=self._ports.clock()))
+        self.run.apply(event)
+        return event, self.run.state
+
+    def _match(self, wanted: list[Effect], group: TaskGroup) -> None:
+        for effect, task in self._tasks.items():
+            if effect not in wanted:
+                task.scope.cancel()
+        for effect in wanted:
+            if effect not in self._tasks:
+                self._tasks[effect] = Task(
+                    effect, self.run, self._ports, lambda delta: self._tell(delta, self.run.state)
+                )
+                group.start_soon(self._carry_out, effect)
+
+    async def _carry_out(self, effect: Effect) -> None:
+        self._deliver(effect, await self._tasks[effect].run())
+
+    def _deliver(self, effect: Effect | None, report: ev.Input | None) -> None:
+        self._inbox.append((effect, report))
+        self._wake.set()
+        self.resting = False
+
+    def _tell(self, news: ev.Event | Delta, state: State) -> None:
+        for listener in tuple(self.listeners):
+            listener(news, state)

@@ -1,0 +1,104 @@
+"""What the engine needs from the world."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from runtime.core.state import OpenAction, SnapshotDue, State
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.messages import Completion, Delta, Request
+
+Emit = Callable[[Delta], None]
+
+
+class Log(Protocol):
+    """One run's log, held for writing."""
+
+    def append(self, event: ev.Event) -> ev.Event:
+        """Buffers the event, and returns it as it will read back: cleaned, and with secrets masked."""
+
+    async def sync(self) -> None:
+        """Makes what was appended durable, or raises `Failure`."""
+
+    async def close(self) -> None: ...
+
+
+class Store(Protocol):
+    """Where logs are kept."""
+
+    async def create(self, run: str, events: Sequence[ev.Event]) -> None:
+        """Makes a log of these events, whole or not at all."""
+
+    async def open(self, run: str) -> tuple[Log, list[ev.Event]]:
+        """Takes the run for writing, or raises `InputError` if another writer has it."""
+
+    async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
+        """Takes no lock and repairs nothing."""
+
+    def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
+        """A function that returns the events that it has not returned before."""
+
+    async def runs(self) -> list[str]:
+        """The most recently written first."""
+
+    async def has_writer(self, run: str) -> bool: ...
+
+    async def remove(self, run: str) -> None: ...
+
+
+class Blobs(Protocol):
+    """Large payloads, by the hash of their content."""
+
+    async def put(self, content: bytes) -> str: ...
+
+    async def get(self, digest: str) -> bytes | None: ...
+
+    async def remove(self, digest: str) -> None: ...
+
+
+class ModelError(Exception):
+    """A failed attempt. Whether to try again is the core's decision, never an adapter's."""
+
+    def __init__(self, kind: ev.FailureKind, message: str, retry_after: float | None = None, billed: bool = False):
+        super().__init__(message)
+        self.kind, self.retry_after, self.billed = kind, retry_after, billed
+
+
+class Models(Protocol):
+    async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
+        """One attempt. It raises `ModelError`."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a resumable tool returns to pause. It is called again with the answer."""
+
+    text: str
+    approval: bool = False
+
+
+class Tools(Protocol):
+    """`perform` and `watch` return even when they are cancelled, once their work has stopped, with what came of it."""
+
+    async def observe(self, action: Action, state: State) -> Facts: ...
+
+    async def perform(
+        self, item: OpenAction, state: State, files: dict[str, str], emit: Emit
+    ) -> Outcome | Question: ...
+
+    async def watch(self, job: int) -> ev.JobExited: ...
+
+
+class Snapshots(Protocol):
+    async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
+        """`files` are those that the model has read or written. A failure is in the event, not raised."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    log: Log
+    models: Models
+    tools: Tools
+    snapshots: Snapshots
+    clock: Callable[[], float]

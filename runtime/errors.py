@@ -1,0 +1,17 @@
+"""The errors that are a message for a person, not a bug: each names its cause, and what to do next."""
+
+
+class Failure(Exception):
+    """Something outside the program went wrong, such as a full disk."""
+
+    exit_code = 1
+
+
+class InputError(Failure):
+    """Flags, config or a log cannot be used. Nothing was changed."""
+
+    exit_code = 2
+
+
+class IllegalEvent(InputError):
+    """An event that no run could have produced at its place in the log."""

@@ -1,0 +1,1 @@
+"""Hypothesis strategies, the simulator and the pytest plugin."""

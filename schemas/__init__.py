@@ -1,0 +1,1 @@
+"""Events, config and messages: msgspec structs, and no behaviour."""

@@ -1,0 +1,59 @@
+"""Tools, the actions that use them, and what comes of an action."""
+
+from typing import Any, Literal
+
+from runtime.schemas.messages import Data, Image
+
+Kind = Literal["read", "write", "execute"]
+
+
+class ToolSpec(Data, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    kind: Kind
+    paths: tuple[str, ...] = ()
+    """The arguments that name what it reads or writes."""
+    external: bool = False
+    """It acts outside the run's environment, so no sandbox holds it."""
+    resumable: bool = False
+    """Calling it again carries the same work on and repeats nothing, so it survives a pause or a crash."""
+
+
+class Action(Data, frozen=True):
+    tool: str
+    arguments: dict[str, Any]
+
+
+class Facts(Data, frozen=True):
+    """What a verdict needs from the disk."""
+
+    paths: dict[str, tuple[str, ...]] = {}
+    """For each path or pattern that an action names, where it really leads."""
+    flags: tuple[str, ...] = ()
+    """Findings about the workspace that the confirm policy knows by name."""
+
+
+class Verdict(Data, frozen=True):
+    decision: Literal["allow", "ask", "deny"]
+    rule: str
+    reason: str = ""
+    grants: tuple[str, ...] = ()
+    """For an ask: the rules that "always" would keep."""
+
+
+class Outcome(Data, frozen=True):
+    output: str = ""
+    code: int | None = None
+    """A command's exit code."""
+    error: str = ""
+    ended: Literal["", "timeout", "interrupted", "skipped", "unknown"] = ""
+    spill: str = ""
+    """The blob that holds more of an output that was cut."""
+    images: tuple[Image, ...] = ()
+    files: dict[str, str] = {}
+    """The hash of each file read or written, by its real path."""
+    diff: str = ""
+    """What an edit changed, for people. The model does not see it."""
+    job: bool = False
+    """It goes on in the background, and a `job.exited` follows."""

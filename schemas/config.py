@@ -1,0 +1,149 @@
+"""Settings. A log holds every one of them, so a default can change without changing an old run."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from runtime.schemas.actions import ToolSpec
+from runtime.schemas.messages import Data
+
+Mode = Literal["human", "confirm", "edits", "auto", "yolo"]
+Count = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0, le=1e12)]
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Rules = tuple[Annotated[str, Meta(pattern=r"\S")], ...]
+
+
+class Table(Struct, frozen=True):
+    pass
+
+
+class AgentConfig(Table, frozen=True):
+    mode: Mode = "confirm"
+    step_limit: Count = 250
+    cost_limit: Amount = 3.0
+    wall_time_limit_seconds: Amount = 0.0
+    max_consecutive_format_errors: Count = 3
+    stuck_limit: Count = 5
+    """How often the same calls may bring the same results."""
+    confirm_exit: bool = True
+    check: str = ""
+    submit_marker: str = ""
+    """If set, the only way to finish is a command whose output starts with this line."""
+    system_template: str = ""
+    instance_template: str = "{{ task }}"
+
+
+class ModelConfig(Table, frozen=True):
+    model_name: str = ""
+    model_class: str = ""
+    base_url: str = ""
+    dialect: Literal["tools", "text"] = "tools"
+    action_regex: str = r"(?m)^ {0,3}(`{3,})bash[ \t]*\r?\n(.*?)\r?\n {0,3}\1[ \t]*\r?$"
+    """In the text dialect, its last group is the command."""
+    model_kwargs: dict[str, Any] = {}
+    context_window: Count = 0
+    input_price: Amount | None = None
+    output_price: Amount | None = None
+    cache_markers: bool = True
+    max_retries: Count = 5
+    max_retry_wait: Amount = 120.0
+    silence_timeout: Seconds = 300.0
+    fallbacks: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
+    """Models that share the steps with `model_name`, picked by `choose`."""
+    choose: Literal["alternate", "random"] = "alternate"
+    seed: int = 0
+    observation_template: str = "{{ output.output }}{{ output.exception_info }}"
+    format_error_template: str = "{{ error }}"
+    options: dict[str, Any] = {}
+    """The keys that the model class declares. In a file they stand in the table itself."""
+
+
+class EnvironmentConfig(Table, frozen=True):
+    environment_class: str = "local"
+    cwd: str = ""
+    env: dict[str, str] = {}
+    forward_env: tuple[str, ...] = ()
+    timeout: Seconds = 120.0
+    image: str = ""
+    options: dict[str, Any] = {}
+
+
+class PolicyConfig(Table, frozen=True):
+    allow: Rules = ()
+    ask: Rules = ()
+    deny: Rules = ()
+    allow_regex: Rules = ()
+    """Regular expressions, each matched at the start of every command of a line."""
+    confirm: str = ""
+    exit: str = ""
+
+
+class ProviderConfig(Table, frozen=True):
+    base_url: str
+    api_key_env: str | tuple[str, ...] = ()
+    models: dict[str, str] = {}
+
+
+class ToolsConfig(Table, frozen=True):
+    only: tuple[str, ...] = ()
+    """If not empty, no other tool is offered."""
+    disabled: tuple[str, ...] = ()
+    custom: tuple[str, ...] = ()
+    output_limit: Annotated[int, Meta(ge=200, le=4_000_000)] = 30_000
+    spill_limit: Count = 10_000_000
+
+
+class ContextConfig(Table, frozen=True):
+    compact: bool = True
+    compact_at: Annotated[float, Meta(ge=0.3, le=0.95)] = 0.8
+    summarize: bool = True
+
+
+class SnapshotsConfig(Table, frozen=True):
+    enabled: bool = True
+    max_file_bytes: Count = 10_000_000
+    max_files: Count = 100_000
+    max_total_bytes: Count = 2_000_000_000
+
+
+class Config(Table, frozen=True):
+    agent: AgentConfig = field(default_factory=AgentConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    environment: EnvironmentConfig = field(default_factory=EnvironmentConfig)
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    providers: dict[str, ProviderConfig] = {}
+    tools: ToolsConfig = field(default_factory=ToolsConfig)
+    context: ContextConfig = field(default_factory=ContextConfig)
+    snapshots: SnapshotsConfig = field(default_factory=SnapshotsConfig)
+
+
+class ModelInfo(Data, frozen=True):
+    """What is known of a model. Prices are in USD per million tokens."""
+
+    context_window: int | None = None
+    input_price: float | None = None
+    output_price: float | None = None
+
+
+class Setup(Table, frozen=True):
+    """All that decisions depend on, besides the events."""
+
+    config: Config
+    tools: tuple[ToolSpec, ...] = ()
+    """Every tool that the run has, whether it is offered or not."""
+    models: dict[str, ModelInfo] = {}
+    workspace: str = ""
+    """The real path of the workspace, as commands see it."""
+    platform: dict[str, str] = {}
+    instructions: str = ""
+    """What the project and the user tell every agent."""
+
+    @property
+    def offered(self) -> tuple[ToolSpec, ...]:
+        only, disabled = self.config.tools.only, self.config.tools.disabled
+        return tuple(tool for tool in self.tools if tool.name not in disabled and (not only or tool.name in only))
+
+    def tool(self, name: str) -> ToolSpec | None:
+        return next((tool for tool in self.tools if tool.name == name), None)

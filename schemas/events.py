@@ -1,0 +1,322 @@
+"""Everything that can happen in a run.
+
+An input comes from outside: a person, a model, a tool, a timer. A decision is what the core made of the inputs.
+Both are logged, so loading needs no policy or template, and replay can check every decision.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from runtime.schemas.actions import Facts, Outcome, Verdict
+from runtime.schemas.config import Setup
+from runtime.schemas.messages import Data, Image, Reply, Usage
+
+FORMAT = 1
+
+Status = Literal["done", "limit", "waiting", "interrupted", "failed"]
+FailureKind = Literal["transient", "rate_limit", "overflow", "stale_reasoning", "fatal", "interrupted"]
+SnapshotCause = Literal["turn", "step"]
+
+Pieces = tuple[str | tuple[int, int], ...]
+"""A text, as literals and (start, end) spans of a text that the log already holds."""
+
+Changes = dict[str, Any]
+"""A JSON merge patch over the run's `Setup`."""
+
+
+class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=True):
+    seq: int = 0
+    """The event's line in the log, from 1."""
+    time: float = 0.0
+
+
+# Inputs: sessions
+
+
+class RunStarted(Record, tag="run.started", frozen=True):
+    format: int
+    run: str
+    setup: Setup
+    attended: bool = False
+    """Somebody is there to answer questions."""
+    role: Literal["main", "subagent", "batch"] = "main"
+    foreign: bool = False
+
+
+class RunResumed(Record, tag="run.resumed", frozen=True):
+    """A new process took the run over. Whatever the last one had in flight is lost."""
+
+    attended: bool = False
+    changes: Changes = {}
+    paused: bool = False
+    """Open the run, but do not set the model to work."""
+
+
+class RunForked(Record, tag="run.forked", frozen=True):
+    """The events before this one are a copy of another run's."""
+
+    run: str
+    foreign: bool = False
+    drop_grants: bool = False
+
+
+class ConfigChanged(Record, tag="config.changed", frozen=True):
+    changes: Changes
+
+
+# Inputs: the person
+
+
+class UserMessage(Record, tag="user.message", frozen=True):
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class UserCommand(Record, tag="user.command", frozen=True):
+    command: str
+
+
+class UserAnswered(Record, tag="user.answered", frozen=True):
+    allow: bool
+    actions: tuple[int, ...] = ()
+    """The actions that it answers for. With none, it answers a question about finishing or a limit."""
+    text: str = ""
+    grants: tuple[str, ...] = ()
+
+
+class UserContinued(Record, tag="user.continued", frozen=True):
+    """Go on, with nothing new to say."""
+
+
+class Interrupted(Record, tag="user.interrupted", frozen=True):
+    pass
+
+
+class UserLeft(Record, tag="user.left", frozen=True):
+    """The session ends: an open question parks the run, work is interrupted, and jobs are stopped."""
+
+
+class CompactionRequested(Record, tag="compaction.requested", frozen=True):
+    focus: str = ""
+
+
+class MessageDropped(Record, tag="message.dropped", frozen=True):
+    message: int
+    """The `seq` of a message of the transcript, whose content the model no longer sees."""
+
+
+# Inputs: effects
+
+
+class ModelResponded(Record, tag="model.responded", frozen=True):
+    request: int
+    reply: Reply
+    usage: Usage | None = None
+    cost: float | None = None
+
+
+class ModelFailed(Record, tag="model.failed", frozen=True):
+    request: int
+    kind: FailureKind
+    message: str
+    retry_after: float | None = None
+    partial: str = ""
+    """What had been streamed. People see it; the model never does."""
+    billed: bool = False
+    """The provider had begun work, so the request counts at its estimate."""
+
+
+class DeadlinePassed(Record, tag="deadline.passed", frozen=True):
+    retry: int
+
+
+class FactsObserved(Record, tag="facts.observed", frozen=True):
+    action: int
+    facts: Facts = Facts()
+
+
+class ActionPaused(Record, tag="action.paused", frozen=True):
+    """A resumable action needs a person's answer to go on."""
+
+    action: int
+    question: str
+    approval: bool = False
+    """It wants a yes or a no, not a text."""
+
+
+class ActionFinished(Record, tag="action.finished", frozen=True):
+    action: int
+    outcome: Outcome
+
+
+class JobExited(Record, tag="job.exited", frozen=True):
+    job: int
+    """The action that started it."""
+    text: str
+    code: int | None = None
+
+
+class Noted(Record, tag="note.added", frozen=True):
+    """The runtime tells the model something, such as that the workspace has moved."""
+
+    text: str
+
+
+class SnapshotTaken(Record, tag="snapshot.taken", frozen=True):
+    step: int
+    cause: SnapshotCause
+    """`step` holds the files as that step left them; `turn`, as they were found later, with a person's edits."""
+    tree: str = ""
+    """Empty if it failed."""
+    skipped: dict[str, str] | None = None
+    """The paths that it does not hold, and why. None: as in the last snapshot."""
+    error: str = ""
+
+
+class RewindStarted(Record, tag="rewind.started", frozen=True):
+    """The files are about to change, from the snapshot `before` to the snapshot `after`."""
+
+    step: int
+    before: str = ""
+    after: str = ""
+    paths: tuple[str, ...] = ()
+    undoes: int = 0
+    """The `rewind.started` that this one reverses."""
+
+
+class Rewound(Record, tag="run.rewound", frozen=True):
+    to: int
+    """The history is again what it was after this event."""
+
+
+# Decisions
+
+
+class PromptRendered(Record, tag="prompt.rendered", frozen=True):
+    system: Pieces
+    """Spans are of the setup's instructions."""
+    task: Pieces
+    """Spans are of the user's first message."""
+
+
+class ModelRequested(Record, tag="model.requested", frozen=True):
+    model: str
+    digest: str
+    estimate: float | None = None
+    """What it is taken to cost if the provider never says."""
+    summarize: int = 0
+    """If not 0, this is no step: it asks for a summary of so many messages."""
+
+
+class RetryScheduled(Record, tag="retry.scheduled", frozen=True):
+    wait: float
+    model: str
+
+
+class Proposal(Data, frozen=True):
+    """The wire id for the reply's call at the same position; or the span of the reply's text that is a command."""
+
+    call_id: str = ""
+    span: tuple[int, int] | None = None
+
+
+class ActionsProposed(Record, tag="actions.proposed", frozen=True):
+    """The reply is accepted. Its actions take the run's next numbers; with none, it proposes to finish."""
+
+    actions: tuple[Proposal, ...] = ()
+
+
+class ReplyRejected(Record, tag="reply.rejected", frozen=True):
+    """The model is shown this text in place of its reply, and nothing of the reply runs."""
+
+    text: str
+
+
+class ActionJudged(Record, tag="action.judged", frozen=True):
+    action: int
+    verdict: Verdict
+
+
+class ActionStarted(Record, tag="action.started", frozen=True):
+    action: int
+    writes: bool = False
+
+
+class ActionSkipped(Record, tag="action.skipped", frozen=True):
+    action: int
+    reason: str
+
+
+class ActionAbandoned(Record, tag="action.abandoned", frozen=True):
+    """It started, and its process died before the outcome was logged."""
+
+    action: int
+
+
+class ObservationShown(Record, tag="observation.shown", frozen=True):
+    action: int
+    text: Pieces
+    """Spans are of the action's output."""
+
+
+class AnswerSubmitted(Record, tag="answer.submitted", frozen=True):
+    """An action's output proposes to finish. The answer is that output from `start` on."""
+
+    action: int
+    start: int
+
+
+class CheckRequested(Record, tag="check.requested", frozen=True):
+    command: str
+
+
+class ModelWarned(Record, tag="model.warned", frozen=True):
+    text: str
+
+
+class UserAsked(Record, tag="user.asked", frozen=True):
+    kind: Literal["approval", "question", "limit", "finish"]
+    text: str
+    action: int = 0
+
+
+class LimitReached(Record, tag="limit.reached", frozen=True):
+    limit: str
+    reason: str
+    ask: bool = False
+
+
+class ContextCompacted(Record, tag="context.compacted", frozen=True):
+    """The transcript's first `cut` messages give way to a summary, but for those in `keep`."""
+
+    cut: int
+    summary: Pieces
+    """Spans are of the model's summary."""
+    keep: tuple[int, ...] = ()
+    clip: dict[int, int] = {}
+    """Messages that stay as a head and a tail: position, and characters."""
+
+
+class RunStopped(Record, tag="run.stopped", frozen=True):
+    status: Status
+    reason: str = ""
+
+
+Input = (
+    RunStarted | RunResumed | RunForked | ConfigChanged
+    | UserMessage | UserCommand | UserAnswered | UserContinued | Interrupted | UserLeft
+    | CompactionRequested | MessageDropped
+    | ModelResponded | ModelFailed | DeadlinePassed | FactsObserved | ActionPaused | ActionFinished | JobExited
+    | Noted | SnapshotTaken | RewindStarted | Rewound
+)  # fmt: skip
+Decision = (
+    PromptRendered | ModelRequested | RetryScheduled | ActionsProposed | ReplyRejected
+    | ActionJudged | ActionStarted | ActionSkipped | ActionAbandoned | ObservationShown
+    | AnswerSubmitted | CheckRequested | ModelWarned | UserAsked | LimitReached | ContextCompacted | RunStopped
+)  # fmt: skip
+Event = Input | Decision
+
+
+def tag(event: Event) -> str:
+    return str(event.__struct_config__.tag)

@@ -1,0 +1,91 @@
+"""What passes between a run and its model."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Data(Struct, frozen=True, omit_defaults=True):
+    """A value in the log. Defaults are left out of the file, so a default is part of the format."""
+
+
+class Image(Data, frozen=True):
+    blob: str
+    media_type: str
+
+
+class Call(Data, frozen=True):
+    """A tool call exactly as the provider sent it: any of its fields may be blank or broken."""
+
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    opaque: dict[str, Any] = {}
+
+
+class Reply(Data, frozen=True):
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    finish_reason: str = ""
+    opaque: dict[str, Any] = {}
+    """The provider's own fields, such as reasoning and signatures. They go back only to the model that made them."""
+
+    @property
+    def thinking(self) -> str:
+        """The reasoning that a person can read."""
+        blocks = self.opaque.get("thinking_blocks") or ()
+        plain = self.opaque.get("reasoning_content") or self.opaque.get("reasoning")
+        return str(plain or "".join(block.get("thinking") or "" for block in blocks))
+
+
+class Usage(Data, frozen=True):
+    """Tokens, in buckets that do not overlap."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+
+class Completion(Data, frozen=True):
+    """What a model adapter returns. None is unknown, which is not zero."""
+
+    reply: Reply
+    usage: Usage | None = None
+    cost: float | None = None
+
+
+class Message(Data, frozen=True):
+    """One item of the transcript."""
+
+    kind: Literal["user", "reply", "result", "note", "summary"]
+    seq: int
+    """The event that it came from; for a reply, the request that it answers."""
+    text: str
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""
+    images: tuple[Image, ...] = ()
+    model: str = ""
+    opaque: dict[str, Any] = {}
+
+
+class Request(Data, frozen=True):
+    model: str
+    messages: tuple[bytes, ...]
+    """Chat Completions messages, each encoded as JSON. An image's URL is `blob:MEDIA_TYPE;DIGEST`."""
+    tools: tuple[bytes, ...]
+    digest: str
+    number: int = 0
+    """How many requests of this run were answered before it, with a reply or an error."""
+
+
+class Delta(Data, frozen=True):
+    """A piece of a reply or of an action's output, for the screen. It is never logged."""
+
+    kind: Literal["text", "thinking", "output"]
+    text: str
+    action: int = 0

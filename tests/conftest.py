@@ -1,0 +1,40 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from runtime.adapters.secrets import PROVIDER_KEY
+from tests.program import Program
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("deep", max_examples=3000, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the user's runs, settings, keys or providers."""
+    for name in list(os.environ):
+        if PROVIDER_KEY.fullmatch(name) or name == "RUNTIME_MODEL" or name.endswith(("_BASE_URL", "_API_BASE")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("RUNTIME_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("RUNTIME_CONFIG", str(tmp_path / "settings" / "config.toml"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "workspace").mkdir()
+    return tmp_path.resolve() / "workspace"
+
+
+@pytest.fixture
+def cli(workspace, home):
+    return Program(workspace, home)
