@@ -9,3 +9,15 @@ FORMATS = {
     "mini": "runtime.adapters.formats.mini:export",
     "otlp": "runtime.adapters.formats.otlp:export",
 }
+
+SUFFIXES = {
+    ".run.jsonl": "log",
+    ".html": "html",
+    ".md": "markdown",
+    ".patch": "patch",
+    ".diff": "patch",
+    ".atif.json": "atif",
+    ".traj.json": "mini",
+    ".otlp.json": "otlp",
+}
+"""The format that a file's name suggests."""

@@ -1,0 +1,54 @@
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runtime.adapters.formats import FORMATS, SUFFIXES
+from runtime.cli.options import At, RunName, Step
+from runtime.cli.text import visible, write
+from runtime.errors import InputError
+
+
+async def command(
+    run: RunName = "last",
+    format: Annotated[
+        str | None, typer.Option("--format", "-f", help=f"{', '.join(FORMATS)}. By default, what FILE's name suggests.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="By default, stdout.")] = None,
+    step: Step = None,
+    at: At = None,
+) -> None:
+    """Write a run in another format, whole or up to a moment."""
+    import dataclasses
+
+    from runtime.adapters import registry
+    from runtime.adapters.logs.archive import Archive
+
+    export = registry.load(format or _suggested(output), "format", FORMATS)
+    archive = Archive()
+    recording = await archive.read(run, at)
+    if output and output.exists() and not isinstance(found := await archive.find(str(output)), Path):
+        raise InputError(f"{output} is the log of run {found}, which is never overwritten. Name another file with -o.")
+    if output and output.exists() and recording.outside and output.samefile(recording.name):
+        raise InputError(f"{output} is the log that is being exported. Name another file with -o.")
+    content = await export(dataclasses.replace(recording, events=recording.until(step, at)), archive)
+    if output and str(output) != "-":
+        try:
+            output.write_bytes(content)
+        except OSError as error:
+            raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+    elif sys.stdout.isatty():
+        write(sys.stdout, visible(content.decode(errors="replace")))
+    else:
+        with suppress(BrokenPipeError), open(os.dup(sys.stdout.fileno()), "wb") as pipe:
+            pipe.write(content)
+
+
+def _suggested(output: Path | None) -> str:
+    for suffix, name in SUFFIXES.items():
+        if output and output.name.lower().endswith(suffix):
+            return name
+    raise InputError(f"Name a format with --format: {', '.join(FORMATS)}.")
