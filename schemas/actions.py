@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from runtime.schemas.messages import Data, Image
+from runtime.schemas.messages import Data, Image, Spend
 
 Kind = Literal["read", "write", "execute"]
 
@@ -57,3 +57,7 @@ class Outcome(Data, frozen=True):
     """What an edit changed, for people. The model does not see it."""
     job: bool = False
     """It goes on in the background, and a `job.exited` follows."""
+    child: str = ""
+    """The run that did the work, if a subagent did."""
+    spend: Spend | None = None
+    """All that it spent on models."""

@@ -74,6 +74,8 @@ class PolicyConfig(Table, frozen=True):
     allow: Rules = ()
     ask: Rules = ()
     deny: Rules = ()
+    grants: Rules = ()
+    """What "always" has kept for a project."""
     allow_regex: Rules = ()
     """Regular expressions, each matched at the start of every command of a line."""
     confirm: str = ""

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from runtime.schemas.actions import Facts, Outcome, Verdict
 from runtime.schemas.config import Setup
-from runtime.schemas.messages import Data, Image, Reply, Usage
+from runtime.schemas.messages import Data, Image, Reply, Spend, Usage
 
 FORMAT = 1
 
@@ -143,6 +143,8 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
     question: str
     approval: bool = False
     """It wants a yes or a no, not a text."""
+    child: str = ""
+    spend: Spend | None = None
 
 
 class ActionFinished(Record, tag="action.finished", frozen=True):

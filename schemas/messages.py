@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 
 class Data(Struct, frozen=True, omit_defaults=True):
@@ -49,6 +50,24 @@ class Usage(Data, frozen=True):
     @property
     def prompt(self) -> int:
         return self.input + self.cache_read + self.cache_write
+
+
+class Spend(Data, frozen=True):
+    cost: float = 0.0
+    """The dollars that are known or estimated."""
+    estimated: bool = False
+    unpriced: bool = False
+    """Some request had no known price, so the true total is unknown."""
+    usage: Usage = Usage()
+
+    @property
+    def total(self) -> float | None:
+        return None if self.unpriced else self.cost
+
+    def plus(self, other: "Spend", times: int = 1) -> "Spend":
+        tokens = (a + b * times for a, b in zip(astuple(self.usage), astuple(other.usage), strict=True))
+        estimated, unpriced = self.estimated or other.estimated, self.unpriced or other.unpriced
+        return Spend(self.cost + other.cost * times, estimated, unpriced, Usage(*tokens))
 
 
 class Completion(Data, frozen=True):

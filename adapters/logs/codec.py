@@ -35,6 +35,9 @@ class Codec:
         self._mask = mask
         self._crc = 0
         self.lines = 0
+        self.offset = 0
+        """Where the good lines that were read end."""
+        self.unterminated = False
 
     def encode(self, event: ev.Event) -> tuple[bytes, ev.Event]:
         """The line, and the event as it reads back. msgspec will write what it cannot read, so it is read first."""
@@ -47,6 +50,22 @@ class Codec:
         self._crc = crc32(body, self._crc)
         self.lines += 1
         return body + SEAL % self._crc + b"\n", event
+
+    def read(self, lines: Iterable[bytes], upto: int | None = None) -> list[ev.Event]:
+        """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
+        events, line = [], b""
+        try:
+            for line in lines:
+                if self.lines == upto:
+                    break
+                if not line.isspace():
+                    events.append(self.decode(line))
+                self.offset += len(line)
+                self.unterminated = line[-1] != 10
+        except Damaged:
+            if line.endswith(b"\n") or not self.lines:
+                raise
+        return events
 
     def decode(self, line: bytes) -> ev.Event:
         line = line.rstrip(b"\r\n")

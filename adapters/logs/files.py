@@ -26,28 +26,14 @@ class Reader:
 
     def __init__(self, path: Path, codec: Codec | None = None) -> None:
         self.path, self.codec = path, codec or Codec()
-        self.offset = 0
-        """Where the good lines end."""
-        self.unterminated = False
 
     def read(self, upto: int | None = None) -> list[ev.Event]:
-        """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
-        events = []
         try:
             with self.path.open("rb") as file:
-                file.seek(self.offset)
-                for line in file:
-                    if self.codec.lines == upto:
-                        break
-                    try:
-                        if not line.isspace():
-                            events.append(self.codec.decode(line))
-                    except Damaged as error:
-                        if line.endswith(b"\n") or not self.codec.lines:
-                            raise InputError(self._explain(error)) from None
-                        break
-                    self.offset += len(line)
-                    self.unterminated = not line.endswith(b"\n")
+                file.seek(self.codec.offset)
+                events = self.codec.read(file, upto)
+        except Damaged as error:
+            raise InputError(self._explain(error)) from None
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}.") from None
         if not self.codec.lines:
@@ -107,12 +93,12 @@ class FileStore:
             reader = Reader(path, Codec(self._mask))
             events = reader.read()
             with _writing(str(path)):
-                file.seek(reader.offset)
+                file.seek(reader.codec.offset)
                 if torn := file.read():
                     disk.write_private(path.with_name(f"torn-after-{len(events)}"), torn)
-                    file.truncate(reader.offset)
-                file.seek(reader.offset)
-                if reader.unterminated:
+                    file.truncate(reader.codec.offset)
+                file.seek(reader.codec.offset)
+                if reader.codec.unterminated:
                     file.write(b"\n")
             with suppress(OSError):  # it only improves a message
                 path.with_name("writer").write_text(str(os.getpid()))

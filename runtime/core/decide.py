@@ -62,7 +62,7 @@ def _start_action(state: State, policies: Policies) -> ev.Decision | None:
     item = state.next_action()
     if item is None or item.facts is None:
         return None
-    case = Case(item.action, item.facts, state.setup, state.grants)
+    case = Case(item.action, item.facts, state.setup, state.grants + state.config.policy.grants)
     if item.verdict is None:
         return ev.ActionJudged(item.id, policies.confirm(case) if item.by == "model" else Verdict("allow", item.by))
     if item.verdict.decision == "ask" and not item.answer:

@@ -6,12 +6,12 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.core.patch import patched
-from runtime.core.state import Failed, Finish, OpenAction, SnapshotDue, Spend, Stage, State
+from runtime.core.state import Failed, Finish, OpenAction, SnapshotDue, Stage, State
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
 from runtime.schemas.config import Setup
-from runtime.schemas.messages import Usage
+from runtime.schemas.messages import Spend, Usage
 
 CHECK_TIMEOUT_SECONDS = 3600
 TITLE_CHARS = 500
@@ -68,11 +68,13 @@ def _apply(state: State, event: ev.Event) -> State:
             )
         case ev.ActionFinished():
             item = replace(_at(state, event.action, "running"), stage="ended", outcome=event.outcome)
-            return _put(state, item, jobs=(*state.jobs, item.id) if event.outcome.job else state.jobs)
+            state = replace(state, jobs=(*state.jobs, item.id)) if event.outcome.job else state
+            return _report(state, item, event.outcome.spend)
         case ev.ObservationShown():
             return _close_action(state, _at(state, event.action, "ended"))
         case ev.ActionPaused():
-            return _put(state, replace(_at(state, event.action, "running"), stage="paused", pause=event, answer=None))
+            item = replace(_at(state, event.action, "running"), stage="paused", pause=event, answer=None)
+            return _report(state, item, event.spend)
         case ev.ActionSkipped():
             item = _at(state, event.action, "proposed", "paused")
             return _put(state, replace(item, stage="ended", outcome=Outcome(ended="skipped", error=event.reason)))
@@ -158,6 +160,7 @@ def _apply(state: State, event: ev.Event) -> State:
             return _resume(state, event)
         case ev.RunForked():
             state = replace(state, run=event.run, role="main", forked_from=(state.run, event.seq - 1))
+            state = _cancel(state, "It runs in the run that this one was forked from.", ("running",))
             state = _halt(replace(state, foreign=state.foreign or event.foreign), "forked")
             return _void_grants(state) if event.drop_grants else state
         case ev.Rewound():
@@ -185,18 +188,9 @@ def _request(state: State, seq: int) -> ev.ModelRequested:
 
 
 def _charge(spend: Spend, cost: float | None, usage: Usage | None, estimate: float | None) -> Spend:
-    old, new = spend.usage, usage or Usage()
-    return Spend(
-        spend.cost + ((estimate or 0) if cost is None else cost),
-        spend.estimated or (cost is None and estimate is not None),
-        spend.unpriced or (cost is None and estimate is None),
-        Usage(
-            old.input + new.input,
-            old.output + new.output,
-            old.cache_read + new.cache_read,
-            old.cache_write + new.cache_write,
-        ),
-    )
+    if cost is None:
+        return spend.plus(Spend(estimate or 0, estimate is not None, estimate is None, usage or Usage()))
+    return spend.plus(Spend(cost, usage=usage or Usage()))
 
 
 def _drop_request(state: State) -> State:
@@ -239,6 +233,12 @@ def _at(state: State, number: int, *stages: Stage) -> OpenAction:
 
 def _put(state: State, item: OpenAction, **changes: Any) -> State:
     return replace(state, actions=tuple([item if old.id == item.id else old for old in state.actions]), **changes)
+
+
+def _report(state: State, item: OpenAction, total: Spend | None) -> State:
+    if total is None:
+        return _put(state, item)
+    return _put(state, replace(item, spend=total), spend=state.spend.plus(total.plus(item.spend, times=-1)))
 
 
 def _add(state: State, by: Any, arguments: dict[str, Any]) -> State:

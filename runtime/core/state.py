@@ -7,7 +7,7 @@ from msgspec import Struct
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.config import Config, Setup
-from runtime.schemas.messages import Usage
+from runtime.schemas.messages import Spend
 
 Stage = Literal["proposed", "running", "paused", "lost", "ended"]
 
@@ -28,19 +28,8 @@ class OpenAction(Struct, frozen=True):
     cancelled: str = ""
     """Why it must not start, or must stop."""
     outcome: Outcome | None = None
-
-
-class Spend(Struct, frozen=True):
-    cost: float = 0.0
-    """The dollars that are known or estimated."""
-    estimated: bool = False
-    unpriced: bool = False
-    """Some request had no known price, so the true total is unknown."""
-    usage: Usage = Usage()
-
-    @property
-    def total(self) -> float | None:
-        return None if self.unpriced else self.cost
+    spend: Spend = Spend()
+    """What it has reported spending so far, which the run has been charged."""
 
 
 class Finish(Struct, frozen=True):

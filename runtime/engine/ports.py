@@ -7,7 +7,7 @@ from typing import Protocol
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
-from runtime.schemas.messages import Completion, Delta, Request
+from runtime.schemas.messages import Completion, Delta, Request, Spend
 
 Emit = Callable[[Delta], None]
 
@@ -76,6 +76,8 @@ class Question:
 
     text: str
     approval: bool = False
+    child: str = ""
+    spend: Spend | None = None
 
 
 class Tools(Protocol):
