@@ -1,0 +1,45 @@
+"""What a path's name says: whether it is in the workspace, a likely secret, or part of git's or our own settings."""
+
+import posixpath
+import re
+
+SECRET_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store", ".secrets"})
+SECRET_NAME = re.compile(
+    r"""
+    \.env([._-].*|rc)? | .*\.(env|pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx|keytab|tfvars|tfstate|tfstate\.backup|secret)
+    | id_(rsa|dsa|ecdsa|ed25519).* | [._]netrc | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|dockercfg|s3cfg|boto)
+    | \.(vault-token|my\.cnf|dev\.vars|\w+_history) | kubeconfig
+    | \.?(credentials|secrets?)(\.(json|ya?ml|toml|ini|txt|xml|csv|properties))?
+    | (client_secret|service.account).*\.json
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+PUBLIC_NAME = re.compile(
+    r".*\.(example|sample|template|dist|pub)|(cacert|cert|ca|ca-bundle|chain|fullchain|roots)\.pem"
+)
+SECRET_ENDINGS = "/.docker/config.json", "/gh/hosts.yml", "/application_default_credentials.json", "/credentials.db"
+
+
+def is_secret(path: str) -> bool:
+    """Give it a path from the workspace down where there is one, so that the folders above do not count."""
+    path = path.lower()  # macOS opens `.env` for `.ENV`
+    parts = path.rstrip("/").split("/")
+    if not SECRET_FOLDERS.isdisjoint(parts) or f"/{path}".endswith(SECRET_ENDINGS):
+        return True
+    return bool(SECRET_NAME.fullmatch(parts[-1])) and not PUBLIC_NAME.fullmatch(parts[-1])
+
+
+def is_settings(path: str) -> bool:
+    """Whether a write there can change what git or the runtime runs."""
+    parts = path.lower().split("/")
+    return ".git" in parts or parts[-1] == "runtime.toml"
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def shown(path: str, workspace: str) -> str:
+    """An absolute path, from the workspace down if it is inside. So it starts with a slash only if it is outside."""
+    path = posixpath.normpath(path)
+    return path[len(workspace) :].lstrip("/") or "." if within(path, workspace) else path
