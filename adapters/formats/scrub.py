@@ -1,0 +1,111 @@
+"""Takes secrets and home paths out of whatever is about to be shared.
+
+Each pattern is narrow, because a mask over honest text misleads whoever reads the export.
+"""
+
+import os
+import re
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from runtime.adapters.secrets import Secrets
+from runtime.schemas.config import Setup
+from runtime.schemas.messages import Call
+
+T = TypeVar("T")
+
+STAND_IN_HOME = "/home/user"
+"""Not `~`: a path has to stay absolute to keep its verdict."""
+HOME_OF_PATH = re.compile(r"/(?:home|Users)/[^/]+")
+
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\d\[][mK]))"
+"""Not inside a word; but an escaped newline or a colour code is no word."""
+_BREAK = r"(?:\s|\\[nr])"
+TOKEN = re.compile(
+    r"(?=[sgrxAhnpye])" + _START + "(?:"
+    r"sk-(?:ant|proj|svcacct|admin|or)-[\w-]{20,}|sk-[A-Za-z0-9]{20,}"  # Anthropic, OpenAI and their likes
+    r"|gsk_[A-Za-z0-9]{40,}|xai-[A-Za-z0-9]{40,}|hf_[A-Za-z0-9]{30,}"  # Groq, xAI, Hugging Face
+    r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"  # GitHub, GitLab
+    r"|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35,}|ya29\.[\w.-]{30,}"  # AWS, Google
+    r"|xox[abeprs]-\d[\w-]{10,}|[sr]k_(?:live|test)_[A-Za-z0-9]{20,}"  # Slack, Stripe
+    r"|npm_[A-Za-z0-9]{36,}|pypi-Ag[\w-]{50,}"
+    r"|eyJ[\w-]{8,4000}\.eyJ[\w-]{8,}\.[\w-]{8,}"  # a JSON Web Token
+    ")",
+    re.ASCII,
+)
+_KEY = r"[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_GUTTER = r"[^\n]{0,200}?"
+"""What `read_file`, `grep` or `diff` put before a line."""
+PRIVATE_KEY = re.compile(
+    rf"-----BEGIN {_KEY}(?:"
+    rf"(?=.{{0,300}}?[A-Za-z0-9+/]{{40}})(?:(?!-----BEGIN ).){{0,20000}}?-----END {_KEY}"
+    rf"|(?:{_BREAK}{_GUTTER}[A-Za-z0-9+/=]{{40,}})+(?:{_BREAK}[A-Za-z0-9+/=]+$)?"  # an output that was cut short
+    ")",
+    re.DOTALL,
+)
+_SECRET_NAME = r"(?:PASSWORD|PASSWD|SECRET|TOKEN|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)"
+LABELLED = {
+    "password": re.compile(r"(://[^\s/:@]*:)(?![$\[{<%])[^\s/@\"']+(?=@)"),
+    "token": re.compile(r"(?i)(authorization\\?[\"']?: ?\\?[\"']?(?:bearer|basic|token) )[\w.~+/=-]{12,}"),
+    "secret": re.compile(
+        rf"((?:{_SECRET_NAME}=|aws_secret_access_key ?= ?|_authToken=)\\?[\"']?)"
+        r"(?![$\[{<%/~.])[^\s\"'`\\;&|()\[\]]{6,500}+(?![(\[])"
+    ),
+}
+"""Values that only what stands before them gives away. That is the first group, and it stays."""
+
+
+class Scrubber:
+    def __init__(self, setup: Setup) -> None:
+        self._secrets = Secrets(setup.config)
+        own = os.path.expanduser("~").rstrip("/")
+        # A log from another machine names its maker's home.
+        logged = [HOME_OF_PATH.match(path) for path in (setup.workspace, setup.config.environment.cwd)]
+        homes = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
+        self._homes = [_home_pattern(home) for home in sorted(homes, key=len, reverse=True)]
+
+    def text(self, text: str) -> str:
+        text = PRIVATE_KEY.sub("[masked:private-key]", self._secrets.mask_text(text))
+        text = TOKEN.sub("[masked:token]", text)
+        for label, pattern in LABELLED.items():
+            text = pattern.sub(rf"\1[masked:{label}]", text)
+        for pattern in self._homes:
+            text = pattern.sub(STAND_IN_HOME, text)
+        return text
+
+    def __call__(self, value: T) -> T:
+        """A copy with every text in it scrubbed, however deep, so that no field can be forgotten."""
+        return cast(T, self._copy(value))
+
+    def _copy(self, value: Any) -> Any:
+        match value:
+            case str():
+                return value and self.text(value)
+            case Call():
+                rest = self._copy({"id": value.id, "name": value.name, "opaque": value.opaque})
+                return Call(arguments=self._arguments(value.arguments), **rest)
+            case msgspec.Struct():
+                return replace(value, **{name: self._copy(field) for name, field in asdict(value).items()})
+            case dict():
+                return {self._copy(key): self._copy(item) for key, item in value.items()}
+            case list() | tuple():
+                return type(value)(map(self._copy, value))
+        return value
+
+    def _arguments(self, arguments: str) -> str:
+        """JSON may spell a secret with escapes, and has to stay JSON."""
+        try:
+            values = msgspec.json.decode(arguments)
+            scrubbed = self._copy(values)
+        except (msgspec.DecodeError, RecursionError):
+            return self.text(arguments)
+        return self.text(arguments) if scrubbed == values else msgspec.json.encode(scrubbed).decode()
+
+
+def _home_pattern(home: str) -> re.Pattern[str]:
+    """A home such as `/root` is also the end of many a longer path, and of an XML tag."""
+    path = re.escape(home)
+    start = "" if home.count("/") > 1 else rf"(?:(?<![\w.<~*-]{path})|(?<=\\[nrt]{path})|(?<=[\d\[][mK]{path}))"
+    return re.compile(rf"{path}{start}(?![\w-]|\.\w)")

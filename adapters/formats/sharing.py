@@ -1,0 +1,33 @@
+"""The story of a run as it leaves the machine: with its subagents' stories, and scrubbed."""
+
+from runtime.adapters.formats.scrub import Scrubber
+from runtime.adapters.formats.story import Story, tell
+from runtime.adapters.logs.archive import Archive, Recording
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+
+async def shared_story(recording: Recording, archive: Archive) -> Story:
+    story = await _with_children(recording, archive, {recording.name})
+    return Scrubber(story.state.setup)(story)
+
+
+async def child_recording(child: str, archive: Archive) -> Recording | None:
+    """A log from elsewhere can name anything, so only a subagent's run in the store counts, by its whole id."""
+    if child not in await archive.store.runs():
+        return None
+    try:
+        recording = await archive.read(child)
+    except InputError:
+        return None
+    first = recording.events[0]
+    return recording if isinstance(first, ev.RunStarted) and first.role == "subagent" else None
+
+
+async def _with_children(recording: Recording, archive: Archive, seen: set[str]) -> Story:
+    story = tell(recording.events)
+    for act in story.acts():
+        if act.child and act.child not in seen and (child := await child_recording(act.child, archive)):
+            seen.add(act.child)
+            act.child_story = await _with_children(child, archive, seen)
+    return story

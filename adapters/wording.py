@@ -1,0 +1,46 @@
+"""Values and outside text as a person reads them, in a terminal or in an export."""
+
+import re
+
+import msgspec
+
+from runtime.schemas.actions import Action
+
+UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
+)
+"""Control codes, and the invisible marks that reorder or hide what is around them."""
+
+
+def visible(text: str) -> str:
+    return UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def line(text: str, width: int) -> str:
+    """The start of a text, on one line."""
+    flat = visible(" ".join(text[: width * 8].split()))
+    return flat if len(flat) <= width else flat[: width - 1] + "…"
+
+
+def dollars(cost: float | None, estimated: bool = False) -> str:
+    return "cost unknown" if cost is None else f"{'~' if estimated else ''}${cost:.{4 if 0 < cost < 0.01 else 2}f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else "{} h {} min".format(*divmod(minutes, 60))
+
+
+def describe(action: Action) -> str:
+    """Exactly what an action will do."""
+    rest = {name: value for name, value in action.arguments.items() if (action.tool, name) != ("bash", "command")}
+    arguments = " ".join(f"{name}={msgspec.json.encode(value).decode()}" for name, value in rest.items())
+    if action.tool == "bash":
+        return f"$ {action.arguments.get('command')}" + (f"  [{arguments}]" if rest else "")
+    return f"{action.tool} {arguments}"
