@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
+import anyio
+
+from runtime.adapters.environments import files
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET, Sink, Site
 from runtime.errors import InputError
@@ -29,14 +31,10 @@ class Local:
         return await self._processes.run(["bash", "-c", command], self.workspace, self._env, sink)
 
     async def read(self, path: str, limit: int, offset: int = 0) -> bytes:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            return file.read(limit)
+        return files.read(path, limit, offset)
 
     async def write(self, path: str, content: bytes) -> None:
-        target = Path(path).resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content)
+        await anyio.to_thread.run_sync(files.write, path, content)
 
     async def resolve(self, paths: Sequence[str]) -> list[str]:
-        return [os.path.realpath(path) for path in paths]
+        return list(map(files.resolve, paths))
