@@ -1,65 +1,200 @@
-"""Holds a run open for `start` and `resume`: shows it, passes on signals and answers, and gives the exit code."""
+"""Holds runs open for `start` and `resume`: picks the front, passes signals on, and gives the exit code."""
 
-import shlex
+import os
 import signal
 import sys
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
 import anyio
 import typer
 
+from runtime.adapters import registry
+from runtime.adapters.agent import Agent
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.formats import FORMATS
+from runtime.adapters.logs.archive import Archive
 from runtime.adapters.run import Run
+from runtime.adapters.session import NoModel
+from runtime.cli.chat import Chat, Front, Opening
 from runtime.cli.options import Talk
-from runtime.cli.plain import Plain
-from runtime.cli.text import out, out_json, say
+from runtime.cli.questions import asked_about
+from runtime.cli.text import say
 from runtime.core.state import State
-from runtime.errors import InputError
+from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
-from runtime.schemas.messages import Delta
+from runtime.schemas.messages import Image
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
+MAX_IMAGE_BYTES = 50_000_000
+GRACE_SECONDS = 3
+"""How long a run that is already closing gets after one more signal. Then its log is left as after a crash."""
 
 
 def attended(talk: Talk) -> bool:
-    return bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) and not (talk.json or talk.lines)
+    terminal = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return bool(terminal) and not (talk.json or talk.lines)
 
 
 async def message(text: str | None, talk: Talk) -> ev.UserMessage | None:
     if text is not None and talk.task is not None:
         raise InputError("The task is given twice: as an argument, and with --task.")
     text = talk.task if text is None else text
-    if text is not None and not text.strip():
+    if text is None:
+        if talk.image:
+            raise InputError('--image goes with a message, such as "What is wrong in this picture?"')
+        return None
+    if not text.strip():
         raise InputError("The task is blank.")
-    return None if text is None else ev.UserMessage(text)
+    return ev.UserMessage(text, tuple([await _image(path) for path in talk.image or ()]))
 
 
-async def hold(opening: AbstractAsyncContextManager[Run], talk: Talk) -> None:
-    async with opening as run:
-        run.listen(_as_json if talk.json else Plain(sys.stderr, live=True).show)
-        for notice in run.notices:
-            say(notice)
+async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], talk: Talk, has_task: bool) -> None:
+    """With a task, the program ends when that is done; with none, when the person leaves."""
+    if talk.output and (talk.output.is_dir() or not os.access(talk.output.parent, os.W_OK)):
+        raise InputError(f"Cannot write {talk.output}. Name a file in a folder that exists.")
+    if attended(talk):
+        from runtime.cli.terminal.front import Terminal
+
+        front: Front = Terminal(talk, has_task)
+    else:
+        from runtime.cli.headless import Headless
+
+        front = Headless(talk)
+    host = Host(front, layers, talk)
+    try:
+        await host.serve(open_run(Agent(*layers)))
+    except NoModel:
+        if (found := _find_model(front)) is None:
+            raise
+        await host.serve(open_run(Agent(*layers, *found)))
+    if host.chat is None:
+        raise typer.Exit(EXIT_CODES[None])
+    run = host.chat.run
+    if talk.output and not _is_empty(run.state):
+        await _export(run, talk.output)
+    if way_back := _way_back(run.state, front.attended):
+        say(way_back)
+    raise typer.Exit(EXIT_CODES[None] if host.interrupted else _exit_code(run.state, front.attended or talk.lines))
+
+
+class Host:
+    """Opens one run after another, as slash commands ask for them."""
+
+    def __init__(self, front: Front, layers: Sequence[Layer], talk: Talk) -> None:
+        self.chat: Chat | None = None
+        self.interrupted = False
+        self._front, self._layers, self._talk = front, layers, talk
+
+    async def serve(self, opening: Opening | None) -> None:
+        error = None
         async with anyio.create_task_group() as group:
-            group.start_soon(_pass_signals, run)
-            while (state := await run.rest()).question and not state.status:
-                say("y to go on, or say what to do instead:")
-                await anyio.wait_readable(sys.stdin)
-                reply = sys.stdin.readline().strip()
-                run.approve() if reply.lower() in ("y", "yes") else run.send(reply or "No.")
+            group.start_soon(self._pass_signals, group.cancel_scope)
+            try:
+                while opening and not self.interrupted:
+                    opening = await self._attend(opening)
+            except Failure as failure:  # which the task group would wrap
+                error = failure
             group.cancel_scope.cancel()
-    state = run.state
-    if state.status == "done" and state.finish and not talk.json:
-        out(state.finish.answer)
-    if state.status != "done":
-        say(f"To carry on: runtime resume {shlex.quote(run.id)}")
-    raise typer.Exit(EXIT_CODES[state.status])
+        if error:
+            raise error
+
+    async def _attend(self, opening: Opening) -> Opening | None:
+        async with opening as run:
+            chat = self.chat = Chat(run, self._front, self._layers)
+            if self._talk.verbose:
+                from runtime.cli.diagnostics import listener
+
+                run.listen(listener(self._front.warn))
+            with chat.scope:
+                await self._front.attend(chat)
+            chat.scope.cancel()
+        self.interrupted |= chat.interrupted
+        if _is_empty(run.state):
+            await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
+        return chat.then and _or_back(chat.then, chat)
+
+    async def _pass_signals(self, everything: anyio.CancelScope) -> None:
+        hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals:
+            async for _ in signals:
+                self.interrupted = True
+                if self.chat and not self.chat.scope.cancel_called:
+                    self.chat.leave()
+                else:
+                    grace = GRACE_SECONDS if self.chat else 0
+                    everything.deadline = min(everything.deadline, anyio.current_time() + grace)
 
 
-async def _pass_signals(run: Run) -> None:
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-        async for _ in signals:
-            run.interrupt()
+@asynccontextmanager
+async def _or_back(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
+    """The run that was asked for; or, if that cannot be opened, the one that was left."""
+    async with AsyncExitStack() as stack:
+        try:
+            run = await stack.enter_async_context(opening)
+        except Failure as error:
+            chat.front.warn(str(error))
+            back = chat.agent().start(attended=chat.front.attended) if _is_empty(chat.run.state) else chat.reopened()
+            run = await stack.enter_async_context(back)
+        yield run
 
 
-def _as_json(news: ev.Event | Delta, _: State) -> None:
-    if not isinstance(news, Delta):
-        out_json(news)
+async def _image(path: Path) -> Image:
+    from runtime.adapters.tools.images import BadImage, store_image
+
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_IMAGE_BYTES + 1)
+        if len(content) > MAX_IMAGE_BYTES:
+            raise InputError(f"--image {path} is over {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
+        return await store_image(Archive().blobs, content)
+    except OSError as error:
+        raise InputError(f"Cannot read --image {path}: {error.strerror}.") from None
+    except BadImage as error:
+        raise InputError(f"--image {path} is {error}.") from None
+
+
+def _find_model(front: Front) -> list[Layer] | None:
+    from runtime.cli import firstrun
+
+    if found := firstrun.from_key():
+        front.warn(found[1])
+        return [found[0]]
+    if not front.attended:
+        return None
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the questions block, so Ctrl-C must break in
+    firstrun.set_up()
+    return []
+
+
+async def _export(run: Run, path: Path) -> None:
+    content = await registry.load("mini", "format", FORMATS)(await run.archive.read(run.id), run.archive)
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        retry = f"runtime export {run.id} --format mini -o FILE"
+        raise Failure(f"Cannot write {path}: {error.strerror}. The run is kept: {retry}") from None
+
+
+def _is_empty(state: State) -> bool:
+    return not (state.title or state.last_action or state.step or state.forked_from)
+
+
+def _exit_code(state: State, conversing: bool) -> int:
+    """Someone who leaves at the prompt has kept nothing waiting."""
+    return 0 if conversing and state.status == "waiting" and not state.question else EXIT_CODES[state.status]
+
+
+def _way_back(state: State, attended: bool) -> str:
+    resume = f"runtime resume {state.run}"
+    if _is_empty(state) or (state.status == "done" and not attended):
+        return ""
+    if state.question and asked_about(state) and state.status == "waiting":
+        if state.question.kind == "question":
+            return f'To answer: {resume} "ANSWER"'
+        return f'To allow it:  {resume} --approve\nTo reject it: {resume} --reject "WHY"'
+    flag = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit"}.get(
+        state.limit.limit if state.limit else ""
+    )
+    return f"To carry on: {resume}" + (f" {flag} MORE" if flag else "")

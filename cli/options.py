@@ -60,7 +60,7 @@ class Settings:
             ("--exit-immediately", "agent.confirm_exit", False if self.exit_immediately else None),
         ]
         given = [Layer(flag, nested(key, value)) for flag, key, value in flags if value is not None]
-        return explicit(self.config or ()) + given
+        return explicit([*(self.config or ()), *given])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,25 +2,33 @@
 
 from typing import TextIO
 
-import msgspec
-
+from runtime.adapters.wording import describe as describe
 from runtime.cli.text import count, dollars, line, visible, write
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Outcome
+from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta
 
 LIVE_OUTPUT_CHARS = 1200
 
 
-def describe(action: Action) -> str:
-    """Exactly what an action will do."""
-    rest = {name: value for name, value in action.arguments.items() if (action.tool, name) != ("bash", "command")}
-    arguments = " ".join(f"{name}={msgspec.json.encode(value).decode()}" for name, value in rest.items())
-    if action.tool == "bash":
-        return f"$ {action.arguments.get('command')}" + (f"  [{arguments}]" if rest else "")
-    return f"{action.tool} {arguments}"
+def remark(event: ev.Event, state: State) -> str:
+    """What is said of an event that happens beside the conversation."""
+    match event:
+        case ev.RetryScheduled() if state.failures:
+            return f"{line(state.failures[-1].event.message, 300)} Trying again in {event.wait:g} s."
+        case ev.ReplyRejected():
+            return f"The reply could not be used. The model is told: {event.text}"
+        case ev.ModelWarned() | ev.Noted() | ev.JobExited():
+            return event.text
+        case ev.SnapshotTaken() if event.error:
+            return f"No snapshot: {event.error}"
+        case ev.ContextCompacted():
+            return f"The context was compacted: {count(event.cut - len(event.keep), 'message')} summarised."
+        case ev.RewindStarted():
+            return "The rewind is undone." if event.undoes else f"Rewound to step {event.step}."
+    return ""
 
 
 class Plain:
@@ -59,8 +67,6 @@ class Plain:
                 return ""  # the retry or the stop that follows says it
             case ev.ModelFailed():
                 return f"{event.partial}\n[{event.message}]".lstrip()
-            case ev.RetryScheduled() if state.failures:
-                return f"[{line(state.failures[-1].event.message, 300)} Trying again in {event.wait:g} s.]"
             case ev.ActionStarted() | ev.ActionSkipped() | ev.UserAsked(kind="approval") if item := state.action(
                 event.action
             ):
@@ -72,20 +78,15 @@ class Plain:
                 return self._outcome(event.outcome)
             case ev.ActionAbandoned():
                 return "[The last action was cut off by a crash. The model is told that it may have run.]"
-            case ev.UserAnswered():
+            case ev.UserAnswered() if event.actions:
                 return f"[{'Approved' if event.allow else 'Rejected'}{': ' + event.text if event.text else '.'}]"
-            case ev.UserAsked() | ev.ReplyRejected() | ev.ModelWarned() | ev.Noted() | ev.JobExited():
-                return f"[{self._cut(event.text)}]"
-            case ev.SnapshotTaken() if event.error:
-                return f"[No snapshot: {event.error}]"
-            case ev.ContextCompacted():
-                return f"[The context was compacted: {count(event.cut - len(event.keep), 'message')} summarised.]"
-            case ev.RewindStarted():
-                return "[The rewind is undone.]" if event.undoes else f"[Rewound to step {event.step}.]"
-            case ev.RunStopped():
+            case ev.UserAsked() if event.kind != "finish":
+                return f"[{event.text}]"
+            case ev.RunStopped() if state.title or not self._live:
                 totals = f"{count(state.step, 'step')}, {dollars(state.spend.total, state.spend.estimated)}"
                 return f"[{event.status}: {totals}] {event.reason}".rstrip()
-        return ""
+        text = remark(event, state)
+        return text and f"[{self._cut(text)}]"
 
     def _outcome(self, outcome: Outcome) -> str:
         note = outcome.error or (f"exit code {outcome.code}" if outcome.code else "")

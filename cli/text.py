@@ -1,24 +1,16 @@
 """Outside text on a terminal: it stays text."""
 
 import os
-import re
 import sys
+from collections.abc import Sequence
 from typing import TextIO
 
-UNSAFE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
-)
-"""Control codes, and the invisible marks that reorder or hide what is around them."""
-
-
-def visible(text: str) -> str:
-    return UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-
-
-def line(text: str, width: int) -> str:
-    """The start of a text, on one line."""
-    flat = visible(" ".join(text[: width * 8].split()))
-    return flat if len(flat) <= width else flat[: width - 1] + "…"
+from runtime.adapters.wording import UNSAFE
+from runtime.adapters.wording import count as count
+from runtime.adapters.wording import dollars as dollars
+from runtime.adapters.wording import duration as duration
+from runtime.adapters.wording import line as line
+from runtime.adapters.wording import visible as visible
 
 
 def write(stream: TextIO, text: str) -> None:
@@ -47,9 +39,13 @@ def out_json(value: object, indent: int = -1) -> None:
     write(sys.stdout, UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
 
 
-def dollars(cost: float | None, estimated: bool = False) -> str:
-    return "cost unknown" if cost is None else f"{'~' if estimated else ''}${cost:.{4 if 0 < cost < 0.01 else 2}f}"
+def compact(number: int) -> str:
+    """A count of tokens, at a glance."""
+    if number < 1000:
+        return str(number)
+    return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:.1f}M"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -16,12 +16,13 @@ async def command(
     reject: Annotated[str | None, typer.Option(metavar="WHY", help="Reject that action.")] = None,
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""
-    from runtime.adapters.agent import Agent
     from runtime.cli import converse
 
     if approve and reject is not None:
         raise InputError("Give --approve or --reject, not both.")
     message = await converse.message(text, talk)
     answer = (approve, reject or "") if approve or reject is not None else None
-    opening = Agent(*settings.layers()).resume(run, message or "", attended=converse.attended(talk), answer=answer)
-    await converse.hold(opening, talk)
+    await converse.hold(
+        lambda agent: agent.resume(run, message or "", attended=converse.attended(talk), answer=answer),
+        settings.layers(), talk, has_task=bool(message or answer or settings.exit_immediately),
+    )  # fmt: skip

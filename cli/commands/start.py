@@ -16,13 +16,15 @@ async def command(
     ] = None,
 ) -> None:
     """Start a new run."""
-    from runtime.adapters.agent import Agent
     from runtime.cli import converse
+    from runtime.cli.stdin import Stdin
 
-    agent = Agent(*settings.layers())
+    layers, attended = settings.layers(), converse.attended(talk)
     if text is None and talk.task is None and not (talk.lines or (sys.stdin and sys.stdin.isatty())):
-        text = sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip() if sys.stdin else ""
+        text = (await Stdin().read()).strip()
     task = await converse.message(text, talk)
-    if task is None and not (talk.lines or converse.attended(talk)):
+    if task is None and not (talk.lines or attended):
         raise InputError('There is no task. Give one: runtime start "fix the failing test"')
-    await converse.hold(agent.start(task or "", attended=converse.attended(talk)), talk)
+    await converse.hold(
+        lambda agent: agent.start(task or "", attended=attended), layers, talk, has_task=task is not None
+    )

@@ -1,0 +1,104 @@
+"""A person's side of an open run: what each line that they type does. The terminal and `--lines` share it."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+import anyio
+
+from runtime.adapters.agent import Agent
+from runtime.adapters.config.check import flattened
+from runtime.adapters.config.layers import Layer, merged
+from runtime.adapters.config.load import load
+from runtime.adapters.run import Run
+from runtime.adapters.secrets import revealed
+from runtime.cli import questions, slash
+from runtime.core.patch import tree
+from runtime.core.state import State
+from runtime.errors import Failure
+from runtime.schemas import events as ev
+
+Opening = AbstractAsyncContextManager[Run]
+INTERRUPTED = "The user interrupted you, and now lets you go on."
+
+
+class Front(Protocol):
+    """Where a conversation takes place. It outlasts any one run."""
+
+    attended: bool
+    multiline: bool
+    """The next message may have several lines."""
+
+    async def attend(self, chat: "Chat") -> None:
+        """Shows the run and passes lines on, until the input or the task ends, or it is cancelled."""
+
+    def tell(self, text: str) -> None:
+        """Shows what a slash command has to say."""
+
+    def warn(self, text: str) -> None: ...
+
+    async def pick(self, command: str, choices: slash.Choices) -> None:
+        """Offers the arguments that a slash command can take."""
+
+    def suggest(self, text: str) -> None:
+        """Puts a text in the prompt, for the person to change and send."""
+
+
+def just_interrupted(state: State) -> bool:
+    """A crash, a fork and a rewind give a reason; Ctrl-C gives none."""
+    return state.status == "interrupted" and not state.reason
+
+
+class Chat:
+    def __init__(self, run: Run, front: Front, layers: Sequence[Layer]) -> None:
+        self.run, self.front, self.layers = run, front, layers
+        self.scope = anyio.CancelScope()
+        self.then: Opening | None = None
+        self.interrupted = False
+        """The person left with Ctrl-C."""
+
+    def leave(self, then: Opening | None = None) -> None:
+        """Closes the run. `then` is opened once it is closed; with none, the program ends."""
+        self.then = then
+        self.scope.cancel()
+
+    async def enter(self, line: str) -> None:
+        run, state = self.run, self.run.state
+        heard = len(run.notices)
+        try:
+            if slash.is_command(line):
+                await slash.call(self, line)
+            elif line.startswith("!"):
+                self._command(line[1:])
+            elif state.question and not state.status:
+                if remark := await questions.answer(run, line.strip()):
+                    self.front.tell(remark)
+            elif state.config.agent.mode == "human":
+                self._command(line)
+            elif line.strip():
+                run.send(line.strip("\n").rstrip())
+            elif self.front.attended and just_interrupted(state):
+                self.go_on()
+        except Failure as error:
+            self.front.warn(str(error))
+        for notice in run.notices[heard:]:
+            self.front.warn(notice)
+
+    def go_on(self) -> None:
+        notice = [ev.Noted(INTERRUPTED)] if just_interrupted(self.run.state) else []
+        self.run.post(*notice, ev.UserContinued())
+
+    def agent(self) -> Agent:
+        """One with this run's settings as they are now. The project's grants are read afresh."""
+        settings = flattened(tree(self.run.state.config))
+        del settings["policy"]["grants"]
+        return Agent(Layer("log", revealed(settings, merged(load(self.layers).layers))))
+
+    def reopened(self) -> Opening:
+        return self.agent().resume(self.run.id, attended=self.front.attended, paused=True)
+
+    def _command(self, command: str) -> None:
+        if command.strip():
+            # In human mode each command is a turn of its own, so that it can submit an answer.
+            turn = [ev.UserContinued()] if self.run.state.config.agent.mode == "human" else []
+            self.run.post(ev.UserCommand(command.strip()), *turn)

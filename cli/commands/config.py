@@ -1,0 +1,91 @@
+import re
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import Configs, Cwd, Json, Settings
+from runtime.cli.text import line, out, out_json
+from runtime.errors import InputError
+
+KEY_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
+VALUE_CHARS = 100
+
+command = typer.Typer(help="Set up, show or change your settings.", no_args_is_help=True)
+
+
+@command.command()
+def setup() -> None:
+    """Choose a provider and its key, or a local server."""
+    from runtime.cli.firstrun import set_up
+
+    set_up()
+
+
+@command.command()
+def show(
+    prefix: Annotated[str, typer.Argument(metavar="[KEY]", help="Only this setting, or this table.")] = "",
+    config: Configs = None,
+    cwd: Cwd = None,
+    json: Json = False,
+) -> None:
+    """Print each setting with its source. Keys are hidden."""
+    import msgspec
+
+    from runtime.adapters import secrets
+    from runtime.adapters.config import layers
+    from runtime.adapters.config.check import flattened
+    from runtime.adapters.config.load import load
+    from runtime.cli.firstrun import key_sources
+    from runtime.cli.text import say
+    from runtime.core.patch import tree
+
+    loaded = load(Settings(config=config, cwd=cwd).layers())
+    masked = secrets.Secrets(loaded.config).mask(msgspec.json.encode(secrets.concealed(flattened(tree(loaded.config)))))
+    rows = [
+        (key, value, layers.source_of(key, loaded.layers)) for key, value in layers.leaves(msgspec.json.decode(masked))
+    ]
+    rows += [(name, "[masked]", source) for name, source in key_sources(loaded.config).items()]
+    rows = [row for row in rows if not prefix or f"{row[0]}.".startswith(f"{prefix}.")]
+    if not rows:
+        raise InputError(f"There is no setting {prefix}. `runtime config show` lists them all.")
+    for notice in loaded.notices:
+        say(notice)
+    if json:
+        return out_json({key: {"value": value, "source": source} for key, value, source in rows}, indent=2)
+    for key, value, source in rows:
+        text = msgspec.json.encode(value).decode()
+        whole = key == prefix or len(text) <= VALUE_CHARS
+        out(f"{key} = {text if whole else line(text, VALUE_CHARS)}".ljust(48) + f"  # {source}")
+    return None
+
+
+@command.command("set", context_settings={"ignore_unknown_options": True})
+def set_(
+    key: Annotated[str, typer.Argument(help="A setting such as agent.mode, or a key's name such as OPENAI_API_KEY.")],
+    value: Annotated[str | None, typer.Argument(help="JSON if it parses. Leave out an API key to be asked.")] = None,
+) -> None:
+    """Change one setting in your config, or save an API key."""
+    from runtime.adapters import folders, secrets
+    from runtime.adapters.config import edit, layers
+    from runtime.adapters.config.check import takes_text
+    from runtime.cli.firstrun import ask
+
+    if value is None and "=" in key:
+        key, _, value = key.partition("=")
+    if KEY_NAME.fullmatch(key):
+        edit.save_key(key, (value or "").strip() or ask(key, secret=True))
+        return out(f"{key} is saved in {secrets.key_file()}.")
+    if value is None or (parsed := layers.parse_value(value)) is None:
+        raise InputError(f"Give {key} a value, or take it out with: runtime config unset {key}")
+    edit.put({edit.parse_key(key): value if takes_text(key) and not isinstance(parsed, str) else parsed})
+    return out(f"{key} is set in {folders.user_config()}.")
+
+
+@command.command()
+def unset(key: str) -> None:
+    """Take one setting out of your config."""
+    from runtime.adapters import folders
+    from runtime.adapters.config import edit
+
+    edit.put({edit.parse_key(key): None})
+    out(f"{key} is not set in {folders.user_config()}.")

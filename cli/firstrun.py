@@ -1,0 +1,100 @@
+"""Finds a model for someone who has named none: from a key that they already have, or by asking."""
+
+import getpass
+import os
+import sys
+from typing import NamedTuple
+
+import typer
+
+from runtime.adapters import folders, secrets
+from runtime.adapters.config.layers import Layer, nested
+from runtime.cli.text import say, write
+from runtime.errors import InputError
+from runtime.schemas.config import Config
+
+LOCAL_URL = "http://127.0.0.1:8080/v1"
+
+
+class Provider(NamedTuple):
+    name: str
+    key: str
+    model: str
+
+
+PROVIDERS = (
+    Provider("Anthropic", "ANTHROPIC_API_KEY", "anthropic/claude-sonnet-5-5"),
+    Provider("OpenAI", "OPENAI_API_KEY", "openai/gpt-5.6"),
+    Provider("Google", "GEMINI_API_KEY", "gemini/gemini-pro-latest"),
+    Provider("DeepSeek", "DEEPSEEK_API_KEY", "deepseek/deepseek-v4-pro"),
+    Provider("Mistral", "MISTRAL_API_KEY", "mistral/mistral-large-latest"),
+    Provider("xAI", "XAI_API_KEY", "xai/grok-4.7"),
+    Provider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/openrouter/auto"),
+)
+
+
+def from_key() -> tuple[Layer, str] | None:
+    """The model of the first provider whose key is at hand, and a line that says so."""
+    known = secrets.Secrets()
+    for provider in PROVIDERS:
+        if known.key(provider.key):
+            notice = f"Found {provider.key}, so the model is {provider.model}. To choose: runtime config setup"
+            return Layer(provider.key, nested("model.model_name", provider.model)), notice
+    return None
+
+
+def key_sources(config: Config) -> dict[str, str]:
+    known = secrets.Secrets(config)
+    saved = dict.fromkeys(secrets.saved_keys(), str(secrets.key_file()))
+    return saved | {name: "the environment" for name, value in os.environ.items() if value.strip() and known.key(name)}
+
+
+def set_up() -> None:
+    """Nothing is saved before the last answer. Choosing the tour ends the program."""
+    from runtime.adapters.config import edit
+
+    options = [*(provider.name for provider in PROVIDERS), "A local server, or any Chat Completions URL"]
+    options.append("The tour, which needs no key")
+    say("Which model should do the work?\n")
+    say("".join(f"  {number}  {option}\n" for number, option in enumerate(options, 1)))
+    while (choice := ask("Number")) not in map(str, range(1, len(options) + 1)):
+        say(f"Type a number from 1 to {len(options)}.")
+    if int(choice) == len(options):
+        from runtime.cli.tour import tour
+
+        tour()
+        raise typer.Exit
+    if int(choice) <= len(PROVIDERS):
+        _, key_name, model = PROVIDERS[int(choice) - 1]
+        url, model = None, ask("Model", model)
+        at_hand = secrets.Secrets().key(key_name)
+        key = ask(f"{key_name} (Enter keeps the one you have)", "", True) if at_hand else ask(key_name, secret=True)
+    else:
+        while not (url := ask("URL", LOCAL_URL)).startswith(("http://", "https://")):
+            say(f"It should look like {LOCAL_URL}")
+        key_name, model = "RUNTIME_API_KEY", ask("The model's name on that server")
+        key = ask("Its key (Enter for none)", "", secret=True)
+    edit.put({("model", "model_name"): model, ("model", "base_url"): url, ("model", "model_class"): None})
+    say(f"Saved in {folders.user_config()}.")
+    if key:
+        edit.save_key(key_name, key)
+        say(f"The key is in {secrets.key_file()}, which only you can read.")
+
+
+def ask(question: str, default: str | None = None, secret: bool = False) -> str:
+    """With no default, it asks until it has an answer."""
+    prompt = f"{question} [{default}]: " if default else f"{question}: "
+    while True:
+        try:
+            answer = _read(prompt, secret).strip()
+        except EOFError:
+            raise InputError("The input ended, so nothing is saved.") from None
+        if answer or default is not None:
+            return answer or default or ""
+
+
+def _read(prompt: str, secret: bool) -> str:
+    if secret and sys.stdin.isatty():
+        return getpass.getpass(prompt)
+    write(sys.stderr, prompt)
+    return input()

@@ -1,0 +1,77 @@
+"""Slash commands. They never reach the model. To add one, put a function under `@command` in a module here."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple
+
+from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.cli.chat import Chat
+
+COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
+"""A line that starts with a path, such as /etc/hosts, is a message."""
+
+END_OF_MESSAGE = "."
+"""After /m, a line with only this ends the message."""
+
+Choices = dict[str, str]
+"""Arguments, each with what it means."""
+Handler = Callable[["Chat", str], Awaitable[str | None]]
+"""It gets the rest of the line, and returns what to tell the person. The first line of its docstring is its help."""
+
+
+class Command(NamedTuple):
+    names: tuple[str, ...]
+    usage: str
+    help: str
+    handler: Handler
+    choices: Callable[["Chat"], Awaitable[Choices]] | None
+
+
+_COMMANDS: list[Command] = []
+
+
+def command(
+    *names: str, usage: str = "", choices: Callable[["Chat"], Awaitable[Choices]] | None = None
+) -> Callable[[Handler], Handler]:
+    """The names after the first are aliases. With no `usage`, it takes no argument."""
+
+    def register(handler: Handler) -> Handler:
+        _COMMANDS.append(Command(names, usage, (inspect.getdoc(handler) or "").partition("\n")[0], handler, choices))
+        return handler
+
+    return register
+
+
+@cache
+def commands() -> list[Command]:
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    return sorted(_COMMANDS, key=lambda entry: entry.names)
+
+
+def find(name: str) -> Command | None:
+    return next((entry for entry in commands() if name.lower() in entry.names), None)
+
+
+def is_command(line: str) -> bool:
+    return COMMAND.fullmatch(line) is not None
+
+
+async def call(chat: "Chat", line: str) -> None:
+    name, *rest = line.split(maxsplit=1)
+    argument = "".join(rest).strip()
+    if (found := find(name)) is None:
+        from difflib import get_close_matches
+
+        nearest = get_close_matches(name.lower(), [name for entry in commands() for name in entry.names], 1, 0)[0]
+        raise InputError(f"There is no command {name}. Did you mean {nearest}? /help lists them all.")
+    if argument and not found.usage:
+        raise InputError(f"{name} takes no argument.")
+    if remark := await found.handler(chat, argument):
+        chat.front.tell(remark)

@@ -1,0 +1,73 @@
+"""Commands that move between runs, and the help."""
+
+from runtime.adapters.agent import Agent
+from runtime.cli.chat import Chat
+from runtime.cli.slash import Choices, command, commands
+from runtime.cli.text import columns, count, line
+from runtime.errors import InputError
+
+RUNS_OFFERED = 20
+KEYS = [
+    ("!COMMAND", "Run one command. The model sees it later."),
+    ("@PATH", "Tab completes the path."),
+    ("Alt-Enter", "A new line. So does Enter after a backslash."),
+    ("Up, Ctrl-R", "What you typed before."),
+    ("Ctrl-C, Esc", "Stop the model or the command. Ctrl-C twice leaves."),
+    ("Ctrl-D", "Leave. The run can be resumed."),
+]
+
+
+@command("/help", "/h", "/?")
+async def help_(chat: Chat, _: str) -> str:
+    """Show this."""
+    rows = [(f"{', '.join(entry.names)} {entry.usage}", entry.help) for entry in commands()]
+    rows += [("", ""), *(KEYS if chat.front.attended else KEYS[:1])]
+    return f"{columns(rows)}\n\nThe mode is {chat.run.state.config.agent.mode}."
+
+
+@command("/quit", "/exit", "/q")
+async def quit_(chat: Chat, _: str) -> None:
+    """Leave. The run can be resumed."""
+    chat.leave()
+
+
+@command("/new", "/clear")
+async def new(chat: Chat, _: str) -> None:
+    """Start a new run: same settings, no grants."""
+    chat.leave(chat.agent().start(attended=chat.front.attended))
+
+
+async def _other_runs(chat: Chat) -> Choices:
+    state, found = chat.run.state, Choices()
+    async for run in chat.run.archive.summaries():
+        if run.role == "main" and run.cwd == state.config.environment.cwd and run.id != state.run:
+            found[run.id] = f"{line(run.task, 36)} ({run.status}, {count(run.steps, 'step')})"
+        if len(found) == RUNS_OFFERED:
+            break
+    return found
+
+
+@command("/resume", usage="[RUN]", choices=_other_runs)
+async def resume(chat: Chat, name: str) -> None:
+    """Pick another run of this folder."""
+    if name in ("", "last"):
+        if not (runs := await _other_runs(chat)):
+            raise InputError("There is no other run in this folder.")
+        if not name:
+            return await chat.front.pick("/resume", runs)
+        name = next(iter(runs))
+    if await chat.run.archive.find(name) == chat.run.id:
+        raise InputError("That is this run.")
+    return chat.leave(Agent(*chat.layers).resume(name, attended=chat.front.attended, paused=True))
+
+
+@command("/continue", "/retry")
+async def continue_(chat: Chat, _: str) -> None:
+    """Go on after a failure or a stop."""
+    chat.go_on()
+
+
+@command("/m", "/multiline")
+async def multiline(chat: Chat, _: str) -> None:
+    """Write one message of several lines."""
+    chat.front.multiline = True

@@ -1,0 +1,118 @@
+"""Commands that change the run's mode, model and tools."""
+
+from typing import Any
+
+from runtime.adapters.config.layers import Layer
+from runtime.cli.chat import Chat, just_interrupted
+from runtime.cli.slash import Choices, command
+from runtime.cli.text import columns
+from runtime.core.state import State
+from runtime.errors import InputError
+from runtime.schemas.actions import ToolSpec
+
+MODES = {
+    "confirm": "asks for all but reads and what the rules allow",
+    "edits": "as confirm, but edits in the workspace go ahead",
+    "auto": "works in the sandbox, and asks only to leave it",
+    "yolo": "never asks; deny rules still hold",
+    "human": "what you type runs, and the model sees it later",
+}
+
+
+async def _set(chat: Chat, table: str, **values: Any) -> None:
+    await chat.run.configure(Layer("the prompt", {table: values}))
+
+
+async def _modes(_: Chat) -> Choices:
+    return MODES
+
+
+@command("/mode", usage="[MODE]", choices=_modes)
+async def mode(chat: Chat, name: str) -> str | None:
+    """Show or change how much is asked."""
+    before, name = chat.run.state, name.lower()
+    if not name:
+        chat.front.tell(f"The mode is {before.config.agent.mode}.")
+        await chat.front.pick("/mode", MODES)
+        return None
+    if name == before.config.agent.mode:
+        return f"Already in {name} mode."
+    await _set(chat, "agent", mode=name)
+    if before.config.agent.mode == "human" or just_interrupted(before):
+        chat.go_on()
+    return f"Now in {name} mode: {MODES[name]}."
+
+
+@command("/u")
+async def human(chat: Chat, _: str) -> str | None:
+    """Human mode: you type the commands."""
+    return await mode(chat, "human")
+
+
+@command("/c")
+async def confirm(chat: Chat, _: str) -> str | None:
+    """Confirm mode: the model asks first."""
+    return await mode(chat, "confirm")
+
+
+@command("/y")
+async def yolo(chat: Chat, _: str) -> str | None:
+    """Yolo mode: the model never asks."""
+    return await mode(chat, "yolo")
+
+
+async def _models(chat: Chat) -> Choices:
+    config = chat.run.state.config
+    aliases = {
+        f"{name}/{alias}": real
+        for name, provider in config.providers.items()
+        for alias, real in provider.models.items()
+    }
+    return dict.fromkeys(chat.run.state.setup.models, "in this run") | aliases
+
+
+@command("/model", usage="[NAME]", choices=_models)
+async def model(chat: Chat, name: str) -> str:
+    """Show or change the model."""
+    if not name:
+        return f"The model is {chat.run.state.config.model.model_name or 'not set'}. To change it: /model NAME"
+    await _set(chat, "model", model_name=name)
+    return f"The model is now {name}."
+
+
+@command("/tools")
+async def tools(chat: Chat, _: str) -> str:
+    """List each tool's state, kind and grants."""
+    setup = chat.run.state.setup
+    rows = [
+        (tool.name, "enabled" if tool in setup.offered else "disabled", tool.kind, _granted(chat.run.state, tool))
+        for tool in setup.tools
+    ]
+    return columns([("TOOL", "STATE", "KIND", "GRANTS"), *rows])
+
+
+def _granted(state: State, tool: ToolSpec) -> str:
+    """A rule that starts with no tool's name is about a command."""
+    rules = dict.fromkeys((*state.config.policy.grants, *state.grants))
+    owners = {rule: state.setup.tool(rule.partition(" ")[0]) or state.setup.tool("bash") for rule in rules}
+    return ", ".join(rule for rule, owner in owners.items() if owner == tool) or "-"
+
+
+async def _switches(chat: Chat) -> Choices:
+    setup = chat.run.state.setup
+    return {f"{'disable' if tool in setup.offered else 'enable'} {tool.name}": tool.kind for tool in setup.tools}
+
+
+@command("/tool", usage="enable|disable NAME", choices=_switches)
+async def tool(chat: Chat, argument: str) -> str:
+    """Offer the model a tool, or take it away."""
+    setup, (verb, _, name) = chat.run.state.setup, " ".join(argument.split()).partition(" ")
+    if verb not in ("enable", "disable") or setup.tool(name) is None:
+        names = ", ".join(tool.name for tool in setup.tools)
+        raise InputError(f"Type /tool enable NAME or /tool disable NAME. The tools are: {names}.")
+    only, disabled = setup.config.tools.only, [other for other in setup.config.tools.disabled if other != name]
+    if verb == "disable":
+        await _set(chat, "tools", disabled=[*disabled, name])
+    else:
+        await _set(chat, "tools", disabled=disabled, only=list(dict.fromkeys(only and (*only, name))))
+    return f"{name} is {verb}d."

@@ -1,0 +1,52 @@
+"""Reads stdin without blocking the run, or the signals that end it."""
+
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import anyio
+
+from runtime.errors import InputError
+
+MAX_BYTES = 20_000_000
+
+
+class Stdin:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._ended = sys.stdin is None
+
+    async def read(self) -> str:
+        while not self._ended:
+            await self._fill()
+        return self._take(len(self._buffer))
+
+    def __aiter__(self) -> AsyncIterator[str]:
+        return self
+
+    async def __anext__(self) -> str:
+        searched = 0
+        while not (end := self._buffer.find(b"\n", searched) + 1) and not self._ended:
+            searched = len(self._buffer)
+            await self._fill()
+        if not self._buffer:
+            raise StopAsyncIteration
+        return self._take(end or len(self._buffer)).removesuffix("\n")
+
+    async def _fill(self) -> None:
+        with suppress(PermissionError):  # a file cannot be polled, and needs no wait
+            await anyio.wait_readable(sys.stdin)
+        try:
+            chunk = os.read(sys.stdin.fileno(), 1 << 16)
+        except OSError as error:
+            raise InputError(f"Cannot read stdin: {error.strerror}.") from None
+        self._buffer += chunk
+        self._ended = not chunk
+        if len(self._buffer) > MAX_BYTES:
+            raise InputError(f"A message on stdin can be {MAX_BYTES:,} bytes at most. Name a file in the task instead.")
+
+    def _take(self, size: int) -> str:
+        text = self._buffer[:size].decode("utf-8-sig", "replace")
+        del self._buffer[:size]
+        return text.replace("\r\n", "\n")

@@ -1,0 +1,83 @@
+"""Completes slash commands, their arguments, and @paths."""
+
+import os
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+import anyio
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from runtime.cli import slash
+from runtime.cli.chat import Chat
+from runtime.cli.text import visible
+
+MENTION = re.compile(r'(?:^|\s)@("[^"]*|[^\s"]*)\Z')
+NOT_SEARCHED = {"node_modules", "__pycache__", "venv", "target"}
+ENTRIES_SEARCHED, PATHS_OFFERED = 20_000, 50
+
+
+class Completions(Completer):
+    def __init__(self, chat: Chat) -> None:
+        self._chat = chat
+        self._choices: dict[str, slash.Choices] = {}
+        """Those of the command that is being typed, which may be slow to find."""
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
+        return ()
+
+    async def get_completions_async(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> AsyncGenerator[Completion, None]:
+        typed = document.text_before_cursor
+        name, space, argument = typed.partition(" ")
+        if slash.is_command(name) and not space:
+            for command in slash.commands():
+                if match := next((alias for alias in command.names if alias.startswith(name)), None):
+                    yield Completion(match, -len(name), display_meta=command.help)
+        elif (found := slash.find(name)) and found.choices:
+            if not argument or name not in self._choices:
+                self._choices = {name: await found.choices(self._chat)}
+            for choice, meaning in self._choices[name].items():
+                if argument.lower() in f"{choice} {meaning}".lower():
+                    yield Completion(visible(choice), -len(argument), display_meta=visible(meaning))
+        elif mention := MENTION.search(typed[-1000:]):
+            cwd = self._chat.run.state.config.environment.cwd
+            for path in await anyio.to_thread.run_sync(paths, cwd, mention[1].lstrip('"')):
+                quoted = f'"{path}' + '"' * (not path.endswith("/")) if " " in path else path
+                yield Completion(quoted, -len(mention[1]), display=path)
+
+
+def paths(root: str, typed: str) -> list[str]:
+    """What carries the path on; then, for a bare name, the files further down that have it in theirs."""
+    folder, start = os.path.split(typed)
+    found = [
+        os.path.join(folder, name)
+        for name in _listing(os.path.join(root, os.path.expanduser(folder)))
+        if name.startswith(start) and (start or not name.startswith("."))
+    ]
+    if start and not folder:
+        below = islice(_walk(root), ENTRIES_SEARCHED)
+        found += [path for path in below if start.lower() in os.path.basename(path.rstrip("/")).lower()]
+    return [path for path in dict.fromkeys(found) if path.isprintable()][:PATHS_OFFERED]
+
+
+def _walk(root: str) -> Iterator[str]:
+    """The nearest first."""
+    folders = deque([""])
+    while folders:
+        folder = folders.popleft()
+        for name in _listing(os.path.join(root, folder)):
+            if not name.startswith(".") and name.rstrip("/") not in NOT_SEARCHED:
+                yield folder + name
+                if name.endswith("/") and not os.path.islink(os.path.join(root, folder, name[:-1])):
+                    folders.append(folder + name)
+
+
+def _listing(folder: str) -> list[str]:
+    with suppress(OSError, ValueError), os.scandir(folder) as entries:
+        return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+    return []

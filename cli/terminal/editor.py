@@ -1,0 +1,80 @@
+"""The line editor, and the rule that keys meant for a draft never answer a question."""
+
+import select
+import sys
+import time
+from collections.abc import Callable
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+from runtime.cli.slash import END_OF_MESSAGE, is_command
+from runtime.cli.terminal.history import Typed
+
+PAUSE_SECONDS, DRAFT_PAUSE_SECONDS = 0.3, 1.0
+"""How long the keys must rest before a question takes them: after any key, and in the middle of a draft."""
+SHIFT_ENTER = "\x1b[27;2;13~"
+
+
+class Editor:
+    def __init__(self, submit: Callable[[str, int], None]) -> None:
+        """`submit` gets a line, and the `seq` of the question that was on the screen for it, or 0."""
+        self.buffer = Buffer(history=Typed(), complete_while_typing=True)
+        self.keys = KeyBindings()
+        self.multiline = False
+        self.question = 0
+        self._submit = submit
+        self._draft = ""
+        self._resting_at = 0.0
+
+        bind, here = self.keys.add, has_focus(self.buffer)
+        bind("enter", filter=here)(self._enter)
+        bind("escape", "enter", filter=here)(lambda _: self._send() if self.multiline else self.buffer.newline(False))
+        bind("c-d", filter=Condition(lambda: self.multiline and bool(self.buffer.text)))(lambda _: self._send())
+        bind("c-z")(lambda event: event.app.suspend_to_background())
+
+    def pressed(self) -> None:
+        drafting = self.buffer.text and not self.question
+        self._resting_at = time.monotonic() + (DRAFT_PAUSE_SECONDS if drafting else PAUSE_SECONDS)
+
+    def turn_to(self, question: int) -> None:
+        """A question gets an empty line, once the keys have come to rest. The draft comes back after it."""
+        if self.question and self.question != question:
+            self.question = 0
+            self.put(self._draft + self.buffer.text)
+        unread = question and select.select([sys.stdin], [], [], 0)[0]
+        if question and not (self.question or unread) and time.monotonic() >= self._resting_at:
+            self.question, self._draft = question, self.buffer.text
+            self.buffer.reset()
+
+    def put(self, text: str) -> None:
+        if text != self.buffer.text:
+            self.buffer.document = Document(text)
+
+    def clear(self) -> None:
+        self.multiline = False
+        self.buffer.reset()
+
+    def _enter(self, event: KeyPressEvent) -> None:
+        buffer, document = self.buffer, self.buffer.document
+        if buffer.complete_state and buffer.complete_state.current_completion and not is_command(buffer.text):
+            buffer.complete_state = None
+        elif self.multiline and document.on_last_line and document.current_line == END_OF_MESSAGE:
+            self.put(buffer.text.removesuffix(END_OF_MESSAGE))
+            self._send()
+        elif self.multiline or event.data == SHIFT_ENTER:
+            buffer.newline(copy_margin=False)
+        elif document.char_before_cursor == "\\" and document.cursor_position:
+            buffer.delete_before_cursor()
+            buffer.newline(copy_margin=False)
+        else:
+            self._send()
+
+    def _send(self) -> None:
+        text = self.buffer.text
+        if text.strip() and (not self.question or " " in text):
+            self.buffer.append_to_history()
+        self.clear()
+        self._submit(text, self.question)

@@ -1,0 +1,207 @@
+"""The terminal as a front: it joins the view, the editor and the screen to one run after another."""
+
+import math
+import os
+
+import anyio
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyPressEvent
+from rich.text import Text
+
+from runtime import __version__
+from runtime.cli import questions, slash
+from runtime.cli.chat import Chat, just_interrupted
+from runtime.cli.options import Talk
+from runtime.cli.slash.context import context_use
+from runtime.cli.terminal import cards
+from runtime.cli.terminal.completion import Completions
+from runtime.cli.terminal.editor import Editor
+from runtime.cli.terminal.paint import cut, styled
+from runtime.cli.terminal.screen import Frame, Screen
+from runtime.cli.terminal.view import View, is_busy
+from runtime.cli.text import count, line
+from runtime.core.state import State
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Delta
+
+MODE_STYLES = {"confirm": "green", "edits": "cyan", "auto": "cyan", "yolo": "bold red", "human": "magenta"}
+
+
+class Terminal:
+    attended = True
+    _chat: Chat
+
+    def __init__(self, talk: Talk, has_task: bool) -> None:
+        self._quiet, self._has_task = talk.quiet, has_task
+        self._submitted, self._lines = anyio.create_memory_object_stream[tuple[str, int]](math.inf)
+        self._editor = Editor(lambda text, question: self._submitted.send_nowait((text, question)))
+        self._screen = Screen(self._editor.buffer, self._editor.keys, self._compose)
+        self._view = self._new_view()
+        self._card: tuple[object, list[Text]] = None, []
+        self._leaving = False
+        """The last key was Ctrl-C, so one more leaves."""
+
+        buffer, bind = self._editor.buffer, self._editor.keys.add
+        bind("c-c", filter=has_focus(buffer))(self._ctrl_c)
+        bind("escape", filter=has_focus(buffer))(self._escape)
+        bind("c-d", filter=has_focus(buffer) & Condition(lambda: not buffer.text))(lambda _: self._chat.leave())
+        self._screen.app.key_processor.after_key_press += self._pressed
+        self._ctrl_c_handled = False
+
+    @property
+    def multiline(self) -> bool:
+        return self._editor.multiline
+
+    @multiline.setter
+    def multiline(self, on: bool) -> None:
+        self._editor.multiline = on
+
+    async def attend(self, chat: Chat) -> None:
+        self._chat, self._view = chat, self._new_view()
+        self._editor.buffer.completer = Completions(chat)
+        chat.run.listen(self._hear)
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._pass_lines)
+                await self._screen.run()
+                group.cancel_scope.cancel()
+        finally:
+            self._has_task = False
+
+    def tell(self, text: str) -> None:
+        self._view.note(text, "")
+
+    def warn(self, text: str) -> None:
+        self._view.note(text, "yellow")
+
+    async def pick(self, command: str, choices: slash.Choices) -> None:
+        self.suggest(f"{command} ")
+        self._editor.buffer.start_completion(select_first=False)
+
+    def suggest(self, text: str) -> None:
+        self._editor.put(self._editor.buffer.text or text)
+
+    def _new_view(self) -> View:
+        return View(self._screen.print, lambda: self._screen.size.columns, self._quiet)
+
+    # From the run
+
+    def _hear(self, news: ev.Event | Delta, state: State) -> None:
+        run = self._chat.run
+        if isinstance(news, ev.RunStarted | ev.RunResumed):
+            self._greet(news, state)
+        self._view.hear(news, state)
+        if news is run.state.question and news.kind == "finish" and not self._has_task:
+            run.approve()  # in a conversation, the prompt is the question
+        if self._has_task and run.state.status in ("done", "limit") and not is_busy(run.state):
+            self._chat.leave()
+        self._screen.app.invalidate()
+
+    def _greet(self, event: ev.RunStarted | ev.RunResumed, state: State) -> None:
+        resumed, cwd, home = isinstance(event, ev.RunResumed), state.config.environment.cwd, os.path.expanduser("~/")
+        if not self._quiet:
+            place = f"~/{cwd.removeprefix(home)}" if cwd.startswith(home) else cwd
+            about = f"run {state.run} resumed in {state.config.agent.mode} mode" if resumed else "/help for commands"
+            heading = styled("runtime", "bold") + styled(f" {__version__} · {about} · {line(place, 200)}", "dim")
+            self._view.block([cut(heading, self._screen.size.columns)])
+            for notice in self._chat.run.notices:
+                self.warn(notice)
+        if resumed:
+            self._view.recap([message for message in self._chat.run.history.messages if message.seq < event.seq])
+
+    # From the keys
+
+    async def _pass_lines(self) -> None:
+        async for text, seen in self._lines:
+            run, asked = self._chat.run, self._question()
+            if slash.is_command(text):
+                self._view.echo(text)
+            if seen == (asked.seq if asked else 0) or slash.is_command(text) or text.startswith("!"):
+                await self._chat.enter(text)
+            elif text.strip().lower() in questions.APPROVALS:
+                self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
+            elif text.strip():
+                run.send(text)
+            self._screen.app.invalidate()
+
+    def _pressed(self, _: object) -> None:
+        self._leaving, self._ctrl_c_handled = self._ctrl_c_handled, False
+        self._editor.pressed()
+
+    def _ctrl_c(self, _: KeyPressEvent) -> None:
+        state, self._ctrl_c_handled = self._chat.run.state, True
+        answering = self._editor.question and self._editor.buffer.text
+        if self._leaving:
+            self._chat.interrupted = True
+            self._chat.leave()
+        elif not answering and (is_busy(state) or (self._question() and questions.asked_about(state))):
+            self._chat.run.interrupt()
+        else:
+            self._editor.clear()
+
+    def _escape(self, _: KeyPressEvent) -> None:
+        if self._editor.buffer.complete_state:
+            self._editor.buffer.cancel_completion()
+        elif is_busy(self._chat.run.state):
+            self._chat.run.interrupt()
+
+    # To the screen
+
+    def _question(self) -> ev.UserAsked | None:
+        """The one that is the person's to answer."""
+        state = self._chat.run.state
+        ours = state.question and not state.status and (self._has_task or state.question.kind != "finish")
+        return state.question if ours else None
+
+    def _compose(self) -> Frame:
+        state, asked = self._chat.run.state, self._question()
+        self._editor.turn_to(asked.seq if asked else 0)
+        live = self._view.live(state)
+        if self._editor.question:
+            live += self._question_card(state)
+        elif asked and self._editor.buffer.text:
+            live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
+        prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
+        moving = is_busy(state) or bool(asked and not self._editor.question)
+        return Frame(live, prompt, self._placeholder(state), self._status(state), moving)
+
+    def _question_card(self, state: State) -> list[Text]:
+        """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
+        size = self._screen.size
+        if self._card[0] != (key := (state.run, self._editor.question, size)):
+            body, choices = cards.question(state, size.columns)
+            if len(body) + len(choices) < size.rows:
+                self._card = key, [Text(), *body, *choices]
+            elif len(choices) < size.rows:
+                self._view.block(body)
+                self._card = key, choices
+            else:
+                self._view.block(body + choices)
+                self._card = key, []
+        return self._card[1]
+
+    def _placeholder(self, state: State) -> str:
+        if self._editor.question:
+            return ""
+        if state.config.agent.mode == "human":
+            return "A command. /c or /y hands control back."
+        if is_busy(state) or self._question():
+            return "Type to steer."
+        if just_interrupted(state):
+            return "What should it do instead? Enter alone goes on."
+        if state.status != "done" and state.title and (state.actions or self._chat.run.history.awaits_reply):
+            return "Type a message, or /continue."
+        return "" if state.title else "What should be done?"
+
+    def _status(self, state: State) -> Text:
+        width, mode = self._screen.size.columns, state.config.agent.mode
+        if self._leaving:
+            return cut(styled("  Ctrl-C again leaves.", "yellow"), width)
+        if self._editor.multiline:
+            return cut(styled("  Enter is a new line. Alt-Enter, Ctrl-D or a lone . sends.", "yellow"), width)
+        if self._quiet:
+            return Text()
+        jobs = [count(len(state.jobs), "job")] if state.jobs else []
+        rest = " · ".join(["", context_use(self._chat.run), *jobs, f"run {state.run}"])
+        model = line(state.config.model.model_name or "no model", max(width - len(mode) - len(rest) - 5, 8))
+        return cut(styled(f"  {mode}", MODE_STYLES[mode]) + styled(f" · {model}{rest}", "dim"), width)

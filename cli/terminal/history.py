@@ -1,0 +1,35 @@
+"""What was typed at the prompt, kept between runs: for the owner's eyes alone, and without keys."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+from prompt_toolkit.history import History
+
+from runtime.adapters import folders
+from runtime.adapters.secrets import Secrets
+
+LONGEST_KEPT, BYTES_LOADED = 10_000, 1_000_000
+
+
+class Typed(History):
+    """It is a convenience, so a file that cannot be read or written stops nothing."""
+
+    def load_history_strings(self) -> Iterable[str]:
+        lines = []
+        with suppress(OSError), open(folders.home() / "history.jsonl", "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - BYTES_LOADED, 0))
+            lines = file.readlines()
+        for line in reversed(lines):
+            with suppress(ValueError):
+                yield msgspec.json.decode(line, type=str)
+
+    def store_string(self, string: str) -> None:
+        if len(string) <= LONGEST_KEPT:
+            with suppress(OSError), open(folders.home() / "history.jsonl", "ab", opener=_private) as file:
+                file.write(msgspec.json.encode(Secrets().mask_text(string)) + b"\n")
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
