@@ -43,7 +43,7 @@ class Secrets:
     def __init__(self, config: Config | None = None) -> None:
         self._environ = dict(os.environ)
         self._keys: dict[str, str] = {}
-        self._masks: list[tuple[bytes, bytes]] = []
+        self._masks: dict[bytes, bytes] = {}
         self.learn(config or Config())
 
     def learn(self, config: Config) -> None:
@@ -56,33 +56,47 @@ class Secrets:
             if value.strip() and (name in names or PROVIDER_KEY.fullmatch(name))
         }
         values = [*self._keys.items(), *_in_settings(msgspec.to_builtins(config))]
-        masks = dict(self._masks) | {
-            form: f"[masked:{name}]".encode()
+        self._masks |= {
+            form: f"[masked:{_label(name)}]".encode()
             for name, value in values
             if len(value) >= SHORTEST_MASKED and not MASK.search(value)
             for form in (os.fsencode(value), msgspec.json.encode(os.fsencode(value).decode(errors="replace"))[1:-1])
         }
-        self._masks = sorted(masks.items(), key=lambda pair: -len(pair[0]))
+        self._any = re.compile(b"|".join(map(re.escape, sorted(self._masks, key=len, reverse=True))))
 
     def key(self, name: str) -> str | None:
         return self._keys.get(name)
 
     @property
     def longest(self) -> int:
-        return len(self._masks[0][0]) if self._masks else 0
+        return max(map(len, self._masks), default=0)
 
     def mask(self, data: bytes) -> bytes:
         """For raw bytes and for encoded JSON alike."""
-        for secret, mask in self._masks:
-            data = data.replace(secret, mask)
-        return data
+        return self._any.sub(lambda found: self._masks[found[0]], data) if self._found_in(data) else data
+
+    def mask_start(self, data: bytes) -> tuple[bytes, bytes]:
+        """For a stream: as much as can be masked now, and the rest, which more data may turn into a secret."""
+        cut = min((_partial_start(data, secret) for secret in self._masks), default=len(data))
+        if cut < len(data) and self._found_in(data):
+            cut = max([cut, *(found.end() for found in self._any.finditer(data) if found.start() < cut)])
+        return self.mask(data[:cut]), data[cut:]
 
     def mask_text(self, text: str) -> str:
         return self.mask(text.encode(errors="replace")).decode()
 
     def child_environ(self, forward: tuple[str, ...] = ()) -> dict[str, str]:
-        """The user's environment without keys, but for those that `forward` names."""
-        return {name: value for name, value in self._environ.items() if name not in self._keys or name in forward}
+        """The user's environment without keys, under any name, but for those that `forward` names."""
+        keys = [key for key in self._keys.values() if len(key) >= SHORTEST_MASKED]
+        return {name: key for name, key in self._keys.items() if name in forward} | {
+            name: value
+            for name, value in self._environ.items()
+            if name in forward or not (name in self._keys or any(key in value for key in keys))
+        }
+
+    def _found_in(self, data: bytes) -> bool:
+        """Many times quicker than the regular expression, and the answer is nearly always no."""
+        return any(secret in data for secret in self._masks)
 
 
 def concealed(tree: Any, name: str = "") -> Any:
@@ -116,6 +130,15 @@ def _in_settings(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield _label(name), value.removeprefix("Bearer ")
         elif isinstance(value, str):
             yield from (("password", password) for password in URL_PASSWORD.findall(value))
+
+
+def _partial_start(data: bytes, secret: bytes) -> int:
+    """Where the data ends in a beginning of the secret; if it does not, its length."""
+    at = max(len(data) - len(secret), -1)
+    while (at := data.find(secret[0], at + 1)) >= 0:
+        if secret.startswith(data[at:]):
+            return at
+    return len(data)
 
 
 def _label(name: str) -> str:

@@ -1,36 +1,70 @@
-"""The `bash` tool."""
+"""The `bash` tool, and `job` for the commands that it leaves in the background."""
+
+from typing import Annotated, Literal
 
 import anyio
+from msgspec import Meta
+from msgspec.structs import replace
 
-from runtime.adapters.tools.tool import Context, tool
-from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Delta
+from runtime.adapters.environments.protocol import environment_class
+from runtime.adapters.tools.commands import execute
+from runtime.adapters.tools.context import Context, refuse_masks
+from runtime.adapters.tools.output import capped, collector, live
+from runtime.adapters.tools.tool import tool
+from runtime.schemas.actions import Outcome, ToolSpec
+from runtime.schemas.config import Config
+
+Timeout = Annotated[float, Meta(ge=0)]
 
 
 @tool("execute")
-async def bash(context: Context, command: str, timeout: float | None = None) -> Outcome:
-    """Run a command in a fresh bash, in the workspace, with no stdin. Returns stdout and stderr together."""
-    config = context.state.config
-    half, head, tail, total = config.tools.output_limit // 2, bytearray(), bytearray(), 0
+async def bash(
+    context: Context, command: str, timeout: Timeout = 0, background: bool = False, outside: bool = False
+) -> Outcome:
+    """Run a command in a fresh bash in the workspace, with no stdin or terminal. Returns stdout and stderr together.
 
-    def sink(chunk: bytes) -> None:
-        nonlocal total
-        if not total:
-            context.emit(Delta("output", chunk[:half].decode(errors="replace"), context.item.id))
-        total += len(chunk)
-        room = half - len(head)
-        head.extend(chunk[:room])
-        tail[:] = (tail + chunk[room:])[-half:]
+    Args:
+        timeout: Seconds until it is killed. Raise it for a long build or test run.
+        background: Start it as a job and return at once, for servers and long work. You are told when it exits.
+        outside: Ask the user to run it outside the sandbox: only if it needs the network or must write elsewhere.
+    """
+    refuse_masks(command)
+    if background:
+        started = context.jobs.start(context, command, timeout or None, outside)
+        return Outcome(f"Started job {started.id}.", job=True)
+    output, seconds = collector(context), timeout or context.state.config.environment.timeout
+    async with live(context) as screen:
+        end = await execute(context, command, [output.add, screen], seconds, outside)
+    return replace(await capped(context, output), code=end.code, error=end.error, ended=end.ended)
 
-    def output() -> str:
-        gap = total - len(head) - len(tail)
-        return (head + (b"\n[... %d bytes left out ...]\n" % gap if gap else b"") + tail).decode(errors="replace")
 
-    seconds = timeout or config.environment.timeout
+@tool("read")
+async def job(
+    context: Context, id: int, action: Literal["read", "wait", "stop"] = "read", timeout: Timeout = 0
+) -> Outcome:
+    """Read a background job's new output: now, after waiting for it to exit, or after stopping it.
+
+    Args:
+        timeout: Seconds to wait at most. The job goes on.
+    """
+    found = context.jobs.find(id)
+    found.waiters += 1
     try:
-        with anyio.move_on_after(seconds):
-            code = await context.environment.run(command, sink)
-            return Outcome(output(), code)
-    except anyio.get_cancelled_exc_class():
-        return Outcome(output(), error="The user interrupted it, and it was killed.", ended="interrupted")
-    return Outcome(output(), error=f"It timed out after {seconds:g} s, and was killed.", ended="timeout")
+        if action == "stop":
+            await found.stop()
+        elif action == "wait":
+            with anyio.move_on_after(timeout or context.state.config.environment.timeout):
+                await found.wait()
+    finally:
+        found.waiters -= 1
+    return await found.read(context)
+
+
+def fitted(spec: ToolSpec, config: Config) -> ToolSpec:
+    """The spec of `bash`, without the arguments that could do nothing under these settings."""
+    usable = {
+        "outside": getattr(environment_class(config), "can_leave", False),
+        "background": "job" not in config.tools.disabled and "job" in (config.tools.only or ["job"]),
+    }
+    properties = {name: value for name, value in spec.parameters["properties"].items() if usable.get(name, True)}
+    return replace(spec, parameters=spec.parameters | {"properties": properties})

@@ -1,31 +1,24 @@
 """Makes a tool of a typed function: its schema and its argument checks come from the signature and the docstring."""
 
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, get_type_hints
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar, get_args, get_type_hints, overload
 
+import anyio
 import msgspec
 
-from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.secrets import Secrets
-from runtime.core.state import OpenAction, State
-from runtime.engine.ports import Emit, Question
+from runtime.adapters.tools.context import Context as Context
+from runtime.adapters.tools.context import ToolError as ToolError
+from runtime.adapters.tools.schema import describe, portable
+from runtime.engine.ports import Question
+from runtime.errors import InputError
 from runtime.schemas.actions import Kind, Outcome, ToolSpec
 
-
-@dataclass(frozen=True)
-class Context:
-    """What a tool gets if it has a parameter of this type. The model does not see that parameter."""
-
-    environment: Environment
-    state: State
-    item: OpenAction
-    files: dict[str, str]
-    emit: Emit
-    archive: Archive
-    secrets: Secrets
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -34,19 +27,80 @@ class Tool:
     call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Question]]
 
 
-def tool(kind: Kind, paths: Sequence[str] = (), resumable: bool = False) -> Callable[[Callable[..., Any]], Tool]:
-    def make(function: Callable[..., Any]) -> Tool:
-        hints = get_type_hints(function, include_extras=True)
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-        fields = [(p.name, hints[p.name], *([] if p.default is p.empty else [p.default])) for p in parameters]
-        arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)  # type: ignore[arg-type]
-        schema = msgspec.json.schema(arguments)["$defs"]["Arguments"]
+@overload
+def tool(kind: Kind = ..., paths: Sequence[str] = ..., resumable: bool = ...) -> Callable[[Function], Function]: ...
+@overload
+def tool(kind: Function) -> Function: ...
+def tool(kind: Any = "execute", paths: Sequence[str] = (), resumable: bool = False) -> Any:
+    """Declares whether a function reads, writes or executes, and which of its arguments are paths. See `ToolSpec`."""
+    if callable(kind):
+        return kind
 
-        async def call(context: Context, given: dict[str, Any]) -> Outcome | Question:
-            result: Outcome = await function(context, **msgspec.structs.asdict(msgspec.convert(given, arguments)))
-            return result
+    def declare(function: Any) -> Any:
+        function.declared = {"kind": kind, "paths": tuple(paths), "resumable": resumable}
+        return function
 
-        description = inspect.getdoc(function) or ""
-        return Tool(ToolSpec(function.__name__, description, schema, kind, tuple(paths), resumable=resumable), call)
+    return declare
 
-    return make
+
+def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
+    """It raises `InputError` for a function that no model could call."""
+    name = getattr(function, "__name__", repr(function))
+    declared: dict[str, Any] = {"kind": "execute", "paths": ()} | getattr(function, "declared", {})
+    try:
+        if not (inspect.isroutine(function) and NAME.fullmatch(name)):
+            raise TypeError("it must be a function with a name of at most 64 ASCII letters, digits and underscores")
+        if declared["kind"] not in get_args(Kind):
+            raise TypeError(f"its kind must be read, write or execute, not {declared['kind']!r}")
+        arguments, defaults, contexts = _arguments(function)
+        if unknown := set(declared["paths"]) - set(arguments.__struct_fields__):
+            raise TypeError(f"`paths` names {min(unknown)!r}, which is none of its parameters")
+        description, notes = describe(inspect.getdoc(function) or name)
+        schema = portable(arguments, notes, defaults)
+    except (TypeError, NameError, ValueError) as error:
+        raise InputError(f"Cannot use {name} as a tool: {error}.") from None
+
+    async def call(context: Context, given: dict[str, Any]) -> Outcome | Question:
+        try:
+            checked = msgspec.convert({key: value for key, value in given.items() if value is not None}, arguments)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Bad arguments: {error}.") from None
+        values = {key: value for key, value in msgspec.structs.asdict(checked).items() if value is not msgspec.UNSET}
+        if inspect.iscoroutinefunction(function):
+            return _as_result(await function(**values, **dict.fromkeys(contexts, context)))
+        threaded = replace(context, emit=partial(anyio.from_thread.run_sync, context.emit))
+        work = partial(function, **values, **dict.fromkeys(contexts, threaded))
+        result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+        return _as_result(await result if inspect.isawaitable(result) else result)
+
+    return Tool(ToolSpec(name, description, schema, external=external, **declared), call)
+
+
+def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict[str, Any], list[str]]:
+    """A struct of what the model gives, the defaults, and the parameters that take the `Context`."""
+    hints = get_type_hints(function, include_extras=True)
+    fields: list[Any] = []
+    defaults, contexts = {}, []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"`{parameter}` cannot be given by name")
+        if name not in hints:
+            raise TypeError(f"`{name}` needs a type, as in `{name}: str`")
+        if not NAME.fullmatch(name):
+            raise TypeError(f"`{name}` needs a name of at most 64 ASCII characters")
+        if hints[name] is Context:
+            contexts.append(name)
+        elif parameter.default is parameter.empty:
+            fields.append((name, hints[name]))
+        else:
+            fields.append((name, hints[name], msgspec.UNSET))
+            defaults[name] = parameter.default
+    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), defaults, contexts
+
+
+def _as_result(value: object) -> Outcome | Question:
+    if isinstance(value, Outcome | Question):
+        return value
+    if value is None or isinstance(value, str):
+        return Outcome(value or "")
+    return Outcome(msgspec.json.encode(value, enc_hook=str).decode())

@@ -1,27 +1,60 @@
-"""The tools port: runs actions in the run's environment."""
+"""The tools port: finds a run's tools, and carries out actions so that no tool can end or poison the run."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, Self
 
+import anyio
 import msgspec
+from msgspec.structs import replace
 
+from runtime.adapters import registry
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.facts import observe
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.secrets import Secrets
-from runtime.adapters.tools import TOOLS
-from runtime.adapters.tools.tool import Context, Tool
+from runtime.adapters.tools import TOOLS, bash
+from runtime.adapters.tools.context import Context, ToolError, refuse_masks
+from runtime.adapters.tools.images import BadImage, store_image
+from runtime.adapters.tools.jobs import Jobs
+from runtime.adapters.tools.output import capped, collector
+from runtime.adapters.tools.tool import Tool, as_tool
 from runtime.core.state import OpenAction, State
+from runtime.core.text import clip
 from runtime.engine.ports import Emit, Question
+from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config
+from runtime.schemas.messages import Delta, Image
+
+ADDED_LATER = ("delegate", "skill")
+MAX_ERROR_CHARS = 4000
+MAX_DIFF_CHARS = 20_000
+MAX_IMAGES = 8
+FOOTER_BYTES = 400
+"""A built-in tool fills the output limit, and then says how to go on."""
 
 
 def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = ()) -> dict[str, Tool]:
     """The built-in tools, those that `tools.custom` names, and a program's own. It raises `InputError`."""
-    return {name: pkgutil.resolve_name(path) for name, path in TOOLS.items()}
+    tools = {name: _built_in(path) for name, path in TOOLS.items()}
+    tools["bash"] = Tool(bash.fitted(tools["bash"].spec, config), tools["bash"].call)
+    for given in [*(registry.load(name, "tool") for name in config.tools.custom), *own]:
+        added = given if isinstance(given, Tool) else as_tool(given, external=True)
+        if added.spec.name in tools:
+            raise InputError(f"There are two tools named {added.spec.name}. Give yours another name.")
+        tools[added.spec.name] = added
+    for key, names in ("only", config.tools.only), ("disabled", config.tools.disabled):
+        for name in names:
+            if name not in tools and name not in ADDED_LATER and "__" not in name:
+                raise InputError(f"tools.{key} names {name!r}, which is no tool. The tools are: {', '.join(tools)}.")
+    return tools
+
+
+@cache
+def _built_in(path: str) -> Tool:
+    return as_tool(registry.load(path, "tool"))
 
 
 class Toolbox:
@@ -29,22 +62,85 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}
         """They are replaced when the settings change."""
         self._environment, self._archive, self._secrets = environment, archive, secrets
+        self._jobs = Jobs()
 
     async def __aenter__(self) -> Self:
+        await self._jobs.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        pass
+        await self._jobs.__aexit__()
 
     async def observe(self, action: Action, state: State) -> Facts:
         return await observe(action, state.setup, self._environment(state.config))
 
     async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Question:
-        context = Context(self._environment(state.config), state, item, files, emit, self._archive, self._secrets)
+        def show(delta: Delta) -> None:
+            emit(replace(delta, text=self._secrets.mask_text(delta.text), action=delta.action or item.id))
+
+        environment = self._environment(state.config)
+        context = Context(environment, state, item, files, show, self._archive, self._secrets, self._jobs)
         try:
-            return await self.tools[item.action.tool].call(context, item.action.arguments)
-        except (OSError, msgspec.ValidationError) as error:
-            return Outcome(error=str(error))
+            return await self._call(context)
+        except anyio.get_cancelled_exc_class():
+            return Outcome(error="The user interrupted it. It may have had some of its effects.", ended="interrupted")
+        except (Exception, SystemExit) as error:
+            return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
 
     async def watch(self, job: int) -> ev.JobExited:
-        return ev.JobExited(job, f"Job {job} ended when the runtime last stopped.")
+        return await self._jobs.watch(job)
+
+    async def _call(self, context: Context) -> Outcome | Question:
+        action = context.item.action
+        tool = self.tools.get(action.tool)
+        if tool is None:
+            raise ToolError(f"The tool {action.tool} is no longer there.")
+        if tool.spec.external and tool.spec.kind != "read":
+            refuse_masks(msgspec.json.encode(action.arguments).decode())
+        result = await tool.call(context, action.arguments)
+        if isinstance(result, Question):
+            if not (tool.spec.resumable and isinstance(result.text, str)):
+                raise ToolError("Only a resumable tool can ask a question, and the question must be text.")
+            return result
+        with anyio.CancelScope(shield=True):  # the work is done, so what came of it must be told
+            if tool.spec.external:
+                result = await _checked(context, result)
+            return await _limited(context, result, 0 if tool.spec.external else FOOTER_BYTES)
+
+
+async def _checked(context: Context, outcome: Outcome) -> Outcome:
+    """Nothing checks a struct as it is made, and the log and the providers take only what is right."""
+    outcome = msgspec.convert(msgspec.to_builtins(outcome), Outcome)
+    images: list[Image] = []
+    problems = [outcome.error, f"Only the first {MAX_IMAGES} images are shown." * (len(outcome.images) > MAX_IMAGES)]
+    for image in outcome.images[:MAX_IMAGES]:
+        try:
+            images.append(await store_image(context.archive.blobs, await context.archive.blobs.get(image.blob) or b""))
+        except BadImage as error:
+            problems.append(f"An image was left out: it is {error}.")
+    return replace(outcome, images=tuple(images), error=" ".join(filter(None, problems)))
+
+
+async def _limited(context: Context, outcome: Outcome, slack: int) -> Outcome:
+    # Characters are counted here: bytes that were not text have grown threefold since a command's output was cut.
+    if len(outcome.output) > context.state.config.tools.output_limit + slack:
+        output = collector(context)
+        output.add(context.secrets.mask(outcome.output.encode(errors="replace")))
+        cut = await capped(context, output)
+        outcome = replace(outcome, output=cut.output, spill=cut.spill)
+    error, diff = _bounded(context, outcome.error, MAX_ERROR_CHARS), _bounded(context, outcome.diff, MAX_DIFF_CHARS)
+    return replace(outcome, error=error, diff=diff)
+
+
+def _bounded(context: Context, text: str, chars: int) -> str:
+    return text and clip(context.secrets.mask_text(text), chars)
+
+
+def _explain(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}{f': {error.filename}' if error.filename else ''}"
+    if isinstance(error, ToolError | Failure) and str(error):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

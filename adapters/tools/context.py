@@ -1,0 +1,54 @@
+"""What a running tool is given, and how it says no."""
+
+import posixpath
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.logs.archive import Archive
+from runtime.adapters.secrets import MASK, Secrets
+from runtime.core.state import OpenAction, State
+from runtime.engine.ports import Emit
+
+if TYPE_CHECKING:
+    from runtime.adapters.tools.jobs import Jobs
+
+
+class ToolError(Exception):
+    """A tool cannot do what was asked. The model is shown the message as it is."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a tool gets if it has a parameter of this type. The model does not see that parameter."""
+
+    environment: Environment
+    state: State
+    item: OpenAction
+    files: dict[str, str]
+    """The hash of each file when the model last saw it, by its real path."""
+    emit: Emit
+    archive: Archive
+    secrets: Secrets
+    jobs: "Jobs"
+
+    def offers(self, tool: str) -> bool:
+        """Whether the model can call that tool, so that it is worth a mention."""
+        setup = self.state.setup
+        return setup.config.model.dialect == "tools" and any(spec.name == tool for spec in setup.offered)
+
+    async def resolve(self, path: str) -> str:
+        """Where a path of the model's really leads."""
+        if path == "~" or path.startswith("~/"):
+            raise ToolError("`~` is not expanded here. Give an absolute path, or one relative to the workspace.")
+        return (await self.environment.resolve([posixpath.join(self.environment.workspace, path)]))[0]
+
+
+def refuse_masks(text: str, but_for: str = "") -> None:
+    """A mask stands for a secret, and would take its place. Those that `but_for` holds are ordinary text."""
+    for mask in MASK.findall(text):
+        if mask not in but_for:
+            raise ToolError(
+                f"Nothing was done: {mask} stands for a secret that is hidden from you, and would be written as it is. "
+                "Leave that text alone (edit around it), or ask the user to fill it in."
+            )

@@ -1,0 +1,123 @@
+"""Edits as functions on bytes, so that whatever lies outside the span stays as it was, in any encoding."""
+
+import re
+from bisect import bisect_left
+from codecs import BOM_UTF8
+from itertools import pairwise
+
+from runtime.adapters.tools.context import ToolError
+from runtime.core.text import clip
+
+CONTEXT_LINES = 3
+MAX_DIFF_LINES = 3000
+MAX_PLACES_NAMED = 10
+UNDECODED = "\ufffd"
+
+
+def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[bytes, list[int]]:
+    """The new content, and the line on which each replaced span began. LF and CRLF match each other."""
+    plain, sought, wanted = _lf(content), _lf(old.encode()), _lf(new.encode())
+    if not sought:
+        raise ToolError("`old` is empty. Give the text to replace; write_file makes a whole file.")
+    if sought == wanted:
+        raise ToolError("`old` and `new` are the same, so there is nothing to change.")
+    if not wanted.isascii() and not _is_utf8(content):
+        raise ToolError("The file is not UTF-8, so `new` must be ASCII. For other text, use a script in its encoding.")
+    starts = [found.start() for found in re.finditer(re.escape(sought), plain)]
+    if not starts:
+        raise ToolError(f"`old` is not in the file. {_why_absent(plain, sought)}")
+    if not every and len(starts) == 1 and (overlapping := plain.find(sought, starts[0] + 1)) > 0:
+        starts.append(overlapping)
+    lines = _line_numbers(plain, starts)
+    if len(starts) > 1 and not every:
+        raise ToolError(
+            f"`old` is in the file {len(starts)} times, on {places(lines)}. Add neighbouring lines to it until it "
+            "is unique, or set `all` to replace every one."
+        )
+
+    crlf = [found.start() - count for count, found in enumerate(re.finditer(b"\r\n", content))]
+    pieces, done, ending = [], 0, -1
+    for start in starts:
+        if ending < start:  # new lines end as the span's own line does; for a last line, as the one before it
+            ending = plain.find(b"\n", start) % (len(plain) + 1)
+            newline = ending if ending < len(plain) else plain.rfind(b"\n")
+            at = bisect_left(crlf, newline)
+            replacement = wanted.replace(b"\n", b"\r\n") if crlf[at : at + 1] == [newline] else wanted
+        pieces += content[done : start + bisect_left(crlf, start)], replacement
+        done = start + len(sought) + bisect_left(crlf, start + len(sought))
+    return b"".join([*pieces, content[done:]]), lines
+
+
+def rewritten(before: bytes, text: str) -> bytes:
+    """The text, with the old file's BOM and line endings, which the model was never shown."""
+    if UNDECODED in text and not _is_utf8(before):
+        raise ToolError(f"The file is not UTF-8, and {UNDECODED} would replace its other characters. Use edit_file.")
+    content = text.encode()
+    if b"\r" not in content and 2 * before.count(b"\r\n") > before.count(b"\n"):
+        content = content.replace(b"\n", b"\r\n")
+    return BOM_UTF8 + content.removeprefix(BOM_UTF8) if before.startswith(BOM_UTF8) else content
+
+
+def lines_of(content: bytes) -> list[str]:
+    """Only a newline ends a line, as for `grep -n`."""
+    lines = _lf(content).decode("utf-8-sig", errors="replace").split("\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+def places(lines: list[int]) -> str:
+    distinct = list(dict.fromkeys(lines))
+    more = ", ..." if len(distinct) > MAX_PLACES_NAMED else ""
+    return f"line{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct[:MAX_PLACES_NAMED]))}{more}"
+
+
+def unified_diff(name: str, before: bytes, after: bytes) -> str:
+    """Only the lines from the first change to the last are compared, since difflib is quadratic."""
+    import difflib
+
+    old, new = lines_of(before), lines_of(after)
+    head = max(_shared(old, new) - CONTEXT_LINES, 0)
+    tail = max(_shared(old[head:][::-1], new[head:][::-1]) - 2 * CONTEXT_LINES, 0)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if min(len(old), len(new)) > MAX_DIFF_LINES:
+        return f"--- a/{name}\n+++ b/{name}\n[the changes span over {MAX_DIFF_LINES} lines]\n"
+
+    def renumbered(header: str) -> str:
+        return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + head), header)
+
+    diff = difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=CONTEXT_LINES, lineterm="")
+    return "".join(f"{renumbered(line) if line.startswith('@@') else line}\n" for line in diff)
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    """How many first lines they have in common."""
+    return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+
+
+def _lf(content: bytes) -> bytes:
+    return content.replace(b"\r\n", b"\n")
+
+
+def _is_utf8(content: bytes) -> bool:
+    return len(content.decode(errors="ignore").encode()) == len(content)
+
+
+def _line_numbers(plain: bytes, starts: list[int]) -> list[int]:
+    lines = [1]
+    for previous, start in pairwise([0, *starts]):
+        lines.append(lines[-1] + plain.count(b"\n", previous, start))
+    return lines[1:]
+
+
+def _why_absent(plain: bytes, sought: bytes) -> str:
+    """It quotes nothing of the file, which the model may not have been allowed to read."""
+    if b"[masked:" in sought or (UNDECODED.encode() in sought and not _is_utf8(plain)):
+        return f"A mask or a {UNDECODED} stands for something else in the file, so choose a span without it."
+    if re.match(rb" *\d+\t", sought):
+        return "Leave out the line numbers that read_file adds."
+    if sought.strip() and b" ".join(sought.split()) in b" ".join(plain.split()):
+        return "It differs only in whitespace: copy the indentation, tabs and blank lines exactly."
+    present = {line.strip() for line in plain.removeprefix(BOM_UTF8).split(b"\n")}
+    inner = [line.strip() for line in sought.split(b"\n")]
+    absent = next((line for line in inner if line not in present and line not in plain), b"")
+    clue = f"No line has {clip(absent.decode(), 200)!r}. " if absent and len(inner) > 1 else ""
+    return f"{clue}Read the file again, and copy the text exactly."

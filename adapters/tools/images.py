@@ -1,0 +1,61 @@
+"""Images that any provider accepts. One that a provider refused would fail every later request of the run."""
+
+import io
+
+import anyio
+
+from runtime.adapters.tools.context import ToolError
+from runtime.engine.ports import Blobs
+from runtime.schemas.messages import Image
+
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")
+MAX_PIXELS = 50_000_000
+SENT_SIDE = 2000
+SENT_BYTES = 1_000_000
+EXIF_ORIENTATION = 0x112
+
+
+class BadImage(ToolError):
+    pass
+
+
+async def store_image(blobs: Blobs, content: bytes) -> Image:
+    """Checks an image by decoding it, makes it fit, and stores it once. It raises `BadImage`."""
+    try:
+        content, media_type = await anyio.to_thread.run_sync(_fit, content)
+    except Exception as error:  # a decoder can raise anything at a damaged file
+        why = "its format is unknown" if type(error).__name__ == "UnidentifiedImageError" else error
+        raise BadImage(f"not a usable PNG, JPEG, GIF, WebP or BMP image ({why})") from None
+    return Image(await blobs.put(content), media_type)
+
+
+def _fit(content: bytes) -> tuple[bytes, str]:
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    with Pillow.open(io.BytesIO(content), formats=FORMATS) as unread:
+        if unread.width * unread.height > MAX_PIXELS:
+            raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
+        unread.verify()
+    opened = Pillow.open(io.BytesIO(content), formats=FORMATS)
+    opened.load()
+    usual = opened.format in ("PNG", "JPEG") and opened.mode in ("RGB", "RGBA", "L", "P")
+    as_seen = not getattr(opened, "is_animated", False) and opened.getexif().get(EXIF_ORIENTATION, 1) == 1
+    if usual and as_seen and max(opened.size) <= SENT_SIDE and len(content) <= SENT_BYTES:
+        return content, Pillow.MIME[str(opened.format)]
+
+    picture = ImageOps.exif_transpose(opened)
+    if picture.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip to white
+        picture = picture.point(lambda level: level / 256)
+    picture = picture.convert("RGBA")
+    picture.thumbnail((SENT_SIDE, SENT_SIDE))
+    flat = Pillow.new("RGB", picture.size, "white")
+    flat.paste(picture, mask=picture)
+    format = "JPEG" if opened.format in ("JPEG", "MPO") else "PNG"
+    while True:
+        flat.save(saved := io.BytesIO(), format, quality=85)
+        if saved.tell() <= SENT_BYTES:
+            return saved.getvalue(), Pillow.MIME[format]
+        if format == "JPEG":
+            flat.thumbnail((max(flat.size) * 3 // 4,) * 2)
+        format = "JPEG"
