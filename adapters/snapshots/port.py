@@ -1,17 +1,43 @@
-"""The snapshots port."""
+"""The snapshots port: takes the snapshot that is due, and makes an event of it."""
 
 from pathlib import Path
 
+from runtime.adapters.snapshots.camera import Camera, TooLarge
+from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.adapters.snapshots.store import GitStore
 from runtime.core.state import SnapshotDue, State
+from runtime.errors import Failure
 from runtime.schemas import events as ev
 
 
 class WorkspaceSnapshots:
     def __init__(self, home: Path) -> None:
-        self._home = home
+        self._store = GitStore(home)
+        self._camera: Camera | None = None
+        self._last: Snapshot | None = None
+        self._error = ""
+        self._hopeless: object = None
+        """The workspace and limits that were too large from the start. Looking again would slow every step."""
 
     async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
-        return ev.SnapshotTaken(due.step, due.cause, error="There is no snapshot store.")
+        workspace, limits = state.config.environment.cwd, state.config.snapshots
+        if self._hopeless == (workspace, limits):
+            return ev.SnapshotTaken(due.step, due.cause)
+        if self._camera is None or self._camera.workspace != Path(workspace):
+            await self.close()
+            self._camera = Camera(self._store, workspace)
+        root = state.setup.workspace.rstrip("/") + "/"
+        handled = [path.removeprefix(root) for path in files if path.startswith(root)]
+        try:
+            snapshot = await self._camera.take(state.run, limits, handled)
+        except (Failure, OSError) as error:
+            if isinstance(error, TooLarge) and self._last is None:
+                self._hopeless = workspace, limits
+            said, self._error = self._error, str(error)
+            return ev.SnapshotTaken(due.step, due.cause, error="" if said == self._error else self._error)
+        last, self._last, self._error = self._last, snapshot, ""
+        return snapshot.event(due.step, due.cause, last)
 
     async def close(self) -> None:
-        pass
+        if self._camera:
+            self._camera.close()

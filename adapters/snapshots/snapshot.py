@@ -1,0 +1,52 @@
+"""One snapshot: a tree in the store, and what the log says about it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from runtime.core.patch import difference, merge
+from runtime.schemas import events as ev
+
+IGNORED, TOO_LARGE, UNREADABLE = "ignored", "too large", "unreadable"
+
+
+class Snapshot(NamedTuple):
+    tree: str
+    skipped: dict[str, str]
+    modes: dict[str, int]
+
+    def why_skipped(self, path: str) -> str:
+        """For a path that the tree lacks. Empty means that there truly was no such file."""
+        name = logged(path)
+        names = name, f"{name}/", *(f"{folder}/" for folder in parents(name))
+        return next((self.skipped[name] for name in names if name in self.skipped), "")
+
+    def event(self, step: int, cause: ev.SnapshotCause, last: "Snapshot | None" = None) -> ev.SnapshotTaken:
+        skipped = difference(last.skipped if last else {}, self.skipped)
+        modes = difference(last.modes if last else {}, self.modes)
+        return ev.SnapshotTaken(step, cause, self.tree, skipped=skipped, modes=modes, whole=last is None)
+
+
+def read(event: ev.SnapshotTaken, last: Snapshot | None) -> Snapshot:
+    skipped, modes = ({}, {}) if event.whole or last is None else (last.skipped, last.modes)
+    return Snapshot(
+        event.tree,
+        merge(skipped, event.skipped) if event.skipped else skipped,
+        merge(modes, event.modes) if event.modes else modes,
+    )
+
+
+def logged(path: str) -> str:
+    """A name as the log can hold it: a file's need not be UTF-8."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+
+
+def parents(path: str) -> Iterator[str]:
+    """The nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    nearest = {path.rpartition("/")[0] for path in paths} - {""}
+    return nearest.union(*map(parents, nearest))

@@ -1,0 +1,230 @@
+"""Where snapshots are kept: one git object store for all runs, so equal files are held once.
+
+A snapshot is a tree, named by its hash. Readers use these names alone, and know nothing of where the store is.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from runtime.adapters.snapshots.git import GitFailed, git, joined
+from runtime.errors import InputError
+
+EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+"""The tree with no files, which git knows without holding it."""
+FILE, EXECUTABLE, LINK = "100644", "100755", "120000"
+BATCH_BYTES = 32 << 20
+HASH = re.compile(r"[0-9a-f]{40}")
+CHANGE = re.compile(r"(\w{40}) \w{40}\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0")
+HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
+LAYOUT = {
+    "HEAD": "ref: refs/heads/none\n",
+    "config": (
+        "[core]\nrepositoryformatversion = 0\nfilemode = true\nquotepath = false\ncompression = 1\n"
+        "protectNTFS = false\nprotectHFS = false\nfsync = loose-object\nfsyncMethod = batch\n[gc]\nauto = 0\n"
+    ),
+    "info/attributes": "* -text -eol -ident -filter -working-tree-encoding\n",
+}
+
+
+class Version(NamedTuple):
+    """A file, as a tree holds it."""
+
+    kind: str
+    blob: str
+
+
+class Change(NamedTuple):
+    """None is no file."""
+
+    old: Version | None
+    new: Version | None
+
+
+class Missing(InputError):
+    def __init__(self) -> None:
+        super().__init__(
+            "A snapshot that this needs is missing: snapshots stay in the RUNTIME_HOME where the run was made."
+            " No file was changed."
+        )
+
+
+class GitStore:
+    def __init__(self, home: Path) -> None:
+        self.home, self._folder = home, home / "snapshots"
+        self.indexes = self._folder / "indexes"
+        """What is kept there only saves time, and `free` clears it."""
+
+    # Reading
+
+    async def changes(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, Change]]:
+        """For each pair of trees, the paths that differ."""
+        feed = "".join(f"{_checked(old)} {_checked(new)}\n" for old, new in pairs).encode()
+        found: list[dict[str, Change]] = []
+        listing = await self._read("diff-tree", "-r", "-z", "--stdin", feed=feed) if pairs else b""
+        for header, old_kind, new_kind, old, new, path in CHANGE.findall(os.fsdecode(listing)):
+            if header:
+                found.append({})
+            else:
+                found[-1][path] = Change(_version(old_kind, old), _version(new_kind, new))
+        if len(found) != len(pairs):
+            raise Missing
+        return found
+
+    async def files(self, tree: str) -> dict[str, Version]:
+        [changes] = await self.changes([(EMPTY, tree)])
+        return {path: change.new for path, change in changes.items() if change.new}
+
+    async def contents(self, blobs: Sequence[str]) -> AsyncIterator[bytes]:
+        """Each in turn, with few in memory at once. If any is missing, it raises before it yields one."""
+        answers = (await self._read("cat-file", "--batch-check=%(objectsize)", feed=_lines(blobs))).splitlines()
+        if not all(answer.isdigit() for answer in answers):
+            raise Missing
+        sizes, start, total = list(map(int, answers)), 0, 0
+        for end, size in enumerate(sizes, 1):
+            total += size
+            if total >= BATCH_BYTES or end == len(sizes):
+                batch, at = await self._read("cat-file", "--batch=", feed=_lines(blobs[start:end])), 1
+                for length in sizes[start:end]:
+                    yield batch[at : at + length]
+                    at += length + 2
+                start, total = end, 0
+
+    async def patch(self, changes: Mapping[str, Change], binary: bool = False) -> bytes:
+        """A unified diff. With `binary` it holds every byte, for `git apply`."""
+        if not changes:
+            return b""
+        async with self.writing():
+            old = await self.amended(EMPTY, {path: change.old for path, change in changes.items()})
+            new = await self.amended(EMPTY, {path: change.new for path, change in changes.items()})
+            return await self._read("diff-tree", "-r", "-p", "-M", *["--binary"] * binary, old, new)
+
+    async def hunks(self, old: str, new: str) -> list[tuple[int, int, int]]:
+        """How one blob's lines became another's: from this position in the old, so many gave way to so many."""
+        diff = await self._read("diff", "--text", "-U0", _checked(old), _checked(new))
+        numbers = ([int(number or 1) for number in hunk] for hunk in HUNK.findall(diff))
+        return [(line - bool(removed), removed, added) for line, removed, added in numbers]
+
+    # Writing
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Nothing is freed meanwhile, so there is time to `keep` what is made."""
+        async with self._locked(fcntl.LOCK_SH):
+            yield
+
+    async def amended(self, tree: str, versions: Mapping[str, Version | None]) -> str:
+        """The tree with these files put in or taken out."""
+        with tempfile.TemporaryDirectory(dir=self.indexes) as folder:
+            index = f"{folder}/index"
+            if tree != EMPTY:
+                await self.git("read-tree", _checked(tree), GIT_INDEX_FILE=index)
+            await self.git("update-index", "-z", "--index-info", feed=index_info(versions), GIT_INDEX_FILE=index)
+            try:
+                return (await self.git("write-tree", GIT_INDEX_FILE=index)).decode().strip()
+            except GitFailed as error:
+                raise (Missing() if "invalid object" in str(error) else error) from None
+
+    def keep(self, run: str, tree: str) -> None:
+        """Holds the tree for as long as the run exists."""
+        ref = self._refs(run) / _checked(tree)
+        if not ref.exists():
+            ref.parent.mkdir(parents=True, exist_ok=True)
+            ref.write_text(f"{tree}\n")
+
+    def kept(self, run: str) -> set[str]:
+        return {ref.name for ref in self._refs(run).glob("*")}
+
+    def release(self, run: str) -> None:
+        """What only this run kept goes at the next `free`."""
+        shutil.rmtree(self._refs(run), ignore_errors=True)
+
+    async def free(self, runs: Collection[str], needed: Mapping[str, Iterable[str]]) -> None:
+        """Deletes what only `runs` kept. Each other run first takes over those of their trees that it `needed`."""
+        async with self._locked(fcntl.LOCK_EX):
+            for run, trees in needed.items():
+                for tree in trees:
+                    self.keep(run, tree)
+            for run in runs:
+                self.release(run)
+            shutil.rmtree(self.indexes)  # they name objects that are about to go
+            if not any(self._folder.glob("refs/runs/*/*")):
+                return shutil.rmtree(self._folder)
+            for command in ("repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index"), ("prune",):
+                await self.git(*command, GIT_REF_PARANOIA="0")
+            return None
+
+    # The git beneath
+
+    async def git(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
+        return (await git(*arguments, cwd=self._folder, feed=feed, **self.environ(), **env)).stdout
+
+    def environ(self) -> dict[str, str]:
+        return {"GIT_DIR": str(self._folder)}
+
+    async def _read(self, *arguments: str, feed: bytes = b"") -> bytes:
+        if not self._folder.is_dir():
+            raise Missing
+        try:
+            return await self.git(*arguments, feed=feed)
+        except GitFailed as error:
+            lost = re.search("bad object|unable to read|corrupt", str(error))
+            raise (Missing() if lost else error) from None
+
+    def _refs(self, run: str) -> Path:
+        return self._folder / "refs" / "runs" / re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", run)
+
+    @asynccontextmanager
+    async def _locked(self, kind: int) -> AsyncIterator[None]:
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(self.home / "snapshots.lock", "ab") as lock:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, kind | fcntl.LOCK_NB)
+                    break
+                await anyio.sleep(0.02)
+            if not self._folder.is_dir():
+                self._create()
+            self.indexes.mkdir(exist_ok=True)
+            yield
+
+    def _create(self) -> None:
+        """By hand, since `git init` costs a process and follows defaults that change between versions."""
+        draft = Path(tempfile.mkdtemp(dir=self.home))
+        for name in "objects", "refs", "info":
+            (draft / name).mkdir()
+        for name, text in LAYOUT.items():
+            (draft / name).write_text(text)
+        try:
+            draft.rename(self._folder)
+        except OSError:  # another run was quicker
+            shutil.rmtree(draft)
+
+
+def index_info(versions: Mapping[str, Version | None]) -> bytes:
+    """The input of `git update-index --index-info`."""
+    gone = Version("0", "0" * 40)
+    return joined("{} {}\t".format(*(version or gone)) + path for path, version in versions.items())
+
+
+def _version(kind: str, blob: str) -> Version | None:
+    return Version(kind, blob) if int(kind) else None
+
+
+def _lines(hashes: Sequence[str]) -> bytes:
+    return "".join(f"{_checked(name)}\n" for name in hashes).encode()
+
+
+def _checked(name: str) -> str:
+    """A log may be anybody's, and a name in it must not become an option or a path."""
+    if not HASH.fullmatch(name):
+        raise Missing
+    return name
