@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from runtime.adapters.snapshots.project import CACHES
 from runtime.core.patch import difference, merge
 from runtime.schemas import events as ev
 
@@ -20,6 +21,10 @@ class Snapshot(NamedTuple):
         name = logged(path)
         names = name, f"{name}/", *(f"{folder}/" for folder in parents(name))
         return next((self.skipped[name] for name in names if name in self.skipped), "")
+
+    def lacks(self) -> list[str]:
+        """The skipped paths, but for caches, which come back by themselves."""
+        return [path for path in self.skipped if os.path.basename(path.rstrip("/")) not in CACHES]
 
     def event(self, step: int, cause: ev.SnapshotCause, last: "Snapshot | None" = None) -> ev.SnapshotTaken:
         skipped = difference(last.skipped if last else {}, self.skipped)

@@ -83,12 +83,18 @@ class GitStore:
         [changes] = await self.changes([(EMPTY, tree)])
         return {path: change.new for path, change in changes.items() if change.new}
 
-    async def contents(self, blobs: Sequence[str]) -> AsyncIterator[bytes]:
-        """Each in turn, with few in memory at once. If any is missing, it raises before it yields one."""
+    async def sizes(self, blobs: Sequence[str]) -> list[int]:
+        """It raises if any is missing."""
+        if not blobs:
+            return []
         answers = (await self._read("cat-file", "--batch-check=%(objectsize)", feed=_lines(blobs))).splitlines()
         if not all(answer.isdigit() for answer in answers):
             raise Missing
-        sizes, start, total = list(map(int, answers)), 0, 0
+        return list(map(int, answers))
+
+    async def contents(self, blobs: Sequence[str]) -> AsyncIterator[bytes]:
+        """Each in turn, with few in memory at once."""
+        sizes, start, total = await self.sizes(blobs), 0, 0
         for end, size in enumerate(sizes, 1):
             total += size
             if total >= BATCH_BYTES or end == len(sizes):

@@ -1,0 +1,23 @@
+"""What a run changed in the files, as a patch that `git apply` takes."""
+
+from runtime.adapters.logs.archive import Archive, Recording
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.snapshots.changes import net, no_snapshot, store_of
+from runtime.adapters.snapshots.fork import read_past
+from runtime.adapters.snapshots.timeline import spans
+from runtime.core.fold import state_of
+from runtime.errors import InputError
+
+
+async def export(recording: Recording, archive: Archive) -> bytes:
+    end, store = len(recording.events), store_of(archive)
+    whole = await read_past(archive, recording.name, end)
+    through = [span for span in spans(whole.events) if span.work and span.work[0].seq <= end]
+    if through and through[-1].work[-1].seq > end:
+        raise InputError(f"No snapshot holds the files as they were at event {end}. Name a step with --step.")
+    if through and through[-1].before and not through[-1].after:
+        raise no_snapshot(through[-1], f"--step {through[-1].work[0].step - 1} gives the changes before it.")
+    patch = await store.patch(await net(store, through), binary=True)
+    if Secrets(state_of(recording.events).config).mask(patch) != patch:
+        raise InputError("The changes hold an API key, which no export may. `runtime diff` shows where it is masked.")
+    return patch

@@ -1,0 +1,96 @@
+"""A run's snapshots in order, and who was at work between each two. It reads the events alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from runtime.adapters.snapshots import snapshot
+from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.core.fold import state_of
+from runtime.schemas import events as ev
+
+
+class Write(NamedTuple):
+    """The start of something that may change files."""
+
+    seq: int
+    step: int
+    by: Literal["agent", "person", "rewind"]
+
+
+@dataclass
+class Span:
+    """From one good snapshot to the next. The first span has no `before`, and the last no `after`."""
+
+    before: Snapshot | None
+    after: Snapshot | None = None
+    end: int = 0
+    """The event at which the files were known to be `after`. For a rewind that was cut short, 0."""
+    writes: list[Write] = field(default_factory=list)
+    edited: dict[str, str] = field(default_factory=dict)
+    """What the file tools wrote: each real path, with its hash."""
+
+    @property
+    def work(self) -> list[Write]:
+        """The run's own writes. With none, whatever changed is a person's doing, or a background job's."""
+        return [write for write in self.writes if write.by != "person"]
+
+    @property
+    def step(self) -> int:
+        return self.work[-1].step
+
+    @property
+    def is_rewind(self) -> bool:
+        return bool(self.writes) and self.writes[0].by == "rewind"
+
+
+def spans(events: Sequence[ev.Event]) -> list[Span]:
+    found, step, summary = [Span(None)], 0, False
+    typed, writing = set[int](), set[int]()
+
+    def close(after: Snapshot, end: int) -> None:
+        found[-1].after, found[-1].end = after, end
+        found.append(Span(after))
+
+    for event in events:
+        span = found[-1]
+        if type(event) is ev.ModelRequested:
+            summary = event.summarize > 0
+        elif type(event) is ev.ModelResponded:
+            step += not summary
+        elif type(event) is ev.ActionJudged and event.verdict.rule == "user":
+            typed.add(event.action)
+        elif type(event) is ev.ActionStarted and event.writes:
+            writing.add(event.action)
+            span.writes.append(Write(event.seq, step, "person" if event.action in typed else "agent"))
+        elif type(event) is ev.ActionFinished and event.action in writing:
+            span.edited |= event.outcome.files
+        elif type(event) is ev.SnapshotTaken and event.tree:
+            close(snapshot.read(event, span.before), event.seq)
+        elif type(event) is ev.RewindStarted and event.after and span.before:
+            span.writes.append(Write(event.seq, event.step, "rewind"))
+            close(span.before._replace(tree=event.after), 0)
+        elif type(event) is ev.Rewound and len(found) > 1 and found[-2].is_rewind and not found[-2].end:
+            found[-2].end = event.seq
+    return found
+
+
+def files_at(events: Sequence[ev.Event], seq: int) -> tuple[Snapshot | None, bool]:
+    """The files as they were after an event, and whether that is exact. If not, they are the last known before it."""
+    state = state_of(events[:seq])
+    span = next(span for span in spans(events) if span.end > seq or span.after is None)
+    begun = [write for write in span.writes if write.seq <= seq]
+    busy = state.wrote and any(item.stage in ("running", "lost") for item in state.actions)
+    if len(begun) == len(span.writes) and not busy and span.after and (begun or state.snapshot_due or not span.before):
+        return span.after, True
+    return span.before, not begun
+
+
+def live(events: Sequence[ev.Event]) -> list[ev.Event]:
+    """The events that no rewind has taken back."""
+    line, seq = [], len(events)
+    while seq:
+        event = events[seq - 1]
+        line.append(event)
+        seq = event.to if type(event) is ev.Rewound else seq - 1
+    return line[::-1]

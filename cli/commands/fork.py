@@ -1,0 +1,57 @@
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import At, Configs, Json, RunName, Settings, Step
+from runtime.cli.text import out, out_json, say
+
+
+async def command(
+    run: RunName = "last",
+    step: Step = None,
+    at: At = None,
+    into: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write that moment's files to this new folder, and work there.")
+    ] = None,
+    model: Annotated[str | None, typer.Option("-m", "--model", help="The model that is to go on.")] = None,
+    config: Configs = None,
+    json: Json = False,
+) -> None:
+    """Make a new run from any moment of another, and print its id."""
+    from runtime.adapters.agent import Agent
+    from runtime.adapters.config.load import load, reload
+    from runtime.adapters.logs.archive import Archive
+    from runtime.adapters.snapshots.fork import fork, read_past
+    from runtime.adapters.snapshots.timeline import files_at, spans
+    from runtime.core.fold import state_of
+
+    archive = Archive()
+    recording = await read_past(archive, run, at)
+    state = state_of(recording.until(step, at))
+    folder = Path(os.path.realpath(into)) if into else None
+    foreign = recording.outside or state.foreign
+    if layers := Settings(model=model, config=config).layers():  # a slip in them must leave nothing behind
+        load(layers) if foreign else reload(state.config, layers)
+    made = await fork(archive, recording, state.seq, folder)
+    place = Settings(cwd=folder if foreign else None)  # a log from elsewhere has no say in where it runs
+    if json:
+        out_json({"id": made, "from": state.run, "at": state.seq, "step": state.step})
+    else:
+        out(made)
+    if layers:
+        async with Agent(*layers, *place.layers()).resume(made, paused=True) as opened:
+            await opened.rest()
+
+    snapshot, exact = files_at(recording.events, state.seq)
+    if folder and snapshot:
+        if not exact:
+            say(f"Event {state.seq} is in the middle of step {state.step}, so the files are as they were before it.")
+        if missing := snapshot.lacks():
+            more = f" and {len(missing) - 8} more" * (len(missing) > 8)
+            say(f"No snapshot holds these, so they are not in {folder}: {', '.join(missing[:8])}{more}.")
+    elif any(write.seq > state.seq for span in spans(recording.events) for write in span.work):
+        say("The workspace still holds the later steps' changes. `--into DIR` forks the files too.")
+    say(f"To go on: runtime resume {made}" + f" --cwd {shlex.quote(str(folder))}" * bool(place.cwd and not layers))
