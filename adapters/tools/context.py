@@ -41,7 +41,10 @@ class Context:
         """Where a path of the model's really leads."""
         if path == "~" or path.startswith("~/"):
             raise ToolError("`~` is not expanded here. Give an absolute path, or one relative to the workspace.")
-        return (await self.environment.resolve([posixpath.join(self.environment.workspace, path)]))[0]
+        (real,) = await self.environment.resolve([posixpath.join(self.environment.workspace, path)])
+        if self.item.facts and real not in self.item.facts.paths.get(path, [real]):
+            raise ToolError(f"{path} leads somewhere else than when this call was allowed. Try again.")
+        return real
 
 
 def refuse_masks(text: str, but_for: str = "") -> None:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from runtime.adapters.tools.context import ToolError
 from runtime.core.text import clip
 
+MAX_FILE_BYTES = 20_000_000
 CONTEXT_LINES = 3
 MAX_DIFF_LINES = 3000
 MAX_PLACES_NAMED = 10
@@ -34,9 +35,12 @@ def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[byt
             f"`old` is in the file {len(starts)} times, on {places(lines)}. Add neighbouring lines to it until it "
             "is unique, or set `all` to replace every one."
         )
+    if len(content) + len(starts) * (len(wanted) - len(sought)) > MAX_FILE_BYTES:
+        raise ToolError(f"The file would grow past {MAX_FILE_BYTES:,} bytes.")
 
     crlf = [found.start() - count for count, found in enumerate(re.finditer(b"\r\n", content))]
-    pieces, done, ending = [], 0, -1
+    pieces: list[bytes] = []
+    done, ending = 0, -1
     for start in starts:
         if ending < start:  # new lines end as the span's own line does; for a last line, as the one before it
             ending = plain.find(b"\n", start) % (len(plain) + 1)

@@ -7,16 +7,16 @@ import anyio
 from msgspec import Meta
 
 from runtime.adapters.tools.context import Context, ToolError, refuse_masks
-from runtime.adapters.tools.edits import edited, lines_of, places, rewritten, unified_diff
+from runtime.adapters.tools.edits import MAX_FILE_BYTES, edited, lines_of, places, rewritten, unified_diff
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.output import spill_id
 from runtime.adapters.tools.tool import tool
+from runtime.core.policies.looks import fence
 from runtime.core.policies.paths import is_secret, shown
 from runtime.core.text import clip
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Count
 
-MAX_FILE_BYTES = 20_000_000
 PAGE_LINES = 2000
 BINARY_SAMPLE_BYTES = 8000
 
@@ -37,7 +37,7 @@ async def read_file(
     except IsADirectoryError:
         raise ToolError(f"{path} is a folder. `glob` lists files.") from None
     whole = len(content) <= MAX_FILE_BYTES
-    seen = {real: _hash(content)} if whole else {}
+    seen = {real: digest(content)} if whole else {}
     if 0 in content[:BINARY_SAMPLE_BYTES]:
         if not whole:
             raise ToolError(f"{path} is binary, and over {MAX_FILE_BYTES:,} bytes. Use bash.")
@@ -64,7 +64,7 @@ async def write_file(context: Context, path: str, content: str) -> Outcome:
         refuse_masks(content)
         return await _save(context, path, real, b"", content.encode(), f"Created {path}.")
     report, spill = f"Replaced {path}.", ""
-    if before and real not in context.files and not _is_secret(context, path, real):
+    if before and real not in context.files and not _withheld(context, path, real):
         # Nobody has seen what is lost here, and no snapshot holds an ignored file.
         spill = await context.archive.blobs.put(context.secrets.mask(before))
         if context.offers("read_output"):
@@ -87,12 +87,17 @@ async def edit_file(context: Context, path: str, old: str, new: str, all: bool =
     return await _save(context, path, real, before, after, f"Edited {count}{path}, at {places(lines)}.")
 
 
-def _hash(content: bytes) -> str:
+def digest(content: bytes) -> str:
+    """The hash that `Outcome.files` holds."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _is_secret(context: Context, *paths: str) -> bool:
-    return any(is_secret(shown(path, context.environment.workspace)) for path in paths)
+def _withheld(context: Context, path: str, real: str) -> bool:
+    """Leave to write such a file is no leave to read it, so what it held stays out of the log."""
+    setup = context.state.setup
+    return (
+        is_secret(shown(path, setup.workspace)) or is_secret(shown(real, setup.workspace)) or bool(fence(real, setup))
+    )
 
 
 def _page(lines: list[str], first: int, limit: int, budget: int) -> str:
@@ -119,7 +124,7 @@ async def _current(context: Context, path: str, real: str, incoming: str) -> byt
     if len(content) > MAX_FILE_BYTES:
         raise ToolError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Use bash to change it.")
     # A change by the model's own command counts too: it has not seen the result, and could undo it.
-    if real in context.files and context.files[real] != _hash(content):
+    if real in context.files and context.files[real] != digest(content):
         raise ToolError(
             f"{path} has changed since you last read it, by a command or by the user, so nothing was written. "
             "Read it again, and then make your change."
@@ -133,8 +138,8 @@ async def _save(
     context: Context, path: str, real: str, before: bytes, after: bytes, report: str, spill: str = ""
 ) -> Outcome:
     name, mask = shown(real, context.environment.workspace), context.secrets.mask
-    # A diff's unchanged lines would put into the log what nobody has read.
-    diff = "" if before and _is_secret(context, path, real) else unified_diff(name, mask(before), mask(after))
+    hidden = before and _withheld(context, path, real)
+    diff = "" if hidden else await anyio.to_thread.run_sync(unified_diff, name, mask(before), mask(after))
     with anyio.CancelScope(shield=True):  # once it has begun, the outcome must say what became of it
         await context.environment.write(real, after)
-    return Outcome(report, files={real: _hash(after)}, diff=diff, spill=spill)
+    return Outcome(report, files={real: digest(after)}, diff=diff, spill=spill)

@@ -17,6 +17,7 @@ from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Count
 
 MAX_HITS = 10
+PAGE_BYTES = 10_000
 MAX_WORDS = 16
 EXCERPT_CHARS = 400
 ECHOES = ("recall", "read_output")
@@ -84,7 +85,7 @@ async def read_output(context: Context, id: str, offset: Count = 0, limit: Count
     if offset and offset >= len(content):
         raise ToolError(f"{id} has only {len(content)} bytes.")
     most, start = context.state.config.tools.output_limit, boundary(content, offset)
-    end = start + max(min(limit or most, most), 4)
+    end = start + max(min(limit or PAGE_BYTES, most), 4)
     if end >= len(content):
         return Outcome(content[start:].decode(errors="replace"))
     end = boundary(content, end)

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import anyio
 
 from runtime.adapters.tools.context import Context, ToolError
-from runtime.adapters.tools.listing import Glob, batches, files_under
+from runtime.adapters.tools.listing import batches, files_under
 from runtime.adapters.tools.output import Masked, boundary
+from runtime.adapters.tools.patterns import matcher
 from runtime.adapters.tools.tool import tool
 from runtime.core.policies.paths import is_secret, shown, within
 
@@ -71,10 +72,10 @@ async def glob(context: Context, pattern: str) -> str:
         pattern = "./" + pattern[len(workspace) :].lstrip("/")
     if pattern.startswith(("/", "~/")) or ".." in pattern.split("/"):
         raise ToolError(f"A pattern must stay inside the workspace, {workspace}.")
-    wanted = Glob(pattern + "**" * pattern.endswith("/"), braces=True)
+    wanted = matcher([pattern + "**" * pattern.endswith("/")], braces=True)
     with _in_time(context):
         files = await files_under(context.environment, workspace)
-    return _report([path for path in files if wanted.matches(path)], "No files match.")
+    return _report([path for path in files if wanted(path)], "No files match.")
 
 
 class Hits:
@@ -105,11 +106,11 @@ async def _searched(context: Context, path: str, include: str) -> tuple[list[str
         return [name], []
     except IsADirectoryError:
         files = await files_under(context.environment, real)
-    wanted, prefix = Glob(include or "*", braces=True), "" if name == "." else name.rstrip("/") + "/"
+    wanted, prefix = matcher([include or "*"], braces=True), "" if name == "." else name.rstrip("/") + "/"
     plain: list[str] = []
     secret: list[str] = []
     for file in files:
-        if not include or wanted.matches(file) or wanted.matches(prefix + file):
+        if not include or wanted(file) or wanted(prefix + file):
             (secret if is_secret(prefix + file) else plain).append(prefix + file)
     return plain, secret
 

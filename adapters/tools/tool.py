@@ -26,6 +26,9 @@ class Tool:
     spec: ToolSpec
     call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Question]]
 
+    def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Question]:
+        return self.call(context, arguments)
+
 
 @overload
 def tool(kind: Kind = ..., paths: Sequence[str] = ..., resumable: bool = ...) -> Callable[[Function], Function]: ...
@@ -68,7 +71,7 @@ def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
         values = {key: value for key, value in msgspec.structs.asdict(checked).items() if value is not msgspec.UNSET}
         if inspect.iscoroutinefunction(function):
             return _as_result(await function(**values, **dict.fromkeys(contexts, context)))
-        threaded = replace(context, emit=partial(anyio.from_thread.run_sync, context.emit))
+        threaded = replace(context, emit=lambda delta: anyio.from_thread.run_sync(context.emit, delta))
         work = partial(function, **values, **dict.fromkeys(contexts, threaded))
         result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
         return _as_result(await result if inspect.isawaitable(result) else result)

@@ -32,7 +32,7 @@ ADDED_LATER = ("delegate", "skill")
 MAX_ERROR_CHARS = 4000
 MAX_DIFF_CHARS = 20_000
 MAX_IMAGES = 8
-FOOTER_BYTES = 400
+FOOTER_CHARS = 400
 """A built-in tool fills the output limit, and then says how to go on."""
 
 
@@ -42,7 +42,7 @@ def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = ()) -> dic
     tools["bash"] = Tool(bash.fitted(tools["bash"].spec, config), tools["bash"].call)
     for given in [*(registry.load(name, "tool") for name in config.tools.custom), *own]:
         added = given if isinstance(given, Tool) else as_tool(given, external=True)
-        if added.spec.name in tools:
+        if added.spec.name in tools and added is not given:  # a whole `Tool` may stand in for a built-in one
             raise InputError(f"There are two tools named {added.spec.name}. Give yours another name.")
         tools[added.spec.name] = added
     for key, names in ("only", config.tools.only), ("disabled", config.tools.disabled):
@@ -102,10 +102,11 @@ class Toolbox:
             if not (tool.spec.resumable and isinstance(result.text, str)):
                 raise ToolError("Only a resumable tool can ask a question, and the question must be text.")
             return result
+        if not tool.spec.external:
+            return await _limited(context, result, FOOTER_CHARS)
         with anyio.CancelScope(shield=True):  # the work is done, so what came of it must be told
-            if tool.spec.external:
-                result = await _checked(context, result)
-            return await _limited(context, result, 0 if tool.spec.external else FOOTER_BYTES)
+            result = await _checked(context, result)
+        return await _limited(context, result, 0)
 
 
 async def _checked(context: Context, outcome: Outcome) -> Outcome:

@@ -1,0 +1,139 @@
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from runtime.adapters.tools import listing
+from tests.program import call
+
+pytestmark = pytest.mark.anyio
+
+PROGRAMS = ["bash", "sh", "env", "find", "grep"]
+
+
+@pytest.fixture(params=["ripgrep", "grep, no repository", "busybox"])
+def search(request, bench, tmp_path, workspace):
+    """Runs calls with only one searcher on the PATH, and no git. It gives each result's text."""
+    programs = {name: shutil.which(name) for name in PROGRAMS}
+    if request.param == "ripgrep":
+        programs["rg"] = shutil.which("rg")
+    if request.param == "busybox":
+        programs |= dict.fromkeys(["env", "find", "grep"], shutil.which("busybox"))
+    if not all(programs.values()):
+        pytest.skip(f"{request.param} is not installed")
+    (tmp_path / "bin").mkdir()
+    for name, path in programs.items():
+        (tmp_path / "bin" / name).symlink_to(path)
+    if "no repository" not in request.param:
+        (workspace / ".git").mkdir()
+
+    async def run(*calls):
+        env = {"PATH": str(tmp_path / "bin")}
+        return [outcome.error or outcome.output for outcome in await bench(*calls, environment={"env": env})]
+
+    return run
+
+
+def make(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(os.fsencode(content))
+
+
+def grep(pattern, **more):
+    return call("grep", pattern=pattern, **more)
+
+
+def glob(pattern):
+    return call("glob", pattern=pattern)
+
+
+async def test_ignored_files_links_and_secrets_are_left_out(search, workspace, tmp_path):
+    make(tmp_path, {"elsewhere/far.py": "needle\n"})
+    names = ["a.py", ".github/ci.yml", "build/out.py", "src/b.py", "src/x.log", "src/keep.log", "src/gen.py", ".env"]
+    make(workspace, dict.fromkeys(names, "hay\nneedle\n"))
+    make(workspace, {".gitignore": "\ufeffbuild/\r\n*.log\r\n", "src/.gitignore": "!keep.log\n/gen.py\n"})
+    (workspace / "door").symlink_to(tmp_path / "elsewhere")
+    (workspace / "near.py").symlink_to(tmp_path / "elsewhere/far.py")
+    assert await search(
+        grep("needle"), grep("needle", path="src"), grep("needle", path=".env"), grep("needle", path="build"),
+        glob("**/*.py"), glob("door/*"),
+    ) == [
+        ".github/ci.yml:2:needle\na.py:2:needle\nsrc/b.py:2:needle\nsrc/keep.log:2:needle\n"
+        "[Likely secrets, searched only if `path` names one: .env]",
+        "src/b.py:2:needle\nsrc/keep.log:2:needle", ".env:2:needle", "build/out.py:2:needle",
+        "a.py\nsrc/b.py", "No files match.",
+    ]  # fmt: skip
+
+
+async def test_names_and_patterns_are_only_text(search, workspace):
+    names = ["$(touch x)", "-", "-v", "it's é.txt"]
+    make(workspace, dict.fromkeys(names, "--help '; touch x\n"))
+    (found,) = await search(grep("--help '; touch x"))
+    assert [line.split(":")[0].removeprefix("./") for line in found.split("\n")] == names
+    assert not (workspace / "x").exists()
+
+
+async def test_files_match_alike_however_they_were_saved(search, workspace):
+    make(workspace, {"dos": "\ufeffimport os\r\n", "latin": b"caf\xe9\nimport re\n", "unix": "import io", "ü": "É\n"})
+    assert await search(grep("^import [a-z]+$"), grep("IMPORT", ignore_case=True, include="{un,x}*"), grep("É")) == [
+        "dos:1:import os\nlatin:2:import re\nunix:1:import io", "unix:1:import io", "ü:1:É",
+    ]  # fmt: skip
+
+
+async def test_a_search_that_cannot_be_made_is_not_taken_for_no_match(search, workspace):
+    make(workspace, {"a": "x1\n"})
+    unclosed, digit, absent, nothing = await search(grep("x[1"), grep(r"x\d"), grep("x", path="gone"), grep("y"))
+    assert unclosed.startswith("The pattern cannot be used:\n")
+    assert digit == "a:1:x1" or ("use" in digit and "[0-9]" in digit)
+    assert "No such file" in absent and nothing == "No matches in 1 file."
+
+
+async def test_results_are_bounded_and_in_order(search, workspace, monkeypatch):
+    monkeypatch.setattr(listing, "COMMAND_BYTES", 10)
+    make(workspace, {f"d{n}/f": "hit\n" * 300 for n in range(9)} | {"wide": "far" + "." * 300_000, "bin": b"\0\0far\0"})
+    many, wide = await search(grep("hit"), grep("far"))
+    assert many.split("\n")[-2:] == ["d3/f:100:hit", "[Only the first 1000 are shown. Narrow the search.]"]
+    assert wide.startswith("wide:1:far...") and len(wide) < 520 and "bin" not in wide
+
+
+async def test_globs_match_as_described_and_stay_inside(bench, workspace):
+    make(workspace, dict.fromkeys(["a.ts", "src/b.tsx", "src/deep/c.ts", "src/d.js"], ""))
+    patterns = (
+        "*.ts",
+        "./*",
+        "src/*",
+        "src/**/*.{ts,tsx}",
+        f"{workspace}/*.ts",
+        "src/deep/",
+        "../*",
+        "/etc/*",
+        "{..,x}/*",
+    )
+    assert [(outcome.output or outcome.error[:26]).split("\n") for outcome in await bench(*map(glob, patterns))] == [
+        ["a.ts", "src/deep/c.ts"], ["a.ts"], ["src/b.tsx", "src/d.js"], ["src/b.tsx", "src/deep/c.ts"], ["a.ts"],
+        ["src/deep/c.ts"], ["A pattern must stay inside"], ["A pattern must stay inside"], ["No files match."],
+    ]  # fmt: skip
+
+
+async def test_the_listing_is_gits_own(search, workspace):
+    chance, names = random.Random(1), ["a", "b", "ab", "a.c", ".h", "#x", "c d"]
+    parts = [*names, "*", "**", "a*", "?", "*.c", "[ab]", "[!a]", "\\#x"]
+    for case in range(60):
+        folders = [f"{case}", f"{case}/a", f"{case}/a/b", f"{case}/ab", f"{case}/b", f"{case}/b/a"]
+        make(workspace, {f"{at}/{name}": "" for at in folders for name in names if f"{at}/{name}" not in folders})
+        for at in folders[:2]:
+            rules = [
+                chance.choice(["", "", "!"]) + chance.choice(["", "", "/"])
+                + "/".join(chance.choices(parts, k=chance.choice([1, 1, 2, 3]))) + chance.choice(["", "", "/", " "])
+                for _ in range(3)
+            ]  # fmt: skip
+            make(workspace, {f"{at}/.gitignore": "\n".join(rules)})
+    subprocess.run(["git", "init", "-q"], cwd=workspace, check=True)
+    make(workspace, {".git/info/exclude": "c d\n"})
+    command = ["git", "-c", "core.excludesFile=", "ls-files", "-oz", "--exclude-standard"]
+    expected = sorted(subprocess.check_output(command, cwd=workspace, text=True).split("\0")[:-1])
+    low, high = await search(glob("{0..29}/**"), glob("{30..59}/**"))
+    assert sorted(f"{low}\n{high}".split("\n")) == expected
