@@ -1,43 +1,38 @@
-"""The confirm policy: allow, ask or deny, from the mode, the rules, the grants and the action."""
+"""The confirm policy: allow, ask or deny, from the mode, the rules, the grants and the action.
 
-import shlex
-from fnmatch import fnmatchcase
+The first of these that matches decides: deny rule, grant, ask rule, allow rule, the built-in table, the mode.
+"""
 
+from runtime.core.policies.calls import beneath, judge_call, places
 from runtime.core.policies.case import Case
-from runtime.core.policies.shell import commands
-from runtime.schemas.actions import Verdict
-
-STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
+from runtime.core.policies.lines import judge_line, only_reads
+from runtime.core.policies.looks import Look
+from runtime.core.policies.readers import readings
+from runtime.schemas.actions import Action, Verdict
+from runtime.schemas.config import Setup
 
 
 def confirm_policy(case: Case) -> Verdict:
-    config = case.setup.config
-    if config.agent.mode == "human":
+    if case.setup.config.agent.mode == "human":
         return Verdict("deny", "mode human", "the user has taken over")
-    if case.action.tool != "bash":
-        return _judge(case.action.tool, True, case)
-    parts, plain = commands(case.action.arguments["command"])
-    verdicts = [_judge(shlex.join(words), plain, case) for words in parts] or [_judge("", False, case)]
-    return max(verdicts, key=lambda verdict: STRICTNESS[verdict.decision])
+    line = _line(case.action)
+    return judge_call(case) if line is None else judge_line(line, case)
 
 
 def may_write(case: Case) -> bool:
+    """False only if the action is sure to change no file."""
+    if (line := _line(case.action)) is not None:
+        return not only_reads(line, case)
     tool = case.setup.tool(case.action.tool)
     return tool is None or tool.kind != "read"
 
 
-def _judge(command: str, plain: bool, case: Case) -> Verdict:
-    config = case.setup.config
+def wanted(action: Action, setup: Setup) -> list[tuple[Look, ...]]:
+    """What the facts should cover, in any mode. In a group, a look is worth making only if those before it clear."""
+    if (line := _line(action)) is None:
+        return [(place, *beneath(action.tool, place, setup)) for place in places(action, setup)]
+    return [(part.inputs or ()) + (part.looks or ()) for part in readings(line, setup.workspace) or ()]
 
-    def first(rules: tuple[str, ...]) -> str | None:
-        return next((rule for rule in rules if fnmatchcase(command, rule) or command == rule.removesuffix(" *")), None)
 
-    if rule := first(config.policy.deny):
-        return Verdict("deny", f"deny {rule}", f"`{command}` matches the deny rule `{rule}`")
-    if config.agent.mode == "yolo":
-        return Verdict("allow", "mode yolo")
-    if plain and command in case.grants:
-        return Verdict("allow", f"grant {command}")
-    if plain and not first(config.policy.ask) and (rule := first(config.policy.allow)):
-        return Verdict("allow", f"allow {rule}")
-    return Verdict("ask", f"mode {config.agent.mode}", f"no rule allows `{command}`", (command,) if plain else ())
+def _line(action: Action) -> str | None:
+    return str(action.arguments.get("command", "")) if action.tool == "bash" else None

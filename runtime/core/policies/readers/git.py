@@ -1,0 +1,66 @@
+"""What a git command reads. A repository's own settings can make any of them run a program, so those are looked at."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from runtime.core.policies.looks import HERE, Look, Place, Survey, at
+from runtime.core.policies.options import Arguments, Unclear, kinds_of, parse
+from runtime.core.policies.readers.programs import take_patterns
+from runtime.core.policies.readers.table import GIT, GIT_COMMITS, GIT_DIFFS, GIT_SUMMARIES
+from runtime.core.policies.shell import Word
+
+RUNS_PROGRAMS = re.compile(
+    r"""core\.(fsmonitor|worktree|alternaterefscommand) | diff\.(external|.*\.(command|textconv)) | merge\..*\.driver
+    | (filter|hook)\..* | gpg\..*program | log\.showsignature | extensions\.partialclone | remote\..*\.promisor""",
+    re.VERBOSE | re.DOTALL,
+)
+"""Settings of a repository under which reading starts a program, fetches, or happens in another folder."""
+SIGNATURES = re.compile(r"%[-+ ]?G|%\(\*?signature")
+LISTING = "-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged"
+SUMMARIES = kinds_of(GIT_SUMMARIES).keys() - {"-z"}
+PATCHES = kinds_of(GIT_DIFFS).keys() - kinds_of(GIT_SUMMARIES).keys() - kinds_of(GIT_COMMITS).keys()
+PATCHES -= {"--color", "--no-color", "--diff-filter", "--no-renames"}
+
+
+def git_looks(words: Sequence[Word]) -> list[Look]:
+    start = parse(words, "-P -C= --no-pager --no-optional-locks")
+    texts = [word.text for word in start.operands[:2]]
+    name = " ".join(texts) if " ".join(texts) in GIT else "".join(texts[:1])
+    folders = start.values("-C")
+    if name not in GIT or len(folders) > 1 or start.has("--") or any(word.glob for word in start.operands[:1]):
+        raise Unclear("")
+    arguments = parse(start.operands[len(name.split()) :], GIT[name], mixed=True)
+    if any(SIGNATURES.search(value) for _, value in arguments.options):
+        raise Unclear("it runs gpg")
+    # With an operand, these create a branch or a tag, or have subcommands that write.
+    listing = name in ("branch", "tag") and arguments.has(*LISTING)
+    if name in ("branch", "tag", "remote", "reflog") and arguments.operands and not listing:
+        raise Unclear("with that operand it may write")
+    looks = [Place(HERE, "name"), Survey("git"), *_shown(name, arguments)]
+    if not folders:
+        return looks
+    moved = [look._replace(folder=posixpath.normpath(folders[0])) for look in looks]
+    return [Place(Word(folders[0], folders[0]), "enter"), *moved]
+
+
+def _shown(name: str, arguments: Arguments) -> list[Look]:
+    if name == "grep":
+        take_patterns(arguments, "-e")
+    operands = arguments.operands
+    if any(word.text.startswith(":") for word in operands):
+        raise Unclear("a path of that form may start at the top of the repository")
+    # `git show --stat` prints a blob whole, and any name but HEAD may be a blob's.
+    commits = name != "show" or all(re.fullmatch(r"HEAD[~^\d]*", word.text) for word in operands)
+    brief = name == "log" or (commits and arguments.has(*SUMMARIES))
+    patches = name in ("diff", "show", "log") and (not brief or arguments.has(*PATCHES, "-S", "-G"))
+    if not (patches or name in ("blame", "cat-file", "grep")):
+        return at(operands, "name")
+    objects = [Word(path, path) for word in operands for path in word.text.split(":")[1:]]
+    looks = [Survey("repository"), *at(operands + objects, "contents")]
+    if name == "blame" or (name in ("show", "cat-file") and objects and all(":" in word.text for word in operands)):
+        return looks
+    divide = int(arguments.values("--")[0]) if arguments.has("--") else None
+    revisions = any(word.text != "HEAD" for word in operands[:divide])
+    paths = [word for word in operands[divide:] if arguments.has("--") or word.text != "HEAD"]
+    return [*looks, Survey("changed" if name == "diff" and not revisions else "tracked", tuple(paths or [HERE]))]
