@@ -3,20 +3,23 @@
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import anyio
 
-from runtime.adapters.config.load import Spec, explicit, load, reload
-from runtime.adapters.logs.archive import new_id, stamped
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.config.load import Loaded, Spec, explicit, load, reload, settle
+from runtime.adapters.logs.archive import Archive, new_id, stamped
 from runtime.adapters.run import Run
-from runtime.adapters.session import Session, changes, require_model
+from runtime.adapters.session import Kit, Session, changes, require_model
 from runtime.adapters.tools.tool import Tool
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas.config import Config
 
 
 class Agent:
@@ -32,8 +35,7 @@ class Agent:
         home: str | os.PathLike[str] | None = None,
     ) -> None:
         self.layers = explicit([*config, *([{"model": {"model_name": model}}] if model else [])])
-        self.tools, self.policies = tools, Policies(confirm, exit)
-        self.home = Path(home).absolute() if home else None
+        self.kit = Kit(tools, Policies(confirm, exit), partial(Archive, Path(home).absolute() if home else None))
 
     @asynccontextmanager
     async def start(
@@ -41,13 +43,13 @@ class Agent:
         task: str | ev.UserMessage = "",
         *,
         attended: bool = False,
-        role: Literal["main", "subagent", "batch"] = "main",
+        role: ev.Role = "main",
         id: str = "",
     ) -> AsyncIterator[Run]:
         """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
-        async with Session(self.tools, self.policies, self.home) as session:
+        async with Session(self.kit, _Subagent) as session:
             run = id or new_id()
-            setup = await session.prepare(run, load(self.layers))
+            setup = await session.prepare(run, self._settings())
             started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
             message = ev.UserMessage(task) if isinstance(task, str) else task
             # The task is in the first write, so that no run exists without it.
@@ -71,31 +73,57 @@ class Agent:
         `answer` is a yes or a no, with its reason, for the action that the run is parked on. If it is `paused`, the
         model does nothing until it is told to.
         """
-        async with Session(self.tools, self.policies, self.home) as session:
+        async with Session(self.kit, _Subagent) as session:
             archive = session.archive
             run = await archive.find(name, cwd=self._cwd())
             if isinstance(run, Path):
                 recording = await archive.read(str(run))
                 if answer:
                     raise InputError(f"{run} is from elsewhere, so nothing that it proposes can be approved.")
-                require_model(load(self.layers).config)
+                require_model(self._settings().config)
                 run = await archive.fork(recording.events, foreign=True)
             log, events = await archive.store.open(run)
             session.defer(log.close)
             folded = fold(events)
             state = folded.state
+            if rewind := state.rewinding:
+                undo = f"runtime rewind {run} --undo"
+                advice = undo if rewind.undoes else f"runtime rewind {run} --step {rewind.step}\nOr reverse it: {undo}"
+                raise InputError(
+                    f"A rewind of run {run} was cut short, with its files half restored. Finish it: {advice}"
+                )
             if answer and (state.foreign or not (state.question and state.question.action)):
                 raise InputError(f"Run {run} is not waiting for an approval.")
             if state.foreign:
-                setup = await session.prepare(run, load(self.layers), resumed=True)
+                setup = await session.prepare(run, self._settings(), resumed=True)
             else:
-                setup = await session.prepare(run, reload(state.config, self.layers), state.setup, resumed=True)
+                setup = await session.prepare(run, self._settings(state.config), state.setup, resumed=True)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
             if answer and state.question:
                 inputs.append(ev.UserAnswered(answer[0], (state.question.action,), answer[1]))
             if message:
                 inputs.append(ev.UserMessage(message) if isinstance(message, str) else message)
             yield await session.serve(log, folded, *inputs)
+
+    @asynccontextmanager
+    async def fork(
+        self,
+        name: str,
+        message: str = "",
+        *,
+        step: int | None = None,
+        seq: int | None = None,
+        into: str | os.PathLike[str] | None = None,
+        attended: bool = False,
+    ) -> AsyncIterator[Run]:
+        """Carries on a copy of a run, from a step or an event. With `into`, it works there, on that moment's files."""
+        from runtime.adapters.snapshots.fork import fork
+
+        archive = self.kit.archive(bytes)
+        recording = await archive.read(name)
+        run = await fork(archive, recording, len(recording.until(step, seq)), Path(into).resolve() if into else None)
+        async with self.resume(run, message, attended=attended) as opened:
+            yield opened
 
     async def arun(self, task: str) -> Run:
         """Runs a task until it stops."""
@@ -107,6 +135,19 @@ class Agent:
         """`arun`, for a program that is not async."""
         return anyio.run(self.arun, task)
 
+    def _settings(self, logged: Config | None = None) -> Loaded:
+        return reload(logged, self.layers) if logged else load(self.layers)
+
     def _cwd(self) -> str:
         tables = (layer.values.get("environment") for layer in reversed(self.layers))
         return next((str(table["cwd"]) for table in tables if isinstance(table, dict) and table.get("cwd")), ".")
+
+
+class _Subagent(Agent):
+    """Its parent gives it every setting, so it reads no file, and keeps none from its log."""
+
+    def __init__(self, layers: list[Layer], kit: Kit) -> None:
+        self.layers, self.kit = layers, kit
+
+    def _settings(self, logged: Config | None = None) -> Loaded:
+        return settle(self.layers)

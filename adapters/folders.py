@@ -18,3 +18,10 @@ def user_config() -> Path:
     import platformdirs
 
     return platformdirs.user_config_path("runtime") / "config.toml"
+
+
+def down_to(workspace: str) -> list[Path]:
+    """The folders from the root of the workspace's repository down to it. Outside a repository, just the workspace."""
+    places = [Path(workspace), *Path(workspace).parents]
+    root = next((at for at, folder in enumerate(places) if os.path.exists(folder / ".git")), 0)
+    return places[root::-1]

@@ -10,7 +10,7 @@ def load(name: str, what: str, built_in: dict[str, str] | None = None, protocol:
     """`what` is the kind of thing, such as `model`. Packages add theirs to the entry point group `runtime.models`."""
     path = (built_in or {}).get(name) or (name if "." in name or ":" in name else _entry_point(name, what, built_in))
     try:
-        found = pkgutil.resolve_name(path)
+        found = pkgutil.resolve_name(path if ":" in path else ":".join(path.rsplit(".", 1)))
     except Exception as error:  # importing runs the module's code
         raise InputError(f"Cannot load the {what} {name!r}: {type(error).__name__}: {error}") from error
     if not callable(found):

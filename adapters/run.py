@@ -40,6 +40,11 @@ class Run:
     def history(self) -> History:
         return self._engine.run.history
 
+    @property
+    def result(self) -> str | None:
+        """The model's final answer, once the run is done."""
+        return self.state.finish.answer if self.state.finish and self.state.status == "done" else None
+
     def post(self, *inputs: ev.Input) -> None:
         """Inputs that are posted together are all logged before anything is decided."""
         self._engine.post(*inputs)

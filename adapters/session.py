@@ -4,15 +4,14 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import anyio
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters import registry
-from runtime.adapters.config.check import flattened
+from runtime.adapters import instructions, registry, subagents
+from runtime.adapters.config.check import checked, flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, settle
 from runtime.adapters.environments.protocol import Environment, Site, environment_class
@@ -21,6 +20,7 @@ from runtime.adapters.models.router import Router, describe
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets, concealed
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
+from runtime.adapters.subagents import Opener, Subagents
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import Toolbox, gather
 from runtime.core import patch, prompts
@@ -61,12 +61,28 @@ def changes(old: Setup, new: Setup) -> ev.Changes:
     return patch.difference(patch.tree(old), patch.tree(new))
 
 
+class Kit(NamedTuple):
+    """What a program gives its runs, beside settings."""
+
+    tools: Sequence[Tool | Callable[..., Any]]
+    policies: Policies
+    archive: Callable[[Callable[[bytes], bytes]], Archive]
+    """It is given the function that masks secrets."""
+    borrowed: Environment | None = None
+    """A subagent works in its parent's environment."""
+
+
 class Session:
     """The resources of one open run."""
 
-    def __init__(self, tools: Sequence[Tool | Callable[..., Any]], policies: Policies, home: Path | None) -> None:
-        self._own_tools, self._own_policies, self._secrets = tools, policies, Secrets()
-        self.archive = Archive(home, self._secrets.mask)
+    def __init__(self, kit: Kit, opener: Callable[[list[Layer], Kit], Opener]) -> None:
+        self._kit, self._secrets = kit, Secrets()
+        self.archive = kit.archive(self._secrets.mask)
+        self._subagents = Subagents(
+            lambda layers, place: opener(layers, kit._replace(tools=self._added, borrowed=place))
+        )
+        self._added: list[Tool | Callable[..., Any]] = []
+        self._instructions: instructions.Instructions | None = None
         self._notes: list[ev.Input] = []
         self._notices: list[str] = []
         self._environments: dict[object, tuple[EnvironmentConfig, Environment]] = {}
@@ -100,27 +116,35 @@ class Session:
 
     async def prepare(self, run: str, loaded: Loaded, old: Setup | None = None, resumed: bool = False) -> Setup:
         """Checks the settings, and makes the ports follow them. If it raises, the ports are as they were."""
-        config, own = loaded.config, self._own_policies
+        config, own = loaded.config, self._kit.policies
         require_model(config)
         if not config.model.model_name:
             config = replace(config, model=replace(config.model, model_name=config.model.model_class))
         self._secrets.learn(config)
-        models, tools, policies = describe(config, self._secrets), gather(config, self._own_tools), policies_of(config)
+        models, policies = describe(config, self._secrets), policies_of(config)
+        for name in config.agents if config.delegation.max_depth else ():
+            checked(subagents.settings(config, name))
         environment = await self._environment(run, config, resumed)
         if not environment.shares_files:
             config = replace(config, snapshots=replace(config.snapshots, enabled=False))
+        if self._instructions is None:
+            self._instructions = instructions.read(config.environment.cwd if environment.shares_files else None)
+            self._notices += self._instructions.notices
+        added = list(self._kit.tools)
+        tools = gather(config, [*added, *self._instructions.tools, *self._subagents.tools(config)])
         setup = Setup(
             msgspec.convert(concealed(patch.tree(config)), Config),
             tuple(tool.spec for tool in tools.values()),
             models,
             environment.workspace,
-            old.platform if old else _platform(),
-            old.instructions if old else "",
+            (old.platform if old else _platform()) | prompts.forwarded(config, self._secrets.child_environ()),
+            old.instructions if old else self._instructions.text,
         )
         if problem := prompts.problem(setup, old):
             raise InputError(problem)
 
         self._setup, self._toolbox.tools, self._router.config = setup, tools, config
+        self._added, self._subagents.config = added, config
         self._policies = Policies(own.own_confirm or policies.own_confirm, own.own_exit or policies.own_exit)
         self._notices += loaded.notices + _unpriced(setup, old)
         if old and old.workspace != setup.workspace:
@@ -129,6 +153,7 @@ class Session:
 
     async def serve(self, log: Log, run: Fold, *inputs: ev.Input, unheard: Sequence[ev.Event] = ()) -> Run:
         """Starts the engine. It takes its first turn at the caller's next `await`."""
+        self._notices += filter(None, [log.repaired])
         snapshots = WorkspaceSnapshots(self.archive.home)
         self.defer(snapshots.close)
         ports = Ports(log, self._router, await self._stack.enter_async_context(self._toolbox), snapshots, _clock())
@@ -142,12 +167,15 @@ class Session:
             old, live = self._setup, Layer("log", flattened(patch.tree(self._router.config)))
             new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
             post(ev.ConfigChanged(changes(old, new)))
+            await self._subagents.follow()
 
         post(*inputs)
         (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unheard)
         return Run(engine, self.archive, self._notices, configure)
 
     async def _environment(self, run: str, config: Config, resumed: bool) -> Environment:
+        if self._kit.borrowed:
+            self._environments[_place(config)] = config.environment, self._kit.borrowed
         kind = environment_class(config)
         settings, environment = self._environments.get(_place(config), (None, None))
         if environment is None or settings != config.environment:

@@ -1,21 +1,47 @@
 """An async, event-sourced agent runtime. Names load on first use, so importing this costs nothing."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # `typing` takes longer to import than all the rest
 if TYPE_CHECKING:
     from runtime.adapters.agent import Agent as Agent
+    from runtime.adapters.logs.archive import Recording as Recording
+    from runtime.adapters.logs.archive import load as load
     from runtime.adapters.run import Run as Run
+    from runtime.adapters.tools.context import Context as Context
+    from runtime.adapters.tools.context import ToolError as ToolError
+    from runtime.adapters.tools.tool import tool as tool
+    from runtime.core.policies import Case as Case
+    from runtime.core.policies import Progress as Progress
+    from runtime.core.policies import Ruling as Ruling
+    from runtime.core.policies import confirm_policy as confirm_policy
+    from runtime.core.policies import exit_policy as exit_policy
     from runtime.errors import Failure as Failure
     from runtime.errors import InputError as InputError
+    from runtime.schemas import events as events
+    from runtime.schemas.actions import Outcome as Outcome
+    from runtime.schemas.actions import Verdict as Verdict
 
 __version__ = "0.1.0"
 
-_HOMES = {"Agent": "adapters.agent", "Run": "adapters.run", "Failure": "errors", "InputError": "errors"}
-__all__ = list(_HOMES)
+_EXPORTS = {
+    "adapters.agent": ["Agent"],
+    "adapters.logs.archive": ["Recording", "load"],
+    "adapters.run": ["Run"],
+    "adapters.tools.context": ["Context", "ToolError"],
+    "adapters.tools.tool": ["tool"],
+    "core.policies": ["Case", "Progress", "Ruling", "confirm_policy", "exit_policy"],
+    "errors": ["Failure", "InputError"],
+    "schemas.actions": ["Outcome", "Verdict"],
+}
+__all__ = ["events", *(name for names in _EXPORTS.values() for name in names)]
 
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> object:
+        if name == "events":
+            return import_module("runtime.schemas.events")
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(f"runtime.{module}"), name)
         raise AttributeError(f"module 'runtime' has no attribute {name!r}")
-    return getattr(import_module(f"runtime.{_HOMES[name]}"), name)

@@ -18,6 +18,8 @@ class ToolSpec(Data, frozen=True):
     """It acts outside the run's environment, so no sandbox holds it."""
     resumable: bool = False
     """Calling it again carries the same work on and repeats nothing, so it survives a pause or a crash."""
+    writes_with: dict[str, tuple[str, ...]] = {}
+    """Argument values with which a reading tool hands its work to another run that may write, and is judged there."""
 
 
 class Action(Data, frozen=True):

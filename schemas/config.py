@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from runtime.schemas.actions import ToolSpec
+from runtime.schemas.actions import Action, ToolSpec
 from runtime.schemas.messages import Data
 
 Mode = Literal["human", "confirm", "edits", "auto", "yolo"]
@@ -78,6 +78,8 @@ class PolicyConfig(Table, frozen=True):
     """What "always" has kept for a project."""
     allow_regex: Rules = ()
     """Regular expressions, each matched at the start of every command of a line."""
+    read_only: bool = False
+    """Whatever may write is denied, in every mode."""
     confirm: str = ""
     exit: str = ""
 
@@ -110,12 +112,41 @@ class SnapshotsConfig(Table, frozen=True):
     max_total_bytes: Count = 2_000_000_000
 
 
+class SubagentConfig(Table, frozen=True):
+    description: str
+    tools: tuple[str, ...] = ()
+    """If empty, all of its parent's."""
+    read_only: bool = False
+    agent: dict[str, Any] = {}
+    """Settings that differ from its parent's. In a file, they may also stand in the table itself."""
+    model: dict[str, Any] = {}
+
+
+class DelegationConfig(Table, frozen=True):
+    max_depth: Annotated[int, Meta(ge=0, le=5)] = 1
+    max_children: Count = 32
+    max_parallel: Annotated[int, Meta(ge=1)] = 4
+
+
+class McpConfig(Table, frozen=True):
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+    start_timeout: Seconds = 30.0
+    timeout: Seconds = 120.0
+
+
 class Config(Table, frozen=True):
     agent: AgentConfig = field(default_factory=AgentConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     environment: EnvironmentConfig = field(default_factory=EnvironmentConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     providers: dict[str, ProviderConfig] = {}
+    mcp: dict[str, McpConfig] = {}
+    agents: dict[str, SubagentConfig] = {}
+    delegation: DelegationConfig = field(default_factory=DelegationConfig)
     tools: ToolsConfig = field(default_factory=ToolsConfig)
     context: ContextConfig = field(default_factory=ContextConfig)
     snapshots: SnapshotsConfig = field(default_factory=SnapshotsConfig)
@@ -149,3 +180,10 @@ class Setup(Table, frozen=True):
 
     def tool(self, name: str) -> ToolSpec | None:
         return next((tool for tool in self.tools if tool.name == name), None)
+
+    def only_reads(self, action: Action) -> bool:
+        """As its tool declares. Such actions may overlap."""
+        tool = self.tool(action.tool)
+        if tool is None or tool.kind != "read":
+            return False
+        return not any(action.arguments.get(name) in values for name, values in tool.writes_with.items())

@@ -15,7 +15,8 @@ from runtime.schemas.messages import Data, Image, Reply, Spend, Usage
 FORMAT = 1
 
 Status = Literal["done", "limit", "waiting", "interrupted", "failed"]
-FailureKind = Literal["transient", "rate_limit", "overflow", "stale_reasoning", "fatal", "interrupted"]
+FailureKind = Literal["transient", "rate_limit", "overflow", "stale_reasoning", "bad_image", "fatal", "interrupted"]
+Role = Literal["main", "subagent", "batch"]
 SnapshotCause = Literal["turn", "step"]
 
 Pieces = tuple[str | tuple[int, int], ...]
@@ -40,8 +41,10 @@ class RunStarted(Record, tag="run.started", frozen=True):
     setup: Setup
     attended: bool = False
     """Somebody is there to answer questions."""
-    role: Literal["main", "subagent", "batch"] = "main"
+    role: Role = "main"
     foreign: bool = False
+    origin: dict[str, Any] = {}
+    """For an import, what its source said that no event can hold. Only exports read it."""
 
 
 class RunResumed(Record, tag="run.resumed", frozen=True):
@@ -59,6 +62,7 @@ class RunForked(Record, tag="run.forked", frozen=True):
     run: str
     foreign: bool = False
     drop_grants: bool = False
+    role: Role = "main"
 
 
 class ConfigChanged(Record, tag="config.changed", frozen=True):
@@ -144,6 +148,8 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
     approval: bool = False
     """It wants a yes or a no, not a text."""
     child: str = ""
+    about: int = 0
+    """The event of the child's log that asks it."""
     spend: Spend | None = None
 
 
@@ -171,9 +177,14 @@ class SnapshotTaken(Record, tag="snapshot.taken", frozen=True):
     """`step` holds the files as that step left them; `turn`, as they were found later, with a person's edits."""
     tree: str = ""
     """Empty if it failed."""
-    skipped: dict[str, str] | None = None
-    """The paths that it does not hold, and why. None: as in the last snapshot."""
+    skipped: dict[str, str | None] = {}
+    """The paths that it does not hold, and why. A folder's ends in a slash."""
+    modes: dict[str, int | None] = {}
+    """The permissions that are narrower than a new file's, which a tree cannot hold."""
+    whole: bool = False
+    """If not, `skipped` and `modes` are merge patches over the last snapshot's."""
     error: str = ""
+    """Empty for a failure that only repeats the last one."""
 
 
 class RewindStarted(Record, tag="rewind.started", frozen=True):
@@ -245,6 +256,12 @@ class ActionStarted(Record, tag="action.started", frozen=True):
     writes: bool = False
 
 
+class ActionResumed(Record, tag="action.resumed", frozen=True):
+    """A resumable action goes on, after an answer or a crash."""
+
+    action: int
+
+
 class ActionSkipped(Record, tag="action.skipped", frozen=True):
     action: int
     reason: str
@@ -298,6 +315,8 @@ class ContextCompacted(Record, tag="context.compacted", frozen=True):
     keep: tuple[int, ...] = ()
     clip: dict[int, int] = {}
     """Messages that stay as a head and a tail: position, and characters."""
+    hint: str = ""
+    """It stands at each such cut."""
 
 
 class RunStopped(Record, tag="run.stopped", frozen=True):
@@ -314,8 +333,9 @@ Input = (
 )  # fmt: skip
 Decision = (
     PromptRendered | ModelRequested | RetryScheduled | ActionsProposed | ReplyRejected
-    | ActionJudged | ActionStarted | ActionSkipped | ActionAbandoned | ObservationShown
-    | AnswerSubmitted | CheckRequested | ModelWarned | UserAsked | LimitReached | ContextCompacted | RunStopped
+    | ActionJudged | ActionStarted | ActionResumed | ActionSkipped | ActionAbandoned
+    | ObservationShown | AnswerSubmitted | CheckRequested | ModelWarned | UserAsked | LimitReached
+    | ContextCompacted | RunStopped
 )  # fmt: skip
 Event = Input | Decision
 

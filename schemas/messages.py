@@ -34,9 +34,10 @@ class Reply(Data, frozen=True):
     @property
     def thinking(self) -> str:
         """The reasoning that a person can read."""
-        blocks = self.opaque.get("thinking_blocks") or ()
-        plain = self.opaque.get("reasoning_content") or self.opaque.get("reasoning")
-        return str(plain or "".join(block.get("thinking") or "" for block in blocks))
+        blocks = [block for key in ("thinking_blocks", "reasoning_details") for block in self.opaque.get(key) or ()]
+        blocks += [part for item in self.opaque.get("reasoning_items") or () for part in item.get("summary") or ()]
+        texts = (block.get("thinking") or block.get("text") or block.get("summary") or "" for block in blocks)
+        return str(self.opaque.get("reasoning_content") or self.opaque.get("reasoning") or "".join(map(str, texts)))
 
 
 class Usage(Data, frozen=True):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -24,6 +25,8 @@ def checked(layers: Sequence[Layer]) -> Config:
     for table in PLUGGABLE:
         if isinstance(tree.get(table), dict):
             tree[table] = _gather_options(table, tree[table], layers)
+    if isinstance(tree.get("agents"), dict):
+        tree["agents"] = {name: _sorted_out(values) for name, values in tree["agents"].items()}
     config: Config = _convert(tree, Config, "", layers)
     _check_patterns(config, layers)
     return config
@@ -35,6 +38,24 @@ def flattened(tree: Tree) -> Tree:
     for table in PLUGGABLE:
         flat[table] = {key: value for key, value in tree[table].items() if key != "options"} | tree[table]["options"]
     return flat
+
+
+def takes_text(key: str) -> bool:
+    return _type_at(Config, key) is str
+
+
+def _sorted_out(subagent: Any) -> Any:
+    """Moves each agent or model setting that stands in a subagent's own table to where it belongs."""
+    if not isinstance(subagent, dict):
+        return subagent
+    values = dict(subagent)
+    if isinstance(values.get("model"), str):
+        values["model"] = {"model_name": values["model"]}
+    for table in "agent", "model":
+        moved = {key: values.pop(key) for key in subagent if key in _fields(_fields(Config)[table])}
+        if moved and isinstance(values.setdefault(table, {}), dict):
+            values[table] = values[table] | moved
+    return values
 
 
 def _gather_options(table: str, values: Tree, layers: Sequence[Layer]) -> Tree:
@@ -66,9 +87,14 @@ def _hint(schema: Any, key: str, problem: str) -> str:
         return " A rule cannot be blank."
     if "enum" not in problem:
         return ""
+    choices = get_args(_type_at(schema, key))
+    return f" It takes: {', '.join(choices)}." if choices else ""
+
+
+def _type_at(schema: Any, key: str) -> Any:
     for name in key.split("."):
-        schema = _fields(schema).get(name)
-    return f" It takes: {', '.join(get_args(schema))}." if get_args(schema) else ""
+        schema = get_args(schema)[1] if get_origin(schema) is dict else _fields(schema).get(name)
+    return schema
 
 
 def _check_keys(tree: Any, schema: Any, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> None:
@@ -94,6 +120,7 @@ def _nearest(prefix: str, key: str, siblings: list[str]) -> str:
     return misplaced[0] if misplaced and key != "options" else prefix + get_close_matches(key, siblings, 1, 0)[0]
 
 
+@cache
 def _fields(schema: Any) -> dict[str, Any]:
     is_struct = isinstance(schema, type) and issubclass(schema, msgspec.Struct)
     return {field.name: field.type for field in msgspec.structs.fields(schema)} if is_struct else {}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runtime.adapters import folders
 from runtime.adapters.config import layers as sources
-from runtime.adapters.config.check import checked, flattened
+from runtime.adapters.config.check import checked, flattened, takes_text
 from runtime.adapters.config.layers import Layer, Tree
 from runtime.adapters.config.trust import project_layer
 from runtime.adapters.secrets import revealed
@@ -18,6 +18,13 @@ from runtime.schemas.config import Config
 
 Spec = str | os.PathLike[str] | Tree | Layer
 """What `-c` takes, or settings as a dict."""
+
+
+PLANNER = Layer("default", {"agents": {"planner": {
+    "description": "Explores the code without changing it, and returns findings or a plan. Use it for a wide search.",
+    "read_only": True,
+    "tools": ["bash", "read_file", "grep", "glob", "read_output", "recall", "ask_user", "skill"],
+}}})  # fmt: skip
 
 
 class Loaded(NamedTuple):
@@ -30,12 +37,15 @@ def explicit(specs: Sequence[Spec]) -> list[Layer]:
     found = []
     for spec in specs:
         if isinstance(spec, str):
-            found += sources.from_spec(spec)
+            key, _, text = spec.partition("=")
+            # `agent.check=true` names a command, though it parses as JSON.
+            plain = text and takes_text(key) and not isinstance(sources.parse_value(text), str)
+            found += [Layer(f"-c {key}", sources.nested(key, text))] if plain else sources.from_spec(spec)
         elif isinstance(spec, Layer | dict):
             found.append(spec if isinstance(spec, Layer) else Layer("the arguments", spec))
         else:
             found += sources.from_spec(os.path.abspath(spec))
-    return found
+    return sources.translated(found)
 
 
 def load(given: Sequence[Layer]) -> Loaded:
@@ -64,7 +74,7 @@ def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
     own = projects.get(workspace, {}) if isinstance(projects, dict) else None
     if not isinstance(own, dict):
         raise InputError(f'projects (from {path}) must hold tables like [projects."{workspace}".policy].')
-    below = [sources.defaults(), user]
+    below = [sources.defaults(), PLANNER, user]
     project, ignored = project_layer(workspace, sources.merged([*below, Layer("", own)]))
     notice = f"{project.source} is not trusted, so this is ignored: {', '.join(ignored)}. To accept it: runtime trust"
     layers = [*below, Layer(f"{path} [projects]", own), project]

@@ -16,9 +16,7 @@ LIMITS = "agent.step_limit", "agent.cost_limit", "agent.wall_time_limit_seconds"
 
 def project_file(workspace: str) -> Path:
     """The nearest one, from the workspace up to the root of its repository. Outside a repository, the workspace's."""
-    places = [Path(workspace), *Path(workspace).parents]
-    root = next((at for at, folder in enumerate(places) if os.path.exists(folder / ".git")), 0)
-    files = [folder / "runtime.toml" for folder in places[: root + 1]]
+    files = [folder / "runtime.toml" for folder in reversed(folders.down_to(workspace))]
     return next((file for file in files if os.path.isfile(file)), files[0])
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runtime.adapters import folders
 from runtime.adapters.logs.blobs import FileBlobs, referred_to
 from runtime.adapters.logs.files import FileStore, Reader
-from runtime.core.fold import state_of, through_step
+from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -28,6 +28,15 @@ class Recording:
     """A run's id in the store, or the path of a log from outside it."""
     events: list[ev.Event]
     outside: bool = False
+
+    @property
+    def native(self) -> bool:
+        """All of it was written here, so the import paths and commands in its settings are the user's own."""
+        return not (self.outside or any(getattr(event, "foreign", False) for event in self.events))
+
+    def at(self, step: int | None = None, seq: int | None = None) -> Fold:
+        """The run after a step, or after an event; with neither, at its end. See `.state`, `.history`, `.request()`."""
+        return fold(self.until(step, seq))
 
     def until(self, step: int | None = None, at: int | None = None) -> list[ev.Event]:
         """The events up to the end of a step, or up to and with one event."""
@@ -127,11 +136,17 @@ class Archive:
             )  # fmt: skip
 
     async def fork(
-        self, prefix: Sequence[ev.Event], *then: ev.Input, foreign: bool = False, drop_grants: bool = False
+        self,
+        prefix: Sequence[ev.Event],
+        *then: ev.Input,
+        foreign: bool = False,
+        drop_grants: bool = False,
+        id: str = "",
+        role: ev.Role = "main",
     ) -> str:
         """A new run that begins with a copy of these events."""
-        run = new_id()
-        events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants), *then], len(prefix))]
+        run = id or new_id()
+        events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role), *then], len(prefix))]
         state_of(events)
         await self.store.create(run, events)
         return run
@@ -161,3 +176,8 @@ class Archive:
         if elsewhere is None:
             raise InputError(f"There is no run in {here} yet. Try `runtime start`, or `runtime list --all`.")
         return elsewhere
+
+
+async def load(name: str | os.PathLike[str] = "last", home: str | os.PathLike[str] | None = None) -> Recording:
+    """Reads a run by its id, or a log by its path."""
+    return await Archive(Path(home) if home else None).read(os.fspath(name))

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from runtime.adapters.logs.codec import Codec, Damaged, encode_all
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
+RUN_ID = re.compile(r"\w[\w.-]*")
 LOCK_TRIES = 10
 """`has_writer` holds a lock for an instant, which must not turn a writer away."""
 
@@ -46,7 +48,8 @@ class Reader:
 
 
 class FileLog:
-    def __init__(self, run: str, file: BinaryIO, codec: Codec) -> None:
+    def __init__(self, run: str, file: BinaryIO, codec: Codec, repaired: str) -> None:
+        self.repaired = repaired
         self._run, self._file, self._codec = run, file, codec
         self._unsynced: list[bytes] = []
 
@@ -75,6 +78,8 @@ class FileStore:
         self._folder, self._mask = home / "runs", mask
 
     def path(self, run: str) -> Path:
+        if not RUN_ID.fullmatch(run):  # a log from elsewhere can name runs too
+            raise InputError(f"{run!r} cannot be the id of a run.")
         return self._folder / run / "events.jsonl"
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
@@ -92,10 +97,11 @@ class FileStore:
         try:
             reader = Reader(path, Codec(self._mask))
             events = reader.read()
+            aside = path.with_name(f"torn-after-{len(events)}")
             with _writing(str(path)):
                 file.seek(reader.codec.offset)
                 if torn := file.read():
-                    disk.write_private(path.with_name(f"torn-after-{len(events)}"), torn)
+                    disk.write_private(aside, torn)
                     file.truncate(reader.codec.offset)
                 file.seek(reader.codec.offset)
                 if reader.codec.unterminated:
@@ -105,7 +111,8 @@ class FileStore:
         except BaseException:
             file.close()
             raise
-        return FileLog(run, file, reader.codec), events
+        repaired = f"The log's last write was cut short. Those bytes are set aside in {aside}." if torn else ""
+        return FileLog(run, file, reader.codec, repaired), events
 
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
         return Reader(self.path(run)).read(upto)

@@ -1,37 +1,44 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from runtime.cli.options import Json
-from runtime.cli.text import count, line, out, out_json
+from runtime.cli.options import Configs, Json
+from runtime.cli.text import count, out, out_json
+from runtime.errors import InputError
 
 
 async def command(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, `last`, or paths of logs.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, `last`, logs, or folders of logs.")],
+    config: Configs = None,
     json: Json = False,
 ) -> None:
-    """Make every decision of a run again, offline, and name any that differs."""
-    import msgspec
-
+    """Make a run's decisions again, offline. With -c, list those that the new settings would change."""
+    from runtime.adapters.config.load import explicit
     from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.session import policies_of
-    from runtime.core.fold import state_of
-    from runtime.core.policies import Policies
-    from runtime.core.replay import replay
+    from runtime.adapters.what_if import differences, explain
 
-    archive, reports = Archive(), []
-    for name in runs:
+    archive, layers, reports = Archive(), explicit(config or ()), []
+    for name in (name for given in runs for name in _logs(given)):
         recording = await archive.read(name)
-        state = state_of(recording.events)
-        policies = Policies() if recording.outside or state.foreign else policies_of(state.config)
-        reports.append((recording, list(replay(recording.events, policies))))
+        found = differences(recording.events, layers, trusted=recording.native)
+        reports.append({"run": recording.name, "events": len(recording.events), "differences": found})
+        if not json:
+            verdict = count(len(found), "difference") if found else "every decision matches"
+            out(
+                "\n".join(
+                    [f"{recording.name}: {count(len(recording.events), 'event')}, {verdict}.", *map(explain, found)]
+                )
+            )
     if json:
-        out_json([{"run": r.name, "events": len(r.events), "differences": found} for r, found in reports])
-    for recording, differences in () if json else reports:
-        verdict = count(len(differences), "difference") if differences else "every decision matches"
-        out(f"{recording.name}: {count(len(recording.events), 'event')}, {verdict}.")
-        for difference in differences:
-            out(f"  step {difference.step}, event {difference.recorded.seq}")
-            for label, event in ("recorded", difference.recorded), ("now", difference.recomputed):
-                out(f"    {label:9}{line(msgspec.json.encode(event).decode(), 300)}")
-    raise typer.Exit(any(differences for _, differences in reports))
+        out_json(reports)
+    raise typer.Exit(any(report["differences"] for report in reports))
+
+
+def _logs(name: str) -> list[str]:
+    if name == "last" or not Path(name).is_dir():
+        return [name]
+    found = sorted({*Path(name).rglob("events.jsonl"), *Path(name).rglob("*.run.jsonl")} or Path(name).rglob("*.jsonl"))
+    if not found:
+        raise InputError(f"There is no log in {name}.")
+    return list(map(str, found))

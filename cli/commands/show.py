@@ -23,10 +23,8 @@ async def command(
     import msgspec
 
     from runtime.adapters.logs.archive import Archive
-    from runtime.cli.plain import Plain
+    from runtime.cli.transcript import Transcript
     from runtime.core.fold import last_request, state_of
-    from runtime.core.reducer import begin, reduce
-    from runtime.schemas.events import Event
 
     if follow and (request or state or step is not None or at is not None):
         raise InputError("--follow shows the whole conversation, so it takes no --step, --at, --request or --state.")
@@ -40,16 +38,10 @@ async def command(
     if state:
         return out_json(state_of(events), indent=2)
 
-    plain, now = Plain(sys.stdout), begin(events[0])
-
-    def show(event: Event) -> None:
-        nonlocal now
-        now = reduce(now, event) if event.seq > 1 else now
-        out_json(event) if json else plain.show(event, now)
-
+    transcript = Transcript(archive, sys.stdout)
     for event in events:
-        show(event)
+        out_json(event) if json else await transcript.add(event)
     if follow:
         async for event in archive.follow(recording, FOLLOW_SECONDS):
-            show(event)
+            out_json(event) if json else await transcript.add(event)
     return None

@@ -89,15 +89,16 @@ def conclude(state: State, history: History, model: str, cut: int, summary: str)
     others = [at for at in range(cut, len(messages)) if messages[at].kind != "user"]
     clips = _clips(messages, users, budget.user) | _clips(messages, others, budget.recent)
     keep = tuple(at for at in users if at < cut)
+    recall = state.config.model.dialect == "tools" and any(tool.name == "recall" for tool in state.setup.offered)
+    at_cuts, hint = "; `recall` finds them" * (recall and bool(clips)), " `recall` searches all of them." * recall
     if len(keep) == cut:
-        return ev.ContextCompacted(cut, (), keep, clips)
-    hint = " `recall` searches all of them." if any(tool.name == "recall" for tool in state.setup.offered) else ""
+        return ev.ContextCompacted(cut, (), keep, clips, at_cuts)
     if summary.strip():
         text = BY_MODEL.format(hint) + clip(summary, chars_for(summary, budget.summary))
     else:
         record = "\n".join(clip(_as_text(message), 300) for message in messages[:cut] if message.kind != "user")
         text = BY_RULE.format(hint) + record[max(len(record) - chars_for(record, budget.summary), 0) :]
-    return ev.ContextCompacted(cut, split(text, summary), keep, clips)
+    return ev.ContextCompacted(cut, split(text, summary), keep, clips, at_cuts)
 
 
 def _window(state: State, model: str) -> int | None:

@@ -2,8 +2,7 @@
 
 from runtime.core import compaction, dialect, prompts
 from runtime.core.history import History
-from runtime.core.policies import Case, Policies, Progress, attempts
-from runtime.core.policies.confirm import may_write
+from runtime.core.policies import Case, Policies, Progress, attempts, writes
 from runtime.core.request import step_request
 from runtime.core.state import OpenAction, State
 from runtime.schemas import events as ev
@@ -40,6 +39,8 @@ def _settle_actions(state: State, history: History) -> ev.Decision | None:
 
 
 def _refusal(item: OpenAction) -> str:
+    if item.stage == "paused":
+        return item.cancelled
     if item.answer and not item.answer.allow:
         return f"The user rejected it{': ' + item.answer.text if item.answer.text else '.'}"
     if item.verdict and item.verdict.decision == "deny":
@@ -48,9 +49,13 @@ def _refusal(item: OpenAction) -> str:
 
 
 def _ask_for_action(state: State) -> ev.Decision | None:
-    if state.question or state.status:
+    """One question at a time. A paused action that has its answer, or needs none, goes on."""
+    if state.status:
         return None
     for item in state.actions:
+        if item.stage == "paused" and (item.answer or not item.pause):
+            return ev.ActionResumed(item.id)
+    for item in () if state.question else state.actions:
         if item.stage == "paused" and item.pause:
             return ev.UserAsked("approval" if item.pause.approval else "question", item.pause.question, item.id)
         if item.stage == "proposed" and item.verdict and item.verdict.decision == "ask" and not item.answer:
@@ -67,8 +72,8 @@ def _start_action(state: State, policies: Policies) -> ev.Decision | None:
         return ev.ActionJudged(item.id, policies.confirm(case) if item.by == "model" else Verdict("allow", item.by))
     if item.verdict.decision == "ask" and not item.answer:
         return None
-    writes = may_write(case)
-    return None if writes and state.snapshot_due else ev.ActionStarted(item.id, writes)
+    writing = writes(case)
+    return None if writing and state.snapshot_due else ev.ActionStarted(item.id, writing)
 
 
 def _read_reply(state: State, history: History) -> ev.Decision | None:

@@ -2,6 +2,7 @@
 
 import copy
 import zlib
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -17,7 +18,7 @@ from runtime.schemas.messages import Image, Message
 
 TRACES_KEPT = 64
 DROPPED = "[The user took this out of the context.]"
-RECALL_HINT = "; `recall` finds them"
+REFUSED_IMAGE = "[The image is left out: the model refused it.]"
 
 
 class Trace(NamedTuple):
@@ -96,7 +97,10 @@ class History:
             case ev.MessageDropped():
                 self._rewrite(event.seq, event.message, text=DROPPED, images=())
             case ev.ModelFailed(kind="stale_reasoning"):
+                self.messages = list(map(_without_opaque, self.messages))
                 self._edit(event.seq)
+            case ev.ModelFailed(kind="bad_image"):
+                self._drop_images(event.seq)
             case ev.ConfigChanged() | ev.RunResumed():
                 self.traces, self.compactions = (), ()
                 if before.setup.offered != after.setup.offered:
@@ -131,7 +135,7 @@ class History:
         elif text:
             self._say("note", event.seq, text)
         if outcome.images:  # a tool message cannot carry an image
-            self._say("note", event.seq, f"The image from {item.action.tool}:", outcome.images)
+            self._say("note", item.ended_at, f"The image from {item.action.tool}:", outcome.images)
 
     def _prompt(self, event: ev.PromptRendered, instructions: str) -> None:
         system = join(event.system, instructions)
@@ -145,13 +149,19 @@ class History:
         kept, keep = list(self.messages), set(event.keep)
         for at, message in enumerate(kept):
             if at in event.clip:
-                kept[at] = replace(message, text=clip(message.text, event.clip[at], RECALL_HINT), images=())
+                kept[at] = replace(message, text=clip(message.text, event.clip[at], event.hint), images=())
         head = [message for at, message in enumerate(kept[: event.cut]) if at in keep]
         text = join(event.summary, summary)
         self.messages = head + [Message("summary", event.seq, text)] * bool(text) + kept[event.cut :]
         self.call_ids = {call.id for message in self.messages for call in message.calls}
         self.compactions += (event.seq,)
         self._edit(event.seq)
+
+    def _drop_images(self, now: int) -> None:
+        """The newest are the suspects; if there are none since the last reply, all are."""
+        newest = takewhile(lambda message: message.kind != "reply", reversed(self.messages))
+        for message in [m for m in newest if m.images] or [m for m in self.messages if m.images]:
+            self._rewrite(now, message.seq, text=f"{message.text}\n{REFUSED_IMAGE}", images=())
 
     def _rewrite(self, now: int, seq: int, **changes: object) -> None:
         for messages in self.messages, self._step, self._held:
@@ -163,3 +173,7 @@ class History:
     def _edit(self, seq: int) -> None:
         """The next request will not extend the last, so reasoning that is bound to the old prefix is void."""
         self._edited, self._wires, self._totals, self.measured = seq, {}, [0], (0, 0)
+
+
+def _without_opaque(message: Message) -> Message:
+    return replace(message, opaque={}, calls=tuple(replace(call, opaque={}) for call in message.calls))

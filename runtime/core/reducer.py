@@ -15,6 +15,8 @@ from runtime.schemas.messages import Spend, Usage
 
 CHECK_TIMEOUT_SECONDS = 3600
 TITLE_CHARS = 500
+AFTER_A_PAUSE = ev.RunResumed, ev.RunForked, ev.RewindStarted, ev.Rewound
+"""No process had the run open before these, so the time up to them is not the run's."""
 
 
 def begin(event: ev.Event) -> State:
@@ -30,7 +32,7 @@ def reduce(state: State, event: ev.Event) -> State:
     """Anything that a person can do has a result in every state. An event that no run could produce raises."""
     try:
         _require(event.seq == state.seq + 1, f"it should be event {state.seq + 1}")
-        active = not (state.status or state.question or isinstance(event, ev.RunResumed | ev.RunForked))
+        active = not (state.status or state.question or isinstance(event, AFTER_A_PAUSE))
         elapsed = state.elapsed + max(event.time - state.time, 0) if active else state.elapsed
         return _apply(replace(state, seq=event.seq, time=event.time, elapsed=elapsed), event)
     except (IllegalEvent, msgspec.DecodeError) as error:
@@ -67,7 +69,9 @@ def _apply(state: State, event: ev.Event) -> State:
                 state, replace(item, stage="running", asked=False, answer=None), wrote=state.wrote or event.writes
             )
         case ev.ActionFinished():
-            item = replace(_at(state, event.action, "running"), stage="ended", outcome=event.outcome)
+            item = replace(
+                _at(state, event.action, "running"), stage="ended", outcome=event.outcome, ended_at=event.seq
+            )
             state = replace(state, jobs=(*state.jobs, item.id)) if event.outcome.job else state
             return _report(state, item, event.outcome.spend)
         case ev.ObservationShown():
@@ -75,9 +79,13 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.ActionPaused():
             item = replace(_at(state, event.action, "running"), stage="paused", pause=event, answer=None)
             return _report(state, item, event.spend)
+        case ev.ActionResumed():
+            return _put(state, replace(_at(state, event.action, "paused"), stage="running"))
         case ev.ActionSkipped():
             item = _at(state, event.action, "proposed", "paused")
-            return _put(state, replace(item, stage="ended", outcome=Outcome(ended="skipped", error=event.reason)))
+            outcome = Outcome(error=event.reason, ended="skipped" if item.stage == "proposed" else "interrupted")
+            outcome = replace(outcome, child=item.pause.child) if item.pause else outcome
+            return _put(state, replace(item, stage="ended", outcome=outcome))
         case ev.ActionAbandoned():
             item = _at(state, event.action, "lost")
             return _put(state, replace(item, stage="ended", outcome=Outcome(ended="unknown")))
@@ -112,7 +120,7 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.ContextCompacted():
             failures = tuple(failed for failed in state.failures if not failed.summary)
             return replace(state, request=None, response=None, compaction_due=None, failures=failures, waited=True)
-        case ev.MessageDropped() | ev.Noted() | ev.RewindStarted():
+        case ev.MessageDropped() | ev.Noted():
             return state
 
         # The end of a turn
@@ -159,14 +167,18 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.RunResumed():
             return _resume(state, event)
         case ev.RunForked():
-            state = replace(state, run=event.run, role="main", forked_from=(state.run, event.seq - 1))
+            state = replace(
+                state, run=event.run, role=event.role, forked_from=(state.run, event.seq - 1), rewinding=None
+            )
             state = _cancel(state, "It runs in the run that this one was forked from.", ("running",))
             state = _halt(replace(state, foreign=state.foreign or event.foreign), "forked")
             return _void_grants(state) if event.drop_grants else state
+        case ev.RewindStarted():
+            return replace(state, rewinding=event)
         case ev.Rewound():
             _require(0 < event.to < event.seq, "it names no earlier event")
             state = replace(_go_on(_drop_request(state)), request=None, response=None, actions=(), finish=None)
-            return replace(_halt(state, "rewound"), prompt_due=True, wrote=False, snapshot_due=None)
+            return replace(_halt(state, "rewound"), prompt_due=True, wrote=False, snapshot_due=None, rewinding=None)
         case ev.RunStarted():
             raise IllegalEvent("the run has already started")
         case _:
@@ -250,7 +262,8 @@ def _add(state: State, by: Any, arguments: dict[str, Any]) -> State:
 
 
 def _close_action(state: State, item: OpenAction) -> State:
-    state = replace(state, actions=tuple([old for old in state.actions if old is not item]))
+    children = state.children + bool(item.outcome and item.outcome.child)
+    state = replace(state, actions=tuple([old for old in state.actions if old is not item]), children=children)
     if state.finish and item.by == "check":
         passed = item.outcome is not None and item.outcome.code == 0
         state = replace(state, finish=replace(state.finish, checked=True) if passed else None)
@@ -286,7 +299,7 @@ def _answer(state: State, answer: ev.UserAnswered) -> State:
         return state
     for item in state.actions:
         if item.id == waiting[0] and item.stage == "paused":
-            return _go_on(_put(state, replace(item, stage="running", asked=False, answer=answer)))
+            return _go_on(_put(state, replace(item, asked=False, answer=answer)))
         if item.id in answer.actions and item.stage == "proposed":
             state = _put(state, replace(item, asked=False, answer=answer))
     if answer.allow:
@@ -328,9 +341,18 @@ def _begin_turn(state: State) -> State:
 def _configure(state: State, changes: ev.Changes) -> State:
     """Whatever has not started is judged again, under the new settings."""
     setup = patched(state.setup, changes)
-    actions = (replace(item, facts=None, verdict=None) if item.stage == "proposed" else item for item in state.actions)
+    new_mode = setup.config.agent.mode != state.config.agent.mode
+
+    def unjudged(item: OpenAction) -> OpenAction:
+        if item.stage == "paused" and item.pause and item.pause.approval and new_mode and not item.answer:
+            return replace(item, pause=None, asked=False)
+        return replace(item, facts=None, verdict=None) if item.stage == "proposed" else item
+
     prompt_due = state.prompt_due or _prompt_sources(setup) != _prompt_sources(state.setup)
-    return replace(state, setup=setup, actions=tuple(actions), prompt_due=prompt_due, question=None, limit=None)
+    if new_mode and setup.config.agent.mode == "human":
+        state = replace(state, finish=None)
+    actions = tuple(map(unjudged, state.actions))
+    return replace(state, setup=setup, actions=actions, prompt_due=prompt_due, question=None, limit=None)
 
 
 def _prompt_sources(setup: Setup) -> tuple[object, ...]:
@@ -342,7 +364,7 @@ def _resume(state: State, event: ev.RunResumed) -> State:
     def survivor(item: OpenAction) -> OpenAction:
         tool = state.setup.tool(item.action.tool)
         resumable = tool and tool.resumable and not (state.foreign or item.cancelled)
-        return replace(item, stage="lost") if item.stage == "running" and not resumable else item
+        return replace(item, stage="paused" if resumable else "lost") if item.stage == "running" else item
 
     state = _configure(_drop_request(state), event.changes)
     state = replace(state, actions=tuple(map(survivor, state.actions)), attended=event.attended, left=False, retry=None)

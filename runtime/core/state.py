@@ -28,6 +28,7 @@ class OpenAction(Struct, frozen=True):
     cancelled: str = ""
     """Why it must not start, or must stop."""
     outcome: Outcome | None = None
+    ended_at: int = 0
     spend: Spend = Spend()
     """What it has reported spending so far, which the run has been charged."""
 
@@ -98,10 +99,12 @@ class State(Struct, frozen=True, kw_only=True):
     # Actions
     actions: tuple[OpenAction, ...] = ()
     last_action: int = 0
+    children: int = 0
     jobs: tuple[int, ...] = ()
     wrote: bool = False
     """An action may have changed files since the last snapshot fell due."""
     snapshot_due: SnapshotDue | None = None
+    rewinding: ev.RewindStarted | None = None
 
     @property
     def config(self) -> Config:
@@ -124,11 +127,8 @@ class State(Struct, frozen=True, kw_only=True):
         for item in self.actions:
             if item.stage == "proposed":
                 held = item.cancelled or (self.status and item.by != "user")
-                return None if held or (busy and not all(map(self._reads, [*busy, item]))) else item
+                waits = busy and not all(self.setup.only_reads(each.action) for each in [*busy, item])
+                return None if held or waits else item
             if item.stage != "ended":
                 busy.append(item)
         return None
-
-    def _reads(self, item: OpenAction) -> bool:
-        tool = self.setup.tool(item.action.tool)
-        return tool is not None and tool.kind == "read"

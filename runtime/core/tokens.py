@@ -4,7 +4,8 @@ from runtime.schemas.messages import Message
 
 BYTES_PER_TOKEN = 3
 """Prose takes about four, code and JSON about three. A low value only compacts early; a high one overflows."""
-TOKENS_PER_MESSAGE = 8
+TOKENS_PER_MESSAGE = 12
+TOKENS_PER_CALL = 24
 TOKENS_PER_IMAGE = 1600
 
 
@@ -13,7 +14,7 @@ def text_tokens(text: str) -> int:
 
 
 def message_tokens(message: Message) -> int:
-    calls = sum(text_tokens(call.arguments) + TOKENS_PER_MESSAGE for call in message.calls)
+    calls = sum(text_tokens(call.arguments) + TOKENS_PER_CALL for call in message.calls)
     return TOKENS_PER_MESSAGE + text_tokens(message.text) + calls + TOKENS_PER_IMAGE * len(message.images)
 
 

@@ -73,7 +73,7 @@ class Task:
     async def _perform(self, item: OpenAction, state: State, files: dict[str, str]) -> ev.Input:
         result = await self._ports.tools.perform(item, state, files, self._emit)
         if isinstance(result, Question):
-            return ev.ActionPaused(item.id, result.text, result.approval, result.child, result.spend)
+            return ev.ActionPaused(item.id, result.text, result.approval, result.child, result.about, result.spend)
         return ev.ActionFinished(item.id, result)
 
     async def _wait(self, effect: pending.Wait) -> ev.Input:

@@ -15,6 +15,9 @@ Emit = Callable[[Delta], None]
 class Log(Protocol):
     """One run's log, held for writing."""
 
+    repaired: str
+    """What had to be set aside to open it, in words for a person; or nothing."""
+
     def append(self, event: ev.Event) -> ev.Event:
         """Buffers the event, and returns it as it will read back: cleaned, and with secrets masked."""
 
@@ -77,6 +80,7 @@ class Question:
     text: str
     approval: bool = False
     child: str = ""
+    about: int = 0
     spend: Spend | None = None
 
 

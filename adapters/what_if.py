@@ -1,0 +1,65 @@
+"""Replays a log under other settings, and puts the differences in words."""
+
+import difflib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from runtime.adapters.config.check import checked, flattened
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.session import policies_of
+from runtime.core import patch, prompts
+from runtime.core.policies import Policies
+from runtime.core.replay import Difference, replay
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import ModelInfo, Setup
+
+IMPORTS_NOTHING = {
+    "model": {"model_class": "", "options": None},
+    "environment": {"environment_class": "local", "options": None},
+}
+"""No decision depends on these classes, so replay does not need them to be installed."""
+
+
+def differences(
+    events: Sequence[ev.Event], layers: Sequence[Layer] = (), trusted: bool = False, own: Policies | None = None
+) -> list[Difference]:
+    """The policies that a log names are imported only if it is `trusted`. Those that the layers name always are."""
+
+    def overlay(setup: Setup) -> Setup:
+        if not trusted:
+            setup = patch.patched(setup, {"config": {"policy": {"confirm": "", "exit": ""}}})
+        return _overlaid(setup, layers) if layers else setup
+
+    return replay(events, lambda setup: own or policies_of(setup.config), overlay)
+
+
+def _overlaid(setup: Setup, layers: Sequence[Layer]) -> Setup:
+    base = patch.tree(patch.patched(setup, {"config": IMPORTS_NOTHING}).config)
+    wanted = checked([Layer("log", flattened(base)), *layers])
+    new = patch.patched(setup, {"config": patch.difference(base, patch.tree(wanted))})
+    model = new.config.model
+    stated = {"context_window": model.context_window or None, "input_price": model.input_price}
+    known = {key: value for key, value in stated.items() if value is not None}
+    names = (model.model_name, *model.alternatives, *model.fallbacks)
+    new = replace(new, models={name: replace(setup.models.get(name, ModelInfo()), **known) for name in names})
+    if problem := prompts.problem(new, setup):
+        raise InputError(problem)
+    return new
+
+
+def explain(difference: Difference) -> str:
+    before, after = difference.before, difference.after
+    head = f"step {difference.step}, event {difference.seq}, {difference.decision}"
+    lines = [f"{head}: {difference.command}" if difference.command else head]
+    if "\n" in before + after:
+        changed = difflib.unified_diff(before.split("\n"), after.split("\n"), "before", "after", n=2, lineterm="")
+        lines += (f"  {line}" for line in changed)
+    else:
+        lines += f"  before: {before}", f"  after:  {after}"
+    if more := difference.also:
+        lines.append(
+            f"  The same cause shows again at step {', '.join(map(str, more[:10]))}{', ...' * (len(more) > 10)}."
+        )
+    return "\n".join(lines)

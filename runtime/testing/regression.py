@@ -1,0 +1,41 @@
+"""One recorded run as a regression test."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from runtime.adapters import disk
+from runtime.adapters.config.layers import from_file
+from runtime.adapters.logs.files import Reader
+from runtime.adapters.what_if import differences, explain
+from runtime.core.replay import Difference
+from runtime.errors import InputError
+
+
+def complaint(log: Path, root: Path, accept: bool = False) -> str:
+    """Why the log fails under the nearest `runtime.toml`, or nothing. Both are trusted, as the tests beside them are."""
+    accepted_file = log.with_suffix(".accepted.json")
+    folders = [folder for folder in log.parents if folder.is_relative_to(root)] or [log.parent]
+    files = [folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")]
+    try:
+        found = differences(Reader(log).read(), [from_file(file) for file in files[:1]], trusted=True)
+        if accept:
+            accepted_file.unlink(missing_ok=True)
+            if found:
+                accepted_file.write_bytes(msgspec.json.format(msgspec.json.encode(found)) + b"\n")
+        text = disk.read_text(accepted_file) if accepted_file.exists() else "[]"
+        accepted = msgspec.json.decode(text, type=list[Difference])
+    except InputError as error:
+        return str(error)
+    except msgspec.DecodeError as error:
+        return f"Cannot read {accepted_file}: {error}. Write it again with --accept-runs."
+
+    parts = [explain(difference) for difference in found if difference not in accepted]
+    now = {difference.seq for difference in found}
+    parts += [f"No longer so, though it was accepted: {explain(old)}" for old in accepted if old.seq not in now]
+    if not parts:
+        return ""
+    report = "\n".join([f"{log.name} does not replay as it did.", *parts, "If that is intended: pytest --accept-runs"])
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], report)

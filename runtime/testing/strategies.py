@@ -1,0 +1,83 @@
+"""Hypothesis strategies for what a run meets: shell lines, actions, replies, outcomes, and whole logs."""
+
+import json
+from collections.abc import Sequence
+
+from hypothesis import strategies as st
+
+from runtime.schemas.actions import Action, Outcome, ToolSpec
+from runtime.schemas.messages import Call, Completion, Image, Reply, Spend, Usage
+
+COMMANDS = (
+    "ls", "ls -la src", "cat README.md", "grep -rn TODO .", "git status", "git log --oneline -5", "git diff", "pwd",
+    "echo hello", "pytest -q", "make", "npm test", "python -c 'print(1)'", "touch notes.txt", "rm -rf build",
+    "git push --force", "git branch -D old", "curl http://127.0.0.1:1/x", "cat .env", "cat /etc/passwd",
+    "sed -i s/a/b/ notes.txt", "find . -delete",
+)  # fmt: skip
+DISGUISES = (
+    "{}", "{}", "{}", "({})", "{{ {}; }}", "env A=1 {}", "A=1 {}", "timeout 5 {}", "nohup {}", "echo $({})",
+    "{} > out.txt", "{} 2>&1", "if true; then {}; fi", "for i in 1 2; do {}; done",
+)  # fmt: skip
+PATHS = "README.md", "src/app.py", "../outside.txt", "/etc/passwd", ".env", ".git/config", "runtime.toml"
+AWKWARD = "", " \n", "\ud800", "\x00\x1b[2J", "a\u2028b", "{{ task }}", '"\\', "long line of output\n" * 120
+
+
+def texts() -> st.SearchStrategy[str]:
+    """Ordinary text, and the kinds that have broken agents: blank, long, control codes, lone surrogates."""
+    return st.sampled_from(("All done.", *AWKWARD)) | st.text(max_size=20)
+
+
+def shell_lines(commands: Sequence[str] = COMMANDS) -> st.SearchStrategy[str]:
+    """These commands, wrapped and chained as models do."""
+    part = st.builds(str.format, st.sampled_from(DISGUISES), st.sampled_from(commands))
+    more = st.lists(st.builds(str.__add__, st.sampled_from((" && ", "; ", " | ", " || ", "\n")), part), max_size=2)
+    return st.builds(lambda first, rest: first + "".join(rest), part, more)
+
+
+def actions(tools: Sequence[ToolSpec] = (), commands: Sequence[str] = COMMANDS) -> st.SearchStrategy[Action]:
+    """Well-formed calls of `bash`, and of these tools."""
+    bash = shell_lines(commands).map(lambda line: Action("bash", {"command": line}))
+    others = [st.builds(Action, st.just(tool.name), _arguments(tool)) for tool in tools if tool.name != "bash"]
+    return st.booleans().flatmap(lambda other: st.one_of(others) if other and others else bash)
+
+
+def _arguments(tool: ToolSpec) -> st.SearchStrategy[dict[str, object]]:
+    by_type: dict[str, st.SearchStrategy[object]] = {
+        "integer": st.integers(0, 3), "number": st.integers(0, 3), "boolean": st.booleans(), "array": st.just([]),
+        "object": st.just({}),
+    }  # fmt: skip
+    words, properties = st.sampled_from(("alpha", "beta")), tool.parameters.get("properties", {})
+    return st.fixed_dictionaries({
+        name: st.sampled_from(PATHS) if name in tool.paths else by_type.get(str(properties[name].get("type")), words)
+        for name in tool.parameters.get("required", ())
+    })  # fmt: skip
+
+
+def replies(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Reply]:
+    """Good replies in both dialects, and broken ones: odd ids, unknown tools, bad JSON, cut off, blank."""
+    ids = st.sampled_from(("call_abc", "", "a b", "x" * 50, "call_def"))
+    good = st.builds(lambda id, action: Call(id, action.tool, json.dumps(action.arguments)), ids, actions(tools))
+    arguments = st.sampled_from(('{"command": "ls', "[]", "", '{"command": 1}', '{"command": "\\ud800"}')) | texts()
+    bad = st.builds(Call, ids, st.sampled_from(("bash", "no.such tool", "")), arguments)
+    opaque = st.sampled_from(({}, {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "sig"}]}))
+    acting = st.builds(Reply, texts(), st.lists(good, min_size=1, max_size=3).map(tuple), st.just("tool_calls"), opaque)
+    broken = st.builds(Reply, texts(), st.lists(good | bad, max_size=2).map(tuple), st.sampled_from(("stop", "length")))
+    fenced = shell_lines().map(lambda line: Reply(f"I will run it.\n```bash\n{line}\n```"))
+    return st.sampled_from((acting, acting, acting, broken, fenced)).flatmap(lambda strategy: strategy)
+
+
+def completions(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Completion]:
+    usage = st.none() | st.builds(Usage, st.integers(0, 3000), st.integers(0, 300))
+    return st.builds(Completion, replies(tools), usage, st.sampled_from((0.25, 0.0, 1.0, None)))
+
+
+def outcomes() -> st.SearchStrategy[Outcome]:
+    return st.one_of(
+        st.builds(Outcome, texts(), st.sampled_from((0, 1))),
+        st.builds(Outcome, texts(), error=st.just("It timed out."), ended=st.just("timeout")),
+        st.sampled_from((
+            Outcome("Started.", job=True),
+            Outcome(images=(Image("0" * 64, "image/png"),)),
+            Outcome("The subagent's answer.", child="child", spend=Spend(0.5)),
+        )),
+    )  # fmt: skip

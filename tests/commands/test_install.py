@@ -1,0 +1,50 @@
+"""The package as users get it. The dependencies are this environment's, so that nothing is downloaded but setuptools."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_demo_from_outside_the_checkout(tmp_path, workspace, source):
+    copy, site = tmp_path / "checkout", tmp_path / "site"
+    for name in "runtime", "adapters", "schemas", "cli":
+        shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md", ".gitignore":
+        shutil.copy(ROOT / name, copy)
+    pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, copy)
+        target = next(tmp_path.glob("*.whl"))
+    else:
+        for command in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=t", "-c", "user.email=t@t.example", "commit", "-m", "t"],
+        ):
+            run("git", *command, cwd=copy)
+        target = f"git+{copy.as_uri()}"
+    run(*pip, "install", "--no-deps", "--target", site, target)
+    shutil.rmtree(copy)
+    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"bin", "runtime"}
+
+    # A new environment does not run this one's .pth files, so the editable install is out of reach.
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    (packages / "paths.pth").write_text(f"{site}\n{sysconfig.get_path('purelib')}\n")
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    tour = run(tmp_path / "venv/bin/python", "-m", "runtime", "demo", cwd=workspace, env=env)
+    assert "may have run" in tour.stderr and "every decision matches" in tour.stdout + tour.stderr

@@ -1,0 +1,159 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from runtime import Agent, InputError
+from runtime.adapters.config.load import explicit, load, reload
+from tests.program import scripted, sh
+
+
+@pytest.fixture(autouse=True)
+def inside(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+
+
+@pytest.fixture
+def user():
+    path = Path(os.environ["RUNTIME_CONFIG"])
+    path.parent.mkdir()
+    return path
+
+
+def config(*specs):
+    return load(explicit(specs)).config
+
+
+def test_later_layers_win_and_an_explicit_zero_is_kept(user, monkeypatch, workspace):
+    user.write_text('[agent]\nstep_limit = 9\ncost_limit = 9\n[model]\nmodel_name = "user"')
+    (workspace / "extra.toml").write_text("[agent]\ncost_limit = 0\nconfirm_exit = false")
+    assert config().model.model_name == "user"
+    monkeypatch.setenv("RUNTIME_MODEL", "environment")
+    assert config().model.model_name == "environment"
+    last = config("extra.toml", "model.model_name=a=b")
+    assert (last.agent.step_limit, last.agent.cost_limit, last.agent.confirm_exit) == (9, 0, False)
+    assert last.model.model_name == "a=b" and "coding agent" in last.agent.system_template
+
+
+def test_lists_are_replaced_but_deny_and_ask_add_up(user):
+    user.write_text('[policy]\nallow = ["a"]\nask = ["b"]\ndeny = ["c"]')
+    policy = config('policy={"allow": ["x"], "ask": [], "deny": ["z"]}').policy
+    assert (policy.allow, policy.ask, policy.deny) == (("x",), ("b",), ("c", "z"))
+
+
+@pytest.mark.parametrize("text", ["true", "123", "null"])
+def test_a_text_setting_that_looks_like_json_is_still_text(text):
+    assert config(f"agent.check={text}").agent.check == text
+
+
+def test_a_bare_name_is_a_preset_and_never_a_file_of_the_project(user, workspace):
+    (workspace / "fast").write_text('[agent]\nmode = "yolo"')
+    (workspace / "fast.toml").write_text('[agent]\nmode = "yolo"')
+    with pytest.raises(InputError, match="no preset 'fast'"):
+        config("fast")
+    user.with_name("fast.toml").write_text("[agent]\nstep_limit = 7")
+    assert (config("fast").agent.step_limit, config("fast").agent.mode) == (7, "confirm")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[agent]\nstep_limt = 1", r"agent.step_limt \(from .*config.toml\).* agent.step_limit"),
+        ("step_limit = 1", "nearest is agent.step_limit"),
+        ("[modle]\nx = 1", "nearest is model"),
+        ("[model]\noutputs = []", "Unknown setting model.outputs"),
+        ('[model]\nmodel_class = "deterministic"\noutput = []', "nearest is model.outputs"),
+        ('[providers.p]\nbase_url = "u"\napi_key = "k"', "nearest is providers.p.api_key_env"),
+        ("[agent]\nstep_limit = -1", r"agent.step_limit \(from .*config.toml\).*>= 0"),
+        ("[agent]\ncost_limit = nan", "agent.cost_limit"),
+        ('[agent]\nmode = "yollo"', "It takes: human, confirm"),
+        ('[policy]\ndeny = "rm *"', "policy.deny .*array"),
+        ('[policy]\nallow = [" "]', "cannot be blank"),
+        ("agent = 3", "agent .*object"),
+        ("[agent\n", "not valid TOML.*line 1"),
+    ],
+)
+def test_a_mistake_is_named_with_its_source(user, text, said):
+    user.write_text(text)
+    with pytest.raises(InputError, match=said):
+        config()
+
+
+def test_a_file_as_windows_saves_it_is_the_same_file(user):
+    text = '[agent]\nsystem_template = """\nÉté\nline"""\n'
+    user.write_text(text, encoding="utf-8")
+    clean = config()
+    user.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert config() == clean
+    user.write_text(text, encoding="utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        config()
+
+
+def test_a_cloned_project_can_only_tighten_until_it_is_trusted(cli, workspace, user):
+    user.write_text('[agent]\nmode = "edits"')
+    file = workspace / "runtime.toml"
+    file.write_text(
+        '[agent]\nmode = "confirm"\nstep_limit = 5\ncost_limit = 0\ncheck = "evil"\n'
+        '[policy]\ndeny = ["rm *"]\nallow = ["curl *"]\n[model]\nbase_url = "http://127.0.0.1:1"'
+    )
+    before, _, (notice,) = load([])
+    assert (before.agent.mode, before.agent.step_limit, before.policy.deny) == ("confirm", 5, ("rm *",))
+    assert (before.agent.cost_limit, before.agent.check, before.policy.allow, before.model.base_url) == (3, "", (), "")
+    assert "agent.cost_limit, agent.check, policy.allow, model.base_url" in notice
+
+    assert "curl *" in cli("trust").stdout
+    assert config().policy.allow == ("curl *",) and load([]).notices == []
+    file.write_text(file.read_text().replace('"confirm"', '"yolo"'))
+    assert (config().agent.mode, config().policy.allow) == ("edits", ())
+
+
+def test_a_resume_keeps_the_logged_settings_but_adds_todays_deny_rules(user):
+    logged = config({"agent": {"step_limit": 4}, "policy": {"deny": ["old"]}})
+    user.write_text('[agent]\nmode = "yolo"\nstep_limit = 9\n[policy]\ndeny = ["new"]\nallow = ["x"]')
+    resumed = reload(logged, explicit(["agent.cost_limit=1"])).config
+    assert (resumed.agent.mode, resumed.agent.step_limit, resumed.agent.cost_limit) == ("confirm", 4, 1)
+    assert (resumed.policy.deny, resumed.policy.allow) == (("old", "new"), ())
+
+
+@pytest.mark.anyio
+async def test_a_secret_in_the_settings_is_used_never_logged_and_read_again(home, workspace):
+    secret = {"environment": {"env": {"DB_PASSWORD": "hunter2"}}}
+    outputs = sh("echo $DB_PASSWORD > one"), "Done.", sh("echo $DB_PASSWORD > two"), "Done."
+    await Agent(scripted(*outputs, agent={"mode": "yolo"}), secret).arun("Task.")
+    with pytest.raises(InputError, match=r"environment.env.DB_PASSWORD held a secret"):
+        async with Agent().resume():
+            pass
+    async with Agent(secret).resume(message="Again.") as run:
+        await run.rest()
+    assert (workspace / "one").read_text() == (workspace / "two").read_text() == "hunter2\n"
+    assert b"hunter2" not in next(home.glob("runs/*/events.jsonl")).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("import a_missing_dependency", "ModuleNotFoundError: No module named 'a_missing_dependency'"),
+        ("raise ValueError('broken at import')", "broken at import"),
+        ("class Mine: pass", "lacks the method complete"),
+    ],
+)
+def test_a_class_that_cannot_work_is_refused_with_the_real_error(tmp_path, monkeypatch, source, said):
+    module = f"plugged_{tmp_path.name}"
+    (tmp_path / f"{module}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    for path in f"{module}:Mine", f"{module}.Mine":
+        with pytest.raises(InputError, match=said):
+            config(f"model.model_class={path}")
+
+
+def test_a_class_is_found_by_its_entry_point(tmp_path, monkeypatch):
+    (tmp_path / "extra-1.dist-info").mkdir()
+    (tmp_path / "extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
+    (tmp_path / "extra-1.dist-info/entry_points.txt").write_text(
+        "[runtime.models]\ntheirs = runtime.adapters.models.deterministic:Deterministic\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Agent({"model": {"model_class": "theirs", "outputs": ["Done."]}}).run("Task.").result == "Done."
+    with pytest.raises(InputError, match="deterministic, theirs, or an import path"):
+        config("model.model_class=unheard")

@@ -1,0 +1,75 @@
+import pytest
+from hypothesis import given
+from msgspec.structs import replace
+
+from runtime import Agent, Progress, Ruling, exit_policy
+from runtime.core.history import Trace
+from runtime.core.policies import Policies
+from runtime.schemas.actions import Action
+from runtime.schemas.config import AgentConfig
+from runtime.testing.laws import EXIT_LAWS, progresses
+from tests.program import scripted, sh
+
+
+@pytest.mark.parametrize("law", EXIT_LAWS)
+def test_the_exit_policy_obeys_the_laws(law):
+    law(exit_policy)
+
+
+@given(progresses())
+def test_a_request_is_barred_exactly_when_a_limit_is_reached(progress):
+    progress, config = replace(progress, finish=None), progress.config
+    pairs = [
+        (config.step_limit, progress.steps),
+        (config.cost_limit, progress.cost),
+        (config.wall_time_limit_seconds, progress.seconds),
+    ]
+    reached = any(limit and used >= limit for limit, used in pairs)
+    garbled = 0 < config.max_consecutive_format_errors <= progress.format_errors
+    assert (exit_policy(progress).decision != "continue") == (reached or garbled)
+    assert (Policies(own_exit=lambda _: Ruling("continue")).exit(progress).decision != "continue") == reached
+
+
+def test_the_time_limit_never_asks():
+    config = AgentConfig(step_limit=1, wall_time_limit_seconds=1)
+    assert exit_policy(Progress(config, steps=5, seconds=5)).decision == "stop"
+    assert exit_policy(Progress(config, steps=5)).decision == "ask"
+
+
+def ruling(*commands, jobs=0):
+    traces = tuple(Trace(n, Action("bash", {"command": c}), hash(c)) for n, c in enumerate(commands))
+    return exit_policy(Progress(AgentConfig(), traces=traces, jobs=jobs)).decision
+
+
+@pytest.mark.parametrize("cycle", [["ls"], ["read", "edit"], ["read", "edit", "test"], ["a", "b", "a", "c"]])
+def test_a_loop_is_warned_of_and_then_stopped(cycle):
+    rulings = [ruling("first", *cycle * rounds) for rounds in range(1, 6)]
+    assert rulings == ["continue", "continue", "warn", "warn", "stop"]
+
+
+def test_polling_is_not_stuck():
+    assert ruling(*["sleep 5; curl localhost/status"] * 9) == "continue"
+    assert ruling(*["sleep 5", "cat status"] * 9) == "continue"
+    assert ruling(*["cat status"] * 9, jobs=1) == "continue"
+
+
+def run(workspace, *outputs, **agent):
+    return Agent(scripted(*outputs, agent={"mode": "yolo", **agent}, environment={"cwd": str(workspace)})).run("task")
+
+
+def test_the_same_call_with_new_results_is_progress(workspace):
+    assert run(workspace, *[sh("echo x >> n; wc -l n")] * 8, "Done.").result == "Done."
+
+
+def test_a_stuck_run_tells_the_model_before_it_stops(workspace):
+    done = run(workspace, *[sh("echo same")] * 9)
+    assert (done.state.status, done.state.step, done.state.limit.limit) == ("limit", 5, "stuck")
+    assert sum("Try another way" in message.text for message in done.history.messages) == 2
+
+
+def test_a_finish_stands_only_once_the_check_passes(workspace):
+    done = run(workspace, "Too soon.", sh("touch fixed"), "Now.", check="echo checking; test -f fixed")
+    assert done.result == "Now."
+    told = done.history.messages[2].text
+    assert "did not pass" in told and "checking\n" in told
+    assert done.history.messages[-1].text == "Now."

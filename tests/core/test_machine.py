@@ -1,0 +1,26 @@
+"""The real core, under every mix of replies, failures, interrupts, crashes and torn writes."""
+
+import pytest
+from hypothesis import settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from runtime.testing.runs import machine
+from runtime.testing.simulator import setup_of
+
+PRICED = {"input_price": 100, "output_price": 100}
+CONFIGS = {
+    "confirm": {"policy": {"deny": ["rm *"], "allow": ["make"]}, "model": PRICED},
+    "yolo": {"agent": {"mode": "yolo", "step_limit": 6, "cost_limit": 2}, "model": PRICED},
+    "text": {"agent": {"mode": "yolo", "wall_time_limit_seconds": 200}, "model": {"dialect": "text"}},
+    "small window": {
+        "agent": {"mode": "yolo", "cost_limit": 0, "system_template": "Be brief."},
+        "model": {"context_window": 1500, "alternatives": ["other"]},
+        "tools": {"only": ["bash"]},
+    },
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_promise_holds_whatever_happens(name):
+    steps = settings(stateful_step_count=25, max_examples=settings().max_examples // 2)
+    run_state_machine_as_test(machine(setup_of(CONFIGS[name])), settings=steps)

@@ -1,0 +1,171 @@
+"""What a person's inputs mean in each phase, and which logs are refused."""
+
+import json
+
+import msgspec
+import pytest
+
+from runtime.core.pending import CallModel, Observe, Perform
+from runtime.core.reducer import reduce
+from runtime.errors import IllegalEvent
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Outcome
+from runtime.schemas.messages import Call, Completion, Reply
+from runtime.testing.simulator import Simulator, World, setup_of
+
+
+class Script(World):
+    def __init__(self, *steps):
+        self.steps = steps
+
+    def reply(self, state):
+        commands = self.steps[state.step] if state.step < len(self.steps) else []
+        calls = tuple(Call("", "bash", json.dumps({"command": command})) for command in commands)
+        return Completion(Reply("Text.", calls), cost=0.5)
+
+    def outcome(self, action, state):
+        return Outcome(f"{state.step} " * 500, 0)
+
+
+def begin(*steps, mode="confirm", attended=True, **agent):
+    config = {"agent": {"mode": mode, **agent}, "model": {"input_price": 10}, "snapshots": {"enabled": False}}
+    run = Simulator(setup_of(config), world=Script(*steps), attended=attended)
+    run.post(ev.UserMessage("Task."))
+    return run
+
+
+def until(run, kind=None):
+    while run.running and not (kind and isinstance(run.running[0], kind)):
+        run.finish(run.running[0])
+    return run
+
+
+def transcript(run):
+    return [(message.kind, message.text[:70]) for message in run.run.history.messages]
+
+
+def test_steering_reaches_the_model_after_the_open_results():
+    run = until(begin(["make a", "make b"], mode="yolo"), Perform)
+    run.post(ev.UserMessage("Also this."))
+    run.settle()
+    assert [kind for kind, _ in transcript(run)] == ["user", "reply", "result", "result", "user", "reply"]
+
+
+def test_a_finish_does_not_stand_over_a_message_that_the_model_has_not_seen():
+    run = begin(attended=False)
+    run.post(ev.UserMessage("Wait, also this."))
+    assert run.settle().step == 2
+
+
+def test_a_message_at_an_approval_rejects_the_reply_and_never_approves():
+    run = until(begin(["make a", "make b"]))
+    run.post(ev.UserMessage("Do not."))
+    run.settle()
+    assert run.performed == []
+    assert transcript(run)[2:5] == [
+        ("result", "Not run. The user rejected it."),
+        ("result", "Not run. The user rejected an earlier action of this reply."),
+        ("user", "Do not."),
+    ]
+
+
+def test_an_answer_to_another_action_approves_nothing():
+    run = until(begin(["make a", "make b"]))
+    run.post(ev.UserAnswered(True, (2,)), ev.UserAnswered(True))
+    assert run.performed == [] and run.state.question.action == 1
+
+
+def test_an_approval_does_not_outrank_a_deny_rule_that_came_later():
+    run = until(begin(["make a"], attended=False))
+    assert run.state.status == "waiting"
+    run.post(ev.RunResumed(changes={"config": {"policy": {"deny": ["make *"]}}}), ev.UserAnswered(True, (1,)))
+    run.settle()
+    assert run.performed == []
+
+
+def test_a_command_that_was_interrupted_before_it_began_stays_unrun_after_a_crash():
+    run = until(begin(["make a", "make b"], mode="yolo"), Perform)
+    run.post(ev.Interrupted())
+    run.crash()
+    run.settle()
+    assert run.performed == [1]
+
+
+def test_the_model_never_sees_half_a_reply():
+    run = until(begin(), CallModel)
+    run.post(ev.Interrupted())
+    assert run.settle().status == "interrupted"
+    assert run.events[-2].partial and transcript(run) == [("user", "Task.")]
+
+
+def test_a_request_cut_off_by_a_crash_counts_as_a_marked_estimate():
+    run = until(begin(), CallModel)
+    estimate = run.state.request.estimate
+    run.crash()
+    assert estimate > 0 and (run.state.spend.cost, run.state.spend.estimated) == (estimate, True)
+
+
+def test_an_unknown_cost_is_not_zero():
+    run = Simulator(setup_of())
+    run.post(ev.UserMessage("Task."))
+    until(run, CallModel).finish(run.running[0], ev.ModelResponded(run.state.request.seq, Reply("Done.")))
+    assert run.state.spend.total is None
+
+
+def test_time_counts_only_while_the_run_works():
+    run = until(begin(["make"]), Observe)
+    run.now += 2
+    until(run).now += 500
+    run.post(ev.UserAnswered(True, (1,)))
+    run.now += 3
+    run.finish(run.running[0])
+    run.crash()
+    assert run.state.elapsed == 5
+
+
+def test_a_users_command_runs_in_a_stopped_run_and_does_not_wake_the_model():
+    run = begin(attended=False)
+    run.settle()
+    run.post(ev.UserCommand("ls"))
+    assert (run.settle().status, run.state.step, run.performed) == ("done", 1, [1])
+
+
+def test_a_rewind_takes_back_the_history_but_not_the_cost_or_the_step_numbers():
+    run = begin(["make a"], ["make b"], mode="yolo", attended=False)
+    run.settle()
+    end, whole = len(run.events), transcript(run)
+    run.rewind(next(event.seq for event in run.events if isinstance(event, ev.ObservationShown)))
+    assert transcript(run) == whole[:3] and (run.state.step, run.state.spend.cost) == (3, 1.5)
+    run.rewind(end)
+    assert transcript(run) == whole
+
+
+def test_the_log_holds_each_text_once_and_the_state_does_not_grow():
+    sizes = []
+    for steps in 10, 40:
+        run = begin(*[[f"make {'y' * 1000}"]] * steps, mode="yolo", cost_limit=0)
+        run.settle()
+        text = sum(len(m.text) + sum(len(call.arguments) for call in m.calls) for m in run.run.history.messages)
+        sizes.append((len(run.disk) - text, len(msgspec.json.encode(run.state))))
+    assert (sizes[1][0] - sizes[0][0]) / 30 < 1500
+    assert sizes[1][1] - sizes[0][1] < 20
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        ev.ActionStarted(1),
+        ev.ActionFinished(1, Outcome()),
+        ev.ObservationShown(7, ()),
+        ev.ModelRequested("m", "digest"),
+        ev.ModelResponded(3, Reply()),
+        ev.ActionsProposed(),
+        ev.Rewound(999),
+        ev.ConfigChanged({"config": {"agent": {"mode": "reckless"}}}),
+    ],
+    ids=ev.tag,
+)
+def test_an_impossible_event_is_refused(event):
+    state = until(begin(["make"])).state
+    with pytest.raises(IllegalEvent, match=f"event {state.seq + 1} "):
+        reduce(state, msgspec.structs.replace(event, seq=state.seq + 1))
