@@ -25,7 +25,7 @@ async def bash(
 
     Args:
         timeout: Seconds until it is killed. Raise it for a long build or test run.
-        background: Start it as a job and return at once, for servers and long work. You are told when it exits.
+        background: Start it as a job and return at once. You are told when it exits; to wait for that, use `job`.
         outside: Ask the user to run it outside the sandbox: only if it needs the network or must write elsewhere.
     """
     refuse_masks(command)

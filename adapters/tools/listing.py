@@ -23,6 +23,8 @@ MAX_LISTING_BYTES = 50_000_000
 COMMAND_BYTES = 60_000
 """Linux takes 128 KiB as one argument, and an environment may quote the command once more."""
 
+READY = r"command -v find >/dev/null || { echo 'find is not installed'; exit; }; exec 2>/dev/null; printf '\0'"
+"""What comes before its NUL is a complaint, or noise from the shell's start."""
 REPOSITORY = r"""top=$PWD; while [ -n "$top" ] && [ ! -e "$top/.git" ]; do top=${top%/*}; done; printf '%s\0' "$top" """
 
 Rules = list[tuple[str, Rule]]
@@ -64,7 +66,7 @@ async def _names(environment: Environment, folder: str, script: str) -> list[str
             scope.cancel()
 
     with anyio.CancelScope() as scope:
-        await environment.run(f"cd {shlex.quote(folder)} || exit\nexec 2>/dev/null\nprintf '\\0'\n{script}", sink)
+        await environment.run(f"cd {shlex.quote(folder)} || exit\n{READY}\n{script}", sink)
     if len(output) > MAX_LISTING_BYTES:
         raise ToolError(f"There are too many files under {folder}. Search a folder inside it.")
     complaint, started, names = os.fsdecode(bytes(output)).partition("\0")

@@ -12,7 +12,7 @@ from runtime.adapters.tools.output import LIVE_BYTES, Ends
 from runtime.adapters.tools.toolbox import gather
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, EnvironmentConfig, ToolsConfig
-from tests.program import alive, call, sh
+from tests.program import alive, call, script, sh, wait_for
 
 pytestmark = pytest.mark.anyio
 
@@ -182,13 +182,16 @@ async def test_cancelling_the_program_stops_its_jobs(bench, workspace):
     assert scope.cancelled_caught and not alive(int((workspace / "pid").read_text()))
 
 
-async def test_a_job_of_a_dead_process_is_reported_gone(bench):
-    await bench(background("sleep 600"))
-    crashed = bench.events[: bench.events.index(bench.logged(ev.ObservationShown)[0]) + 1]
-    fork = await bench.run.archive.fork(crashed)
-    async with bench.agent("(spent)", call("job", id=1), "Done.").resume(fork) as bench.run:
-        assert (await bench.run.rest()).jobs == ()
-    assert "Job 1 is gone" in bench.told and "There is no job 1" in bench.told
+def test_a_job_dies_with_a_killed_runtime_and_the_resumed_run_is_told(cli, workspace):
+    replies = background("echo $$ > pid; sleep 600"), UP, sh("touch up; sleep 600"), call("job", id=1), "Done."
+    process = cli.spawn("start", "Go.", "-y", *script(*replies))
+    wait_for((workspace / "up").exists)
+    process.kill()
+    process.wait()
+    wait_for(lambda: not alive(int((workspace / "pid").read_text())))
+    cli("resume")
+    assert [event["text"][:13] for event in cli.events("job.exited")] == ["Job 1 is gone"]
+    assert "There is no job 1" in cli.events("action.finished")[-1]["outcome"]["error"]
 
 
 async def test_a_flooding_job_is_bounded_and_obeys_its_timeout(bench):

@@ -91,6 +91,11 @@ async def test_a_search_that_cannot_be_made_is_not_taken_for_no_match(search, wo
     assert "No such file" in absent and nothing == "No matches in 1 file."
 
 
+async def test_a_missing_program_is_not_taken_for_an_empty_folder(search, tmp_path):
+    (tmp_path / "bin/find").unlink()
+    assert "find is not installed" in (await search(glob("*")))[0]
+
+
 async def test_results_are_bounded_and_in_order(search, workspace, monkeypatch):
     monkeypatch.setattr(listing, "COMMAND_BYTES", 10)
     make(workspace, {f"d{n}/f": "hit\n" * 300 for n in range(9)} | {"wide": "far" + "." * 300_000, "bin": b"\0\0far\0"})
