@@ -1,45 +1,109 @@
 """Chat Completions by POST and server-sent events, with no library between."""
 
 import json
-from typing import Self
+import ssl
+from functools import cache
+from typing import Any, Self
+from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
 
+from runtime import __version__
+from runtime.adapters.models import body
+from runtime.adapters.models.failures import Refused
 from runtime.adapters.models.route import Route
-from runtime.adapters.models.stream import Assembler
-from runtime.engine.ports import Emit, ModelError
-from runtime.schemas.messages import Completion, Request
+from runtime.adapters.models.stream import MAX_REPLY_CHARS
+from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
+from runtime.engine.ports import ModelError
+from runtime.schemas.messages import Request
+
+PATH = "/chat/completions"
+LOOPBACK = "127.0.0.1", "localhost", "::1"
+FOR_LITELLM = "drop_params", "timeout", "num_retries", "max_retries"
+KEEP_ALIVE_SECONDS = 120.0
 
 
-class Direct:
+class Direct(Transport):
+    """Each run has a client of its own: a shared pool scans all its connections for each request."""
+
     def __init__(self, route: Route) -> None:
-        self._route = route
-        self._client = httpx2.AsyncClient(timeout=route.config.silence_timeout)
+        super().__init__(route)
+        url = urlsplit(route.base_url)
+        self.place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+        self._url = url._replace(path=url.path.rstrip("/").removesuffix(PATH) + PATH).geturl()
+        self._client: httpx2.AsyncClient | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.aclose()
+        if self._client:
+            await self._client.aclose()
 
-    async def complete(self, request: Request, emit: Emit) -> Completion:
-        route, assembler = self._route, Assembler(emit)
-        body = {
-            **route.config.model_kwargs, "model": route.name, "stream": True, "stream_options": {"include_usage": True},
-            "messages": list(map(msgspec.Raw, request.messages)),
-        } | ({"tools": list(map(msgspec.Raw, request.tools))} if request.tools else {})  # fmt: skip
-        headers = {"content-type": "application/json"} | (
-            {"authorization": f"Bearer {route.keys[0]}"} if route.keys else {}
-        )
-        url = f"{route.base_url.rstrip('/')}/chat/completions"
+    async def send(self, request: Request, key: str | None, feed: Feed) -> None:
+        values = {
+            name: value for name, value in body.parameters(self.route, request).items() if name not in FOR_LITELLM
+        }
+        headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         try:
-            async with self._client.stream("POST", url, content=msgspec.json.encode(body), headers=headers) as response:
-                if response.status_code != 200:
-                    raise ModelError("fatal", f"{response.status_code}: {(await response.aread()).decode()}")
-                async for line in response.aiter_lines():
-                    if line.startswith("data: {"):
-                        assembler.add(json.loads(line[5:]))
-        except httpx2.HTTPError as error:
-            raise ModelError("transient", f"Cannot reach {url}: {error}") from error
-        return assembler.finish()
+            self._client = self._client or _client(self._url)
+            headers |= {name.lower(): value for name, value in values.pop("extra_headers", {}).items()}
+            content = msgspec.json.encode(
+                values.pop("extra_body", {}) | values | body.conversation(self.route, request)
+            )
+            built = self._client.build_request("POST", self._url, content=content, headers=headers)
+        except (AttributeError, TypeError, ValueError, OSError, ImportError, httpx2.InvalidURL) as error:
+            advice = "Check the base URL, model.model_kwargs, and any proxy or certificate variables."
+            raise ModelError("fatal", f"Cannot make a request for {self.place}: {error}\n{advice}") from None
+        try:
+            response = await self._client.send(built, stream=True)
+            try:
+                await self._read(response, feed)
+            finally:
+                await response.aclose()
+        except (httpx2.HTTPError, OSError) as error:
+            raise Disconnected from error
+
+    async def _read(self, response: httpx2.Response, feed: Feed) -> None:
+        """It reads past the last event, or the connection could not be used again."""
+        kind = response.headers.get("content-type", "").lower()
+        if response.status_code != 200:
+            await response.aread()
+            raise Refused(response.status_code, response.text or response.reason_phrase, response.headers)
+        if "event-stream" in kind:
+            async for event in httpx2.EventSource(response, MAX_REPLY_CHARS):
+                if event.event == "error":
+                    raise Refused(200, event.data)
+                if event.data.strip() not in ("", "[DONE]") and event.event != "ping":
+                    feed(_decoded(event.data))
+        elif "json" in kind:  # a server that does not stream, or an error that a gateway sends as a success
+            await response.aread()
+            feed(_decoded(response.text))
+        elif await response.aread():
+            message = f"{self.place} answered with {kind or 'a body'}, not with a reply."
+            raise ModelError("fatal", f"{message}\nCheck the base URL, which most often ends in /v1.")
+
+
+def _decoded(data: str) -> Any:
+    """What is not JSON stays a text, which the assembler refuses. msgspec would refuse half a surrogate pair."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return data
+
+
+def _client(url: str) -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(
+        headers={"user-agent": f"runtime/{__version__}"},
+        verify=_tls(url.startswith("https")),
+        trust_env=urlsplit(url).hostname not in LOOPBACK,  # a proxy's loopback is not ours
+        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+        limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+    )
+
+
+@cache
+def _tls(needed: bool) -> ssl.SSLContext:
+    """Loading the certificates is slow, so plain HTTP gets a context that trusts nobody."""
+    return httpx2.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,41 +1,53 @@
-"""Prices and context windows, from the config or else from litellm's table, which is read without importing it."""
+"""Prices and context windows: the config's, or else the table's."""
 
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
-
-import msgspec
+import re
 
 from runtime.adapters.models.route import Route
+from runtime.adapters.models.table import Row
 from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Usage
 
+INPUT, OUTPUT = "input_cost_per_token", "output_cost_per_token"
+CACHE_READ, CACHE_WRITE = "cache_read_input_token_cost", "cache_creation_input_token_cost"
+THRESHOLD = re.compile(rf"{INPUT}_above_(\d+)k_tokens")
+MILLION = 1e6
+
 
 def info(route: Route) -> ModelInfo:
-    row, config = _row(route.name), route.config
-
-    def price(own: float | None, key: str) -> float | None:
-        return own if own is not None or key not in row else round(row[key] * 1e6, 9)
-
-    return ModelInfo(
-        config.context_window or row.get("max_input_tokens"),
-        price(config.input_price, "input_cost_per_token"),
-        price(config.output_price, "output_cost_per_token"),
-    )
+    rates = _rates(route, 1)
+    prices = [round(rates[key] * MILLION, 9) if key in rates else None for key in (INPUT, OUTPUT)]
+    return ModelInfo(route.config.context_window or route.row.get("max_input_tokens") or None, *prices)
 
 
 def cost(route: Route, usage: Usage) -> float | None:
-    known = info(route)
-    if known.input_price is None or known.output_price is None:
+    rates = _rates(route, usage.prompt)
+    if INPUT not in rates or OUTPUT not in rates:
         return None
-    return (usage.prompt * known.input_price + usage.output * known.output_price) / 1e6
+    tokens = {INPUT: usage.input, OUTPUT: usage.output, CACHE_READ: usage.cache_read, CACHE_WRITE: usage.cache_write}
+    return round(sum(count * rates.get(key, rates[INPUT]) for key, count in tokens.items()), 12)
 
 
-@cache
-def _row(name: str) -> dict[str, Any]:
-    spec = find_spec("litellm")
-    path = Path(spec.origin if spec and spec.origin else "").with_name("model_prices_and_context_window_backup.json")
-    table = msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw])
-    raw = table.get(name) or table.get(name.partition("/")[2])
-    return msgspec.json.decode(raw, type=dict[str, Any]) if raw else {}
+def _rates(route: Route, prompt: int) -> dict[str, float]:
+    """USD per token, for a prompt of this size. A price of the user's own holds for cached tokens too."""
+    config = route.config
+    rates = _listed(route.row, prompt, config.model_kwargs.get("service_tier"))
+    if config.input_price is not None:
+        rates |= dict.fromkeys((INPUT, CACHE_READ, CACHE_WRITE), config.input_price / MILLION)
+    if config.output_price is not None:
+        rates[OUTPUT] = config.output_price / MILLION
+    return rates
+
+
+def _listed(row: Row, prompt: int, service_tier: object) -> dict[str, float]:
+    """The size of the prompt picks one tier for the whole request."""
+    if tiers := row.get("tiered_pricing"):
+        row = row | next((tier for tier in tiers if prompt <= tier["range"][1]), tiers[-1])
+    passed = [int(found[1]) for found in map(THRESHOLD.fullmatch, row) if found and prompt > int(found[1]) * 1000]
+    sizes = ["", *(f"_above_{size}k_tokens" for size in sorted(passed))]
+    suffixes = [size + service for size in sizes for service in ("", f"_{service_tier}")]
+    return {
+        key: row[key + suffix]
+        for key in (INPUT, OUTPUT, CACHE_READ, CACHE_WRITE)
+        for suffix in suffixes
+        if row.get(key + suffix) is not None
+    }

@@ -1,14 +1,33 @@
-"""From a model's name to where its requests go."""
+"""From a model's name to where its requests go, and with which keys."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from itertools import count, takewhile
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
-from runtime.adapters.secrets import Secrets
+from msgspec.structs import replace
+
+from runtime.adapters.models import table
+from runtime.adapters.secrets import Secrets, concealed
 from runtime.engine.ports import Emit
 from runtime.errors import InputError
 from runtime.schemas.config import Config, ModelConfig
 from runtime.schemas.messages import Completion, Request
+
+KEY_NAMES = {
+    "bedrock": ("AWS_BEARER_TOKEN_BEDROCK",),
+    "cohere_chat": ("COHERE_API_KEY",),
+    "fireworks_ai": ("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY"),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "ollama_chat": ("OLLAMA_API_KEY",),
+    "openrouter": ("OPENROUTER_API_KEY", "OR_API_KEY"),
+    "perplexity": ("PERPLEXITYAI_API_KEY", "PERPLEXITY_API_KEY"),
+    "together_ai": ("TOGETHERAI_API_KEY", "TOGETHER_API_KEY", "TOGETHER_AI_API_KEY"),
+}
+"""For the providers of litellm's whose key is not simply PROVIDER_API_KEY. The first name that is set counts."""
+ADDRESS = "api_key", "api_base", "base_url", "custom_llm_provider"
+"""What in `model_kwargs` is meant for one provider alone."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +38,12 @@ class Route:
     config: ModelConfig
     base_url: str = ""
     key_names: tuple[str, ...] = ()
+    """Where each key was found; with no key, where one would be."""
     keys: tuple[str, ...] = field(default=(), repr=False)
+    provider: str = ""
+    """litellm's name for it, or that of its `[providers]` table."""
+    row: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What litellm's table says of the model."""
 
 
 class Model(Protocol):
@@ -32,26 +56,53 @@ class Model(Protocol):
 def route(config: Config, name: str, secrets: Secrets) -> Route:
     """A URL of the user's gets only the keys that were named for it."""
     model = config.model
-    prefix, _, rest = name.partition("/")
-    names: tuple[str, ...] = ()
+    provider, _, rest = name.partition("/")
     if model.base_url:
-        base_url, names = model.base_url, ("RUNTIME_API_KEY",)
-    elif provider := config.providers.get(prefix):
-        if not rest and "default" not in provider.models:
-            raise InputError(f"providers.{prefix} has no default model. Name one: -m {prefix}/MODEL")
-        name, base_url = provider.models.get(rest or "default", rest), provider.base_url
-        names = (provider.api_key_env,) if isinstance(provider.api_key_env, str) else provider.api_key_env
+        base_url, provider, row = model.base_url, "", table.row(name)
+        names = _with_spares(["RUNTIME_API_KEY"], secrets)
+    elif own := config.providers.get(provider):
+        if not rest and "default" not in own.models:
+            raise InputError(f"providers.{provider} has no default model. Name one: -m {provider}/MODEL")
+        name, base_url = own.models.get(rest or "default", rest), own.base_url
+        row = table.row(f"{provider}/{name}") or table.row(name)
+        names = (own.api_key_env,) if isinstance(own.api_key_env, str) else own.api_key_env
     else:
-        base_url = ""
-    if base_url and not _is_url(base_url):
-        raise InputError(f"The base URL {base_url!r} should look like http://127.0.0.1:8080/v1.")
-    keys = tuple(key for key in map(secrets.key, names) if key)
-    return Route(model.model_class or ("direct" if base_url else "litellm"), name, model, base_url, names, keys)
+        base_url, provider = "", _provider(name, model)
+        row = {} if name == model.model_class else table.row(name)
+        names = _with_spares(KEY_NAMES.get(provider, [f"{provider.upper()}_API_KEY"]), secrets) if provider else ()
+    if (base_url or provider in config.providers) and not _is_url(base_url):
+        raise InputError(f"The base URL {concealed(base_url)!r} should look like http://127.0.0.1:8080/v1.")
+
+    kwargs = model.model_kwargs
+    keys = {name: key for name in names if (key := secrets.key(name))}
+    if base_url or provider != _provider(model.model_name, model):
+        model = replace(model, model_kwargs={key: value for key, value in kwargs.items() if key not in ADDRESS})
+    elif kwargs.get("api_key"):
+        keys = {"model.model_kwargs.api_key": str(kwargs["api_key"])}
+    model_class = model.model_class or ("direct" if base_url else "litellm")
+    if model_class == "direct" and not base_url:
+        raise InputError(f"The direct transport needs an address for {name}: --base-url http://127.0.0.1:8080/v1")
+    return Route(model_class, name, model, base_url, tuple(keys) or names, tuple(keys.values()), provider, row)
+
+
+def _provider(name: str, model: ModelConfig) -> str:
+    if name == model.model_name and (named := model.model_kwargs.get("custom_llm_provider")):
+        return str(named)
+    if "/" in name:
+        return name.partition("/")[0]
+    return "" if name == model.model_class else table.provider_of(table.row(name))
+
+
+def _with_spares(names: Iterable[str], secrets: Secrets) -> tuple[str, ...]:
+    """NAME, and then NAME_2, NAME_3 and so on while they are set."""
+    name = max(names, key=lambda name: bool(secrets.key(name)))
+    spares: Iterator[str] = (f"{name}_{number}" for number in count(2))
+    return name, *takewhile(secrets.key, spares)
 
 
 def _is_url(text: str) -> bool:
     try:
         parts = urlsplit(text)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and text.isprintable()
     except ValueError:
         return False

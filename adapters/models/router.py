@@ -1,23 +1,34 @@
 """The models port: sends each request to the model that it names, and prices the reply."""
 
+import re
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 from msgspec.structs import replace
 
 from runtime.adapters import registry
-from runtime.adapters.models import MODELS, prices
+from runtime.adapters.models import MODELS, body, library, prices
 from runtime.adapters.models.route import Model, Route, route
 from runtime.adapters.secrets import Secrets
 from runtime.core.state import State
-from runtime.engine.ports import Blobs, Emit
+from runtime.core.text import clip
+from runtime.engine.ports import Blobs, Emit, ModelError
 from runtime.schemas.config import Config, ModelInfo
 from runtime.schemas.messages import Completion, Request
+
+MESSAGE_CHARS = 1000
 
 
 def describe(config: Config, secrets: Secrets) -> dict[str, ModelInfo]:
     """What is known of each model that the run may use. It raises `InputError` for one that cannot be routed."""
-    names = (config.model.model_name, *config.model.alternatives, *config.model.fallbacks)
-    return {name: prices.info(route(config, name, secrets)) for name in names}
+    model = config.model
+    routes = {name: route(config, name, secrets) for name in (model.model_name, *model.alternatives, *model.fallbacks)}
+    first = routes[model.model_name]
+    if first.model_class == "litellm" and first.name and config.agent.mode != "human":
+        from runtime.adapters.models.litellm import lacks_key
+
+        if not lacks_key(first):
+            library.begin()
+    return {name: prices.info(way) for name, way in routes.items()}
 
 
 class Router:
@@ -29,14 +40,28 @@ class Router:
         self._stack = AsyncExitStack()
 
     async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
-        way = route(self.config, request.model, self._secrets)
-        if request.model not in self._models or self._models[request.model][0] != way:
-            model = registry.load(way.model_class, "model", MODELS, Model)(way)
-            if isinstance(model, AbstractAsyncContextManager):
-                await self._stack.enter_async_context(model)
-            self._models[request.model] = way, model
-        done = await self._models[request.model][1].complete(request, emit)
+        way, model = await self._model(request.model)
+        try:
+            done = await model.complete(await body.with_images(request, self._blobs), emit)
+        except ModelError as error:
+            raise ModelError(error.kind, self._shown(str(error), way), error.retry_after, error.billed) from None
         return replace(done, cost=prices.cost(way, done.usage)) if done.cost is None and done.usage else done
 
     async def close(self) -> None:
         await self._stack.aclose()
+
+    async def _model(self, name: str) -> tuple[Route, Model]:
+        """A model lasts as long as its route does, with its connection and its turn among the keys."""
+        way = route(self.config, name, self._secrets)
+        if name not in self._models or self._models[name][0] != way:
+            model = registry.load(way.model_class, "model", MODELS, Model)(way)
+            if isinstance(model, AbstractAsyncContextManager):
+                await self._stack.enter_async_context(model)
+            self._models[name] = way, model
+        return self._models[name]
+
+    def _shown(self, message: str, way: Route) -> str:
+        """Servers quote the key that they refuse, and it may be too short for the log to mask."""
+        for name, key in zip(way.key_names, way.keys, strict=False):
+            message = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", f"[masked:{name}]", message)
+        return clip(self._secrets.mask_text(message), MESSAGE_CHARS)

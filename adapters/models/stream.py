@@ -1,37 +1,126 @@
 """Assembles a reply from Chat Completions chunks, whichever transport brought them."""
 
+import json
+from collections import defaultdict
 from typing import Any
 
+from runtime.adapters.models.failures import Refused
+from runtime.adapters.models.reasoning import Fields, as_text, joined
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Call, Completion, Delta, Reply, Usage
+
+MAX_REPLY_CHARS = 8_000_000
+MAX_TOKENS = 10**12
+OWN_FIELDS = frozenset({"role", "content", "refusal", "tool_calls", "function_call", "annotations"})
+OWN_CALL_FIELDS = frozenset({"index", "id", "type", "function"})
+CUT_OFF = {"max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+
+
+class _OpenCall:
+    def __init__(self) -> None:
+        self.id, self.name = "", ""
+        self.arguments: list[str] = []
+        self.fields = Fields()
 
 
 class Assembler:
     def __init__(self, emit: Emit) -> None:
+        self.finish_reason = ""
+        self.cost: object = None
+        """What the provider says that it charged."""
         self._emit = emit
         self._text: list[str] = []
-        self._calls: dict[int, list[str]] = {}
-        self._finish = ""
-        self._usage: Usage | None = None
+        self._fields = Fields()
+        self._calls: list[_OpenCall] = []
+        self._open: dict[object, _OpenCall] = {}
+        self._tokens: dict[str, int] = defaultdict(int)
+        self._chars = 0
 
-    def add(self, chunk: dict[str, Any]) -> None:
-        if usage := chunk.get("usage"):
-            self._usage = Usage(usage["prompt_tokens"], usage["completion_tokens"])
-        for choice in chunk.get("choices") or ():
-            self._finish = choice.get("finish_reason") or self._finish
-            delta = choice.get("delta") or {}
-            if text := delta.get("content"):
-                self._text.append(text)
-                self._emit(Delta("text", text))
-            for piece in delta.get("tool_calls") or ():
-                function = piece.get("function") or {}
-                call = self._calls.setdefault(
-                    piece.get("index", 0), [piece.get("id") or "", function.get("name") or ""]
-                )
-                call.append(function.get("arguments") or "")
+    def add(self, chunk: Any) -> bool:
+        """Says whether the chunk brought the reply any further, which a keep-alive does not."""
+        before = self._chars
+        try:
+            if chunk.get("error") or chunk.get("object") == "error":
+                raise Refused(200, json.dumps(chunk))
+            if usage := chunk.get("usage"):
+                self._count(usage)
+            for choice in chunk.get("choices") or ():
+                if not choice.get("index"):
+                    self._choice(choice)
+        except (AttributeError, TypeError, ValueError):
+            raise ModelError("transient", f"The stream holds a malformed chunk: {chunk!r}", billed=True) from None
+        if self._chars > MAX_REPLY_CHARS:
+            raise ModelError("transient", f"The reply went on for over {MAX_REPLY_CHARS} characters.", billed=True)
+        return self._chars > before
 
     def finish(self) -> Completion:
-        if not self._finish:
-            raise ModelError("transient", "The stream ended before the reply did.", billed=True)
-        calls = tuple(Call(call_id, name, "".join(pieces)) for call_id, name, *pieces in self._calls.values())
-        return Completion(Reply("".join(self._text), calls, self._finish), self._usage)
+        if not self.finish_reason:
+            what = "ended before the reply did" if self._chars else "was empty"
+            raise ModelError("transient", f"The model's stream {what}.", billed=True)
+        calls = tuple(
+            # litellm tacks Gemini's signature on to the id, though the call's fields hold it too.
+            Call(
+                joined([call.id.partition("__thought__")[0]]),
+                joined([call.name]),
+                joined(call.arguments),
+                call.fields.whole(),
+            )
+            for call in self._calls
+        )
+        reason = "length" if self.finish_reason in CUT_OFF else self.finish_reason
+        return Completion(Reply(joined(self._text), calls, reason, self._fields.whole()), self._usage())
+
+    def _choice(self, choice: dict[str, Any]) -> None:
+        delta = choice.get("delta") or choice.get("message") or {}
+        before = self._fields.chars
+        if not delta.keys() <= OWN_FIELDS and (thought := self._fields.add(delta, OWN_FIELDS)):
+            self._emit(Delta("thinking", joined([thought])))
+        self._chars += self._fields.chars - before
+        if text := as_text(delta.get("content") or delta.get("refusal")):
+            self._text.append(text)
+            self._chars += len(text)
+            self._emit(Delta("text", joined([text])))
+        for piece in delta.get("tool_calls") or ():
+            self._call(piece)
+        if (reason := choice.get("finish_reason")) == "error":
+            raise Refused(200, json.dumps({"error": choice.get("error") or "The provider gave no reason."}))
+        if reason and not self.finish_reason:
+            self.finish_reason = joined([str(reason)])
+            self._chars += 1
+
+    def _call(self, piece: dict[str, Any]) -> None:
+        """Some servers give every call the same index, or none; some repeat the id and the name in each piece."""
+        function = piece.get("function") or {}
+        call_id, name, arguments = (
+            str(piece.get("id") or ""),
+            str(function.get("name") or ""),
+            function.get("arguments"),
+        )
+        call = self._open.get(piece.get("index"))
+        if call is None or (name and call.name and not (name == call.name and call_id and call_id == call.id)):
+            call = self._open[piece.get("index")] = _OpenCall()
+            self._calls.append(call)
+            self._chars += 1 + len(name)
+        call.id, call.name = call.id or call_id, call.name or name
+        if arguments is not None:
+            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+            self._chars += len(call.arguments[-1])
+        call.fields.add(piece, OWN_CALL_FIELDS)
+
+    def _count(self, usage: dict[str, Any]) -> None:
+        """Counts may come in parts, or again and again as running totals."""
+        for name, value in (usage | (usage.get("prompt_tokens_details") or {})).items():
+            if isinstance(value, int | float) and 0 <= value < MAX_TOKENS:
+                self._tokens[name] = max(self._tokens[name], int(value))
+        self.cost = usage.get("cost", self.cost)
+
+    def _usage(self) -> Usage | None:
+        tokens = self._tokens
+        if not (prompt := tokens["prompt_tokens"]):
+            return None
+        read = min(tokens["cached_tokens"] or tokens["prompt_cache_hit_tokens"], prompt)
+        written = min(tokens["cache_write_tokens"] or tokens["cache_creation_input_tokens"], prompt - read)
+        # xAI and Gemini count reasoning in the total alone.
+        return Usage(
+            prompt - read - written, max(tokens["completion_tokens"], tokens["total_tokens"] - prompt), read, written
+        )

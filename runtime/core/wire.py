@@ -10,8 +10,8 @@ from runtime.schemas.actions import ToolSpec
 from runtime.schemas.messages import Message
 
 MAX_TEXT_CHARS = 1_000_000
-BOUND_TO_PREFIX = frozenset({"thinking_blocks", "reasoning_items", "reasoning_details", "provider_specific_fields"})
-"""Signed or encrypted reasoning, which a provider refuses once anything before it has changed."""
+UNBOUND = frozenset({"reasoning_content", "reasoning"})
+"""Plain reasoning, which some providers demand back. Any other field may be signed, and so bound to its prefix."""
 
 
 class Wire:
@@ -45,7 +45,7 @@ def render(message: Message, *, tools: bool, own: bool, bound: bool) -> dict[str
     """`own`: the model that made it will read it. `bound`: nothing before it has changed since."""
     text = clip(message.text, MAX_TEXT_CHARS) if message.text.strip() else ""
     if message.kind == "reply":
-        fields = {key: value for key, value in message.opaque.items() if own and (bound or key not in BOUND_TO_PREFIX)}
+        fields = {key: value for key, value in message.opaque.items() if own and (bound or key in UNBOUND)}
         if not (tools and message.calls):
             calls = [f"[called {call.name} with {call.arguments}]" for call in message.calls]
             return {**fields, "role": "assistant", "content": "\n".join(filter(None, [text, *calls])) or "(empty)"}

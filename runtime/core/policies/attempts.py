@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 from runtime.core.state import Failed
 from runtime.schemas.config import ModelConfig
+from runtime.schemas.events import ModelFailed
 
-FIRST_WAIT_SECONDS = 0.5
+FIRST_WAIT_SECONDS = {"transient": 0.5, "rate_limit": 2.0}
+"""It doubles each time. Rate limits are counted by the minute, which five waits should outlast."""
 LONGEST_BACKOFF_SECONDS = 30.0
+REPAIRS = {"stale_reasoning": 1, "bad_image": 2}
+"""These failures take what was refused out of the history, so the next request is another: how often that is tried."""
 
 
 class Attempt(NamedTuple):
@@ -18,20 +22,26 @@ class Attempt(NamedTuple):
 def next_attempt(config: ModelConfig, step: int, failures: tuple[Failed, ...]) -> Attempt | None:
     """None when every model has been given up on. A summary's failures do not count: it has its own fallback."""
     for model in dict.fromkeys((choose(config, step), *config.fallbacks)):
-        own = [failed.event for failed in failures if failed.model == model and not failed.summary]
-        if not own or own[-1].kind == "overflow":  # compaction answers an overflow, and bounds its own tries
-            return Attempt(model)
-        last = own[-1]
-        if last.kind == "stale_reasoning" and sum(event.kind == last.kind for event in own) == 1:
-            return Attempt(model)
-        if last.kind in ("transient", "rate_limit") and len(own) <= config.max_retries:
-            backoff = min(
-                FIRST_WAIT_SECONDS * 2 ** min(len(own) - 1, 16), LONGEST_BACKOFF_SECONDS, config.max_retry_wait
-            )
-            wait = backoff if last.retry_after is None else last.retry_after
-            if wait <= config.max_retry_wait:
-                return Attempt(model, wait)
+        wait = _wait(config, [failed.event for failed in failures if failed.model == model and not failed.summary])
+        if wait is not None:
+            return Attempt(model, wait)
     return None
+
+
+def _wait(config: ModelConfig, failures: list[ModelFailed]) -> float | None:
+    """The seconds until a model that has failed so is asked again, or None if it is not."""
+    if not failures or failures[-1].kind == "overflow":  # compaction answers an overflow, and bounds its own tries
+        return 0.0
+    last = failures[-1]
+    if last.kind in REPAIRS:
+        return 0.0 if sum(failure.kind == last.kind for failure in failures) <= REPAIRS[last.kind] else None
+    retries = sum(failure.kind in FIRST_WAIT_SECONDS for failure in failures)
+    if last.kind not in FIRST_WAIT_SECONDS or retries > config.max_retries:
+        return None
+    if last.retry_after is not None:
+        return last.retry_after if last.retry_after <= config.max_retry_wait else None
+    backoff = FIRST_WAIT_SECONDS[last.kind] * 2.0 ** min(retries - 1, 16)
+    return min(backoff, LONGEST_BACKOFF_SECONDS, config.max_retry_wait)
 
 
 def choose(config: ModelConfig, step: int) -> str:
@@ -42,7 +52,16 @@ def choose(config: ModelConfig, step: int) -> str:
 
 
 def why_not(config: ModelConfig, failures: tuple[Failed, ...]) -> str:
-    last = failures[-1].event
+    """Each model's last failure."""
+    by_model: dict[str, list[ModelFailed]] = {}
+    for failed in failures:
+        by_model.setdefault(failed.model, []).append(failed.event)
+    reasons = {model: _reason(config, own) for model, own in by_model.items()}
+    return "\n".join(f"{model}: {reason}" if len(reasons) > 1 else reason for model, reason in reasons.items())
+
+
+def _reason(config: ModelConfig, failures: list[ModelFailed]) -> str:
+    last = failures[-1]
     if last.retry_after and last.retry_after > config.max_retry_wait:
-        return f"{last.message} (It asks for a wait of {last.retry_after:g} s, which is over model.max_retry_wait.)"
+        return f"{last.message} (It asks for a wait of {last.retry_after:.0f} s, which is over model.max_retry_wait.)"
     return f"{last.message} (Gave up after {len(failures)} attempts.)" if len(failures) > 1 else last.message

@@ -1,0 +1,87 @@
+"""Builds a request's body for either transport. Messages stay encoded, but for the few that change."""
+
+import base64
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters.models.route import Route
+from runtime.engine.ports import Blobs
+from runtime.schemas.messages import Request
+
+IMAGE = b'{"type":"image_url","image_url":{"url":"'
+"""It cannot occur inside a JSON string, where its quotes would be escaped."""
+REPLY = b'"role":"assistant"'
+MISSING_IMAGE = {"type": "text", "text": "[An image was here, but its file is gone.]"}
+MARKER = {"type": "ephemeral"}
+NEED_TOOLS = "tool_choice", "parallel_tool_calls"
+
+
+def parameters(route: Route, request: Request) -> dict[str, Any]:
+    """All of the body but its messages and tools. In `model_kwargs`, a null takes a parameter out."""
+    values = {
+        "stream_options": {"include_usage": True},
+        **route.config.model_kwargs,
+        "model": route.name,
+        "stream": True,
+    }
+    unwanted = ("messages", "tools", *(() if request.tools else NEED_TOOLS))
+    return {key: value for key, value in values.items() if value is not None and key not in unwanted}
+
+
+def conversation(route: Route, request: Request) -> dict[str, list[msgspec.Raw]]:
+    """The body's messages, with cache markers where the model needs them, and its tools."""
+    messages = list(request.messages)
+    if route.config.cache_markers and "claude" in route.name.lower():
+        for at in _cache_points(messages):
+            messages[at] = _marked(messages[at], whole_results=route.model_class == "litellm")
+    lists = {"messages": messages, "tools": request.tools}
+    return {key: list(map(msgspec.Raw, items)) for key, items in lists.items() if items}
+
+
+async def with_images(request: Request, blobs: Blobs) -> Request:
+    """The request with a `data:` URL for each `blob:` URL."""
+    messages = [await _inlined(message, blobs) if _has_image(message) else message for message in request.messages]
+    return replace(request, messages=tuple(messages))
+
+
+def has_images(request: Request) -> bool:
+    return any(map(_has_image, request.messages))
+
+
+def _has_image(message: bytes) -> bool:
+    """Only a user's message in parts can have one. The first test spares a search of every text at every step."""
+    return message.startswith(b'{"role":"user","content":[') and IMAGE in message
+
+
+async def _inlined(encoded: bytes, blobs: Blobs) -> bytes:
+    message = msgspec.json.decode(encoded)
+    for at, part in enumerate(message["content"]):
+        if part["type"] == "image_url":
+            media_type, _, digest = part["image_url"]["url"].removeprefix("blob:").rpartition(";")
+            if data := await blobs.get(digest):
+                part["image_url"]["url"] = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+            else:
+                message["content"][at] = MISSING_IMAGE
+    return msgspec.json.encode(message)
+
+
+def _cache_points(messages: list[bytes]) -> set[int]:
+    """The first message, which outlasts a compaction; the end of the last request, which is in the cache however much
+    has come since; and the end of this one. A lone message, such as a request for a summary, is never sent again."""
+    last = len(messages) - 1
+    reply = next((at for at in range(last, 0, -1) if REPLY in messages[at]), 1)
+    return {0, reply - 1, last} if last > 0 else set()
+
+
+def _marked(encoded: bytes, whole_results: bool) -> bytes:
+    """Anthropic takes a marker on a tool's result but not inside it, and litellm leaves the marker where it is."""
+    message = msgspec.json.decode(encoded)
+    if message["role"] == "tool" and whole_results:
+        message["cache_control"] = MARKER
+    elif isinstance(message["content"], list):
+        message["content"][-1]["cache_control"] = MARKER
+    elif message["content"]:
+        message["content"] = [{"type": "text", "text": message["content"], "cache_control": MARKER}]
+    return msgspec.json.encode(message)

@@ -1,0 +1,115 @@
+"""Every provider that litellm knows, with litellm's retries and guesses kept out."""
+
+import os
+from typing import Any
+
+import msgspec
+
+from runtime.adapters.models import body, failures, library
+from runtime.adapters.models.route import Route
+from runtime.adapters.models.transport import Disconnected, Feed, Transport
+from runtime.adapters.secrets import concealed
+from runtime.engine.ports import Emit, ModelError
+from runtime.schemas.messages import Completion, Request
+
+PROTOCOLS = "openai", "anthropic", "gemini", "hosted_vllm", "ollama", "ollama_chat"
+"""The routes that a base URL may be given to. Others find credentials of their own, and would send those along."""
+NEED_A_KEY = "anthropic", "deepseek", "gemini", "groq", "mistral", "openai", "openrouter", "xai"
+OTHER_CREDENTIALS = "_AUTH_TOKEN", "_IDENTITY_TOKEN", "_IDENTITY_TOKEN_FILE"
+NO_KEY = "none"
+"""Given no key at all, litellm would take the provider's from the environment."""
+NETWORK_MODULES = "httpx", "httpcore", "aiohttp"
+NEVER_SECONDS = 1e7
+
+
+def lacks_key(route: Route) -> bool:
+    """It is known without litellm, so nobody waits for the import to be told."""
+    if route.keys or route.base_url or route.provider not in NEED_A_KEY or "api_base" in route.config.model_kwargs:
+        return False
+    return not any(route.provider.upper() + suffix in os.environ for suffix in OTHER_CREDENTIALS)
+
+
+class LiteLLM(Transport):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self.place = concealed(route.base_url).partition("?")[0] or route.provider or "litellm"
+        self._litellm: Any = None
+
+    async def complete(self, request: Request, emit: Emit) -> Completion:
+        if lacks_key(self.route):
+            raise ModelError("fatal", f"There is no key for {self.route.name}.\n{failures.key_advice(self.route, '')}")
+        self._litellm = self._litellm or await library.loaded()
+        return await super().complete(request, emit)
+
+    async def send(self, request: Request, key: str | None, feed: Feed) -> None:
+        stream = None
+        try:
+            stream = await self._litellm.acompletion(**self._arguments(request, key))
+            await _read(stream, feed)
+        except (ModelError, failures.Refused):
+            raise
+        except Exception as error:  # litellm's errors share no class of their own, and some escape unwrapped
+            raise self._translated(error, streaming=stream is not None) from error
+        finally:
+            if stream is not None:
+                await stream.aclose()
+
+    def _arguments(self, request: Request, key: str | None) -> dict[str, Any]:
+        route = self.route
+        arguments = {"timeout": NEVER_SECONDS} | body.parameters(route, request) | {"max_retries": 0, "num_retries": 0}
+        arguments |= msgspec.json.decode(msgspec.json.encode(body.conversation(route, request)))
+        if route.base_url:
+            protocol, slash, _ = route.name.partition("/")
+            if not slash or protocol not in PROTOCOLS:
+                protocol, arguments["model"] = "openai", f"openai/{route.name}"
+            url = route.base_url.rstrip("/")
+            arguments["api_base"] = url.removesuffix("/v1") if protocol == "anthropic" else url
+        if key or "api_base" in arguments:
+            arguments["api_key"] = key or NO_KEY
+        if route.name.startswith("openai/responses/") or (route.provider == "openai" and _only_responds(route)):
+            return {"store": False, "include": ["reasoning.encrypted_content"]} | arguments
+        return arguments
+
+    def _translated(self, error: Exception, streaming: bool) -> Exception:
+        """litellm's class and status are guesses from the text, so the server's own answer is dug out."""
+        chain = list(failures.causes(error))
+        for cause in chain:
+            if type(cause).__name__ == "HTTPStatusError":
+                response = cause.response  # type: ignore[attr-defined]
+                if response.is_stream_consumed:
+                    return failures.Refused(response.status_code, response.text, response.headers)
+        if any(type(cause).__module__.startswith(NETWORK_MODULES) for cause in chain):
+            return Disconnected()
+        said = str(getattr(chain[-1], "message", None) or chain[-1]).partition("\nTraceback")[0]
+        if streaming:
+            return failures.Refused(200, said)
+        if "LLM Provider NOT provided" in str(error):
+            return ModelError(
+                "fatal", f"No provider is known for {self.route.name}.\n{failures.name_advice(self.route)}"
+            )
+        if (status := getattr(chain[-1], "status_code", None)) and getattr(chain[-1], "headers", None):
+            return failures.Refused(status, said, getattr(error, "litellm_response_headers", None) or {})
+        return ModelError("fatal", f"litellm cannot make the request for {self.route.name}: {said}")
+
+
+def _only_responds(route: Route) -> bool:
+    return route.row.get("mode") == "responses"
+
+
+async def _read(stream: Any, feed: Feed) -> None:
+    """Where the provider sent no finish reason or no usage, litellm makes them up. Only the provider's are fed."""
+    stream._async_build_complete_streaming_response = _nothing  # it would assemble and count it all a second time
+    reason = None
+    async for chunk in stream:
+        for choice in chunk.choices:
+            reason = choice.finish_reason or reason
+            feed({"choices": [{"index": choice.index, "delta": choice.delta.model_dump(exclude_none=True)}]})
+    for chunk in stream.chunks:
+        if usage := getattr(chunk, "usage", None):
+            feed({"usage": usage.model_dump()})
+    if stream.received_finish_reason or stream.intermittent_finish_reason:
+        feed({"choices": [{"finish_reason": reason}]})
+
+
+async def _nothing() -> None:
+    pass

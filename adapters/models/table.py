@@ -1,0 +1,55 @@
+"""litellm's table of models, read without importing litellm."""
+
+import mmap
+import os
+from collections.abc import Callable
+from difflib import get_close_matches
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+import msgspec
+
+FILE = "model_prices_and_context_window_backup.json"
+NOT_MODELS = "sample_spec", "fallback_generalizations"
+
+Row = dict[str, Any]
+T = TypeVar("T")
+
+
+@cache
+def row(name: str) -> Row:
+    """Empty if the model is not listed. `PROVIDER/MODEL` may be listed as `MODEL`, but only as that provider's."""
+    prefix, _, rest = name.replace("/responses/", "/").partition("/")
+    keys = name, f"{prefix}/{rest}", rest
+    exact, plain, bare = _read(lambda rows: [msgspec.json.decode(rows.get(key, b"{}"), type=Row) for key in keys])
+    found = exact or plain or (bare if provider_of(bare) == prefix else {})
+    return row(found["alias_of"]) if "alias_of" in found else found
+
+
+def provider_of(row: Row) -> str:
+    """The prefix that names the row's provider."""
+    return str(row.get("litellm_provider", "")).removesuffix("_converse").partition("-")[0]
+
+
+def nearest(name: str) -> str | None:
+    """The listed name that may have been meant."""
+    names = _read(list)
+    prefix, _, rest = name.partition("/")
+    for close in get_close_matches(name, names, 1, 0.8):
+        return close
+    return next(
+        (f"{prefix}/{close}" for close in get_close_matches(rest, names, 3, 0.8) if row(f"{prefix}/{close}")), None
+    )
+
+
+def _read(use: Callable[[dict[str, msgspec.Raw]], T]) -> T:
+    """The file has megabytes, so rows stay undecoded and nothing of it is kept."""
+    spec = find_spec("litellm")
+    if not (spec and spec.origin):
+        return use({})
+    with open(os.path.join(os.path.dirname(spec.origin), FILE), "rb") as file:
+        rows = msgspec.json.decode(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), type=dict[str, msgspec.Raw])
+    for name in NOT_MODELS:
+        rows.pop(name, None)
+    return use(rows)

@@ -1,0 +1,88 @@
+"""What both transports do with an attempt: pick a key, watch for silence, assemble the reply, classify a failure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.models import body, failures
+from runtime.adapters.models.route import Route
+from runtime.adapters.models.stream import Assembler
+from runtime.engine.ports import Emit, ModelError
+from runtime.schemas.messages import Completion, Request
+
+Feed = Callable[[Any], None]
+CONNECT_SECONDS = 15.0
+EPILOGUE_SECONDS = 10.0
+"""How long a stream may take to send its usage and close, once the reply is whole."""
+MAX_COST = 1e6
+
+
+class Disconnected(Exception):
+    """Raised from the network's own error."""
+
+
+class Transport(ABC):
+    place: str
+    """What messages call the other end."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._seen = False
+        self._turn = 0
+        self._limited: list[ModelError] = []
+        """The refusals of the keys that have been tried in this round."""
+
+    @abstractmethod
+    async def send(self, request: Request, key: str | None, feed: Feed) -> None:
+        """Feeds each chunk of the answer. It raises `Refused`, `Disconnected` or `ModelError`."""
+
+    async def complete(self, request: Request, emit: Emit) -> Completion:
+        keys = self.route.keys
+        key, name = (keys[self._turn], self.route.key_names[self._turn]) if keys else (None, "")
+        if key and not (key.isascii() and key.isprintable()):
+            raise ModelError("fatal", f"The key in {name} holds a character that no key has. Paste it again.")
+        try:
+            done = await self._attempt(request, key, emit)
+        except failures.Refused as refused:
+            self._seen = True
+            attempt = failures.Context(self.route, self.place, name, body.has_images(request))
+            raise self._rotate(failures.refusal(refused, attempt)) from None
+        except Disconnected as error:
+            raise failures.disconnection(error, self.place, self._seen) from None
+        self._limited.clear()
+        return done
+
+    async def _attempt(self, request: Request, key: str | None, emit: Emit) -> Completion:
+        assembler, config = Assembler(emit), self.route.config
+
+        def feed(chunk: Any) -> None:
+            self._seen = True
+            if assembler.add(chunk):
+                patience = min(EPILOGUE_SECONDS, config.silence_timeout) if assembler.finish_reason else None
+                silence.deadline = anyio.current_time() + (patience or config.silence_timeout)
+
+        with anyio.move_on_after(config.silence_timeout) as silence:
+            await self.send(request, key, feed)
+        if silence.cancelled_caught and not assembler.finish_reason:
+            message = f"{self.place} sent nothing for {config.silence_timeout:g} s (model.silence_timeout)."
+            raise ModelError("transient", message, billed=True)
+        # OpenRouter's price depends on the backend that it picks, so only its own figure is right.
+        trusted = "openrouter" in self.route.provider + self.route.base_url and config.input_price is None
+        if trusted and isinstance(assembler.cost, int | float) and 0 <= assembler.cost < MAX_COST:
+            return replace(assembler.finish(), cost=float(assembler.cost))
+        return assembler.finish()
+
+    def _rotate(self, error: ModelError) -> ModelError:
+        """After a limit, the next key is tried at once. When all have met one, the mildest refusal stands."""
+        keys = len(self.route.keys)
+        if keys < 2 or not (error.kind == "rate_limit" or isinstance(error, failures.OutOfCredit)):
+            return error
+        self._turn = (self._turn + 1) % keys
+        self._limited.append(error)
+        if len(self._limited) < keys:
+            return ModelError("rate_limit", f"{error}\nTrying {self.route.key_names[self._turn]}.", 0.0, error.billed)
+        refusals, self._limited = self._limited, []
+        return min(refusals, key=lambda refusal: (refusal.kind == "fatal", refusal.retry_after or 0))
