@@ -2,4 +2,5 @@
 
 ENVIRONMENTS = {
     "local": "runtime.adapters.environments.local:Local",
+    "bubblewrap": "runtime.adapters.environments.bubblewrap:Bubblewrap",
 }

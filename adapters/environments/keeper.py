@@ -3,7 +3,8 @@
 Each command gets a guard: a fork of this process that adopts all of the command's orphans, and holds one end of a
 socket. When the other end closes, for whatever reason, the guard kills everything below it.
 
-It runs as a script with `-I -S`, to start fast and fork cheaply, so it uses only the standard library.
+It runs as a script with `-I -S`, to start fast and fork cheaply, so it uses only the standard library. Its arguments
+are Python files to load ahead: a request to run one of them calls its `main` in a fork, and saves a Python start.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` would bring in enum, which doubles the start
@@ -14,67 +15,111 @@ import select
 import sys
 import time
 
-GRACE_SECONDS = 0.1
-PR_SET_CHILD_SUBREAPER = 36
+GRACE_SECONDS = 0.08
+PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
+IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM
+"""A `pkill -f python` that is meant for a server leaves the guards alone. Commands get the defaults back."""
+LOADED = {}
+
+if sys.platform == "linux":
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+else:
+
+    def prctl(*_: object) -> None:
+        pass
 
 
 def main() -> None:
-    requests = _socket.socket(fileno=0)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    if sys.platform == "linux":
-        import ctypes
-
-        prctl = ctypes.CDLL(None).prctl
-    while True:  # A guard is forked ahead of its command, and says when it has been taken.
+    for path in sys.argv[1:]:
+        with open(path, "rb") as file:
+            module = type(sys)(path)
+            exec(file.read(), vars(module))
+        LOADED[os.fsencode(path)] = module.main
+    for number in IGNORED:
+        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, stand_in)
+    for setting, value in (PR_SET_DUMPABLE, 0), (PR_SET_NAME, b"runtime-keeper"), (PR_SET_CHILD_SUBREAPER, 1):
+        prctl(setting, value, 0, 0, 0)
+    requests, news = _socket.socket(fileno=0), b""
+    while news != b"end":  # A guard is forked ahead of its command, and says when it has been taken.
         taken, take = os.pipe()
         if os.fork() == 0:
-            os.close(taken)
-            if sys.platform == "linux":
-                prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            message, extras, *_ = requests.recvmsg(1, _socket.CMSG_SPACE(4 * 4))
-            if message:
-                requests.close()
-                guard(take, *memoryview(extras[0][2]).cast("i"))
-            os._exit(0)
+            try:
+                os.close(taken)
+                guard(requests, take)
+            finally:
+                os._exit(0)
         os.close(take)
-        if not os.read(taken, 1):
-            return
+        news = os.read(taken, 3)
         os.close(taken)
 
 
-def guard(taken: int, line: int, output: int, drain: int, stdin: int) -> None:
-    """Starts the command that comes down the line, reports its exit, and cleans up when the line closes."""
+def stand_in(*_: object) -> None:
+    """If a guard is killed, its command falls to this process, which can only kill it. Guards share our session."""
+    if any(reap()[0].values()):
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        while strays := [pid for pid, session in children().items() if session != os.getsid(0)]:
+            for pid in strays:
+                send(pid, signal.SIGKILL)
+            time.sleep(0.002)
+            reap()
+        signal.signal(signal.SIGCHLD, stand_in)
+
+
+def guard(requests: _socket.socket, take: int) -> None:
+    """Starts the command that comes down a line, reports its exit, and cleans up when the line closes."""
+    prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    for descriptor in line, output, drain, stdin:
+    message, extras, *_ = requests.recvmsg(1, _socket.CMSG_SPACE(5 * 4))
+    if not message:
+        os.write(take, b"end")
+        return
+    requests.close()
+    line, drain, *streams = memoryview(extras[0][2]).cast("i")
+    for descriptor in line, drain, *streams:
         os.set_inheritable(descriptor, False)
-    pid = 0
     try:
-        try:
-            with open(line, "rb", closefd=False) as file:
-                argv, cwd, env = marshal.loads(file.read(int.from_bytes(file.read(4))))
-            os.chdir(cwd)
-            actions = [(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate((stdin, output, output))]
-            defaults = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
-            pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=defaults)
-        finally:
-            os.write(taken, b".")
-        os.close(output)
-        os.close(stdin)
+        with open(line, "rb", closefd=False) as file:
+            program, argv, cwd, env = marshal.loads(file.read(int.from_bytes(file.read(4))))
+        os.chdir(cwd)
+        pid = call(program, argv, streams) if program in LOADED else spawn(program, argv, env, streams)
+    except (OSError, ValueError) as error:
+        os.write(line, f"!{error}".encode(errors="replace"))
+        return
+    try:
+        for descriptor in take, *streams:
+            os.close(descriptor)
         watch(pid, line, wake, drain)
-    except (OSError, ValueError, EOFError) as error:
-        if not pid:
-            os.write(line, marshal.dumps(str(error)))
     finally:
-        if pid:
-            kill_all(pid)
-        os._exit(0)
+        kill_all(pid)
+
+
+def spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes], streams: list[int]) -> int:
+    actions = [(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(streams)]
+    return os.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=IGNORED)
+
+
+def call(program: bytes, argv: list[bytes], streams: list[int]) -> int:
+    if pid := os.fork():
+        return pid
+    code = 255
+    try:
+        os.setsid()
+        for new, old in enumerate(streams):
+            os.dup2(old, new)
+        os.closerange(3, 64)
+        code = LOADED[program](*map(os.fsdecode, argv[1:]))
+    finally:
+        os._exit(code)
 
 
 def watch(pid: int, line: int, wake: int, drain: int) -> None:
-    """Returns when the line closes, or when nothing is left to guard."""
+    """Returns when the line closes. It reports the exit code, with a `+` if the command left something running."""
     watched = [line, wake]
     while True:
         for ready in select.select(watched, [], [])[0]:
@@ -87,24 +132,30 @@ def watch(pid: int, line: int, wake: int, drain: int) -> None:
                 watched.remove(drain)
             elif ready == wake:
                 ended, alive = reap()
+                alive = alive or group_lives(pid)
                 if pid in ended:
-                    os.write(line, marshal.dumps((os.waitstatus_to_exitcode(ended[pid]), alive or group_lives(pid))))
-                if not (alive or group_lives(pid)):
+                    code = os.waitstatus_to_exitcode(ended[pid])
+                    os.write(line, b"%d%s" % (code if code >= 0 else 128 - code, b"+" * alive))
+                if not alive:
                     os._exit(0)
 
 
 def kill_all(group: int) -> None:
     """Orphans come to this process, so killing its children again and again reaches every descendant."""
-    deadline, number = time.monotonic() + GRACE_SECONDS, signal.SIGTERM
-    warned = set()
+    deadline = time.monotonic() + GRACE_SECONDS
+    warned: set[int] = set()
     while reap()[1] or group_lives(group):
-        if time.monotonic() > deadline:
-            number = signal.SIGKILL
-        for target in -group, *children():
-            if number == signal.SIGKILL or (target not in warned and target != group):
-                warned.add(target)
-                send(target, number)
-        time.sleep(0.002 if time.monotonic() < deadline + 1 else 1)
+        late = time.monotonic() - deadline
+        found = children()
+        targets = {-group, *(-session for session in found.values() if session != os.getsid(0))}
+        if late > 0:
+            for target in *targets, *found:
+                send(target, signal.SIGKILL)
+        else:  # One warning each, since many programs take a second one as leave to skip their clean-up.
+            for target in targets - warned:
+                send(target, signal.SIGTERM)
+            warned |= targets
+        time.sleep(0.002 if late < 1 else 1)
 
 
 def reap() -> tuple[dict[int, int], bool]:
@@ -118,15 +169,17 @@ def reap() -> tuple[dict[int, int], bool]:
     return ended, True
 
 
-def children() -> list[int]:
-    found, me = [], str(os.getpid()).encode()
+def children() -> dict[int, int]:
+    """The session of each."""
+    found = {}
     for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                if file.read().rpartition(b")")[2].split()[1] == me:
-                    found.append(int(pid))
-        except (OSError, IndexError):
+            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+                _, parent, _, session, _ = file.read(1024).rpartition(b")")[2].split(maxsplit=4)
+        except (OSError, ValueError):
             continue
+        if int(parent) == os.getpid():
+            found[int(pid)] = int(session)
     return found
 
 

@@ -7,7 +7,8 @@ import anyio
 
 from runtime.adapters.environments import files
 from runtime.adapters.environments.processes import Processes
-from runtime.adapters.environments.protocol import QUIET, Sink, Site
+from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.shell import invocation
 from runtime.errors import InputError
 
 
@@ -16,19 +17,20 @@ class Local:
 
     def __init__(self, site: Site) -> None:
         self.workspace = site.config.environment.cwd
-        self._env = site.environ | QUIET | {"PWD": self.workspace} | site.config.environment.env
+        self._env = site.environ | {"PWD": self.workspace} | site.variables
 
     async def open(self, resumed: bool) -> str:
-        if not os.path.isdir(self.workspace):
-            raise InputError(f"The workspace {self.workspace} is not a folder. Name one with --cwd.")
-        self._processes = Processes()
+        require_folder(self.workspace)
+        self._processes = Processes(self._env)
         return ""
 
     async def close(self) -> None:
         await self._processes.close()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        return await self._processes.run(["bash", "-c", command], self.workspace, self._env, sink)
+        argv, given = invocation(command)
+        require_still_there(self.workspace)
+        return await self._processes.run(argv, sink, self.workspace, given)
 
     async def read(self, path: str, limit: int, offset: int = 0) -> bytes:
         return files.read(path, limit, offset)
@@ -38,3 +40,13 @@ class Local:
 
     async def resolve(self, paths: Sequence[str]) -> list[str]:
         return list(map(files.resolve, paths))
+
+
+def require_folder(workspace: str) -> None:
+    if not os.path.isdir(workspace):
+        raise InputError(f"The workspace {workspace} is not a folder. Name one with --cwd.")
+
+
+def require_still_there(workspace: str) -> None:
+    if not os.path.isdir(workspace):
+        raise FileNotFoundError(f"The workspace {workspace} no longer exists, so no command can run until it is back.")

@@ -6,145 +6,229 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from typing import ClassVar
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import IO, Any, ClassVar, NamedTuple
 
 import anyio
 
 from runtime.adapters.environments.protocol import Sink
 
+HERE = os.path.dirname(os.path.realpath(__file__))
+PYTHON = os.path.realpath(sys.executable), "-I", "-S"
+"""For scripts that need only the standard library. It reads nothing of a virtual environment."""
 CHUNK_BYTES = 1 << 16
 PIPE_BYTES = 1 << 20
 KILL_WAIT_SECONDS = 2
 
 
+class GuardLost(OSError):
+    pass
+
+
+class Result(NamedTuple):
+    code: int
+    output: bytes
+    errors: str
+
+
 class Keeper:
-    """The one keeper of this process. It holds nothing of any run."""
+    """A keeper process. It holds nothing of any run, so one serves all that are not in a sandbox."""
 
     _lock = threading.Lock()
-    _live: ClassVar[tuple[subprocess.Popen[bytes], socket.socket] | None] = None
+    _shared: ClassVar["Keeper | None"] = None
+
+    def __init__(self, argv: Sequence[str], output: int = subprocess.DEVNULL, pass_fds: Sequence[int] = ()) -> None:
+        self.requests, theirs = socket.socketpair()
+        self.requests.setblocking(False)
+        with theirs:
+            self.process = subprocess.Popen(
+                argv, stdin=theirs.fileno(), stdout=output, stderr=output, pass_fds=pass_fds, cwd="/",
+                env=python_environ(), start_new_session=True,
+            )  # fmt: skip
 
     @classmethod
-    def line(cls) -> socket.socket:
+    def shared(cls) -> "Keeper":
         with cls._lock:
-            if cls._live is None or cls._live[0].poll() is not None:
-                ours, theirs = socket.socketpair()
-                ours.setblocking(False)
-                script = os.path.join(os.path.dirname(__file__), "keeper.py")
-                with theirs:
-                    process = subprocess.Popen(
-                        [sys.executable, "-I", "-S", script], stdin=theirs.fileno(), stdout=subprocess.DEVNULL,
-                        stderr=subprocess.DEVNULL, cwd="/", env={}, start_new_session=True,
-                    )  # fmt: skip
-                cls._live = process, ours
-            return cls._live[1]
+            if cls._shared is None or cls._shared.process.poll() is not None:
+                cls._shared = cls([*PYTHON, f"{HERE}/keeper.py"])
+            return cls._shared
+
+
+class Process:
+    """A program, with all that it starts."""
+
+    def __init__(self, line: socket.socket, output: int) -> None:
+        self.line, self.output = line, output
+        self.left_something = True
+
+    async def wait(self, sink: Sink, enough: Callable[[], bool] = bool) -> int | None:
+        """Its exit code, as a shell gives it, whoever else still holds its output open. None if `enough` came first."""
+
+        async def pump() -> None:
+            while not enough():
+                await anyio.wait_readable(self.output)
+                with suppress(BlockingIOError):
+                    if not (chunk := os.read(self.output, CHUNK_BYTES)):
+                        return
+                    sink(chunk)
+            group.cancel_scope.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(pump)
+            await anyio.wait_readable(self.line)
+            group.cancel_scope.cancel()
+        if enough():
+            return None
+        self.drain(sink)
+        report = ""
+        with suppress(ConnectionError):
+            report = self.line.recv(4096).decode(errors="replace")
+        if report.startswith("!"):
+            raise OSError(f"The command could not be started: {report[1:]}")
+        if not report:
+            raise GuardLost("The process that watched over the command was killed, and the command with it.")
+        self.left_something = report.endswith("+")
+        return int(report.rstrip("+"))
+
+    def drain(self, sink: Sink) -> None:
+        """What is in the pipe now, and no more: something in the background may write for ever."""
+        with suppress(BlockingIOError):
+            if chunk := os.read(self.output, PIPE_BYTES):
+                sink(chunk)
+
+    def gone(self) -> bool:
+        """The guard closes its end of the line when nothing is left below it."""
+        try:
+            while self.line.recv(4096):
+                pass
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
+
+    async def kill(self) -> None:
+        with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
+            self.line.shutdown(socket.SHUT_WR)
+            while not self.gone():
+                await anyio.wait_readable(self.line)
 
 
 class Processes:
     """One environment's programs. What they leave in the background lives until `close`."""
 
-    def __init__(self) -> None:
-        self._lingering: list[socket.socket] = []
-        Keeper.line()
+    def __init__(self, env: dict[str, str], keeper: Keeper | None = None) -> None:
+        self._env, self._keeper = env, keeper
+        self._encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        self._running = 0
+        self._lingering: list[Process] = []
+        if keeper is None:
+            Keeper.shared()  # so that it is ready by the first command
+
+    @property
+    def idle(self) -> bool:
+        self._forget_ended()
+        return not (self._running or self._lingering)
 
     async def run(
-        self, argv: Sequence[str], cwd: str, env: dict[str, str], sink: Sink, stdin: int | None = None
+        self, argv: Sequence[str], sink: Sink, cwd: str = "/", given: bytes = b"", errors: int | None = None
     ) -> int:
-        """Its exit code, as a shell gives it. It ends with the program, whoever else still holds its output open."""
-        program = shutil.which(argv[0], path=env.get("PATH")) or shutil.which(argv[0])
+        """`given` is its stdin. Cancelling kills it, with all that it started."""
+        with _holding(given) as stdin:
+            async with self.start(argv, sink, stdin.fileno(), cwd, errors) as process:
+                return await process.wait(sink) or 0
+
+    async def capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
+        chunks: list[bytes] = []
+        with tempfile.TemporaryFile() as errors:
+            code = await self.run(argv, chunks.append, given=given, errors=errors.fileno())
+            errors.seek(0)
+            return Result(code, b"".join(chunks), errors.read(CHUNK_BYTES).decode(errors="replace").strip())
+
+    @asynccontextmanager
+    async def start(
+        self, argv: Sequence[str], sink: Sink, stdin: int, cwd: str = "/", errors: int | None = None
+    ) -> AsyncIterator[Process]:
+        """An error in the block kills it, and `sink` gets its last words. Otherwise it may live on, unheard."""
+        program = argv[0] if os.path.isabs(argv[0]) else self.which(argv[0])
         if program is None:
-            raise FileNotFoundError(f"{argv[0]} is not installed")
-        line, output = await _start([program, *argv[1:]], cwd, env, stdin)
-        alive = False
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(_pump, output, sink)
-                await anyio.wait_readable(line)
-                group.cancel_scope.cancel()
-            report = marshal.loads(line.recv(4096) or marshal.dumps("its guard process died"))
-            if isinstance(report, str):
-                raise OSError(report)
-            code, alive = report
-            return int(code if code >= 0 else 128 - code)
-        except anyio.get_cancelled_exc_class():
-            await _kill(line)
-            raise
-        finally:
-            _drain(output, sink)
-            os.close(output)
-            if alive:
-                self._linger(line)
-            else:
-                line.close()
-
-    async def close(self) -> None:
-        lines, self._lingering = self._lingering, []
-        for line in lines:
-            await _kill(line)
-            line.close()
-
-    def _linger(self, line: socket.socket) -> None:
-        for old in tuple(self._lingering):
-            with suppress(BlockingIOError):
-                with suppress(ConnectionError):
-                    old.recv(1)  # it returns only once the guard has gone
-                self._lingering.remove(old)
-                old.close()
-        with suppress(OSError):
-            line.send(b".")
-        self._lingering.append(line)
-
-
-async def _start(argv: list[str], cwd: str, env: dict[str, str], stdin: int | None) -> tuple[socket.socket, int]:
-    """The line to the guard, and the program's output."""
-    encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-    request = marshal.dumps((list(map(os.fsencode, argv)), os.fsencode(cwd), encoded))
-    unsent = memoryview(len(request).to_bytes(4) + request)
-    with ExitStack() as theirs, ExitStack() as on_failure:
+            raise FileNotFoundError(f"{argv[0]} is not installed.")
+        request = os.fsencode(program), list(map(os.fsencode, argv)), os.fsencode(cwd), self._encoded
         line, far = socket.socketpair()
-        theirs.enter_context(far)
-        on_failure.enter_context(line)
         output, inlet = os.pipe()
-        theirs.callback(os.close, inlet)
-        on_failure.callback(os.close, output)
-        if stdin is None:
-            stdin = theirs.enter_context(open(os.devnull, "rb")).fileno()
         line.setblocking(False)
         os.set_blocking(output, False)
+        process = Process(line, output)
+        self._running += 1
+        try:
+            with far, ExitStack() as theirs:
+                theirs.callback(os.close, inlet)
+                await self._hand_over([far.fileno(), output, stdin, inlet, inlet if errors is None else errors])
+            body = marshal.dumps(request)
+            await feed(line.fileno(), len(body).to_bytes(4) + body)
+            yield process
+        except BaseException:
+            process.left_something = False
+            await process.kill()
+            process.drain(sink)
+            raise
+        finally:
+            self._running -= 1
+            os.close(output)
+            self._release(process)
+
+    def which(self, name: str) -> str | None:
+        found = shutil.which(name, path=self._env.get("PATH")) or shutil.which(name)
+        return found and os.path.abspath(found)
+
+    async def close(self) -> None:
+        lingering, self._lingering = self._lingering, []
+        for process in lingering:  # all at once, so that their times of grace overlap
+            with suppress(OSError):
+                process.line.shutdown(socket.SHUT_WR)
+        for process in lingering:
+            await process.kill()
+            process.line.close()
+
+    async def _hand_over(self, descriptors: list[int]) -> None:
         while True:
             with suppress(BlockingIOError):
-                socket.send_fds(Keeper.line(), [b"."], [far.fileno(), inlet, output, stdin])
-                break
+                socket.send_fds((self._keeper or Keeper.shared()).requests, [b"."], descriptors)
+                return
             await anyio.sleep(0.005)  # many runs share the keeper's socket, and only one task can wait on it
-        theirs.close()
-        while unsent := unsent[line.send(unsent) :]:
-            await anyio.wait_writable(line)
-        on_failure.pop_all()
-    return line, output
+
+    def _release(self, process: Process) -> None:
+        if not process.left_something:
+            return process.line.close()
+        with suppress(OSError):
+            process.line.send(b".")
+        self._lingering.append(process)
+        self._forget_ended()
+
+    def _forget_ended(self) -> None:
+        for process in [process for process in self._lingering if process.gone()]:
+            self._lingering.remove(process)
+            process.line.close()
 
 
-async def _pump(output: int, sink: Sink) -> None:
-    while True:
-        await anyio.wait_readable(output)
-        with suppress(BlockingIOError):
-            if not (chunk := os.read(output, CHUNK_BYTES)):
-                return
-            sink(chunk)
+async def feed(descriptor: int, content: bytes) -> None:
+    """Writes to a pipe or socket that does not block. If the reader has gone, its exit will say why."""
+    unsent = memoryview(content)
+    with suppress(ConnectionError):
+        while unsent := unsent[os.write(descriptor, unsent) :]:
+            await anyio.wait_writable(descriptor)
 
 
-def _drain(output: int, sink: Sink) -> None:
-    """What is in the pipe now, and no more: something in the background may write for ever."""
-    with suppress(BlockingIOError):
-        sink(os.read(output, PIPE_BYTES))
+def python_environ() -> dict[str, str]:
+    """All that `PYTHON` may need to start."""
+    return {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
 
 
-async def _kill(line: socket.socket) -> None:
-    """Closing the line kills everything under the guard, and the guard closes its end when that is done."""
-    with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
-        line.shutdown(socket.SHUT_WR)
-        while True:
-            await anyio.wait_readable(line)
-            if not line.recv(4096):
-                return
+def _holding(content: bytes) -> IO[Any]:
+    if not content:
+        return open(os.devnull, "rb", buffering=0)
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(content)
+    file.seek(0)
+    return file

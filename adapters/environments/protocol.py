@@ -1,11 +1,13 @@
 """What the tools need from the place where they act."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
-from runtime.adapters import registry
+from runtime.adapters import folders, registry
 from runtime.adapters.environments import ENVIRONMENTS
+from runtime.errors import InputError
 from runtime.schemas.config import Config
 
 Sink = Callable[[bytes], None]
@@ -27,10 +29,23 @@ class Site:
     config: Config
     environ: dict[str, str]
     """The user's environment, without the keys that `forward_env` does not name."""
+    home: Path = field(default_factory=folders.home)
+    """Where the run is kept."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What commands get wherever they run."""
+        settings = self.config.environment
+        return (
+            QUIET | {name: self.environ[name] for name in settings.forward_env if name in self.environ} | settings.env
+        )
 
 
 class Environment(Protocol):
-    """A nested `Options` struct declares config keys. File methods take absolute paths, and raise `OSError`."""
+    """A nested `Options` struct declares config keys. File methods take absolute paths, and raise `OSError`.
+
+    A class with `can_leave = True` is a sandbox: it confines files and commands alike, and honours `outside`.
+    """
 
     workspace: str
     """The real path of the folder where commands start, as they see it. It is known before `open`."""
@@ -60,7 +75,18 @@ class Environment(Protocol):
 
 
 def environment_class(config: Config) -> Callable[[Site], Environment]:
-    found: Callable[[Site], Environment] = registry.load(
-        config.environment.environment_class, "environment", ENVIRONMENTS, Environment
-    )
+    """In `auto` mode it is a sandbox, or this raises `InputError`."""
+    name, auto = config.environment.environment_class, config.agent.mode == "auto"
+    if auto and name in ("local", "bubblewrap"):
+        from runtime.adapters.environments.bubblewrap import Bubblewrap, problem
+
+        if why := problem(config.environment.options.get("executable", "bwrap")):
+            raise InputError(f"The auto mode cannot start. {why} Or use --mode edits, which needs no sandbox.")
+        return Bubblewrap
+    found: Callable[[Site], Environment] = registry.load(name, "environment", ENVIRONMENTS, Environment)
+    if auto and not getattr(found, "can_leave", False):
+        raise InputError(
+            f"The auto mode needs a sandbox, and the environment {name!r} is not one. Install bubblewrap and use"
+            " --env bubblewrap, or choose another mode."
+        )
     return found

@@ -1,0 +1,269 @@
+"""The sandbox: this machine's programs, with no network, and writes only in the workspace and a private /tmp.
+
+One bubblewrap serves all of a run's commands, with a keeper as its first process. So a command costs what a local
+one does, and can reach the server that an earlier one started. File operations run in there too.
+"""
+
+import errno
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import anyio
+import msgspec
+
+from runtime.adapters.environments import files
+from runtime.adapters.environments.local import Local, require_folder, require_still_there
+from runtime.adapters.environments.mounts import Mounts
+from runtime.adapters.environments.processes import HERE, PYTHON, GuardLost, Keeper, Processes, python_environ
+from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.shell import invocation
+from runtime.adapters.environments.sweep import sweep
+from runtime.adapters.environments.will import Will, ended
+from runtime.errors import InputError
+
+ISOLATION = "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"
+SCRIPTS = "/run/runtime-scripts"
+FILES = f"{SCRIPTS}/files.py"
+TEMPORARY = {
+    "TMPDIR": "/tmp", "TMP": "/tmp", "TEMP": "/tmp", "GOCACHE": "/tmp/.cache/go", "UV_CACHE_DIR": "/tmp/.cache/uv",
+    "npm_config_cache": "/tmp/.cache/npm",
+}  # fmt: skip
+"""These tools fail if their cache is read-only."""
+INSTALL = "Install it (apt install bubblewrap, or dnf install bubblewrap)"
+
+
+class Bubblewrap:
+    class Options(msgspec.Struct, frozen=True):
+        executable: str = "bwrap"
+        wrapper_args: tuple[str, ...] = ()
+        """They follow our own, so they can loosen the sandbox: `--share-net`, or `--bind DIR DIR`."""
+        source: str = ""
+        """A scratch folder to show in the workspace's place."""
+        read_only: tuple[str, ...] = ()
+        """Paths of the real workspace that commands may read and not change."""
+
+    shares_files = True
+    can_leave = True
+
+    def __init__(self, site: Site, source: str | os.PathLike[str] = "", read_only: Sequence[str] = ()) -> None:
+        self.workspace = site.config.environment.cwd
+        self._site, self._host = site, Local(site)
+        self._options = msgspec.convert(site.config.environment.options, self.Options)
+        self._source = os.path.realpath(chosen) if (chosen := source or self._options.source) else ""
+        self._read_only = *self._options.read_only, *read_only
+        self.shares_files = not self._source
+        self._sandbox: Sandbox | None = None
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._news = ""
+
+    async def open(self, resumed: bool) -> str:
+        await self._host.open(resumed)
+        require_folder(self._source or self.workspace)
+        if Path.home().resolve().is_relative_to(self._source or self.workspace):
+            raise InputError(
+                f"A sandbox around {self.workspace} would leave your whole home folder writable."
+                " Name a project's folder with --cwd."
+            )
+        self._site.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._private = os.path.realpath(tempfile.mkdtemp(prefix="runtime-sandbox-"))
+        self._will = Will([*PYTHON, f"{HERE}/sweep.py", self._private], python_environ())
+        try:
+            os.mkdir(f"{self._private}/tmp")
+            await self.resolve(["/"])
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, OSError):
+                raise InputError(str(error)) from None
+            raise
+        return "The sandbox's /tmp has been emptied since the run last stopped." if resumed else ""
+
+    async def close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._host.close()
+            await self._check()
+            await self._stop("the run stopped")
+            await self._will.execute()
+
+    async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
+        argv, given = invocation(command)
+        if outside:
+            await self._check()
+            code = await self._host.run(command, sink)
+        else:
+            async with self._entered(writing=True) as sandbox:
+                code = await sandbox.processes.run(argv, sink, self.workspace, given)
+            code = code or int(bool(sandbox.refused))
+        if self._news:
+            sink(os.fsencode(f"\n[{self._news.strip()}]\n"))
+            self._news = ""
+        return code
+
+    async def read(self, path: str, limit: int, offset: int = 0) -> bytes:
+        return await self._call("read", files.checked(path), str(limit), str(offset))
+
+    async def write(self, path: str, content: bytes) -> None:
+        await self._call("write", files.checked(path), content=content)
+
+    async def resolve(self, paths: Sequence[str]) -> list[str]:
+        found = await self._call("resolve", *map(files.checked, paths)) if paths else b""
+        return os.fsdecode(found).split("\0")[:-1]
+
+    async def _call(self, operation: str, path: str, *more: str, content: bytes = b"") -> bytes:
+        chunks: list[bytes] = []
+        async with self._entered(writing=operation == "write") as sandbox:
+            code = await sandbox.processes.run([FILES, operation, path, *more], chunks.append, given=content)
+        if operation == "write" and (sandbox.refused or code == errno.EROFS):
+            self._news = ""
+            raise OSError(errno.EROFS, "The sandbox does not let this be written", path)
+        if code:
+            raise files.failure(code, path)
+        return b"".join(chunks)
+
+    @asynccontextmanager
+    async def _entered(self, writing: bool) -> AsyncIterator["Sandbox"]:
+        require_still_there(self._source or self.workspace)
+        await self._check(sockets=writing)
+        async with self._lock:
+            sandbox = self._sandbox = self._sandbox or await self._start()
+        if writing:
+            sandbox.mark(busy=True)
+        try:
+            yield sandbox
+        except (GuardLost, ConnectionError):
+            with anyio.CancelScope(shield=True):
+                await self._check(lost=sandbox)
+            raise OSError(f"The command was stopped with the sandbox, because {sandbox.ending}.") from None
+        finally:
+            if writing:
+                with anyio.CancelScope(shield=True):
+                    await self._check()
+
+    async def _start(self) -> "Sandbox":
+        site, options = self._site, self._options
+        if why := problem(options.executable):
+            raise OSError(why)
+        mounts = await anyio.to_thread.run_sync(Mounts, site, self._private, self._source, self._read_only)
+        argv = [*_launcher(options.executable), *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
+        env = site.environ | TEMPORARY | {"PWD": self.workspace} | site.variables
+        sandbox = Sandbox(argv, env, mounts, self._private, str(site.home / "refused"))
+        try:
+            await sandbox.processes.run([FILES, "resolve"], lambda _: None)
+        except BaseException as error:
+            await sandbox.stop()
+            if isinstance(error, OSError):
+                raise OSError(f"The sandbox did not start: {sandbox.complaint() or error}") from None
+            raise
+        return sandbox
+
+    async def _check(self, sockets: bool = False, lost: "Sandbox | None" = None) -> None:
+        """Stops the sandbox if its mounts no longer hold. The next command starts one that fits."""
+        async with self._lock:
+            if not (sandbox := self._sandbox):
+                return
+            idle = sandbox.processes.idle
+            if path := sandbox.mounts.changed() or (sockets and next(iter(sandbox.mounts.new_sockets()), "")):
+                await self._stop(f"{path} changed", tell=not idle)
+            elif sandbox is lost or not sandbox.alive:
+                await self._stop("one of the sandbox's own processes was killed", tell=sandbox is not lost)
+            elif idle:
+                sandbox.mark(busy=False)
+
+    async def _stop(self, why: str, tell: bool = False) -> None:
+        sandbox, self._sandbox = self._sandbox, None
+        if sandbox is None:
+            return
+        sandbox.ending = why
+        await sandbox.stop()
+        for path, kept in sandbox.refused.items():
+            self._news += f" The sandbox does not let {path} be written, so that was undone."
+            self._news += f" What was written is in {kept}." if kept else ""
+        if tell:
+            self._news += f" The sandbox was restarted because {why}, which ended what ran in the background."
+
+
+class Sandbox:
+    """One bubblewrap. It leaves notes in the private folder, from which `sweep` can finish if the runtime dies."""
+
+    def __init__(self, argv: list[str], env: dict[str, str], mounts: Mounts, private: str, refuge: str) -> None:
+        self.mounts, self.ending = mounts, ""
+        self.refused: dict[str, str] = {}
+        self._private, self._busy = private, False
+        self._watched = mounts.names, sorted(mounts.folders), refuge
+        Path(private, "watched").write_text(json.dumps(self._watched))
+        with open(f"{private}/output", "wb") as output, open(f"{private}/info", "wb") as info:
+            fcntl.flock(output, fcntl.LOCK_SH)
+            keeper = ["--info-fd", str(info.fileno()), "--chdir", "/", *PYTHON, f"{SCRIPTS}/keeper.py", FILES]
+            self._keeper = Keeper([*argv, *keeper], output.fileno(), [info.fileno()])
+        self.processes = Processes(env, self._keeper)
+
+    @property
+    def alive(self) -> bool:
+        return self._keeper.process.poll() is None
+
+    def mark(self, busy: bool) -> None:
+        """What appears in the workspace while nothing runs in here is the user's, and is not swept."""
+        if busy != self._busy:
+            flag = Path(self._private, "busy")
+            flag.touch() if busy else flag.unlink(missing_ok=True)
+            self._busy = busy
+
+    def complaint(self) -> str:
+        return Path(self._private, "output").read_text(errors="replace").strip()
+
+    async def stop(self) -> None:
+        """The death of its first process kills all the others, and bubblewrap ends only after the last."""
+        await self.processes.close()
+        if self.alive:
+            try:
+                first = json.loads(Path(self._private, "info").read_bytes())["child-pid"]
+            except (OSError, ValueError):
+                first = self._keeper.process.pid
+            with suppress(ProcessLookupError):
+                os.kill(first, signal.SIGKILL)
+        await ended(self._keeper.process)
+        self._keeper.requests.close()
+        if self._busy:
+            self.refused = sweep(*self._watched)
+            self.mark(busy=False)
+
+
+def problem(executable: str = "bwrap") -> str:
+    """Nothing if a sandbox works here. Otherwise why not, and what to do."""
+    try:
+        _launcher(executable)
+    except OSError as error:
+        return str(error)
+    return ""
+
+
+def _launcher(executable: str) -> tuple[str, ...]:
+    return _tried(executable, os.environ.get("PATH"))
+
+
+@cache
+def _tried(executable: str, path: str | None) -> tuple[str, ...]:
+    """A failure is not cached, so that installing it helps at once."""
+    if sys.platform != "linux":
+        raise OSError("The sandbox needs bubblewrap, which runs only on Linux.")
+    if not (found := shutil.which(executable, path=path)):
+        raise OSError(f"The sandbox needs bubblewrap, and {executable} was not found. {INSTALL}.")
+    for more in ["--disable-userns"], []:  # it came with version 0.8
+        argv = os.path.abspath(found), *ISOLATION, *more
+        trial = [*argv, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "/bin/sh", "-c", "echo works"]
+        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True, env={})
+        if done.stdout == "works\n":
+            return argv
+    raise OSError(
+        f"bubblewrap cannot make a sandbox here: {done.stderr.strip() or 'it gave no reason'}."
+        f" It needs unprivileged user namespaces. {INSTALL} from your distribution, whose package permits them."
+    )

@@ -1,0 +1,202 @@
+"""What the sandbox sees of this machine's files, and may change."""
+
+import os
+import re
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from runtime.adapters import folders
+from runtime.adapters.environments import repositories
+from runtime.adapters.environments.protocol import Site
+from runtime.adapters.environments.sweep import link_at
+from runtime.adapters.secrets import key_file
+
+CREDENTIALS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".oci", ".kube", ".docker", ".password-store", ".pki", ".mozilla", ".claude",
+    ".claude.json", ".codex", ".gemini", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".my.cnf",
+    ".vault-token", ".s3cfg", ".boto", ".databrickscfg", ".Xauthority", ".bash_history", ".zsh_history",
+    ".terraform.d/credentials.tfrc.json", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+    ".m2/settings.xml", ".gradle/gradle.properties", ".modal.toml", ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens", ".local/share/keyrings", ".local/share/kwalletd", ".local/share/runtime",
+    "/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private",
+)  # fmt: skip
+"""From the home folder."""
+CONFIG_CREDENTIALS = (
+    "gcloud", "gh", "hub", "glab-cli", "git/credentials", "op", "rclone", "doctl", "sops", "containers/auth.json",
+    "github-copilot", "google-chrome", "chromium", "BraveSoftware", "mini-swe-agent", "runtime",
+)  # fmt: skip
+"""From `~/.config`."""
+MOST_LINKS = 40
+LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$", re.MULTILINE)
+"""A line of /proc/net/unix for a socket with a path, which accepts connections or datagrams."""
+
+
+class Mounts:
+    """A survey of the disk at one moment. `changed` says when the mounts that were made from it no longer hold."""
+
+    def __init__(self, site: Site, private: str, source: str, read_only: Sequence[str]) -> None:
+        self._workspace = workspace = site.config.environment.cwd
+        self._scratch = bool(source)
+        self.names: dict[str, str | None] = {}
+        """In the workspace, each name that must stay free, and each link that must stay as it is."""
+        self.folders: set[str] = set()
+        """Those on the way to what is guarded. Renaming one would take the guard along."""
+        self._seen: dict[str, object] = {}
+        self._mounts = {"/run": ["--tmpfs"], "/tmp": ["--bind", f"{private}/tmp"]}
+        for folder in "/var/tmp", tempfile.gettempdir(), site.environ.get("XDG_RUNTIME_DIR", ""):
+            if os.path.isdir(folder) and self._shows(real := os.path.realpath(folder)) and not self._holds(real):
+                self._mounts[real] = ["--tmpfs"]
+        self._mounts[workspace] = ["--bind", source or workspace]
+        self._note(source or workspace)
+
+        self._show_programs(site)
+        if source:
+            for path in filter(os.path.exists, (os.path.join(workspace, path) for path in read_only)):
+                self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
+        else:
+            self._guard_workspace(site)
+            for path in read_only:
+                self._guard(os.path.join(workspace, path))
+        self._hide_secrets(site, private)
+        self._sockets: set[str] = set()
+        for path in self.new_sockets():
+            self._hide(path)
+
+    def arguments(self) -> list[str]:
+        """For bubblewrap. A mount comes after those that hold it, and what is hidden is made read-only last."""
+        mounts = dict(self._mounts)
+        for path in self._mounts:  # Commands can change /tmp, so the way to a mount in it must be a mount too.
+            if path.startswith("/tmp/") and self._workspace != "/tmp":
+                mounts.setdefault("/".join(path.split("/")[:3]), ["--tmpfs"])
+        arguments = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+        for path, how in sorted(mounts.items(), key=lambda mount: mount[0].count("/")):
+            arguments += [*how, path]
+            if path == self._workspace and (pinned := sorted(self.folders - {path})):
+                # A mount point cannot be renamed even once it is covered, and covered, it is no border for `mv`.
+                arguments += [word for folder in [*pinned, path] for word in ("--bind", folder, folder)]
+        hidden = [path for path, how in mounts.items() if how == ["--tmpfs"] and path not in ("/run", "/var/tmp")]
+        return arguments + [word for path in hidden for word in ("--remount-ro", path)]
+
+    def changed(self) -> str:
+        """A path that is not as it was. The kernel drops a mount when its file is replaced from outside."""
+        names = (path for path, link in self.names.items() if link_at(path) != link)
+        return next(names, "") or next((path for path, was in self._seen.items() if self._identity(path) != was), "")
+
+    def new_sockets(self) -> list[str]:
+        """Those of this machine's servers that would be in reach, and were not there when last asked."""
+        with open("/proc/net/unix", "rb") as table:
+            listed = set(map(os.fsdecode, LISTENING.findall(table.read())))
+        new, self._sockets = listed - self._sockets, listed
+        return [path for path in map(os.path.realpath, new) if self._shows(path) and os.path.exists(path)]
+
+    def _show_programs(self, site: Site) -> None:
+        """Even where they are under /tmp or /run. In the workspace they are guarded, since they run outside too."""
+        path = f"{site.environ.get('PATH', '')}:{site.variables.get('PATH', '')}".split(":")
+        for folder in sys.base_prefix, sys.prefix, *path:
+            if os.path.isabs(folder) and os.path.isdir(folder):
+                self._show(folder)
+        for folder in sys.base_prefix, sys.prefix, *site.environ.get("PATH", "").split(":"):
+            real = os.path.realpath(folder)
+            if os.path.isabs(folder) and os.path.isdir(real) and real.startswith(f"{self._workspace}/"):
+                self._guard(folder)
+
+    def _guard_workspace(self, site: Site) -> None:
+        checkout = repositories.checkout_of(self._workspace)
+        self._show(checkout)
+        if os.path.isdir(f"{self._workspace}/.git") and not os.path.lexists(f"{self._workspace}/HEAD"):
+            self._guard(f"{self._workspace}/HEAD")  # with it, git would take the workspace for a bare repository
+        for mark in dict.fromkeys([f"{checkout}/.git", *repositories.marks(self._workspace)]):
+            if not (mark.endswith("/.git") and os.path.isdir(mark)):
+                self._guard(mark)
+            if mark.endswith("/.git") and os.path.exists(mark):
+                for folder in repositories.git_folders(mark):
+                    self._guard_git_folder(folder, mark == f"{checkout}/.git")
+                for path in set(repositories.named_by_config(os.path.dirname(mark), site.environ)):
+                    self._guard(path)
+
+    def _guard_git_folder(self, folder: str, needed: bool) -> None:
+        real = os.path.realpath(folder)
+        if needed and os.path.isfile(f"{real}/HEAD"):
+            self._show(real)
+        if self._inside(real) and "/modules/" in real.removeprefix(self._workspace).partition("/.git")[2]:
+            self._mounts[real] = ["--bind", real]  # `modules` is read-only, so that no submodule can be planted
+        for name in repositories.IN_GIT_FOLDER:
+            self._guard(f"{folder}/{name}")
+
+    def _hide_secrets(self, site: Site, private: str) -> None:
+        home, config = os.path.expanduser("~"), folders.user_config()
+        configs = {f"{home}/.config", site.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"}
+        paths = [os.path.join(home, name) for name in CREDENTIALS]
+        paths += [os.path.join(folder, name) for folder in configs for name in CONFIG_CREDENTIALS]
+        for path in _outermost_first([*paths, private, site.home, folders.home(), config, key_file()]):
+            self._hide(path)
+        for preset in config.parent.glob("*.toml"):
+            self._guard(str(preset))
+
+    def _show(self, path: str) -> None:
+        for place in os.path.realpath(path), os.path.normpath(path):
+            if not self._shows(place) and place not in self._mounts and not self._inside(place):
+                self._mounts[place] = ["--ro-bind", os.path.realpath(path)]
+
+    def _guard(self, path: str) -> None:
+        if (real := self._follow(path)) and self._writable(real) and real != self._workspace and self._shows(real):
+            self._mounts[real] = ["--ro-bind", real]
+            self._note(real)
+
+    def _hide(self, path: str) -> None:
+        real = self._follow(path)
+        if not self._shows(real or os.path.realpath(path)) or real == self._workspace:
+            return
+        self._note(path)
+        if real:
+            self._mounts[real] = ["--tmpfs"] if os.path.isdir(real) else ["--ro-bind", os.devnull]
+
+    def _follow(self, path: str) -> str | None:
+        """Where it leads, if that exists. Each step through the workspace is noted, to be kept as it is."""
+        here, steps, links = "/", os.path.join(os.getcwd() if path[0] != "/" else "", path).split("/"), 0
+        while steps and links < MOST_LINKS:
+            parent, here = here, os.path.normpath(os.path.join(here, steps.pop(0)))
+            link = link_at(here)
+            if self._writable(parent) and os.path.dirname(here) == parent:
+                self.folders.add(parent)
+                if link != "":
+                    self.names[here] = link
+            if link is None:
+                return None
+            if link:
+                here, steps, links = "/" if link[0] == "/" else parent, link.split("/") + steps, links + 1
+        return here if os.path.exists(here) and not steps else None
+
+    def _note(self, path: str) -> None:
+        self._seen[path] = self._identity(path)
+
+    def _identity(self, path: str) -> object:
+        """A file that is replaced twice may get its old inode back, so in the workspace its time counts too."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return status.st_ino, stat.S_ISREG(status.st_mode) and self._inside(path) and status.st_ctime_ns
+
+    def _shows(self, path: str) -> bool:
+        """Whether the mounts so far let this machine's file at this path be seen."""
+        while path not in self._mounts and path != "/":
+            path = os.path.dirname(path)
+        return path == "/" or self._mounts[path][1:] == [path]
+
+    def _inside(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self._workspace}/")
+
+    def _writable(self, path: str) -> bool:
+        return self._inside(path) and not self._scratch
+
+    def _holds(self, folder: str) -> bool:
+        """A temp folder that is also the home folder, or in the workspace, is no place to hide whole."""
+        return self._inside(folder) or Path.home().is_relative_to(folder) or folder == "/"
+
+
+def _outermost_first(paths: Iterable[str | Path]) -> list[str]:
+    return sorted(map(str, paths), key=lambda path: os.path.realpath(path).count("/"))
