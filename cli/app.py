@@ -14,13 +14,16 @@ import typer
 
 from runtime import __version__
 from runtime.cli import commands
-from runtime.cli.text import say
+from runtime.cli.text import lost, say
 from runtime.errors import Failure
 
 FIRST = "start", "resume", "list", "show", "demo"
 
 
 def main() -> None:
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:  # it was closed, and the next file opened would take its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
@@ -29,6 +32,10 @@ def main() -> None:
     except Failure as error:
         say(f"runtime: {error}")
         sys.exit(error.exit_code)
+    except SystemExit as leaving:
+        if lost:
+            say(f"runtime: Cannot write to stdout: {lost[0]}.")
+        sys.exit(leaving.code or len(lost))
     finally:
         gc.freeze()  # or the interpreter spends seconds collecting litellm on the way out
 

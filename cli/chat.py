@@ -40,8 +40,15 @@ class Front(Protocol):
     async def pick(self, command: str, choices: slash.Choices) -> None:
         """Offers the arguments that a slash command can take."""
 
+    async def ask(self, question: str) -> str:
+        """Reads one line while no run is open. It is blank if nobody answers."""
+
     def suggest(self, text: str) -> None:
         """Puts a text in the prompt, for the person to change and send."""
+
+
+def is_empty(state: State) -> bool:
+    return not (state.title or state.last_action or state.step or state.forked_from)
 
 
 def just_interrupted(state: State) -> bool:

@@ -17,7 +17,7 @@ from runtime.adapters.formats import FORMATS
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.run import Run
 from runtime.adapters.session import NoModel
-from runtime.cli.chat import Chat, Front, Opening
+from runtime.cli.chat import Chat, Front, Opening, is_empty
 from runtime.cli.options import Talk
 from runtime.cli.questions import asked_about
 from runtime.cli.text import say
@@ -33,8 +33,8 @@ GRACE_SECONDS = 3
 
 
 def attended(talk: Talk) -> bool:
-    terminal = sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    return bool(terminal) and not (talk.json or talk.lines)
+    terminal = sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return terminal and not (talk.json or talk.lines)
 
 
 async def message(text: str | None, talk: Talk) -> ev.UserMessage | None:
@@ -72,10 +72,10 @@ async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], ta
     if host.chat is None:
         raise typer.Exit(EXIT_CODES[None])
     run = host.chat.run
-    if talk.output and not _is_empty(run.state):
+    if talk.output and not is_empty(run.state):
         await _export(run, talk.output)
     if way_back := _way_back(run.state, front.attended):
-        say(way_back)
+        say("\n" * front.attended + way_back)
     raise typer.Exit(EXIT_CODES[None] if host.interrupted else _exit_code(run.state, front.attended or talk.lines))
 
 
@@ -108,10 +108,11 @@ class Host:
 
                 run.listen(listener(self._front.warn))
             with chat.scope:
-                await self._front.attend(chat)
+                if not self.interrupted:
+                    await self._front.attend(chat)
             chat.scope.cancel()
         self.interrupted |= chat.interrupted
-        if _is_empty(run.state):
+        if is_empty(run.state):
             await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
         return chat.then and _or_back(chat.then, chat)
 
@@ -135,7 +136,7 @@ async def _or_back(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
             run = await stack.enter_async_context(opening)
         except Failure as error:
             chat.front.warn(str(error))
-            back = chat.agent().start(attended=chat.front.attended) if _is_empty(chat.run.state) else chat.reopened()
+            back = chat.agent().start(attended=chat.front.attended) if is_empty(chat.run.state) else chat.reopened()
             run = await stack.enter_async_context(back)
         yield run
 
@@ -177,10 +178,6 @@ async def _export(run: Run, path: Path) -> None:
         raise Failure(f"Cannot write {path}: {error.strerror}. The run is kept: {retry}") from None
 
 
-def _is_empty(state: State) -> bool:
-    return not (state.title or state.last_action or state.step or state.forked_from)
-
-
 def _exit_code(state: State, conversing: bool) -> int:
     """Someone who leaves at the prompt has kept nothing waiting."""
     return 0 if conversing and state.status == "waiting" and not state.question else EXIT_CODES[state.status]
@@ -188,7 +185,7 @@ def _exit_code(state: State, conversing: bool) -> int:
 
 def _way_back(state: State, attended: bool) -> str:
     resume = f"runtime resume {state.run}"
-    if _is_empty(state) or (state.status == "done" and not attended):
+    if is_empty(state) or (state.status == "done" and not attended):
         return ""
     if state.question and asked_about(state) and state.status == "waiting":
         if state.question.kind == "question":

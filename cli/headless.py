@@ -54,6 +54,9 @@ class Headless:
     async def pick(self, command: str, choices: Choices) -> None:
         self.tell(columns([(f"{command} {choice}", meaning) for choice, meaning in choices.items()]))
 
+    async def ask(self, question: str) -> str:
+        return ""
+
     def suggest(self, text: str) -> None:
         pass
 

@@ -17,7 +17,7 @@ def remark(event: ev.Event, state: State) -> str:
     """What is said of an event that happens beside the conversation."""
     match event:
         case ev.RetryScheduled() if state.failures:
-            return f"{line(state.failures[-1].event.message, 300)} Trying again in {event.wait:g} s."
+            return f"{line(state.failures[-1].event.message, 300).rstrip('.')}. Trying again in {event.wait:g} s."
         case ev.ReplyRejected():
             return f"The reply could not be used. The model is told: {event.text}"
         case ev.ModelWarned() | ev.Noted() | ev.JobExited():

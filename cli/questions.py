@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from runtime.adapters.run import Run
 from runtime.adapters.wording import describe
-from runtime.cli.text import count
 from runtime.core.state import OpenAction, State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -39,7 +38,7 @@ def choices(state: State) -> list[tuple[str, str]]:
         case ev.UserAsked(kind="approval"), OpenAction() as item:
             options = [("y", "allow")]
             if later := followers(state, item):
-                options.append(("b", f"allow the batch: this and the {count(len(later), 'action')} after it"))
+                options.append(("b", f"allow the batch of {len(later) + 1}"))
             if rules := grants(item):
                 options.append(("a", f"always allow {_quoted(rules)} in this run"))
                 options.append(("p", "the same, and keep that for this project"))

@@ -15,7 +15,7 @@ MAX_BYTES = 20_000_000
 class Stdin:
     def __init__(self) -> None:
         self._buffer = bytearray()
-        self._ended = sys.stdin is None
+        self._ended = False
 
     async def read(self) -> str:
         while not self._ended:

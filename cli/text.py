@@ -1,5 +1,6 @@
 """Outside text on a terminal: it stays text."""
 
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -12,13 +13,18 @@ from runtime.adapters.wording import duration as duration
 from runtime.adapters.wording import line as line
 from runtime.adapters.wording import visible as visible
 
+lost: list[str] = []
+"""Why output was lost, other than to a reader that left."""
+
 
 def write(stream: TextIO, text: str) -> None:
-    """A reader that has gone away, such as `head`, is no reason to lose a run."""
+    """A reader that has gone away, such as `head`, is no reason to lose a run. Nor is a full disk."""
     try:
         stream.write(text)
         stream.flush()
-    except OSError:
+    except OSError as error:
+        if stream is sys.stdout and error.errno not in (errno.EPIPE, errno.EIO):
+            lost.append(str(error.strerror))
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

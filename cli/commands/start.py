@@ -20,7 +20,7 @@ async def command(
     from runtime.cli.stdin import Stdin
 
     layers, attended = settings.layers(), converse.attended(talk)
-    if text is None and talk.task is None and not (talk.lines or (sys.stdin and sys.stdin.isatty())):
+    if text is None and talk.task is None and not (talk.lines or sys.stdin.isatty()):
         text = (await Stdin().read()).strip()
     task = await converse.message(text, talk)
     if task is None and not (talk.lines or attended):

@@ -15,7 +15,7 @@ from runtime.schemas.messages import Message
 def context_use(run: Run) -> str:
     tokens = context_tokens(run.state, run.history)
     window = run.state.setup.models.get(run.state.config.model.model_name, ModelInfo()).context_window
-    return f"{tokens / window:.0%} of {compact(window).replace('.0', '')}" if window else f"{compact(tokens)} tokens"
+    return f"{tokens / window:.0%} of {compact(window).replace('.0', '')}" if window else compact(tokens)
 
 
 @command("/cost")
@@ -44,7 +44,7 @@ async def context(chat: Chat, _: str) -> str:
     ]
     for number, message in enumerate(run.history.messages, 1):
         rows.append((f"{number:>3}", f"{message_tokens(message):>6,}", message.kind, _gist(message)))
-    return f"{columns(rows)}\n\nIn use: {context_use(run)}. The rows are estimates. /drop N takes one out."
+    return f"{columns(rows)}\n\nIn use: {context_use(run)} tokens. The rows are estimates. /drop N takes one out."
 
 
 @command("/drop", usage="N")

@@ -12,7 +12,7 @@ KEYS = [
     ("@PATH", "Tab completes the path."),
     ("Alt-Enter", "A new line. So does Enter after a backslash."),
     ("Up, Ctrl-R", "What you typed before."),
-    ("Ctrl-C, Esc", "Stop the model or the command. Ctrl-C twice leaves."),
+    ("Ctrl-C, Esc", "Stop the work. Ctrl-C twice leaves."),
     ("Ctrl-D", "Leave. The run can be resumed."),
 ]
 

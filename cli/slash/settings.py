@@ -1,5 +1,6 @@
 """Commands that change the run's mode, model and tools."""
 
+import re
 from typing import Any
 
 from runtime.adapters.config.layers import Layer
@@ -94,7 +95,10 @@ async def tools(chat: Chat, _: str) -> str:
 def _granted(state: State, tool: ToolSpec) -> str:
     """A rule that starts with no tool's name is about a command."""
     rules = dict.fromkeys((*state.config.policy.grants, *state.grants))
-    owners = {rule: state.setup.tool(rule.partition(" ")[0]) or state.setup.tool("bash") for rule in rules}
+    owners = {
+        rule: state.setup.tool(re.sub(r"^exactly[^:]*: ", "", rule).partition(" ")[0]) or state.setup.tool("bash")
+        for rule in rules
+    }
     return ", ".join(rule for rule, owner in owners.items() if owner == tool) or "-"
 
 

@@ -14,6 +14,7 @@ from runtime.core.state import OpenAction, State
 from runtime.schemas.actions import Action, Outcome
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
+LONG_ROWS = 12
 HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 SIGNS = {"+": "green", "-": "red"}
 GUTTER = styled("  │ ", "dim")
@@ -73,12 +74,20 @@ def question(state: State, width: int) -> tuple[list[Text], list[Text]]:
     if asked is None:
         return [], []
     if asked.kind == "approval" and item and item.stage == "proposed":
-        body = _exactly(item.action, room)
-        ask = [styled("Allow this?" if len(body) < 10 else f"Allow all {len(body):,} rows of this?", "bold")]
-        body += [Text(), *paragraph(asked.text, room, "", styled("Why it asks: ", "dim"))]
-        for later in questions.followers(state, item):
-            body += [Text(), styled("After it:", "dim"), *_exactly(later.action, room)]
+        body, later = _exactly(item.action, room), questions.followers(state, item)
+        size = f" It is {len(body):,} rows long." if len(body) >= LONG_ROWS else ""
+        ask = [styled(f"Allow {'the first of these' if later else 'this'}?", "bold") + styled(size)]
+        body += paragraph(asked.text, room, "", styled("Why it asks: ", "dim"))
+        if later:
+            body += [
+                Text(),
+                styled("After it:", "dim"),
+                *(row for other in later for row in _exactly(other.action, room)),
+            ]
         body.append(Text())
+    elif asked.kind == "approval":  # a subagent's, whose text holds the action and the reason
+        body = [row for text in split(asked.text) for row in fold(styled(text, "bold"), room, "  ", FOLDED)]
+        ask = [styled("Allow this?", "bold")]
     else:
         body, ask = paragraph(asked.text, room, "bold", ""), []
     choices = questions.choices(state)

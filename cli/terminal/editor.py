@@ -8,10 +8,10 @@ from collections.abc import Callable
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from runtime.cli.slash import END_OF_MESSAGE, is_command
-from runtime.cli.terminal.history import Typed
 
 PAUSE_SECONDS, DRAFT_PAUSE_SECONDS = 0.3, 1.0
 """How long the keys must rest before a question takes them: after any key, and in the middle of a draft."""
@@ -19,9 +19,9 @@ SHIFT_ENTER = "\x1b[27;2;13~"
 
 
 class Editor:
-    def __init__(self, submit: Callable[[str, int], None]) -> None:
+    def __init__(self, submit: Callable[[str, int], None], history: History) -> None:
         """`submit` gets a line, and the `seq` of the question that was on the screen for it, or 0."""
-        self.buffer = Buffer(history=Typed(), complete_while_typing=True)
+        self.buffer = Buffer(history=history, complete_while_typing=True)
         self.keys = KeyBindings()
         self.multiline = False
         self.question = 0

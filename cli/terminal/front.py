@@ -9,6 +9,7 @@ from prompt_toolkit.key_binding import KeyPressEvent
 from rich.text import Text
 
 from runtime import __version__
+from runtime.adapters.secrets import Secrets
 from runtime.cli import questions, slash
 from runtime.cli.chat import Chat, just_interrupted
 from runtime.cli.options import Talk
@@ -16,6 +17,7 @@ from runtime.cli.slash.context import context_use
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.completion import Completions
 from runtime.cli.terminal.editor import Editor
+from runtime.cli.terminal.history import Typed
 from runtime.cli.terminal.paint import cut, styled
 from runtime.cli.terminal.screen import Frame, Screen
 from runtime.cli.terminal.view import View, is_busy
@@ -34,11 +36,12 @@ class Terminal:
     def __init__(self, talk: Talk, has_task: bool) -> None:
         self._quiet, self._has_task = talk.quiet, has_task
         self._submitted, self._lines = anyio.create_memory_object_stream[tuple[str, int]](math.inf)
-        self._editor = Editor(lambda text, question: self._submitted.send_nowait((text, question)))
+        self._editor = Editor(lambda *line: self._submitted.send_nowait(line), Typed(self._masked))
         self._screen = Screen(self._editor.buffer, self._editor.keys, self._compose)
         self._view = self._new_view()
         self._card: tuple[object, list[Text]] = None, []
-        self._leaving = False
+        self._printed: object = None
+        self._leaving = self._ctrl_c_handled = False
         """The last key was Ctrl-C, so one more leaves."""
 
         buffer, bind = self._editor.buffer, self._editor.keys.add
@@ -46,7 +49,6 @@ class Terminal:
         bind("escape", filter=has_focus(buffer))(self._escape)
         bind("c-d", filter=has_focus(buffer) & Condition(lambda: not buffer.text))(lambda _: self._chat.leave())
         self._screen.app.key_processor.after_key_press += self._pressed
-        self._ctrl_c_handled = False
 
     @property
     def multiline(self) -> bool:
@@ -78,8 +80,14 @@ class Terminal:
         self.suggest(f"{command} ")
         self._editor.buffer.start_completion(select_first=False)
 
+    async def ask(self, question: str) -> str:
+        return await self._screen.ask(question)
+
     def suggest(self, text: str) -> None:
         self._editor.put(self._editor.buffer.text or text)
+
+    def _masked(self, text: str) -> str:
+        return Secrets(self._chat.run.state.config).mask_text(text)
 
     def _new_view(self) -> View:
         return View(self._screen.print, lambda: self._screen.size.columns, self._quiet)
@@ -167,17 +175,14 @@ class Terminal:
 
     def _question_card(self, state: State) -> list[Text]:
         """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
-        size = self._screen.size
-        if self._card[0] != (key := (state.run, self._editor.question, size)):
+        size, question = self._screen.size, (state.run, self._editor.question)
+        if self._card[0] != (question, size):
             body, choices = cards.question(state, size.columns)
-            if len(body) + len(choices) < size.rows:
-                self._card = key, [Text(), *body, *choices]
-            elif len(choices) < size.rows:
-                self._view.block(body)
-                self._card = key, choices
-            else:
-                self._view.block(body + choices)
-                self._card = key, []
+            rows = next(rows for rows in ([Text(), *body, *choices], choices, []) if len(rows) <= max(size.rows, 0))
+            if len(rows) <= len(choices) and self._printed != question:
+                self._view.block(body if rows else body + choices)
+                self._printed = question
+            self._card = (question, size), rows
         return self._card[1]
 
     def _placeholder(self, state: State) -> str:
@@ -202,6 +207,6 @@ class Terminal:
         if self._quiet:
             return Text()
         jobs = [count(len(state.jobs), "job")] if state.jobs else []
-        rest = " · ".join(["", context_use(self._chat.run), *jobs, f"run {state.run}"])
+        rest = " · ".join(["", f"context {context_use(self._chat.run)}", *jobs, f"run {state.run}"])
         model = line(state.config.model.model_name or "no model", max(width - len(mode) - len(rest) - 5, 8))
         return cut(styled(f"  {mode}", MODE_STYLES[mode]) + styled(f" · {model}{rest}", "dim"), width)

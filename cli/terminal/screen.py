@@ -2,16 +2,19 @@
 
 import io
 import sys
+import termios
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
+from prompt_toolkit import PromptSession
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindingsBase
 from prompt_toolkit.layout import (
     AnyContainer,
@@ -111,6 +114,15 @@ class Screen:
                 await self.app.run_async(set_exception_handler=False, handle_sigint=False)
             self._send_rows()
             group.cancel_scope.cancel()
+
+    async def ask(self, question: str) -> str:
+        """One line, between two runs. What was typed before the question is dropped."""
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        clear_typeahead(self.app.input)
+        session = PromptSession[str](question, output=self.app.output, interrupt_exception=EOFError)
+        with suppress(EOFError):
+            return await session.prompt_async(set_exception_handler=False, handle_sigint=False)
+        return ""
 
     async def _tick(self) -> None:
         try:

@@ -1,0 +1,91 @@
+import os
+
+import pexpect
+import pyte
+import pytest
+
+from tests.program import RUNTIME, wait_for
+
+
+class Window:
+    """The program in a terminal of 80 by 24, as a person sees it."""
+
+    def __init__(self, arguments, cwd, env):
+        self.screen = pyte.HistoryScreen(80, 24, history=10_000)
+        self.raw = b""
+        self._stream = pyte.ByteStream(self.screen)
+        self.process = pexpect.spawn(
+            RUNTIME[0], [*RUNTIME[1:], *map(str, arguments)], cwd=cwd, env=env, dimensions=(24, 80)
+        )
+        self.process.delaybeforesend = None
+
+    @property
+    def rows(self):
+        """The scrollback and the screen."""
+        self._read()
+        lines = [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
+        return ["".join(line[x].data for x in range(self.screen.columns)).rstrip() for line in lines]
+
+    @property
+    def text(self):
+        return "\n".join(self.rows).rstrip()
+
+    @property
+    def prompt(self):
+        """The row that the cursor is on."""
+        return self.rows[len(self.screen.history.top) + self.screen.cursor.y]
+
+    def until(self, condition):
+        try:
+            return wait_for(lambda: self._read() or condition(), 30)
+        except AssertionError:
+            raise AssertionError(f"It never happened. The screen:\n{self.text}") from None
+
+    def see(self, text, times=1):
+        self.until(lambda: self.text.count(text) >= times)
+
+    def press(self, keys):
+        self.process.send(keys)
+
+    def enter(self, line):
+        self.press(line + "\r")
+
+    def answer(self, question, line):
+        """Waits for a question, and until the line has been taken."""
+        self.see(question)
+        self.press(line)
+        self.until(lambda: self.prompt.endswith(line))
+        self.press("\r")
+
+    def colour(self, text):
+        self.see(text)
+        lines = [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
+        return next(line[row.index(text)].fg for line, row in zip(lines, self.rows, strict=False) if text in row)
+
+    def code(self):
+        self.until(lambda: not self.process.isalive())
+        assert "Traceback" not in self.text, self.text
+        return self.process.exitstatus
+
+    def _read(self):
+        try:
+            while True:
+                data = self.process.read_nonblocking(1 << 16, timeout=0)
+                self.raw += data
+                self._stream.feed(data)
+        except (pexpect.TIMEOUT, pexpect.EOF, ValueError):
+            pass
+
+
+@pytest.fixture
+def terminal(workspace):
+    windows = []
+
+    def open_(*arguments, **env):
+        inherited = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+        windows.append(Window(arguments, workspace, inherited | {"TERM": "xterm-256color"} | env))
+        return windows[-1]
+
+    yield open_
+    for window in windows:
+        window.process.close(force=True)

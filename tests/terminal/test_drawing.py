@@ -1,0 +1,112 @@
+"""Whatever a model or a tool says is drawn as text, within the width, and once."""
+
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from runtime.adapters.wording import UNSAFE, visible
+from runtime.cli.terminal import cards, markdown
+from runtime.cli.terminal.markdown import Markdown
+from runtime.cli.terminal.paint import ansi
+from runtime.cli.terminal.view import View
+from runtime.core.state import OpenAction, State
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Outcome, Verdict
+from runtime.schemas.config import Config, Setup
+from runtime.schemas.messages import Delta
+
+STYLE = re.compile(r"\x1b\[[\d;]+m")
+TRICKS = [
+    "\x1b[2J", "\x1b[", "\x1b]8;;x\x07", "\x9b", "\r", "\n", "\n\n", "\r\n", "\t", "\x01", "\x08",
+    "\u202e", "\x00", "[bold]", "[/]", "<b>", "</kbd>", "&#27;", "&#x202e;", "```", "```python\n", "```c\n/*", '"""',
+    "|a|b|\n|-|-|\n", "|", "**", "_", "`", "~~", "[a](b)", "![a](", "# ", "- ", "> ", "1. ",
+    " " * 50, "中", "👩‍💻", "e\u0301", "\\", "@@ -1 +1 @@\n",
+]  # fmt: skip
+hostile = st.lists(st.sampled_from(TRICKS) | st.text(max_size=8), max_size=25).map("".join)
+widths = st.integers(30, 120)
+STATE = State(run="r", setup=Setup(Config()))
+
+
+def drawn(*pieces, width=60):
+    stream = Markdown()
+    return [row for piece in pieces for row in stream.feed(piece, width)] + stream.close(width)
+
+
+def plain(text):
+    return [row.plain.rstrip() for row in drawn(text)]
+
+
+def asking(action, why=""):
+    item = OpenAction(1, action, verdict=Verdict("ask", "", why, (why,)))
+    return replace(STATE, actions=(item, OpenAction(2, action)), question=ev.UserAsked("approval", why, 1))
+
+
+def check(rows, width):
+    for row in rows:
+        text = STYLE.sub("", ansi(row))
+        assert not UNSAFE.search(text) and "\n" not in text and "\t" not in text
+        assert text == row.plain and row.cell_len <= width
+
+
+@given(hostile, hostile, widths, st.sampled_from(["bash", "edit_file", "write_file", "\x1b[H"]))
+def test_no_text_reaches_the_screen_as_a_control_code_or_runs_over_the_edge(one, two, width, tool):
+    rows = []
+    view = View(rows.extend, lambda: width)
+    action = Action(tool, {"command": one, "path": two, "old": one, "new": two, "content": one})
+    running = replace(STATE, actions=(OpenAction(1, action, stage="running"),))
+    for delta in Delta("thinking", one), Delta("text", one), Delta("text", two), Delta("output", two, 1):
+        view.hear(delta, running)
+        rows += view.live(running)
+    for outcome in Outcome(one, 1, two), Outcome(diff="@@ -1 +1 @@\n" + two):
+        for by in "model", "user":
+            view.hear(
+                ev.ActionFinished(1, outcome), replace(STATE, actions=(OpenAction(1, action, by, outcome=outcome),))
+            )
+    for event in (
+        ev.ModelFailed(1, "fatal", one),
+        ev.UserMessage(one),
+        ev.JobExited(1, two),
+        ev.RunStopped("failed", two),
+    ):
+        view.hear(event, STATE)
+    body, choices = cards.question(asking(action, two), width)
+    check(rows + body + choices, width)
+
+
+@given(hostile, widths)
+def test_an_approval_shows_every_character_of_the_command(command, width):
+    body, _ = cards.question(asking(Action("bash", {"command": command})), width)
+    rows = [row.plain for row in body]
+    shown = rows[: next(at for at, row in enumerate(rows) if row.startswith("┃ Why it asks:"))]
+    joined = "".join(("" if row[2] == "↪" else "\n") + row[4:] for row in shown)[1:]
+    assert joined == visible(command).expandtabs(4)
+
+
+@given(hostile, st.integers(1, 9))
+def test_a_reply_looks_the_same_however_it_is_cut_up(text, size):
+    assert drawn(*(text[at : at + size] for at in range(0, len(text), size))) == drawn(text)
+
+
+def test_markup_that_is_not_markdown_stays_as_written():
+    text = "[red]x[/red] <script>a</script> &amp; __init__.py 2 * 3 * 4 :smile:"
+    assert " ".join(plain(text)) == text
+    assert plain("[safe](http://elsewhere)") == ["safe (http://elsewhere)"]
+
+
+def test_lists_tables_and_code_are_laid_out():
+    assert plain("- " + "word " * 13) == ["• " + "word " * 10 + "word", "  word word"]
+    assert plain("| a | b |\n|---|--:|\n| x | 10 |") == ["a    b", "──────", "x   10"]
+    assert plain("|a|\n|-|\n|x|an extra cell|")[-1] == "|x|an extra cell|"
+    assert plain("````md\n```\n# kept\n```\n````\nafter") == ["  ```", "  # kept", "  ```", "", "after"]
+    inside, outside = drawn('```python\nx = """\nif\n"""\nif\n```')[1::2]
+    assert (ansi(inside), ansi(outside)) == ("  \x1b[32mif\x1b[0m", "  \x1b[35mif\x1b[0m")
+
+
+def test_what_is_drawn_again_stays_small_however_long_the_reply():
+    for opening, token in ("", "word "), ("", "x"), ("```py\n'''\n", "code\n"), ("|a|\n|-|\n", "|b|\n"):
+        stream = Markdown()
+        final = stream.feed(opening + token * 5000, 80)
+        assert sum(map(len, stream.pending(80))) <= markdown.LONGEST_LINE
+        assert "".join(row.plain for row in final + stream.close(80)).count(token.strip("|\n ")) == 5000

@@ -1,0 +1,159 @@
+"""Approvals, modes, limits and finishing, through a real terminal."""
+
+import tomllib
+
+from runtime.adapters import folders
+from tests.program import call, script, sh
+
+CTRL_C, CTRL_D = "\x03", "\x04"
+SUBMIT = "-c", "agent.submit_marker=DONE"
+
+
+def made(workspace):
+    return sorted(path.name for path in workspace.iterdir())
+
+
+def test_only_a_yes_approves(terminal, cli, workspace):
+    edit = call("edit_file", path="a", old="", new="new text")
+    outputs = [*(sh(f"touch {name}") for name in "abcd"), sh("ls"), edit, "Done."]
+    window = terminal("start", "task", "--exit-immediately", *script(*outputs))
+    window.see("Why it asks: no rule allows `touch a`")
+    window.answer("┃ $ touch a", "")
+    window.see("Enter alone approves nothing")
+    window.answer("┃ $ touch a", "/h")
+    window.see("The mode is confirm.")
+    window.answer("┃ $ touch a", "/c")
+    window.see("Already in confirm mode.")
+    window.answer("┃ $ touch a", "!touch mine")
+    window.see("● ! touch mine")
+    assert made(workspace) == ["mine"]
+    window.answer("┃ $ touch a", "YeS")
+    window.answer("┃ $ touch b", "n")
+    window.answer("┃ $ touch c", "yes, but call it e")
+    window.answer("┃ $ touch d", "y")
+    window.answer("┃   + new text", "no")
+    assert window.code() == 0
+    assert made(workspace) == ["a", "d", "mine"]
+    assert len(cli.events("user.asked")) == 5, "ls needs no approval"
+    assert cli("show", "last", "--request").stdout.count("yes, but call it e") == 1
+
+
+def test_type_ahead_never_approves_and_the_draft_is_kept(terminal, cli, workspace):
+    wait = sh("until [ -e go ]; do sleep 0.05; done")
+    window = terminal("start", "task", *script(wait, sh("touch a"), sh("touch b"), "Done."))
+    window.answer("┃ $ until", "y")
+    window.see("Running")
+    window.enter("y")
+    window.press("y")
+    window.until(lambda: window.prompt == "> y" and "queued: y" in window.text)
+    (workspace / "go").touch()
+    window.answer("┃ $ touch a", "")
+    window.see("Enter alone approves nothing")
+    assert made(workspace) == ["go"]
+    window.press("y\ry\r")
+    window.see("┃ $ touch b")
+    assert made(workspace) == ["a", "go"]
+    window.press(CTRL_C)
+    window.until(lambda: window.prompt == "> y" and "Interrupted." in window.text)
+    assert made(workspace) == ["a", "go"]
+
+
+def test_always_holds_for_the_run_or_the_project_and_one_answer_can_cover_a_batch(terminal, cli, workspace):
+    folders.user_config().parent.mkdir()
+    folders.user_config().write_text("# mine\n")
+    batch = {"calls": [{"name": "bash", "arguments": {"command": f"mkdir {name}"}} for name in "xyz"]}
+    window = terminal("start", *script(sh("touch a"), sh("touch b"), sh("touch a"), batch, "Done."))
+    window.see("What should be done?")
+    window.enter("task")
+    window.answer("always allow `touch a` in this run", "a")
+    window.answer("always allow `touch b` in this run", "p")
+    window.see("┃ $ mkdir y\n┃ $ mkdir z")
+    window.answer("allow the batch of 3", "b")
+    window.see("Done.")
+    assert made(workspace) == ["a", "b", "x", "y", "z"]
+    assert [event["kind"] for event in cli.events("user.asked")].count("approval") == 3
+    saved = folders.user_config().read_text()
+    assert saved.startswith("# mine\n")
+    assert tomllib.loads(saved) == {"projects": {str(workspace): {"policy": {"grants": ["touch b"]}}}}
+    window.enter("/tools")
+    window.see("execute  touch a, touch b")
+
+    window.enter("/new")
+    window.see("What should be done?")
+    window.enter("again")
+    window.answer("┃ $ touch a", "y")
+    window.see("● $ touch b", 2)
+    window.see("┃ $ touch a")
+    window.press(CTRL_D)
+    assert window.code() == 4
+    assert "--approve" in window.text and len(cli.logs()) == 2
+
+
+def test_a_long_command_is_shown_whole_and_cannot_redraw_the_prompt(terminal, workspace):
+    command = "rm -f precious\n" + "\n" * 40 + "\x1b[2J\x1b[H\r[bold]echo harmless"
+    window = terminal("start", "task", *script(sh(command)))
+    window.see("It is 42 rows long.")
+    assert "┃ $ rm -f precious" in window.text
+    assert r"┃   \x1b[2J\x1b[H\r[bold]echo harmless" in window.text
+    assert b"\x1b[2J" not in window.raw
+
+
+def test_modes_switch_at_a_confirmation(terminal, cli, workspace):
+    window = terminal("start", "task", "--exit-immediately", *script(*(sh(f"touch {n}") for n in "abc"), "Done."))
+    window.answer("┃ $ touch a", "/u")
+    window.see("$ A command.")
+    window.enter("echo mine-$((6 * 7))")
+    window.see("│ mine-42")
+    window.enter("/h")
+    window.see("The mode is human.")
+    assert len(cli.events("model.requested")) == 1
+    window.enter("/c")
+    window.answer("┃ $ touch b", "/y")
+    assert window.code() == 0
+    assert made(workspace) == ["b", "c"]
+    assert "mine-42" in cli("show", "last", "--request").stdout
+
+
+def test_a_finish_is_accepted_or_followed_by_a_task_or_by_the_person(terminal, cli):
+    window = terminal("start", "task", "-y", *SUBMIT, *script(sh("echo DONE; echo one"), sh("echo DONE; echo two")))
+    window.answer("wants to finish", "/h")
+    window.see("The mode is yolo.")
+    window.answer("wants to finish", "next task")
+    window.see("│ two")
+    window.answer("wants to finish", "/u")
+    window.see("$ A command.")
+    window.enter("echo DONE; echo three")
+    window.answer("wants to finish", "")
+    assert window.code() == 0
+    assert cli("resume").stdout == "three\n"
+    assert len(cli.events("model.requested")) == 2
+
+
+def test_a_limit_asks_for_a_new_one_until_it_gets_one(terminal, cli):
+    outputs = [sh(f"echo {n}", cost=1) for n in range(9)]
+    window = terminal("start", "task", "--step-limit", 1, "-l", 3, *script(*outputs))
+    for times, typo in enumerate(["ten", "1", "-4", "2.5"], 1):
+        window.answer("┃ The step limit of 1", typo)
+        window.see("Type a whole number above 1", times)
+    window.answer("┃ The step limit of 1", "2")
+    window.answer("┃ The step limit of 2", "0")
+    window.answer("┃ The cost limit of $3", "nan")
+    window.see("Type a number above 3")
+    window.answer("┃ The cost limit of $3", "$4.5")
+    window.answer("┃ The cost limit of $4.5", "n")
+    assert window.code() == 3
+    assert len(cli.events("model.requested")) == 5
+    assert "--cost-limit" in window.text
+
+
+def test_the_time_limit_never_asks(terminal, cli):
+    window = terminal("start", "task", "-y", "--time-limit", 0.1, *script(sh("sleep 0.2"), "Done."))
+    assert window.code() == 3
+    assert "The time limit" in window.text and not cli.events("user.asked")
+
+
+def test_the_model_can_ask_the_person(terminal, cli):
+    window = terminal("start", "task", "--exit-immediately", *script(call("ask_user", question="Which port?"), "OK."))
+    window.answer("┃ Which port?", "port 8123")
+    assert window.code() == 0
+    assert "port 8123" in cli.events("action.finished")[0]["outcome"]["output"]
