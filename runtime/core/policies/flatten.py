@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 LONGEST_CHARS = 20_000
-"""tree-sitter takes quadratic time on some inputs."""
+MOST_MARKS = 1000
+"""On pipes and parentheses, tree-sitter can take quadratic time and memory."""
 
 SUBSTITUTIONS = {"command_substitution", "process_substitution"}
 VALUES = {"expansion", "arithmetic_expansion", "ansi_c_string", "array"}
@@ -30,7 +31,7 @@ Cut = tuple[int, int, str]
 
 def flatten(line: str) -> tuple[str, list[str], bool]:
     """The line without its structure, the lines inside its substitutions, and whether that is sure to be all."""
-    if len(line) > LONGEST_CHARS:
+    if len(line) > LONGEST_CHARS or sum(map(line.count, "|()")) > MOST_MARKS:
         return line, [], False
     from tree_sitter import Parser
 
@@ -39,7 +40,7 @@ def flatten(line: str) -> tuple[str, list[str], bool]:
     inner = [_inside(line[node.start_byte : node.end_byte]) for node in substitutions]
     blanked = _apply(line, [(n.start_byte, n.end_byte, "_" * (n.end_byte - n.start_byte)) for n in substitutions])
     cuts = sorted(_cuts(root))
-    hidden = any(RUNS.search(blanked, start, end) for start, end, _ in cuts)
+    hidden = any(RUNS.search(blanked, start + 1, end) for start, end, _ in cuts)  # past the `$` of its own `$((`
     return _apply(line, cuts), inner, not (root.has_error or hidden)
 
 
@@ -94,7 +95,8 @@ def _head(node: "Node") -> int:
 
 
 def _apply(line: str, cuts: list[Cut]) -> str:
-    pieces, at = [], 0
+    pieces: list[str] = []
+    at = 0
     for start, end, text in cuts:
         pieces += line[at:start], text
         at = end

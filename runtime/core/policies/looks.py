@@ -5,6 +5,7 @@ troubling thing that it found, or nothing. A look with no entry is an objection.
 """
 
 import posixpath
+import shlex
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -49,7 +50,8 @@ class Survey(NamedTuple):
 
     @property
     def key(self) -> str:
-        return " ".join([f"{self.kind}:{self.folder}", *(word.source for word in self.words), *self.options])
+        words = [self.kind + ":" + (self.folder and shlex.quote(self.folder)), *(word.source for word in self.words)]
+        return " ".join(words) + (f" | {shlex.join(self.options)}" if self.options else "")
 
 
 Look = Place | Survey

@@ -77,7 +77,7 @@ def _value(name: str, word: Word | None) -> str:
 
 @functools.cache
 def kinds_of(listed: str) -> dict[str, str]:
-    kinds = {}
+    kinds: dict[str, str] = {}
     for entry in listed.split():
         name = entry.rstrip("=#?")
         names = [name] if name.startswith("--") or name == "-0..9" else [f"-{letter}" for letter in name[1:]]

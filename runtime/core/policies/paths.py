@@ -32,7 +32,7 @@ def is_secret(path: str) -> bool:
 def is_settings(path: str) -> bool:
     """Whether a write there can change what git or the runtime runs."""
     parts = path.lower().split("/")
-    return ".git" in parts or parts[-1] == "runtime.toml"
+    return ".git" in parts or parts[-1] in ("runtime.toml", ".gitconfig") or parts[-3:] == [".config", "git", "config"]
 
 
 def within(path: str, folder: str) -> bool:

@@ -23,6 +23,7 @@ IN_HEREDOC = re.compile(rf"\\[^\n]|({VARIABLE})|(`|\$[({{\[]|\\\n)")
 MARKERS = re.compile("[\0\1\x7f]")
 """bash uses these itself, inside words."""
 ROW = re.compile(r"(.*)\n?")
+MOST_COMMANDS = 1000
 MOST_HEREDOCS = 16
 ASSIGNMENT = re.compile(r"\w+\+?=")
 
@@ -102,6 +103,8 @@ def _read(line: str, gaps: bool, commands: list[Command]) -> None:
             if len(heredocs) > MOST_HEREDOCS or (operator.endswith("&") and re.match("-.", target.source)):
                 raise _Stop  # `>&-rm` is `>&- rm`
             continue
+        if len(commands) == MOST_COMMANDS:
+            raise _Stop
         if words or redirects:
             commands.append(Command(tuple(words), tuple(redirects), before, operator))
             words, redirects, before = [], [], operator

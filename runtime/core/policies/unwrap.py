@@ -52,8 +52,8 @@ EVALUATORS = {"alias", "eval", "parallel", "trap", "watch"}
 """Their arguments are shell text."""
 FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
 INPUT = Word(UNKNOWN, UNKNOWN, known=False)
-REREADINGS = 8
-"""Nested text is read again at each depth. This bounds the work at a multiple of the line's length."""
+REREADINGS, MOST_WORK = 8, 100_000
+"""Nested text is read again at each depth. These bound that work, in characters and words."""
 
 
 class Found(NamedTuple):
@@ -66,7 +66,7 @@ def unwrap(start: str | Words) -> Found:
     """`start` is a line, or the words of one command."""
     todo: list[str | Words | None] = [start] if isinstance(start, str) else [*_started((Command(start),))]
     size = len(start) if isinstance(start, str) else sum(len(word.source) + 1 for word in start)
-    commands, complete, budget = [], True, REREADINGS * (size + 20)
+    commands, complete, budget = [], True, min(REREADINGS * (size + 20), MOST_WORK)
     while todo and budget > 0:
         item = todo.pop()
         if item is None:
@@ -99,7 +99,7 @@ def _in_line(text: str) -> Iterator[str | Words | None]:
         if not (sure and line.whole):
             yield None
             # A denial needs no proof that the words are a command, so a rough cut still finds some.
-            parts = re.split(r"[\n;&|()`{}]", re.sub(r"""\\\n|['"\\]""", "", text))
+            parts = dict.fromkeys(re.split(r"[\n;&|()`{}]", re.sub(r"""\\\n|['"\\]""", "", text)))
             yield from _started(tuple(Command(tuple(Word(word, word) for word in part.split())) for part in parts))
     yield from _started(line.commands)
 

@@ -21,6 +21,7 @@ UNSETTLING = {
 }  # fmt: skip
 """A rule may allow one of these, and after it a path may not lead where it led when the facts were gathered."""
 
+ROOT = frozenset([""])
 Folders = frozenset[str] | None
 """Where the shell may be, if that is known."""
 
@@ -43,7 +44,7 @@ def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
     if not line.whole:
         return None
     found: list[Reading] = []
-    here: Folders = frozenset([""])
+    here: Folders = ROOT
     ever, room = here, MOST_LOOKS
     for command, previous in zip(line.commands, (None, *line.commands), strict=False):
         looks, inputs, why = None, None, ""
@@ -53,7 +54,7 @@ def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
         except Unclear as unclear:
             why = str(unclear)
         room -= len(looks or ()) + len(inputs or ())
-        found.append(Reading(command, looks, inputs, why, here == {""}))
+        found.append(Reading(command, looks, inputs, why, here == ROOT))
         name = command.words[0] if command.words else None
         if name and name.text == "cd" and looks and here and ever:
             moved = frozenset(_folder(look.key, workspace) for look in looks)
