@@ -1,4 +1,7 @@
-"""`runtime demo`: a scripted model fixes a real bug, through the real program, and is killed on the way."""
+"""`runtime demo`: a scripted model fixes a real bug, through the real program, and is killed on the way.
+
+Then it breaks what it fixed, and the step that did it is found and undone.
+"""
 
 import os
 import shlex
@@ -35,6 +38,8 @@ def median(values):
     middle = len(ordered) // 2
     return (ordered[middle] + ordered[~middle]) / 2
 END"""
+TIDY = "sed 's/sorted(values)/list(values)/' stats.py > new; mv new stats.py"
+BREAKING_STEP = 8
 PYTHON = "python -B"
 SCRIPT = [
     {"text": "First I will see it fail.", "command": f"{PYTHON} test_stats.py; cat stats.py"},
@@ -46,6 +51,10 @@ SCRIPT = [
     {"text": "That command may have run, so I will look before I repeat it.", "command": "cat CHANGES"},
     {"text": "The note is there, once. Now the tests.", "command": f"{PYTHON} test_stats.py"},
     {"text": "Fixed: `median` now averages the two middle values. The tests pass, and CHANGES has the note."},
+    {"text": "A docstring first.", "command": 'echo \'"""Statistics."""\' | cat - stats.py > new; mv new stats.py'},
+    {"text": "The values come in order, so the sort can go.", "command": TIDY},
+    {"text": "And a README.", "command": "echo '# stats' > README.md"},
+    {"text": "Tidied: a docstring, a README, and no needless sort."},
 ]
 
 
@@ -92,6 +101,12 @@ def tour() -> None:
     finish(runtime("list"))
     finish(runtime("resume", stdout=subprocess.DEVNULL))
     finish(runtime("replay", "last"))
+    finish(runtime("resume", "last", "Now tidy up.", stdout=subprocess.DEVNULL))
+    say("\nThis time it did not run the tests, and they fail. Which step broke them?")
+    finish(runtime("bisect", "last", "--", *PYTHON.split(), "test_stats.py"))
+    finish(runtime("rewind", "last", "--step", str(BREAKING_STEP - 1), "--yes"))
+    say(f"\n$ {PYTHON} test_stats.py")
+    finish(subprocess.Popen([sys.executable, "-B", "test_stats.py"], cwd=project, stdout=sys.stderr))
     say(f"\nTo explore that run:\n  cd {shlex.quote(str(project))}")
-    for hint in "show last", "show last --step 4 --request", "show last --json":
+    for hint in "inspect", "show last --step 4 --request", "blame last stats.py", "rewind last --undo":
         say(f"  runtime {hint}")

@@ -47,8 +47,9 @@ class Survey:
 class Camera:
     """It has an index of its own, so runs that share a workspace never wait for each other."""
 
-    def __init__(self, store: GitStore, workspace: str) -> None:
-        self.workspace, self._store = Path(workspace), store
+    def __init__(self, store: GitStore, workspace: str, shared: bool = True) -> None:
+        """If it is `shared`, it leaves its index for the workspace's next run."""
+        self.workspace, self._store, self._shared = Path(workspace), store, shared
         self._latest = store.indexes / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
         """The last index that any run made of this workspace."""
         self._index = store.indexes / os.urandom(8).hex()
@@ -99,12 +100,17 @@ class Camera:
             self.close()
             raise
         self._stamps = survey.stamps
-        with suppress(OSError):  # git replaces an index and never edits one, so a link is a copy
+        if self._shared:
+            self._share()
+        return Snapshot(self._tree, survey.skipped, survey.modes)
+
+    def _share(self) -> None:
+        """git replaces an index and never edits one, so a link is as good as a copy."""
+        with suppress(OSError):
             draft = self._index.with_suffix(".link")
             draft.hardlink_to(self._index)
             draft.replace(self._latest)
             draft.unlink(missing_ok=True)  # renaming a file onto itself does nothing
-        return Snapshot(self._tree, survey.skipped, survey.modes)
 
     async def _begin(self, also: Collection[str]) -> None:
         self.close()
@@ -145,6 +151,7 @@ class Camera:
         if sum(code != EXCLUDED for code in codes.values()) > limits.max_files:
             raise TooLarge(self.workspace, f"has over {limits.max_files:,} files (snapshots.max_files)")
         for path, code in codes.items():
+            reason: str | None
             if code == EXCLUDED or (self._home and path.startswith(self._home)):
                 reason = IGNORED
             elif code == UNREADABLE or code[1] == "D":

@@ -1,0 +1,226 @@
+"""Executes a run's recorded actions again in a scratch copy of its starting files, and finds what differs."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.config.load import load, reload
+from runtime.adapters.logs.archive import Archive, Recording, new_id
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.session import policies_of
+from runtime.adapters.snapshots.camera import Camera
+from runtime.adapters.snapshots.changes import store_of
+from runtime.adapters.snapshots.restore import obstacles, restore
+from runtime.adapters.snapshots.scratch import Scratch, scratch
+from runtime.adapters.snapshots.snapshot import Snapshot, logged
+from runtime.adapters.snapshots.store import GitStore, Missing
+from runtime.adapters.snapshots.timeline import Span, live, spans
+from runtime.adapters.tools.toolbox import Toolbox, gather
+from runtime.core.policies import Case
+from runtime.core.reducer import begin, reduce
+from runtime.core.state import OpenAction, State
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.config import Config, Setup
+
+REPEATABLE = "bash", "job", "read_file", "write_file", "edit_file", "grep", "glob"
+"""These act only through the environment. Any other tool could reach past the copy."""
+DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
+
+
+class Finding(msgspec.Struct, frozen=True):
+    kind: Literal["result", "refused", "file", "skipped"]
+    """All but `skipped` are differences."""
+    detail: str
+    step: int | None = None
+    action: Action | None = None
+    path: str | None = None
+
+
+class Report(NamedTuple):
+    repeated: int
+    findings: list[Finding]
+    files_compared: bool
+
+
+class Deed(NamedTuple):
+    """An action that was started."""
+
+    item: OpenAction
+    state: State
+    span: Span
+    outcome: Outcome | None
+    writes: bool
+    trusted: bool
+    """It was started here, so its approval and the settings around it are the user's own."""
+
+
+async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
+    """With `start`, that folder's files stand in for the starting ones."""
+    store, owner, every = store_of(archive), f"scratch-{new_id()}", spans(recording.events)
+    deeds = list(_deeds(recording, every))
+    configs: dict[int, Config] = {}
+
+    def config_of(state: State, trusted: bool) -> Config:
+        if (key := id(state.config) * trusted) not in configs:
+            configs[key] = reload(state.config, layers).config if trusted else load(layers).config
+        return configs[key]
+
+    # The run may have moved, and absolute paths in its commands are most likely those of where it ended.
+    config = config_of(deeds[-1].state, deeds[-1].trusted) if deeds else load(layers).config
+    try:
+        first = await _picture(store, start, owner, config) if start else await _first(store, every[0])
+        commands = [str(value) for deed in deeds for value in deed.item.action.arguments.values()]
+        async with scratch(store, first, config, commands) as copy:
+            follower = Follower(store, copy, None if start else first)
+            async with Repeater(archive, copy, config) as repeater:
+                for deed in deeds:
+                    await follower.enter(deed.span)
+                    if not await repeater.repeat(deed, config_of(deed.state, deed.trusted)) and deed.writes:
+                        follower.incomplete = True
+            if (expected := await follower.finish()) is None:
+                return Report(repeater.count, repeater.findings, False)
+            found = await _picture(store, str(copy.folder), owner, config, list(await store.files(expected.tree)))
+        [changes] = await store.changes([(expected.tree, found.tree)])
+        for path, change in changes.items():
+            if change.old or not expected.why_skipped(path):
+                diff = repeater.secrets.mask(await store.patch({path: change})).decode(errors="replace")
+                repeater.findings.append(Finding("file", diff, path=logged(path)))
+        return Report(repeater.count, repeater.findings, True)
+    finally:
+        store.release(owner)
+
+
+class Repeater(Toolbox):
+    """Judges each action afresh, carries it out in the copy, and compares what comes of it."""
+
+    def __init__(self, archive: Archive, copy: Scratch, config: Config) -> None:
+        self.secrets, self.findings, self.count = Secrets(config), list[Finding](), 0
+        super().__init__(lambda _: copy.environment, archive, self.secrets)
+        self.tools = {name: tool for name, tool in gather(Config()).items() if name in REPEATABLE}
+        self._workspace, self._files = copy.environment.workspace, dict[str, str]()
+
+    async def repeat(self, deed: Deed, config: Config) -> bool:
+        """False if it cannot be repeated, so that its recorded effect on the files has to stand in."""
+        action, recorded = deed.item.action, deed.outcome
+
+        def find(kind: Literal["result", "refused", "skipped"], detail: str) -> None:
+            self.findings.append(Finding(kind, detail, deed.state.step, action))
+
+        if action.tool not in self.tools or action.arguments.get("outside"):
+            find("skipped", "It acts outside the copy.")
+            return False
+        if recorded is None or recorded.ended == "interrupted":
+            find("skipped", "It was cut short when it was recorded.")
+            return False
+        setup = Setup(config, tuple(tool.spec for tool in self.tools.values()), workspace=self._workspace)
+        state = replace(deed.state, setup=setup)
+        facts = await self.observe(action, state)
+        if refusal := _refusal(deed, state, facts):
+            find("refused", refusal)
+            return True
+        outcome = await self.perform(replace(deed.item, facts=facts), state, self._files, lambda _: None)
+        assert isinstance(outcome, Outcome), "none of these tools asks"
+        self._files |= outcome.files
+        self.count += 1
+        old = _text(recorded, deed.state.setup.workspace, str)
+        new = _text(outcome, self._workspace, self.secrets.mask_text)
+        if DURATION.sub("", old) != DURATION.sub("", new):
+            lines = difflib.unified_diff(old.split("\n"), new.split("\n"), "recorded", "now", lineterm="")
+            find("result", "\n".join(lines))
+        return True
+
+
+class Follower:
+    """Brings into the copy the changes that no repeated action makes, such as a person's between two turns."""
+
+    def __init__(self, store: GitStore, copy: Scratch, first: Snapshot | None) -> None:
+        self._store, self._folder, self._span = store, copy.folder, Span(first)
+        self._expected = first
+        """What the copy holds if all has gone as recorded. None if that is not known."""
+        self.incomplete = False
+        """A writing action of this span was not repeated."""
+
+    async def enter(self, span: Span) -> None:
+        if span is not self._span:
+            await self.finish()
+            await self._bring(span.before)
+            self._span, self.incomplete = span, False
+
+    async def finish(self) -> Snapshot | None:
+        if self.incomplete:
+            await self._bring(self._span.after)
+        elif self._span.writes and self._expected:
+            self._expected = self._span.after
+        return self._expected
+
+    async def _bring(self, wanted: Snapshot | None) -> None:
+        held, self._expected = self._expected, self._expected and wanted
+        if held and wanted and held.tree != wanted.tree:
+            [changes] = await self._store.changes([(held.tree, wanted.tree)])
+            for path in obstacles(self._folder, changes):
+                del changes[path]
+            await restore(self._store, self._folder, changes, wanted.modes)
+
+
+def _deeds(recording: Recording, every: list[Span]) -> Iterator[Deed]:
+    events = recording.events
+    standing = {event.seq for event in live(events)}
+    outcomes = {event.action: event.outcome for event in events if isinstance(event, ev.ActionFinished)}
+    marks = [event.seq for event in events if isinstance(event, ev.RunStarted | ev.RunForked) and event.foreign]
+    resumes = (event.seq for event in events if isinstance(event, ev.RunResumed) and event.seq > max(marks, default=0))
+    own_from = len(events) if recording.outside else next(resumes, len(events)) if marks else 0
+    state, at = begin(events[0]), 0
+    for event in events[1:]:
+        state = reduce(state, event)
+        if isinstance(event, ev.ActionStarted) and event.seq in standing and (item := state.action(event.action)):
+            while every[at].after and every[at].end < event.seq:
+                at += 1
+            # A snapshot that is due shows files that are already there.
+            span = every[at + bool(state.snapshot_due and every[at].after)]
+            yield Deed(item, state, span, outcomes.get(item.id), event.writes, event.seq > own_from)
+
+
+def _refusal(deed: Deed, state: State, facts: Facts) -> str:
+    item = deed.item
+    if deed.trusted and item.by != "model":
+        return ""
+    grants = (state.grants if deed.trusted else ()) + state.config.policy.grants
+    case = Case(item.action, facts, state.setup, grants)
+    verdict = policies_of(state.config).confirm(case)
+    approved = deed.trusted and item.verdict is not None and item.verdict.decision == "ask"
+    if verdict.decision == "allow" or (verdict.decision == "ask" and approved):
+        return ""
+    why = verdict.reason or verdict.rule
+    return f"It is denied: {why}." if verdict.decision == "deny" else f"It needs approval, which -y gives: {why}."
+
+
+async def _first(store: GitStore, span: Span) -> Snapshot:
+    try:
+        if span.after is None or span.writes:
+            raise Missing
+        await store.files(span.after.tree)
+    except Missing:
+        raise InputError(
+            "No snapshot here holds this run's starting files. Name a folder of them with --cwd."
+        ) from None
+    return span.after
+
+
+async def _picture(store: GitStore, folder: str, owner: str, config: Config, also: Sequence[str] = ()) -> Snapshot:
+    with closing(Camera(store, os.path.realpath(folder), shared=False)) as camera:
+        return await camera.take(owner, config.snapshots, also)
+
+
+def _text(outcome: Outcome, workspace: str, mask: Callable[[str], str]) -> str:
+    notes = outcome.error, outcome.code and f"exit code {outcome.code}"
+    text = mask(outcome.output + "".join(f"\n[{note}]" for note in notes if note))
+    return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text

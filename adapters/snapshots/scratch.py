@@ -1,0 +1,173 @@
+"""A throwaway copy of a snapshot in which commands can run, while the real folder stays as it is.
+
+In a sandbox the copy stands at the workspace's own path, so editable installs and absolute paths lead into it.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.local import Local
+from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.snapshots.project import INSTALLED
+from runtime.adapters.snapshots.restore import unpack
+from runtime.adapters.snapshots.snapshot import Snapshot, parents
+from runtime.adapters.snapshots.store import GitStore
+from runtime.errors import InputError
+from runtime.schemas.config import Config
+
+MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 50 << 20
+ABSOLUTE_PATH = re.compile(r"(?<![\w.])/[^\s'\";:&|<>()]+")
+SITE_FOLDERS = """\
+for python in python python3; do
+  $python -Ic 'import site; print(*site.getsitepackages(), site.getusersitepackages(), sep="\\n")' 2>/dev/null
+done"""
+
+
+class Scratch(NamedTuple):
+    folder: Path
+    environment: Environment
+    borrowed: list[str]
+    """What no snapshot holds, and so is as it is in the real folder today."""
+
+
+@asynccontextmanager
+async def scratch(
+    store: GitStore, snapshot: Snapshot, config: Config, commands: Sequence[str], latest: Snapshot | None = None
+) -> AsyncIterator[Scratch]:
+    """`commands` are those that will run. Packages that were installed by the time of `latest` are there too."""
+    real, unsandboxed = Path(config.environment.cwd), bubblewrap.problem()
+    with tempfile.TemporaryDirectory(prefix="runtime-scratch-", ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary).resolve() / (real.name or "root")
+        folder.mkdir()
+        await unpack(store, snapshot, folder)
+        wanted = _inside(real, snapshot.lacks(), store.home)
+        later = _inside(real, latest.lacks() if latest else (), store.home)
+        shown = {top for path in wanted + later if (top := _installation(real, path))}
+        copied = [path for path in wanted if not _installation(real, path)]
+        repository = [".git"] * (not unsandboxed or not os.path.isfile(real / ".git"))  # as a file, it leads outside
+        for path in _inside(real, repository, store.home) + copied:
+            if not _copy(real / path, folder / path, folder):
+                shown.add(path)
+
+        environ = Secrets(config).child_environ(config.environment.forward_env)
+        environment: Environment
+        if unsandboxed:
+            environment = Local(Site("scratch", _in(config, "local", folder), environ))
+        else:
+            visible = [*sorted(shown), *_programs(environ | config.environment.env, commands, real)]
+            site = Site("scratch", _in(config, "bubblewrap", real), environ)
+            environment = bubblewrap.Bubblewrap(site, source=str(folder), read_only=visible)
+        await environment.open(False)
+        try:
+            if unsandboxed and (risk := await _risk(config, folder, environment, commands, shown - {".git"})):
+                raise InputError(f"This needs a sandbox, since {risk}. {unsandboxed}")
+            yield Scratch(folder, environment, sorted({*shown, *copied} - {".git"}))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await environment.close()
+
+
+def _in(config: Config, kind: str, cwd: Path) -> Config:
+    old = config.environment
+    options = old.options if old.environment_class == kind else {}
+    return replace(config, environment=replace(old, environment_class=kind, cwd=str(cwd), options=options))
+
+
+def _inside(real: Path, paths: Iterable[str], home: Path) -> list[str]:
+    """Those that are there, and truly in the workspace: a log may be anybody's."""
+    names = [path.rstrip("/") for path in paths]
+    return [
+        name
+        for name in names
+        if not {"", ".", ".."} & set(name.split("/"))
+        and os.path.lexists(real / name)
+        and (real / name).parent.resolve() == (real / name).parent
+        and not home.resolve().is_relative_to(real / name)
+    ]
+
+
+def _installation(real: Path, path: str) -> str:
+    """The folder of installed packages that the path is, or lies in."""
+    outermost_first = reversed([path, *parents(path)])
+    return next(
+        (p for p in outermost_first if Path(p).name in INSTALLED or os.path.isfile(real / p / "pyvenv.cfg")), ""
+    )
+
+
+def _copy(source: Path, target: Path, root: Path) -> bool:
+    """False if it is too large. A copy keeps its old times, so a build tool sees that the sources are newer."""
+    files = list(islice(_files(source), MOST_COPIED_FILES + 1))
+    if len(files) > MOST_COPIED_FILES or sum(file.lstat().st_size for file in files) > MOST_COPIED_BYTES:
+        return False
+    try:
+        for file in files:
+            copy = target / file.relative_to(source)
+            if not os.path.lexists(copy) and copy.parent.resolve().is_relative_to(root):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if file.is_symlink() or file.is_file():
+                    shutil.copy2(file, copy, follow_symlinks=False)
+        for folder, _, _ in () if source.is_symlink() else os.walk(source):  # git needs its empty ones
+            if (copy := target / os.path.relpath(folder, source)).resolve().is_relative_to(root):
+                copy.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return False
+    return True
+
+
+def _files(path: Path) -> Iterator[Path]:
+    """All but folders. It follows no link."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    elif os.access(path, os.R_OK | os.X_OK):
+        for entry in path.iterdir():
+            yield from _files(entry)
+
+
+def _programs(environ: dict[str, str], commands: Sequence[str], real: Path) -> list[str]:
+    """The sandbox hides /tmp, where a script or a virtual environment that the commands need may lie."""
+    named = [*environ.get("PATH", "").split(os.pathsep), *ABSOLUTE_PATH.findall(" ".join(commands))]
+    paths = {Path(os.path.normpath(name)) for name in named if os.path.isfile(name) or name.endswith("/bin")}
+    paths = {next((up for up in path.parents if os.path.isfile(up / "pyvenv.cfg")), path) for path in paths}
+    apart = (path for path in paths if not (path.is_relative_to(real) or real.is_relative_to(path)))
+    return sorted(str(path) for path in apart if path.is_relative_to("/tmp"))
+
+
+async def _risk(config: Config, folder: Path, shell: Environment, commands: Sequence[str], shown: set[str]) -> str:
+    """Why, with no sandbox, the answer could be wrong or the real folder could change."""
+    real = Path(config.environment.cwd)
+    if config.environment.environment_class != "local" or config.agent.mode == "auto":
+        return "the run's commands were meant for one"
+    if shown:
+        return f"{min(shown)} is in no snapshot, and belongs to the real folder"
+    names = [str(real)]
+    if real.is_relative_to(Path.home()):
+        names += [f"{home}/{real.relative_to(Path.home())}" for home in ("~", "$HOME", "${HOME}")]
+    mention = re.compile(b"(?:%b)(?![\\w.-])" % b"|".join(re.escape(os.fsencode(name)) for name in names))
+    variables = os.environ | config.environment.env
+    texts = {f"${name}": value for name, value in variables.items() if name not in ("PWD", "OLDPWD", "RUNTIME_HOME")}
+    for what, text in [("a command", "\n".join(commands)), *texts.items()]:
+        if mention.search(os.fsencode(text)):
+            return f"{what} names the real folder"
+    listing = bytearray()
+    await shell.run(SITE_FOLDERS, listing.extend)
+    sites = [Path(os.fsdecode(line)) for line in bytes(listing).splitlines()]
+    for program in ABSOLUTE_PATH.findall(" ".join(commands)):
+        sites += Path(program).parent.parent.glob("lib/python*/site-packages")
+    installs = [file for site in sites for kind in ("*.pth", "*.egg-link", "__editable__*") for file in site.glob(kind)]
+    for file in *installs, *_files(folder):
+        leads_there = file.is_symlink() and Path(os.path.realpath(file)).is_relative_to(real)
+        if leads_there or (not file.is_symlink() and file.is_file() and mention.search(file.read_bytes())):
+            return f"{str(file).removeprefix(f'{folder}/')} names the real folder"
+    return ""

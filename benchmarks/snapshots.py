@@ -1,0 +1,68 @@
+"""What snapshots add to a run, in a tree of 4 KB files where each step writes one."""
+
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import anyio
+
+from runtime import Agent
+from runtime.adapters.logs.archive import Archive
+from runtime.schemas import events as ev
+
+STEPS = 20
+CASES = (1_000, 0.05), (10_000, 0.3)
+
+
+def grow(root: Path, files: int) -> None:
+    for number in range(files):
+        path = root / f"package{number // 1000}" / f"folder{number // 25}" / f"file{number}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(os.urandom(2048).hex())
+    time.sleep(1.1)  # git reads a file again for as long as it is no older than the index
+
+
+def measure(root: Path, home: Path, delay: float, enabled: bool) -> dict[str, float]:
+    outputs = [{"command": f"echo {time.time()} > step{step}", "delay": delay} for step in range(STEPS)]
+    config = {
+        "model": {"model_class": "deterministic", "outputs": [*outputs, {"text": "done", "delay": delay}]},
+        "agent": {"mode": "yolo"},
+        "environment": {"cwd": str(root)},
+        "snapshots": {"enabled": enabled},
+    }
+    events = anyio.run(Archive(home).read, Agent(config, home=home).run("go").id).events
+    requests = [event.time for event in events if isinstance(event, ev.ModelRequested)]
+    taken = [event.time for event in events if isinstance(event, ev.SnapshotTaken) and event.tree]
+    assert len(taken) == len(requests) * enabled
+    spent = [end - start for start, end in zip(requests, taken, strict=False)] or [0, 0]
+    return {
+        "first request": requests[0] - events[0].time,
+        "step": (requests[-1] - requests[1]) / (STEPS - 1),
+        "first snapshot": spent[0],
+        "later snapshot": statistics.median(spent[1:]),
+    }
+
+
+def main() -> None:
+    for files, delay in CASES:
+        with tempfile.TemporaryDirectory() as temporary:
+            root, home = Path(temporary, "tree"), Path(temporary, "home")
+            os.environ["RUNTIME_CONFIG"] = f"{temporary}/none.toml"
+            grow(root, files)
+            measure(root, home, 0, False)  # imports
+            off, cold, warm = (measure(root, home, delay, enabled) for enabled in (False, True, True))
+        print(f"{files:,} files, a {delay * 1000:.0f} ms model, in ms:")
+        for label, seconds in {
+            "added to the first request": cold["first request"] - off["first request"],
+            "added to each step after the first": cold["step"] - off["step"],
+            "the first snapshot of a workspace": cold["first snapshot"],
+            "the first snapshot of its next run": warm["first snapshot"],
+            "a later snapshot, behind the model": cold["later snapshot"],
+        }.items():
+            print(f"  {label:36}{seconds * 1000:8.1f}")
+
+
+if __name__ == "__main__":
+    main()

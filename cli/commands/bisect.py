@@ -1,0 +1,115 @@
+import math
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runtime.cli.options import Json, RunName
+from runtime.cli.text import count, out, out_json, say
+from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.adapters.logs.archive import Recording
+    from runtime.schemas.config import Config
+
+SPARE_SECONDS = 10
+
+
+async def command(
+    run: RunName,
+    words: Annotated[list[str], typer.Argument(metavar="-- CMD", help="A program and its arguments, or a shell line.")],
+    good: Annotated[int, typer.Option(min=0, metavar="STEP", help="Begin after this step, where CMD passes.")] = 0,
+    every: Annotated[bool, typer.Option("--all", help="Try every earlier step, however long it takes.")] = False,
+    timeout: Annotated[float, typer.Option(min=0.01, help="Seconds after which CMD counts as failed.")] = 600,
+    json: Json = False,
+) -> None:
+    """Find the first step after which a command fails, in scratch copies of the files."""
+    from runtime.adapters.logs.archive import Archive
+    from runtime.adapters.secrets import Secrets
+    from runtime.adapters.snapshots import bisect
+    from runtime.adapters.snapshots.changes import store_of
+    from runtime.adapters.snapshots.timeline import spans
+
+    archive, line = Archive(), words[0] if len(words) == 1 else shlex.join(words)
+    store, recording = store_of(archive), await archive.read(run)
+    recording.until(good)
+    points, config = bisect.points(recording.events), _settings(recording)
+    points = points[max(at for at, point in enumerate(points) if point.step + point.by_person <= good) :]
+    mask, trials = Secrets(config).mask_text, dict[int, bisect.Trial]()
+    if (last := spans(recording.events)[-1]).work:
+        say(f"There is no snapshot after step {last.work[0].step}, so only the steps before it are tried.")
+
+    async def fails(at: int) -> bool:
+        if at not in trials:
+            tried = trials[at] = await bisect.trial(store, points[at], points[-1], config, line, timeout)
+            if len(trials) == 1 and tried.borrowed:
+                more = f" and {len(tried.borrowed) - 8} more" * (len(tried.borrowed) > 8)
+                say(f"In no snapshot, so as they are today: {', '.join(tried.borrowed[:8])}{more}")
+            result = {0: "passes", None: "times out"}.get(tried.code, f"fails ({tried.code})")
+            say(f"{'your edits after' if points[at].by_person else 'after'} step {points[at].step}: {result}")
+        return trials[at].code != 0
+
+    if not await fails(len(points) - 1):
+        say("The command passes at the end of the run, so there is nothing to find.")
+        if json:
+            out_json({"step": None})
+        raise typer.Exit(1)
+    if await fails(0) and trials[0].code == trials[len(points) - 1].code == bisect.NOT_FOUND:
+        raise InputError(f"The command cannot be run: {mask(trials[0].output).rstrip()}")
+    at, untried = await bisect.search(len(points), fails, math.inf if every else SPARE_SECONDS)
+    if not at:
+        output = mask(trials[0].output).rstrip()
+        advice = " If it passes after some step, name that with --good, or add --all." * bool(untried)
+        say(f"{output}\nIt fails before step {good + 1} already, and after each step tried.{advice}".lstrip())
+        if json:
+            out_json({"step": good, "already": True, "untried": untried, "output": output})
+        raise typer.Exit(1)
+
+    point, [changes] = points[at], await store.changes([(points[at - 1].snapshot.tree, points[at].snapshot.tree)])
+    diff, output = mask((await store.patch(changes)).decode(errors="replace")), mask(trials[at].output)
+    reasoning, actions = ("", []) if point.by_person else _told(recording, point.step)
+    if json:
+        found = {"step": point.step, "by": "person" if point.by_person else "agent", "untried": untried}
+        return out_json(found | {"reasoning": reasoning, "actions": actions, "diff": diff, "output": output})
+    culprit = f"your own edits after step {point.step}" if point.by_person else f"step {point.step}"
+    parts = f"It first fails after {culprit}.", reasoning, "\n".join(actions), diff, output and f"$ {line}\n{output}"
+    out("\n\n".join(part.rstrip() for part in parts if part.strip()))
+    if untried:
+        say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was mended again.")
+    if not point.by_person and not recording.outside:
+        say(f"\nTo go back to before it: runtime rewind {recording.name} --step {point.step - 1}")
+    return None
+
+
+def _settings(recording: "Recording") -> "Config":
+    """The run's workspace and variables. A log from elsewhere has no say in either."""
+    import os
+
+    from runtime.adapters.secrets import MASK
+    from runtime.core.fold import state_of
+    from runtime.schemas.config import Config, EnvironmentConfig
+
+    state = state_of(recording.events)
+    if recording.outside or state.foreign:
+        return Config(environment=EnvironmentConfig(cwd=os.path.realpath(".")))
+    logged = state.config.environment
+    env = {name: value for name, value in logged.env.items() if not MASK.search(value)}
+    return Config(
+        environment=EnvironmentConfig(cwd=logged.cwd, env=env, forward_env=logged.forward_env),
+        providers=state.config.providers,
+    )
+
+
+def _told(recording: "Recording", step: int) -> tuple[str, list[str]]:
+    """What the model said at a step, and what it did."""
+    from runtime.adapters.wording import describe
+    from runtime.core.fold import walk
+    from runtime.schemas import events as ev
+
+    reasoning, actions = "", list[str]()
+    for event, run in zip(recording.events, walk(recording.events), strict=True):
+        if run.state.step == step and isinstance(event, ev.ModelResponded) and not actions:
+            reasoning = "\n\n".join(filter(None, [event.reply.thinking, event.reply.text]))
+        elif run.state.step == step and isinstance(event, ev.ActionStarted):
+            actions += [describe(item.action) for item in run.state.actions if item.id == event.action]
+    return reasoning, actions

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import Json, RunName
+from runtime.cli.text import out, out_json
+
+LABELS = {"start": "-", "person": "you", "unknown": "?"}
+
+
+async def command(
+    run: RunName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="From here, or from the run's workspace.")],
+    json: Json = False,
+) -> None:
+    """Show the step that wrote each line of a file."""
+    from runtime.adapters.logs.archive import Archive
+    from runtime.adapters.secrets import Secrets
+    from runtime.adapters.snapshots.blame import blame
+    from runtime.adapters.snapshots.changes import store_of
+    from runtime.core.fold import state_of
+
+    archive = Archive()
+    recording = await archive.read(run)
+    config = state_of(recording.events).config
+    here, workspace = file.parent.resolve() / file.name, config.environment.cwd
+    path = str(here.relative_to(workspace)) if here.is_relative_to(workspace) else os.path.normpath(file)
+    mask = Secrets(config).mask
+    rows = [
+        (number, author, mask(text).decode("utf-8-sig", "replace").removesuffix("\r"))
+        for number, (author, text) in enumerate(await blame(store_of(archive), recording.events, path), 1)
+    ]
+    if json:
+        out_json([{"line": number, "step": step, "by": by, "text": text} for number, (by, step), text in rows])
+    elif rows:
+        width = len(str(len(rows)))
+        out("\n".join(f"{LABELS.get(by, f'step {step}'):8} {n:{width}}  {text}" for n, (by, step), text in rows))

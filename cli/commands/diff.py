@@ -1,0 +1,94 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from runtime.cli.options import Json, RunName
+from runtime.cli.text import out, out_json, say
+from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.adapters.logs.archive import Recording
+    from runtime.adapters.snapshots.store import Change, GitStore
+
+SHOWN_CHARS = 2000
+
+
+async def command(
+    run: RunName = "last",
+    other: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A second run, to compare with.")] = None,
+    step: Annotated[int | None, typer.Option("--step", min=1, help="Only what this step changed.")] = None,
+    json: Json = False,
+) -> None:
+    """Show what a run changed in the files, or where two runs part."""
+    from runtime.adapters.logs.archive import Archive
+    from runtime.adapters.secrets import Secrets
+    from runtime.adapters.snapshots.changes import store_of
+    from runtime.adapters.snapshots.snapshot import logged
+    from runtime.core.fold import state_of
+
+    if other and step:
+        raise InputError("--step is for one run, not two.")
+    archive = Archive()
+    store, recording = store_of(archive), await archive.read(run)
+    report: dict[str, Any] = {}
+    if other:
+        pair = recording, await archive.read(other)
+        report["parting"] = _parting(*pair, quiet=json)
+        changes = await _between(store, *pair)
+    else:
+        changes = await _within(store, recording, step)
+    patch = Secrets(state_of(recording.events).config).mask(await store.patch(changes)).decode(errors="replace")
+    if json:
+        out_json(report | {"files": list(map(logged, changes)), "diff": patch})
+    elif patch:
+        out(patch.replace("\r\n", "\n").removesuffix("\n"))
+    elif not other:
+        say("No file was changed.")
+
+
+async def _within(store: "GitStore", recording: "Recording", step: int | None) -> dict[str, "Change"]:
+    from runtime.adapters.snapshots.changes import net, step_spans
+    from runtime.adapters.snapshots.timeline import spans
+
+    if step:
+        recording.until(step)
+        return await net(store, step_spans(recording.events, step))
+    *closed, last = spans(recording.events)
+    if last.work and closed:
+        say(f"There is no snapshot after step {last.work[0].step}, so this ends before it.")
+    return await net(store, closed or [last])
+
+
+async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Change"]:
+    from runtime.adapters.snapshots.store import Missing
+    from runtime.adapters.snapshots.timeline import spans
+
+    left, right = (spans(recording.events)[-1].before for recording in recordings)
+    try:
+        if not (left and right):
+            raise Missing
+        [changes] = await store.changes([(left.tree, right.tree)])
+    except Missing:
+        say("Their files cannot be compared, since the snapshots of one are not here.")
+        return {}
+    if not changes:
+        say("They end with the same files.")
+    return changes
+
+
+def _parting(one: "Recording", other: "Recording", quiet: bool) -> list[dict[str, Any] | None] | None:
+    from runtime.adapters.snapshots.parting import parting
+    from runtime.adapters.wording import describe
+    from runtime.core.text import clip
+
+    beats = parting(one.events, other.events)
+    lines = [f"They part at step {min(beat.step for beat in beats if beat)}." if beats else "They say and do the same."]
+    for recording, beat in zip((one, other), beats or (), strict=False):
+        if beat is None:
+            lines.append(f"{recording.name} ends there.")
+            continue
+        text = clip(beat.content if isinstance(beat.content, str) else describe(beat.content), SHOWN_CHARS)
+        lines += [f"{recording.name}, event {beat.seq}, {beat.kind}:", *(f"  {row}" for row in text.splitlines())]
+    if not quiet:
+        out("\n".join(lines))
+    return beats and [beat and beat._asdict() for beat in beats]

@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runtime.cli.options import Configs, Json, ModeName, RunName, Settings
+from runtime.cli.text import count, line, out, out_json, say
+
+SHOWN_CHARS = 4000
+
+
+async def command(
+    run: RunName = "last",
+    config: Configs = None,
+    mode: ModeName = None,
+    yolo: Annotated[bool, typer.Option("-y", "--yolo", help="Run all but what a deny rule forbids.")] = False,
+    cwd: Annotated[Path | None, typer.Option("--cwd", help="Start from a copy of this folder instead.")] = None,
+    json: Json = False,
+) -> None:
+    """Execute a run's recorded replies again in a scratch copy, and report what differs. No model is called."""
+    from runtime.adapters.logs.archive import Archive
+    from runtime.adapters.rerun import rerun
+    from runtime.adapters.wording import describe
+    from runtime.core.text import clip
+
+    archive, layers = Archive(), Settings(config=config, mode=mode, yolo=yolo, cwd=cwd).layers()
+    recording = await archive.read(run)
+    report = await rerun(archive, recording, layers, str(cwd or ""))
+    skipped = [finding for finding in report.findings if finding.kind == "skipped"]
+    differences = [finding for finding in report.findings if finding.kind != "skipped"]
+    if json:
+        totals = {"run": recording.name, "repeated": report.repeated, "files_compared": report.files_compared}
+        out_json(totals | {"differences": differences, "skipped": skipped})
+        raise typer.Exit(bool(differences))
+    for finding in report.findings:
+        title = f"step {finding.step}: {line(describe(finding.action), 200)}" if finding.action else finding.path
+        detail = clip(finding.detail, SHOWN_CHARS).replace("\r\n", "\n").rstrip("\n").replace("\n", "\n  ")
+        out(f"{title}\n  {'Not repeated. ' * (finding.kind in ('skipped', 'refused'))}{detail}")
+    verdict = count(len(differences), "difference") if differences else "no difference"
+    out(f"{recording.name}: {count(report.repeated, 'action')} repeated, {verdict}.")
+    if not report.files_compared:
+        say("The final files were not compared: no snapshot says what they should be.")
+    raise typer.Exit(bool(differences))

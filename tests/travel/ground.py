@@ -1,0 +1,76 @@
+"""Folders to travel in, and runs that change them."""
+
+import os
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from runtime import Agent
+from runtime.cli.app import build
+from runtime.errors import Failure
+from tests.program import scripted, sh
+
+
+def settings(workspace, *outputs, **tables):
+    outputs = [sh(output[2:]) if isinstance(output, str) and output[:2] == "$ " else output for output in outputs]
+    environment = {"cwd": str(workspace), **tables.pop("environment", {})}
+    return scripted(*outputs, **{"agent": {"mode": "yolo"}, "environment": environment, **tables})
+
+
+def play(workspace, *outputs, **tables):
+    """The id of a run of these replies. One that starts with "$ " is a command."""
+    return Agent(settings(workspace, *outputs, **tables)).run("the task").id
+
+
+def runtime(*arguments, code=0):
+    """A command of the program, in this process."""
+    arguments = list(map(str, arguments))
+    done = CliRunner().invoke(build(arguments[:1]), arguments)
+    if isinstance(done.exception, Failure):
+        assert done.exception.exit_code == code, done.exception
+        return done.output + str(done.exception)
+    if done.exception and not isinstance(done.exception, SystemExit):
+        raise done.exception
+    assert done.exit_code == code, done.output
+    return done.stdout if "--json" in arguments or arguments[0] == "fork" else done.output
+
+
+def put(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def look(folder, without=(".git",)):
+    """Each file's bytes and exec bit, and each link's target."""
+    found = {}
+    for root, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in without]
+        for path in (Path(root, name) for name in files + folders):
+            if path.is_symlink():
+                found[str(path.relative_to(folder))] = os.readlink(path)
+            elif path.is_file():
+                found[str(path.relative_to(folder))] = path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR)
+    return found
+
+
+def git(folder, *arguments):
+    who = "-c", "user.name=test", "-c", "user.email=test@example.com"
+    env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
+    return subprocess.run(["git", *who, *arguments], cwd=folder, env=env, check=True, capture_output=True).stdout
+
+
+def commit(folder):
+    git(folder, "init", "-q", "--template=")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "all", "--allow-empty")
+
+
+def needs_sandbox():
+    from runtime.adapters.environments.bubblewrap import problem
+
+    if reason := problem():
+        pytest.skip(reason)

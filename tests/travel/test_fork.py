@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import anyio
+
+from runtime import Agent
+from runtime.adapters.logs.archive import Archive
+from runtime.schemas import events as ev
+from tests.travel.ground import look, play, put, runtime, settings
+
+
+def read(run):
+    return anyio.run(Archive().read, run)
+
+
+def resume(run, *config, **options):
+    async def go():
+        async with Agent(*config).resume(run, **options) as opened:
+            return await opened.rest()
+
+    return anyio.run(go)
+
+
+def test_a_fork_at_any_event_has_files_and_loads_and_the_parent_is_untouched(workspace, tmp_path, cli):
+    parent = play(workspace, "$ echo 1 > a", "$ echo 2 > a", "done")
+    log, events, files = cli.logs()[0].read_bytes(), read(parent).events, {}
+    for event in events:
+        if isinstance(event, ev.ActionFinished):
+            files = {"a": (b"%d\n" % event.action, False)}
+        fork = runtime("fork", parent, "--at", event.seq, "--into", tmp_path / str(event.seq)).strip()
+        assert look(tmp_path / str(event.seq)) == files, event
+        assert read(fork).at().state.forked_from == (parent, event.seq)
+    assert cli.logs()[0].read_bytes() == log
+
+
+def test_a_fork_carries_the_snapshot_of_its_step_not_that_of_today(workspace):
+    parent = play(workspace, "$ echo 1 > a", "$ echo 2 > a", "done")
+    assert "+1\n" in runtime("diff", runtime("fork", parent, "--step", 1).strip())
+
+
+def test_into_works_in_the_new_folder_tells_the_model_and_drops_grants(workspace, tmp_path):
+    async def granted():
+        config = settings(workspace, "$ touch a", "$ touch b", "done", agent={"confirm_exit": False})
+        async with Agent(config).start("go", attended=True) as run:
+            while (await run.rest()).question:
+                run.answer(True, grants=("touch *",))
+        return run.id
+
+    parent, copy = anyio.run(granted), tmp_path / "new place"
+    assert read(runtime("fork", parent, "--step", 1).strip()).at().state.grants == ("touch *",)
+    fork = runtime("fork", parent, "--step", 1, "--into", copy).strip()
+    assert resume(fork).status == "waiting" and set(look(copy)) == {"a"}
+    assert resume(fork, answer=(True, "")).status == "done" and set(look(copy)) == {"a", "b"}
+    assert any(str(copy) in message.text for message in read(fork).at().history.messages)
+
+
+def test_a_parked_question_can_be_answered_both_ways(workspace):
+    parent = play(workspace, "$ touch a", "done", agent={})
+    resume(runtime("fork", parent).strip(), answer=(False, "no"))
+    assert look(workspace) == {}
+    resume(runtime("fork", parent).strip(), answer=(True, ""))
+    assert set(look(workspace)) == {"a"}
+
+
+def test_a_fork_takes_other_settings_and_a_slip_in_them_leaves_nothing(workspace):
+    parent = play(workspace, "$ true", "done")
+    runtime("fork", parent, "-c", "agent.nonsense=1", code=2)
+    assert len(json.loads(runtime("list", "--all", "--json"))) == 1
+    fork = runtime("fork", parent, "--step", 1, "-m", "other", "-c", 'model.outputs=["", "otherwise"]').strip()
+    state = resume(fork)
+    assert (state.config.model.model_name, state.finish.answer) == ("other", "otherwise")
+    assert "They part at step 2" in (said := runtime("diff", parent, fork)) and "otherwise" in said
+
+
+def test_the_good_part_of_a_damaged_log_is_saved(workspace, cli):
+    play(workspace, "$ touch a", "done")
+    lines = cli.logs()[0].read_bytes().splitlines(keepends=True)
+    cli.logs()[0].write_bytes(b"".join([*lines[:9], b"garbage\n", *lines[10:]]))
+    assert "--at 9" in runtime("fork", cli.logs()[0], code=2)
+    assert read(runtime("fork", cli.logs()[0], "--at", 9).strip()).at().state.forked_from[1] == 9
+
+
+def test_a_fork_of_a_log_from_elsewhere_is_foreign_and_cannot_rewind_files(workspace, cli, tmp_path):
+    play(workspace, "$ touch a", "done")
+    fork = runtime("fork", shutil.copy(cli.logs()[0], tmp_path / "theirs.jsonl")).strip()
+    assert read(fork).at().state.foreign
+    assert "elsewhere" in runtime("rewind", fork, "--step", 0, "--yes", code=2)
+
+
+def test_into_overwrites_nothing_and_a_missing_snapshot_leaves_no_folder(workspace, home, tmp_path):
+    put(workspace, {"a": "x"})
+    parent = play(workspace, "done")
+    assert "not empty" in runtime("fork", parent, "--into", workspace, code=2)
+    shutil.rmtree(home / "snapshots")
+    assert "missing" in runtime("fork", parent, "--into", tmp_path / "copy", code=2)
+    assert not (tmp_path / "copy").exists()

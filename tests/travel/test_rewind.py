@@ -1,0 +1,218 @@
+import json
+import os
+import signal
+import stat
+import time
+
+import anyio
+import pytest
+
+from runtime import Agent
+from runtime.adapters.logs.archive import Archive
+from runtime.adapters.snapshots import restore
+from runtime.cli.rewinding import rewind
+from runtime.errors import InputError
+from tests.program import call, script, sh, wait_for
+from tests.travel.ground import commit, git, look, play, put, runtime
+
+
+def carry_on(run, message):
+    async def go():
+        async with Agent().resume(run, message) as opened:
+            await opened.rest()
+
+    anyio.run(go)
+
+
+def heard(run):
+    return [message.text for message in anyio.run(Archive().read, run).at().history.messages]
+
+
+def texts(folder):
+    return {name: content.decode().strip() for name, (content, _) in look(folder).items()}
+
+
+def answering(run, *answers, **options):
+    remaining = list(answers)
+
+    async def ask(question):
+        answer = remaining.pop(0)
+        return answer() if callable(answer) else answer
+
+    return anyio.run(lambda: rewind(Archive(), run, ask=ask, **options))
+
+
+def test_files_and_conversation_go_back_and_come_again_and_the_log_only_grows(workspace, cli):
+    put(workspace, {"a": "0"})
+    run = play(workspace, "$ echo 1 > a", "$ echo 2 > a; mkdir -p d/e; touch d/e/f", "finished")
+    log, whole = cli.logs()[-1].read_bytes(), heard(run)
+    runtime("rewind", run, "--step", 1, "--yes")
+    assert (texts(workspace), os.listdir(workspace), heard(run)) == ({"a": "1"}, ["a"], whole[:3])
+    runtime("rewind", run, "--undo", "--yes")
+    assert (texts(workspace), heard(run)) == ({"a": "2", "d/e/f": ""}, whole)
+    assert cli.logs()[-1].read_bytes().startswith(log)
+    assert "no rewind to undo" in runtime("rewind", run, "--undo", "--yes", code=2)
+    runtime("replay", run)
+
+
+def test_turns_are_undone_and_redone_one_by_one_and_edits_between_them_stay(workspace):
+    run = play(workspace, "$ echo 1 > a", "first", "$ echo 2 >> a", "second")
+    put(workspace, {"a": "mine\n", "b": "mine"})
+    carry_on(run, "again")
+    assert answering(run, "y").moment.step == 2
+    assert texts(workspace) == {"a": "mine", "b": "mine"} and heard(run)[-1] == "first"
+    answering(run, "force")
+    assert (texts(workspace), heard(run)) == ({"b": "mine"}, [])
+    with pytest.raises(InputError, match="nothing to undo"):
+        answering(run)
+    answering(run, "y", undo=True)
+    assert texts(workspace)["a"] == "mine"
+    answering(run, "y", undo=True)
+    assert texts(workspace)["a"] == "mine\n2" and heard(run)[-1] == "second"
+
+
+def test_a_step_that_was_rewound_can_be_gone_back_to(workspace):
+    run = play(workspace, "$ touch a", "$ touch b", "done", "$ touch c", "done")
+    runtime("rewind", run, "--step", 1, "--yes")
+    carry_on(run, "another way")
+    assert set(texts(workspace)) == {"a", "c"}
+    runtime("rewind", run, "--step", 2, "--yes")
+    assert set(texts(workspace)) == {"a", "b"}
+
+
+def test_it_stops_on_a_file_that_the_user_has_edited_since(workspace):
+    run = play(workspace, "$ echo 1 | tee a b", "done")
+    put(workspace, {"a": "mine"})
+    assert "YOU EDITED" in runtime("rewind", run, "--step", 0, "--yes", code=2)
+    assert "not among" in runtime("rewind", run, "--step", 0, "--yes", "--force", "--keep", "typo", code=2)
+    assert texts(workspace) == {"a": "mine", "b": "1"}
+    runtime("rewind", run, "--step", 0, "--yes", "--force")
+    assert texts(workspace) == {}
+    runtime("rewind", run, "--undo", "--yes")
+    runtime("rewind", run, "--step", 0, "--yes", "--keep", "a")
+    assert texts(workspace) == {"a": "mine"} and heard(run)[-1].endswith("later changes: a")
+
+
+def test_an_edit_that_a_later_step_built_on_stops_it_too(workspace):
+    run = play(workspace, "$ echo 1 > a", "first", "$ echo 2 >> a", "second")
+    put(workspace, {"a": "1\nmine\n"})
+    carry_on(run, "again")
+    runtime("rewind", run, "--step", 0, "--yes", code=2)
+
+
+def test_the_preview_marks_what_is_known_to_be_the_agents(workspace):
+    run = play(workspace, call("write_file", path="tool", content="x"), "$ touch shell", "done")
+    said = runtime("rewind", run, "--step", 0, code=2)
+    rows = {row.split()[1]: row for row in said.splitlines() if row.startswith("  ")}
+    assert "by the agent" in rows["tool"] and "or by you" in rows["shell"]
+    assert "--yes" in said and set(texts(workspace)) == {"tool", "shell"}
+
+
+def test_at_the_question_a_person_can_decline_or_leave_files_out(workspace):
+    run = play(workspace, "$ mkdir d; touch a b c d/e", "done")
+    assert answering(run, "") is None
+    put(workspace, {"c": "mine"})
+    answering(run, "keep nothing", "keep d", "keep a", "y")
+    assert set(texts(workspace)) == {"a", "c", "d/e"}
+
+
+def test_a_save_during_the_preview_is_not_overwritten(workspace):
+    run = play(workspace, "$ touch a", "done")
+    with pytest.raises(InputError, match="since the preview"):
+        answering(run, lambda: put(workspace, {"a": "just now"}) or "y")
+    assert texts(workspace) == {"a": "just now"}
+
+
+def test_what_no_snapshot_holds_is_never_deleted_or_overwritten_and_is_said(workspace):
+    put(
+        workspace,
+        {".gitignore": "secret\ngone\n", "secret": "mine", "gone": "x", "big": "x" * 99, "small": "x", "f": "x"},
+    )
+    command = "$ echo '*.log' > .gitignore; rm gone f; echo cut > big; seq 99 > small; mkdir f; touch f/a.log"
+    run = play(workspace, command, "done", snapshots={"max_file_bytes": 50})
+    left = json.loads(runtime("rewind", run, "--step", 0, "--yes", "--json"))["left"]
+    assert set(left) == {"secret", "gone", "big", "small", "f", "f/a.log"}
+    assert set(texts(workspace)) == {".gitignore", "secret", "big", "small", "f/a.log"}
+
+
+def test_nothing_is_written_through_a_link(workspace, tmp_path):
+    put(workspace, {"d/a": "inside"})
+    put(tmp_path, {"elsewhere/a": "outside"})
+    run = play(workspace, "$ rm d/a", "done")
+    (workspace / "d").rmdir()
+    (workspace / "d").symlink_to(tmp_path / "elsewhere")
+    assert "d is in the way" in runtime("rewind", run, "--step", 0, "--yes")
+    assert texts(tmp_path / "elsewhere") == {"a": "outside"}
+
+
+def test_no_mode_is_widened(workspace):
+    put(workspace, dict.fromkeys(["deleted", "changed", "narrowed", "private/a"], "x"))
+    for name, mode in ("deleted", 0o600), ("changed", 0o700), ("private", 0o700):
+        (workspace / name).chmod(mode)
+    run = play(workspace, "$ rm -r deleted private changed; echo y | tee changed narrowed; chmod 600 narrowed", "done")
+    runtime("rewind", run, "--step", 0, "--yes")
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in workspace.iterdir()}
+    assert modes == {"deleted": 0o600, "changed": 0o700, "narrowed": 0o600, "private": 0o700}
+
+
+def test_commits_made_since_stay(workspace):
+    put(workspace, {"a": "0"})
+    commit(workspace)
+    run = play(workspace, "$ echo 1 > a", "done")
+    git(workspace, "commit", "-qam", "later")
+    repository = look(workspace / ".git")
+    runtime("rewind", run, "--step", 0, "--yes")
+    assert (texts(workspace), look(workspace / ".git")) == ({"a": "0"}, repository)
+
+
+def test_a_missing_copy_is_found_before_any_file_is_touched(workspace, home):
+    put(workspace, {"a": "first"})
+    blob = git(workspace, "hash-object", "a").decode().strip()
+    run = play(workspace, "$ echo second > a; touch b", "done")
+    (home / "snapshots" / "objects" / blob[:2] / blob[2:]).unlink()
+    assert "missing" in runtime("rewind", run, "--step", 0, "--yes", code=2)
+    assert texts(workspace) == {"a": "second", "b": ""}
+
+
+@pytest.mark.parametrize(("then", "expected"), [(["--undo"], "1"), (["--step", 0], "0")])
+def test_a_rewind_that_is_cut_short_can_be_finished_or_reversed(workspace, monkeypatch, then, expected):
+    put(workspace, dict.fromkeys("abc", "0"))
+    run, write = play(workspace, "$ echo 1 | tee a b c", "done"), restore._write
+
+    def fail_at_b(target, *rest):
+        if target.name == "b":
+            raise OSError("the disk is full")
+        write(target, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(restore, "_write", fail_at_b)
+        assert "halfway" in runtime("rewind", run, "--step", 0, "--yes", code=1)
+    assert texts(workspace) == {"a": "0", "b": "1", "c": "1"}
+    with pytest.raises(InputError, match="cut short"):
+        carry_on(run, "go on")
+    runtime("rewind", run, *then, "--yes")
+    assert texts(workspace) == dict.fromkeys("abc", expected)
+    if expected == "0":
+        runtime("rewind", run, "--undo", "--yes")
+        assert texts(workspace) == dict.fromkeys("abc", "1")
+
+
+def test_an_open_run_is_refused_and_a_crashed_one_goes_back_past_its_last_step(cli, workspace):
+    with cli.spawn("start", "-y", "go", *script(sh("touch a"), sh("touch b c; sleep 60"), "done")) as process:
+        wait_for((workspace / "c").exists)
+        run = cli.logs()[-1].parent.name
+        assert "is open" in runtime("rewind", run, "--step", 1, "--yes", code=2)
+        process.send_signal(signal.SIGKILL)
+    os.utime(workspace / "c", (time.time() + 9999,) * 2)
+    assert "such as c" in runtime("rewind", run, "--step", 1, "--yes", code=2)
+    runtime("rewind", run, "--step", 1, "--yes", "--keep", "c")
+    assert set(texts(workspace)) == {"a", "c"}
+    carry_on(run, "go on")
+    assert heard(run)[-1] == "done"
+
+
+def test_without_snapshots_only_the_conversation_can_go_back(workspace):
+    run = play(workspace, "$ touch a", "done", snapshots={"enabled": False})
+    assert "no snapshot" in runtime("rewind", run, "--step", 0, "--yes", code=2)
+    runtime("rewind", run, "--step", 0, "--yes", "--no-files")
+    assert (workspace / "a").exists() and "the files were not" in heard(run)[-1]

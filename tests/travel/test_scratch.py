@@ -1,0 +1,193 @@
+"""`bisect` and `rerun`, which work in scratch copies."""
+
+import json
+import shutil
+import sys
+import venv
+
+import anyio
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runtime import Agent
+from runtime.adapters.environments import bubblewrap
+from runtime.adapters.snapshots.bisect import search
+from tests.program import call, sh
+from tests.travel.ground import commit, look, needs_sandbox, play, put, runtime, settings
+from tests.travel.test_rewind import carry_on
+
+
+@pytest.fixture
+def no_sandbox(monkeypatch):
+    monkeypatch.setattr(bubblewrap, "problem", lambda: "There is no bubblewrap.")
+
+
+@pytest.fixture(params=["sandbox", "none"])
+def either(request):
+    needs_sandbox() if request.param == "sandbox" else request.getfixturevalue("no_sandbox")
+
+
+def bisect(run, *command, flags=(), code=0):
+    return json.loads(runtime("bisect", run, "--json", *flags, "--", *command, code=code))
+
+
+def rerun(run, *flags, code=0):
+    return json.loads(runtime("rerun", run, "--json", *flags, code=code))
+
+
+@given(st.lists(st.booleans(), min_size=1, max_size=40))
+def test_the_search_finds_the_first_failure_or_with_no_time_to_spare_a_true_turning_point(middle):
+    failing, tried = [*middle, True], []
+
+    async def fails(index):
+        tried.append(index)
+        return failing[index]
+
+    found, _ = anyio.run(search, len(failing), fails, 0)
+    assert not found if failing[0] else failing[found] and not failing[found - 1]
+    assert len(tried) <= 1 + len(failing).bit_length()
+    first = 0 if all(failing) else failing.index(True, failing.index(False))
+    assert anyio.run(search, len(failing), fails, 999) == (first, 0)
+
+
+def test_bisect_shows_the_step_with_its_reasoning_command_and_diff(workspace, either):
+    put(workspace, {"a": "good\n"})
+    bad = sh("echo bad > a", text="Tidying.", thinking="Hmm.")
+    run = play(workspace, "$ touch b", "$ cat a", bad, "$ touch c", "done")
+    before = look(workspace)
+    found = bisect(run, "rm -f b; grep good a")
+    assert (found["step"], found["reasoning"], found["actions"]) == (3, "Hmm.\n\nTidying.", ["$ echo bad > a"])
+    assert "-good\n+bad" in found["diff"] and look(workspace) == before
+
+
+def test_bisect_says_when_there_is_no_such_step(workspace, either):
+    run = play(workspace, "$ touch a", "$ touch b", "$ rm a", "done")
+    assert bisect(run, "true", code=1) == {"step": None}
+    assert bisect(run, "false", code=1)["already"]
+    assert bisect(run, "test", "-e", "a", flags=["--all"])["step"] == 3
+    assert bisect(run, "test -e a", flags=["--good", 1])["step"] == 3
+    assert "cannot be run" in runtime("bisect", run, "--", "no-such-program", code=2)
+
+
+def test_bisect_does_not_blame_a_step_for_a_persons_edit(workspace, either):
+    run = play(workspace, "$ touch a", "first", "$ touch b", "second")
+    put(workspace, {"broken": ""})
+    carry_on(run, "again")
+    assert bisect(run, "test ! -e broken").items() >= {"step": 2, "by": "person"}.items()
+
+
+def python_project(workspace, environment):
+    put(workspace, {"src/package.py": "VALUE = 1\n"})
+    venv.create(environment, symlinks=True)
+    site = environment / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+    put(site, {"editable.pth": f"{workspace}/src\n"})
+    return play(workspace, "$ touch a", "$ echo 'VALUE = 2' > src/package.py", "$ touch b", "done")
+
+
+@pytest.mark.parametrize("place", [".venv", "../outside"])
+def test_bisect_works_with_an_editable_install_and_refuses_without_a_sandbox(workspace, place, request):
+    needs_sandbox()
+    run = python_project(workspace, environment := (workspace / place).resolve())
+    before, command = look(workspace), [f"{environment}/bin/python", "-c", "import package; assert package.VALUE == 1"]
+    assert bisect(run, *command)["step"] == 2
+    assert look(workspace) == before
+    request.getfixturevalue("no_sandbox")
+    assert "needs a sandbox" in runtime("bisect", run, "--", *command, code=2)
+
+
+def test_bisect_has_packages_installed_later_and_ignored_files_but_cannot_change_them(workspace):
+    needs_sandbox()
+    put(workspace, {".gitignore": "dist/\n", "dist/out": "old", "a": "good"})
+    commit(workspace)
+    run = play(workspace, "$ mkdir node_modules; echo 'grep good a' > node_modules/check", "$ echo bad > a", "done")
+    before = look(workspace, without=())
+    command = "rm node_modules/check; rm dist/out && git add -A && sh node_modules/check"
+    assert bisect(run, command)["step"] == 2
+    assert look(workspace, without=()) == before
+
+
+@pytest.mark.parametrize("way", ["command", "file", "link", "variable"])
+def test_without_a_sandbox_whatever_leads_to_the_real_folder_is_refused(workspace, no_sandbox, way, monkeypatch):
+    if way == "file":
+        put(workspace, {"test.sh": f"cd {workspace}"})
+    elif way == "link":
+        (workspace / "link").symlink_to(workspace / "a")
+    elif way == "variable":
+        monkeypatch.setenv("PYTHONPATH", str(workspace))
+    run = play(workspace, "$ touch a", "done")
+    command = f"rm {workspace}/a" if way == "command" else "true"
+    assert "names the real folder" in runtime("bisect", run, "--", command, code=2)
+    assert (workspace / "a").exists()
+
+
+def test_a_rerun_of_a_faithful_run_finds_nothing_and_changes_nothing(workspace, either):
+    put(workspace, {"a": "one\n"})
+    edit = call("edit_file", path="a", old="one", new="two")
+    timed = "$ echo took 0.$RANDOM s; pwd; cat a mine >> b"
+    run = play(workspace, call("read_file", path="a"), edit, "first", call("read_file", path="mine"), timed, "second")
+    put(workspace, {"mine": "between turns"})
+    carry_on(run, "again")
+    put(workspace, {"a": "today"})
+    before = look(workspace)
+    assert rerun(run) == {"run": run, "repeated": 4, "files_compared": True, "differences": [], "skipped": []}
+    assert look(workspace) == before
+
+
+def test_a_rerun_names_each_result_and_file_that_differs(workspace, either, monkeypatch):
+    monkeypatch.setenv("COLOUR", "red")
+    run = play(workspace, "$ echo same", "$ echo $COLOUR | tee a", "done")
+    monkeypatch.setenv("COLOUR", "blue")
+    result, file = rerun(run, code=1)["differences"]
+    assert (result["step"], file["path"]) == (2, "a") and all("-red\n+blue" in one["detail"] for one in (result, file))
+
+
+def test_absolute_paths_lead_into_the_copy(workspace, request):
+    needs_sandbox()
+    run = play(workspace, f"$ echo 1 >> {workspace}/a", call("write_file", path=f"{workspace}/b", content="x"), "done")
+    (workspace / "b").unlink()
+    assert rerun(run)["repeated"] == 2 and look(workspace) == {"a": (b"1\n", False)}
+    request.getfixturevalue("no_sandbox")
+    assert "needs a sandbox" in runtime("rerun", run, code=2)
+
+
+def test_approvals_hold_for_ones_own_run_but_not_for_a_log_from_elsewhere(
+    workspace, either, cli, tmp_path, monkeypatch
+):
+    async def approved():
+        config = settings(workspace, "$ touch a", "$ touch b", "done", agent={"confirm_exit": False})
+        async with Agent(config).start("go", attended=True) as run:
+            while (await run.rest()).question:
+                run.answer(True, grants=("touch *",))
+        return run.id
+
+    run = anyio.run(approved)
+    assert rerun(run)["repeated"] == 2
+    assert rerun(run, "-c", 'policy.deny=["touch b"]', code=1)["repeated"] == 1
+    monkeypatch.chdir(workspace)
+    theirs = shutil.copy(cli.logs()[0], tmp_path / "theirs.jsonl")
+    for name in theirs, runtime("fork", theirs).strip():
+        assert rerun(name, code=1)["repeated"] == 0
+    assert rerun(theirs, "-y")["repeated"] == 2
+
+
+def test_a_foreign_logs_yolo_is_void_and_its_starting_files_can_be_named(workspace, either, cli, home, tmp_path):
+    play(workspace, "$ touch a", "done")
+    theirs = shutil.copy(cli.logs()[0], tmp_path / "theirs.jsonl")
+    shutil.rmtree(home)
+    assert "--cwd" in runtime("rerun", theirs, code=2)
+    report = rerun(theirs, "--cwd", workspace, code=1)
+    assert [one["kind"] for one in report["differences"]] == ["refused"] and not report["files_compared"]
+
+
+def test_a_tool_that_could_reach_past_the_copy_is_not_repeated_but_its_files_are_there(workspace, either):
+    calls = []
+
+    def deploy() -> str:
+        """Deploys."""
+        calls.append(put(workspace, {"receipt": "paid"}))
+        return "ok"
+
+    run = Agent(settings(workspace, call("deploy"), "$ cat receipt", "done"), tools=[deploy]).run("go").id
+    report = rerun(run)
+    assert (len(calls), report["repeated"], [one["step"] for one in report["skipped"]]) == (1, 1, [1])

@@ -1,0 +1,169 @@
+import json
+import os
+import shutil
+
+import anyio
+import pytest
+
+from runtime import Agent
+from runtime.adapters.logs.archive import Archive
+from runtime.adapters.snapshots import camera
+from runtime.adapters.snapshots.changes import changed_steps, step_diff
+from runtime.adapters.snapshots.store import GitStore
+from runtime.adapters.snapshots.timeline import spans
+from runtime.schemas import events as ev
+from tests.program import call
+from tests.travel.ground import commit, git, look, play, put, runtime, settings
+
+
+def events_of(run):
+    return anyio.run(Archive().read, run).events
+
+
+def taken(run):
+    return [event for event in events_of(run) if isinstance(event, ev.SnapshotTaken)]
+
+
+def held(run):
+    return set(anyio.run(GitStore(Archive().home).files, taken(run)[-1].tree))
+
+
+def size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_the_events_alone_say_which_steps_changed_files(workspace):
+    run = play(workspace, "$ echo one > a", call("read_file", path="a"), "$ touch a", "$ echo two >> a", "done")
+    assert list(changed_steps(events_of(run))) == [1, 4]
+    assert anyio.run(step_diff, Archive(), events_of(run), 4).endswith(" one\n+two\n")
+    assert anyio.run(step_diff, Archive(), events_of(run), 3) == ""
+
+
+def test_what_is_skipped_is_recorded_once_with_its_reason(workspace):
+    put(workspace, {".gitignore": "*.log\n", "a.log": "x", "big": "x" * 99, "node_modules/p/i.js": "x"})
+    run = play(workspace, "$ touch a", "$ touch b.log; rm big", "done", snapshots={"max_file_bytes": 50})
+    assert [event.skipped for event in taken(run)] == [
+        {"a.log": "ignored", "big": "too large", "node_modules/": "ignored"},
+        {},
+        {"b.log": "ignored", "big": None},
+    ]
+    assert set(spans(events_of(run))[-1].before.skipped) == {"a.log", "b.log", "node_modules/"}
+
+
+def test_tracked_files_and_those_of_the_file_tools_are_held_though_ignored(workspace):
+    put(workspace, {"build/kept": "x", "local": "x"})
+    git(workspace, "init", "-q")
+    git(workspace, "add", "build")
+    put(workspace, {".gitignore": "build/\n*.gen\n", "build/junk": "x", ".git/info/exclude": "/local\n"})
+    run = play(workspace, call("write_file", path="a.gen", content="x"), "done")
+    assert held(run) == {".gitignore", "build/kept", "a.gen"}
+    assert held(play(workspace, "done")) == {".gitignore", "build/kept"}
+
+
+def test_in_a_subfolder_the_ignore_files_above_it_hold(workspace):
+    put(workspace, {".gitignore": "\ufeff*.o\r\n/app/dist/\r\n/top\r\n*/gen\r\n", "app/a": "x", "outside": "x"})
+    commit(workspace)
+    put(workspace / "app", {"x.o": "x", "dist/x": "x", "top": "x", "gen": "x", "deep/gen": "x"})
+    assert held(play(workspace / "app", "done")) == {"a", "top", "deep/gen"}
+
+
+def test_nested_repositories_are_read_and_never_changed(workspace):
+    put(workspace, {"done/a": "1", "bare/b": "1", "bare/deeper/c": "1", "file": "1"})
+    commit(workspace / "done")
+    for folder in "bare", "bare/deeper":
+        git(workspace / folder, "init", "-q")
+    git(workspace, "init", "-q", "empty")
+    inner = look(workspace / "done" / ".git")
+    run = play(workspace, "$ echo 2 > done/a; rm file; git init -q file; touch file/d", "done")
+    assert held(run) == {"done/a", "bare/b", "bare/deeper/c", "file/d"}
+    assert look(workspace / "done" / ".git") == inner
+
+
+def test_the_programs_home_is_left_out_of_a_workspace_that_holds_it(workspace, monkeypatch):
+    monkeypatch.setenv("RUNTIME_HOME", str(workspace / "my [home]"))
+    put(workspace, {".gitignore": "!*\n"})
+    assert held(play(workspace, "$ touch a", "done")) == {".gitignore", "a"}
+
+
+def test_a_change_that_keeps_size_and_time_is_seen(workspace):
+    same = "touch -d 2020-01-01 a"
+    run = play(workspace, f"$ echo 1 > a; {same}", f"$ echo 2 > a; {same}", f"$ echo 3 > a; {same}", "done")
+    assert list(changed_steps(events_of(run))) == [1, 2, 3]
+
+
+def test_the_users_git_variables_and_settings_have_no_say(workspace, tmp_path, monkeypatch):
+    put(tmp_path, {"gitconfig": "[core]\nautocrlf = true\n"})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_OBJECT_DIRECTORY", str(tmp_path / "objects"))
+    put(workspace, {"a": b"x\r\n"})
+    runtime("rewind", play(workspace, "$ rm a", "done"), "--step", 0, "--yes")
+    assert (workspace / "a").read_bytes() == b"x\r\n"
+
+
+@pytest.mark.parametrize("limit", [{"max_files": 2}, {"max_total_bytes": 2}, {}])
+def test_a_huge_folder_gets_one_notice_and_the_run_goes_on(workspace, limit, monkeypatch):
+    put(workspace, dict.fromkeys("abc", "x"))
+    if not limit:
+        monkeypatch.setattr(camera, "LISTING_SECONDS", 0)
+    run = play(workspace, "$ touch d", "$ touch e", "done", snapshots=limit)
+    assert [(event.tree, "cannot be rewound" in event.error) for event in taken(run)] == [
+        ("", True), ("", False), ("", False),
+    ]  # fmt: skip
+    assert "--no-files" in runtime("rewind", run, "--step", 0, "--yes", code=2)
+    assert (workspace / "e").exists()
+
+
+def test_without_git_the_failure_is_recorded(workspace, monkeypatch):
+    monkeypatch.setenv("PATH", str(workspace))
+    assert [event.error for event in taken(play(workspace, "done"))] == ["git is not installed."]
+
+
+def test_a_spoiled_index_is_made_again(workspace, home):
+    put(workspace, {"a": "x"})
+    play(workspace, "done")
+    [index] = (home / "snapshots" / "indexes").iterdir()
+    index.write_bytes(b"\0" * 99)
+    assert held(play(workspace, "done")) == {"a"}
+
+
+def test_runs_share_a_workspace_at_once(workspace):
+    runs = []
+
+    async def one(name):
+        runs.append((await Agent(settings(workspace, f"$ echo {name} > {name}", "done")).arun("go")).id)
+
+    async def together():
+        async with anyio.create_task_group() as group:
+            for name in "abcd":
+                group.start_soon(one, name)
+
+    anyio.run(together)
+    assert all(event.tree for run in runs for event in taken(run))
+    assert set().union(*map(held, runs)) == set("abcd")
+
+
+def test_runs_share_storage_and_rm_frees_what_no_run_or_fork_needs(workspace, home, tmp_path):
+    put(workspace, {"noise": os.urandom(300_000)})
+    first = play(workspace, "$ head -c 300000 /dev/urandom > more", "$ rm more", "done")
+    alone = size(home / "snapshots")
+    second = play(workspace, "done")
+    assert 600_000 < alone <= size(home / "snapshots") < alone + 10_000
+
+    fork = runtime("fork", first, "--step", 1).strip()
+    runtime("rm", first)
+    runtime("fork", fork, "--into", tmp_path / "copy")
+    assert (tmp_path / "copy" / "more").stat().st_size == 300_000
+
+    runtime("rm", *(run["id"] for run in json.loads(runtime("list", "--all", "--json")) if run["id"] != second))
+    assert 300_000 < size(home / "snapshots") < 320_000
+    assert held(second) == {"noise"}
+    runtime("rm", second)
+    assert not (home / "snapshots").exists()
+
+
+def test_a_run_goes_on_when_its_store_is_taken_away(workspace, home):
+    put(workspace, {"a": "x"})
+    run = play(workspace, f"$ rm -r {home}/snapshots; touch b", "done")
+    assert held(run) == {"a", "b"}
+    shutil.rmtree(home / "snapshots")
+    assert "missing" in runtime("diff", run, code=2)
