@@ -241,7 +241,8 @@ def test_a_workspace_may_have_any_name(tmp_path):
 
 def test_likely_secrets_are_told_from_their_look_alikes():
     secrets = ".env", "a/.env.local", "prod.env", ".ssh/config", "id_ed25519", "tls.KEY", ".netrc", "secrets.yaml"
-    plain = ".env.example", "id_rsa.pub", "secrets.py", "environment.yml", "certifi/cacert.pem", ".env/lib/a.py", "keys"
+    plain = ".env.example", "id_rsa.pub", "secrets.py", "environment.yml", "cacert.pem", ".env/lib/a.py", "keys"
+    plain += ("node_modules/a/test.key",)
     assert all(map(is_secret, secrets))
     assert not any(map(is_secret, plain))
 

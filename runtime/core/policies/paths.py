@@ -15,8 +15,10 @@ SECRET_NAME = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 PUBLIC_NAME = re.compile(
-    r".*\.(example|sample|template|dist|pub)|(cacert|cert|ca|ca-bundle|chain|fullchain|roots)\.pem"
+    r".*\.(example|sample|template|dist|pub)|(cacert|cert|ca|ca-bundle|chain|fullchain|roots|public|public_key)\.pem"
 )
+INSTALLED = frozenset({"node_modules", "site-packages"})
+"""The keys in published packages are certificates and test data."""
 SECRET_ENDINGS = "/.docker/config.json", "/gh/hosts.yml", "/application_default_credentials.json", "/credentials.db"
 
 
@@ -26,6 +28,8 @@ def is_secret(path: str) -> bool:
     parts = path.rstrip("/").split("/")
     if not SECRET_FOLDERS.isdisjoint(parts) or f"/{path}".endswith(SECRET_ENDINGS):
         return True
+    if path.endswith((".pem", ".key")) and not INSTALLED.isdisjoint(parts):
+        return False
     return bool(SECRET_NAME.fullmatch(parts[-1])) and not PUBLIC_NAME.fullmatch(parts[-1])
 
 
