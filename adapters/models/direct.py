@@ -1,9 +1,8 @@
 """Chat Completions by POST and server-sent events, with no library between."""
 
-import json
 import ssl
 from functools import cache
-from typing import Any, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 import httpx2
@@ -13,7 +12,7 @@ from runtime import __version__
 from runtime.adapters.models import body
 from runtime.adapters.models.failures import Refused
 from runtime.adapters.models.route import Route
-from runtime.adapters.models.stream import MAX_REPLY_CHARS
+from runtime.adapters.models.stream import MAX_REPLY_CHARS, decoded
 from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
 from runtime.engine.ports import ModelError
 from runtime.schemas.messages import Request
@@ -76,21 +75,13 @@ class Direct(Transport):
                 if event.event == "error":
                     raise Refused(200, event.data)
                 if event.data.strip() not in ("", "[DONE]") and event.event != "ping":
-                    feed(_decoded(event.data))
+                    feed(decoded(event.data))
         elif "json" in kind:  # a server that does not stream, or an error that a gateway sends as a success
             await response.aread()
-            feed(_decoded(response.text))
+            feed(decoded(response.text))
         elif await response.aread():
             message = f"{self.place} answered with {kind or 'a body'}, not with a reply."
             raise ModelError("fatal", f"{message}\nCheck the base URL, which most often ends in /v1.")
-
-
-def _decoded(data: str) -> Any:
-    """What is not JSON stays a text, which the assembler refuses. msgspec would refuse half a surrogate pair."""
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return data
 
 
 def _client(url: str) -> httpx2.AsyncClient:

@@ -21,13 +21,15 @@ NO_CREDIT = re.compile(
     r"insufficient_quota|credit balance|spend(ing)?[ _](cap|limit)|insufficient (balance|credits)", re.I
 )
 BAD_KEY = re.compile(r"api[ _-]key not valid|(invalid|incorrect)[ _](x-)?api[ _-]key", re.IGNORECASE)
-BAD_IMAGE = re.compile(r"image|vision|multi-?modal|content.{0,20} must be a string", re.IGNORECASE)
+BAD_NAME = re.compile(r"model_not_found|(invalid|unknown|not a valid) model|model.{0,80} not (found|exist)", re.I)
+BAD_IMAGE = re.compile(r"image|\bvision\b|multi-?modal|content.{0,20} must be a string", re.IGNORECASE)
 STALE_REASONING = re.compile(
     r"signature|thinking`? blocks?|encrypted[ _]content|bound to a different|\brs_\w+|reasoning_(content|details|items)"
     r"|messages\W.*\b(unknown|unsupported|not permitted|not allowed)|(unknown|unrecognized|unsupported).*\bmessages\W",
     re.IGNORECASE,
 )
-TRANSIENT_STATUSES = 408, 409, 425
+INVALID = 400, 404, 415, 422
+TRANSIENT = 408, 409, 425
 LONGEST_WAIT_SECONDS = 1e9
 NO_HEADERS: Mapping[str, str] = {}
 
@@ -67,13 +69,14 @@ def refusal(refused: Refused, attempt: Context) -> ModelError:
         return ModelError("overflow", said)
     if status == 401 or BAD_KEY.search(text) or (status == 403 and not route.keys):
         return ModelError("fatal", f"{said}\n{key_advice(route, attempt.key_name)}")
-    if status == 404 and not STALE_REASONING.search(text) and not (attempt.images and BAD_IMAGE.search(text)):
-        return ModelError("fatal", f"{said}\n{name_advice(route)}")
-    if attempt.images and BAD_IMAGE.search(detail):  # llama.cpp says so with a 500
+    # A model's name may hold any word, and llama.cpp refuses an image with a 500.
+    if attempt.images and status in (*INVALID, 500) and BAD_IMAGE.search(detail.replace(route.name.split("/")[-1], "")):
         return ModelError("bad_image", said)
-    if status in (400, 404, 422) and STALE_REASONING.search(text):
+    if status in INVALID and STALE_REASONING.search(text):
         return ModelError("stale_reasoning", said)
-    if advice == "true" or (advice != "false" and (status == 200 or status >= 500 or status in TRANSIENT_STATUSES)):
+    if status == 404 or (status in INVALID and BAD_NAME.search(text)):
+        return ModelError("fatal", f"{said}\n{name_advice(route)}")
+    if advice == "true" or (advice != "false" and (status == 200 or status >= 500 or status in TRANSIENT)):
         return ModelError("transient", said, _retry_after(refused.headers), billed)
     if 300 <= status < 400:  # it is not followed, since the conversation would go along
         said += f"\nIt points to {refused.headers.get('location')}. Correct the base URL."

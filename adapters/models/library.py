@@ -51,6 +51,7 @@ def _import(loading: Future[Any]) -> None:
     try:
         litellm: Any = import_module("litellm")
         litellm.suppress_debug_info = True
+        litellm.disable_token_counter = True  # or its guess stands in for usage that a provider did not send
         litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # a file may well hold a hundred equal lines
         if "LITELLM_LOG" not in os.environ:  # its warnings would land amid the conversation, and may quote a key
             logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)

@@ -22,6 +22,23 @@ class _OpenCall:
         self.arguments: list[str] = []
         self.fields = Fields()
 
+    def goes_on(self, call_id: str, name: str, arguments: str) -> bool:
+        """Some servers give every call the same index, or none; others repeat the id and the name in each piece."""
+        if not (name and self.name):
+            return True
+        if name != self.name or (call_id and call_id != self.id):
+            return False
+        opens = arguments.startswith("{") or not (arguments or call_id)
+        return not (opens and self._is_whole())
+
+    def whole(self) -> Call:
+        call_id = self.id.partition("__thought__")[0]  # litellm adds Gemini's signature, which the fields hold too
+        return Call(joined([call_id]), joined([self.name]), joined(self.arguments), self.fields.whole())
+
+    def _is_whole(self) -> bool:
+        ends = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
+        return ends and not isinstance(decoded("".join(self.arguments)), str)
+
 
 class Assembler:
     def __init__(self, emit: Emit) -> None:
@@ -57,16 +74,7 @@ class Assembler:
         if not self.finish_reason:
             what = "ended before the reply did" if self._chars else "was empty"
             raise ModelError("transient", f"The model's stream {what}.", billed=True)
-        calls = tuple(
-            # litellm tacks Gemini's signature on to the id, though the call's fields hold it too.
-            Call(
-                joined([call.id.partition("__thought__")[0]]),
-                joined([call.name]),
-                joined(call.arguments),
-                call.fields.whole(),
-            )
-            for call in self._calls
-        )
+        calls = tuple(call.whole() for call in self._calls)
         reason = "length" if self.finish_reason in CUT_OFF else self.finish_reason
         return Completion(Reply(joined(self._text), calls, reason, self._fields.whole()), self._usage())
 
@@ -89,22 +97,19 @@ class Assembler:
             self._chars += 1
 
     def _call(self, piece: dict[str, Any]) -> None:
-        """Some servers give every call the same index, or none; some repeat the id and the name in each piece."""
         function = piece.get("function") or {}
-        call_id, name, arguments = (
-            str(piece.get("id") or ""),
-            str(function.get("name") or ""),
-            function.get("arguments"),
-        )
+        call_id, name = str(piece.get("id") or ""), str(function.get("name") or "")
+        arguments = function.get("arguments")
+        arguments = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
         call = self._open.get(piece.get("index"))
-        if call is None or (name and call.name and not (name == call.name and call_id and call_id == call.id)):
+        if call is None or not call.goes_on(call_id, name, arguments):
             call = self._open[piece.get("index")] = _OpenCall()
             self._calls.append(call)
             self._chars += 1 + len(name)
         call.id, call.name = call.id or call_id, call.name or name
-        if arguments is not None:
-            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-            self._chars += len(call.arguments[-1])
+        if arguments:
+            call.arguments.append(arguments)
+            self._chars += len(arguments)
         call.fields.add(piece, OWN_CALL_FIELDS)
 
     def _count(self, usage: dict[str, Any]) -> None:
@@ -124,3 +129,11 @@ class Assembler:
         return Usage(
             prompt - read - written, max(tokens["completion_tokens"], tokens["total_tokens"] - prompt), read, written
         )
+
+
+def decoded(data: str) -> Any:
+    """What is not JSON stays a text. msgspec would refuse half a surrogate pair, which is what a chunk may end in."""
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return data

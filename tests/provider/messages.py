@@ -3,8 +3,8 @@
 from tests.provider import rules
 from tests.provider.script import require
 
-PARAMETERS = """model messages system tools tool_choice stream max_tokens temperature top_p top_k stop_sequences thinking
-metadata cache_control output_config service_tier"""
+PARAMETERS = """model messages system tools tool_choice stream max_tokens temperature top_p top_k stop_sequences
+thinking metadata cache_control output_config service_tier"""
 KEEP_ALIVE = b'event: ping\ndata: {"type":"ping"}\n\n'
 OVERFLOW = "prompt is too long: 200001 tokens > 200000 maximum", None
 STREAM_ERROR = {"type": "error", "error": {"type": "overloaded_error", "message": "The server is overloaded."}}
@@ -54,6 +54,7 @@ def _check_block(block, body, at):
             require(body.get("tools"), "tool_use blocks need the tools parameter")
         case "tool_result":
             for inner in _blocks(block.get("content", [])):
+                require("cache_control" not in inner, "cache_control may not be specified within tool_result.content")
                 _check_block(inner, body, at)
         case "thinking":
             rules.fields(block, "type thinking signature", "thinking")
@@ -93,7 +94,7 @@ def events(answer, body, number):
     if answer.thinking:
         signature = f"{rules.seal(body['model'], answer.thinking)}.{_prefix(body, len(body['messages']))}"
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in answer.pieces(answer.thinking)]
-        deltas.append({"type": "signature_delta", "signature": signature})
+        deltas.append({"type": "signature_delta", "signature": signature if answer.signed else ""})
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
     if answer.text:
         deltas = [{"type": "text_delta", "text": piece} for piece in answer.pieces(answer.text)]

@@ -25,6 +25,7 @@ class Answer:
     calls: list[Call] = field(default_factory=list)
     thinking: str = ""
     """It is signed or encrypted as the API does that, and must come back intact."""
+    signed: bool = True
     finish: str = ""
     """In Chat Completions' words. By default `stop` or `tool_calls`."""
     usage: dict | None = field(default_factory=dict)

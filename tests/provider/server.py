@@ -18,7 +18,8 @@ class Provider(ThreadingHTTPServer):
     """Each valid request takes the script's next step: an `Answer` (or a text or dict that stands for one), a
     `Refusal`, a `Raw` body, or a function from the request's body to one of these. `then` is every step after that.
 
-    `keys` and `models`, if given, are all that it accepts. `window` is in tokens of four bytes.
+    `keys` and `models`, if given, are all that it accepts. `window` is in tokens of four bytes. One that is not
+    `strict` checks no rules, and sends `Raw` bodies on any path.
     """
 
     request_queue_size = 1024
@@ -33,7 +34,8 @@ class Provider(ThreadingHTTPServer):
         """Why each request that broke a rule was refused."""
         self.connections = []
         self.closed = threading.Event()
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._accept, daemon=True)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
 
@@ -42,26 +44,37 @@ class Provider(ThreadingHTTPServer):
         return {"model": {"model_name": "fake", "base_url": self.url, **model}}
 
     def __enter__(self):
-        threading.Thread(target=self._accept, daemon=True).start()
+        self._thread.start()
         return self
 
     def __exit__(self, raised, *_):
-        self.closed.set()
-        socket.create_connection(self.server_address).close()
-        for connection in self.connections:
-            with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+        self.close()
         assert raised or not self.invalid, self.invalid
+
+    def close(self):
+        """Goes away at once, as a server that has crashed."""
+        if not self.closed.is_set():
+            self.closed.set()
+            socket.create_connection(self.server_address).close()  # wakes the thread that accepts
+            self._thread.join()
+            self.socket.close()
+            for connection in self.connections:
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def _accept(self):
         while not self.closed.is_set():
             self.handle_request()
-        self.socket.close()
+
+    def verify_request(self, connection, _):
+        if not self.closed.is_set():
+            self.connections.append(connection)
+        return not self.closed.is_set()
 
     def step(self, api, path, headers, data):
         """What to do with this request: with the body, and the request's number."""
         body = json.loads(data)
-        with self.lock:
+        with self._lock:
             self.requests.append(body)
             self.headers.append(headers)
             self.paths.append(path)
@@ -70,6 +83,8 @@ class Provider(ThreadingHTTPServer):
         return as_answer(step(body) if callable(step) else step), body, number
 
     def _refusal(self, api, headers, body, data):
+        if api is None and self.strict:
+            return Raw(b"404 page not found", "text/plain", 404)
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if self.keys is not None and key not in self.keys:
             return Refusal(401, f"Incorrect API key provided: {key}.", "invalid_api_key")
@@ -94,7 +109,6 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        self.server.connections.append(self.connection)
         with contextlib.suppress(OSError):  # the client may hang up at any time
             super().handle()
 
@@ -103,8 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers["content-length"]))
-        if not (api := APIS.get(self.path.partition("?")[0])):
-            return self._send(Raw(b"404 page not found", "text/plain", 404))
+        api = APIS.get(self.path.partition("?")[0])
         headers = {name.lower(): value for name, value in self.headers.items()}
         step, body, number = self.server.step(api, self.path, headers, data)
         if isinstance(step, Raw):
