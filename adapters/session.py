@@ -179,7 +179,9 @@ class Session:
         kind = environment_class(config)
         settings, environment = self._environments.get(_place(config), (None, None))
         if environment is None or settings != config.environment:
-            environment = kind(Site(run, config, self._secrets.child_environ(config.environment.forward_env)))
+            environment = kind(
+                Site(run, config, self._secrets.child_environ(config.environment.forward_env), self.archive.home)
+            )
             if lost := await environment.open(resumed):
                 self._notes.append(ev.Noted(lost))
             self.defer(environment.close)

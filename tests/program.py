@@ -18,7 +18,7 @@ def sh(command, **more):
     return {"command": command, **more}
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return {"calls": [{"name": name, "arguments": arguments}]}
 
 

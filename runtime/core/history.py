@@ -58,6 +58,10 @@ class History:
         twin._step, twin._held, twin._wires, twin._totals = [], [], {}, [0]
         return twin
 
+    def everything(self) -> list[Message]:
+        """The transcript with the step in progress, whose calls may be unanswered. It is for people, not models."""
+        return self.messages + self._step + self._held
+
     @property
     def awaits_reply(self) -> bool:
         return bool(self.messages) and self.messages[-1].kind != "reply"

@@ -357,7 +357,8 @@ def _configure(state: State, changes: ev.Changes) -> State:
 
 def _prompt_sources(setup: Setup) -> tuple[object, ...]:
     agent, model = setup.config.agent, setup.config.model
-    return agent.system_template, agent.instance_template, model.dialect, setup.workspace, setup.instructions
+    templates = agent.system_template, agent.instance_template
+    return templates, model.dialect, agent.mode == "auto", setup.workspace, setup.instructions
 
 
 def _resume(state: State, event: ev.RunResumed) -> State:

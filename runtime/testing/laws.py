@@ -111,12 +111,11 @@ def all_progress_gets_the_same_ruling_twice(policy: ExitPolicy) -> None:
 
 
 def spending_more_never_frees_a_stopped_run(policy: ExitPolicy) -> None:
-    @given(progresses(), st.sampled_from(("steps", "cost", "seconds", "format_errors")), st.integers(1, 50))
-    def law(progress: Progress, measure: str, more: int) -> None:
-        progress = replace(progress, finish=None)
-        later = replace(progress, **{measure: getattr(progress, measure) + more})
-        held = [policy(each).decision in ("stop", "ask") for each in (progress, later)]
-        require(held[1] or not held[0], f"More {measure} do not lift a stop.")
+    @given(progresses(), st.sampled_from(("steps", "cost", "seconds", "format_errors")))
+    def law(progress: Progress, measure: str) -> None:
+        rising = (replace(progress, finish=None, **{measure: amount}) for amount in (*range(12), 100, 10_000))
+        held = [policy(each).decision in ("stop", "ask") for each in rising]
+        require(held == sorted(held), f"More {measure} do not lift a stop.")
 
     law()
 

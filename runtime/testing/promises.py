@@ -1,4 +1,4 @@
-"""The runtime's promises, as checks on a run. They work from the events alone, and trust the core as little as they can."""
+"""The runtime's promises, as checks on a run. They trust the core as little as they can."""
 
 import json
 import re
@@ -47,13 +47,16 @@ class Watcher:
         self._started: set[int] = set()
         self._lost: set[int] = set()
         self._sent: dict[str, Request] = {}
-        self._steps, self._cost = 0, 0.0
+        self._steps, self._cost, self._at_stake = 0, 0.0, 0.0
         self._summarizing = False
 
     def see(self, event: ev.Event, run: Fold, checked: bool = False) -> None:
         """`run` has just taken in `event`. If that was `checked` before, the slow checks are skipped."""
         if not checked:
             check_portable(run.request())
+        if isinstance(event, ev.RunResumed | ev.ModelFailed):
+            self._cost, self._at_stake = self._cost + self._at_stake * getattr(event, "billed", True), 0.0
+        require(run.state.spend.cost >= self._cost - 1e-9, "Cost counts every attempt, even one that was cut off.")
         match event:
             case ev.ActionJudged():
                 self._verdicts[event.action] = event.verdict.decision
@@ -73,9 +76,9 @@ class Watcher:
                 require("may have run" in str(event.text), "The model is told that a lost action may have run.")
             case ev.ModelResponded():
                 self._steps, self._cost = self._steps + (not self._summarizing), self._cost + (event.cost or 0)
-                require(run.state.spend.cost >= self._cost - 1e-9, "Cost counts every reply.")
+                self._at_stake = 0.0
             case ev.ModelRequested():
-                self._summarizing = event.summarize > 0
+                self._summarizing, self._at_stake = event.summarize > 0, event.estimate or 0
                 self._check_request(event, run.request(), run)
             case ev.ModelFailed(kind="stale_reasoning" | "bad_image"):
                 self._sent.clear()

@@ -1,4 +1,4 @@
-"""The package as users get it. The dependencies are this environment's, so that nothing is downloaded but setuptools."""
+"""The package as users get it. It borrows this environment's dependencies, so only setuptools is fetched."""
 
 import os
 import shutil

@@ -10,7 +10,7 @@ from runtime.testing.simulator import setup_of
 PRICED = {"input_price": 100, "output_price": 100}
 CONFIGS = {
     "confirm": {"policy": {"deny": ["rm *"], "allow": ["make"]}, "model": PRICED},
-    "yolo": {"agent": {"mode": "yolo", "step_limit": 6, "cost_limit": 2}, "model": PRICED},
+    "yolo": {"agent": {"mode": "yolo", "step_limit": 3, "cost_limit": 2}, "model": PRICED},
     "text": {"agent": {"mode": "yolo", "wall_time_limit_seconds": 200}, "model": {"dialect": "text"}},
     "small window": {
         "agent": {"mode": "yolo", "cost_limit": 0, "system_template": "Be brief."},
