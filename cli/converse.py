@@ -69,14 +69,13 @@ async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], ta
         if (found := _find_model(front)) is None:
             raise
         await host.serve(open_run(Agent(*layers, *found)))
-    if host.chat is None:
-        raise typer.Exit(EXIT_CODES[None])
-    run = host.chat.run
-    if talk.output and not is_empty(run.state):
-        await _export(run, talk.output)
-    if way_back := _way_back(run.state, front.attended):
+    if host.last and talk.output:
+        await _export(host.last, talk.output)
+    if host.last and (way_back := _way_back(host.last.state, front.attended)):
         say("\n" * front.attended + way_back)
-    raise typer.Exit(EXIT_CODES[None] if host.interrupted else _exit_code(run.state, front.attended or talk.lines))
+    if host.interrupted or host.chat is None:
+        raise typer.Exit(EXIT_CODES["interrupted"])
+    raise typer.Exit(_exit_code(host.chat.run.state, front.attended or talk.lines))
 
 
 class Host:
@@ -84,6 +83,8 @@ class Host:
 
     def __init__(self, front: Front, layers: Sequence[Layer], talk: Talk) -> None:
         self.chat: Chat | None = None
+        self.last: Run | None = None
+        """The latest run in which anything happened."""
         self.interrupted = False
         self._front, self._layers, self._talk = front, layers, talk
 
@@ -114,6 +115,8 @@ class Host:
         self.interrupted |= chat.interrupted
         if is_empty(run.state):
             await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
+        else:
+            self.last = run
         return chat.then and _or_back(chat.then, chat)
 
     async def _pass_signals(self, everything: anyio.CancelScope) -> None:
@@ -185,7 +188,7 @@ def _exit_code(state: State, conversing: bool) -> int:
 
 def _way_back(state: State, attended: bool) -> str:
     resume = f"runtime resume {state.run}"
-    if is_empty(state) or (state.status == "done" and not attended):
+    if state.status == "done" and not attended:
         return ""
     if state.question and asked_about(state) and state.status == "waiting":
         if state.question.kind == "question":

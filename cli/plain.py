@@ -20,7 +20,9 @@ def remark(event: ev.Event, state: State) -> str:
             return f"{line(state.failures[-1].event.message, 300).rstrip('.')}. Trying again in {event.wait:g} s."
         case ev.ReplyRejected():
             return f"The reply could not be used. The model is told: {event.text}"
-        case ev.ModelWarned() | ev.Noted() | ev.JobExited():
+        case ev.ModelWarned() | ev.Noted():
+            return f"The model is told: {event.text}"
+        case ev.JobExited():
             return event.text
         case ev.SnapshotTaken() if event.error:
             return f"No snapshot: {event.error}"

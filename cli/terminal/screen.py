@@ -12,7 +12,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.data_structures import Size
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindingsBase
@@ -36,7 +36,7 @@ from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
 
 from runtime.cli.terminal.paint import ansi
-from runtime.cli.text import write
+from runtime.cli.text import line, write
 
 FRAME_SECONDS, TICK_SECONDS = 0.03, 0.1
 MENU_ROWS = 8
@@ -162,10 +162,10 @@ class Screen:
             return ANSI("".join(f"{ansi(row)}\n" for row in self._frame.live[-max(room, 1) :]))
 
         search = SearchToolbar(backward_search_prompt="Search the history: ", ignore_case=True)
-        placeholder = AfterInput(lambda: self._frame.placeholder, "dim")
+        placeholder = AfterInput(lambda: line(self._frame.placeholder, self.size.columns - 2), "dim")
         entry = Window(
             BufferControl(
-                buffer, [ConditionalProcessor(placeholder, Condition(lambda: not buffer.text))],
+                buffer, [ConditionalProcessor(placeholder, Condition(lambda: not buffer.text) & has_focus(buffer))],
                 search_buffer_control=search.control, preview_search=True,
             ),
             height=lambda: Dimension(min=1, max=self._input_rows()), wrap_lines=True, dont_extend_height=True,

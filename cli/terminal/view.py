@@ -2,18 +2,22 @@
 
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from runtime.cli.plain import remark
 from runtime.cli.terminal import cards
-from runtime.cli.terminal.markdown import Markdown
 from runtime.cli.terminal.paint import cut, paragraph, styled
 from runtime.cli.text import compact, count, dollars, duration, line
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import events as ev
-from runtime.schemas.messages import Delta, Message
+from runtime.schemas.actions import Outcome
+from runtime.schemas.messages import Delta, Message, Spend
+
+if TYPE_CHECKING:
+    from runtime.cli.terminal.markdown import Markdown
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 LIVE_CHARS = 4000
@@ -24,6 +28,15 @@ ECHO_CHARS = 4000
 def is_busy(state: State) -> bool:
     working = state.request is not None or any(item.stage == "running" or item.by == "user" for item in state.actions)
     return working or not (state.status or state.question)
+
+
+def _has_exact_cost(event: ev.Event) -> bool:
+    match event:
+        case ev.ModelResponded(cost=None) | ev.ModelFailed(billed=True):
+            return False
+        case ev.ActionFinished(outcome=Outcome(spend=Spend() as spend)):
+            return not (spend.estimated or spend.unpriced)
+    return True
 
 
 class View:
@@ -39,6 +52,8 @@ class View:
         self._queued: list[ev.UserMessage] = []
         self._turn: State | None = None
         """The run as it was at the last footer."""
+        self._exact = True
+        """Every request since then came with its cost."""
         self._heard = time.monotonic()
 
     def block(self, rows: list[Text], tight: bool = False) -> None:
@@ -73,6 +88,7 @@ class View:
                 self._feed(news.kind, news.text)
             return
         self._heard, self._turn = time.monotonic(), self._turn or state
+        self._exact &= _has_exact_cost(news)
         self._event(news, state)
         while self._queued and not state.in_step:
             message = self._queued.pop(0)
@@ -125,6 +141,8 @@ class View:
         if kind == "thinking" and self._quiet:
             return
         if self._stream is None or self._stream[0] != kind:
+            from runtime.cli.terminal.markdown import Markdown  # the prompt need not wait for it
+
             self._end_stream()
             self._stream, self._fresh = (kind, Markdown()), True
         self._commit(self._stream[1].feed(text, self._width() - 2))
@@ -159,11 +177,12 @@ class View:
         )
 
     def _footer(self, state: State) -> None:
-        before, self._turn = self._turn or state, state
+        before, exact = self._turn or state, self._exact
+        self._turn, self._exact = state, True
         if self._quiet or (state.step == before.step and state.spend == before.spend):
             return
         spend = state.spend.plus(before.spend, times=-1)
         parts = [state.config.model.model_name, duration(state.elapsed - before.elapsed)]
         if spend.usage.prompt or spend.usage.output:
             parts.append(f"{compact(spend.usage.prompt)} in, {compact(spend.usage.output)} out")
-        self.note(" · ".join([*parts, dollars(spend.total, spend.estimated)]))
+        self.note(" · ".join([*parts, dollars(spend.cost) if exact else dollars(spend.total, spend.estimated)]))

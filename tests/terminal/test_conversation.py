@@ -8,6 +8,7 @@ import pytest
 from tests.program import alive, call, script, sh, wait_for
 
 CTRL_C, CTRL_D, UP, LEFT, TAB, ALT_ENTER = "\x03", "\x04", "\x1b[A", "\x1b[D", "\t", "\x1b\r"
+ESCAPE = "\x1b"
 READY = "What should be done?"
 COLOUR = re.compile(rb"\x1b\[(?:\d+;)*(?:3[0-8]|4[0-8]|9[0-7])(?:;\d+)*m")
 SLOW = {"text": "The start of a reply.\n" + "and on " * 3000, "delay": 200}
@@ -127,7 +128,7 @@ def test_ctrl_c_stops_the_work_and_asks_what_to_do_instead(terminal, cli, worksp
     assert cli.events("model.failed")[0]["partial"].startswith("The start of a reply.")
     window.enter("")
     window.see("The start of a reply.", 2)
-    window.press(CTRL_C)
+    window.press(ESCAPE)
     window.see("Interrupted.", 3)
     window.enter("/c")
     window.see("The start of a reply.", 3)

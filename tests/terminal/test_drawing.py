@@ -15,7 +15,7 @@ from runtime.core.state import OpenAction, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome, Verdict
 from runtime.schemas.config import Config, Setup
-from runtime.schemas.messages import Delta
+from runtime.schemas.messages import Delta, Reply, Spend
 
 STYLE = re.compile(r"\x1b\[[\d;]+m")
 TRICKS = [
@@ -110,3 +110,19 @@ def test_what_is_drawn_again_stays_small_however_long_the_reply():
         final = stream.feed(opening + token * 5000, 80)
         assert sum(map(len, stream.pending(80))) <= markdown.LONGEST_LINE
         assert "".join(row.plain for row in final + stream.close(80)).count(token.strip("|\n ")) == 5000
+
+
+def test_a_footer_is_marked_as_an_estimate_only_in_the_turn_that_had_one():
+    rows = []
+    view = View(rows.extend, lambda: 80)
+    first = replace(STATE, spend=Spend(0.5, estimated=True))
+    second = replace(STATE, step=1, spend=Spend(0.75, estimated=True))
+    view.hear(ev.UserContinued(), STATE)
+    view.hear(ev.ModelFailed(1, "interrupted", "", billed=True), first)
+    view.hear(ev.RunStopped("interrupted"), first)
+    view.hear(ev.ModelResponded(2, Reply("It was not streamed."), cost=0.25), second)
+    view.hear(ev.SnapshotTaken(1, "step", error="the disk is full"), second)
+    view.hear(ev.RunStopped("done"), second)
+    assert [row.plain.rpartition("· ")[2].strip() for row in rows if row] == [
+        "Interrupted.", "~$0.50", "It was not streamed.", "No snapshot: the disk is full", "$0.25",
+    ]  # fmt: skip
