@@ -20,6 +20,8 @@ MAX_FILE_BYTES = 20_000_000
 class Layer(NamedTuple):
     source: str
     values: Tree
+    mini: bool = False
+    """It is in mini-swe-agent's terms, until `translated` has seen it."""
 
 
 def defaults() -> Layer:
@@ -35,7 +37,16 @@ def defaults() -> Layer:
 def from_file(path: Path) -> Layer:
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is too large for a config file: the limit is {MAX_FILE_BYTES} bytes.")
+    if path.suffix.lower() in (".yaml", ".yml"):
+        from runtime.adapters.config.mini.document import from_yaml
+
+        return from_yaml(str(path), disk.read_text(path))
     return from_toml(str(path), disk.read_text(path))
+
+
+def preset(name: str) -> Layer:
+    text = (PRESETS / f"{name}.toml").read_text(encoding="utf-8")
+    return from_toml(f"the preset {name}", text)._replace(mini=name == "mini")
 
 
 def from_toml(source: str, text: str) -> Layer:
@@ -52,12 +63,23 @@ def from_spec(spec: str) -> list[Layer]:
         return [Layer(f"-c {key}", nested(key.strip(), parse_value(text)))]
     if "/" in spec or "." in spec:
         return [from_file(Path(spec).expanduser())]
-    places = folders.user_config().parent, PRESETS
-    for folder in places:
-        if (folder / f"{spec}.toml").is_file():
-            return [from_file(folder / f"{spec}.toml")]
-    known = ", ".join(sorted(path.stem for path in PRESETS.glob("*.toml"))) or "none"
-    raise InputError(f"There is no preset {spec!r} in {places[0]} (built in: {known}). For a file, write ./{spec}")
+    folder, known = folders.user_config().parent, sorted(path.stem for path in PRESETS.glob("*.toml"))
+    if os.path.isfile(folder / f"{spec}.toml"):
+        return [from_file(folder / f"{spec}.toml")]
+    if spec in known:
+        return [preset(spec)]
+    raise InputError(
+        f"There is no preset {spec!r} in {folder} (built in: {', '.join(known)}). For a file, write ./{spec}"
+    )
+
+
+def translated(layers: list[Layer]) -> list[Layer]:
+    """What a mini-swe-agent config means depends on the layers around it, so they are read together."""
+    if not any(layer.mini for layer in layers):
+        return layers
+    from runtime.adapters.config.mini import translate
+
+    return translate.translated(layers)
 
 
 def parse_value(text: str) -> Any:

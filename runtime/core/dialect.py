@@ -60,10 +60,8 @@ def _from_text(text: str, model: ModelConfig) -> tuple[ev.Proposal, ...]:
     commands = tuple(text[start:end].strip() for start, end in spans)
     if len(spans) > 1:
         raise FormatError(f"Your reply has {len(spans)} command blocks. Send one at a time.", commands)
-    if not all(commands):
-        raise FormatError("Your command block is empty.", commands)
-    if not spans and "```bash" in text:
-        raise FormatError("Your command block is not in the required form. Put each fence on a line of its own.")
+    if not spans and "```bash" in text and "bash" in model.action_regex:
+        raise FormatError("Your command block is not in the required form. Use the fences that you were shown.")
     return tuple(ev.Proposal(span=span) for span in spans)
 
 

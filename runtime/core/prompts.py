@@ -17,6 +17,7 @@ from runtime.schemas.messages import Reply
 if TYPE_CHECKING:
     import jinja2
 
+BY_USER = "The user ran a command: {}\n"
 MAY_HAVE_RUN = (
     "The runtime stopped while this action was running, so its outcome is unknown. It may have run in full, in part "
     "or not at all. Check its effects before you repeat it."
@@ -44,24 +45,19 @@ def observation(state: State, history: History, item: OpenAction, outcome: Outco
         text = f"Not run. {outcome.error}"
     else:
         code = -1 if outcome.code is None and outcome.error else outcome.code
-        output: dict[str, Any] = {
-            "output": outcome.output,
-            "returncode": code,
-            "exception_info": outcome.error,
-            "extra": {},
-        }
+        output = {"output": outcome.output, "returncode": code, "exception_info": outcome.error}
         names = _names(state) | {"task": history.task.text if history.task else "", "output": output}
         text = _render("model.observation_template", state.config.model.observation_template, names)
     if item.by == "user":
-        text = f"The user ran a command: {command}\n{text}"
+        text = BY_USER.format(command) + text
     elif item.by == "check":
         text = "" if outcome.code == 0 else f"You are not finished: the check `{command}` did not pass.\n{text}"
     return ev.ObservationShown(item.id, split(text, outcome.output))
 
 
 def rejection(state: State, reply: Reply, error: FormatError) -> ev.ReplyRejected:
-    names = {
-        "error": str(error), "actions": error.commands, "finish_reason": reply.finish_reason,
+    names = _names(state) | {
+        "error": str(error), "actions": list(error.commands), "finish_reason": reply.finish_reason,
         "has_tool_calls": bool(reply.calls),
     }  # fmt: skip
     return ev.ReplyRejected(_render("model.format_error_template", state.config.model.format_error_template, names))
@@ -69,12 +65,7 @@ def rejection(state: State, reply: Reply, error: FormatError) -> ev.ReplyRejecte
 
 def problem(setup: Setup, old: Setup | None = None) -> str:
     """What is wrong with the templates, as far as a trial shows. Those that passed in `old` are not tried again."""
-
-    def templates(config: Config) -> tuple[str, ...]:
-        agent, model = config.agent, config.model
-        return agent.system_template, agent.instance_template, model.observation_template, model.format_error_template
-
-    if old and templates(old.config) == templates(setup.config):
+    if old and _templates(old.config) == _templates(setup.config):
         return ""
     state, history = State(run="", setup=setup), History()
     try:
@@ -86,15 +77,33 @@ def problem(setup: Setup, old: Setup | None = None) -> str:
     return ""
 
 
+def forwarded(config: Config, environ: dict[str, str]) -> dict[str, str]:
+    """The forwarded variables that a template mentions. Only these need to be in the log."""
+    names = (name for name in config.environment.forward_env if name in environ)
+    return {name: environ[name] for name in names if any(name in source for source in _templates(config))}
+
+
+def _templates(config: Config) -> tuple[str, ...]:
+    agent, model = config.agent, config.model
+    return agent.system_template, agent.instance_template, model.observation_template, model.format_error_template
+
+
 def _names(state: State) -> dict[str, Any]:
     setup, config = state.setup, state.config
     return {
         **config.environment.env, **setup.platform,
         **config.environment.options, **asdict(config.environment), **asdict(config.model), **asdict(config.agent),
-        "workspace": setup.workspace, "instructions": setup.instructions,
+        "timeout": _whole(config.environment.timeout),
+        "wall_time_limit_seconds": _whole(config.agent.wall_time_limit_seconds),
+        "cwd": setup.workspace, "workspace": setup.workspace, "instructions": setup.instructions,
         "tools": [tool.name for tool in setup.offered],
         "n_model_calls": state.step, "model_cost": state.spend.cost, "elapsed_seconds": int(state.elapsed),
     }  # fmt: skip
+
+
+def _whole(seconds: float) -> float:
+    """So that a template prints 30, not 30.0."""
+    return int(seconds) if seconds == int(seconds) else seconds
 
 
 def _render(key: str, source: str, names: dict[str, Any]) -> str:

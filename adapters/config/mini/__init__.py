@@ -1,0 +1,1 @@
+"""mini-swe-agent's settings, in ours."""

@@ -1,0 +1,170 @@
+"""The parts of a trajectory file that are read, in every shape that mini-swe-agent has written them."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from runtime.schemas.config import Amount, Count
+
+FORMAT = "mini-swe-agent-1.1"
+FORMATS = FORMAT, "mini-swe-agent-1"
+MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+Tokens = Annotated[int, Meta(ge=0, le=10**12)] | None
+
+
+class Link(Struct):
+    url: str = ""
+
+
+class Part(Struct):
+    text: str | None = None
+    image_url: Link | str | None = None
+
+
+Content = str | list[Part | str] | None
+
+
+class Function(Struct):
+    name: str | None = None
+    arguments: Any = ""
+
+
+class ToolCall(Struct):
+    id: str | None = None
+    function: Function = field(default_factory=Function)
+    provider_specific_fields: dict[str, Any] | None = None
+
+
+class Cached(Struct):
+    cached_tokens: Tokens = None
+
+
+class Counts(Struct):
+    """Chat Completions names them one way, and Responses another."""
+
+    prompt_tokens: Tokens = None
+    completion_tokens: Tokens = None
+    prompt_tokens_details: Cached | None = None
+    cache_creation_input_tokens: Tokens = None
+    input_tokens: Tokens = None
+    output_tokens: Tokens = None
+    input_tokens_details: Cached | None = None
+
+
+class Item(Struct):
+    """One piece of a reply of the Responses API."""
+
+    type: str = ""
+    id: str | None = None
+    content: Content = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = ""
+    summary: list[dict[str, Any]] | None = None
+    encrypted_content: str | None = None
+
+
+class Choice(Struct):
+    message: "Message | None" = None
+    finish_reason: str | None = None
+
+
+class Command(Struct):
+    command: Any = ""
+
+
+class Extra(Struct):
+    actions: list[Command] | None = None
+    response: "Message | str | None" = None
+    cost: Amount | None = None
+    timestamp: Time | None = None
+    raw_output: str | None = None
+    returncode: Annotated[int, Meta(ge=-(2**32), le=2**32)] | None = None
+    exception_info: str | None = None
+    exception_type: str | None = None
+    interrupt_type: str | None = None
+    model_response: str | None = None
+    exit_status: str | None = None
+    submission: str | None = None
+
+
+class Message(Struct):
+    """A chat message, an item of the Responses API, or a provider's whole response."""
+
+    role: str | None = None
+    type: str | None = None
+    content: Content = None
+    timestamp: Time | None = None
+    extra: Extra | None = None
+
+    tool_calls: list[ToolCall] | None = None
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    thinking_blocks: list[dict[str, Any]] | None = None
+    reasoning_details: list[Any] | None = None
+
+    choices: list[Choice] | None = None
+    output: str | list[Item] | None = None
+    usage: Counts | None = None
+    status: str | None = None
+    incomplete_details: dict[str, Any] | None = None
+
+
+class AgentSettings(Struct):
+    instance_template: str = ""
+    step_limit: Count = 0
+    cost_limit: Amount = 0.0
+    wall_time_limit_seconds: Amount = 0.0
+    max_consecutive_format_errors: Count = 0
+    action_regex: str = ""
+    """The older format has it here."""
+
+
+class ModelSettings(Struct):
+    model_name: str | None = None
+    action_regex: str = ""
+    observation_template: str = ""
+    format_error_template: str = ""
+
+
+class EnvironmentSettings(Struct):
+    cwd: str | None = None
+    image: str | None = None
+    timeout: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+
+
+class Settings(Struct):
+    agent: AgentSettings = field(default_factory=AgentSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
+    environment: EnvironmentSettings = field(default_factory=EnvironmentSettings)
+
+
+class Stats(Struct):
+    instance_cost: Amount | None = None
+
+
+class Info(Struct):
+    config: Settings = field(default_factory=Settings)
+    model_stats: Stats = field(default_factory=Stats)
+    exit_status: str | None = None
+    submission: str | None = None
+    exception_str: str | None = None
+
+
+class File(Struct):
+    messages: list[Message]
+    info: Info = field(default_factory=Info)
+    trajectory_format: str = FORMAT
+
+
+def text_of(content: Content) -> str:
+    parts = content if isinstance(content, list) else [content or ""]
+    return "".join(part if isinstance(part, str) else part.text or "" for part in parts)
+
+
+def links_of(content: Content) -> tuple[str, ...]:
+    """The URLs of its images."""
+    links = [part.image_url for part in content if isinstance(part, Part)] if isinstance(content, list) else []
+    return tuple(link if isinstance(link, str) else link.url for link in links if link)

@@ -1,0 +1,18 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runtime.cli.text import out
+
+
+async def command(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Trajectories, such as run.traj.json.")],
+) -> None:
+    """Make a run of a mini-swe-agent trajectory, and print its id."""
+    from runtime.adapters.formats.mini.importing import import_trajectory
+    from runtime.adapters.logs.archive import Archive
+
+    archive = Archive()
+    for file in files:
+        out(await import_trajectory(file, archive))
