@@ -29,9 +29,11 @@ async def observe(action: Action, setup: Setup, environment: Environment) -> Fac
         return facts
     # An environment may fail in its own ways, and none of them may end the run.
     with suppress(Exception), anyio.move_on_after(PATIENCE_SECONDS):
-        *found, git = await environment.resolve([posixpath.join(setup.workspace, key) for key in [*keys, ".git"]])
-        ours = tool and tool.paths and tool.kind != "read" and any(_is_ours(p, git, setup.workspace) for p in found)
-        facts = Facts({key: (path,) for key, path in zip(keys, found, strict=True)}, (OURS,) if ours else ())
+        found = await _leading_to([*keys, ".git"], setup.workspace, environment)
+        paths = {key: (found[key],) for key in keys if key in found}
+        writes = tool and tool.paths and tool.kind != "read"
+        ours = writes and any(_is_ours(path, found[".git"], setup.workspace) for (path,) in paths.values())
+        facts = Facts(paths, (OURS,) if ours else ())
         for group in groups:
             for look in group:
                 if isinstance(look, Survey) and look.key not in facts.paths:
@@ -40,6 +42,15 @@ async def observe(action: Action, setup: Setup, environment: Environment) -> Fac
                 if objections([look], facts, setup):
                     break
     return facts
+
+
+async def _leading_to(keys: list[str], workspace: str, environment: Environment) -> dict[str, str]:
+    """`realpath` gives up at a loop of links, and returns `link` for `loop/../link`. Such an answer is left out."""
+    named = {key: posixpath.join(workspace, key) for key in keys}
+    found = dict(zip(named, await environment.resolve(list(named.values())), strict=True))
+    moved = [found[key] for key, path in named.items() if ".." in key or found[key] != posixpath.normpath(path)]
+    again = dict(zip(moved, await environment.resolve(moved), strict=True)) if moved else {}
+    return {key: path for key, path in found.items() if again.get(path, path) == path}
 
 
 def _is_ours(path: str, git: str, workspace: str) -> bool:

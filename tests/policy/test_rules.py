@@ -182,6 +182,14 @@ def test_each_mode_asks_for_what_it_says(project, action, expected):
         assert decision(project, action, grants=verdict.grants) == "allow"
 
 
+def test_a_loop_of_links_hides_no_link(own_project):
+    (own_project / "loop").symlink_to("loop")
+    (own_project / "notes").symlink_to("loop/../links/notes.txt")
+    for tool in "read_file", "write_file":
+        for path in "loop/../links/notes.txt", "notes":
+            assert decision(own_project, use(tool, path=path), "edits") == "ask"
+
+
 def test_edits_mode_keeps_off_our_own_files_inside_the_workspace(tmp_path):
     workspace = tmp_path.resolve()
     (workspace / ".git").symlink_to("repository")
