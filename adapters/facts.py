@@ -30,7 +30,7 @@ async def observe(action: Action, setup: Setup, environment: Environment) -> Fac
     # An environment may fail in its own ways, and none of them may end the run.
     with suppress(Exception), anyio.move_on_after(PATIENCE_SECONDS):
         found = await _leading_to([*keys, ".git"], setup.workspace, environment)
-        paths = {key: (found[key],) for key in keys if key in found}
+        paths: dict[str, tuple[str, ...]] = {key: (found[key],) for key in keys if key in found}
         writes = tool and tool.paths and tool.kind != "read"
         ours = writes and any(_is_ours(path, found[".git"], setup.workspace) for (path,) in paths.values())
         facts = Facts(paths, (OURS,) if ours else ())
