@@ -74,8 +74,8 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
             configs[key] = reload(state.config, layers).config if trusted else load(layers).config
         return configs[key]
 
-    # The run may have moved, and absolute paths in its commands are most likely those of where it ended.
     config = config_of(deeds[-1].state, deeds[-1].trusted) if deeds else load(layers).config
+    deeds = [_moved(deed, config.environment.cwd) for deed in deeds]
     try:
         first = await _picture(store, start, owner, config) if start else await _first(store, every[0])
         commands = [str(value) for deed in deeds for value in deed.item.action.arguments.values()]
@@ -121,6 +121,7 @@ class Repeater(Toolbox):
         if recorded is None or recorded.ended == "interrupted":
             find("skipped", "It was cut short when it was recorded.")
             return False
+        config = replace(config, environment=replace(config.environment, cwd=self._workspace))
         setup = Setup(config, tuple(tool.spec for tool in self.tools.values()), workspace=self._workspace)
         state = replace(deed.state, setup=setup)
         facts = await self.observe(action, state)
@@ -187,6 +188,19 @@ def _deeds(recording: Recording, every: list[Span]) -> Iterator[Deed]:
             # A snapshot that is due shows files that are already there.
             span = every[at + bool(state.snapshot_due and every[at].after)]
             yield Deed(item, state, span, outcomes.get(item.id), event.writes, event.seq > own_from)
+
+
+def _moved(deed: Deed, workspace: str) -> Deed:
+    """If it was done in another folder, that folder's path must lead into the copy too."""
+    old, action = deed.state.setup.workspace.rstrip("/"), deed.item.action
+    if old in ("", workspace):
+        return deed
+    path = re.compile(rf"(?<![\w./-]){re.escape(old)}(?![\w.-])")
+    arguments = {
+        name: path.sub(lambda _: workspace, value) if name in ("command", "path") and isinstance(value, str) else value
+        for name, value in action.arguments.items()
+    }
+    return deed._replace(item=replace(deed.item, action=Action(action.tool, arguments)))
 
 
 def _refusal(deed: Deed, state: State, facts: Facts) -> str:

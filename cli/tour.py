@@ -23,10 +23,13 @@ def median(values):
     return ordered[len(ordered) // 2]
 """,
     "test_stats.py": """\
+import sys
+
 from stats import median
 
-assert median([3, 1, 2]) == 2
-assert median([4, 1, 3, 2]) == 2.5, "the median of an even count is the mean of the middle two"
+for values, expected in ([3, 1, 2], 2), ([4, 1, 3, 2], 2.5):
+    if median(values) != expected:
+        sys.exit(f"FAILED: median({values}) is {median(values)}, not {expected}")
 print("2 tests passed")
 """,
 }

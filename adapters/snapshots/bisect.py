@@ -10,7 +10,7 @@ from runtime.adapters.snapshots.changes import no_snapshot
 from runtime.adapters.snapshots.scratch import scratch
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import GitStore
-from runtime.adapters.snapshots.timeline import live, spans
+from runtime.adapters.snapshots.timeline import live, live_steps, spans
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config
@@ -46,12 +46,16 @@ def points(events: Sequence[ev.Event]) -> list[Point]:
             if not span.before:
                 raise no_snapshot(span)
             if span.before.tree != found[-1].snapshot.tree:
-                found.append(Point(span.work[0].step - 1, span.before, by_person=True))
+                found.append(Point(step_before(events, span.step), span.before, by_person=True))
             if span.after and span.after.tree != span.before.tree:
                 if span.work[0].step != span.step:
                     raise InputError(f"There is no snapshot of the files after step {span.work[0].step}.")
                 found.append(Point(span.step, span.after))
     return found
+
+
+def step_before(events: Sequence[ev.Event], step: int) -> int:
+    return max(other for other in live_steps(events) if other < step)
 
 
 async def trial(store: GitStore, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:

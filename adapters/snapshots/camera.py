@@ -28,8 +28,8 @@ CLEAN, NEW, EXCLUDED = "A ", "??", "!!"
 
 
 class TooLarge(Failure):
-    def __init__(self, workspace: Path, how: str) -> None:
-        super().__init__(f"{workspace} {how}, so changes in it cannot be rewound. Ignore its bulk in .gitignore.")
+    def __init__(self, workspace: Path, how: str, advice: str = "Name its bulk in .gitignore.") -> None:
+        super().__init__(f"{workspace} {how}, so changes in it cannot be rewound. {advice}")
 
 
 @dataclass
@@ -64,6 +64,8 @@ class Camera:
         """`also` are paths to hold even if they are ignored. It raises `Failure` or `OSError`."""
         if not self.workspace.is_dir():
             raise Failure(f"The workspace {self.workspace} is not a folder.")
+        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.workspace):
+            raise TooLarge(self.workspace, "holds your whole home folder", "Work in a project's own folder.")
         if self._home == "./":
             raise Failure("RUNTIME_HOME is the workspace itself. Name another folder for it.")
         async with self._store.writing():

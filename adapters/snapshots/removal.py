@@ -1,32 +1,56 @@
-"""Deletes runs together with their snapshots."""
+"""Deletes runs, together with their subagents, containers and snapshots."""
 
 from collections.abc import Sequence
 
+from runtime.adapters.environments.containers import discard
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.changes import store_of
+from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
 
-async def remove(archive: Archive, runs: Sequence[str]) -> None:
-    """Deletes the runs, and the snapshots that no other run or fork refers to."""
-    store = store_of(archive)
+async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
+    """What another run or fork refers to stays. It returns the runs that went, with the subagents among them."""
+    store, uses = store_of(archive), {run: await _used_by(archive, run) for run in await archive.store.runs()}
+    doomed = list(runs)
+    for parent in doomed:  # it grows, by their children and theirs
+        for child in sorted((uses.get(parent) or set()) & uses.keys()):
+            users = {run for run, used in uses.items() if child in (used or ())}
+            if child not in doomed and users <= set(doomed) and await _is_subagent(archive, child):
+                doomed.append(child)
     try:
-        await archive.remove(runs)
+        await archive.remove(doomed)
     finally:  # one of them may be open, and stay
         others = await archive.store.runs()
-        gone = set(runs).difference(others)
+        gone = set(doomed).difference(others)
         if trees := {tree for run in gone for tree in store.kept(run)}:
-            await store.free(gone, {run: await _needed(archive, run, trees) for run in others})
+            needs = {run: uses[run] if run in uses else await _used_by(archive, run) for run in others}
+            await store.free(gone, {run: trees if used is None else trees & used for run, used in needs.items()})
+        for run in gone:
+            await discard(archive.home, run)
+    return doomed
 
 
-async def _needed(archive: Archive, run: str, trees: set[str]) -> set[str]:
+async def _used_by(archive: Archive, run: str) -> set[str] | None:
+    """Its trees and its children. None for a damaged log, which may yet be rescued, and may need anything."""
     try:
-        return trees & _trees_of(await archive.store.read(run))
+        events = await archive.store.read(run)
     except InputError:
-        return trees  # a damaged log may yet be rescued, and may need any of them
+        return None
+    used = set()
+    for event in events:
+        match event:
+            case ev.SnapshotTaken(tree=name) | ev.RewindStarted(after=name) | ev.ActionPaused(child=name):
+                used.add(name)
+            case ev.ActionFinished():
+                used.add(event.outcome.child)
+    return used - {""}
 
 
-def _trees_of(events: Sequence[ev.Event]) -> set[str]:
-    trees = {event.tree for event in events if isinstance(event, ev.SnapshotTaken)}
-    return (trees | {event.after for event in events if isinstance(event, ev.RewindStarted)}) - {""}
+async def _is_subagent(archive: Archive, run: str) -> bool:
+    """A log from elsewhere could name any run as its child."""
+    try:
+        return state_of(await archive.store.read(run)).role == "subagent"
+    except InputError:
+        return False

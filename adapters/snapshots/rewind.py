@@ -14,7 +14,7 @@ from runtime.adapters.snapshots.changes import Trail, no_snapshot, store_of, tra
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged, parents
 from runtime.adapters.snapshots.store import Change, GitStore
-from runtime.adapters.snapshots.timeline import Span, live, spans
+from runtime.adapters.snapshots.timeline import Span, live, live_steps, spans
 from runtime.core.fold import state_of
 from runtime.engine.ports import Log
 from runtime.errors import Failure, InputError
@@ -53,7 +53,7 @@ def before_last_turn(events: Sequence[ev.Event]) -> Moment:
         idle = idle or isinstance(event, ev.RunStopped | ev.Rewound | ev.RunForked)
     if start is None:
         raise InputError("There is nothing to undo.")
-    return Moment(_step_at(events, start), start)
+    return Moment(live_steps(events[:start])[-1], start)
 
 
 def before_last_rewind(events: Sequence[ev.Event]) -> Moment:
@@ -68,7 +68,8 @@ def before_last_rewind(events: Sequence[ev.Event]) -> Moment:
             standing, begun = [seq for seq in standing if not (begun and seq == begun.undoes)], None
     if not standing:
         raise InputError("There is no rewind to undo.")
-    return Moment(_step_at(events, standing[-1] - 1), standing[-1] - 1, standing[-1])
+    seq = standing[-1] - 1
+    return Moment(live_steps(events[:seq])[-1], seq, undoes=standing[-1])
 
 
 class Rewind:
@@ -134,7 +135,7 @@ class Rewind:
             [meanwhile] = await self._store.changes([(self._now.tree, now.tree)])
             if moved := sorted(changes.keys() & meanwhile.keys()) or sorted(obstacles(self.workspace, changes)):
                 raise InputError(f"{moved[0]} has changed since the preview, so nothing was rewound. Try again.")
-            await self._store.sizes([change.new.blob for change in changes.values() if change.new])
+            await self._store.sizes([version.blob for change in changes.values() for version in change if version])
             async with self._store.writing():
                 before = now.tree
                 after = await self._store.amended(before, {path: change.new for path, change in changes.items()})
@@ -216,9 +217,3 @@ async def rewinding(archive: Archive, run: str) -> AsyncIterator[Rewind]:
             yield rewind
     finally:
         await log.close()
-
-
-def _step_at(events: Sequence[ev.Event], seq: int) -> int:
-    """The last step that the conversation held then. Numbers are never reused, so the state's may be higher."""
-    replies = (event.seq for event in reversed(live(events[:seq])) if isinstance(event, ev.ModelResponded))
-    return state_of(events[: next(replies, 1)]).step

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from runtime.errors import InputError
 from runtime.schemas.config import Config
 
 MOST_COPIED_FILES, MOST_COPIED_BYTES = 2000, 50 << 20
+PACKAGE_CACHES = ".cache", ".tmp", ".vite", ".vite-temp"
 ABSOLUTE_PATH = re.compile(r"(?<![\w.])/[^\s'\";:&|<>()]+")
 SITE_FOLDERS = """\
 for python in python python3; do
@@ -65,11 +66,10 @@ async def scratch(
         environment: Environment
         if unsandboxed:
             environment = Local(Site("scratch", _in(config, "local", folder), environ))
+            await environment.open(False)
         else:
-            visible = [*sorted(shown), *_programs(environ | config.environment.env, commands, real)]
-            site = Site("scratch", _in(config, "bubblewrap", real), environ)
-            environment = bubblewrap.Bubblewrap(site, source=str(folder), read_only=visible)
-        await environment.open(False)
+            programs = _programs(environ | config.environment.env, commands, real)
+            environment = await _sandbox(config, environ, folder, sorted(shown), programs)
         try:
             if unsandboxed and (risk := await _risk(config, folder, environment, commands, shown - {".git"})):
                 raise InputError(f"This needs a sandbox, since {risk}. {unsandboxed}")
@@ -79,10 +79,31 @@ async def scratch(
                 await environment.close()
 
 
-def _in(config: Config, kind: str, cwd: Path) -> Config:
-    old = config.environment
-    options = old.options if old.environment_class == kind else {}
-    return replace(config, environment=replace(old, environment_class=kind, cwd=str(cwd), options=options))
+async def _sandbox(
+    config: Config, environ: dict[str, str], folder: Path, shown: list[str], programs: list[str]
+) -> Environment:
+    """Test runners write among the installed packages. Under an overlay they can, and it is thrown away."""
+
+    async def opened(more: list[str]) -> Environment:
+        site = Site("scratch", _in(config, "bubblewrap", real, more), environ)
+        sandbox = bubblewrap.Bubblewrap(site, source=str(folder), read_only=shown + programs)
+        await sandbox.open(False)
+        return sandbox
+
+    real = Path(config.environment.cwd)
+    if folders := [real / path for path in shown if os.path.isdir(real / path)]:
+        with suppress(InputError):  # overlays need bubblewrap 0.11, and a kernel that allows them
+            return await opened([str(word) for up in folders for word in ("--overlay-src", up, "--tmp-overlay", up)])
+    caches = [up / name for up in folders for name in PACKAGE_CACHES if os.path.isdir(up / name)]
+    return await opened([str(word) for cache in caches for word in ("--tmpfs", cache)])
+
+
+def _in(config: Config, kind: str, cwd: Path, wrapper_args: Sequence[str] = ()) -> Config:
+    """The run's own options stay out of it, since they may open a way to the real folder."""
+    options = {"wrapper_args": list(wrapper_args)} if wrapper_args else {}
+    return replace(
+        config, environment=replace(config.environment, environment_class=kind, cwd=str(cwd), options=options)
+    )
 
 
 def _inside(real: Path, paths: Iterable[str], home: Path) -> list[str]:
@@ -156,7 +177,7 @@ async def _risk(config: Config, folder: Path, shell: Environment, commands: Sequ
         names += [f"{home}/{real.relative_to(Path.home())}" for home in ("~", "$HOME", "${HOME}")]
     mention = re.compile(b"(?:%b)(?![\\w.-])" % b"|".join(re.escape(os.fsencode(name)) for name in names))
     variables = os.environ | config.environment.env
-    texts = {f"${name}": value for name, value in variables.items() if name not in ("PWD", "OLDPWD", "RUNTIME_HOME")}
+    texts = {f"${name}": value for name, value in variables.items() if not re.match("(OLD)?PWD$|RUNTIME_", name)}
     for what, text in [("a command", "\n".join(commands)), *texts.items()]:
         if mention.search(os.fsencode(text)):
             return f"{what} names the real folder"

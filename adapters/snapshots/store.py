@@ -27,10 +27,20 @@ CHANGE = re.compile(r"(\w{40}) \w{40}\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]+)\0"
 HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
 LAYOUT = {
     "HEAD": "ref: refs/heads/none\n",
-    "config": (
-        "[core]\nrepositoryformatversion = 0\nfilemode = true\nquotepath = false\ncompression = 1\n"
-        "protectNTFS = false\nprotectHFS = false\nfsync = loose-object\nfsyncMethod = batch\n[gc]\nauto = 0\n"
-    ),
+    "config": """\
+[core]
+repositoryformatversion = 0
+filemode = true
+quotepath = false
+compression = 1
+protectNTFS = false
+protectHFS = false
+# An object is sent to the disk here, and made durable by the sync of the log that names it.
+fsync = loose-object
+fsyncMethod = writeout-only
+[gc]
+auto = 0
+""",
     "info/attributes": "* -text -eol -ident -filter -working-tree-encoding\n",
 }
 
@@ -165,7 +175,7 @@ class GitStore:
             if not any(self._folder.glob("refs/runs/*/*")):
                 return shutil.rmtree(self._folder)
             for command in ("repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index"), ("prune",):
-                await self.git(*command, GIT_REF_PARANOIA="0")
+                await self.git("-c", "core.fsyncMethod=fsync", *command, GIT_REF_PARANOIA="0")
             return None
 
     # The git beneath

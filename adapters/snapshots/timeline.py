@@ -1,6 +1,6 @@
 """A run's snapshots in order, and who was at work between each two. It reads the events alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -45,20 +45,15 @@ class Span:
 
 
 def spans(events: Sequence[ev.Event]) -> list[Span]:
-    found, step, summary = [Span(None)], 0, False
-    typed, writing = set[int](), set[int]()
+    found, typed, writing = [Span(None)], set[int](), set[int]()
 
     def close(after: Snapshot, end: int) -> None:
         found[-1].after, found[-1].end = after, end
         found.append(Span(after))
 
-    for event in events:
+    for step, event in _stepped(events):
         span = found[-1]
-        if type(event) is ev.ModelRequested:
-            summary = event.summarize > 0
-        elif type(event) is ev.ModelResponded:
-            step += not summary
-        elif type(event) is ev.ActionJudged and event.verdict.rule == "user":
+        if type(event) is ev.ActionJudged and event.verdict.rule == "user":
             typed.add(event.action)
         elif type(event) is ev.ActionStarted and event.writes:
             writing.add(event.action)
@@ -94,3 +89,20 @@ def live(events: Sequence[ev.Event]) -> list[ev.Event]:
         line.append(event)
         seq = event.to if type(event) is ev.Rewound else seq - 1
     return line[::-1]
+
+
+def live_steps(events: Sequence[ev.Event]) -> list[int]:
+    """0, and the steps that no rewind has taken back. Numbers are never reused, so there may be gaps."""
+    standing = {event.seq for event in live(events) if type(event) is ev.ModelResponded}
+    steps = {step: event.seq for step, event in reversed(list(_stepped(events)))}  # where each begins
+    return sorted(step for step, seq in steps.items() if not step or seq in standing)
+
+
+def _stepped(events: Sequence[ev.Event]) -> Iterator[tuple[int, ev.Event]]:
+    step, summary = 0, False
+    for event in events:
+        if type(event) is ev.ModelRequested:
+            summary = event.summarize > 0
+        elif type(event) is ev.ModelResponded:
+            step += not summary
+        yield step, event

@@ -77,7 +77,8 @@ async def command(
     if untried:
         say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was mended again.")
     if not point.by_person and not recording.outside:
-        say(f"\nTo go back to before it: runtime rewind {recording.name} --step {point.step - 1}")
+        earlier = bisect.step_before(recording.events, point.step)
+        say(f"\nTo go back to before it: runtime rewind {recording.name} --step {earlier}")
     return None
 
 

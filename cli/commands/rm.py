@@ -8,7 +8,7 @@ from runtime.errors import InputError
 
 
 async def command(runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, or `last`.")]) -> None:
-    """Delete runs, and the stored files that no other run refers to."""
+    """Delete runs, and the snapshots, subagents and stored files that no other run refers to."""
     from runtime.adapters.logs.archive import Archive
     from runtime.adapters.snapshots.removal import remove
 
@@ -18,5 +18,5 @@ async def command(runs: Annotated[list[str], typer.Argument(metavar="RUN...", he
         if isinstance(found, Path):
             raise InputError(f"{found} is not in {archive.home}, so it is not this program's to delete.")
         ids.append(found)
-    await remove(archive, list(dict.fromkeys(ids)))
-    say(f"Deleted {', '.join(dict.fromkeys(ids))}.")
+    gone = await remove(archive, list(dict.fromkeys(ids)))
+    say(f"Deleted {', '.join(gone)}.")

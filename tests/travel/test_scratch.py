@@ -100,9 +100,11 @@ def test_bisect_has_packages_installed_later_and_ignored_files_but_cannot_change
     needs_sandbox()
     put(workspace, {".gitignore": "dist/\n", "dist/out": "old", "a": "good"})
     commit(workspace)
-    run = play(workspace, "$ mkdir node_modules; echo 'grep good a' > node_modules/check", "$ echo bad > a", "done")
+    run = play(
+        workspace, "$ mkdir -p node_modules/.cache; echo 'grep good a' > node_modules/check", "$ echo bad > a", "done"
+    )
     before = look(workspace, without=())
-    command = "rm node_modules/check; rm dist/out && git add -A && sh node_modules/check"
+    command = "echo x > node_modules/.cache/x && rm dist/out && git add -A && sh node_modules/check"
     assert bisect(run, command)["step"] == 2
     assert look(workspace, without=()) == before
 
@@ -191,3 +193,21 @@ def test_a_tool_that_could_reach_past_the_copy_is_not_repeated_but_its_files_are
     run = Agent(settings(workspace, call("deploy"), "$ cat receipt", "done"), tools=[deploy]).run("go").id
     report = rerun(run)
     assert (len(calls), report["repeated"], [one["step"] for one in report["skipped"]]) == (1, 1, [1])
+
+
+def test_a_run_that_moved_is_rerun_in_one_copy_and_the_old_folder_is_safe(workspace, tmp_path, request):
+    needs_sandbox()
+    fork = runtime("fork", play(workspace, f"$ touch {workspace}/a", "done"), "--into", tmp_path / "new").strip()
+    (workspace / "a").unlink()
+    assert rerun(fork, "--cwd", tmp_path / "new")["repeated"] == 1
+    request.getfixturevalue("no_sandbox")
+    assert "needs a sandbox" in runtime("rerun", fork, "--cwd", tmp_path / "new", code=2)
+    assert look(workspace) == {}
+
+
+def test_bisect_leaves_rewound_steps_aside(workspace, either):
+    run = play(workspace, "$ touch a", "$ touch broken", "done", "$ touch broken b", "done")
+    runtime("rewind", run, "--step", 1, "--yes")
+    carry_on(run, "again")
+    said = runtime("bisect", run, "--", "test ! -e broken")
+    assert "fails after step 4" in said and said.endswith("--step 1\n")

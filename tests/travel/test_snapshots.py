@@ -167,3 +167,18 @@ def test_a_run_goes_on_when_its_store_is_taken_away(workspace, home):
     assert held(run) == {"a", "b"}
     shutil.rmtree(home / "snapshots")
     assert "missing" in runtime("diff", run, code=2)
+
+
+def test_a_home_folder_is_never_copied(workspace, monkeypatch):
+    monkeypatch.setenv("HOME", str(workspace))
+    assert "home folder" in taken(play(workspace, "done"))[0].error
+
+
+def test_rm_takes_a_subagent_along_once_no_fork_names_it(workspace, cli):
+    agents = {"coder": {"description": "Codes.", "model": {"outputs": ["made"]}}}
+    parent = play(workspace, call("delegate", agent="coder", task="Help."), "done", agents=agents)
+    fork = runtime("fork", parent).strip()
+    runtime("rm", parent)
+    assert len(cli.logs()) == 2
+    runtime("rm", fork)
+    assert cli.logs() == []
