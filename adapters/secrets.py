@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from runtime.adapters import disk, folders
+from runtime.adapters.models.library import user_environ
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -21,6 +22,8 @@ PROVIDER_KEY = re.compile(
     r"AWS_SECRET_ACCESS_KEY|AWS_SESSION_TOKEN|HF_TOKEN|REPLICATE_API_TOKEN|DATABRICKS_TOKEN|WATSONX_TOKEN"
 )
 SECRET_SETTING = re.compile(r"(?i)(^|[_-])(api_?key|key|token|secret|password|authorization|credentials?|cookie)$")
+SCRIPT = "outputs"
+"""The scripted model's replies are no settings, whatever their arguments are called."""
 URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
@@ -38,10 +41,10 @@ def saved_keys() -> dict[str, str]:
 
 
 class Secrets:
-    """The secrets of one process and config. The environment is copied at once, before any library adds to it."""
+    """The secrets of one process and config."""
 
     def __init__(self, config: Config | None = None) -> None:
-        self._environ = dict(os.environ)
+        self._environ = user_environ()
         self._keys: dict[str, str] = {}
         self._masks: dict[bytes, bytes] = {}
         self.learn(config or Config())
@@ -103,6 +106,8 @@ def concealed(tree: Any, name: str = "") -> Any:
     """Settings as they are logged and shown: with a mask for each secret, however short."""
     if isinstance(tree, dict):
         return {key: concealed(value, key) for key, value in tree.items()}
+    if isinstance(tree, list | tuple) and name != SCRIPT:
+        return [concealed(item, name) for item in tree]
     if not isinstance(tree, str):
         return tree
     if tree and SECRET_SETTING.search(name):
@@ -115,6 +120,9 @@ def revealed(logged: Any, today: Any, path: str = "") -> Any:
     if isinstance(logged, dict):
         today = today if isinstance(today, dict) else {}
         return {key: revealed(value, today.get(key), f"{path}.{key}") for key, value in logged.items()}
+    if isinstance(logged, list | tuple) and not path.endswith(f".{SCRIPT}"):
+        items = dict(enumerate(today if isinstance(today, list | tuple) else ()))
+        return [revealed(item, items.get(at), f"{path}[{at}]") for at, item in enumerate(logged)]
     if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
         return logged
     if not isinstance(today, str) or not today:
@@ -122,14 +130,17 @@ def revealed(logged: Any, today: Any, path: str = "") -> Any:
     return today
 
 
-def _in_settings(tree: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for name, value in tree.items():
-        if isinstance(value, dict):
-            yield from _in_settings(value)
-        elif isinstance(value, str) and SECRET_SETTING.search(name):
-            yield _label(name), value.removeprefix("Bearer ")
-        elif isinstance(value, str):
-            yield from (("password", password) for password in URL_PASSWORD.findall(value))
+def _in_settings(tree: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from _in_settings(value, key)
+    elif isinstance(tree, list | tuple) and name != SCRIPT:
+        for item in tree:
+            yield from _in_settings(item, name)
+    elif isinstance(tree, str) and SECRET_SETTING.search(name):
+        yield name, tree.removeprefix("Bearer ")
+    elif isinstance(tree, str):
+        yield from (("password", password) for password in URL_PASSWORD.findall(tree))
 
 
 def _partial_start(data: bytes, secret: bytes) -> int:

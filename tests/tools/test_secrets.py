@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime import Context
+from runtime import Context, InputError
 from runtime.adapters.secrets import Secrets, key_file
 from runtime.adapters.tools.output import Masked
 from runtime.schemas.messages import Delta
@@ -46,6 +46,16 @@ async def test_commands_get_no_key_under_any_name_unless_it_is_forwarded(bench, 
 async def test_a_short_placeholder_is_left_alone(bench, monkeypatch):
     monkeypatch.setenv("OLLAMA_API_KEY", "ollama")
     assert (await bench(sh("echo ollama")))[0].output == "ollama\n"
+
+
+async def test_a_key_in_a_list_of_settings_is_kept_from_the_log_and_taken_again_on_resume(bench, workspace, home):
+    (workspace / "spare").write_text(KEY[::-1])
+    model = {"model_kwargs": {"fallbacks": [{"model": "m", "api_key": KEY[::-1]}, {"api_key": "sh0rt"}]}}
+    assert (await bench(sh("cat spare"), model=model))[0].output == "[masked:api_key]"
+    assert (await bench.resume(sh("cat spare"), model=model))[0].output == "[masked:api_key]"
+    assert KEY[::-1] not in stored(home) and "sh0rt" not in stored(home)
+    with pytest.raises(InputError, match=r"fallbacks\[0\]\.api_key held a secret"):
+        await bench.resume()
 
 
 async def test_a_key_that_comes_in_two_pieces_is_masked_on_the_screen(bench):
