@@ -157,8 +157,9 @@ def _apply(state: State, event: ev.Event) -> State:
             return _interrupt(state)
         case ev.UserLeft():
             state = replace(state, attended=False, left=True)
-            if state.question and not any(item.stage == "running" for item in state.actions):
-                return state if state.question.action else replace(state, question=None)
+            over = state.finish and (state.finish.checked or not state.config.agent.check) and not state.actions
+            if over or (state.question and not any(item.stage == "running" for item in state.actions)):
+                return state if state.question and state.question.action else replace(state, question=None)
             return _interrupt(state)
 
         # Sessions

@@ -169,3 +169,12 @@ def test_an_impossible_event_is_refused(event):
     state = until(begin(["make"])).state
     with pytest.raises(IllegalEvent, match=f"event {state.seq + 1} "):
         reduce(state, msgspec.structs.replace(event, seq=state.seq + 1))
+
+
+def test_leaving_while_the_last_snapshot_is_taken_leaves_the_run_done():
+    run = Simulator(setup_of("agent.mode=yolo"), world=Script(["make"]))
+    run.post(ev.UserMessage("Task."))
+    until(run, Perform).finish(run.running[0])
+    run.finish(next(effect for effect in run.running if isinstance(effect, CallModel)))
+    run.post(ev.UserLeft())
+    assert run.settle().status == "done"
