@@ -27,7 +27,7 @@ from runtime.core import patch, prompts
 from runtime.core.fold import Fold
 from runtime.core.policies import Policies
 from runtime.engine.loop import Engine
-from runtime.engine.ports import Log, Ports
+from runtime.engine.ports import Log, Models, Ports
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, EnvironmentConfig, Setup
@@ -68,6 +68,8 @@ class Kit(NamedTuple):
     policies: Policies
     archive: Callable[[Callable[[bytes], bytes]], Archive]
     """It is given the function that masks secrets."""
+    models: Callable[[Models], Models] = lambda models: models
+    """It may put something between a run and its models, such as a budget that many runs share."""
     borrowed: Environment | None = None
     """A subagent works in its parent's environment."""
 
@@ -156,7 +158,8 @@ class Session:
         self._notices += filter(None, [log.repaired])
         snapshots = WorkspaceSnapshots(self.archive.home)
         self.defer(snapshots.close)
-        ports = Ports(log, self._router, await self._stack.enter_async_context(self._toolbox), snapshots, _clock())
+        tools = await self._stack.enter_async_context(self._toolbox)
+        ports = Ports(log, self._kit.models(self._router), tools, snapshots, _clock())
         engine = self._engine = Engine(run, ports, self._policies)
 
         def post(*inputs: ev.Input) -> None:
