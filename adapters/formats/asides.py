@@ -20,6 +20,8 @@ class Aside(Struct):
     kind: Kind
     title: str
     text: str = ""
+    status: str = ""
+    """If the run stopped here."""
 
 
 def aside(event: ev.Event, before: State) -> Aside | None:
@@ -63,7 +65,8 @@ def aside(event: ev.Event, before: State) -> Aside | None:
             title = "Rewind undone" if event.undoes else f"Rewound to step {event.step}"
             return told("rewind", title, "\n".join(event.paths))
         case ev.RunStopped():
-            return told("trouble" if event.status == "failed" else "stop", f"Stopped: {event.status}", event.reason)
+            kind: Kind = "trouble" if event.status == "failed" else "stop"
+            return Aside(event.seq, event.time, kind, f"Stopped: {event.status}", event.reason, event.status)
     return None
 
 

@@ -58,13 +58,13 @@ LABELLED = {
 
 
 class Scrubber:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, homes: bool = True) -> None:
         self._secrets = Secrets(setup.config)
         own = os.path.expanduser("~").rstrip("/")
         # A log from another machine names its maker's home.
         logged = [HOME_OF_PATH.match(path) for path in (setup.workspace, setup.config.environment.cwd)]
-        homes = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
-        self._homes = [_home_pattern(home) for home in sorted(homes, key=len, reverse=True)]
+        paths = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
+        self._homes = [_home_pattern(home) for home in sorted(paths, key=len, reverse=True) if homes]
 
     def text(self, text: str) -> str:
         text = PRIVATE_KEY.sub("[masked:private-key]", self._secrets.mask_text(text))

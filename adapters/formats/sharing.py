@@ -6,6 +6,8 @@ from runtime.adapters.logs.archive import Archive, Recording
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
+SCRUBBED = "Known keys, common token shapes and home paths are masked. Other secrets are not, so read before you share."
+
 
 async def shared_story(recording: Recording, archive: Archive) -> Story:
     story = await _with_children(recording, archive, {recording.name})

@@ -14,7 +14,7 @@ from runtime.core.request import context_tokens
 from runtime.core.state import State
 from runtime.core.text import join
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Outcome, Verdict
+from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.messages import Reply, Usage
 
 
@@ -38,6 +38,7 @@ class Act(Struct):
     action: Action
     by: str
     call_id: str
+    facts: Facts | None = None
     verdict: Verdict | None = None
     question: str = ""
     answer: ev.UserAnswered | None = None
@@ -53,6 +54,15 @@ class Act(Struct):
     @property
     def failed(self) -> bool:
         return self.outcome is not None and failed(self.outcome)
+
+    @property
+    def troubled(self) -> bool:
+        return self.failed or (self.verdict is not None and self.verdict.decision == "deny")
+
+    @property
+    def key(self) -> str:
+        """A command that came as text has no call id, and other formats need one."""
+        return self.call_id or f"action_{self.id}"
 
     @property
     def result(self) -> str:
@@ -87,6 +97,10 @@ class Exchange(Struct):
     @property
     def is_step(self) -> bool:
         return self.reply is not None and not self.summary
+
+    @property
+    def troubled(self) -> bool:
+        return bool(self.failure or self.rejection) or any(act.troubled for act in self.acts)
 
     @property
     def counted(self) -> bool:
@@ -200,15 +214,18 @@ class Teller:
         if (act := self._acts.get(getattr(event, "action", 0))) is None:
             return None
         match event:
+            case ev.FactsObserved():
+                act.facts = event.facts
             case ev.ActionJudged():
                 act.verdict = event.verdict
             case ev.ActionStarted():
-                act.started = event.time
+                act.started, act.child = event.time, _child_at_work(act, after)
             case ev.ObservationShown():
                 act.shown = join(event.text, act.outcome.output if act.outcome else "")
             case ev.ActionFinished() | ev.ActionSkipped() | ev.ActionAbandoned() if item := after.action(act.id):
                 act.ended, act.outcome = event.time, item.outcome
-                act.child = (item.outcome and item.outcome.child) or act.child
+                if act.outcome and (act.outcome.child or not act.outcome.ended):
+                    act.child = act.outcome.child
             case ev.ActionPaused():
                 act.child = event.child or act.child
         return act
@@ -257,7 +274,7 @@ class Teller:
 ABOUT_REQUEST = frozenset({ev.ModelRequested, ev.ModelResponded, ev.ModelFailed, ev.ActionsProposed, ev.ReplyRejected})
 ABOUT_ACTION = frozenset({
     ev.FactsObserved, ev.ActionJudged, ev.ActionStarted, ev.ActionPaused, ev.ActionFinished, ev.ActionSkipped,
-    ev.ActionAbandoned, ev.ObservationShown, ev.AnswerSubmitted,
+    ev.ActionResumed, ev.ActionAbandoned, ev.ObservationShown, ev.AnswerSubmitted,
 })  # fmt: skip
 
 
@@ -266,6 +283,15 @@ def tell(events: Sequence[ev.Event]) -> Story:
     for event in events[1:]:
         teller.add(event)
     return teller.story
+
+
+def _child_at_work(act: Act, state: State) -> str:
+    """No event names a subagent's run until it pauses or ends."""
+    if act.action.tool != "delegate":
+        return ""
+    from runtime.adapters.subagents import child_id
+
+    return child_id(state.run, act.id)
 
 
 def _charge(exchange: Exchange, cost: float | None, before: State) -> None:

@@ -1,0 +1,8 @@
+from runtime.cli.text import out_json
+
+
+def command() -> None:
+    """Print the JSON Schema of a line of a log."""
+    from runtime.adapters.formats.schema import line_schema
+
+    out_json(line_schema(), indent=2)

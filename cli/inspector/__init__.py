@@ -1,0 +1,1 @@
+"""`runtime inspect`: the time-travel debugger."""

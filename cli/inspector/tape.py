@@ -1,0 +1,187 @@
+"""A log, indexed in one pass so that any moment of it can be shown at once, however long the run."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import msgspec
+
+from runtime.adapters.formats.asides import Aside
+from runtime.adapters.formats.story import Entry, Exchange, Teller, failed
+from runtime.adapters.logs.archive import Archive, Recording
+from runtime.adapters.snapshots.changes import changed_steps
+from runtime.adapters.snapshots.fork import read_past
+from runtime.core.fold import Fold
+from runtime.core.reducer import reduce
+from runtime.core.request import offered
+from runtime.core.state import State
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import Setup
+
+EVENTS_PER_CHECKPOINT = 128
+Mark = Literal["step", "error", "approval", "file change"]
+Tail = Callable[[], Awaitable[list[ev.Event]]]
+
+
+class Sent(NamedTuple):
+    """A request, as the first `length` of a list that later requests share and extend."""
+
+    intent: ev.ModelRequested
+    messages: Sequence[bytes]
+    length: int
+    known: int
+    """So many of its messages were in the request before it."""
+    tools: tuple[bytes, ...]
+    digest: str
+
+
+class Tape:
+    def __init__(self, recording: Recording, tail: Tail | None = None) -> None:
+        self.recording, self.events, self._tail = recording, recording.events, tail
+        self._begin()
+        self._index(self.events[1:])
+
+    @classmethod
+    async def open(cls, archive: Archive, name: str, at: int | None = None) -> Self:
+        """With `at`, a damaged log opens up to that event."""
+        found = await archive.find(name)
+        if not isinstance(found, Path):
+            try:
+                tail = archive.store.tail(found)
+                return cls(Recording(found, await tail()), tail)
+            except InputError:
+                if at is None:
+                    raise
+        return cls(await read_past(archive, name, at))
+
+    @property
+    def can_grow(self) -> bool:
+        return self._tail is not None
+
+    async def catch_up(self) -> bool:
+        """Takes in what has been logged since, and says whether there was any."""
+        if not (new := await self._tail() if self._tail else []):
+            return False
+        self.events += new
+        if any(type(event) is ev.Rewound for event in new):  # the history that it goes back to was not kept
+            self._begin()
+            new = self.events[1:]
+        self._index(new)
+        return True
+
+    def state(self, seq: int) -> State:
+        state = self._checkpoints[(seq - 1) // EVENTS_PER_CHECKPOINT]
+        for event in self.events[state.seq : seq]:
+            state = reduce(state, event)
+        return state
+
+    def subject(self, seq: int) -> Entry | None:
+        return self._subjects[seq - 1]
+
+    def exchange(self, seq: int) -> Exchange | None:
+        """The latest request by then, with what came of it."""
+        sent = self.sent(seq)
+        found = sent and self.subject(sent.intent.seq)
+        return found if isinstance(found, Exchange) else None
+
+    def sent(self, seq: int) -> Sent | None:
+        at = bisect_right(self._sent, seq, key=lambda sent: sent.intent.seq)
+        return self._sent[at - 1] if at else None
+
+    def step(self, seq: int) -> int:
+        """The step that an event belongs to. A snapshot is logged late, so it names its own."""
+        event, exchange = self.events[seq - 1], self.exchange(seq)
+        if isinstance(event, ev.SnapshotTaken):
+            return min(max(event.step, 0), len(self.steps))
+        return exchange.step - (not exchange.is_step) if exchange else 0
+
+    def end_of(self, step: int) -> int:
+        ends = self._marks["step"]
+        return ends[step] if step < len(ends) else len(self.events)
+
+    def next(self, mark: Mark, seq: int, way: int) -> int | None:
+        marks = self._marks[mark]
+        at = bisect_right(marks, seq) if way > 0 else bisect_left(marks, seq) - 1
+        return marks[at] if 0 <= at < len(marks) else None
+
+    def search(self, text: str, seq: int, way: int) -> int | None:
+        """The next event that holds the text in any field, in any case. It wraps around."""
+        once = msgspec.json.encode(text.lower()).decode()[1:-1]
+        twice = msgspec.json.encode(once).decode()[1:-1]  # a call's arguments are JSON within JSON
+        for event in self._around(seq, way):
+            line = msgspec.json.encode(event).decode().lower()
+            if once in line or twice in line:
+                return event.seq
+        return None
+
+    def _around(self, seq: int, way: int) -> Iterator[ev.Event]:
+        if way > 0:
+            return chain(self.events[seq:], self.events[:seq])
+        return chain(reversed(self.events[: seq - 1]), reversed(self.events[seq - 1 :]))
+
+    def _begin(self) -> None:
+        self._teller = Teller(self.events)
+        self.story = self._teller.story
+        self.steps: list[Exchange] = []
+        self.changed: dict[int, int] = {}
+        """The steps that changed files, by the snapshots."""
+        self.wrote: set[int] = set()
+        """The steps that may have."""
+        self._edited: set[int] = set()
+        self._subjects: list[Entry | None] = [None]
+        self._checkpoints = [self.story.state]
+        self._sent: list[Sent] = []
+        self._tools: tuple[Setup | None, tuple[bytes, ...]] = None, ()
+        self._marks: dict[Mark, list[int]] = {"step": [], "error": [], "approval": [], "file change": []}
+
+    def _index(self, events: Sequence[ev.Event]) -> None:
+        run, ends, snapshots = self._teller.run, self._marks["step"], False
+        for event in events:
+            subject = self._teller.add(event)
+            state, kind = run.state, type(event)
+            self._subjects.append(subject)
+            if event.seq % EVENTS_PER_CHECKPOINT == 1:
+                self._checkpoints.append(state)
+            if type(event) is ev.ModelRequested:
+                self._sent.append(self._request(event, run))
+                ends += [] if ends else [event.seq - 1]
+            elif kind is ev.ModelResponded and isinstance(subject, Exchange) and subject.is_step:
+                self.steps.append(subject)
+            elif type(event) is ev.ActionStarted and event.writes:
+                self.wrote.add(state.step)
+            elif type(event) is ev.ActionFinished and event.outcome.diff:
+                self._edited.add(state.step)
+            elif type(event) is ev.UserAsked and event.kind == "approval":
+                self._marks["approval"].append(event.seq)
+            elif kind is ev.SnapshotTaken:
+                snapshots = True
+            if is_error(event, subject):
+                self._marks["error"].append(event.seq)
+            if ends and state.step == len(ends) and not state.in_step:
+                ends.append(event.seq - (kind is ev.Rewound))
+        self.changed = changed_steps(self.events) if snapshots else self.changed
+        self._marks["file change"] = sorted(map(self.end_of, {*self.changed, *self._edited}))
+
+    def _request(self, intent: ev.ModelRequested, run: Fold) -> Sent:
+        if intent.summarize:
+            request = run.request()
+            return Sent(intent, request.messages, len(request.messages), 0, request.tools, request.digest)
+        if self._tools[0] is not run.state.setup:
+            self._tools = run.state.setup, offered(run.state)
+        tools = self._tools[1]
+        wire = run.history.wire(intent.model, bool(tools))  # `run.request()` would copy it, which is quadratic
+        known = self._sent[-1].length if self._sent and self._sent[-1].messages is wire.encoded else 0
+        return Sent(intent, wire.encoded, len(wire.encoded), known, tools, wire.digest(tools))
+
+
+def is_error(event: ev.Event, subject: Entry | None) -> bool:
+    if type(event) is ev.ActionFinished:
+        return failed(event.outcome)
+    if type(event) is ev.ActionJudged:
+        return event.verdict.decision == "deny"
+    if type(subject) is Aside:
+        return subject.kind == "trouble"
+    return type(event) in (ev.ModelFailed, ev.ReplyRejected, ev.ActionAbandoned)

@@ -1,0 +1,222 @@
+"""The inspector's parts. Each draws only the lines in view and asks for no new layout, which keeps a step quick."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import ClassVar, get_args
+
+from rich.segment import Segment
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.message import Message
+from textual.strip import Strip
+from textual.widget import Widget
+
+from runtime.adapters.formats import captions
+from runtime.adapters.formats.story import Exchange
+from runtime.adapters.wording import dollars
+from runtime.cli.inspector.lines import Line, Lines, Tone
+from runtime.cli.inspector.rows import row
+from runtime.cli.inspector.tape import Tape
+
+WHEEL_LINES = 3
+LINES_SEARCHED = 1000
+WIDEST_BAR = 6
+
+
+class Seek(Message):
+    def __init__(self, seq: int) -> None:
+        super().__init__()
+        self.seq = seq
+
+
+class Toned(Widget):
+    """The style sheet gives each tone its colour, so every theme has them."""
+
+    ALLOW_SELECT = False
+    COMPONENT_CLASSES: ClassVar[set[str]] = {f"tone-{tone}" for tone in get_args(Tone)}
+
+    def tone(self, tone: Tone) -> Style:
+        return self.get_component_rich_style(f"tone-{tone}")
+
+    def strip(self, line: Line, over: Style | None = None) -> Strip:
+        segments = [Segment(text, self.tone(tone) + over) for text, tone in line if text]
+        return Strip(segments).adjust_cell_length(self.size.width, self.tone("plain") + over)
+
+
+class Bar(Toned):
+    """One line, with a left part that gives way to a right part."""
+
+    def __init__(self, id: str, clicked: Callable[[str], None] | None = None) -> None:
+        super().__init__(id=id)
+        self._left: Line = []
+        self._right: Line = []
+        self._clicked = clicked
+
+    def show(self, left: Line, right: Line | None = None) -> None:
+        if (left, right or []) != (self._left, self._right):
+            self._left, self._right = left, right or []
+            self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        room = max(self.size.width - sum(len(text) for text, _ in self._right), 0)
+        return Strip.join([self.strip(self._left).crop(0, room), self.strip(self._right)]).crop(0, self.size.width)
+
+    def on_click(self, event: events.Click) -> None:
+        start = self.gutter.left
+        for text, _ in self._left:
+            if self._clicked and start <= event.x < start + len(text):
+                self._clicked(text)
+            start += len(text)
+
+
+class Timeline(Toned):
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._tape, self._cursor, self._top = tape, 1, 1
+
+    def show(self, cursor: int) -> None:
+        height = self.size.height
+        margin = height // 4
+        top = min(max(self._top, cursor + margin - height + 1), cursor - margin)
+        self._cursor, self._top = cursor, max(min(top, len(self._tape.events) - height + 1), 1)
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        seq = self._top + y
+        if seq > len(self._tape.events):
+            return self.strip([])
+        line = row(self._tape, seq)
+        if seq != self._cursor:
+            return self.strip([(" ", "plain"), *line])
+        return self.strip([("▌", "accent"), *line], Style(bgcolor=self.tone("chosen").bgcolor))
+
+    def on_resize(self) -> None:
+        self.show(self._cursor)
+
+    def on_click(self, event: events.Click) -> None:
+        self.post_message(Seek(self._top + event.y - self.gutter.top))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.post_message(Seek(self._cursor + 1))
+
+    def on_mouse_scroll_up(self) -> None:
+        self.post_message(Seek(self._cursor - 1))
+
+
+class Pager(Toned):
+    """Wraps and shows lines, taking no more of them than have been scrolled to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.highlight = ""
+        self._source: Callable[[], Lines] = lambda: iter(())
+        self._lines, self._top = self._source(), 0
+        self._wrapped: list[Strip] = []
+
+    def show(self, source: Callable[[], Lines], top: int = 0) -> None:
+        self._source, self._lines, self._wrapped, self._top = source, source(), [], 0
+        self.scroll_by(top)
+
+    def redraw(self) -> None:
+        self.show(self._source, self._top)
+
+    def scroll_by(self, lines: int) -> None:
+        self._fill(self._top + lines + self.size.height + 1)
+        self._top = max(min(self._top + lines, len(self._wrapped) - self.size.height), 0)
+        self.refresh()
+
+    def scroll_to_highlight(self) -> None:
+        wanted = self.highlight.lower()
+        texts = ("".join(text for text, _ in line).lower() for line in islice(self._source(), LINES_SEARCHED))
+        if before := next((at for at, text in enumerate(texts) if wanted in text), 0):
+            above = sum(len(self._wrap(line)) for line in islice(self._source(), before))
+            self.scroll_by(above - self.size.height // 2 - self._top if above >= self.size.height - 1 else 0)
+
+    def render_line(self, y: int) -> Strip:
+        at = self._top + y
+        if y == self.size.height - 1 and at + 1 < len(self._wrapped):
+            return self.strip([("↓ more: space, and b to go back", "faint")])
+        if at >= len(self._wrapped):
+            return self.strip([])
+        return self._wrapped[at].adjust_cell_length(self.size.width, self.tone("plain"))
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_by(WHEEL_LINES)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_by(-WHEEL_LINES)
+
+    def _fill(self, length: int) -> None:
+        while self.size.width and len(self._wrapped) < length and (line := next(self._lines, None)) is not None:
+            self._wrapped += self._wrap(line)
+
+    def _wrap(self, line: Line) -> list[Strip]:
+        """A faint first span is a margin: a gutter is repeated on each wrapped line, and a label is not."""
+        has_margin = len(line) > 1 and line[0][1] == "faint" and len(line[0][0]) < self.size.width // 2
+        margin, spans = (line[0][0], line[1:]) if has_margin else ("", line)
+        text = Text.assemble(*((part, self.tone(tone)) for part, tone in spans), tab_size=4)
+        if self.highlight:
+            text.highlight_words([self.highlight], self.tone("found"), case_sensitive=False)
+        console, strips = self.app.console, []
+        for part in text.wrap(console, self.size.width - len(margin), overflow="fold", tab_size=4):
+            strips.append(Strip([Segment(margin, self.tone("faint")), *part.render(console)]))
+            margin = " " * len(margin) if margin[:1].isalpha() else margin
+        return [strip.apply_style(self.tone("plain")) for strip in strips]
+
+
+class Chart(Toned):
+    """A value over the steps, up to the cursor in colour and after it faint. A click goes to that step."""
+
+    def __init__(self, tape: Tape, id: str) -> None:
+        super().__init__(id=id)
+        self._tape, self._step = tape, 0
+        self._peaks: list[Exchange] = []
+        self._drawn_for = 0, 0
+
+    def show(self, step: int) -> None:
+        self._step = step
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        peaks, steps = self._columns(), self._tape.steps
+        if y == 0:
+            now = self._words(steps[self._step - 1]) if self._step else ""
+            most = f"peak {self._words(max(peaks, key=self._value))}" if peaks and self.id == "context" else ""
+            return self.strip([(f"{self.id} ", "faint"), (now, "strong"), (f"  {most}", "faint")])
+        top, rows, width = max(map(self._value, peaks), default=0) or 1, self.size.height - 1, self._bar_width()
+        here = (self._step * len(peaks) - 1) // len(steps) if steps else 0
+        parts: dict[Tone, str] = {"accent": "", "warn": "", "faint": ""}
+        for at, peak in enumerate(peaks):
+            eighths = max(round(self._value(peak) / top * rows * 8), 1) - (rows - y) * 8
+            bar = captions.BARS[min(eighths, 8) - 1] if eighths > 0 else " "
+            tone: Tone = "accent" if at < here else "warn" if at == here else "faint"
+            parts[tone] += bar * (width - 1) + " " if width > 2 else bar * width
+        return self.strip([(text, tone) for tone, text in parts.items()])
+
+    def on_click(self, event: events.Click) -> None:
+        peaks, at = self._columns(), (event.x - self.gutter.left) // self._bar_width()
+        if 0 <= at < len(peaks):
+            self.post_message(Seek(self._tape.end_of(peaks[at].step)))
+
+    def _columns(self) -> Sequence[Exchange]:
+        steps = self._tape.steps
+        if self._drawn_for != (len(steps), self.size.width):
+            self._drawn_for = len(steps), self.size.width
+            self._peaks = captions.peaks(steps, self.size.width, self._value)
+        return self._peaks
+
+    def _bar_width(self) -> int:
+        return min(max(self.size.width // max(len(self._peaks), 1), 1), WIDEST_BAR)
+
+    def _value(self, step: Exchange) -> float:
+        return step.spent if self.id == "cost" else step.context
+
+    def _words(self, step: Exchange) -> str:
+        if self.id == "context":
+            return captions.context(step)
+        spend = self._tape.story.state.spend
+        return "unknown" if spend.unpriced else f"{dollars(step.spent)} of {dollars(spend.total, spend.estimated)}"
