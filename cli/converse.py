@@ -107,7 +107,7 @@ class Host:
             if self._talk.verbose:
                 from runtime.cli.diagnostics import listener
 
-                run.listen(listener(self._front.warn))
+                run.listen(listener(self._front.warn if sys.stderr.isatty() else say))
             with chat.scope:
                 if not self.interrupted:
                     await self._front.attend(chat)

@@ -29,7 +29,7 @@ PROVIDERS = (
     Provider("DeepSeek", "DEEPSEEK_API_KEY", "deepseek/deepseek-v4-pro"),
     Provider("Mistral", "MISTRAL_API_KEY", "mistral/mistral-large-latest"),
     Provider("xAI", "XAI_API_KEY", "xai/grok-4.7"),
-    Provider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/openrouter/auto"),
+    Provider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/anthropic/claude-fable-5.2"),
 )
 
 
@@ -64,17 +64,21 @@ def set_up() -> None:
 
         tour()
         raise typer.Exit
+    settings: dict[edit.Key, str | None] = {("model", "base_url"): None, ("model", "model_class"): None}
     if int(choice) <= len(PROVIDERS):
         _, key_name, model = PROVIDERS[int(choice) - 1]
-        url, model = None, ask("Model", model)
+        model = ask("Model", model)
         at_hand = secrets.Secrets().key(key_name)
         key = ask(f"{key_name} (Enter keeps the one you have)", "", True) if at_hand else ask(key_name, secret=True)
     else:
         while not (url := ask("URL", LOCAL_URL)).startswith(("http://", "https://")):
             say(f"It should look like {LOCAL_URL}")
-        key_name, model = "RUNTIME_API_KEY", ask("The model's name on that server")
+        key_name, model = "LOCAL_API_KEY", "local/" + ask("The model's name on that server")
         key = ask("Its key (Enter for none)", "", secret=True)
-    edit.put({("model", "model_name"): model, ("model", "base_url"): url, ("model", "model_class"): None})
+        # As a provider, its key goes to no other URL, and `-m` can still name any other model.
+        settings["providers", "local", "base_url"] = url
+        settings["providers", "local", "api_key_env"] = key_name if key else None
+    edit.put(settings | {("model", "model_name"): model})
     say(f"Saved in {folders.user_config()}.")
     if key:
         edit.save_key(key_name, key)

@@ -15,6 +15,7 @@ from runtime.schemas.actions import Action, Outcome
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
 LONG_ROWS = 12
+SUBJECTS = "pattern", "path", "question", "query", "agent", "task"
 HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 SIGNS = {"+": "green", "-": "red"}
 GUTTER = styled("  │ ", "dim")
@@ -30,7 +31,7 @@ def title(item: OpenAction, mark: Text, width: int, note: str = "") -> Text:
         name, subject = {"user": "!", "check": "check"}.get(item.by, "$"), first
         note = ", ".join(filter(None, [f"+{count(len(more), 'line')}" if more else "", note]))
     else:
-        named = [str(arguments[key]) for key in ("pattern", "path", "question", "query") if arguments.get(key)]
+        named = [str(arguments[key]) for key in SUBJECTS if arguments.get(key)]
         name, subject = tool, " ".join(named) or describe(item.action).removeprefix(tool)
     ending = styled(note and f"  {note}", "dim")
     start = Text.assemble(mark, " ", styled(line(name, width), "bold"), " ", styled(line(subject, width)))
@@ -57,7 +58,7 @@ def ended(item: OpenAction, state: State, width: int, quiet: bool = False) -> li
         rows += [styled(f"       … {count(len(changes) - DIFF_ROWS, 'more line')}", "dim")] * (len(changes) > DIFF_ROWS)
     elif item.by == "user":
         rows = [row for text in lines for row in fold(styled(text), width, GUTTER, GUTTER)]
-    elif tool and tool.kind == "read" and tool.name != "ask_user":
+    elif tool and tool.kind == "read" and not tool.resumable:  # a person's or a subagent's answer is shown
         note = count(len(lines), "line") if lines else ""
     else:
         if (hidden := len(lines) - HEAD_ROWS - TAIL_ROWS) > 1:
@@ -76,7 +77,7 @@ def question(state: State, width: int) -> tuple[list[Text], list[Text]]:
     if asked.kind == "approval" and item and item.stage == "proposed":
         body, later = _exactly(item.action, room), questions.followers(state, item)
         size = f" It is {len(body):,} rows long." if len(body) >= LONG_ROWS else ""
-        ask = [styled(f"Allow {'the first of these' if later else 'this'}?", "bold") + styled(size)]
+        ask = wrap(styled(f"Allow {'the first of these' if later else 'this'}?", "bold") + styled(size), room)
         body += paragraph(asked.text, room, "", styled("Why it asks: ", "dim"))
         if later:
             body += [

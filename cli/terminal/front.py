@@ -99,8 +99,9 @@ class Terminal:
         if isinstance(news, ev.RunStarted | ev.RunResumed):
             self._greet(news, state)
         self._view.hear(news, state)
-        if news is run.state.question and news.kind == "finish" and not self._has_task:
-            run.approve()  # in a conversation, the prompt is the question
+        if news is run.state.question and news.kind == "finish":
+            # In a conversation, the prompt that follows is question enough.
+            self._view.footer(state) if self._has_task else run.approve()
         if self._has_task and run.state.status in ("done", "limit") and not is_busy(run.state):
             self._chat.leave()
         self._screen.app.invalidate()

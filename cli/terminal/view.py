@@ -123,14 +123,12 @@ class View:
             case ev.ActionFinished() | ev.ActionSkipped() | ev.ActionAbandoned() if item := state.action(event.action):
                 self._outputs.pop(item.id, None)
                 self.block(cards.ended(item, state, self._width(), self._quiet), tight=True)
-            case ev.UserAsked(kind="finish"):
-                self._footer(state)
             case ev.RunStopped():
                 if event.status == "interrupted":
                     self.note("Interrupted.", "yellow")
                 elif event.status in ("failed", "limit"):
                     self.note(event.reason, "red")
-                self._footer(state)
+                self.footer(state)
             case _ if text := remark(event, state):
                 self.note(
                     clip(text, RECAP_CHARS),
@@ -176,7 +174,7 @@ class View:
             f"  {clock} · Ctrl-C stops it", "dim"
         )
 
-    def _footer(self, state: State) -> None:
+    def footer(self, state: State) -> None:
         before, exact = self._turn or state, self._exact
         self._turn, self._exact = state, True
         if self._quiet or (state.step == before.step and state.spend == before.spend):

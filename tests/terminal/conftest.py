@@ -12,7 +12,7 @@ class Window:
 
     def __init__(self, arguments, cwd, env):
         self.screen = pyte.HistoryScreen(80, 24, history=10_000)
-        self.raw = b""
+        self.raw, self._rows = b"", None
         self._stream = pyte.ByteStream(self.screen)
         self.process = pexpect.spawn(
             RUNTIME[0], [*RUNTIME[1:], *map(str, arguments)], cwd=cwd, env=env, dimensions=(24, 80)
@@ -23,8 +23,9 @@ class Window:
     def rows(self):
         """The scrollback and the screen."""
         self._read()
-        lines = [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
-        return ["".join(line[x].data for x in range(self.screen.columns)).rstrip() for line in lines]
+        if self._rows is None:
+            self._rows = ["".join(line[x].data for x in range(80)).rstrip() for line in self._lines()]
+        return self._rows
 
     @property
     def text(self):
@@ -59,19 +60,21 @@ class Window:
 
     def colour(self, text):
         self.see(text)
-        lines = [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
-        return next(line[row.index(text)].fg for line, row in zip(lines, self.rows, strict=False) if text in row)
+        return next(line[row.index(text)].fg for row, line in zip(self.rows, self._lines(), strict=True) if text in row)
 
     def code(self):
         self.until(lambda: not self.process.isalive())
         assert "Traceback" not in self.text, self.text
         return self.process.exitstatus
 
+    def _lines(self):
+        return [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
+
     def _read(self):
         try:
             while True:
                 data = self.process.read_nonblocking(1 << 16, timeout=0)
-                self.raw += data
+                self.raw, self._rows = self.raw + data, None
                 self._stream.feed(data)
         except (pexpect.TIMEOUT, pexpect.EOF, ValueError):
             pass

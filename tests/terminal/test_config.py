@@ -81,11 +81,11 @@ def test_the_first_run_asks_for_a_model_and_then_opens_the_prompt(terminal):
     window.answer("name on that server", "tiny")
     window.see("Its key")
     window.enter(KEY)
-    window.see("confirm · tiny")
+    window.see("confirm · local/tiny")
     assert KEY.encode() not in window.raw
     saved = tomllib.loads(folders.user_config().read_text())
-    assert saved == {"model": {"model_name": "tiny", "base_url": "http://127.0.0.1:9/v1"}}
-    assert secrets.saved_keys() == {"RUNTIME_API_KEY": KEY} and secrets.key_file().stat().st_mode & 0o777 == 0o600
+    assert saved["providers"] == {"local": {"base_url": "http://127.0.0.1:9/v1", "api_key_env": "LOCAL_API_KEY"}}
+    assert secrets.saved_keys() == {"LOCAL_API_KEY": KEY} and secrets.key_file().stat().st_mode & 0o777 == 0o600
 
 
 def test_ctrl_c_in_the_set_up_saves_nothing(terminal):

@@ -1,5 +1,6 @@
 """Approvals, modes, limits and finishing, through a real terminal."""
 
+import json
 import tomllib
 
 from runtime.adapters import folders
@@ -157,3 +158,13 @@ def test_the_model_can_ask_the_person(terminal, cli):
     window.answer("┃ Which port?", "port 8123")
     assert window.code() == 0
     assert "port 8123" in cli.events("action.finished")[0]["outcome"]["output"]
+
+
+def test_a_subagents_action_is_approved_at_the_same_prompt(terminal, workspace):
+    helper = {"description": "Helps.", "model": {"outputs": [sh("touch a"), "I made it."]}}
+    outputs = script(call("delegate", agent="coder", task="Make a."), "Done.")
+    window = terminal("start", "task", "--exit-immediately", *outputs, "-c", f"agents.coder={json.dumps(helper)}")
+    window.see("$ touch a")
+    window.answer("Allow this?", "y")
+    assert window.code() == 0 and made(workspace) == ["a"]
+    assert "delegate coder Make a.\n  │ I made it." in window.text
