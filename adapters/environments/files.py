@@ -24,7 +24,7 @@ def read(path: str, limit: int, offset: int = 0) -> bytes:
 
 def write(path: str, content: bytes) -> None:
     """Renames a new file into place, unless that would change more than the content."""
-    real = os.path.realpath(checked(path))
+    real = resolve(path)
     try:
         if path.endswith("/"):
             raise failure(errno.EISDIR, path)
@@ -43,7 +43,14 @@ def write(path: str, content: bytes) -> None:
 
 
 def resolve(path: str) -> str:
-    return os.path.realpath(checked(path))
+    """A lenient `realpath` gives up at a loop or a very long path, and returns the rest with its links unfollowed."""
+    try:
+        return os.path.realpath(checked(path), strict=True)
+    except (FileNotFoundError, NotADirectoryError):
+        real = os.path.realpath(path)
+    if os.path.realpath(real) != real:
+        raise failure(errno.ELOOP, path)
+    return real
 
 
 def checked(path: str) -> str:

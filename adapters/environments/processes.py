@@ -139,10 +139,11 @@ class Processes:
             async with self.start(argv, sink, stdin.fileno(), cwd, errors) as process:
                 return await process.wait(sink) or 0
 
-    async def capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
+    async def capture(self, argv: Sequence[str], given: bytes = b"", sink: Sink | None = None) -> Result:
+        """With a `sink`, the output goes there instead."""
         chunks: list[bytes] = []
         with tempfile.TemporaryFile() as errors:
-            code = await self.run(argv, chunks.append, given=given, errors=errors.fileno())
+            code = await self.run(argv, sink or chunks.append, given=given, errors=errors.fileno())
             errors.seek(0)
             return Result(code, b"".join(chunks), errors.read(CHUNK_BYTES).decode(errors="replace").strip())
 
@@ -151,7 +152,7 @@ class Processes:
         self, argv: Sequence[str], sink: Sink, stdin: int, cwd: str = "/", errors: int | None = None
     ) -> AsyncIterator[Process]:
         """An error in the block kills it, and `sink` gets its last words. Otherwise it may live on, unheard."""
-        program = argv[0] if os.path.isabs(argv[0]) else self.which(argv[0])
+        program = argv[0] if os.path.isabs(argv[0]) else self._which(argv[0])
         if program is None:
             raise FileNotFoundError(f"{argv[0]} is not installed.")
         request = os.fsencode(program), list(map(os.fsencode, argv)), os.fsencode(cwd), self._encoded
@@ -178,7 +179,7 @@ class Processes:
             os.close(output)
             self._release(process)
 
-    def which(self, name: str) -> str | None:
+    def _which(self, name: str) -> str | None:
         found = shutil.which(name, path=self._env.get("PATH")) or shutil.which(name)
         return found and os.path.abspath(found)
 
@@ -200,7 +201,8 @@ class Processes:
 
     def _release(self, process: Process) -> None:
         if not process.left_something:
-            return process.line.close()
+            process.line.close()
+            return
         with suppress(OSError):
             process.line.send(b".")
         self._lingering.append(process)

@@ -17,8 +17,9 @@ QUIET = {
     "EDITOR": "false", "VISUAL": "false", "GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "DEBIAN_FRONTEND": "noninteractive",
     "TERM": "dumb", "NO_COLOR": "1", "PIP_PROGRESS_BAR": "off", "TQDM_DISABLE": "1", "npm_config_progress": "false",
+    "CDPATH": "",
 }  # fmt: skip
-"""No pager, editor, prompt or progress bar: nobody is watching."""
+"""No pager, editor, prompt or progress bar: nobody is watching. And `cd` goes where the policy saw it go."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Environment(Protocol):
         """Atomic. It makes missing folders, writes through a link, and keeps the mode of a file that is there."""
 
     async def resolve(self, paths: Sequence[str]) -> list[str]:
-        """Where each really leads, whether it exists or not."""
+        """Where each really leads, whether it exists or not. If that cannot be told, as in a loop, it raises."""
 
 
 def environment_class(config: Config) -> Callable[[Site], Environment]:

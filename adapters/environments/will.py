@@ -16,10 +16,12 @@ class Will:
             ["/bin/sh", "-c", 'trap "" HUP TERM; read -r _; "$@" >/dev/null; :', "runtime-will", *argv],
             stdin=subprocess.PIPE, stdout=holding, stderr=subprocess.DEVNULL, cwd="/", env=env, start_new_session=True,
         )  # fmt: skip
+        self.delay = self._process.stdin
+        """It also waits for a process that was given this as its stdin."""
 
     async def execute(self) -> None:
-        if self._process.stdin:
-            self._process.stdin.close()
+        if self.delay:
+            self.delay.close()
         await ended(self._process)
 
 

@@ -1,0 +1,178 @@
+"""A Docker or Podman container: stopped when the runtime ends, started again on resume, and removed with its run."""
+
+import fcntl
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Annotated, ClassVar
+
+import anyio
+import msgspec
+
+from runtime.adapters.environments import containers, posix
+from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Processes, Result, feed
+from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
+from runtime.adapters.environments.will import WAIT_SECONDS, Will
+from runtime.errors import InputError
+from runtime.schemas.config import Seconds
+
+FAREWELL = """
+record=$1 name=$2; shift 2
+"$@" stop -t 0 "$name"
+[ -s "$record" ] || { "$@" rm --force --volumes "$name"; rm "$record"; rmdir "${record%/*}"; }
+"""
+"""A container in which nothing was done has an empty record, and is not worth keeping."""
+
+
+class Docker(Remote):
+    class Options(RemoteOptions, frozen=True):
+        executable: str = ""
+        global_args: tuple[str, ...] = ()
+        run_args: tuple[str, ...] = ()
+        container_timeout: Annotated[str, msgspec.Meta(pattern=r"^(\d+(\.\d+)?[smhd]?)?$")] = ""
+        """How long it may run at a stretch, such as `2h`."""
+        pull_timeout: Seconds = 600.0
+
+    engines: ClassVar[tuple[str, ...]] = "docker", "podman"
+    _held: ClassVar[set[Path]] = set()
+    """A change of settings opens a second environment on the same container, which stays the first one's to stop."""
+
+    def __init__(self, site: Site) -> None:
+        self._options = options = msgspec.convert(site.config.environment.options, self.Options)
+        super().__init__(site, options)
+        place = containers.place(site, self.workspace, self.shares_files, options.run_args, options.container_timeout)
+        self._name, self._record = place.name, place.with_suffix(containers.RECORD)
+        self._will: Will | None = None
+
+    async def open(self, resumed: bool) -> str:
+        image = self._require_image()
+        self._processes = Processes(self._site.environ)
+        self._engine = [containers.engine(self._options.executable, self.engines), *self._options.global_args]
+        try:
+            if self._record not in self._held:
+                await self._hold()
+            if existed := not (await self._ask("container", "inspect", self._name)).code:
+                self._keep()
+                await self._require("start", self._name)
+            else:
+                await self._create(image)
+            await self._enter()
+        except BaseException:
+            await self.close()
+            raise
+        return self._lost() if resumed and not existed else ""
+
+    async def close(self) -> None:
+        if will := self._will:
+            self._will = None
+            self._held.discard(self._record)
+            await will.execute()
+        await self._processes.close()
+
+    async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
+        """Killing the client would leave the command running. So a watcher inside kills it when stdin closes."""
+        tag = posix.new_tag()
+        watcher = f"""
+me=$(exec sh -c 'echo $PPID')
+({{ read -r _ <&3 || {{ {posix.stop(tag, "$me")} }}; }} 2>/dev/null &)
+exec 3<&-
+"""
+        # `cat` keeps the client there for as long as something in the background may write.
+        script = os.fsencode(f"exec 3<&0; {{ {self._launch(command, tag, watcher)} }} | cat")
+        argv = [*self._engine, "exec", "-i", self._name, "sh", "-c", f'eval "$(head -c {len(script)})"']
+        ending = Ending(tag, sink)
+        self._keep()
+        stdin, lifeline = _pipe()
+        with stdin, lifeline, tempfile.TemporaryFile() as errors:
+            async with self._processes.start(argv, ending.feed, stdin.fileno(), errors=errors.fileno()) as client:
+                stdin.close()
+                await feed(lifeline.fileno(), script)
+                try:
+                    await client.wait(ending.feed, ending.reached)
+                except anyio.get_cancelled_exc_class():
+                    lifeline.close()
+                    with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
+                        await client.wait(ending.feed)
+                    raise
+                with suppress(OSError):
+                    lifeline.write(b"\n")
+            if ending.code is not None:
+                return self._exit_code(ending.code)
+            errors.seek(0)
+            why = errors.read().decode(errors="replace").strip()
+        back = not (await self._ask("start", self._name)).code
+        state = "It is running now, with its files." if back else "It cannot be started. A resume makes a new one."
+        raise OSError(f"The container stopped or lost the command, which may have run in part. {state} {why}".strip())
+
+    async def write(self, path: str, content: bytes) -> None:
+        self._keep()
+        await super().write(path, content)
+
+    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
+        """It is tried again if the container had stopped, as after `container_timeout`."""
+        argv = [*self._engine, "exec", *["-i"] * bool(given), self._name, *argv]
+        done = await self._processes.capture(argv, given)
+        if done.code and "running" in done.errors and not (await self._ask("start", self._name)).code:
+            return await self._processes.capture(argv, given)
+        return done
+
+    async def _hold(self) -> None:
+        """The will of a runtime that was just killed may still be stopping the container. It holds the lock."""
+        with anyio.move_on_after(WAIT_SECONDS):
+            while not self._will:
+                self._record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with suppress(BlockingIOError, FileNotFoundError), open(self._record, "ab") as record:
+                    fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if os.fstat(record.fileno()).st_nlink:
+                        argv = ["sh", "-c", FAREWELL, "sh", str(self._record), self._name, *self._engine]
+                        self._will = Will(argv, self._site.environ, record.fileno())
+                        return self._held.add(self._record)
+                await anyio.sleep(0.02)
+        raise InputError(f"The container {self._name} is in use by another process. Try again when that has ended.")
+
+    def _keep(self) -> None:
+        if not self._record.stat().st_size:
+            self._record.write_text(json.dumps(self._engine))
+
+    async def _create(self, image: str) -> None:
+        options, time = self._options, self._options.container_timeout
+        # A shell that waits also reaps the orphans that fall to it.
+        stay = f"sleep {time} & wait" if time else "while :; do sleep 9999 & wait $!; done"
+        label = f"runtime.run={self._site.run}"
+        arguments = ["--detach", "--name", self._name, "--label", label, "--entrypoint", "sh", *self._mount()]
+        with anyio.move_on_after(options.pull_timeout):
+            return await self._require("run", *arguments, *options.run_args, image, "-c", stay)
+        raise InputError(f"{image} did not start in {options.pull_timeout:g} s. Pull it first, or raise pull_timeout.")
+
+    async def _ask(self, *arguments: str) -> Result:
+        """Not under a guard, which would take Podman's monitor of the container for a stray child, and kill it."""
+        delay = self._will.delay if self._will else subprocess.DEVNULL
+        done = await anyio.run_process(
+            [*self._engine, *arguments],
+            stdin=delay,
+            env=self._site.environ,
+            cwd="/",
+            check=False,
+            start_new_session=True,
+        )
+        return Result(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
+
+    async def _require(self, *arguments: str) -> None:
+        if (done := await self._ask(*arguments)).code:
+            engine, image = os.path.basename(self._engine[0]), self._site.config.environment.image
+            raise InputError(f"{engine} could not start a container from {image}: {done.errors[-2000:]}")
+
+
+class Podman(Docker):
+    engines = ("podman",)
+
+
+def _pipe() -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    return open(reader, "rb", buffering=0), open(writer, "wb", buffering=0)

@@ -1,0 +1,156 @@
+"""A machine that runs SWE-ReX's server: one that is there already, or one that SWE-ReX deploys.
+
+The server does one thing at a time and cannot stream or kill. So a command is started in the background, its output
+is fetched from a file, and it is killed by its tag. The server's own client is not used for this, since it calls
+whatever Python name an error from the server gives.
+"""
+
+import base64
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from shlex import quote
+from typing import Any
+
+import anyio
+import msgspec
+
+from runtime.adapters.environments import containers, posix
+from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Result
+from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
+from runtime.adapters.environments.will import ended
+from runtime.errors import InputError
+
+DEPLOYMENTS = "remote", "docker", "modal", "fargate", "daytona"
+REQUEST_SECONDS = 60
+FETCH_BYTES = 1 << 22
+SPOOL = r"(ulimit -c 0; ulimit -f 32768; exec cat) || { printf '\n[... output left out ...]\n'; tail -c 100000; };"
+"""Past 16 MB, or 32 in some shells, only the end of a command's output is kept."""
+CARRY = """
+file=$1; shift
+touch "$file.in"; base64 -d <"$file.in" | "$@" >"$file.out"; code=$?
+base64 <"$file.out"; rm -f "$file.in" "$file.out"; exit $code
+"""
+"""The server carries only text, and has no stdin."""
+
+
+class Swerex(Remote):
+    class Options(RemoteOptions, frozen=True):
+        workdir: str = "/workspace"
+        deployment: dict[str, Any] = {}
+        """SWE-ReX's own settings, with their `type`."""
+
+    def __init__(self, site: Site) -> None:
+        options = msgspec.convert(site.config.environment.options, self.Options)
+        super().__init__(site, msgspec.structs.replace(options, workdir=options.workdir or "/"))
+        self._deployment = {"type": "docker"} | options.deployment
+        self._tag = posix.new_tag()
+        self._folder = f"/tmp/runtime-{self._tag}"
+
+    async def open(self, resumed: bool) -> str:
+        if not find_spec("swerex"):
+            raise InputError("The swerex environment needs an extra. In this project's folder: pip install '.[swerex]'")
+        if (kind := self._deployment["type"]) not in DEPLOYMENTS:
+            raise InputError(f"environment.deployment.type is one of {', '.join(DEPLOYMENTS)}, not {kind!r}.")
+        settings = self._deployment | ({} if kind == "remote" else {"image": self._require_image()})
+        import httpx2
+
+        self._client = httpx2.AsyncClient(timeout=REQUEST_SECONDS, trust_env=False)
+        self._deployer = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.deployer"], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL, bufsize=0, env=self._site.environ, start_new_session=True,
+        )  # fmt: skip
+        try:
+            await self._deploy(settings)
+            await self._enter()
+            # The mark outlasts us, so that a resume can tell this machine from a new one at the same address.
+            mark = quote(f"/tmp/.{containers.place(self._site).name}")
+            seen = await self._script(f"[ -e {mark} ] && echo yes; : >{mark}")
+        except BaseException as error:
+            await self.close()
+            if isinstance(error, OSError):
+                raise InputError(f"{error} Check environment.deployment.") from None
+            raise
+        return self._lost() if resumed and not seen else ""
+
+    async def close(self) -> None:
+        for pipe in filter(None, (self._deployer.stdin, self._deployer.stdout)):
+            pipe.close()
+        with anyio.CancelScope(shield=True):
+            await self._client.aclose()
+        await ended(self._deployer)
+
+    async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
+        tag = self._tag + posix.new_tag()
+        ending, spool, offset, pause = Ending(tag, sink), f"{self._folder}/{tag}", 0, 0.0
+        launch = self._launch(command, tag, "trap - INT QUIT")  # a shell's `&` ignores both
+        script = f": >{spool}; ({{ {launch} }} | {{ {SPOOL} }} >>{spool}) &"
+
+        async def fetch() -> bool:
+            nonlocal offset
+            ending.feed(chunk := await self.read(spool, FETCH_BYTES, offset))
+            offset += len(chunk)
+            return bool(chunk)
+
+        try:
+            with anyio.CancelScope(shield=True):  # or the kill could overtake the start
+                await self._script('script=$(cat); exec >/dev/null 2>&1; eval "$script"', given=os.fsencode(script))
+            while ending.code is None:
+                await anyio.sleep(pause)
+                pause = 0 if await fetch() else min(pause + 0.005, 0.2)
+            return self._exit_code(ending.code)
+        finally:
+            with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
+                if ending.code is None:
+                    await self._execute(["sh", "-c", posix.stop(tag)])
+                    await fetch()
+                await self._execute(["rm", "-f", spool])
+
+    async def _deploy(self, settings: dict[str, Any]) -> None:
+        orders, answers = self._deployer.stdin, self._deployer.stdout
+        assert orders and answers
+        orders.write(f"{json.dumps(settings)}\n{posix.stop(self._tag)}\nrm -rf {self._folder}".encode())
+        await anyio.wait_readable(answers.fileno())
+        answer = json.loads(answers.readline() or b'{"error": "its process died"}')
+        if "error" in answer:
+            raise OSError(f"SWE-ReX could not deploy: {answer['error']}.")
+        self._url, self._headers = answer["url"], answer["headers"]
+        await self._execute(["mkdir", "-m", "700", self._folder])
+
+    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
+        file = f"{self._folder}/{os.urandom(6).hex()}"
+        if given:
+            await self._post("write_file", {"path": f"{file}.in", "content": base64.b64encode(given).decode()})
+        done = await self._execute(["sh", "-c", f"mkdir -p -m 700 {self._folder}{CARRY}", "sh", file, *argv])
+        return Result(done.exit_code, base64.b64decode(done.stdout), done.stderr.strip())
+
+    async def _execute(self, argv: Sequence[str]) -> "Executed":
+        answer = await self._post("execute", {"command": list(argv), "timeout": REQUEST_SECONDS})
+        try:
+            return msgspec.json.decode(answer, type=Executed)
+        except msgspec.DecodeError as error:
+            raise OSError(f"{self._url} did not answer as SWE-ReX does: {error}.") from None
+
+    async def _post(self, route: str, body: dict[str, Any]) -> bytes:
+        import httpx2
+
+        headers = self._headers | {"Content-Type": "application/json"}
+        try:
+            response = await self._client.post(f"{self._url}/{route}", content=json.dumps(body), headers=headers)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            why = str(error) or type(error).__name__
+            raise OSError(f"Cannot reach the SWE-ReX server at {self._url}: {why}.") from None
+        if response.status_code != 200:
+            raise OSError(f"The SWE-ReX server at {self._url} answered {response.status_code}: {response.text[:200]}.")
+        return response.content
+
+
+class Executed(msgspec.Struct, frozen=True):
+    stdout: str
+    stderr: str
+    exit_code: int
