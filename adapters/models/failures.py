@@ -58,6 +58,8 @@ def refusal(refused: Refused, attempt: Context) -> ModelError:
     if billed and re.fullmatch(r"[45]\d\d", code := str(error.get("code"))):
         status = int(code)
     detail = " ".join(str(error.get("message") or text or "no reason given").split())
+    for name, key in zip(route.key_names, route.keys, strict=False):  # a key may be too short for the log to mask
+        detail = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", f"[masked:{name}]", detail)
     said = f"{attempt.place} {'failed in mid-reply' if billed else f'answered {status}'}: {detail.rstrip('.')}."
     advice = refused.headers.get("x-should-retry")
 

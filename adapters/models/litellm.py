@@ -1,5 +1,6 @@
 """Every provider that litellm knows, with litellm's retries and guesses kept out."""
 
+import logging
 import os
 from typing import Any
 
@@ -7,12 +8,12 @@ import msgspec
 
 from runtime.adapters.models import body, failures, library
 from runtime.adapters.models.route import Route
-from runtime.adapters.models.transport import Disconnected, Feed, Transport
+from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
 from runtime.adapters.secrets import concealed
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Completion, Request
 
-PROTOCOLS = "openai", "anthropic", "gemini", "hosted_vllm", "ollama", "ollama_chat"
+PROTOCOLS = "openai", "anthropic", "gemini"
 """The routes that a base URL may be given to. Others find credentials of their own, and would send those along."""
 NEED_A_KEY = "anthropic", "deepseek", "gemini", "groq", "mistral", "openai", "openrouter", "xai"
 OTHER_CREDENTIALS = "_AUTH_TOKEN", "_IDENTITY_TOKEN", "_IDENTITY_TOKEN_FILE"
@@ -34,6 +35,7 @@ class LiteLLM(Transport):
         super().__init__(route)
         self.place = concealed(route.base_url).partition("?")[0] or route.provider or "litellm"
         self._litellm: Any = None
+        self._may_drop = bool(route.config.model_kwargs.get("drop_params"))
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
         if lacks_key(self.route):
@@ -45,6 +47,9 @@ class LiteLLM(Transport):
         stream = None
         try:
             stream = await self._litellm.acompletion(**self._arguments(request, key))
+            if self._may_drop:
+                self._may_drop = False
+                self._name_dropped(stream.model, stream.custom_llm_provider)
             await _read(stream, feed)
         except (ModelError, failures.Refused):
             raise
@@ -56,7 +61,8 @@ class LiteLLM(Transport):
 
     def _arguments(self, request: Request, key: str | None) -> dict[str, Any]:
         route = self.route
-        arguments = {"timeout": NEVER_SECONDS} | body.parameters(route, request) | {"max_retries": 0, "num_retries": 0}
+        timeout = self._litellm.httpx.Timeout(NEVER_SECONDS, connect=CONNECT_SECONDS)
+        arguments = {"timeout": timeout} | body.parameters(route, request) | {"max_retries": 0, "num_retries": 0}
         arguments |= msgspec.json.decode(msgspec.json.encode(body.conversation(route, request)))
         if route.base_url:
             protocol, slash, _ = route.name.partition("/")
@@ -69,6 +75,16 @@ class LiteLLM(Transport):
         if route.name.startswith("openai/responses/") or (route.provider == "openai" and _only_responds(route)):
             return {"store": False, "include": ["reasoning.encrypted_content"]} | arguments
         return arguments
+
+    def _name_dropped(self, model: str, provider: str) -> None:
+        """`drop_params` would drop them in silence."""
+        for name, value in self.route.config.model_kwargs.items():
+            try:
+                if name in self._litellm.OPENAI_CHAT_COMPLETION_PARAMS:
+                    self._litellm.get_optional_params(model=model, custom_llm_provider=provider, **{name: value})
+            except self._litellm.UnsupportedParamsError:
+                message = "%s does not take model.model_kwargs.%s as it is set, so drop_params leaves it out."
+                logging.getLogger("runtime").warning(message, self.route.name, name)
 
     def _translated(self, error: Exception, streaming: bool) -> Exception:
         """litellm's class and status are guesses from the text, so the server's own answer is dug out."""
@@ -87,8 +103,8 @@ class LiteLLM(Transport):
             return ModelError(
                 "fatal", f"No provider is known for {self.route.name}.\n{failures.name_advice(self.route)}"
             )
-        if (status := getattr(chain[-1], "status_code", None)) and getattr(chain[-1], "headers", None):
-            return failures.Refused(status, said, getattr(error, "litellm_response_headers", None) or {})
+        if headers := getattr(error, "litellm_response_headers", None):  # a route with a client of its own
+            return failures.Refused(getattr(error, "status_code", 500), said, headers)
         return ModelError("fatal", f"litellm cannot make the request for {self.route.name}: {said}")
 
 
@@ -98,7 +114,8 @@ def _only_responds(route: Route) -> bool:
 
 async def _read(stream: Any, feed: Feed) -> None:
     """Where the provider sent no finish reason or no usage, litellm makes them up. Only the provider's are fed."""
-    stream._async_build_complete_streaming_response = _nothing  # it would assemble and count it all a second time
+    # At the end it would assemble the reply a second time, price it, and copy the whole conversation for its logs.
+    stream._async_build_complete_streaming_response = _end
     reason = None
     async for chunk in stream:
         for choice in chunk.choices:
@@ -111,5 +128,5 @@ async def _read(stream: Any, feed: Feed) -> None:
         feed({"choices": [{"finish_reason": reason}]})
 
 
-async def _nothing() -> None:
-    pass
+async def _end() -> None:
+    raise StopAsyncIteration

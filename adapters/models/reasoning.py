@@ -34,11 +34,11 @@ class Fields:
                 self._others[name] = _merged(self._others.get(name), value)
         return thought
 
-    def whole(self) -> dict[str, Any]:
-        """Each text once, and no block that lacks its signature."""
+    def whole(self, held: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Each text once, and no block that lacks its signature. What is `held` is kept elsewhere."""
         fields = dict(self._others)
         if isinstance(extra := fields.pop("provider_specific_fields", None), dict):  # litellm repeats things there
-            extra = {name: value for name, value in extra.items() if value and name not in (*PLAIN, *BLOCKS)}
+            extra = {name: value for name, value in extra.items() if value and name not in (*PLAIN, *BLOCKS, *held)}
             fields |= {"provider_specific_fields": extra} if extra else {}
         for name, parts in self._blocks.items():
             blocks = [block | {key: joined(pieces) for key, pieces in texts.items()} for block, texts in parts]

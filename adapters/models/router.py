@@ -1,6 +1,5 @@
 """The models port: sends each request to the model that it names, and prices the reply."""
 
-import re
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 from msgspec.structs import replace
@@ -44,7 +43,8 @@ class Router:
         try:
             done = await model.complete(await body.with_images(request, self._blobs), emit)
         except ModelError as error:
-            raise ModelError(error.kind, self._shown(str(error), way), error.retry_after, error.billed) from None
+            message = clip(self._secrets.mask_text(str(error)), MESSAGE_CHARS)  # masked first: half a key is not found
+            raise ModelError(error.kind, message, error.retry_after, error.billed) from None
         return replace(done, cost=prices.cost(way, done.usage)) if done.cost is None and done.usage else done
 
     async def close(self) -> None:
@@ -59,9 +59,3 @@ class Router:
                 await self._stack.enter_async_context(model)
             self._models[name] = way, model
         return self._models[name]
-
-    def _shown(self, message: str, way: Route) -> str:
-        """Servers quote the key that they refuse, and it may be too short for the log to mask."""
-        for name, key in zip(way.key_names, way.keys, strict=False):
-            message = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", f"[masked:{name}]", message)
-        return clip(self._secrets.mask_text(message), MESSAGE_CHARS)

@@ -75,8 +75,9 @@ class Assembler:
             what = "ended before the reply did" if self._chars else "was empty"
             raise ModelError("transient", f"The model's stream {what}.", billed=True)
         calls = tuple(call.whole() for call in self._calls)
+        fields = self._fields.whole(held=("thought_signatures",) if any(call.opaque for call in calls) else ())
         reason = "length" if self.finish_reason in CUT_OFF else self.finish_reason
-        return Completion(Reply(joined(self._text), calls, reason, self._fields.whole()), self._usage())
+        return Completion(Reply(joined(self._text), calls, reason, fields), self._usage())
 
     def _choice(self, choice: dict[str, Any]) -> None:
         delta = choice.get("delta") or choice.get("message") or {}

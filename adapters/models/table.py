@@ -20,11 +20,10 @@ T = TypeVar("T")
 @cache
 def row(name: str) -> Row:
     """Empty if the model is not listed. `PROVIDER/MODEL` may be listed as `MODEL`, but only as that provider's."""
-    prefix, _, rest = name.replace("/responses/", "/").partition("/")
-    keys = name, f"{prefix}/{rest}", rest
-    exact, plain, bare = _read(lambda rows: [msgspec.json.decode(rows.get(key, b"{}"), type=Row) for key in keys])
-    found = exact or plain or (bare if provider_of(bare) == prefix else {})
-    return row(found["alias_of"]) if "alias_of" in found else found
+    name = name.replace("/responses/", "/")
+    prefix, _, rest = name.partition("/")
+    exact, bare = _read(lambda rows: (_decoded(rows, name), _decoded(rows, rest)))
+    return exact or (bare if provider_of(bare) == prefix else {})
 
 
 def provider_of(row: Row) -> str:
@@ -41,6 +40,11 @@ def nearest(name: str) -> str | None:
     return next(
         (f"{prefix}/{close}" for close in get_close_matches(rest, names, 3, 0.8) if row(f"{prefix}/{close}")), None
     )
+
+
+def _decoded(rows: dict[str, msgspec.Raw], name: str) -> Row:
+    found = msgspec.json.decode(rows.get(name, b"{}"), type=Row)
+    return _decoded(rows, found["alias_of"]) if "alias_of" in found else found
 
 
 def _read(use: Callable[[dict[str, msgspec.Raw]], T]) -> T:

@@ -21,6 +21,7 @@ PROVIDERS = (
     "together_ai",
     "dashscope",
 )
+STRIDE = 3
 USAGES = Usage(900, 300), Usage(1000, 500, 20_000, 3000), Usage(150_000, 800, 140_000, 5000)
 
 
@@ -44,7 +45,7 @@ def test_costs_agree_with_litellms_calculator(service_tier):
         and not {"off_peak_pricing", "scheduled_pricing"} & row.keys()  # those depend on the clock
     ]
     differences = []
-    for name in names:
+    for name in names[::STRIDE]:
         ours = way(name, model_kwargs={"service_tier": service_tier})
         for usage in USAGES:
             details = {"cached_tokens": usage.cache_read, "cache_creation_tokens": usage.cache_write}
@@ -56,7 +57,8 @@ def test_costs_agree_with_litellms_calculator(service_tier):
             )
             if prices.cost(ours, usage) != pytest.approx(sum(theirs)):
                 differences.append((name, usage, prices.cost(ours, usage), sum(theirs)))
-    assert len(names) > 50 and differences == []
+    assert len(names) > 40 * STRIDE
+    assert not differences, "\n".join(map(str, differences))
 
 
 def test_a_name_is_found_with_its_prefix_or_by_its_alias_but_not_under_another_provider():

@@ -6,7 +6,7 @@ import pytest
 from runtime.schemas import events as ev
 from tests.models.runs import MESSAGES, RESPONSES, stream
 from tests.program import sh
-from tests.provider import Answer, Call, Provider, Refusal
+from tests.provider import Answer, Call, Provider, Raw, Refusal
 
 pytestmark = pytest.mark.anyio
 signed = pytest.mark.parametrize("route", [MESSAGES, RESPONSES], ids=["messages", "responses"])
@@ -84,6 +84,32 @@ async def test_thinking_without_its_signature_is_kept_for_people_but_not_sent(ru
     with Provider(thinking(1, signed=False), "Done.") as p:
         await runs(p.settings(**MESSAGES))
     assert runs.replies[0].thinking == "Thought 1." and thoughts(p.requests[1]) == []
+
+
+async def test_several_thinking_blocks_keep_their_order_and_their_own_signatures(runs):
+    blocks = [
+        {"type": "thinking", "thinking": "First.", "signature": "one"},
+        {"type": "redacted_thinking", "data": "hidden"},
+        {"type": "thinking", "thinking": "", "signature": "two"},
+        {"type": "text", "text": "Between."},
+        {"type": "thinking", "thinking": "Last.", "signature": "three"},
+        {"type": "text", "text": "Done."},
+    ]
+    events = [{"type": "message_start", "message": {"id": "msg_1", "usage": {"input_tokens": 1}}}]
+    for index, block in enumerate(blocks):
+        streamed = [key for key in ("thinking", "signature", "text") if block.get(key)]
+        deltas = [{"type": f"{key}_delta", key: block[key]} for key in streamed]
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block | dict.fromkeys(streamed, "")},
+            *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
+            {"type": "content_block_stop", "index": index},
+        ]
+    events += [{"type": "message_delta", "delta": {"stop_reason": "end_turn"}}, {"type": "message_stop"}]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    with Provider(Raw(body.encode()), "Done.", strict=False) as p:
+        async with runs.open(p.settings(**MESSAGES)):
+            await runs.say("More.")
+    assert p.requests[1]["messages"][1]["content"] == blocks
 
 
 async def test_responses_are_asked_to_store_nothing(runs):

@@ -123,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Raw):
             return self._send(step)
         if isinstance(step, Refusal):
-            return self._send(Raw(json.dumps(api.error(step)).encode(), "application/json", step.status), step.headers)
+            return self._send(Raw(json.dumps((api or chat).error(step)).encode(), "application/json", step.status), step.headers)
         if step.usage is not None:
             counted = {"input": len(data) // BYTES_PER_TOKEN, "output": 10, "cache_read": 0, "cache_write": 0}
             step = replace(step, usage=counted | step.usage)
@@ -138,13 +138,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, api, fault, content, closing):
         self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         events = {"": content + closing, "empty": [], "error": [*content, api.STREAM_ERROR]}.get(fault, content)
-        self.wfile.write(b"".join(_chunk(_frame(event)) for event in events))
+        end = b"" if fault in ("cut", "silent") else _chunk(b"")
+        self.wfile.write(b"".join(_chunk(_frame(event)) for event in events) + end)
         while fault == "silent" and not self.server.closed.wait(0.02):
             self.wfile.write(_chunk(api.KEEP_ALIVE))
-        if fault == "cut":
-            self.close_connection = True
-        else:
-            self.wfile.write(_chunk(b""))
+        self.close_connection = not end
 
     def _begin(self, status, headers):
         self.send_response(status)
