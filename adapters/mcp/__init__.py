@@ -1,0 +1,1 @@
+"""Tools from MCP servers. The SDK is slow to import, so it is loaded only once a server has been started."""

@@ -1,0 +1,101 @@
+"""The `${NAME}` references and the secrets in servers' settings."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from runtime.errors import Failure
+from runtime.schemas.config import McpConfig
+
+REFERENCE = re.compile(r"\$(\$?)\{(\w+)\}")
+MASK = "[masked:mcp]"
+SECRET_NAME = (
+    r"(?:token|secret|password|passwd|apikey|_pwd|(?<![a-z])(?:key|pass|pat|auth|authorization|credentials?|cookie))"
+)
+SCHEME = r"(?:(?:Bearer|Basic|Token) )?"
+NAMED = re.compile(rf"(?i){SECRET_NAME}$")
+WITHIN = re.compile(rf"""(?i){SECRET_NAME}["']?(?:=|: ?)["']?{SCHEME}([^\s&;"']+)|://[^/\s:@]*:([^/\s@]+)@""")
+RANDOM = re.compile(r"(?i)\d(?=[a-z0-9]*[a-z])[a-z0-9]{15}|[a-z](?=[a-z]*\d)[a-z0-9]{15}|(?:[0-9a-f]{4}-){4}")
+PATH = "/", "./", "../", "~"
+SHORT_CHARS = 15
+
+
+def expanded(server: McpConfig, variable: Callable[[str], str | None]) -> McpConfig:
+    """With each reference replaced by its variable's value. It raises `Failure`."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[1]:
+            return found[0][1:]
+        if (text := variable(found[2])) is None:
+            raise Failure(f"its settings need the variable {found[2]}, which is not set.")
+        return text
+
+    def expand(_: str, name: str, text: str) -> str:
+        if MASK in text:
+            raise Failure("its settings held a secret, which no log keeps. Give them again, in your config or with -c.")
+        return REFERENCE.sub(value, text)
+
+    return msgspec.convert(_mapped(msgspec.to_builtins(server), expand), McpConfig)
+
+
+def concealed(servers: Any) -> Any:
+    """The `mcp` table as it is logged and shown. Any header, or long value of a variable, may be a secret."""
+
+    def conceal(table: str, name: str, text: str) -> str:
+        doubtful = table == "headers" or (table == "env" and len(text) > SHORT_CHARS and not text.startswith(PATH))
+        if doubtful and text and not REFERENCE.search(text):
+            return MASK
+        for secret in sorted(_secrets(name, text), key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        return text
+
+    return {name: _mapped(server, conceal) for name, server in servers.items()}
+
+
+def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> list[tuple[str, str]]:
+    """What must be masked wherever it turns up, each with a label."""
+    found: list[tuple[str, str]] = []
+
+    def collect(_: str, name: str, text: str) -> str:
+        found.extend((name.lstrip("-") or "mcp", secret) for secret in _secrets(name, text))
+        for _, variable in REFERENCE.findall(text):
+            value = variables.get(variable, "").strip()
+            found.extend((variable, secret) for secret in _secrets(name if NAMED.search(name) else variable, value))
+        return text
+
+    for server in servers.values():
+        _mapped(msgspec.to_builtins(server), collect)
+    return found
+
+
+def _secrets(name: str, text: str) -> Iterator[str]:
+    """Those that a name gives away, and words that look random."""
+    if NAMED.search(name) and not REFERENCE.search(text):
+        found = [re.sub(f"^{SCHEME}", "", text)]
+    else:
+        found = [named or password for named, password in WITHIN.findall(text)]
+        words = () if text.startswith(PATH) else re.findall(r"[\w+-]+", REFERENCE.sub(" ", text))
+        found += filter(RANDOM.search, words)
+    return (secret for secret in found if secret and "${" not in secret and MASK not in secret)
+
+
+def _mapped(server: Any, change: Callable[[str, str, str], str]) -> Any:
+    """`change` gets each text's table, its name and itself. The name of an argument is the option before it."""
+
+    def one(table: str, name: str, value: Any) -> Any:
+        return change(table, name, value) if isinstance(value, str) else value
+
+    if not isinstance(server, dict):
+        return server
+    changed = dict(server)
+    for key, value in server.items():
+        if isinstance(value, dict):
+            changed[key] = {name: one(key, name, text) for name, text in value.items()}
+        elif key == "args" and isinstance(value, list | tuple):
+            options = [before if re.fullmatch(r"--?[\w-]+", str(before)) else "" for before in ["", *value]]
+            changed[key] = [one(key, str(option), text) for option, text in zip(options, value, strict=False)]
+        elif key in ("url", "command"):
+            changed[key] = one(key, "", value)
+    return changed
