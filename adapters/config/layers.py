@@ -22,6 +22,8 @@ class Layer(NamedTuple):
     values: Tree
     mini: bool = False
     """It is in mini-swe-agent's terms, until `translated` has seen it."""
+    implied: bool = False
+    """The `mini` preset, where only a YAML file called for it. It does not go over a run that already works so."""
 
 
 def defaults() -> Layer:
@@ -61,6 +63,8 @@ def from_spec(spec: str) -> list[Layer]:
     key, is_setting, text = spec.partition("=")
     if is_setting and "/" not in key and not os.path.isfile(spec):
         return [Layer(f"-c {key}", nested(key.strip(), parse_value(text)))]
+    if spec.endswith(".yaml") and "/" not in spec and not os.path.exists(spec):
+        raise InputError(f"There is no {spec} here. Give its path, or use the built-in preset: -c mini")
     if "/" in spec or "." in spec:
         return [from_file(Path(spec).expanduser())]
     folder, known = folders.user_config().parent, sorted(path.stem for path in PRESETS.glob("*.toml"))
@@ -108,8 +112,10 @@ def merged(layers: Sequence[Layer]) -> Tree:
         return above
 
     tree: Tree = {}
+    logged = any(layer.source == "log" and layer.values.get("agent", {}).get("submit_marker") for layer in layers)
     for layer in layers:
-        tree = over(tree, layer.values, ())
+        if not (layer.implied and logged):
+            tree = over(tree, layer.values, ())
     return tree
 
 

@@ -7,6 +7,8 @@ import json
 import os
 import re
 import subprocess
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,8 @@ from runtime import Agent
 from runtime.adapters.config.load import explicit, load
 from runtime.errors import InputError
 from tests.mini.trips import MARKER, exported, gist, imported, saved
-from tests.provider import Answer, Call, Provider
+from tests.provider import Answer, Call, Provider, Raw, chat, responses
+from tests.provider.script import as_answer
 
 VENV = Path(os.environ.get("MINI_SWE_AGENT_VENV", ""))
 pytestmark = pytest.mark.skipif(not VENV.name, reason="MINI_SWE_AGENT_VENV is not set")
@@ -71,6 +74,7 @@ def blocks(form):
 FENCED = blocks("```mswea_bash_command\n{}\n```")
 CASES = {
     "mini.yaml": ("", calls()),
+    "mini.yaml over Responses": ("litellm_response", calls()),
     "swebench.yaml": ("", calls()),
     "programbench.yaml": ("", calls()),
     "default.yaml": ("litellm_textbased", FENCED),
@@ -94,17 +98,33 @@ def theirs(*arguments, folder, url=""):
     return done.stdout
 
 
+def unstreamed(reply, number):
+    """The same reply in one piece, with its reasoning, as mini-swe-agent asks for it."""
+
+    def answer(body):
+        step = replace(as_answer(reply), usage={"input": 9, "output": 9, "cache_read": 0, "cache_write": 0})
+        if "input" in body:
+            whole = responses.events(step, body, number)[1][0]["response"]
+        else:
+            whole = chat.whole(step, body, number)
+            whole["choices"][0]["message"]["reasoning_content"] = step.thinking or None
+        return Raw(json.dumps(whole).encode(), "application/json")
+
+    return answer
+
+
 def sent(request):
+    system = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
     return [
-        (role, OWN_WORDS.sub("", text), *rest, message.get("reasoning_content"))
-        for message in request["messages"]
+        (role, OWN_WORDS.sub("", text), *rest, message.get("reasoning_content") or message.get("encrypted_content"))
+        for message in request.get("messages") or system + request["input"]
         for role, text, *rest in [gist(message)]
     ]
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_model_is_sent_the_same_messages_and_their_trajectory_comes_back_whole(name, tmp_path, workspace):
-    model_class, replies = CASES[name]
+@pytest.mark.parametrize("case", CASES)
+def test_the_model_is_sent_the_same_messages_and_their_trajectory_comes_back_whole(case, tmp_path, workspace):
+    name, (model_class, replies) = case.split()[0], CASES[case]
     here = tmp_path / "here.yaml"
     here.write_text(
         f"agent: {{step_limit: 30, mode: yolo, confirm_exit: false}}\n"
@@ -112,10 +132,10 @@ def test_the_model_is_sent_the_same_messages_and_their_trajectory_comes_back_who
         f"environment: {{environment_class: local, cwd: {workspace}, timeout: 2, env: {{BASH_ENV: ''}}}}\n"
     )
     task, output = "Fix {{ this }}.\n", tmp_path / "theirs.traj.json"
-    with Provider(*replies) as real:
+    with Provider(*map(unstreamed, replies, count(1))) as real:
         theirs("mini", "-c", shipped()[name], "-c", here, "-t", task, "-o", output, folder=tmp_path, url=real.url)
     with Provider(*replies) as ours:
-        run = Agent(shipped()[name], here, ours.settings()).run(task)
+        run = Agent(shipped()[name], here, {"model": {"base_url": ours.url}}).run(task)
 
     assert len(real.requests) == len(replies)
     assert list(map(sent, ours.requests)) == list(map(sent, real.requests))
@@ -135,7 +155,7 @@ def test_every_shipped_file_loads_or_is_refused_by_naming_the_setting():
         except InputError as error:
             refused[name] = str(error).partition(" (from")[0]
     assert refused == {"swebench_modal.yaml": "model.model_class"}
-    assert shipped().keys() == {*CASES, *refused}
+    assert shipped().keys() == {case.split()[0] for case in CASES} | refused.keys()
 
 
 INSPECT = """

@@ -98,21 +98,84 @@ OLDER = trajectory(
 )  # fmt: skip
 SHAPES = {
     "tool calls": (trajectory(*LS, BAD, LAST), "done", 3),
-    "several calls": (trajectory(calling("a", "b"), result("1"), result("2", "c1_1"), calling("c", SUBMIT, "d", number=2)), "done", 2),
-    "a submission reported as not run": (trajectory(calling("a", SUBMIT), result("1"), result("", "c1_1", **NOT_RUN)), "done", 1),
-    "a timeout": (trajectory(calling("x"), result("so far", exception_type="TimeoutExpired", **NOT_RUN), LAST), "done", 2),
-    "a rejection": (trajectory(calling("rm a"), result("", **NOT_RUN), user("No.", interrupt_type="UserRejection"), LAST), "done", 2),
+    "several calls": (
+        trajectory(calling("a", "b"), result("1"), result("2", "c1_1"), calling("c", SUBMIT, "d", number=2)),
+        "done",
+        2,
+    ),
+    "a submission reported as not run": (
+        trajectory(calling("a", SUBMIT), result("1"), result("", "c1_1", **NOT_RUN)),
+        "done",
+        1,
+    ),
+    "a timeout": (
+        trajectory(calling("x"), result("so far", exception_type="TimeoutExpired", **NOT_RUN), LAST),
+        "done",
+        2,
+    ),
+    "a rejection": (
+        trajectory(calling("rm a"), result("", **NOT_RUN), user("No.", interrupt_type="UserRejection"), LAST),
+        "done",
+        2,
+    ),
     "an interruption": (trajectory(*LS, BAD, user("Wait.", interrupt_type="UserInterruption"), LAST), "done", 3),
-    "the user's commands": (trajectory(user("I ran", actions=[{"command": "ls"}]), user("=a", raw_output="a", returncode=0), user("I ran", actions=[{"command": SUBMIT}])), "done", 0),
-    "text": (trajectory(saying("<run>ls</run>", "ls"), user("=a", raw_output="a", returncode=0), BAD, saying(f"<run>{SUBMIT}</run>", SUBMIT), model=XML), "done", 3),
-    "text with a rejection": (trajectory(saying("<run>rm</run>", "rm"), user("No.", interrupt_type="UserRejection"), saying(f"<run>{SUBMIT}</run>", SUBMIT), model=XML), "done", 2),
-    "text by an unknown pattern": (trajectory(saying(f"$ {SUBMIT}", SUBMIT), model={"action_regex": r"(?m)^\$ (.+)$"}), "done", 1),
+    "the user's commands": (
+        trajectory(
+            user("I ran", actions=[{"command": "ls"}]),
+            user("=a", raw_output="a", returncode=0),
+            user("I ran", actions=[{"command": SUBMIT}]),
+        ),
+        "done",
+        0,
+    ),
+    "text": (
+        trajectory(
+            saying("<run>ls</run>", "ls"),
+            user("=a", raw_output="a", returncode=0),
+            BAD,
+            saying(f"<run>{SUBMIT}</run>", SUBMIT),
+            model=XML,
+        ),
+        "done",
+        3,
+    ),
+    "text with a rejection": (
+        trajectory(
+            saying("<run>rm</run>", "rm"),
+            user("No.", interrupt_type="UserRejection"),
+            saying(f"<run>{SUBMIT}</run>", SUBMIT),
+            model=XML,
+        ),
+        "done",
+        2,
+    ),
+    "text by an unknown pattern": (
+        trajectory(saying(f"$ {SUBMIT}", SUBMIT), model={"action_regex": r"(?m)^\$ (.+)$"}),
+        "done",
+        1,
+    ),
     "the Responses API": (RESPONSES, "done", 3),
     "the older format": (OLDER, "done", 4),
-    "a reply that was cut, but ran": (trajectory(calling(SUBMIT, response={"choices": [{"finish_reason": "length"}]})), "done", 1),
-    "a response that is only text": (trajectory(user("Again.", interrupt_type="FormatError", response="<Response>", cost=0.2), LAST), "done", 2),
-    "a template that does not give the message": (trajectory(*LS, LAST, model={"observation_template": "{{ HOME }}"}), "done", 2),
-    "limits that were raised": (trajectory(*LS, BAD, BAD, LAST, agent={"step_limit": 1, "max_consecutive_format_errors": 1}), "done", 4),
+    "a reply that was cut, but ran": (
+        trajectory(calling(SUBMIT, response={"choices": [{"finish_reason": "length"}]})),
+        "done",
+        1,
+    ),
+    "a response that is only text": (
+        trajectory(user("Again.", interrupt_type="FormatError", response="<Response>", cost=0.2), LAST),
+        "done",
+        2,
+    ),
+    "a template that does not give the message": (
+        trajectory(*LS, LAST, model={"observation_template": "{{ HOME }}"}),
+        "done",
+        2,
+    ),
+    "limits that were raised": (
+        trajectory(*LS, BAD, BAD, LAST, agent={"step_limit": 1, "max_consecutive_format_errors": 1}),
+        "done",
+        4,
+    ),
     "a total that leaves replies out": (trajectory(*LS, LAST, cost=0.15), "done", 2),
     "the step limit": (trajectory(*LS, status="LimitsExceeded", agent={"step_limit": 1}), "limit", 1),
     "the cost limit": (trajectory(*LS, status="LimitsExceeded", agent={"cost_limit": 0.05}), "limit", 1),
@@ -121,7 +184,7 @@ SHAPES = {
     "a provider's error": (trajectory(status="APIError"), "failed", 0),
     "an error in a command": (trajectory(calling("ls"), status="OSError"), "failed", 1),
     "a run under way": (trajectory(*LS, status=""), "interrupted", 1),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("original", "status", "steps"), SHAPES.values(), ids=SHAPES)
@@ -138,6 +201,19 @@ def test_an_import_has_the_same_steps_cost_status_and_messages(original, status,
     if original is OLDER:
         said[-1] = "exit", *said[-1][1:]
     assert list(map(gist, back["messages"])) == said
+
+
+MESSAGES = [message for original, _, _ in SHAPES.values() for message in original["messages"]]
+STATUSES = "", "Submitted", "LimitsExceeded", "TimeExceeded", "RepeatedFormatError", "KeyError"
+
+
+@given(st.lists(st.sampled_from(MESSAGES), max_size=8), st.sampled_from(STATUSES), st.booleans())
+def test_messages_in_any_order_make_a_run_that_replays_and_exports(tmp_path, messages, status, opening):
+    original = trajectory(*messages, status=status, agent={"step_limit": 2})
+    del original["messages"][: 0 if opening else 2]
+    recording = imported(saved(tmp_path, original))
+    assert state_of(recording.events).status
+    assert exported(recording.name)["info"]["exit_status"] == status
 
 
 def test_the_log_holds_the_outputs_and_the_tokens_and_not_only_the_messages(tmp_path):

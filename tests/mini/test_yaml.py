@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from runtime import Agent
-from runtime.adapters.config.load import explicit, load
+from runtime.adapters.config.load import explicit, load, reload
 from runtime.errors import InputError
 from tests.mini.trips import MARKER, exported
 from tests.program import scripted, sh
@@ -37,6 +38,13 @@ def test_a_file_lies_on_the_preset(file):
 def test_the_preset_lies_once_under_every_layer(file):
     loaded = config("environment.timeout=9", file("agent: {step_limit: 7}"), file("agent: {cost_limit: 0}"), "mini")
     assert (loaded.environment.timeout, loaded.agent.step_limit, loaded.agent.cost_limit) == (9, 7, 0)
+
+
+def test_on_a_resume_a_file_changes_only_what_it_sets(file):
+    more = explicit([file("agent: {step_limit: 7}")])
+    logged = config(file("agent: {system_template: Mine.}"))
+    assert reload(logged, more).config.agent == replace(logged.agent, step_limit=7)
+    assert reload(config(), more).config.agent.submit_marker == MARKER
 
 
 def test_a_file_as_windows_saves_it_means_the_same(file):

@@ -35,7 +35,7 @@ def translate_model(stack: Stack) -> None:
         stack.holder("model", "model_class")["model_class"] = "litellm" if kind == "litellm_response" else ""
         _name(stack, kind)
     if kind.endswith("_textbased"):
-        stack.layers[0].values["model"] |= {"dialect": "text", "action_regex": ACTION_REGEX}
+        stack.defaults["model"] = {"dialect": "text", "action_regex": ACTION_REGEX}
 
 
 def _name(stack: Stack, kind: str) -> None:
@@ -56,7 +56,7 @@ def _name(stack: Stack, kind: str) -> None:
     if "alternatives" in (table := stack.holder("model", "alternatives")):
         table["alternatives"] = list(map(routed, table["alternatives"]))
     if gateway == "requesty":
-        stack.layers[0].values["providers"] = {"requesty": REQUESTY}
+        stack.defaults["providers"] = {"requesty": REQUESTY}
 
 
 def _mixture(stack: Stack, kind: str) -> str:

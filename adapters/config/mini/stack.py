@@ -14,6 +14,8 @@ class Stack:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers = [layer._replace(values={k: copy(v) for k, v in layer.values.items()}) for layer in layers]
+        self.defaults: Tree = {}
+        """What the classes that they name bring with them."""
 
     def finished(self) -> list[Layer]:
         """A key with nothing after it is one that is not set."""
@@ -21,7 +23,7 @@ class Stack:
             for name, table in layer.values.items() if layer.mini else ():
                 if isinstance(table, dict):
                     layer.values[name] = {key: value for key, value in table.items() if value is not None}
-        return [layer._replace(mini=False) for layer in self.layers]
+        return [Layer("default", self.defaults), *(layer._replace(mini=False) for layer in self.layers)]
 
     def tables(self, name: str) -> Iterator[tuple[Layer, Tree]]:
         for layer in self.layers:

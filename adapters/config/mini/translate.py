@@ -17,12 +17,12 @@ PLAIN_NEWLINES = r"""{% set output = dict(output, output=output.output.replace("
 def translated(layers: list[Layer]) -> list[Layer]:
     """The preset lies once, under all the others, wherever it was named."""
     ground = preset("mini")
-    stack = Stack([ground._replace(mini=False), *(layer for layer in layers if layer != ground)])
+    stack = Stack([layer for layer in layers if layer != ground])
     _agent(stack)
     _environment(stack)
     translate_model(stack)
     _observations(stack)
-    return stack.finished()
+    return [ground._replace(mini=False, implied=ground not in layers), *stack.finished()]
 
 
 def _agent(stack: Stack) -> None:
@@ -75,7 +75,7 @@ def _environment(stack: Stack) -> None:
             for key in table.keys() - set(EnvironmentConfig.__struct_fields__):
                 del table[key]
     if kind == "docker":
-        stack.layers[0].values["environment"]["interpreter"] = ["bash", "-lc"]
+        stack.defaults["environment"] = {"interpreter": ["bash", "-lc"]}
     if kind in DEPLOYMENTS:
         given = {key: value for key in DEPLOYMENTS[kind] if (value := stack.take("environment", key)) is not None}
         extra = given.pop("deployment_extra_kwargs") if isinstance(given.get("deployment_extra_kwargs"), dict) else {}

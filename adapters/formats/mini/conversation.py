@@ -102,13 +102,11 @@ def _reply(response: ev.ModelResponded, items: list[OpenAction]) -> Json:
         {"command": _command(item.action)} | ({"tool_call_id": item.call_id} if item.call_id else {}) for item in items
     ]
     calls = (replace(c, id=item.call_id) for c, item in zip(response.reply.calls, items, strict=False) if item.call_id)
-    message = _assistant(replace(response.reply, calls=tuple(calls)))
-    return message | {"extra": {"actions": actions, **_bill(response, {})}}
+    return _assistant(replace(response.reply, calls=tuple(calls))) | {"extra": {"actions": actions, **_bill(response)}}
 
 
 def _rejection(response: ev.ModelResponded, text: str) -> Json:
-    extra = {"interrupt_type": "FormatError", **_bill(response, {"message": _assistant(response.reply)})}
-    return {"role": "user", "content": text, "extra": extra}
+    return {"role": "user", "content": text, "extra": {"interrupt_type": "FormatError", **_bill(response)}}
 
 
 def _assistant(reply: Reply) -> Json:
@@ -125,8 +123,9 @@ def _assistant(reply: Reply) -> Json:
     )
 
 
-def _bill(response: ev.ModelResponded, choice: Json) -> Json:
-    whole: Json = {"choices": [{"index": 0, "finish_reason": response.reply.finish_reason or None, **choice}]}
+def _bill(response: ev.ModelResponded) -> Json:
+    choice = {"index": 0, "finish_reason": response.reply.finish_reason or None, "message": _assistant(response.reply)}
+    whole: Json = {"choices": [choice]}
     if usage := response.usage:
         whole["usage"] = {
             "prompt_tokens": usage.prompt,
