@@ -17,7 +17,10 @@ async def export(recording: Recording, archive: Archive) -> bytes:
         raise InputError(f"No snapshot holds the files as they were at event {end}. Name a step with --step.")
     if through and through[-1].before and not through[-1].after:
         raise no_snapshot(through[-1], f"--step {through[-1].work[0].step - 1} gives the changes before it.")
-    patch = await store.patch(await net(store, through), binary=True)
-    if Secrets(state_of(recording.events).config).mask(patch) != patch:
-        raise InputError("The changes hold an API key, which no export may. `runtime diff` shows where it is masked.")
+    changes, mask = await net(store, through), Secrets(state_of(recording.events).config).mask
+    patch = await store.patch(changes, binary=True)
+    blobs = [version.blob for change in changes.values() for version in change if version]
+    encoded = [mask(content) != content async for content in store.contents(blobs) if b"\0" in content]
+    if mask(patch) != patch or any(encoded):
+        raise InputError("The changes hold an API key, which no export may. `runtime diff` shows them with it masked.")
     return patch

@@ -132,17 +132,22 @@ class Camera:
         seeded: set[str] = set()
         while True:
             done = await self._git("status", "--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching")
-            codes = {record[3:]: record[:2] for record in split(done.stdout)}
-            changed = (path for path, code in codes.items() if code not in (CLEAN, EXCLUDED))
-            nested = {
-                path.rstrip("/")
-                for path in changed
-                if (path.endswith("/") if codes[path] == NEW else _is_repository(self.workspace / path))
-            } - seeded
-            if not nested:
-                return codes | dict.fromkeys(CLOSED_FOLDER.findall(os.fsdecode(done.stderr)), UNREADABLE)
+            codes, nested = await anyio.to_thread.run_sync(self._parse, done)
+            if not (nested := nested - seeded):
+                return codes
             seeded |= nested
             await self._put({f"{folder}/{self._index.name}": Version(FILE, EMPTY) for folder in nested})
+
+    def _parse(self, status: CompletedProcess[bytes]) -> tuple[dict[str, str], set[str]]:
+        """The codes, and the repositories that git did not look into: new ones, and those that replaced a file."""
+        codes = {record[3:]: record[:2] for record in split(status.stdout)}
+        changed = ((path, code) for path, code in codes.items() if code not in (CLEAN, EXCLUDED))
+        nested = {
+            path.rstrip("/")
+            for path, code in changed
+            if (path.endswith("/") if code == NEW else _is_repository(self.workspace / path))
+        }
+        return codes | dict.fromkeys(CLOSED_FOLDER.findall(os.fsdecode(status.stderr)), UNREADABLE), nested
 
     def _survey(self, codes: dict[str, str], limits: SnapshotsConfig, also: Collection[str]) -> Survey:
         survey, root, wanted = Survey(), f"{self.workspace}/", sorted(also)
@@ -203,10 +208,10 @@ class Camera:
             await self._git("update-index", "-z", "--index-info", feed=index_info(versions))
 
     async def _git(self, *arguments: str, feed: bytes = b"") -> CompletedProcess[bytes]:
+        env = self._store.environ() | {"GIT_WORK_TREE": str(self.workspace), "GIT_INDEX_FILE": str(self._index)}
         return await git(
-            "-c", f"core.excludesFile={self._excludes}", *arguments, cwd=self.workspace, feed=feed,
-            GIT_WORK_TREE=str(self.workspace), GIT_INDEX_FILE=str(self._index), **self._store.environ(),
-        )  # fmt: skip
+            "-c", f"core.excludesFile={self._excludes}", *arguments, cwd=self.workspace, env=env, feed=feed
+        )
 
 
 def _within(path: str, ordered: list[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Runs git, deaf to the user's settings and environment."""
+"""Runs git, with none of the user's variables but those that it is given."""
 
 import os
 import subprocess
@@ -14,9 +14,10 @@ class GitFailed(Failure):
     pass
 
 
-async def git(*arguments: str, cwd: str | Path, feed: bytes = b"", **env: str) -> subprocess.CompletedProcess[bytes]:
-    env |= {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
-    env |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
+async def git(
+    *arguments: str, cwd: str | Path, env: dict[str, str], feed: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    env = env | {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
     try:
         # In a session of its own, Ctrl-C does not reach it: an interrupted step still gets its snapshot.
         return await anyio.run_process(

@@ -25,11 +25,13 @@ async def project_of(workspace: Path) -> Project:
     top = next((folder for folder in (workspace, *workspace.parents) if os.path.exists(folder / ".git")), None)
     if top is None:
         return Project(ALWAYS, [])
+    # The user's settings say which repositories are safe to read.
+    env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in os.environ}
     try:
-        tracked = split((await git("-c", "core.fsmonitor=false", "ls-files", "-z", cwd=workspace)).stdout)
+        tracked = split((await git("-c", "core.fsmonitor=false", "ls-files", "-z", cwd=workspace, env=env)).stdout)
         exclude = top / ".git" / "info" / "exclude"
         if not (top / ".git").is_dir():  # a linked worktree, or a submodule
-            answer = await git("rev-parse", "--git-path", "info/exclude", cwd=top)
+            answer = await git("rev-parse", "--git-path", "info/exclude", cwd=top, env=env)
             exclude = top / os.fsdecode(answer.stdout).removesuffix("\n")
     except GitFailed:  # git does not take it for a repository
         return Project(ALWAYS, [])

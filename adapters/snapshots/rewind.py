@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from runtime.adapters.logs.archive import Archive, Recording, stamped
 from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.changes import Trail, no_snapshot, store_of, trails
 from runtime.adapters.snapshots.restore import obstacles, restore
-from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged, parents
+from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.store import Change, GitStore
 from runtime.adapters.snapshots.timeline import Span, live, live_steps, spans
 from runtime.core.fold import state_of
@@ -21,6 +21,8 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 NAMES_TOLD = 20
+CLOCK_TICK_SECONDS = 0.01
+"""A file's times may lag the clock by so much."""
 
 
 class Moment(NamedTuple):
@@ -101,13 +103,14 @@ class Rewind:
         latest = spans(self.events)[-1].before or start
         self._held = {*await trails(self._store, undone), *await self._store.files(latest.tree)}
         now = self._now = await self._take()
-        present = await self._store.files(now.tree)
+        present, since = await self._store.files(now.tree), self.events[undone[0].work[0].seq - 1].time
         # A crash leaves its step without a snapshot, and this one stands in for it.
         events = [*self.events, *stamped([now.event(self.state.step, "step")], len(self.events))]
         for path, trail in sorted((await trails(self._store, self._undone(events))).items()):
             version = present.get(path)
             if not trail.first and (why := trail.start.why_skipped(path)):
-                self.left[path] = f"it was {why} then, so no snapshot holds it"
+                if self._touched(path, since):
+                    self.left[path] = f"it was {why} then, so no snapshot holds it"
             elif not version and (why := now.why_skipped(path)) and os.path.lexists(self.workspace / path):
                 self.left[path] = f"it is {why} now, so no snapshot holds it"
             elif version != trail.first:
@@ -115,7 +118,7 @@ class Rewind:
                 self.items[path] = Item(Change(version, trail.first), self._certain(path, trail), edited)
                 names = logged(path), *(f"{logged(folder)}/" for folder in parents(path))
                 self._modes |= {name: trail.start.modes[name] for name in names if name in trail.start.modes}
-        self.left = self._uncovered(start, now) | self.left
+        self.left = self._uncovered(start, now, since) | self.left
         self.leave_out(())
 
     def leave_out(self, paths: Collection[str]) -> None:
@@ -178,19 +181,24 @@ class Rewind:
 
     def _saved_after_crash(self, path: str, trail: Trail) -> bool:
         """No snapshot marks the end of a step that crashed, but its command cannot have outlasted its timeout."""
-        file, deadline = self.workspace / path, self.state.time + self.state.config.environment.timeout
-        return trail.spans[-1].end > len(self.events) and os.path.lexists(file) and file.lstat().st_mtime > deadline
+        deadline = self.state.time + self.state.config.environment.timeout
+        return trail.spans[-1].end > len(self.events) and self._touched(path, deadline)
 
-    def _uncovered(self, start: Snapshot, now: Snapshot) -> dict[str, str]:
-        """Skipped paths that came or went, and those that the person did not choose to ignore."""
-        found = {
-            path: f"it is gone, and no snapshot holds it, since it was {start.skipped[path]}"
-            for path in start.lacks()
-            if path not in now.skipped and not os.path.lexists(self.workspace / path)
-        }
+    def _touched(self, path: str, since: float) -> bool:
+        with suppress(OSError):
+            found = os.lstat(self.workspace / path)
+            return max(found.st_ctime, found.st_mtime) >= since - CLOCK_TICK_SECONDS
+        return False
+
+    def _uncovered(self, start: Snapshot, now: Snapshot, since: float) -> dict[str, str]:
+        """The skipped paths that went, came or changed. Only their times can tell."""
+        gone = (
+            path for path in start.lacks() if path not in now.skipped and not os.path.lexists(self.workspace / path)
+        )
+        found = {path: f"it is gone, and no snapshot holds it, since it was {start.skipped[path]}" for path in gone}
         for path in now.lacks():
-            if (why := now.skipped[path]) != IGNORED or not start.why_skipped(path.rstrip("/")):
-                found[path] = f"it is {why}, so no snapshot holds it"
+            if self._touched(path, since):
+                found[path] = f"it is {now.skipped[path]}, so no snapshot holds it"
         return {path: why for path, why in found.items() if path not in self.items}
 
     def _notes(self) -> list[ev.Noted]:

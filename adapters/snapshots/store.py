@@ -181,10 +181,12 @@ class GitStore:
     # The git beneath
 
     async def git(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
-        return (await git(*arguments, cwd=self._folder, feed=feed, **self.environ(), **env)).stdout
+        return (await git(*arguments, cwd=self._folder, env=self.environ() | env, feed=feed)).stdout
 
     def environ(self) -> dict[str, str]:
-        return {"GIT_DIR": str(self._folder)}
+        """No setting of the user's or the system's may change a byte."""
+        deaf = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
+        return deaf | {"GIT_DIR": str(self._folder)}
 
     async def _read(self, *arguments: str, feed: bytes = b"") -> bytes:
         if not self._folder.is_dir():

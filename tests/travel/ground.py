@@ -5,6 +5,7 @@ import stat
 import subprocess
 from pathlib import Path
 
+import anyio
 import pytest
 from typer.testing import CliRunner
 
@@ -23,6 +24,27 @@ def settings(workspace, *outputs, **tables):
 def play(workspace, *outputs, **tables):
     """The id of a run of these replies. One that starts with "$ " is a command."""
     return Agent(settings(workspace, *outputs, **tables)).run("the task").id
+
+
+def play_granting(workspace):
+    """A run in confirm mode that makes `a` and `b`, where the person grants `touch`."""
+
+    async def go():
+        config = settings(workspace, "$ touch a", "$ touch b", "done", agent={"confirm_exit": False})
+        async with Agent(config).start("go", attended=True) as run:
+            while (await run.rest()).question:
+                run.answer(True, grants=("touch *",))
+        return run.id
+
+    return anyio.run(go)
+
+
+def carry_on(run, message="", **options):
+    async def go():
+        async with Agent().resume(run, message, **options) as opened:
+            return await opened.rest()
+
+    return anyio.run(go)
 
 
 def runtime(*arguments, code=0):

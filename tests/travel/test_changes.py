@@ -3,8 +3,7 @@
 import json
 import shutil
 
-from tests.travel.ground import git, look, play, put, runtime
-from tests.travel.test_rewind import carry_on
+from tests.travel.ground import carry_on, git, look, play, put, runtime
 
 
 def test_git_apply_takes_the_patch_and_gives_the_same_files(workspace, tmp_path):
@@ -43,7 +42,8 @@ def test_no_key_is_shown_or_exported_and_control_codes_stay_text(workspace, monk
     run = play(workspace, f"$ cp {tmp_path}/source a", "done")
     for said in runtime("diff", run), runtime("blame", run, "a"):
         assert key not in said and "\x1b" not in said and "[masked:" in said
-    assert "API key" in runtime("export", run, "-f", "patch", code=2)
+    for leaking in run, play(workspace, "$ printf '\\0' | cat - a > binary", "done"):
+        assert "API key" in runtime("export", leaking, "-f", "patch", code=2)
 
 
 def test_equal_runs_do_not_part(workspace):

@@ -3,22 +3,13 @@ import shutil
 
 import anyio
 
-from runtime import Agent
 from runtime.adapters.logs.archive import Archive
 from runtime.schemas import events as ev
-from tests.travel.ground import look, play, put, runtime, settings
+from tests.travel.ground import carry_on, look, play, play_granting, put, runtime
 
 
 def read(run):
     return anyio.run(Archive().read, run)
-
-
-def resume(run, *config, **options):
-    async def go():
-        async with Agent(*config).resume(run, **options) as opened:
-            return await opened.rest()
-
-    return anyio.run(go)
 
 
 def test_a_fork_at_any_event_has_files_and_loads_and_the_parent_is_untouched(workspace, tmp_path, cli):
@@ -39,26 +30,19 @@ def test_a_fork_carries_the_snapshot_of_its_step_not_that_of_today(workspace):
 
 
 def test_into_works_in_the_new_folder_tells_the_model_and_drops_grants(workspace, tmp_path):
-    async def granted():
-        config = settings(workspace, "$ touch a", "$ touch b", "done", agent={"confirm_exit": False})
-        async with Agent(config).start("go", attended=True) as run:
-            while (await run.rest()).question:
-                run.answer(True, grants=("touch *",))
-        return run.id
-
-    parent, copy = anyio.run(granted), tmp_path / "new place"
+    parent, copy = play_granting(workspace), tmp_path / "new place"
     assert read(runtime("fork", parent, "--step", 1).strip()).at().state.grants == ("touch *",)
     fork = runtime("fork", parent, "--step", 1, "--into", copy).strip()
-    assert resume(fork).status == "waiting" and set(look(copy)) == {"a"}
-    assert resume(fork, answer=(True, "")).status == "done" and set(look(copy)) == {"a", "b"}
+    assert carry_on(fork).status == "waiting" and set(look(copy)) == {"a"}
+    assert carry_on(fork, answer=(True, "")).status == "done" and set(look(copy)) == {"a", "b"}
     assert any(str(copy) in message.text for message in read(fork).at().history.messages)
 
 
 def test_a_parked_question_can_be_answered_both_ways(workspace):
     parent = play(workspace, "$ touch a", "done", agent={})
-    resume(runtime("fork", parent).strip(), answer=(False, "no"))
+    carry_on(runtime("fork", parent).strip(), answer=(False, "no"))
     assert look(workspace) == {}
-    resume(runtime("fork", parent).strip(), answer=(True, ""))
+    carry_on(runtime("fork", parent).strip(), answer=(True, ""))
     assert set(look(workspace)) == {"a"}
 
 
@@ -67,7 +51,7 @@ def test_a_fork_takes_other_settings_and_a_slip_in_them_leaves_nothing(workspace
     runtime("fork", parent, "-c", "agent.nonsense=1", code=2)
     assert len(json.loads(runtime("list", "--all", "--json"))) == 1
     fork = runtime("fork", parent, "--step", 1, "-m", "other", "-c", 'model.outputs=["", "otherwise"]').strip()
-    state = resume(fork)
+    state = carry_on(fork)
     assert (state.config.model.model_name, state.finish.answer) == ("other", "otherwise")
     assert "They part at step 2" in (said := runtime("diff", parent, fork)) and "otherwise" in said
 

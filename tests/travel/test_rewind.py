@@ -7,21 +7,12 @@ import time
 import anyio
 import pytest
 
-from runtime import Agent
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots import restore
 from runtime.cli.rewinding import rewind
 from runtime.errors import InputError
 from tests.program import call, script, sh, wait_for
-from tests.travel.ground import commit, git, look, play, put, runtime
-
-
-def carry_on(run, message):
-    async def go():
-        async with Agent().resume(run, message) as opened:
-            await opened.rest()
-
-    anyio.run(go)
+from tests.travel.ground import carry_on, commit, git, look, play, put, runtime
 
 
 def heard(run):
@@ -128,11 +119,17 @@ def test_what_no_snapshot_holds_is_never_deleted_or_overwritten_and_is_said(work
         workspace,
         {".gitignore": "secret\ngone\n", "secret": "mine", "gone": "x", "big": "x" * 99, "small": "x", "f": "x"},
     )
-    command = "$ echo '*.log' > .gitignore; rm gone f; echo cut > big; seq 99 > small; mkdir f; touch f/a.log"
-    run = play(workspace, command, "done", snapshots={"max_file_bytes": 50})
+    command = "echo '*.log' > .gitignore; rm gone f; echo cut > big; seq 99 > small; mkdir f; touch f/a.log"
+    run = play(workspace, sh(command, delay=0.05), "done", snapshots={"max_file_bytes": 50})
     left = json.loads(runtime("rewind", run, "--step", 0, "--yes", "--json"))["left"]
-    assert set(left) == {"secret", "gone", "big", "small", "f", "f/a.log"}
+    assert set(left) == {"gone", "big", "small", "f", "f/a.log"}
     assert set(texts(workspace)) == {".gitignore", "secret", "big", "small", "f/a.log"}
+
+
+def test_an_ignored_file_is_mentioned_only_if_it_changed(workspace):
+    put(workspace, {".gitignore": "*.env\n", "changed.env": "1", "same.env": "1"})
+    run = play(workspace, sh("echo 2 > changed.env", delay=0.05), "done")
+    assert list(json.loads(runtime("rewind", run, "--step", 0, "--yes", "--json"))["left"]) == ["changed.env"]
 
 
 def test_nothing_is_written_through_a_link(workspace, tmp_path):

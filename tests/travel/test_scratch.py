@@ -14,8 +14,7 @@ from runtime import Agent
 from runtime.adapters.environments import bubblewrap
 from runtime.adapters.snapshots.bisect import search
 from tests.program import call, sh
-from tests.travel.ground import commit, look, needs_sandbox, play, put, runtime, settings
-from tests.travel.test_rewind import carry_on
+from tests.travel.ground import carry_on, commit, look, needs_sandbox, play, play_granting, put, runtime, settings
 
 
 @pytest.fixture
@@ -96,8 +95,16 @@ def test_bisect_works_with_an_editable_install_and_refuses_without_a_sandbox(wor
     assert "needs a sandbox" in runtime("bisect", run, "--", *command, code=2)
 
 
-def test_bisect_has_packages_installed_later_and_ignored_files_but_cannot_change_them(workspace):
+@pytest.mark.parametrize("overlays", [True, False])
+def test_bisect_has_packages_installed_later_and_ignored_files_but_cannot_change_them(
+    workspace, overlays, tmp_path, monkeypatch
+):
     needs_sandbox()
+    if not overlays:
+        older = f'#!/bin/sh\ncase "$*" in *--tmp-overlay*) exit 1;; esac\nexec {shutil.which("bwrap")} "$@"\n'
+        put(tmp_path, {"bin/bwrap": older})
+        (tmp_path / "bin" / "bwrap").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
     put(workspace, {".gitignore": "dist/\n", "dist/out": "old", "a": "good"})
     commit(workspace)
     run = play(
@@ -156,14 +163,7 @@ def test_absolute_paths_lead_into_the_copy(workspace, request):
 def test_approvals_hold_for_ones_own_run_but_not_for_a_log_from_elsewhere(
     workspace, either, cli, tmp_path, monkeypatch
 ):
-    async def approved():
-        config = settings(workspace, "$ touch a", "$ touch b", "done", agent={"confirm_exit": False})
-        async with Agent(config).start("go", attended=True) as run:
-            while (await run.rest()).question:
-                run.answer(True, grants=("touch *",))
-        return run.id
-
-    run = anyio.run(approved)
+    run = play_granting(workspace)
     assert rerun(run)["repeated"] == 2
     assert rerun(run, "-c", 'policy.deny=["touch b"]', code=1)["repeated"] == 1
     monkeypatch.chdir(workspace)
