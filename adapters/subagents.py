@@ -120,12 +120,11 @@ class Subagents:
 
     async def _opening(self, context: Context, agent: str, task: str) -> AbstractAsyncContextManager[Run]:
         item, archive = context.item, context.archive
-        run, known = child_id(context.state.run, item.id), await archive.store.runs()
-        if item.pause and run not in known and item.pause.child in known:  # a fork leaves its parent's child alone
+        run, has = child_id(context.state.run, item.id), archive.store.has
+        if item.pause and not await has(run) and await has(item.pause.child):  # a fork leaves its parent's child alone
             await archive.fork(await archive.store.read(item.pause.child), id=run, role="subagent")
-            known.append(run)
         layers = settings(self.config, agent, context.state.grants)
-        if run not in known:
+        if not await has(run):
             layers.append(Layer("its budget", {"agent": _share(context, self.config.agents[agent])}))
             return self._opener(layers, context.environment).start(BRIEF + task, role="subagent", id=run)
         state = state_of(await archive.store.read(run))

@@ -8,12 +8,14 @@ from runtime.adapters.logs.archive import Archive
 from runtime.cli.plain import Plain
 from runtime.cli.text import write
 from runtime.core.reducer import begin, reduce
+from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
 
 class Transcript:
     def __init__(self, archive: Archive, stream: TextIO, within: frozenset[str] = frozenset()) -> None:
+        self._state: State
         self._archive, self._stream, self._within, self._plain = archive, stream, within, Plain(stream)
 
     async def add(self, event: ev.Event) -> None:

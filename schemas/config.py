@@ -48,6 +48,8 @@ class ModelConfig(Table, frozen=True):
     cache_markers: bool = True
     max_retries: Count = 5
     max_retry_wait: Amount = 120.0
+    wait_out_rate_limits: bool = False
+    """A rate limit uses up no retry, however long it lasts."""
     silence_timeout: Seconds = 300.0
     fallbacks: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()

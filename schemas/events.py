@@ -15,7 +15,10 @@ from runtime.schemas.messages import Data, Image, Reply, Spend, Usage
 FORMAT = 1
 
 Status = Literal["done", "limit", "waiting", "interrupted", "failed"]
-FailureKind = Literal["transient", "rate_limit", "overflow", "stale_reasoning", "bad_image", "fatal", "interrupted"]
+FailureKind = Literal[
+    "transient", "rate_limit", "overflow", "stale_reasoning", "bad_image", "fatal", "interrupted", "withheld"
+]
+"""`withheld`: it was never sent, since a limit that several runs share is reached."""
 Role = Literal["main", "subagent", "batch"]
 SnapshotCause = Literal["turn", "step"]
 

@@ -127,6 +127,9 @@ class FileStore:
                 written[run] = os.stat(f"{self._folder}/{run}/events.jsonl").st_mtime_ns
         return sorted(written, key=written.__getitem__, reverse=True)
 
+    async def has(self, run: str) -> bool:
+        return bool(RUN_ID.fullmatch(run)) and os.path.isfile(self.path(run))
+
     async def has_writer(self, run: str) -> bool:
         with suppress(FileNotFoundError), self.path(run).open("rb") as file:
             return not _try_lock(file, fcntl.LOCK_SH)

@@ -19,10 +19,13 @@ async def command(
         return out_json(runs)
     if not runs:
         return say("There are no runs." if everywhere else "There are no runs in this folder. `--all` lists the rest.")
-    rows = [f"{'ID':10}  {'STATUS':11}  STEPS  {'COST':>8}  TASK"]
+    width = max(len(run.id) for run in runs)
+    rows = [f"{'ID':{width}}  {'STATUS':11}  STEPS  {'COST':>8}  TASK"]
     for run in runs:
         cost = "unknown" if run.cost is None else dollars(run.cost)
         origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
         task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
-        rows.append(f"{run.id:10}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}" + f"  {run.cwd}" * everywhere)
+        rows.append(
+            f"{run.id:{width}}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}" + f"  {run.cwd}" * everywhere
+        )
     return out("\n".join(rows))

@@ -103,6 +103,8 @@ def _apply(state: State, event: ev.Event) -> State:
             state = _drop_request(state) if event.billed else replace(state, request=None)
             if event.kind == "interrupted":
                 return state
+            if event.kind == "withheld":
+                return replace(state, limit=ev.LimitReached("shared", event.message))
             failed = Failed(request.model, event, summary=request.summarize > 0)
             return replace(state, failures=(*state.failures, failed), answered=state.answered + 1)
         case ev.RetryScheduled():
