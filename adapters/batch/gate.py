@@ -1,0 +1,100 @@
+"""What every request of a batch passes: it keeps to the totals, and slows all runs when one meets a rate limit."""
+
+import math
+from dataclasses import dataclass
+
+import anyio
+
+from runtime.adapters.batch.totals import Totals
+from runtime.core.state import State
+from runtime.engine.ports import Emit, ModelError, Models
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Completion, Request
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30.0
+GROWTH = 0.1
+"""How much each reply widens the window."""
+
+
+@dataclass
+class Pace:
+    """A rate limit pauses all requests, and halves how many may be in flight. Replies raise that again."""
+
+    window: float = math.inf
+    until: float = 0.0
+    why: str = ""
+    round: int = 0
+    """The requests that were in flight together meet the same limit, and count as one."""
+    pause: float = FIRST_PAUSE_SECONDS
+
+    def refused(self, round: int, in_flight: int, error: ModelError, longest: float) -> None:
+        self.until = max(self.until, anyio.current_time() + min(max(error.retry_after or 0, self.pause), longest))
+        self.why = str(error)
+        if round == self.round:
+            self.round, self.window = round + 1, max(min(self.window, in_flight) / 2, 1)
+            self.pause = min(self.pause * 2, LONGEST_PAUSE_SECONDS)
+
+    def answered(self, round: int) -> None:
+        if round == self.round:
+            self.window, self.pause = self.window + GROWTH, FIRST_PAUSE_SECONDS
+
+
+class Gate:
+    def __init__(self, totals: Totals) -> None:
+        self.totals, self.pace = totals, Pace()
+        self.in_flight = 0
+        self._queue = anyio.Lock(fast_acquire=True)
+        self._landed = anyio.Event()
+
+    @property
+    def closed(self) -> str:
+        """Why no request will pass again, if that is so."""
+        return "" if self.in_flight else self.totals.reached()
+
+    def around(self, models: Models) -> Models:
+        return _Gated(self, models)
+
+    async def complete(self, models: Models, request: Request, state: State, emit: Emit) -> Completion:
+        intent = state.request or ev.ModelRequested(request.model, request.digest)
+        await self._wait_for_turn()
+        round = self.pace.round
+        self.in_flight += 1
+        self.totals.requested(intent)
+        try:
+            done = await models.complete(request, state, emit)
+        except ModelError as error:
+            self.totals.failed(intent, error.kind, error.billed)
+            if error.kind == "rate_limit":
+                self.pace.refused(round, self.in_flight, error, state.config.model.max_retry_wait)
+            raise
+        finally:
+            self.in_flight -= 1
+            self._landed.set()
+        self.totals.answered(intent, done.cost)
+        self.pace.answered(round)
+        return done
+
+    async def _wait_for_turn(self) -> None:
+        """First come, first served; so only the first in the queue ever has to look again."""
+        try:
+            async with self._queue:
+                while not self.closed:
+                    if self.pace.until > anyio.current_time():
+                        await anyio.sleep_until(self.pace.until)
+                    elif self.in_flight + 1 > self.pace.window or self.totals.at_risk(self.in_flight):
+                        self._landed = anyio.Event()
+                        await self._landed.wait()
+                    else:
+                        return
+        except anyio.get_cancelled_exc_class():
+            raise ModelError("interrupted", "Interrupted before it was sent.") from None  # so it costs nothing
+        raise ModelError("withheld", self.closed)
+
+
+@dataclass(frozen=True)
+class _Gated:
+    gate: Gate
+    models: Models
+
+    async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
+        return await self.gate.complete(self.models, request, state, emit)

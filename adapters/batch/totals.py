@@ -1,0 +1,71 @@
+"""What a batch's runs have spent together, and its limits on that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runtime.schemas import events as ev
+
+NO_CALL = "withheld", "rate_limit", "interrupted"
+"""Unless it was billed, a request that failed so never reached the model."""
+
+
+@dataclass
+class Totals:
+    """A request counts at its estimate from the moment it is made, so one that is cut off has been counted."""
+
+    cost_limit: float = 0.0
+    call_limit: int = 0
+    cost: float = 0.0
+    calls: int = 0
+    unpriced: str = ""
+    """A model that has given a reply of unknown cost."""
+    dearest: float | None = None
+    """The most that one reply has cost."""
+
+    def requested(self, request: ev.ModelRequested) -> None:
+        self.cost += request.estimate or 0
+        self.calls += 1
+
+    def answered(self, request: ev.ModelRequested, cost: float | None) -> None:
+        if cost is not None:
+            self.cost += cost - (request.estimate or 0)
+        elif request.estimate is None:
+            self.unpriced = request.model
+        self.dearest = max(self.dearest or 0, cost or request.estimate or 0)
+
+    def failed(self, request: ev.ModelRequested, kind: ev.FailureKind, billed: bool) -> None:
+        if not billed:
+            self.cost -= request.estimate or 0
+            self.calls -= kind in NO_CALL
+
+    def count(self, events: Sequence[ev.Event]) -> None:
+        """Takes in one log. A subagent's requests are in a log of its own."""
+        requests = {event.seq: event for event in events if isinstance(event, ev.ModelRequested)}
+        for request in requests.values():
+            self.requested(request)
+        for event in events:
+            if isinstance(event, ev.ModelResponded):
+                self.answered(requests[event.request], event.cost)
+            elif isinstance(event, ev.ModelFailed):
+                self.failed(requests[event.request], event.kind, event.billed)
+
+    def reached(self) -> str:
+        """Why no more requests may be made, if that is so."""
+        if 0 < self.call_limit <= self.calls:
+            return f"The batch's limit of {self.call_limit:,} calls is reached (--total-call-limit)."
+        if 0 < self.cost_limit <= round(self.cost, 9):
+            return f"The batch's cost limit of ${self.cost_limit:g} is reached (--total-cost-limit)."
+        if self.cost_limit and self.unpriced:
+            return (
+                f"The price of {self.unpriced} is unknown, so --total-cost-limit cannot hold."
+                " Set model.input_price and model.output_price, or use --total-call-limit."
+            )
+        return ""
+
+    def at_risk(self, in_flight: int) -> bool:
+        """The requests in flight may yet reach a limit, or fall short of it, so the next one waits to see."""
+        if not in_flight:
+            return False
+        if self.cost_limit and (self.dearest is None or self.cost + in_flight * self.dearest >= self.cost_limit):
+            return True
+        return bool(self.reached())

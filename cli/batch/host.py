@@ -1,0 +1,125 @@
+"""Checks all that can be checked before a batch starts, holds it open, and passes signals on."""
+
+import math
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+import anyio
+
+from runtime.adapters.agent import Agent
+from runtime.adapters.batch import tasks
+from runtime.adapters.batch.jobs import Job, plan
+from runtime.adapters.batch.results import held
+from runtime.adapters.batch.scheduler import Scheduler, room_for
+from runtime.adapters.batch.totals import Totals
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.config.load import load
+from runtime.adapters.environments.protocol import environment_class
+from runtime.adapters.models.router import describe
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.session import NoModel, require_model
+from runtime.cli import firstrun
+from runtime.cli.batch.orders import Orders
+from runtime.cli.batch.progress import Progress
+from runtime.cli.batch.summary import exit_code, summary
+from runtime.cli.converse import GRACE_SECONDS
+from runtime.cli.options import Settings
+from runtime.cli.text import count, out, say
+from runtime.errors import Failure, InputError
+from runtime.schemas.config import Config
+
+PATIENT = Layer("batch", {"model": {"wait_out_rate_limits": True}})
+
+
+async def hold(orders: Orders, settings: Settings) -> int:
+    """It returns the exit code."""
+    if not math.isfinite(orders.total_cost_limit):
+        raise InputError("--total-cost-limit takes a number of dollars; 0 is no limit.")
+    listed, notices = tasks.read(orders.tasks)
+    chosen = tasks.select(listed, orders.filter, orders.slice)
+    folder = Path(os.path.realpath(orders.output))
+    base = (settings.cwd or orders.tasks.parent).absolute()
+    layers, config = _checked([PATIENT, *settings.layers()], chosen, folder, base, notices)
+    plan(chosen, "", config, folder / "workspaces", base)  # so that a refusal leaves no folder behind
+    if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
+        notices.append('--cwd is only where relative paths start. A task with no "cwd" or "repo" gets an empty folder.')
+
+    with held(folder) as (batch, results):
+        jobs = plan(chosen, batch, config, folder / "workspaces", base)
+        totals = Totals(orders.total_cost_limit, orders.total_call_limit)
+        scheduler = Scheduler(batch, jobs, Agent(*layers), results, totals)
+        progress = Progress(scheduler, orders)
+        for notice in notices:
+            progress.notice(notice)
+        await _serve(scheduler, progress, orders.jobs)
+    lines = [results.lines[job.task.id] for job in jobs]
+    (say if orders.json else out)(summary(lines, orders.output, bool(results.predictions)))
+    return 130 if scheduler.stopping else exit_code(lines)
+
+
+def _checked(
+    layers: list[Layer], chosen: Sequence[tasks.Task], folder: Path, base: Path, notices: list[str]
+) -> tuple[list[Layer], Config]:
+    """What would fail every task alike is refused once. The settings are those of a task in a fresh folder."""
+
+    def settings(cwd: Path) -> Config:
+        return load([*layers, Layer("batch", {"environment": {"cwd": str(cwd)}})]).config
+
+    config = settings(folder / "workspaces")
+    if config.agent.mode == "human":
+        raise InputError("In human mode the commands are a person's, and a batch has nobody. Choose another --mode.")
+    environment_class(config)
+    try:
+        require_model(config)
+    except NoModel:
+        if any(settings(base / os.path.expanduser(task.cwd)).model != config.model for task in chosen if task.cwd):
+            return layers, config  # a trusted project names its own
+        if (found := firstrun.from_key()) is None:
+            raise
+        notices.append(found[1])
+        return _checked([*layers, found[0]], chosen, folder, base, notices)
+    describe(config, Secrets(config))
+    return layers, config
+
+
+async def _serve(scheduler: Scheduler, progress: Progress, wanted: int) -> None:
+    error: BaseException | None = None
+    left = await scheduler.recall()
+    _announce(scheduler, progress, left)
+    at_once = room_for(min(wanted, len(left)), left)
+    if at_once < min(wanted, len(left)):
+        progress.notice(f"The limit on open files lets {at_once} run at once, so the rest queue. See `ulimit -Hn`.")
+    async with anyio.create_task_group() as group:
+        await group.start(_pass_signals, scheduler, group.cancel_scope)
+        group.start_soon(progress.show)
+        try:
+            await scheduler.run(left, at_once)
+        except* Failure as failures:  # the results cannot be written
+            error = failures.exceptions[0]
+        group.cancel_scope.cancel()
+    if error:
+        raise error
+
+
+def _announce(scheduler: Scheduler, progress: Progress, left: Sequence[Job]) -> None:
+    if done := scheduler.ended["done"]:
+        progress.notice(f"Skipping {count(done, 'task')}: done already.")
+    lines = scheduler.results.lines
+    if edited := [job for job in left if job.task.id in lines and lines[job.task.id].run not in (None, job.run)]:
+        progress.notice(
+            f"Starting {count(len(edited), 'task')} afresh: edited since, as on line {edited[0].task.line}."
+        )
+
+
+async def _pass_signals(
+    scheduler: Scheduler, everything: anyio.CancelScope, task_status: anyio.abc.TaskStatus[None]
+) -> None:
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals:
+        task_status.started()
+        async for _ in signals:
+            if scheduler.stopping:
+                everything.deadline = min(everything.deadline, anyio.current_time() + GRACE_SECONDS)
+            scheduler.stop()
