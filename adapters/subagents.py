@@ -50,7 +50,7 @@ def child_id(parent: str, action: int) -> str:
 def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[Layer]:
     """A subagent's own settings over its parent's, and over both, what it may not change."""
     own = parent.agents[name]
-    inherited = flattened(patch.tree(parent)) | {"mcp": {}}
+    inherited: Tree = flattened(patch.tree(parent)) | {"mcp": {}}
     if "model_class" in own.model:  # another class has other keys
         inherited["model"] = {
             key: value for key, value in inherited["model"].items() if key not in parent.model.options

@@ -138,6 +138,9 @@ class McpConfig(Table, frozen=True):
     headers: dict[str, str] = {}
     start_timeout: Seconds = 30.0
     timeout: Seconds = 120.0
+    enabled: bool = True
+    tools: tuple[str, ...] = ()
+    """If not empty, only the tools that one of these patterns matches are taken."""
 
 
 class Config(Table, frozen=True):

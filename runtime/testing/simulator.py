@@ -56,7 +56,7 @@ def plain_facts(action: Action, setup: Setup) -> Facts:
     """The facts of a workspace with no links, where no search meets a secret."""
     looks = [look for group in wanted(action, setup) for look in group]
     places = {look.key: (normpath(join(setup.workspace, look.key)),) for look in looks if isinstance(look, Place)}
-    return Facts(dict.fromkeys((look.key for look in looks), ()) | places)
+    return Facts({look.key: places.get(look.key, ()) for look in looks})
 
 
 class World:
