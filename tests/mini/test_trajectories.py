@@ -224,6 +224,15 @@ def test_the_log_holds_the_outputs_and_the_tokens_and_not_only_the_messages(tmp_
     assert (reply.usage.input, reply.usage.cache_read, reply.usage.output, reply.reply.thinking) == (40, 60, 7, "Hmm.")
 
 
+@pytest.mark.parametrize(
+    "template", ["{{task}}", "On {{ system }}: {{task}}\nGo.\n", "<a>\n{{task}}\n</a> {{ system }}"]
+)
+def test_the_task_is_found_with_its_own_white_space(template):
+    text = compiled(template).render(task=" Fix it.\r\n\n", system="Linux")
+    task, again = templates.find_task(text, template)
+    assert (task, compiled(again).render(task=task)) == (" Fix it.\r\n\n", text)
+
+
 def test_a_bare_list_of_messages_has_no_known_cost(tmp_path):
     state = state_of(imported(saved(tmp_path, OLDER["messages"])).events)
     assert (state.status, state.step, state.spend.total, state.finish.answer) == ("done", 4, None, "the patch\n")

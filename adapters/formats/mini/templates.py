@@ -56,11 +56,11 @@ def around(text: str, output: str) -> str:
 
 def find_task(text: str, template: str) -> tuple[str, str]:
     """The task in a first message that the template made, and a template that gives the message for that task."""
-    before, *rest = re.split(r"\{\{-? *task *-?\}\}", template, maxsplit=1)
-    lead, tail = re.split(r"[}%#]\}", before)[-1].strip(), re.split(r"\{[{%#]", "".join(rest))[0].strip()
-    start, end = text.find(lead) + len(lead), text.rfind(tail)
-    task = text[start:end].strip() if rest and lead in text and end > start else ""
-    if not task:
-        return text, "{{ task }}"
-    start = text.index(task, start)
-    return task, literal(text[:start]) + "{{ task }}" + literal(text[start + len(task) :])
+    before, *rest = re.split(r"\{\{-? *task *-?\}\}", template.removesuffix("\n"), maxsplit=1)
+    edges = re.split(r"[}%#]\}", before)[-1], re.split(r"\{[{%#]", "".join(rest))[0]
+    # A tag beside either may have trimmed its white space.
+    for lead, tail in edges, map(str.strip, edges):
+        start, end = text.find(lead) + len(lead), text.rfind(tail)
+        if rest and lead in text and end > start and text[start:end].strip():
+            return text[start:end], literal(text[:start]) + "{{ task }}" + literal(text[end:])
+    return text, "{{ task }}"
