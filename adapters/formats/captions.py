@@ -23,11 +23,16 @@ def when(time: float) -> datetime:
     return datetime.fromtimestamp(min(max(time, 0), 2**33), UTC)
 
 
+def status(story: Story) -> str:
+    """The state counts a run that was rewound or forked as interrupted, which says less."""
+    return story.state.reason if story.state.reason in ("rewound", "forked", "crashed") else story.status
+
+
 def facts(story: Story) -> dict[str, str]:
     state, usage = story.state, story.state.spend.usage
     cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
     known = {
-        "Status": state.reason if state.reason in ("rewound", "forked", "crashed") else story.status,
+        "Status": status(story),
         "Steps": f"{state.step:,}",
         "Cost": dollars(state.spend.total, state.spend.estimated).removeprefix("cost "),
         "Tokens": f"{usage.prompt:,} in{cached}, {usage.output:,} out" if usage.prompt or usage.output else "",

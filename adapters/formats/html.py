@@ -31,7 +31,11 @@ class Chart(NamedTuple):
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    story, folder = await shared_story(recording, archive), files("runtime.adapters.formats")
+    return render(await shared_story(recording, archive)).encode()
+
+
+def render(story: Story) -> str:
+    folder = files("runtime.adapters.formats")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
     )
@@ -39,7 +43,7 @@ async def export(recording: Recording, archive: Archive) -> bytes:
         story=story, charts=_charts(story), captions=captions, wording=wording, scrubbed=SCRUBBED, version=__version__,
         style=Markup((folder / "page.css").read_text("utf-8")), kind=lambda entry: type(entry).__name__,
     )  # fmt: skip
-    return page.encode() + b"\n"
+    return page + "\n"
 
 
 def _as_text(value: object) -> object:

@@ -15,6 +15,7 @@ from runtime.adapters.what_if import differences, explain
 from runtime.core.decide import decide
 from runtime.core.fold import Fold, state_of
 from runtime.core.policies import Policies
+from runtime.core.reducer import begin
 from runtime.core.replay import DECISIONS
 from runtime.errors import Failure
 from runtime.schemas import events as ev
@@ -31,7 +32,7 @@ async def export(recording: Recording, archive: Archive) -> bytes:
 
 def _scrubbed(recording: Recording) -> Iterator[ev.Event]:
     events, native = recording.events, recording.native
-    scrub = Scrubber(state_of(events).setup)
+    scrub = Scrubber(begin(events[0]).setup, state_of(events).setup)
     first = scrub(_without_host(events[0]))
     run = Fold(first, frozenset(event.to for event in events if type(event) is ev.Rewound))
     yield first

@@ -17,9 +17,12 @@ LAID_OUT = re.compile(r"^(?:[ \t]|```)", re.MULTILINE)
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    story = await shared_story(recording, archive)
+    return render(await shared_story(recording, archive)).encode()
+
+
+def render(story: Story) -> str:
     title = f"# {_inline(line(story.task, 100) or 'Run')}"
-    return ("\n\n".join(filter(None, [title, *_story(story), "---", f"*{SCRUBBED}*"])) + "\n").encode()
+    return "\n\n".join(filter(None, [title, *_story(story), "---", f"*{SCRUBBED}*"])) + "\n"
 
 
 def _story(story: Story) -> Iterator[str]:
@@ -39,7 +42,7 @@ def _story(story: Story) -> Iterator[str]:
             match entry:
                 case Said():
                     yield f"**User**{rewound}"
-                    yield _prose(entry.text)
+                    yield prose(entry.text)
                     yield f"*Left out: {count(entry.images, 'image')}.*" if entry.images else ""
                 case Exchange():
                     yield f"### {captions.heading(entry)}{rewound}"
@@ -48,19 +51,19 @@ def _story(story: Story) -> Iterator[str]:
                     yield from _act(entry)
                 case Aside():
                     yield f"**{_inline(entry.title)}**"
-                    yield _prose(entry.text)
+                    yield prose(entry.text)
 
 
 def _exchange(exchange: Exchange) -> Iterator[str]:
     yield _inline(captions.measures(exchange))
     if (reply := exchange.reply) and exchange.is_step:
         yield reply.thinking and _folded("Thinking", reply.thinking)
-        yield _prose(reply.text)
+        yield prose(reply.text)
         if exchange.rejection:
             yield from (_fenced(f"{call.name} {call.arguments}") for call in reply.calls)
-            yield from ("**The reply was rejected**", _prose(exchange.rejection))
+            yield from ("**The reply was rejected**", prose(exchange.rejection))
     if failure := exchange.failure:
-        yield from (_prose(failure.partial), f"**{failure.kind}**", _prose(failure.message))
+        yield from (prose(failure.partial), f"**{failure.kind}**", prose(failure.message))
     for act in exchange.acts:
         yield from _act(act)
 
@@ -71,7 +74,7 @@ def _act(act: Act) -> Iterator[str]:
     yield from (_folded(name, text) for name, text in arguments.items())
     yield f"**{captions.ending(act)}** · {_inline(captions.judgement(act))}"
     if outcome := act.outcome:
-        yield from (_fenced(outcome.diff, "diff"), _fenced(outcome.output), _prose(outcome.error))
+        yield from (_fenced(outcome.diff, "diff"), _fenced(outcome.output), prose(outcome.error))
     yield _inline(captions.left_out(act))
     if act.child_story:
         yield _quoted("\n\n".join(filter(None, ["**Subagent**", *_story(act.child_story)])))
@@ -90,7 +93,7 @@ def _escaped(text: str) -> str:
     return MARKUP.sub(r"\\\g<0>", text)
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     if LAID_OUT.search(text):
         return _fenced(text)
     return _quoted(re.sub(r"(?<=\S)\n(?=\S)", "  \n", _escaped(captions.readable(text).strip())))

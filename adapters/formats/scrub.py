@@ -45,31 +45,37 @@ PRIVATE_KEY = re.compile(
     ")",
     re.DOTALL,
 )
-_SECRET_NAME = r"(?:PASSWORD|PASSWD|SECRET|TOKEN|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)"
-LABELLED = {
-    "password": re.compile(r"(://[^\s/:@]*:)(?![$\[{<%])[^\s/@\"']+(?=@)"),
-    "token": re.compile(r"(?i)(authorization\\?[\"']?: ?\\?[\"']?(?:bearer|basic|token) )[\w.~+/=-]{12,}"),
-    "secret": re.compile(
-        rf"((?:{_SECRET_NAME}=|aws_secret_access_key ?= ?|_authToken=)\\?[\"']?)"
-        r"(?![$\[{<%/~.])[^\s\"'`\\;&|()\[\]]{6,500}+(?![(\[])"
+KEY_END = re.compile(rf"-----END {_KEY}")
+KEY_LINE = re.compile(r"(?:\s*\d+[\t:-])?[A-Za-z0-9+/=]+\r?")
+_SECRET_NAME = r"(?:PASSWORD|PASSWD|SECRET|TOKEN|(?:API|SECRET|ACCESS|PRIVATE)_?KEY|_authToken)"
+_NO_LITERAL = r"(?![$\[{<%/~.])"
+LABELLED = [
+    ("password", re.compile(rf"(://[^\s/:@]*:){_NO_LITERAL}[^\s/@\"']+(?=@)")),
+    ("token", re.compile(r"(?i)(authorization\\?[\"']?: ?\\?[\"']?(?:bearer|basic|token) )[\w.~+/=-]{12,}")),
+    ("secret", re.compile(rf"({_SECRET_NAME}=(\\?[\"'])){_NO_LITERAL}[^\s,);](?:(?!\2)[^\n]){{5,500}}(?=\2)")),
+    (
+        "secret",
+        re.compile(rf"({_SECRET_NAME}=|aws_secret_access_key ?= ?){_NO_LITERAL}[^\s\"'`\\;&|()\[\]]{{6,}}+(?![(\[])"),
     ),
-}
+]
 """Values that only what stands before them gives away. That is the first group, and it stays."""
 
 
 class Scrubber:
-    def __init__(self, setup: Setup, homes: bool = True) -> None:
-        self._secrets = Secrets(setup.config)
+    def __init__(self, *setups: Setup, homes: bool = True) -> None:
+        """A run that came from another machine has had several setups, and its first names its maker's home."""
+        self._secrets = Secrets()
+        for setup in setups:
+            self._secrets.learn(setup.config)
         own = os.path.expanduser("~").rstrip("/")
-        # A log from another machine names its maker's home.
-        logged = [HOME_OF_PATH.match(path) for path in (setup.workspace, setup.config.environment.cwd)]
+        logged = [HOME_OF_PATH.match(path) for s in setups for path in (s.workspace, s.config.environment.cwd)]
         paths = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
         self._homes = [_home_pattern(home) for home in sorted(paths, key=len, reverse=True) if homes]
 
     def text(self, text: str) -> str:
         text = PRIVATE_KEY.sub("[masked:private-key]", self._secrets.mask_text(text))
-        text = TOKEN.sub("[masked:token]", text)
-        for label, pattern in LABELLED.items():
+        text = TOKEN.sub("[masked:token]", _without_key_tails(text) if KEY_END.search(text) else text)
+        for label, pattern in LABELLED:
             text = pattern.sub(rf"\1[masked:{label}]", text)
         for pattern in self._homes:
             text = pattern.sub(STAND_IN_HOME, text)
@@ -102,6 +108,19 @@ class Scrubber:
         except (msgspec.DecodeError, RecursionError):
             return self.text(arguments)
         return self.text(arguments) if scrubbed == values else msgspec.json.encode(scrubbed).decode()
+
+
+def _without_key_tails(text: str) -> str:
+    """`tail`, or an output that was cut, leaves the end of a private key without its beginning."""
+    kept: list[str] = []
+    for line in text.split("\n"):
+        start = len(kept)
+        while KEY_END.search(line) and start and KEY_LINE.fullmatch(kept[start - 1]):
+            start -= 1
+        if any(len(part) >= 40 for part in kept[start:]):
+            kept[start:], line = [], KEY_END.sub("[masked:private-key]", line)
+        kept.append(line)
+    return "\n".join(kept)
 
 
 def _home_pattern(home: str) -> re.Pattern[str]:

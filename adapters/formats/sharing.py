@@ -3,6 +3,7 @@
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.formats.story import Story, tell
 from runtime.adapters.logs.archive import Archive, Recording
+from runtime.core.reducer import begin
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
@@ -11,7 +12,7 @@ SCRUBBED = "Known keys, common token shapes and home paths are masked. Other sec
 
 async def shared_story(recording: Recording, archive: Archive) -> Story:
     story = await _with_children(recording, archive, {recording.name})
-    return Scrubber(story.state.setup)(story)
+    return Scrubber(begin(recording.events[0]).setup, story.state.setup)(story)
 
 
 async def child_recording(child: str, archive: Archive) -> Recording | None:

@@ -30,10 +30,14 @@ class Prompt(ModalScreen[str | None]):
 class Help(ModalScreen[None]):
     def __init__(self, bindings: Sequence[Binding]) -> None:
         super().__init__()
-        self._keys = [(" ".join(map(format_key, key.key.split(","))), key.description) for key in bindings]
+        self._keys: dict[str, list[str]] = {}
+        for binding in bindings:
+            self._keys.setdefault(binding.description, []).append(" ".join(map(format_key, binding.key.split(","))))
 
     def compose(self) -> ComposeResult:
-        lines = [Content.assemble((f"{keys:12}", "$text-primary"), what) for keys, what in self._keys]
+        lines = [
+            Content.assemble((f"{', '.join(keys):21}", "$text-primary"), what) for what, keys in self._keys.items()
+        ]
         yield VerticalScroll(Static(Content("\n").join(lines)))
 
     def on_key(self, event: events.Key) -> None:

@@ -36,7 +36,7 @@ def story(tape: Tape, seq: int) -> Lines:
             yield from _act(subject)
         case Act() | Exchange() if exchange := tape.exchange(subject.seq):
             yield from _exchange(tape, exchange, subject.id if isinstance(subject, Act) else 0)
-        case _ if step := tape.step(seq):
+        case _ if (step := tape.step(seq)) and not isinstance(tape.events[seq - 1], ev.Rewound):
             yield from _exchange(tape, tape.steps[step - 1], 0)
         case _:
             yield from _overview(tape)
@@ -90,8 +90,7 @@ def state(tape: Tape, seq: int) -> Lines:
 
 
 def verdict(tape: Tape, seq: int) -> Lines:
-    subject, exchange = tape.subject(seq), tape.exchange(seq)
-    acts = [subject] if isinstance(subject, Act) else exchange.acts if exchange else []
+    acts = tape.acts(seq)
     if not acts:
         yield [("There is no action here.", "faint")]
     for act in acts:
@@ -134,7 +133,9 @@ def _overview(tape: Tape) -> Lines:
         yield from labelled(label.lower(), value)
     for label, text in ("Task", tape.story.task), ("System prompt", tape.story.system):
         if text:
-            yield from (BLANK, [(label, "strong")], *block(text, margin=GUTTER))
+            yield BLANK
+            yield [(label, "strong")]
+            yield from block(text, margin=GUTTER)
 
 
 def _exchange(tape: Tape, exchange: Exchange, focus: int) -> Lines:
@@ -179,7 +180,8 @@ def _message(number: int, message: dict[str, Any], new: bool) -> Lines:
     role, content, calls = message.pop("role"), message.pop("content"), message.pop("tool_calls", ())
     answers = line(str(message.pop("tool_call_id", "")), 60)
     yield [(f"{number} {role}", "accent"), (f" {answers}", "faint"), (" new" * new, "good")]
-    for part in content if isinstance(content, list) else [{"text": content or ""}]:
+    parts: list[Any] = content if isinstance(content, list) else [{"text": content or ""}]
+    for part in parts:
         yield from block(part["text"] if "text" in part else part["image_url"]["url"], margin=GUTTER)
     for call in calls:
         yield from block(f"{call['function']['name']} {call['function']['arguments']}", "strong", GUTTER)

@@ -8,31 +8,39 @@ from runtime.cli.inspector.lines import VERDICT_TONES, Line, Tone
 from runtime.cli.inspector.tape import Tape, is_error
 from runtime.schemas import events as ev
 
-WIDEST = 200
+LABELS: dict[type, str] = {
+    ev.RetryScheduled: "retry", ev.DeadlinePassed: "waited", ev.CompactionRequested: "compact",
+    ev.RewindStarted: "rewind", ev.FactsObserved: "facts", ev.PromptRendered: "prompt", ev.ConfigChanged: "config",
+    ev.LimitReached: "limit", ev.Noted: "note", ev.Interrupted: "interrupt", ev.JobExited: "job",
+    ev.ActionStarted: "run", ev.CheckRequested: "check",
+}  # fmt: skip
+"""Where the second word of an event's type does not say it."""
 ASIDE_TONES: dict[str, Tone] = {"trouble": "bad", "question": "warn", "compaction": "accent", "rewind": "accent"}
 
 
-def row(tape: Tape, seq: int) -> Line:
+def row(tape: Tape, seq: int, width: int) -> Line:
     event, subject = tape.events[seq - 1], tape.subject(seq)
     label, text, tone = _words(event, subject, tape)
     tone = "bad" if is_error(event, subject) else tone
     undone = tape.story.undone(seq) and not isinstance(event, ev.RewindStarted)
     tone = "faint" if undone else tone
     quiet = tone == "faint" or isinstance(event, ev.ModelRequested | ev.ActionJudged | ev.ActionFinished)
-    return [
-        (f"{seq:{len(str(len(tape.events))) + 1}}{'↶' if undone else ' '} ", "faint"),
-        (f"{label:9} ", tone),
-        (line(text, WIDEST), "faint" if quiet else "plain"),
-    ]
+    number, label = f"{seq:{len(str(len(tape.events)))}}{'↶' if undone else ' '} ", f"{label:9} "
+    text = line(text, max(width - len(number + label), 1))
+    return [(number, "faint"), (label, tone), (text, "faint" if quiet else "plain")]
 
 
 def _words(event: ev.Event, subject: Entry | None, tape: Tape) -> tuple[str, str, Tone]:
-    noun, _, verb = ev.tag(event).partition(".")
+    verb = LABELS.get(type(event)) or ev.tag(event).partition(".")[2]
     match event, subject:
         case _, Said() as said:
             return "user", said.text, "strong"
         case _, Aside() as aside:
-            return verb, f"{aside.title}. {aside.text}", ASIDE_TONES.get(aside.kind, "strong")
+            return (
+                verb,
+                f"{aside.title}: {aside.text}" if aside.text else aside.title,
+                ASIDE_TONES.get(aside.kind, "strong"),
+            )
         case ev.RunStarted() as started, _:
             config = started.setup.config
             return "started", f"{config.model.model_name}, {config.agent.mode} mode", "strong"
@@ -54,13 +62,19 @@ def _words(event: ev.Event, subject: Entry | None, tape: Tape) -> tuple[str, str
         case ev.UserAnswered() as answer, _:
             return "said yes" if answer.allow else "said no", answer.text, "warn"
         case ev.ActionStarted() | ev.ActionSkipped() | ev.ActionAbandoned(), Act() as act:
-            return "run" if verb == "started" else verb, captions.call(act.action)[0], "strong"
+            return verb, captions.call(act.action)[0], "strong"
         case ev.UserCommand() | ev.CheckRequested(), Act() as act:
-            return noun, captions.call(act.action)[0], "strong"
+            return verb, captions.call(act.action)[0], "strong"
         case ev.ActionFinished(outcome=outcome), _:
             return result(outcome).removeprefix("outcome "), outcome.error or outcome.output, "good"
         case ev.SnapshotTaken() as snapshot, _:
             if tape.changed.get(snapshot.step) == snapshot.seq:
                 return "snapshot", f"step {snapshot.step} changed files", "warn"
             return "snapshot", f"after step {snapshot.step}", "faint"
-    return {"observation": "shown", "facts": "facts", "prompt": "prompt"}.get(noun, verb), "", "faint"
+        case ev.ObservationShown(), Act() as act:
+            return verb, f"{count(len(act.shown or ''), 'character')} to the model", "faint"
+        case ev.FactsObserved(facts=facts), _:
+            return verb, ", ".join([*facts.paths, *facts.flags]), "faint"
+        case ev.Rewound() as rewound, _:
+            return verb, f"to event {rewound.to}", "accent"
+    return verb, "", "faint"

@@ -4,13 +4,14 @@ from functools import partial
 from typing import ClassVar
 
 import anyio
+from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal, Vertical
 from textual.screen import Screen
 
+from runtime.adapters.formats import captions
 from runtime.adapters.formats.sharing import child_recording
-from runtime.adapters.formats.story import Act
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.changes import step_diff
 from runtime.adapters.snapshots.fork import fork
@@ -34,27 +35,27 @@ HINTS = {"↑↓": "event", "←→": "step", "tab": "pane", "/": "search", "e a
 
 class RunScreen(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", "next event"),
-        Binding("up,k", "move(-1)", "previous event"),
-        Binding("right,l", "jump('step', 1)", "end of the next step"),
-        Binding("left,h", "jump('step', -1)", "end of the previous step"),
+        Binding("down,j", "move(1)", "next and previous event"),
+        Binding("up,k", "move(-1)", "next and previous event"),
+        Binding("right,l", "jump('step', 1)", "end of the next and previous step"),
+        Binding("left,h", "jump('step', -1)", "end of the next and previous step"),
         Binding("home,g", "edge(-1)", "first event"),
         Binding("end,G", "edge(1)", "last event, and follow a live run"),
         Binding("colon", "go", "go to a step, or with @ to an event"),
-        Binding("e", "jump('error', 1)", "next error"),
-        Binding("E", "jump('error', -1)", "previous error"),
-        Binding("a", "jump('approval', 1)", "next approval"),
-        Binding("A", "jump('approval', -1)", "previous approval"),
-        Binding("c", "jump('file change', 1)", "next file change"),
-        Binding("C", "jump('file change', -1)", "previous file change"),
+        Binding("e", "jump('error', 1)", "next and previous error"),
+        Binding("E", "jump('error', -1)", "next and previous error"),
+        Binding("a", "jump('approval', 1)", "next and previous approval"),
+        Binding("A", "jump('approval', -1)", "next and previous approval"),
+        Binding("c", "jump('file change', 1)", "next and previous file change"),
+        Binding("C", "jump('file change', -1)", "next and previous file change"),
         Binding("slash", "search", "search"),
-        Binding("n", "again(1)", "next match"),
-        Binding("N", "again(-1)", "previous match"),
-        Binding("tab", "cycle(1)", "next pane; 1 to 6 name one"),
-        Binding("shift+tab", "cycle(-1)", "previous pane"),
+        Binding("n", "again(1)", "next and previous match"),
+        Binding("N", "again(-1)", "next and previous match"),
+        Binding("tab", "cycle(1)", "next and previous pane; or 1 to 6"),
+        Binding("shift+tab", "cycle(-1)", "next and previous pane; or 1 to 6"),
         *(Binding(str(number), f"pane('{name}')") for number, name in enumerate(PANES, 1)),
-        Binding("space,pagedown", "page(1)", "scroll the pane down"),
-        Binding("b,pageup", "page(-1)", "scroll the pane up"),
+        Binding("space,pagedown", "page(1)", "scroll the pane"),
+        Binding("b,pageup", "page(-1)", "scroll the pane"),
         Binding("f", "fork", "fork from here"),
         Binding("enter", "child", "open the subagent's run"),
         Binding("escape", "back", "back to the parent's run"),
@@ -82,8 +83,12 @@ class RunScreen(Screen[None]):
         self.app.theme_changed_signal.subscribe(self, lambda _: self.call_after_refresh(self._pager.redraw))
         if self.tape.can_grow:
             self._live = await self._archive.store.has_writer(self.tape.recording.name)
-            self.run_worker(self._follow())
+            self._follow()
+        self._show_hints()
         self.seek(self.cursor)
+
+    def on_key(self) -> None:
+        self._show_hints()
 
     def seek(self, seq: int) -> None:
         self.cursor = min(max(seq, 1), len(self.tape.events))
@@ -163,9 +168,7 @@ class RunScreen(Screen[None]):
         return self._say(f"Forked at event {self.cursor}. To go on: runtime resume {self._forks[-1]}", "good")
 
     async def action_child(self) -> None:
-        subject, exchange = self.tape.subject(self.cursor), self.tape.exchange(self.cursor)
-        acts = [subject] if isinstance(subject, Act) else exchange.acts if exchange else []
-        if not (child := next((act.child for act in acts if act.child), "")):
+        if not (child := next((act.child for act in self.tape.acts(self.cursor) if act.child), "")):
             return self._say("There is no subagent here.")
         if await child_recording(child, self._archive) is None:
             return self._say(f"The log of subagent {child} is missing.")
@@ -176,6 +179,7 @@ class RunScreen(Screen[None]):
         if self._is_child:
             self.dismiss()
 
+    @work
     async def _follow(self) -> None:
         """A cursor on the last event stays on the last event."""
         while True:
@@ -196,7 +200,9 @@ class RunScreen(Screen[None]):
 
     def _show_frame(self) -> None:
         tape, state, step = self.tape, self.tape.story.state, self.tape.step(self.cursor)
-        status = "live" if self._live else state.status or ("crashed" if tape.can_grow else "unfinished")
+        status = (
+            "live" if self._live else "crashed" if tape.can_grow and not state.status else captions.status(tape.story)
+        )
         self._top.show(
             [("subagent " * self._is_child + line(state.run, 40), "strong"),
              (f" {status} ", STATUS_TONES.get(status, "warn")), (f" {line(state.title, 300)}", "plain")],
@@ -204,25 +210,26 @@ class RunScreen(Screen[None]):
              (f"{self.cursor:,}", "strong"), (f"/{len(tape.events):,}", "faint")],
         )  # fmt: skip
         self._tabs.show([(f" {name} ", "chosen" if name == self.pane else "faint") for name in PANES])
-        self._hints.show(
-            _hints(HINTS), _hints({"esc": "back"} if self._is_child else {}) + _hints({"?": "keys", "q": "quit"})
-        )
         self._timeline.show(self.cursor)
         for chart in self._charts:
             chart.show(step)
+
+    def _show_hints(self) -> None:
+        self._hints.show(_hints(HINTS), _hints({"?": "keys"} | ({"esc": "back"} if self._is_child else {"q": "quit"})))
 
     def _show_pane(self) -> None:
         self.workers.cancel_group(self, "diff")
         if self.pane != "Diff":
             return self._pager.show(partial(getattr(panes, self.pane.lower()), self.tape, self.cursor))
-        step = self.tape.step(self.cursor)
+        step = self.tape.step_of_diff(self.cursor)
         if step not in self.tape.wrote:
             return self._pager.show(partial(panes.diff, self.tape, step, ""))
         if self._diff and self._diff[0] == step:
             return self._pager.show(partial(panes.diff, self.tape, *self._diff))
-        self.run_worker(partial(self._show_diff, step), group="diff")
+        self._show_diff(step)
         return self._pager.show(partial(block, "Comparing the snapshots…", "faint"))
 
+    @work(group="diff")
     async def _show_diff(self, step: int) -> None:
         await anyio.sleep(DIFF_DELAY_SECONDS)
         try:
@@ -235,13 +242,12 @@ class RunScreen(Screen[None]):
         self.action_pane(label.strip())
 
     def _say(self, text: str, tone: Tone = "warn") -> None:
-        """In place of the hints, until the next move."""
+        """In place of the hints, until the next key."""
         self._hints.show([(visible(" ".join(text.split())), tone)])
 
 
 def _hints(keys: dict[str, str]) -> Line:
-    return [span for key, what in keys.items() for span in _hint(key, what)]
-
-
-def _hint(key: str, what: str) -> Line:
-    return [(key, "accent"), (f" {what}  ", "faint")]
+    spans: Line = []
+    for key, what in keys.items():
+        spans += (key, "accent"), (f" {what}  ", "faint")
+    return spans

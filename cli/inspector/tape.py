@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 import msgspec
 
 from runtime.adapters.formats.asides import Aside
-from runtime.adapters.formats.story import Entry, Exchange, Teller, failed
+from runtime.adapters.formats.story import Act, Entry, Exchange, Teller, failed
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.snapshots.changes import changed_steps
 from runtime.adapters.snapshots.fork import read_past
@@ -92,11 +92,19 @@ class Tape:
         return self._sent[at - 1] if at else None
 
     def step(self, seq: int) -> int:
-        """The step that an event belongs to. A snapshot is logged late, so it names its own."""
-        event, exchange = self.events[seq - 1], self.exchange(seq)
-        if isinstance(event, ev.SnapshotTaken):
-            return min(max(event.step, 0), len(self.steps))
+        """The step that is under way, from its request on; or else the last one."""
+        exchange = self.exchange(seq)
         return exchange.step - (not exchange.is_step) if exchange else 0
+
+    def step_of_diff(self, seq: int) -> int:
+        """A snapshot is logged late, so it names its own step."""
+        event = self.events[seq - 1]
+        return min(max(event.step, 0), len(self.steps)) if isinstance(event, ev.SnapshotTaken) else self.step(seq)
+
+    def acts(self, seq: int) -> list[Act]:
+        """The action that an event is about, or else those of its step."""
+        subject, exchange = self.subject(seq), self.exchange(seq)
+        return [subject] if isinstance(subject, Act) else exchange.acts if exchange else []
 
     def end_of(self, step: int) -> int:
         ends = self._marks["step"]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import ClassVar, get_args
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
@@ -86,7 +87,7 @@ class Timeline(Toned):
         seq = self._top + y
         if seq > len(self._tape.events):
             return self.strip([])
-        line = row(self._tape, seq)
+        line = row(self._tape, seq, self.size.width - 2)
         if seq != self._cursor:
             return self.strip([(" ", "plain"), *line])
         return self.strip([("▌", "accent"), *line], Style(bgcolor=self.tone("chosen").bgcolor))
@@ -111,7 +112,8 @@ class Pager(Toned):
         super().__init__()
         self.highlight = ""
         self._source: Callable[[], Lines] = lambda: iter(())
-        self._lines, self._top = self._source(), 0
+        self._lines: Lines = iter(())
+        self._top = 0
         self._wrapped: list[Strip] = []
 
     def show(self, source: Callable[[], Lines], top: int = 0) -> None:
@@ -156,6 +158,9 @@ class Pager(Toned):
 
     def _wrap(self, line: Line) -> list[Strip]:
         """A faint first span is a margin: a gutter is repeated on each wrapped line, and a label is not."""
+        whole = "".join(text for text, _ in line)
+        if cell_len(whole) <= self.size.width and "\t" not in whole and not self.highlight:
+            return [self.strip(line)]
         has_margin = len(line) > 1 and line[0][1] == "faint" and len(line[0][0]) < self.size.width // 2
         margin, spans = (line[0][0], line[1:]) if has_margin else ("", line)
         text = Text.assemble(*((part, self.tone(tone)) for part, tone in spans), tab_size=4)
@@ -185,7 +190,7 @@ class Chart(Toned):
         peaks, steps = self._columns(), self._tape.steps
         if y == 0:
             now = self._words(steps[self._step - 1]) if self._step else ""
-            most = f"peak {self._words(max(peaks, key=self._value))}" if peaks and self.id == "context" else ""
+            most = f"peak {max(map(self._value, peaks)):,}" if peaks and self.id == "context" else ""
             return self.strip([(f"{self.id} ", "faint"), (now, "strong"), (f"  {most}", "faint")])
         top, rows, width = max(map(self._value, peaks), default=0) or 1, self.size.height - 1, self._bar_width()
         here = (self._step * len(peaks) - 1) // len(steps) if steps else 0
