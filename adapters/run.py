@@ -1,10 +1,11 @@
 """An open run, as a program or a terminal holds it."""
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 
 from runtime.adapters.config.load import Spec
 from runtime.adapters.logs.archive import Archive
+from runtime.adapters.mcp.server import Server
 from runtime.core.history import History
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
@@ -22,8 +23,9 @@ class Run:
         archive: Archive,
         notices: list[str],
         configure: Callable[[Sequence[Spec]], Awaitable[None]],
+        servers: Mapping[str, Server],
     ) -> None:
-        self.archive = archive
+        self.archive, self.servers = archive, servers
         self.notices = notices
         """What the person should know about the settings, such as that a dollar limit cannot hold."""
         self._engine, self._configure = engine, configure

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from runtime.adapters import disk, folders
+from runtime.adapters.mcp import settings as mcp
 from runtime.adapters.models.library import user_environ
 from runtime.errors import InputError
 from runtime.schemas.config import Config
@@ -58,7 +59,11 @@ class Secrets:
             for name, value in self._environ.items()
             if value.strip() and (name in names or PROVIDER_KEY.fullmatch(name))
         }
-        values = [*self._keys.items(), *_in_settings(msgspec.to_builtins(config))]
+        values = [
+            *mcp.secrets(config.mcp, self._environ | self._keys),
+            *self._keys.items(),
+            *_in_settings(msgspec.to_builtins(config) | {"mcp": {}}),
+        ]
         self._masks |= {
             form: f"[masked:{_label(name)}]".encode()
             for name, value in values
@@ -104,6 +109,8 @@ class Secrets:
 
 def concealed(tree: Any, name: str = "") -> Any:
     """Settings as they are logged and shown: with a mask for each secret, however short."""
+    if name == "mcp" and isinstance(tree, dict) and all(isinstance(server, dict) for server in tree.values()):
+        return mcp.concealed(tree)
     if isinstance(tree, dict):
         return {key: concealed(value, key) for key, value in tree.items()}
     if isinstance(tree, list | tuple) and name != SCRIPT:
@@ -126,6 +133,8 @@ def revealed(logged: Any, today: Any, path: str = "") -> Any:
     if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
         return logged
     if not isinstance(today, str) or not today:
+        if path.startswith(".mcp."):  # it costs only that server, which says so
+            return logged
         raise InputError(f"{path[1:]} held a secret, which no log keeps. Give it again, in your config or with -c.")
     return today
 

@@ -16,6 +16,7 @@ from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, settle
 from runtime.adapters.environments.protocol import Environment, Site, environment_class
 from runtime.adapters.logs.archive import Archive
+from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets, concealed
@@ -72,6 +73,8 @@ class Kit(NamedTuple):
     """It may put something between a run and its models, such as a budget that many runs share."""
     borrowed: Environment | None = None
     """A subagent works in its parent's environment."""
+    entered: Callable[[Environment], Awaitable[None]] | None = None
+    """It is given each environment once that is open, before anything runs there."""
 
 
 class Session:
@@ -87,6 +90,7 @@ class Session:
         self._instructions: instructions.Instructions | None = None
         self._notes: list[ev.Input] = []
         self._notices: list[str] = []
+        self._servers = Servers(self._secrets, self._notices)
         self._environments: dict[object, tuple[EnvironmentConfig, Environment]] = {}
         self._router = Router(self._secrets, self.archive.blobs)
         # An action runs in the environment of the settings that it was judged under, whatever has changed since.
@@ -96,6 +100,7 @@ class Session:
 
     async def __aenter__(self) -> Self:
         self.defer(self._router.close)
+        await self._stack.enter_async_context(self._servers)
         return self
 
     async def __aexit__(self, *raised: Any) -> bool:
@@ -132,8 +137,7 @@ class Session:
         if self._instructions is None:
             self._instructions = instructions.read(config.environment.cwd if environment.shares_files else None)
             self._notices += self._instructions.notices
-        added = list(self._kit.tools)
-        tools = gather(config, [*added, *self._instructions.tools, *self._subagents.tools(config)])
+        tools = gather(config, [*self._kit.tools, *self._instructions.tools, *self._subagents.tools(config)])
         setup = Setup(
             msgspec.convert(concealed(patch.tree(config)), Config),
             tuple(tool.spec for tool in tools.values()),
@@ -144,9 +148,12 @@ class Session:
         )
         if problem := prompts.problem(setup, old):
             raise InputError(problem)
+        served = await self._servers.tools(config, setup, old)
+        tools |= {tool.spec.name: tool for tool in served}
+        setup = replace(setup, tools=tuple(tool.spec for tool in tools.values()))
 
         self._setup, self._toolbox.tools, self._router.config = setup, tools, config
-        self._added, self._subagents.config = added, config
+        self._added, self._subagents.config = [*self._kit.tools, *served], config
         self._policies = Policies(own.own_confirm or policies.own_confirm, own.own_exit or policies.own_exit)
         self._notices += loaded.notices + _unpriced(setup, old)
         if old and old.workspace != setup.workspace:
@@ -174,7 +181,7 @@ class Session:
 
         post(*inputs)
         (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unheard)
-        return Run(engine, self.archive, self._notices, configure)
+        return Run(engine, self.archive, self._notices, configure, self._servers.named)
 
     async def _environment(self, run: str, config: Config, resumed: bool) -> Environment:
         if self._kit.borrowed:
@@ -188,6 +195,8 @@ class Session:
             if lost := await environment.open(resumed):
                 self._notes.append(ev.Noted(lost))
             self.defer(environment.close)
+            if self._kit.entered:
+                await self._kit.entered(environment)
             self._environments[_place(config)] = config.environment, environment
         return environment
 

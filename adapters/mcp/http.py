@@ -1,0 +1,75 @@
+"""A server at a URL, over streamable HTTP."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import anyio
+import httpx2
+
+from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, TOO_LONG, Trace, load_sdk
+from runtime.adapters.models.direct import _client as http_client
+from runtime.errors import Failure
+from runtime.schemas.config import McpConfig
+
+if TYPE_CHECKING:
+    from mcp.client import Transport
+
+EVENTS_PER_SECOND = 1000
+ADVICE = {
+    401: " Check the credentials in its `headers`.",
+    403: " Check the credentials in its `headers`.",
+    404: " Check its `url`, which most often ends in /mcp.",
+    405: " Check its `url`, which most often ends in /mcp.",
+}
+
+
+@asynccontextmanager
+async def opened(config: McpConfig, trace: Trace) -> AsyncIterator["Transport"]:
+    if not config.url.startswith(("http://", "https://")):
+        raise Failure("its `url` should look like https://example.com/mcp.")
+    for name, value in config.headers.items():  # the library's own complaint would quote the value
+        if not (value.strip().isascii() and value.strip().isprintable()):
+            raise Failure(f"its header {name} holds a character that HTTP cannot carry.")
+    await load_sdk()
+    from mcp.client.streamable_http import streamable_http_client
+
+    async def sending(request: httpx2.Request) -> None:
+        if request.method == "DELETE":  # the end of the session, which nobody should have to wait for
+            request.extensions["timeout"] = httpx2.Timeout(GOODBYE_SECONDS).as_dict()
+
+    async def received(response: httpx2.Response) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream), "the client is async"
+        events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        response.stream = Bounded(response.stream, events, trace)
+        if response.request.method == "POST":
+            status, advice = response.status_code, ADVICE.get(response.status_code, "")
+            trace.problem = f"it answered {status} {response.reason_phrase}.{advice}" if response.is_error else ""
+
+    async with http_client(config.url) as client:
+        # What is compressed could grow past the bound.
+        client.headers.update({"accept-encoding": "identity"})
+        client.headers.update({name: value.strip() for name, value in config.headers.items()})
+        client.event_hooks = {"request": [sending], "response": [received]}
+        yield streamable_http_client(config.url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES)
+
+
+class Bounded(httpx2.AsyncByteStream):
+    """A body of bounded size, or events at a bounded rate."""
+
+    def __init__(self, stream: httpx2.AsyncByteStream, events: bool, trace: Trace) -> None:
+        self._stream, self._events, self._trace = stream, events, trace
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            size += len(chunk)
+            if size > MAX_MESSAGE_BYTES and not self._events:
+                self._trace.problem = TOO_LONG
+                raise Failure(TOO_LONG)
+            yield chunk
+            if self._events:
+                await anyio.sleep(chunk.count(b"\ndata:") / EVENTS_PER_SECOND)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

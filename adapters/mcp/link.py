@@ -1,0 +1,42 @@
+"""What the two transports share."""
+
+import logging
+import sys
+from importlib import import_module
+
+import anyio
+
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.tools.output import Ends, Masked
+
+MAX_MESSAGE_BYTES = 32_000_000
+TOO_LONG = f"it sent a message of over {MAX_MESSAGE_BYTES:,} bytes."
+GOODBYE_SECONDS = 0.25
+STDERR_BYTES = 2000
+SDK_LOGGERS = "mcp", "client"
+
+
+class Trace:
+    """What a transport saw, and the SDK does not pass on."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self.problem = ""
+        """Why the connection is of no more use."""
+        self.ended = anyio.Event()
+        self._stderr = Ends(STDERR_BYTES)
+        self.hear = Masked(secrets, self._stderr.add)
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.cut(STDERR_BYTES).decode(errors="replace").strip()
+
+
+async def load_sdk() -> None:
+    await anyio.lowlevel.checkpoint()  # so that every server is started first, and gets ready meanwhile
+    if "mcp" not in sys.modules and "litellm" in sys.modules:
+        # It may be half imported, in its thread. Two threads that import pydantic at once can see half a module.
+        await anyio.to_thread.run_sync(import_module, "litellm", abandon_on_cancel=True)
+    for logger in map(logging.getLogger, SDK_LOGGERS):
+        if logger.level == logging.NOTSET:  # its tracebacks would land amid the conversation, and may quote a secret
+            logger.setLevel(logging.CRITICAL + 1)
+    import_module("mcp")

@@ -1,0 +1,165 @@
+"""Any server's JSON schema, in the subset that every provider accepts. One that was refused would fail every request.
+
+What does not fit is left out or put in words, so the result takes at least what the server's does. The server checks
+the arguments in any case.
+"""
+
+import math
+from functools import reduce
+from typing import Any
+from urllib.parse import unquote
+
+from runtime.adapters.mcp.names import property_name
+from runtime.core.dialect import JSON_TYPES
+from runtime.core.text import clip
+
+Schema = dict[str, Any]
+
+MAX_NODES = 2000
+MAX_DEPTH = 24
+MAX_DESCRIPTION_CHARS = 4000
+BOUNDS = "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
+COUNTS = "minLength", "maxLength", "minItems", "maxItems"
+IN_WORDS = "format", "pattern"
+"""Each provider knows only some formats, and has its own kind of regular expression."""
+
+
+class Unusable(Exception):
+    """Why a tool cannot be offered."""
+
+
+class Parameters:
+    """A tool's schema as the model sees it, and the way back. It raises `Unusable`."""
+
+    def __init__(self, given: object) -> None:
+        if not isinstance(given, dict | None) or (given and given.get("type", "object") != "object"):
+            raise Unusable("its arguments are not an object")
+        self._root, self._nodes = given or {}, 0
+        self._originals: dict[str, str] = {}
+        root = _flat(self._plain(self._root, ()))
+        kept = {key: root[key] for key in ("required", "additionalProperties") if key in root}
+        self.schema: Schema = {"type": "object", "properties": root.get("properties", {}), **kept}
+
+    def restored(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Under the server's names. A `null` where none is taken means that the argument is left out."""
+        types = {name: node.get("type") for name, node in self.schema["properties"].items()}
+        plain = {name for name, kind in types.items() if kind and "null" not in kind}
+        given = {name: value for name, value in arguments.items() if value is not None or name not in plain}
+        return dict(self._renamed(given))
+
+    def _renamed(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._originals.get(key, key): self._renamed(item) for key, item in value.items()}
+        return list(map(self._renamed, value)) if isinstance(value, list) else value
+
+    def _plain(self, node: object, within: tuple[object, ...]) -> Schema:
+        self._nodes += 1
+        if self._nodes > MAX_NODES:
+            raise Unusable(f"its schema has over {MAX_NODES:,} parts")
+        if not isinstance(node, dict):
+            return {}
+        plain = _own(node)
+        if len(within) < MAX_DEPTH and not any(node is outer for outer in within):
+            within = (*within, node)
+            plain |= self._parts(node, within)
+            for other in filter(None, [self._target(node.get("$ref")), *_list(node.get("allOf"))]):
+                plain = _both(plain, self._plain(other, within))
+        if "array" in plain.get("type", ()):
+            plain.setdefault("items", {})
+        return plain
+
+    def _parts(self, node: Schema, within: tuple[object, ...]) -> Schema:
+        parts: Schema = {}
+        if isinstance(node.get("properties"), dict):
+            parts["properties"] = dict(self._property(*named, within) for named in node["properties"].items())
+        if required := [name for name in _list(node.get("required")) if isinstance(name, str)]:
+            parts["required"] = list(dict.fromkeys(map(self._name, required)))
+        if "patternProperties" not in node and isinstance(others := node.get("additionalProperties"), dict | bool):
+            parts["additionalProperties"] = others if isinstance(others, bool) else self._plain(others, within)
+        if isinstance(node.get("items"), dict) and "prefixItems" not in node:
+            parts["items"] = self._plain(node["items"], within)
+        elif places := _list(node.get("prefixItems") or node.get("items")):
+            kinds = [*places, *filter(None, [node.get("items")] * ("prefixItems" in node))]
+            parts["items"] = {"anyOf": [self._plain(kind, within) for kind in kinds]}
+        if choices := _list(node.get("anyOf") or node.get("oneOf")):
+            parts["anyOf"] = [self._plain(choice, within) for choice in choices]
+        return parts
+
+    def _property(self, name: str, node: object, within: tuple[object, ...]) -> tuple[str, Schema]:
+        plain = self._plain(node, within)
+        if (alias := self._name(name)) != name:
+            plain["description"] = f"Stands for `{name}`. {plain.get('description', '')}".strip()
+        return alias, plain
+
+    def _name(self, name: str) -> str:
+        self._originals[property_name(name)] = name
+        return property_name(name)
+
+    def _target(self, reference: object) -> object:
+        """Only a place in the schema itself is followed."""
+        if not (isinstance(reference, str) and reference.partition("/")[0] == "#"):
+            return None
+        node: object = self._root
+        for step in unquote(reference).split("/")[1:]:
+            steps = {str(at): item for at, item in enumerate(node)} if isinstance(node, list) else node
+            node = steps.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(steps, dict) else None
+        return node
+
+
+def _own(node: Schema) -> Schema:
+    """The keywords that hold no schema, where their values are valid."""
+    own: Schema = {}
+    named = [kind for kind in JSON_TYPES if kind in (_list(node.get("type")) or [node.get("type")])]
+    choices = [node["const"]] if "const" in node else _list(node.get("enum"))
+    if choices and all(map(_is_scalar, choices)):
+        own["enum"] = list({(isinstance(choice, bool), choice): choice for choice in choices}.values())
+        named = named or ["string"] * all(isinstance(choice, str) for choice in choices)
+    if named:
+        own["type"] = named if len(named) > 1 else named[0]
+    notes = [f"({key}: {node[key]})" for key in IN_WORDS if isinstance(node.get(key), str)]
+    if words := " ".join([node["description"], *notes] if isinstance(node.get("description"), str) else notes):
+        own["description"] = clip(words, MAX_DESCRIPTION_CHARS)
+    own |= {key: node[key] for key in BOUNDS if type(node.get(key)) in (int, float) and _is_scalar(node[key])}
+    own |= {key: node[key] for key in COUNTS if type(node.get(key)) is int and 0 <= node[key] < 2**63}
+    if node.get("default") is not None and _is_scalar(node["default"]):
+        own["default"] = node["default"]
+    return own
+
+
+def _both(first: Schema, second: Schema) -> Schema:
+    """Where the two differ, the first has its way."""
+    both = second | first
+    if "properties" in first and "properties" in second:
+        both["properties"] = first["properties"] | {
+            name: _both(first["properties"].get(name, {}), node) for name, node in second["properties"].items()
+        }
+    if "required" in both:
+        both["required"] = list(dict.fromkeys([*first.get("required", ()), *second.get("required", ())]))
+    return both
+
+
+def _flat(node: Schema) -> Schema:
+    """One object that takes what any of a union's choices does, since no union may stand at the root."""
+    choices = [_flat(choice) for choice in node.get("anyOf", ())]
+    if not choices:
+        return node
+    kinds: dict[str, list[Schema]] = {}
+    for choice in choices:
+        for name, kind in choice.get("properties", {}).items():
+            if kind not in kinds.setdefault(name, []):
+                kinds[name].append(kind)
+    union: Schema = {"properties": {name: {"anyOf": each} if each[1:] else each[0] for name, each in kinds.items()}}
+    if always := reduce(set.intersection, (set(choice.get("required", ())) for choice in choices)):
+        union["required"] = sorted(always)
+    return _both(node, union)
+
+
+def _is_scalar(value: object) -> bool:
+    """And one that reads back from the log as it was written."""
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return abs(value) < 2**63 if isinstance(value, int) else isinstance(value, str | None)
+
+
+def _list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []

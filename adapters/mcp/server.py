@@ -1,0 +1,96 @@
+"""A configured server, through however many connections. One that has ended is started again by the next call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from runtime.adapters.mcp.connection import Connection
+from runtime.adapters.mcp.listing import Listing
+from runtime.adapters.mcp.results import outcome_of
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.tools.context import Context, ToolError
+from runtime.adapters.tools.output import live
+from runtime.adapters.wording import visible
+from runtime.schemas.actions import Outcome
+from runtime.schemas.config import McpConfig
+
+MAY_HAVE_RUN = "The call may have had some of its effects."
+
+
+class Server:
+    def __init__(self, name: str, config: McpConfig, cwd: str, secrets: Secrets, group: TaskGroup) -> None:
+        self.name, self.config, self.cwd = name, config, cwd
+        self._secrets, self._group = secrets, group
+        self.listing: Listing | None = None
+        """What it first listed. A change in mid-run would void the prompt cache and signed reasoning."""
+        self.connection = self._start()
+
+    @property
+    def trouble(self) -> str:
+        """Why it is down, with the ends of its stderr."""
+        stderr = self.connection.trace.stderr
+        quoted = "".join(f"\n  {visible(line)}" for line in stderr.splitlines())
+        return self.connection.problem + (f" It wrote:{quoted}" if stderr else "")
+
+    async def settle(self) -> None:
+        """Waits until it is up, or has failed."""
+        if self.listing is None:
+            await self.connection.settled.wait()
+            self.listing = self.connection.listing if self.connection.client else None
+
+    async def restart(self) -> None:
+        await self.connection.close()
+        if (connection := await self._revived()).client:
+            self.listing = connection.listing
+
+    async def call(self, context: Context, arguments: dict[str, Any]) -> Outcome:
+        connection, tool = await self._revived(), context.item.action.tool
+        if (client := connection.client) is None:
+            raise ToolError(f"Nothing was done. The MCP server {self.name} did not start: {self.trouble}")
+        if (listed := connection.listing.tools.get(tool)) is None:
+            raise ToolError(f"Nothing was done. The MCP server {self.name} no longer has this tool.")
+        result, seconds = None, self.config.timeout
+        async with live(context) as screen:
+            with anyio.move_on_after(seconds):
+                try:
+                    result = await client.call_tool(
+                        listed.name, listed.parameters.restored(arguments), progress_callback=self._reporter(screen)
+                    )
+                except Exception as error:
+                    return Outcome(error=await self._failed(connection, error))
+        if result is None:
+            return Outcome(error=f"The MCP server gave no answer in {seconds:g} s. {MAY_HAVE_RUN}", ended="timeout")
+        with anyio.CancelScope(shield=True):  # the work is done, so what came of it must be told
+            return await outcome_of(result, context.archive.blobs)
+
+    def _start(self) -> Connection:
+        connection = Connection(self.name, self.config, self.cwd, self._secrets)
+        self._group.start_soon(connection.hold)
+        return connection
+
+    async def _revived(self) -> Connection:
+        if (old := self.connection).settled.is_set() and (old.client is None or old.trace.ended.is_set()):
+            await old.close()
+            if self.connection is old:  # subagents call at the same time
+                self.connection = self._start()
+        await (connection := self.connection).settled.wait()
+        return connection
+
+    async def _failed(self, connection: Connection, error: Exception) -> str:
+        from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+        if isinstance(error, ConnectionClosedError) or connection.trace.problem or connection.client is None:
+            await connection.close(connection.trace.problem)
+            return f"The MCP server {self.name} was lost: {self.trouble}\n{MAY_HAVE_RUN} The next call reconnects."
+        if isinstance(error, MCPError):
+            return f"The MCP server answered with an error: {error}"
+        return f"The MCP server's result cannot be read: {connection.explain(error)} {MAY_HAVE_RUN}"
+
+    def _reporter(self, screen: Callable[[bytes], None]) -> Any:
+        async def report(done: float, total: float | None, message: str | None) -> None:
+            text = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}".strip()
+            screen(self._secrets.mask(f"{text}\n".encode()))
+
+        return report

@@ -1,0 +1,110 @@
+"""A session's servers, and the tools that they give its run."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.mcp.listing import fitting
+from runtime.adapters.mcp.names import prefix
+from runtime.adapters.mcp.server import Server
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.tools.tool import Tool
+from runtime.adapters.wording import count, line
+from runtime.core.policies.rules import fits
+from runtime.core.tokens import BYTES_PER_TOKEN
+from runtime.errors import InputError
+from runtime.schemas.actions import ToolSpec
+from runtime.schemas.config import Config, McpConfig, Setup
+
+MAX_TOOLS = 128
+"""Of all kinds. Providers refuse a request with more."""
+MAX_BYTES = 300_000
+NAMED_AT_MOST = 5
+
+
+class Servers:
+    def __init__(self, secrets: Secrets, notices: list[str]) -> None:
+        self.named: dict[str, Server] = {}
+        self._secrets, self._notices = secrets, notices
+
+    async def __aenter__(self) -> Self:
+        self._group = await anyio.create_task_group().__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._group.cancel_scope.cancel()
+        await self._group.__aexit__(None, None, None)
+
+    async def tools(self, config: Config, setup: Setup, old: Setup | None) -> list[Tool]:
+        """Runs the servers that `config` names, and gives those of their tools that `setup` has room for."""
+        await self._follow(config)
+        specs = {name: self._specs(server, setup, old) for name, server in self.named.items()}
+        offered = {name: replace(setup, tools=tuple(own)).offered for name, own in specs.items()}
+        # Tools are sent with every request, and no compaction can shrink them.
+        windows = [info.context_window * BYTES_PER_TOKEN // 2 for info in setup.models.values() if info.context_window]
+        chosen = fitting(offered, MAX_TOOLS - len(setup.offered), min([MAX_BYTES, *windows]))
+        tools = []
+        for name, server in self.named.items():
+            left_out = {spec.name for spec in offered[name]} - chosen
+            if left_out:
+                self._tell(
+                    f"There is no room for {len(left_out)} of the {len(offered[name])} tools of the MCP server {name}:"
+                    f" a request takes {MAX_TOOLS} tools, in half of the model's window. mcp.{name}.tools picks some."
+                )
+            tools += [Tool(spec, server.call) for spec in specs[name] if spec.name not in left_out]
+        return sorted(tools, key=lambda tool: tool.spec.name)
+
+    async def _follow(self, config: Config) -> None:
+        wanted, cwd = {name: each for name, each in config.mcp.items() if each.enabled}, config.environment.cwd
+        _check(wanted)
+        if config.model.dialect == "text" and wanted:
+            self._tell("The text dialect has no tools but the shell, so no MCP server is started.")
+            wanted = {}
+        for name, server in list(self.named.items()):
+            if (server.config, server.cwd) != (wanted.get(name), cwd):
+                await self.named.pop(name).connection.close()
+        for name in sorted(wanted.keys() - self.named.keys()):
+            self.named[name] = Server(name, wanted[name], cwd, self._secrets, self._group)
+        for server in list(self.named.values()):
+            await server.settle()
+
+    def _specs(self, server: Server, setup: Setup, old: Setup | None) -> list[ToolSpec]:
+        name, patterns = server.name, server.config.tools
+        if server.listing is None:
+            self._tell(f"The MCP server {name} did not start: {server.trouble}")
+            # A resumed run keeps the tools that it had, so its requests still only grow. A call tries the server again.
+            specs = [spec for spec in (old.tools if old else ()) if spec.name.startswith(prefix(name))]
+            return [spec for spec in specs if setup.tool(spec.name) is None]
+
+        def picked(tool: str) -> bool:
+            return not patterns or any(fits(tool, pattern) for pattern in patterns)
+
+        listed = [each for each in server.listing.tools.values() if picked(each.name)]
+        unusable = [(tool, why) for tool, why in server.listing.unusable if picked(tool)]
+        unusable += [(each.name, "a tool of yours has its name") for each in listed if setup.tool(each.spec.name)]
+        if unusable:
+            reasons = "; ".join(f"{line(tool, 60)} ({why})" for tool, why in unusable[:NAMED_AT_MOST])
+            more = " and more" * (len(unusable) > NAMED_AT_MOST)
+            self._tell(
+                f"The MCP server {name} has {count(len(unusable), 'tool')} that cannot be used: {reasons}{more}."
+            )
+        for pattern in patterns:
+            if not any(fits(each.name, pattern) for each in listed):
+                self._tell(f"mcp.{name}.tools names {pattern!r}, which matches no usable tool of that server.")
+        return [each.spec for each in listed if setup.tool(each.spec.name) is None]
+
+    def _tell(self, notice: str) -> None:
+        if (notice := self._secrets.mask_text(notice)) not in self._notices:
+            self._notices.append(notice)
+
+
+def _check(servers: Mapping[str, McpConfig]) -> None:
+    for name, server in servers.items():
+        if bool(server.command) == bool(server.url):
+            raise InputError(f"mcp.{name} needs either a `command` to run or a `url`, and not both.")
+        if server.headers and server.command:
+            raise InputError(f"mcp.{name} has a `command`, so it takes `env` and no `headers`.")
+        if server.url and (server.args or server.env):
+            raise InputError(f"mcp.{name} has a `url`, so it takes `headers` and no `args` or `env`.")

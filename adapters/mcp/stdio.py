@@ -1,0 +1,161 @@
+"""A server as a program on this machine.
+
+The SDK's own transport would let it outlive a runtime that is killed, and buffers a line of any length.
+"""
+
+import json
+import math
+import os
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from runtime.adapters.environments.processes import CHUNK_BYTES, PIPE_BYTES, Process, Processes, feed
+from runtime.adapters.environments.protocol import Sink
+from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, TOO_LONG, Trace, load_sdk
+from runtime.errors import Failure
+from runtime.schemas.config import McpConfig
+
+if TYPE_CHECKING:
+    from mcp.client import Transport
+
+INHERITED = (
+    "HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LANG", "LC_ALL", "TMPDIR", "TZ",
+    "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS",
+)  # fmt: skip
+MAX_NOISE_BYTES = 1_000_000
+BURST = 20
+"""Notifications, and requests, that are taken from one read. A flood is thinned to that, and slowed."""
+PAUSE_SECONDS = 0.02
+
+
+@asynccontextmanager
+async def opened(config: McpConfig, cwd: str, environ: dict[str, str], trace: Trace) -> AsyncIterator["Transport"]:
+    env = {name: value for name, value in environ.items() if name.upper() in INHERITED} | config.env
+    processes, cwd = Processes(env), cwd if os.path.isdir(cwd) else "/"
+    argv = [_program(config.command, cwd, env), *config.args]
+    async with AsyncExitStack() as stack:
+        stack.callback(trace.hear.close)
+        stack.push_async_callback(processes.close)
+        (stdin, inlet), (outlet, stderr) = os.pipe(), os.pipe()
+        requests, errors = (
+            stack.enter_context(os.fdopen(inlet, "wb", 0)),
+            stack.enter_context(os.fdopen(outlet, "rb", 0)),
+        )
+        os.set_blocking(inlet, False)
+        os.set_blocking(outlet, False)
+        stack.callback(lambda: trace.hear(errors.read(PIPE_BYTES) or b""))
+        with os.fdopen(stdin, "rb", 0), os.fdopen(stderr, "wb", 0):
+            process = await stack.enter_async_context(processes.start(argv, lambda _: None, stdin, cwd, stderr))
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(_drain, outlet, trace.hear)
+                await load_sdk()
+                yield _streams(process, inlet, trace)
+                group.cancel_scope.cancel()
+        finally:
+            requests.close()  # which tells a server to exit; if it does not, its guard kills it
+            with anyio.move_on_after(GOODBYE_SECONDS, shield=True):
+                await anyio.wait_readable(process.line)
+
+
+def _program(command: str, cwd: str, env: dict[str, str]) -> str:
+    """A path is taken from the workspace, where the server runs."""
+    path = os.path.join(cwd, os.path.expanduser(command)) if "/" in command else command
+    if found := shutil.which(path, path=env.get("PATH")):
+        return os.path.abspath(found)
+    advice = " Put its arguments in `args`." if " " in command else ""
+    raise Failure(f"there is no program `{command}` to run.{advice}")
+
+
+async def _drain(descriptor: int, sink: Sink) -> None:
+    while True:
+        await anyio.wait_readable(descriptor)
+        if not (chunk := os.read(descriptor, CHUNK_BYTES)):
+            return
+        sink(chunk)
+        await anyio.sleep(PAUSE_SECONDS / 10)  # or a flood would take a whole core
+
+
+@asynccontextmanager
+async def _streams(process: Process, inlet: int, trace: Trace) -> AsyncIterator[Any]:
+    """Sending never waits, so that a server that has stopped reading cannot hold up a timeout or an interrupt."""
+    from mcp.shared.message import SessionMessage
+    from mcp.types import jsonrpc_message_adapter
+
+    deliver, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
+    outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](math.inf)
+
+    def take(message: dict[str, Any]) -> None:
+        # Half a surrogate pair, as a JavaScript server leaves where it cuts a text, would be refused.
+        valid = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        with suppress(anyio.BrokenResourceError):
+            deliver.send_nowait(SessionMessage(jsonrpc_message_adapter.validate_json(valid, by_name=False)))
+
+    async def read() -> None:
+        lines = Lines(take, trace)
+        while (code := await process.wait(lines.add, lambda: lines.flooded)) is None and not trace.problem:
+            await anyio.sleep(PAUSE_SECONDS)
+            lines.flooded = False
+        trace.problem = trace.problem or f"it exited with code {code}."
+        deliver.close()
+        trace.ended.set()
+
+    async def write() -> None:
+        async for sent in unsent:
+            await feed(inlet, sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    with deliver, incoming, outgoing, unsent:
+        async with anyio.create_task_group() as group:
+            group.start_soon(read)
+            group.start_soon(write)
+            yield incoming, outgoing
+            group.cancel_scope.cancel()
+
+
+class Lines:
+    """Parts a server's stdout into messages. Other lines, such as a banner, count as its stderr."""
+
+    def __init__(self, take: Callable[[dict[str, Any]], None], trace: Trace) -> None:
+        self.flooded = False
+        self._take, self._trace = take, trace
+        self._unfinished, self._noise = bytearray(), 0
+
+    def add(self, chunk: bytes) -> None:
+        self._unfinished += chunk
+        if len(self._unfinished) > MAX_MESSAGE_BYTES:
+            self._give_up(TOO_LONG)
+        elif b"\n" in chunk:
+            *lines, self._unfinished = self._unfinished.split(b"\n")
+            self._sort(lines)
+
+    def _sort(self, lines: list[bytearray]) -> None:
+        unasked, noise = Counter[bool](), bytearray()
+        for line in lines:
+            if not (b"{" in line and self._pass(line, unasked)):
+                noise += line + b"\n"
+        self._trace.hear(bytes(noise))
+        self._noise += len(noise)
+        self.flooded |= unasked.total() > BURST
+        if self._noise > MAX_NOISE_BYTES:
+            self._give_up("it floods its stdout with what is not MCP.")
+
+    def _pass(self, line: bytearray, unasked: Counter[bool]) -> bool:
+        try:
+            message = json.loads(line.decode("utf-8-sig", errors="replace"))
+            if not (isinstance(message, dict) and "jsonrpc" in message):
+                return False
+            unasked["id" in message] += "method" in message
+            if "method" not in message or unasked["id" in message] <= BURST:
+                self._take(message)
+        except (ValueError, RecursionError):
+            return False
+        self._noise = 0
+        return True
+
+    def _give_up(self, problem: str) -> None:
+        self._trace.problem, self.flooded = problem, True
