@@ -1,7 +1,6 @@
 """Classifies what went wrong with an attempt, and words it for a person. Both transports report in these terms."""
 
 import json
-import math
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -31,6 +30,8 @@ STALE_REASONING = re.compile(
 INVALID = 400, 404, 415, 422
 TRANSIENT = 408, 409, 425
 LONGEST_WAIT_SECONDS = 1e9
+TELLING_CHARS = 2000
+"""Some servers go on to quote the whole request, whose words say nothing of the error."""
 NO_HEADERS: Mapping[str, str] = {}
 
 
@@ -40,6 +41,10 @@ class Refused(Exception):
     def __init__(self, status: int, body: str, headers: Mapping[str, str] = NO_HEADERS) -> None:
         self.status, self.body = status, body
         self.headers = {name.lower(): value for name, value in headers.items()}
+
+
+class OutOfCredit(ModelError):
+    """No wait will help, but another key may."""
 
 
 class Context(NamedTuple):
@@ -53,7 +58,7 @@ class Context(NamedTuple):
 
 def refusal(refused: Refused, attempt: Context) -> ModelError:
     error = _error(refused.body)
-    status, text, route = refused.status, refused.body, attempt.route
+    status, text, route = refused.status, refused.body[:TELLING_CHARS], attempt.route
     billed = status == 200
     if billed and re.fullmatch(r"[45]\d\d", code := str(error.get("code"))):
         status = int(code)
@@ -65,6 +70,8 @@ def refusal(refused: Refused, attempt: Context) -> ModelError:
 
     if status == 402 or NO_CREDIT.search(text):
         return OutOfCredit("fatal", f"{said}\nAdd credit, or pick another model with -m.")
+    if status == 429 and "Request too large" in text:  # over a whole minute's tokens, so no wait helps
+        return ModelError("overflow", said)
     if status == 429 or (billed and "rate_limit" in text):
         return ModelError("fatal" if advice == "false" else "rate_limit", said, _retry_after(refused.headers), billed)
     if status == 413 or OVERFLOW.search(text):
@@ -72,7 +79,8 @@ def refusal(refused: Refused, attempt: Context) -> ModelError:
     if status == 401 or BAD_KEY.search(text) or (status == 403 and not route.keys):
         return ModelError("fatal", f"{said}\n{key_advice(route, attempt.key_name)}")
     # A model's name may hold any word, and llama.cpp refuses an image with a 500.
-    if attempt.images and status in (*INVALID, 500) and BAD_IMAGE.search(detail.replace(route.name.split("/")[-1], "")):
+    about_images = BAD_IMAGE.search(detail[:TELLING_CHARS].replace(route.name.split("/")[-1], ""))
+    if attempt.images and about_images and status in (*INVALID, 500):
         return ModelError("bad_image", said)
     if status in INVALID and STALE_REASONING.search(text):
         return ModelError("stale_reasoning", said)
@@ -83,10 +91,6 @@ def refusal(refused: Refused, attempt: Context) -> ModelError:
     if 300 <= status < 400:  # it is not followed, since the conversation would go along
         said += f"\nIt points to {refused.headers.get('location')}. Correct the base URL."
     return ModelError("fatal", said)
-
-
-class OutOfCredit(ModelError):
-    """No wait will help, but another key may."""
 
 
 def disconnection(error: BaseException, place: str, seen: bool) -> ModelError:
@@ -117,7 +121,7 @@ def key_advice(route: Route, key_name: str) -> str:
         return f"Check the key in {key_name}."
     if route.key_names:
         return f"Set {route.key_names[0]}, or save a key with: runtime config setup"
-    return f"Name the variable that holds the key in providers.{route.provider}.api_key_env." * bool(route.base_url)
+    return f"Name the variable that holds the key in providers.{route.provider}.api_key_env."
 
 
 def name_advice(route: Route) -> str:
@@ -144,18 +148,11 @@ def _error(body: str) -> dict[str, Any]:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    from email.utils import parsedate_to_datetime
+    from email.utils import mktime_tz, parsedate_tz
 
-    readers = (
-        lambda: float(headers["retry-after-ms"]) / 1000,
-        lambda: float(headers["retry-after"]),
-        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
-    )
-    for read in readers:
-        try:
-            seconds: float = read()  # type: ignore[no-untyped-call]
-        except (KeyError, ValueError, OverflowError):
-            continue
-        if not math.isnan(seconds):
-            return round(min(max(seconds, 0.0), LONGEST_WAIT_SECONDS), 3)
-    return None
+    for name, per_second in ("retry-after-ms", 1000), ("retry-after", 1):
+        value = headers.get(name, "").strip()
+        if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value):
+            return min(float(value) / per_second, LONGEST_WAIT_SECONDS)
+    date = parsedate_tz(value)
+    return round(max(mktime_tz(date) - time.time(), 0.0), 3) if date and 1970 <= date[0] <= 9999 else None

@@ -48,6 +48,8 @@ def _import(loading: Future[Any]) -> None:
     collecting, interval = gc.isenabled(), sys.getswitchinterval()
     gc.disable()  # it would scan the growing heap again and again, which doubles the time
     sys.setswitchinterval(SWITCH_INTERVAL_SECONDS)  # the other threads wait this long after each system call
+    # httpx would load its command line, and with it rich, which the terminal may be importing at the same moment.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         litellm: Any = import_module("litellm")
         litellm.suppress_debug_info = True

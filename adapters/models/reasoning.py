@@ -41,7 +41,8 @@ class Fields:
             extra = {name: value for name, value in extra.items() if value and name not in (*PLAIN, *BLOCKS, *held)}
             fields |= {"provider_specific_fields": extra} if extra else {}
         for name, parts in self._blocks.items():
-            blocks = [block | {key: joined(pieces) for key, pieces in texts.items()} for block, texts in parts]
+            intact = [(block, texts) for block, texts in parts if all(map(_is_intact, texts.values()))]
+            blocks = [block | {key: joined(pieces) for key, pieces in texts.items()} for block, texts in intact]
             if blocks := [block for block in blocks if _is_sealed(name, block)]:
                 fields[name] = blocks
         if self._plain and not Reply(opaque=fields).thinking:
@@ -78,6 +79,11 @@ def joined(pieces: list[str]) -> str:
     """A stream may split a surrogate pair between two pieces, or hold half of one, which no JSON can carry."""
     text = "".join(pieces)
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _is_intact(pieces: list[str]) -> bool:
+    """A signature does not hold for a text that had to be mended."""
+    return joined(pieces).count("\ufffd") == "".join(pieces).count("\ufffd")
 
 
 def _is_sealed(name: str, block: dict[str, Any]) -> bool:

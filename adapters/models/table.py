@@ -3,7 +3,6 @@
 import mmap
 import os
 from collections.abc import Callable
-from difflib import get_close_matches
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -33,13 +32,11 @@ def provider_of(row: Row) -> str:
 
 def nearest(name: str) -> str | None:
     """The listed name that may have been meant."""
-    names = _read(list)
-    prefix, _, rest = name.partition("/")
-    for close in get_close_matches(name, names, 1, 0.8):
-        return close
-    return next(
-        (f"{prefix}/{close}" for close in get_close_matches(rest, names, 3, 0.8) if row(f"{prefix}/{close}")), None
-    )
+    from difflib import get_close_matches
+
+    listed = _read(lambda rows: {key: provider_of(_decoded(rows, key)) for key in rows})
+    names = [key if "/" in key or "/" not in name else f"{provider}/{key}" for key, provider in listed.items()]
+    return next(iter(get_close_matches(name, names, 1, 0.8)), None)
 
 
 def _decoded(rows: dict[str, msgspec.Raw], name: str) -> Row:

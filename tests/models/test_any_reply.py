@@ -43,7 +43,7 @@ PATIENT = {"agent": {"max_consecutive_format_errors": 99, "stuck_limit": 0}, "to
 @pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 @settings(max_examples=settings().max_examples // 5)
 @given(script=st.lists(answers, min_size=1, max_size=5))
-@example(script=[HUGE, CROWD])
+@example(script=[HUGE, CROWD, Answer("So.", thinking="\ud800")])
 def test_every_next_request_is_accepted(runs, route, script):
     async def converse():
         async with runs.open(provider.settings(**route), PATIENT) as run:

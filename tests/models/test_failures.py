@@ -26,6 +26,7 @@ pytestmark = pytest.mark.anyio
         (Refusal(429, "insufficient_quota"), "fatal"),
         (Refusal(503, headers={"x-should-retry": "false"}), "fatal"),
         (Refusal(413), "overflow"),
+        (Refusal(429, "Request too large for gpt-4o on tokens per min"), "overflow"),
         (Refusal(400, "Your input exceeds the context window of this model."), "overflow"),
     ],
 )
@@ -66,7 +67,7 @@ def test_a_wait_is_read_in_each_form():
     assert wait(Retry_After="7") == 7
     assert wait(retry_after="7", retry_after_ms="250") == 0.25
     assert 3000 < wait(retry_after=formatdate(time.time() + 3600, usegmt=True)) <= 3600
-    assert [wait(retry_after=value) for value in ("soon", "nan", "-5", "inf")] == [None, None, 0, 1e9]
+    assert [wait(retry_after=value) for value in ("soon", "nan", "-5", "9" * 400)] == [None, None, None, 1e9]
 
 
 def test_a_passing_error_that_mentions_an_image_costs_no_image():
@@ -119,10 +120,11 @@ async def test_an_unknown_model_is_named(runs, route):
     assert "does not exist" in state.reason and "Check the model's name" in state.reason
 
 
-async def test_a_name_that_no_provider_has_gets_the_nearest_one(runs):
-    state = await runs({"model": {"model_name": "cluade-sonnet-5-5"}})
+@pytest.mark.parametrize(("typed", "meant"), [("cluade", "claude"), ("antropic/claude", "anthropic/claude")])
+async def test_a_name_that_no_provider_has_gets_the_nearest_one(runs, typed, meant):
+    state = await runs({"model": {"model_name": f"{typed}-sonnet-5-5"}})
     assert runs.failures == ["fatal"]
-    assert state.reason == "No provider is known for cluade-sonnet-5-5.\nDid you mean -m claude-sonnet-5-5?"
+    assert state.reason == f"No provider is known for {typed}-sonnet-5-5.\nDid you mean -m {meant}-sonnet-5-5?"
 
 
 async def test_a_wrong_path_or_a_web_page_points_at_the_base_url(runs):

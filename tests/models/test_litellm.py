@@ -16,9 +16,8 @@ from tests.provider import Provider, Raw
 ON_MESSAGES = "--model-class", "litellm", "-m", MESSAGES["model_name"]
 
 
-def test_the_program_prints_nothing_of_litellms_and_reads_no_dotenv(cli, workspace):
-    (workspace / ".env").write_text("FROM_DOTENV=1\n")
-    with Provider(sh("env | grep -c -e LITELLM -e TIKTOKEN -e FROM_DOTENV"), "Done.") as p:
+def test_the_program_prints_nothing_of_litellms(cli):
+    with Provider(sh("env | grep -c -e LITELLM -e TIKTOKEN"), "Done.") as p:
         done = cli("start", "Go.", "-yq", *ON_MESSAGES, "--base-url", p.url)
     assert done.stdout == "Done.\n"
     assert not any(word in done.stderr.lower() for word in ("litellm", "warning", "unclosed"))

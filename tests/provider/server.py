@@ -123,7 +123,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Raw):
             return self._send(step)
         if isinstance(step, Refusal):
-            return self._send(Raw(json.dumps((api or chat).error(step)).encode(), "application/json", step.status), step.headers)
+            return self._send(
+                Raw(json.dumps((api or chat).error(step)).encode(), "application/json", step.status), step.headers
+            )
         if step.usage is not None:
             counted = {"input": len(data) // BYTES_PER_TOKEN, "output": 10, "cache_read": 0, "cache_write": 0}
             step = replace(step, usage=counted | step.usage)
