@@ -19,7 +19,7 @@ GRACE_SECONDS = 0.08
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
 IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM
 """A `pkill -f python` that is meant for a server leaves the guards alone. Commands get the defaults back."""
-LOADED = {}
+LOADED = {os.fsencode(path): type(sys)(path) for path in sys.argv[1:]}
 
 if sys.platform == "linux":
     import ctypes
@@ -32,11 +32,9 @@ else:
 
 
 def main() -> None:
-    for path in sys.argv[1:]:
+    for path, module in LOADED.items():
         with open(path, "rb") as file:
-            module = type(sys)(path)
             exec(file.read(), vars(module))
-        LOADED[os.fsencode(path)] = module.main
     for number in IGNORED:
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, stand_in)
@@ -113,7 +111,7 @@ def call(program: bytes, argv: list[bytes], streams: list[int]) -> int:
         for new, old in enumerate(streams):
             os.dup2(old, new)
         os.closerange(3, 64)
-        code = LOADED[program](*map(os.fsdecode, argv[1:]))
+        code = LOADED[program].main(*map(os.fsdecode, argv[1:]))
     finally:
         os._exit(code)
 
@@ -122,7 +120,9 @@ def watch(pid: int, line: int, wake: int, drain: int) -> None:
     """Returns when the line closes. It reports the exit code, with a `+` if the command left something running."""
     watched = [line, wake]
     while True:
-        for ready in select.select(watched, [], [])[0]:
+        if not (readable := select.select(watched, [], [], None if sys.platform == "linux" else 1)[0]):
+            signal.raise_signal(signal.SIGCHLD)  # nothing else would tell of the end of a group of orphans
+        for ready in readable:
             data = os.read(ready, 65536)
             if ready == line and not data:
                 return
@@ -147,7 +147,9 @@ def kill_all(group: int) -> None:
     while reap()[1] or group_lives(group):
         late = time.monotonic() - deadline
         found = children()
-        targets = {-group, *(-session for session in found.values() if session != os.getsid(0))}
+        # A session's number is not given to another process while it has a member, so no stranger is hit.
+        targets = {-session for session in found.values() if session != os.getsid(0)}
+        targets |= {-group} if group_lives(group) else set()
         if late > 0:
             for target in *targets, *found:
                 send(target, signal.SIGKILL)

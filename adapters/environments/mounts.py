@@ -29,6 +29,7 @@ CONFIG_CREDENTIALS = (
     "github-copilot", "google-chrome", "chromium", "BraveSoftware", "mini-swe-agent", "runtime",
 )  # fmt: skip
 """From `~/.config`."""
+PACKAGES = "runtime", "runtime.adapters", "runtime.cli", "runtime.schemas"
 MOST_LINKS = 40
 LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$", re.MULTILINE)
 """A line of /proc/net/unix for a socket with a path, which accepts connections or datagrams."""
@@ -98,7 +99,8 @@ class Mounts:
         for folder in sys.base_prefix, sys.prefix, *path:
             if os.path.isabs(folder) and os.path.isdir(folder):
                 self._show(folder)
-        for folder in sys.base_prefix, sys.prefix, *site.environ.get("PATH", "").split(":"):
+        ours = [folder for name in PACKAGES for folder in getattr(sys.modules.get(name), "__path__", ())]
+        for folder in sys.base_prefix, sys.prefix, *ours, *site.environ.get("PATH", "").split(":"):
             real = os.path.realpath(folder)
             if os.path.isabs(folder) and os.path.isdir(real) and real.startswith(f"{self._workspace}/"):
                 self._guard(folder)

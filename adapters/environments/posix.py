@@ -45,11 +45,12 @@ tail -c "+$(($3 + 1))" "$1" | head -c "$2"
 """Takes the path, the limit and the offset."""
 
 WRITE = _FUNCTIONS + r"""
+trap 'rm -f "$draft"; cat >/dev/null' EXIT
+trap 'exit 1' HUP TERM
+draft=
 case $1 in */) fail 'Is a directory' ;; esac
 resolve "$1"
 draft=${real%/*}/.runtime-$3 place=rename
-trap 'rm -f "$draft"' EXIT
-trap 'exit 1' HUP TERM
 if [ -e "$real" ]; then
   regular "$real"
   true >>"$real" || exit
@@ -64,7 +65,10 @@ cat >"$draft" || exit
 [ -e "$real" ] && [ $place = rename ] && chmod "$(stat -c %a "$real")" "$draft"
 [ $place = rename ] && mv -f "$draft" "$real" || cat "$draft" >"$real"
 """  # fmt: skip
-"""Takes the path, the size of the content on stdin, and a name for the draft."""
+"""Takes the path, the size of the content on stdin, and a name for the draft.
+
+It reads stdin to its end even when it fails, or Podman would drop its message.
+"""
 
 RESOLVE = _FUNCTIONS + r"""for path; do resolve "$path"; printf '%s\000' "$real"; done"""
 

@@ -15,6 +15,7 @@ from runtime.adapters.environments.processes import Result
 from runtime.adapters.environments.protocol import Sink, Site
 from runtime.errors import InputError
 
+WHOLE = b"runtime:whole"
 KNOWN_ERRORS = (
     errno.ENOENT, errno.EISDIR, errno.ENXIO, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC,
     errno.ELOOP, errno.ENAMETOOLONG,
@@ -74,12 +75,14 @@ class Remote(ABC):
         return os.fsdecode(await self._script(posix.RESOLVE, *paths)).split("\0")[:-1] if paths else []
 
     async def _script(self, script: str, *arguments: str, given: bytes = b"") -> bytes:
-        done = await self._capture(["sh", "-c", script, "sh", *map(files.checked, arguments)], given)
-        if not done.code:
-            return done.output
+        """A stream that was cut must not pass for a shorter file, so the output has to end with a mark."""
+        marked = f"({script}\n) && printf {WHOLE.decode()}"
+        done = await self._capture(["sh", "-c", marked, "sh", *map(files.checked, arguments)], given)
+        if not done.code and done.output.endswith(WHOLE):
+            return done.output.removesuffix(WHOLE)
         failures = (files.failure(number, arguments[0] if arguments else "") for number in KNOWN_ERRORS)
         known = (failure for failure in failures if done.errors.lower().endswith(str(failure.strerror).lower()))
-        raise next(known, OSError(done.errors or f"The environment failed with code {done.code}."))
+        raise next(known, OSError(done.errors or f"The environment gave no whole answer (exit code {done.code})."))
 
     def _require_image(self) -> str:
         settings = self._site.config.environment

@@ -13,6 +13,7 @@ import re
 import shutil
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 PLAIN_SETTING = re.compile(
     rb"\s*(\[(core|user|extensions|(remote|branch) \"[\w./-]+\")\]|(repositoryformatversion|filemode|bare|ignorecase"
@@ -62,6 +63,8 @@ def _is_plain_repository(path: str) -> bool:
     """As `git init` makes it: with no hook, and no setting that runs a program."""
     if os.path.basename(path) != ".git" or os.path.islink(path):
         return False
+    if any(os.path.exists(above / "runtime.toml") for above in Path(path).parent.parents):
+        return False  # the search for the project's rules would end here
     try:
         entries = list(os.scandir(path))
         if any(entry.is_symlink() or entry.name in ("commondir", "modules", "worktrees") for entry in entries):

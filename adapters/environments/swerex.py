@@ -31,6 +31,11 @@ REQUEST_SECONDS = 60
 FETCH_BYTES = 1 << 22
 SPOOL = r"(ulimit -c 0; ulimit -f 32768; exec cat) || { printf '\n[... output left out ...]\n'; tail -c 100000; };"
 """Past 16 MB, or 32 in some shells, only the end of a command's output is kept."""
+START = """
+command -v setsid >/dev/null || { echo 'setsid is not installed there.' >&2; exit 1; }
+cat >"$1.sh" && : >"$1" && RUNTIME_COMMAND=$2 exec setsid setsid sh "$1.sh" </dev/null >/dev/null 2>&1
+"""
+"""The second `setsid` forks. A shell's `&` would leave the command deaf to SIGINT."""
 CARRY = """
 file=$1; shift
 touch "$file.in"; base64 -d <"$file.in" | "$@" >"$file.out"; code=$?
@@ -88,8 +93,7 @@ class Swerex(Remote):
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
         tag = self._tag + posix.new_tag()
         ending, spool, offset, pause = Ending(tag, sink), f"{self._folder}/{tag}", 0, 0.0
-        launch = self._launch(command, tag, "trap - INT QUIT")  # a shell's `&` ignores both
-        script = f": >{spool}; ({{ {launch} }} | {{ {SPOOL} }} >>{spool}) &"
+        script = f'rm "$0"; {{ {self._launch(command, tag)} }} | {{ {SPOOL} }} >>{spool}'
 
         async def fetch() -> bool:
             nonlocal offset
@@ -99,7 +103,7 @@ class Swerex(Remote):
 
         try:
             with anyio.CancelScope(shield=True):  # or the kill could overtake the start
-                await self._script('script=$(cat); exec >/dev/null 2>&1; eval "$script"', given=os.fsencode(script))
+                await self._script(START, spool, tag, given=os.fsencode(script))
             while ending.code is None:
                 await anyio.sleep(pause)
                 pause = 0 if await fetch() else min(pause + 0.005, 0.2)

@@ -1,0 +1,81 @@
+"""Real environments to test in, and ways to look at them."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import anyio
+import msgspec
+
+from runtime.adapters.environments.protocol import Site, environment_class
+from runtime.schemas.config import Config, EnvironmentConfig
+
+# Podman's defaults need systemd and cgroups of version 2, which a CI machine may not have.
+PODMAN = ["--runtime", "runc", "--cgroup-manager", "cgroupfs", "--events-backend", "file"]
+OFFLINE = ["--network", "none", "--pull", "never", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024"]
+
+
+def made(settings, run=None, **arguments):
+    """An environment for settings as a config file holds them."""
+    shared = {key: value for key, value in settings.items() if key in EnvironmentConfig.__struct_fields__}
+    options = {key: value for key, value in settings.items() if key not in shared}
+    config = msgspec.convert({"environment": shared | {"options": options}}, Config)
+    return environment_class(config)(Site(run or os.urandom(5).hex(), config, dict(os.environ)), **arguments)
+
+
+@asynccontextmanager
+async def opened(settings, run=None, resumed=False, **arguments):
+    environment = made(settings, run, **arguments)
+    environment.lost = await environment.open(resumed)
+    try:
+        yield environment
+    finally:
+        await environment.close()
+
+
+async def sh(environment, command, outside=False):
+    chunks = []
+    code = await environment.run(command, chunks.append, outside)
+    return code, b"".join(chunks).decode(errors="replace")
+
+
+async def out(environment, command):
+    code, output = await sh(environment, command)
+    assert code == 0, output
+    return output
+
+
+async def until(condition):
+    with anyio.fail_after(20):
+        while not condition():
+            await anyio.sleep(0.02)
+
+
+def nap():
+    """A command that no other process has, so that it can be counted from outside any container."""
+    return f"/bin/sleep {10**6 + int.from_bytes(os.urandom(3))}"
+
+
+def running(command):
+    return subprocess.run(["ps", "-A", "-o", "args="], capture_output=True, text=True).stdout.split("\n").count(command)
+
+
+def hard_to_kill(command):
+    """Five of it: in the background, under nohup, in a session of its own, deaf to SIGTERM, and in the foreground."""
+    escape = "env -i PATH=$PATH setsid" if sys.platform == "linux" else ""
+    return (
+        f"{command} & nohup {command} >/dev/null 2>&1 & ({escape} {command} >/dev/null 2>&1 &);"
+        f" (trap '' TERM; exec {command}) & echo started; {command}; echo never"
+    )
+
+
+def podman(*arguments):
+    return subprocess.run(["podman", *PODMAN, *arguments], capture_output=True, text=True).stdout
+
+
+def containers_of(run):
+    """The state of each."""
+    listing = podman("ps", "--all", "--filter", f"label=runtime.run={run}", "--format", "json")
+    return [container["State"] for container in json.loads(listing)]
