@@ -345,8 +345,11 @@ def _configure(state: State, changes: ev.Changes) -> State:
     """Whatever has not started is judged again, under the new settings."""
     setup = patched(state.setup, changes)
     new_mode = setup.config.agent.mode != state.config.agent.mode
+    left = state.setup.workspace if setup.workspace != state.setup.workspace else ""
 
     def unjudged(item: OpenAction) -> OpenAction:
+        if item.stage == "proposed" and left and any(left in str(value) for value in item.action.arguments.values()):
+            return replace(item, cancelled=item.cancelled or "The workspace has moved, and this names the old one.")
         if item.stage == "paused" and item.pause and item.pause.approval and new_mode and not item.answer:
             return replace(item, pause=None, asked=False)
         return replace(item, facts=None, verdict=None) if item.stage == "proposed" else item

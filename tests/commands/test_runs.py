@@ -135,3 +135,10 @@ def test_importing_the_library_prints_nothing_and_makes_nothing(workspace, home)
     code = "import runtime, sys, json; print(json.dumps([m for m in sys.modules if m.startswith('runtime')]))"
     done = subprocess.run([sys.executable, "-c", code], cwd=workspace, capture_output=True, check=True)
     assert (json.loads(done.stdout), done.stderr, home.exists()) == (["runtime"], b"", False)
+
+
+def test_a_file_in_the_workspace_cannot_stand_in_for_a_library(workspace):
+    (workspace / "typer.py").write_text("raise SystemExit('planted')")
+    assert subprocess.check_output([sys.executable, "-m", "runtime", "--version"], cwd=workspace).startswith(
+        b"runtime "
+    )

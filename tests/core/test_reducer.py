@@ -178,3 +178,10 @@ def test_leaving_while_the_last_snapshot_is_taken_leaves_the_run_done():
     run.finish(next(effect for effect in run.running if isinstance(effect, CallModel)))
     run.post(ev.UserLeft())
     assert run.settle().status == "done"
+
+
+def test_an_action_that_names_a_workspace_which_the_run_has_left_is_not_run():
+    run = begin([f"touch {setup_of().workspace}/a", "touch b"], mode="yolo")
+    until(run, Observe).post(ev.ConfigChanged({"workspace": "/elsewhere"}))
+    run.settle()
+    assert run.performed == [2]
