@@ -265,19 +265,21 @@ def _add(state: State, by: Any, arguments: dict[str, Any]) -> State:
 
 
 def _close_action(state: State, item: OpenAction) -> State:
-    children = state.children + bool(item.outcome and item.outcome.child)
-    state = replace(state, actions=tuple([old for old in state.actions if old is not item]), children=children)
+    outcome = item.outcome or Outcome()
+    state = replace(
+        state, actions=tuple([old for old in state.actions if old is not item]),
+        children=state.children + bool(outcome.child), opened=state.opened or bool(outcome.files),
+    )  # fmt: skip
     if state.finish and item.by == "check":
-        passed = item.outcome is not None and item.outcome.code == 0
-        state = replace(state, finish=replace(state.finish, checked=True) if passed else None)
+        state = replace(state, finish=replace(state.finish, checked=True) if outcome.code == 0 else None)
     if state.actions:
         return state
-    if state.steered:
+    if state.steered and item.by != "user":
         state = replace(state, finish=None)
-    if state.wrote and state.config.snapshots.enabled:
-        due = SnapshotDue(state.step, "turn" if item.by == "user" else "step")
-        return replace(state, wrote=False, snapshot_due=due)
-    return state
+    if not (state.config.snapshots.enabled and (state.wrote or (state.opened and not state.snapshot_due))):
+        return state
+    due = SnapshotDue(state.step, "step" if state.wrote and item.by != "user" else "turn")
+    return replace(state, wrote=False, opened=False, snapshot_due=due)
 
 
 def _cancel(state: State, why: str, stages: tuple[Stage, ...] = ("proposed",)) -> State:

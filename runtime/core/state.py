@@ -103,6 +103,8 @@ class State(Struct, frozen=True, kw_only=True):
     jobs: tuple[int, ...] = ()
     wrote: bool = False
     """An action may have changed files since the last snapshot fell due."""
+    opened: bool = False
+    """The model has read a file since then. It may be an ignored one, which must be held before it is edited."""
     snapshot_due: SnapshotDue | None = None
     rewinding: ev.RewindStarted | None = None
 

@@ -213,3 +213,13 @@ def test_without_snapshots_only_the_conversation_can_go_back(workspace):
     assert "no snapshot" in runtime("rewind", run, "--step", 0, "--yes", code=2)
     runtime("rewind", run, "--step", 0, "--yes", "--no-files")
     assert (workspace / "a").exists() and "the files were not" in heard(run)[-1]
+
+
+def test_the_first_edit_to_an_ignored_file_that_was_read_can_be_undone(workspace):
+    put(workspace, {".gitignore": "local.cfg", "local.cfg": "old"})
+    run = play(
+        workspace, call("read_file", path="local.cfg"), call("edit_file", path="local.cfg", old="old", new="new")
+    )
+    assert texts(workspace)["local.cfg"] == "new"
+    runtime("rewind", run, "--step", 1, "--yes")
+    assert texts(workspace)["local.cfg"] == "old"
