@@ -2,16 +2,19 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from runtime.adapters.config.load import Spec
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.mcp.server import Server
 from runtime.core.history import History
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
+
+if TYPE_CHECKING:
+    from runtime.adapters.mcp.server import Server
 
 
 class Run:
@@ -23,7 +26,7 @@ class Run:
         archive: Archive,
         notices: list[str],
         configure: Callable[[Sequence[Spec]], Awaitable[None]],
-        servers: Mapping[str, Server],
+        servers: Mapping[str, "Server"],
     ) -> None:
         self.archive, self.servers = archive, servers
         self.notices = notices

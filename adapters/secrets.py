@@ -20,7 +20,8 @@ SHORTEST_MASKED = 16
 """Anything shorter is taken for a placeholder, such as `ollama`, which may well be a word in honest text."""
 PROVIDER_KEY = re.compile(
     r"\w*_API_?KEY(_?\d+)?|ANTHROPIC_AUTH_TOKEN|AWS_BEARER_TOKEN_BEDROCK|AZURE_AD_TOKEN|AZURE_OPENAI_AD_TOKEN|"
-    r"AWS_SECRET_ACCESS_KEY|AWS_SESSION_TOKEN|HF_TOKEN|REPLICATE_API_TOKEN|DATABRICKS_TOKEN|WATSONX_TOKEN"
+    r"AWS_SECRET_ACCESS_KEY|AWS_SESSION_TOKEN|HF_TOKEN|REPLICATE_API_TOKEN|DATABRICKS_TOKEN|WATSONX_TOKEN|"
+    r"RUNTIME_CLUSTER|PGPASSWORD"
 )
 SECRET_SETTING = re.compile(r"(?i)(^|[_-])(api_?key|key|token|secret|password|authorization|credentials?|cookie)$")
 SCRIPT = "outputs"
@@ -62,6 +63,7 @@ class Secrets:
         values = [
             *mcp.secrets(config.mcp, self._environ | self._keys),
             *self._keys.items(),
+            *_in_settings(self._environ.get("RUNTIME_CLUSTER")),
             *_in_settings(msgspec.to_builtins(config) | {"mcp": {}}),
         ]
         self._masks |= {
@@ -124,6 +126,8 @@ def concealed(tree: Any, name: str = "") -> Any:
 
 def revealed(logged: Any, today: Any, path: str = "") -> Any:
     """Logged settings, with each masked value taken from today's."""
+    if path == ".mcp":
+        return mcp.revealed(logged, today)
     if isinstance(logged, dict):
         today = today if isinstance(today, dict) else {}
         return {key: revealed(value, today.get(key), f"{path}.{key}") for key, value in logged.items()}
@@ -133,8 +137,6 @@ def revealed(logged: Any, today: Any, path: str = "") -> Any:
     if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
         return logged
     if not isinstance(today, str) or not today:
-        if path.startswith(".mcp."):  # it costs only that server, which says so
-            return logged
         raise InputError(f"{path[1:]} held a secret, which no log keeps. Give it again, in your config or with -c.")
     return today
 

@@ -75,16 +75,18 @@ class Kit(NamedTuple):
     """A subagent works in its parent's environment."""
     entered: Callable[[Environment], Awaitable[None]] | None = None
     """It is given each environment once that is open, before anything runs there."""
+    secrets: Secrets | None = None
+    """A subagent masks all that its parent does."""
 
 
 class Session:
     """The resources of one open run."""
 
     def __init__(self, kit: Kit, opener: Callable[[list[Layer], Kit], Opener]) -> None:
-        self._kit, self._secrets = kit, Secrets()
+        self._kit, self._secrets = kit, kit.secrets or Secrets()
         self.archive = kit.archive(self._secrets.mask)
         self._subagents = Subagents(
-            lambda layers, place: opener(layers, kit._replace(tools=self._added, borrowed=place))
+            lambda layers, place: opener(layers, kit._replace(tools=self._added, borrowed=place, secrets=self._secrets))
         )
         self._added: list[Tool | Callable[..., Any]] = []
         self._instructions: instructions.Instructions | None = None

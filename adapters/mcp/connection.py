@@ -81,7 +81,6 @@ class Connection:
                     self.client = client
                     self.settled.set()
                     await self.trace.ended.wait()
-                    await anyio.lowlevel.checkpoint()
             if starting.cancelled_caught:
                 raise Failure(f"it was not ready in {seconds:g} s. mcp.{self._name}.start_timeout gives it longer.")
 

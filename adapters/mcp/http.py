@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING
 import anyio
 import httpx2
 
-from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, TOO_LONG, Trace, load_sdk
-from runtime.adapters.models.direct import _client as http_client
+from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, MESSAGES_PER_SECOND, TOO_LONG, Trace, load_sdk
+from runtime.adapters.models.direct import http_client
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
 
 if TYPE_CHECKING:
     from mcp.client import Transport
 
-EVENTS_PER_SECOND = 1000
 ADVICE = {
     401: " Check the credentials in its `headers`.",
     403: " Check the credentials in its `headers`.",
@@ -69,7 +68,7 @@ class Bounded(httpx2.AsyncByteStream):
                 raise Failure(TOO_LONG)
             yield chunk
             if self._events:
-                await anyio.sleep(chunk.count(b"\ndata:") / EVENTS_PER_SECOND)
+                await anyio.sleep(chunk.count(b"\ndata:") / MESSAGES_PER_SECOND)
 
     async def aclose(self) -> None:
         await self._stream.aclose()

@@ -11,6 +11,7 @@ from runtime.adapters.tools.output import Ends, Masked
 
 MAX_MESSAGE_BYTES = 32_000_000
 TOO_LONG = f"it sent a message of over {MAX_MESSAGE_BYTES:,} bytes."
+MESSAGES_PER_SECOND = 1000
 GOODBYE_SECONDS = 0.25
 STDERR_BYTES = 2000
 SDK_LOGGERS = "mcp", "client"

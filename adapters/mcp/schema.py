@@ -37,7 +37,7 @@ class Parameters:
         self._root, self._nodes = given or {}, 0
         self._originals: dict[str, str] = {}
         root = _flat(self._plain(self._root, ()))
-        kept = {key: root[key] for key in ("required", "additionalProperties") if key in root}
+        kept: Schema = {key: root[key] for key in ("required", "additionalProperties") if key in root}
         self.schema: Schema = {"type": "object", "properties": root.get("properties", {}), **kept}
 
     def restored(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +71,8 @@ class Parameters:
     def _parts(self, node: Schema, within: tuple[object, ...]) -> Schema:
         parts: Schema = {}
         if isinstance(node.get("properties"), dict):
-            parts["properties"] = dict(self._property(*named, within) for named in node["properties"].items())
+            named = node["properties"].items()
+            parts["properties"] = {self._name(name): self._property(name, child, within) for name, child in named}
         if required := [name for name in _list(node.get("required")) if isinstance(name, str)]:
             parts["required"] = list(dict.fromkeys(map(self._name, required)))
         if "patternProperties" not in node and isinstance(others := node.get("additionalProperties"), dict | bool):
@@ -79,17 +80,17 @@ class Parameters:
         if isinstance(node.get("items"), dict) and "prefixItems" not in node:
             parts["items"] = self._plain(node["items"], within)
         elif places := _list(node.get("prefixItems") or node.get("items")):
-            kinds = [*places, *filter(None, [node.get("items")] * ("prefixItems" in node))]
+            kinds = [*places, node["items"]] if isinstance(node.get("items"), dict) else places
             parts["items"] = {"anyOf": [self._plain(kind, within) for kind in kinds]}
         if choices := _list(node.get("anyOf") or node.get("oneOf")):
             parts["anyOf"] = [self._plain(choice, within) for choice in choices]
         return parts
 
-    def _property(self, name: str, node: object, within: tuple[object, ...]) -> tuple[str, Schema]:
+    def _property(self, name: str, node: object, within: tuple[object, ...]) -> Schema:
         plain = self._plain(node, within)
-        if (alias := self._name(name)) != name:
+        if property_name(name) != name:
             plain["description"] = f"Stands for `{name}`. {plain.get('description', '')}".strip()
-        return alias, plain
+        return plain
 
     def _name(self, name: str) -> str:
         self._originals[property_name(name)] = name

@@ -1,11 +1,11 @@
 """A configured server, through however many connections. One that has ended is started again by the next call."""
 
-from collections.abc import Callable
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
+from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.mcp.connection import Connection
 from runtime.adapters.mcp.listing import Listing
 from runtime.adapters.mcp.results import outcome_of
@@ -22,7 +22,7 @@ MAY_HAVE_RUN = "The call may have had some of its effects."
 class Server:
     def __init__(self, name: str, config: McpConfig, cwd: str, secrets: Secrets, group: TaskGroup) -> None:
         self.name, self.config, self.cwd = name, config, cwd
-        self._secrets, self._group = secrets, group
+        self._secrets, self._group, self._retired = secrets, group, False
         self.listing: Listing | None = None
         """What it first listed. A change in mid-run would void the prompt cache and signed reasoning."""
         self.connection = self._start()
@@ -51,19 +51,24 @@ class Server:
             raise ToolError(f"Nothing was done. The MCP server {self.name} did not start: {self.trouble}")
         if (listed := connection.listing.tools.get(tool)) is None:
             raise ToolError(f"Nothing was done. The MCP server {self.name} no longer has this tool.")
-        result, seconds = None, self.config.timeout
+        seconds = self.config.timeout
+        outcome = Outcome(error=f"The MCP server gave no answer in {seconds:g} s. {MAY_HAVE_RUN}", ended="timeout")
         async with live(context) as screen:
             with anyio.move_on_after(seconds):
                 try:
-                    result = await client.call_tool(
-                        listed.name, listed.parameters.restored(arguments), progress_callback=self._reporter(screen)
-                    )
+                    given = listed.parameters.restored(arguments)
+                    result = await client.call_tool(listed.name, given, progress_callback=self._reporter(screen))
                 except Exception as error:
-                    return Outcome(error=await self._failed(connection, error))
-        if result is None:
-            return Outcome(error=f"The MCP server gave no answer in {seconds:g} s. {MAY_HAVE_RUN}", ended="timeout")
-        with anyio.CancelScope(shield=True):  # the work is done, so what came of it must be told
-            return await outcome_of(result, context.archive.blobs)
+                    outcome = Outcome(error=await self._failed(connection, error))
+                else:  # the work is done, so what came of it must be told
+                    with anyio.CancelScope(shield=True):
+                        outcome = await outcome_of(result, context.archive.blobs)
+        return outcome
+
+    async def retire(self) -> None:
+        """For good, though a subagent at work may still hold its tools."""
+        self._retired = True
+        await self.connection.close()
 
     def _start(self) -> Connection:
         connection = Connection(self.name, self.config, self.cwd, self._secrets)
@@ -73,7 +78,7 @@ class Server:
     async def _revived(self) -> Connection:
         if (old := self.connection).settled.is_set() and (old.client is None or old.trace.ended.is_set()):
             await old.close()
-            if self.connection is old:  # subagents call at the same time
+            if self.connection is old and not self._retired:  # subagents call at the same time
                 self.connection = self._start()
         await (connection := self.connection).settled.wait()
         return connection
@@ -88,7 +93,7 @@ class Server:
             return f"The MCP server answered with an error: {error}"
         return f"The MCP server's result cannot be read: {connection.explain(error)} {MAY_HAVE_RUN}"
 
-    def _reporter(self, screen: Callable[[bytes], None]) -> Any:
+    def _reporter(self, screen: Sink) -> Any:
         async def report(done: float, total: float | None, message: str | None) -> None:
             text = f"{done:g}{f'/{total:g}' if total else ''} {message or ''}".strip()
             screen(self._secrets.mask(f"{text}\n".encode()))

@@ -1,14 +1,13 @@
 """A session's servers, and the tools that they give its run."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.mcp.listing import fitting
 from runtime.adapters.mcp.names import prefix
-from runtime.adapters.mcp.server import Server
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.wording import count, line
@@ -17,6 +16,9 @@ from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.errors import InputError
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config, McpConfig, Setup
+
+if TYPE_CHECKING:
+    from runtime.adapters.mcp.server import Server
 
 MAX_TOOLS = 128
 """Of all kinds. Providers refuse a request with more."""
@@ -64,13 +66,15 @@ class Servers:
             wanted = {}
         for name, server in list(self.named.items()):
             if (server.config, server.cwd) != (wanted.get(name), cwd):
-                await self.named.pop(name).connection.close()
+                await self.named.pop(name).retire()
         for name in sorted(wanted.keys() - self.named.keys()):
+            from runtime.adapters.mcp.server import Server
+
             self.named[name] = Server(name, wanted[name], cwd, self._secrets, self._group)
         for server in list(self.named.values()):
             await server.settle()
 
-    def _specs(self, server: Server, setup: Setup, old: Setup | None) -> list[ToolSpec]:
+    def _specs(self, server: "Server", setup: Setup, old: Setup | None) -> list[ToolSpec]:
         name, patterns = server.name, server.config.tools
         if server.listing is None:
             self._tell(f"The MCP server {name} did not start: {server.trouble}")

@@ -15,9 +15,11 @@ SECRET_NAME = (
     r"(?:token|secret|password|passwd|apikey|_pwd|(?<![a-z])(?:key|pass|pat|auth|authorization|credentials?|cookie))"
 )
 SCHEME = r"(?:(?:Bearer|Basic|Token) )?"
-NAMED = re.compile(rf"(?i){SECRET_NAME}$")
-WITHIN = re.compile(rf"""(?i){SECRET_NAME}["']?(?:=|: ?)["']?{SCHEME}([^\s&;"']+)|://[^/\s:@]*:([^/\s@]+)@""")
-RANDOM = re.compile(r"(?i)\d(?=[a-z0-9]*[a-z])[a-z0-9]{15}|[a-z](?=[a-z]*\d)[a-z0-9]{15}|(?:[0-9a-f]{4}-){4}")
+# These three are compiled on first use, since most runs have no server.
+NAMED = rf"(?i){SECRET_NAME}$"
+WITHIN = rf"""(?i){SECRET_NAME}["']?(?:=|: ?)["']?{SCHEME}([^\s&;"']+)|://[^/\s:@]*:([^/\s@]+)@"""
+RANDOM = r"(?i)\d(?=[a-z0-9]*[a-z])[a-z0-9]{15}|[a-z](?=[a-z]*\d)[a-z0-9]{15}|(?:[0-9a-f]{4}-){4}"
+WAY = "command", "args", "env", "url", "headers"
 PATH = "/", "./", "../", "~"
 SHORT_CHARS = 15
 
@@ -54,6 +56,20 @@ def concealed(servers: Any) -> Any:
     return {name: _mapped(server, conceal) for name, server in servers.items()}
 
 
+def revealed(logged: dict[str, Any], today: Any) -> dict[str, Any]:
+    """A server with a secret is reached wholly as today's settings say, so no secret goes to an address of the past.
+
+    If they no longer name it, the masks stay, and only that server fails.
+    """
+
+    def reveal(server: dict[str, Any], now: Any) -> dict[str, Any]:
+        if not (MASK in str(server) and isinstance(now, dict) and (now.get("command") or now.get("url"))):
+            return server
+        return {key: now[key] for key in WAY if key in now} | {key: server[key] for key in server if key not in WAY}
+
+    return {name: reveal(server, isinstance(today, dict) and today.get(name)) for name, server in logged.items()}
+
+
 def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> list[tuple[str, str]]:
     """What must be masked wherever it turns up, each with a label."""
     found: list[tuple[str, str]] = []
@@ -62,7 +78,7 @@ def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> l
         found.extend((name.lstrip("-") or "mcp", secret) for secret in _secrets(name, text))
         for _, variable in REFERENCE.findall(text):
             value = variables.get(variable, "").strip()
-            found.extend((variable, secret) for secret in _secrets(name if NAMED.search(name) else variable, value))
+            found.extend((variable, secret) for secret in _secrets(name if re.search(NAMED, name) else variable, value))
         return text
 
     for server in servers.values():
@@ -72,12 +88,12 @@ def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> l
 
 def _secrets(name: str, text: str) -> Iterator[str]:
     """Those that a name gives away, and words that look random."""
-    if NAMED.search(name) and not REFERENCE.search(text):
+    if re.search(NAMED, name) and not REFERENCE.search(text):
         found = [re.sub(f"^{SCHEME}", "", text)]
     else:
-        found = [named or password for named, password in WITHIN.findall(text)]
+        found = [named or password for named, password in re.findall(WITHIN, text)]
         words = () if text.startswith(PATH) else re.findall(r"[\w+-]+", REFERENCE.sub(" ", text))
-        found += filter(RANDOM.search, words)
+        found += [word for word in words if re.search(RANDOM, word)]
     return (secret for secret in found if secret and "${" not in secret and MASK not in secret)
 
 

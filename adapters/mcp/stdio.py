@@ -16,7 +16,7 @@ import anyio
 
 from runtime.adapters.environments.processes import CHUNK_BYTES, PIPE_BYTES, Process, Processes, feed
 from runtime.adapters.environments.protocol import Sink
-from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, TOO_LONG, Trace, load_sdk
+from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, MESSAGES_PER_SECOND, TOO_LONG, Trace, load_sdk
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
 
@@ -85,24 +85,32 @@ async def _drain(descriptor: int, sink: Sink) -> None:
 async def _streams(process: Process, inlet: int, trace: Trace) -> AsyncIterator[Any]:
     """Sending never waits, so that a server that has stopped reading cannot hold up a timeout or an interrupt."""
     from mcp.shared.message import SessionMessage
-    from mcp.types import jsonrpc_message_adapter
+    from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
     deliver, incoming = anyio.create_memory_object_stream[SessionMessage](math.inf)
     outgoing, unsent = anyio.create_memory_object_stream[SessionMessage](math.inf)
 
     def take(message: dict[str, Any]) -> None:
-        # Half a surrogate pair, as a JavaScript server leaves where it cuts a text, would be refused.
-        valid = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        try:  # half a surrogate pair, as a JavaScript server leaves where it cuts a text, would be refused
+            text = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+            valid = jsonrpc_message_adapter.validate_json(text, by_name=False)
+        except ValueError:
+            if "method" in message or "id" not in message:
+                raise
+            error = ErrorData(code=PARSE_ERROR, message="Its answer is not valid MCP.")  # or the call would wait
+            valid = JSONRPCError(jsonrpc="2.0", id=message["id"], error=error)
         with suppress(anyio.BrokenResourceError):
-            deliver.send_nowait(SessionMessage(jsonrpc_message_adapter.validate_json(valid, by_name=False)))
+            deliver.send_nowait(SessionMessage(valid))
 
     async def read() -> None:
         lines = Lines(take, trace)
         while (code := await process.wait(lines.add, lambda: lines.flooded)) is None and not trace.problem:
-            await anyio.sleep(PAUSE_SECONDS)
+            await anyio.sleep(PAUSE_SECONDS + deliver.statistics().current_buffer_used / MESSAGES_PER_SECOND)
             lines.flooded = False
         trace.problem = trace.problem or f"it exited with code {code}."
         deliver.close()
+        while deliver.statistics().open_receive_streams:  # the SDK lets go once it has read the last answer
+            await anyio.sleep(PAUSE_SECONDS / 10)
         trace.ended.set()
 
     async def write() -> None:
@@ -140,7 +148,7 @@ class Lines:
                 noise += line + b"\n"
         self._trace.hear(bytes(noise))
         self._noise += len(noise)
-        self.flooded |= unasked.total() > BURST
+        self.flooded |= len(lines) > BURST
         if self._noise > MAX_NOISE_BYTES:
             self._give_up("it floods its stdout with what is not MCP.")
 
