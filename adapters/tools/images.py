@@ -1,6 +1,7 @@
 """Images that any provider accepts. One that a provider refused would fail every later request of the run."""
 
 import io
+import zlib
 
 import anyio
 
@@ -13,6 +14,8 @@ MAX_PIXELS = 50_000_000
 SENT_SIDE = 2000
 SENT_BYTES = 1_000_000
 EXIF_ORIENTATION = 0x112
+PNG = b"\x89PNG\r\n\x1a\n"
+MAX_CHUNKS = 1000
 
 
 class BadImage(ToolError):
@@ -33,6 +36,7 @@ def _fit(content: bytes) -> tuple[bytes, str]:
     from PIL import Image as Pillow
     from PIL import ImageOps
 
+    content = _mended(content)
     with Pillow.open(io.BytesIO(content), formats=FORMATS) as unread:
         if unread.width * unread.height > MAX_PIXELS:
             raise ValueError(f"it has over {MAX_PIXELS:,} pixels")
@@ -59,3 +63,15 @@ def _fit(content: bytes) -> tuple[bytes, str]:
         if format == "JPEG":
             flat.thumbnail((max(flat.size) * 3 // 4,) * 2)
         format = "JPEG"
+
+
+def _mended(content: bytes) -> bytes:
+    """A PNG without the optional chunks whose checksums are wrong, which browsers skip too."""
+    if not content.startswith(PNG):
+        return content
+    kept, at = [PNG], len(PNG)
+    while at < len(content) and len(kept) < MAX_CHUNKS:
+        chunk = content[at : (at := at + 12 + int.from_bytes(content[at : at + 4]))]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+    return b"".join([*kept, content[at:]])
