@@ -1,0 +1,86 @@
+"""Limits on the whole batch, and rate limits."""
+
+import threading
+
+import anyio
+import pytest
+
+from runtime.adapters.agent import Agent
+from runtime.adapters.batch.gate import Gate
+from runtime.adapters.batch.totals import Totals
+from tests.program import call, script, scripted, sh, wait_for
+from tests.provider import Answer, Provider, Refusal
+
+STEPS = [sh(f"echo {number}", cost=0.25) for number in range(3)] + [{"text": "Done.", "cost": 0.25}]
+
+
+def test_the_total_cost_holds_however_many_run_at_once_and_can_be_raised(batch):
+    batch.write(*"abcdefgh")
+    flags = *script(*({**step, "delay": 0.02} for step in STEPS)), "-j", 6, "--total-cost-limit"
+    for _ in range(2):
+        assert "cost limit of $1 is reached" in batch(*flags, 1, code=3).stdout
+        assert (sum(batch.column("cost")), set(batch.column("status"))) == (1, {"limit"})
+    assert batch.column("run")[-1] is None
+    batch(*flags, 8)
+    assert (batch.column("cost"), batch.column("steps")) == ([1] * 8, [4] * 8)
+    batch.cli("replay", *batch.column("run"))
+
+
+def test_the_total_calls_count_subagents_and_tasks_that_are_filtered_out(batch):
+    batch.write("a", "b")
+    flags = *script(call("delegate", agent="helper", task="Look."), "Done."), "-y", "--total-call-limit", 4
+    helper = '-cagents.helper={"description": "Helps.", "model": {"outputs": [{"command": "ls"}, "Seen."]}}'
+    batch(*flags, helper, "--filter", "a")
+    batch(*flags, helper, "--filter", "b", code=3)
+    assert {line["id"]: line["steps"] for line in batch.lines()} == {"a": 2, "b": 0}
+
+
+def test_the_totals_survive_a_kill_with_the_request_that_it_cut_off(batch):
+    release = threading.Event()
+    batch.write("a")
+    with Provider(sh("ls"), lambda _: release.wait(60) and "Late.", then=lambda _: sh("pwd")) as provider:
+        flags = "-m", "fake", "--base-url", provider.url, "--total-call-limit", 3
+        process = batch.spawn(*flags)
+        wait_for(lambda: len(provider.requests) == 2)
+        process.kill()
+        process.wait()
+        release.set()
+        batch(*flags, code=3)
+        assert len(provider.requests) == 3
+
+
+def test_an_unknown_price_is_not_taken_for_zero(batch):
+    batch.write("a", "b", "c")
+    with Provider(sh("ls"), then=Answer("Done.")) as provider:
+        flags = "-m", "fake", "--base-url", provider.url, "--total-cost-limit", 5
+        assert "price of fake is unknown" in batch(*flags, code=3).stdout
+        assert len(provider.requests) == 1
+        batch(*flags, "-cmodel.input_price=1", "-cmodel.output_price=1")
+
+
+def test_a_rate_limit_fails_nothing_and_uses_up_no_calls(batch):
+    batch.write("a", "b")
+    refusals = [Refusal(429, "Slow down.", headers={"retry-after": "1"})] * 12
+    with Provider(*refusals, then="Done.") as provider:
+        flags = "-cmodel.max_retries=1", "-cmodel.max_retry_wait=0.05", "--total-call-limit", 2
+        done = batch("-m", "fake", "--base-url", provider.url, *flags)
+    assert batch.column("status") == ["done", "done"] and "slows down for a rate limit" in done.stderr
+
+
+@pytest.mark.anyio
+async def test_one_runs_rate_limit_holds_back_the_others_and_a_request_that_was_held_costs_nothing(workspace):
+    gate, place = Gate(Totals()), {"environment": {"cwd": str(workspace)}}
+    limited = Agent(place, scripted({"error": "Slow down.", "error_kind": "rate_limit", "retry_after": 100}))
+    other = Agent(place, scripted("Done.", model={"input_price": 1000, "output_price": 1}))
+    limited.kit = other.kit = other.kit._replace(models=gate.around)
+    async with limited.start("Go.") as first:
+        async for _ in first.events():
+            if first.state.retry:
+                break
+        async with other.start("Go.") as second:
+            async for _ in second.events():
+                if second.state.request:
+                    break
+            await anyio.wait_all_tasks_blocked()
+    assert (second.state.status, second.state.step, second.state.spend.cost) == ("interrupted", 0, 0)
+    assert (gate.totals.calls, gate.pace.window) == (0, 1)
