@@ -84,7 +84,8 @@ class Mounts:
     def changed(self) -> str:
         """A path that is not as it was. The kernel drops a mount when its file is replaced from outside."""
         names = (path for path, link in self.names.items() if link_at(path) != link)
-        return next(names, "") or next((path for path, was in self._seen.items() if self._identity(path) != was), "")
+        replaced = (path for path, was in self._seen.items() if self._identity(path) != was)
+        return next(names, "") or next((path for path in replaced if self._inside(path) or os.path.exists(path)), "")
 
     def new_sockets(self) -> list[str]:
         """Those of this machine's servers that would be in reach, and were not there when last asked."""

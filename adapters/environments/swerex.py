@@ -13,7 +13,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
-from shlex import quote
 from typing import Any
 
 import anyio
@@ -74,7 +73,7 @@ class Swerex(Remote):
             await self._deploy(settings)
             await self._enter()
             # The mark outlasts us, so that a resume can tell this machine from a new one at the same address.
-            mark = quote(f"/tmp/.{containers.place(self._site).name}")
+            mark = f'"${{TMPDIR:-/tmp}}/.{containers.place(self._site).name}"'
             seen = await self._script(f"[ -e {mark} ] && echo yes; : >{mark}")
         except BaseException as error:
             await self.close()
@@ -94,26 +93,19 @@ class Swerex(Remote):
         tag = self._tag + posix.new_tag()
         ending, spool, offset, pause = Ending(tag, sink), f"{self._folder}/{tag}", 0, 0.0
         script = f'rm "$0"; {{ {self._launch(command, tag)} }} | {{ {SPOOL} }} >>{spool}'
-
-        async def fetch() -> bool:
-            nonlocal offset
-            ending.feed(chunk := await self.read(spool, FETCH_BYTES, offset))
-            offset += len(chunk)
-            return bool(chunk)
-
         try:
             with anyio.CancelScope(shield=True):  # or the kill could overtake the start
                 await self._script(START, spool, tag, given=os.fsencode(script))
             while ending.code is None:
                 await anyio.sleep(pause)
-                pause = 0 if await fetch() else min(pause + 0.005, 0.2)
+                ending.feed(chunk := await self.read(spool, FETCH_BYTES, offset))
+                offset += len(chunk)
+                pause = 0 if chunk else min(pause + 0.005, 0.2)
             return self._exit_code(ending.code)
         finally:
+            kill = f"{posix.stop(tag)} tail -c +{offset + 1} {spool} | head -c {FETCH_BYTES};"
             with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
-                if ending.code is None:
-                    await self._execute(["sh", "-c", posix.stop(tag)])
-                    await fetch()
-                await self._execute(["rm", "-f", spool])
+                ending.feed(await self._script(f"{'' if ending.reached() else kill} rm -f {spool}"))
 
     async def _deploy(self, settings: dict[str, Any]) -> None:
         orders, answers = self._deployer.stdin, self._deployer.stdout

@@ -59,7 +59,8 @@ def server(tmp_path_factory):
         port = probe.getsockname()[1]
     token, log = os.urandom(16).hex(), tmp_path_factory.mktemp("swerex") / "log"
     argv = [sys.executable, "-m", "swerex", "--host", "127.0.0.1", "--port", str(port), "--auth-token", token]
-    with log.open("w") as file, subprocess.Popen(argv, stdout=file, stderr=file, env={"PATH": os.defpath}) as process:
+    env = {"PATH": os.defpath, "TMPDIR": str(log.parent)}
+    with log.open("w") as file, subprocess.Popen(argv, stdout=file, stderr=file, env=env) as process:
         wait_for(lambda: "running on" in log.read_text())
         yield {"type": "remote", "host": "http://127.0.0.1", "port": port, "auth_token": token}
         process.kill()
