@@ -46,7 +46,7 @@ class Direct(Transport):
         }
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         try:
-            self._client = self._client or _client(self._url)
+            self._client = self._client or http_client(self._url)
             headers |= {name.lower(): value for name, value in values.pop("extra_headers", {}).items()}
             content = msgspec.json.encode(
                 values.pop("extra_body", {}) | values | body.conversation(self.route, request)
@@ -84,7 +84,7 @@ class Direct(Transport):
             raise ModelError("fatal", f"{message}\nCheck the base URL, which most often ends in /v1.")
 
 
-def _client(url: str) -> httpx2.AsyncClient:
+def http_client(url: str) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         headers={"user-agent": f"runtime/{__version__}"},
         verify=_tls(url.startswith("https")),

@@ -25,9 +25,12 @@ NEVER_SECONDS = 1e7
 
 def lacks_key(route: Route) -> bool:
     """It is known without litellm, so nobody waits for the import to be told."""
-    if route.keys or route.base_url or route.provider not in NEED_A_KEY or "api_base" in route.config.model_kwargs:
-        return False
-    return not any(route.provider.upper() + suffix in os.environ for suffix in OTHER_CREDENTIALS)
+    return not (route.base_url or "api_base" in route.config.model_kwargs) and _keyless(route)
+
+
+def _keyless(route: Route) -> bool:
+    others = (route.provider.upper() + suffix in os.environ for suffix in OTHER_CREDENTIALS)
+    return route.provider in NEED_A_KEY and not route.keys and not any(others)
 
 
 class LiteLLM(Transport):
@@ -70,9 +73,10 @@ class LiteLLM(Transport):
                 protocol, arguments["model"] = "openai", f"openai/{route.name}"
             url = route.base_url.rstrip("/")
             arguments["api_base"] = url.removesuffix("/v1") if protocol == "anthropic" else url
-        if key or "api_base" in arguments:
+        if key or route.base_url or _keyless(route):
             arguments["api_key"] = key or NO_KEY
-        if route.name.startswith("openai/responses/") or (route.provider == "openai" and _only_responds(route)):
+        only_responds = route.provider == "openai" and route.row.get("mode") == "responses"
+        if only_responds or route.name.startswith("openai/responses/"):
             return {"store": False, "include": ["reasoning.encrypted_content"]} | arguments
         return arguments
 
@@ -106,10 +110,6 @@ class LiteLLM(Transport):
         if headers := getattr(error, "litellm_response_headers", None):  # a route with a client of its own
             return failures.Refused(getattr(error, "status_code", 500), said, headers)
         return ModelError("fatal", f"litellm cannot make the request for {self.route.name}: {said}")
-
-
-def _only_responds(route: Route) -> bool:
-    return route.row.get("mode") == "responses"
 
 
 async def _read(stream: Any, feed: Feed) -> None:

@@ -28,6 +28,20 @@ def test_waits_double_up_to_a_ceiling():
     assert waits("fatal", ModelConfig("a")) == []
 
 
+def test_waiting_out_a_rate_limit_uses_up_no_retry():
+    config = ModelConfig("a", wait_out_rate_limits=True)
+
+    def wait(*failures):
+        return next_attempt(
+            config, 0, tuple(Failed("a", ev.ModelFailed(1, kind, "", after)) for kind, after in failures)
+        ).wait
+
+    assert wait(("rate_limit", 3600)) == config.max_retry_wait
+    assert wait(("rate_limit", 0)) == 0
+    assert wait(*[("rate_limit", 0)] * 50) == 30
+    assert wait(*[("rate_limit", None)] * 50, ("transient", None)) == 0.5
+
+
 @given(st.data(), st.integers(0, 4), st.lists(st.sampled_from("abc"), max_size=3))
 def test_attempts_and_waits_are_bounded_and_every_model_gets_a_turn(data, retries, fallbacks):
     config, failures = ModelConfig("a", max_retries=retries, max_retry_wait=10, fallbacks=tuple(fallbacks)), ()

@@ -7,7 +7,7 @@ from runtime.adapters.logs.blobs import FileBlobs
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Image
 from tests.models.runs import MESSAGES
-from tests.program import sh
+from tests.program import call, sh
 from tests.provider import Provider, Refusal
 
 pytestmark = pytest.mark.anyio
@@ -28,6 +28,20 @@ async def test_an_image_is_in_every_request_and_not_in_the_log(runs, route, pict
         await runs(p.settings(**route), task=picture)
     assert images(p) == [1, 1]
     assert PNG not in next(home.glob("runs/*/events.jsonl")).read_text()
+
+
+async def test_a_tools_image_follows_its_result(runs, route, workspace):
+    (workspace / "dot.png").write_bytes(base64.b64decode(PNG))
+    with Provider(call("read_file", path="dot.png"), "A dot.") as p:
+        await runs(p.settings(**route))
+    assert images(p) == [0, 1]
+
+
+def test_an_image_that_is_given_and_then_read_is_stored_once(cli, workspace, home):
+    (workspace / "dot.png").write_bytes(base64.b64decode(PNG))
+    with Provider(call("read_file", path="dot.png"), "A dot.") as p:
+        cli("start", "What is this?", "--image", "dot.png", "-m", "fake", "--base-url", p.url)
+    assert images(p) == [1, 2] and len(list(home.glob("blobs/*"))) == 1
 
 
 async def test_an_image_whose_file_is_gone_is_said_to_be(runs, route, picture, home):

@@ -105,3 +105,12 @@ async def test_a_providers_numbered_keys_rotate_through_litellm(runs, monkeypatc
         monkeypatch.setenv("ANTHROPIC_API_BASE", p.origin)
         await runs(CLAUDE)
     assert keys_seen(p) == ["one", "two"]
+
+
+@pytest.mark.parametrize(("token", "sent"), [("", "none"), ("mine", "mine")])
+async def test_litellms_own_api_base_needs_no_key_and_takes_a_token(runs, monkeypatch, token, sent):
+    if token:
+        monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", token)
+    with Provider("Done.") as p:
+        await runs(CLAUDE, {"model": {"model_kwargs": {"api_base": p.origin}}})
+    assert keys_seen(p) == [sent]

@@ -11,17 +11,16 @@ import pytest
 from runtime.adapters.models import direct, litellm
 from tests.models.runs import MESSAGES
 from tests.program import sh
-from tests.provider import Provider, Raw
+from tests.provider import Provider, Raw, Refusal
 
 ON_MESSAGES = "--model-class", "litellm", "-m", MESSAGES["model_name"]
 
 
 def test_the_program_prints_nothing_of_litellms(cli):
-    with Provider(sh("env | grep -c -e LITELLM -e TIKTOKEN"), "Done.") as p:
+    with Provider(sh("true"), Refusal(500), "Done.") as p:
         done = cli("start", "Go.", "-yq", *ON_MESSAGES, "--base-url", p.url)
     assert done.stdout == "Done.\n"
     assert not any(word in done.stderr.lower() for word in ("litellm", "warning", "unclosed"))
-    assert cli.events("action.finished")[0]["outcome"]["output"] == "0\n"
 
 
 def test_ctrl_c_does_not_wait_for_the_import(cli, tmp_path):

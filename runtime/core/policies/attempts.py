@@ -35,13 +35,17 @@ def _wait(config: ModelConfig, failures: list[ModelFailed]) -> float | None:
     last = failures[-1]
     if last.kind in REPAIRS:
         return 0.0 if sum(failure.kind == last.kind for failure in failures) <= REPAIRS[last.kind] else None
-    retries = sum(failure.kind in FIRST_WAIT_SECONDS for failure in failures)
-    if last.kind not in FIRST_WAIT_SECONDS or retries > config.max_retries:
+    if last.kind not in FIRST_WAIT_SECONDS:
         return None
-    if last.retry_after is not None:
-        return last.retry_after if last.retry_after <= config.max_retry_wait else None
-    backoff = FIRST_WAIT_SECONDS[last.kind] * 2.0 ** min(retries - 1, 16)
-    return min(backoff, LONGEST_BACKOFF_SECONDS, config.max_retry_wait)
+    retried = [failure.kind for failure in failures if failure.kind in FIRST_WAIT_SECONDS]
+    doubled = FIRST_WAIT_SECONDS[last.kind] * 2.0 ** min(retried.count(last.kind) - 1, 16)
+    backoff = min(doubled, LONGEST_BACKOFF_SECONDS, config.max_retry_wait)
+    wait = backoff if last.retry_after is None else last.retry_after
+    if config.wait_out_rate_limits and last.kind == "rate_limit":
+        # With no end to the retries, a server that keeps saying "now" must not be taken at its word.
+        return min(wait if len(retried) <= config.max_retries else wait or backoff, config.max_retry_wait)
+    used = retried.count("transient") if config.wait_out_rate_limits else len(retried)
+    return wait if used <= config.max_retries and wait <= config.max_retry_wait else None
 
 
 def choose(config: ModelConfig, step: int) -> str:
