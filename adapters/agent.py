@@ -17,9 +17,15 @@ from runtime.adapters.session import Kit, Session, changes, require_model
 from runtime.adapters.tools.tool import Tool
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
+from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config
+
+
+def require_question(state: State) -> None:
+    if state.foreign or not (state.question and state.question.action):
+        raise InputError(f"Run {state.run} is not waiting for an approval.")
 
 
 class Agent:
@@ -92,8 +98,8 @@ class Agent:
                 raise InputError(
                     f"A rewind of run {run} was cut short, with its files half restored. Finish it: {advice}"
                 )
-            if answer and (state.foreign or not (state.question and state.question.action)):
-                raise InputError(f"Run {run} is not waiting for an approval.")
+            if answer:
+                require_question(state)
             if state.foreign:
                 setup = await session.prepare(run, self._settings(), resumed=True)
             else:

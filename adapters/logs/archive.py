@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from msgspec import Struct
@@ -18,6 +19,10 @@ from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+
+if TYPE_CHECKING:
+    from runtime.adapters.cluster.database import Database
+    from runtime.adapters.snapshots.store import GitStore
 
 
 @dataclass(frozen=True)
@@ -75,16 +80,36 @@ def stamped(events: Sequence[ev.Event], after: int = 0) -> list[ev.Event]:
 class Archive:
     def __init__(self, home: Path | None = None, mask: Callable[[bytes], bytes] = bytes) -> None:
         self.home = home or folders.home()
-        self.store: Store = FileStore(self.home, mask)
+        self._here = FileStore(self.home, mask)
+        self.store: Store = self._here
         self.blobs: Blobs = FileBlobs(self.home)
+        self.cluster: Database | None = None
+        if url := os.environ.get("RUNTIME_CLUSTER"):
+            from runtime.adapters.cluster import database, joined
+
+            self.cluster = database.Database(url)
+            self.store = joined.JoinedStore(self.store, self.cluster)
+            self.blobs = joined.JoinedBlobs(self.blobs, self.cluster)
+
+    def snapshots(self) -> "GitStore":
+        if self.cluster:
+            from runtime.adapters.cluster.snapshots import SharedSnapshots
+
+            return SharedSnapshots(self.home, self.cluster)
+        from runtime.adapters.snapshots.store import GitStore
+
+        return GitStore(self.home)
+
+    async def on_cluster(self, run: str | Path) -> bool:
+        """For what `find` gives."""
+        return self.cluster is not None and isinstance(run, str) and not await self._here.has(run)
 
     async def find(self, name: str, cwd: str | None = None) -> str | Path:
         """The id that an id, a prefix, `last` or a path names; for a log outside the store, its path.
 
         `last` is the latest run in `cwd`. With none given, it is the latest here, or else anywhere.
         """
-        runs = await self.store.runs()
-        if name in runs:
+        if await self._here.has(name):
             return name
         if name == "last":
             return await self._last(cwd)
@@ -93,7 +118,9 @@ class Archive:
             real = path.resolve()
             ours = real.name == "events.jsonl" and real.parent.parent == (self.home / "runs").resolve()
             return real.parent.name if ours else path
-        matches = [run for run in runs if name and run.startswith(name)]
+        if await self.store.has(name):
+            return name
+        matches = [run for run in await self.store.runs() if name and run.startswith(name)]
         if len(matches) > 1:
             raise InputError(f"{name!r} is the start of several runs: {', '.join(matches[:5])}.")
         if not matches:
@@ -119,9 +146,9 @@ class Archive:
                     yield event
             await anyio.sleep(seconds * live)
 
-    async def summaries(self) -> AsyncIterator[Summary]:
-        """The latest first. A log that cannot be loaded is listed too, with the reason."""
-        for run in await self.store.runs():
+    async def summaries(self, cluster: bool = True) -> AsyncIterator[Summary]:
+        """The latest first; then the cluster's, which are in no folder. A log that cannot be loaded has the reason."""
+        for run in await (self.store if cluster else self._here).runs():
             try:
                 state = state_of(await self.store.read(run))
             except InputError as error:
@@ -130,8 +157,9 @@ class Archive:
             status: str | None = state.status
             if status is None:
                 status = ("waiting" if state.question else "running") if await self.store.has_writer(run) else "crashed"
+            cwd = "" if await self.on_cluster(run) else state.config.environment.cwd
             yield Summary(
-                run, status, state.step, state.spend.total, state.title, state.config.environment.cwd, state.time,
+                run, status, state.step, state.spend.total, state.title, cwd, state.time,
                 state.role, state.forked_from, state.reason,
             )  # fmt: skip
 
@@ -168,7 +196,7 @@ class Archive:
 
     async def _last(self, cwd: str | None) -> str:
         here, elsewhere = os.path.realpath(cwd or "."), None
-        async for summary in self.summaries():
+        async for summary in self.summaries(cluster=False):
             if summary.role == "main" and summary.cwd in (here, ""):
                 return summary.id
             if summary.role == "main" and cwd is None:

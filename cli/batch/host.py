@@ -3,7 +3,8 @@
 import math
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -41,15 +42,16 @@ async def hold(orders: Orders, settings: Settings) -> int:
     chosen = tasks.select(listed, orders.filter, orders.slice)
     folder = Path(os.path.realpath(orders.output))
     base = (settings.cwd or orders.tasks.parent).absolute()
-    layers, config = _checked([PATIENT, *settings.layers()], chosen, folder, base, notices)
+    layers, config = _checked([PATIENT, *settings.layers()], chosen, folder, base, notices, orders.cluster)
     plan(chosen, "", config, folder / "workspaces", base)  # so that a refusal leaves no folder behind
     if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
         notices.append('--cwd is only where relative paths start. A task with no "cwd" or "repo" gets an empty folder.')
+    schedule = await _dispatcher(notices) if orders.cluster else Scheduler
 
     with held(folder) as (batch, results):
         jobs = plan(chosen, batch, config, folder / "workspaces", base)
         totals = Totals(orders.total_cost_limit, orders.total_call_limit)
-        scheduler = Scheduler(batch, jobs, Agent(*layers), results, totals)
+        scheduler = schedule(batch, jobs, Agent(*layers), results, totals)
         progress = Progress(scheduler, orders)
         for notice in notices:
             progress.notice(notice)
@@ -60,7 +62,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
 
 
 def _checked(
-    layers: list[Layer], chosen: Sequence[tasks.Task], folder: Path, base: Path, notices: list[str]
+    layers: list[Layer], chosen: Sequence[tasks.Task], folder: Path, base: Path, notices: list[str], elsewhere: bool
 ) -> tuple[list[Layer], Config]:
     """What would fail every task alike is refused once. The settings are those of a task in a fresh folder."""
 
@@ -70,7 +72,8 @@ def _checked(
     config = settings(folder / "workspaces")
     if config.agent.mode == "human":
         raise InputError("In human mode the commands are a person's, and a batch has nobody. Choose another --mode.")
-    environment_class(config)
+    if not elsewhere:  # workers have their own programs and keys
+        environment_class(config)
     try:
         require_model(config)
     except NoModel:
@@ -79,9 +82,27 @@ def _checked(
         if (found := firstrun.from_key()) is None:
             raise
         notices.append(found[1])
-        return _checked([*layers, found[0]], chosen, folder, base, notices)
-    describe(config, Secrets(config))
+        return _checked([*layers, found[0]], chosen, folder, base, notices, elsewhere)
+    if not elsewhere:
+        describe(config, Secrets(config))
     return layers, config
+
+
+async def _dispatcher(notices: list[str]) -> Callable[..., Scheduler]:
+    from runtime.adapters.cluster.database import Database
+
+    database = Database.named()  # first, since it says if the extra is missing
+
+    from runtime.adapters.cluster.dispatcher import Dispatcher
+    from runtime.adapters.cluster.queue import Queue
+
+    queue = await Queue.connect(database)
+    if not await queue.has_workers():
+        notices.append("No worker is there yet, so the tasks will wait. To start one: runtime worker")
+    notices.append(
+        "The runs go on if you leave. The same command watches them again; `runtime cluster stop` ends them."
+    )
+    return partial(Dispatcher, queue)
 
 
 async def _serve(scheduler: Scheduler, progress: Progress, wanted: int) -> None:

@@ -1,0 +1,140 @@
+"""Runs a batch's jobs on the cluster. It hands them over and then only watches, so they go on without it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+import anyio
+
+from runtime.adapters.agent import Agent
+from runtime.adapters.batch.jobs import Job
+from runtime.adapters.batch.results import Result, Results
+from runtime.adapters.batch.scheduler import Scheduler
+from runtime.adapters.batch.totals import Totals
+from runtime.adapters.cluster import budget
+from runtime.adapters.cluster.orders import Order, Standing, standings
+from runtime.adapters.cluster.queue import Queue
+from runtime.adapters.cluster.snapshots import SharedSnapshots
+from runtime.adapters.cluster.store import PostgresStore
+from runtime.adapters.cluster.workspace import pack
+from runtime.adapters.config.check import flattened
+from runtime.adapters.config.load import load
+from runtime.adapters.environments.local import require_folder
+from runtime.adapters.secrets import concealed
+from runtime.core import patch
+from runtime.core.reducer import begin, reduce
+from runtime.core.state import State
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+
+POLL_SECONDS = 0.5
+HANDED_AT_ONCE = 8
+FOLLOWED = 20
+"""The logs that are read as they grow: as many as a table shows."""
+
+
+@dataclass
+class Followed:
+    state: State
+    tail: Callable[[], Awaitable[list[ev.Event]]]
+
+
+class Dispatcher(Scheduler):
+    def __init__(
+        self, queue: Queue, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals
+    ) -> None:
+        super().__init__(batch, jobs, agent, results, totals)
+        self._queue, self._layers, self._local = queue, agent.layers, self._store
+        self._store = PostgresStore(queue.database)
+        self._snapshots = SharedSnapshots(agent.kit.archive(bytes).home, queue.database)
+        self._standings: dict[str, Standing] = {}
+        self._out: dict[str, Job] = {}
+        """The jobs that the cluster has, by run."""
+        self._followed: dict[str, Followed] = {}
+
+    async def recall(self) -> list[Job]:
+        self._standings = await standings(self._queue.database, [job.run for job in self.jobs])
+        self._known = {
+            run: standing.result or Result(run, run, "interrupted", 0, None)
+            for run, standing in self._standings.items()
+        }
+        left = [job for job in self.jobs if not self._is_done(job)]
+        for job in left:
+            if concealed(job.source) != job.source:
+                raise InputError(
+                    f"The repo on line {job.task.line} holds a password. Leave it out, and give it to the workers' git."
+                )
+            if job.run not in self._standings and await self._local.has(job.run):
+                raise InputError(f"The task on line {job.task.line} was begun here. Leave --cluster out, or change -o.")
+        await budget.set_limits(self._queue.database, self._batch, self.gate.totals)
+        self.ended["done"] = len(self.jobs) - len(left)
+        return left
+
+    async def run(self, jobs: Sequence[Job], at_once: int) -> None:
+        """Each worker has its own `at_once`."""
+        self.results.withdraw(job.task.id for job in jobs)
+        queue, handing = iter(jobs), HANDED_AT_ONCE
+
+        async def hand_over() -> None:
+            nonlocal handing
+            while not self.stopping and (job := next(queue, None)):
+                await self._hand_over(job)
+            handing -= 1
+
+        try:
+            async with anyio.create_task_group() as group:
+                for _ in range(handing):
+                    group.start_soon(hand_over)
+                while not self.stopping and (handing or self._out):
+                    await anyio.sleep(POLL_SECONDS)
+                    await self._look()
+        finally:
+            for job in jobs:
+                if job.task.id not in self.results.lines:
+                    run = job.run if job.run in self._out else None
+                    self._keep(
+                        Result(job.task.id, run, "interrupted", 0, None, "It goes on in the cluster." * bool(run))
+                    )
+            self.results.rewrite([job.task.id for job in self.jobs])
+
+    async def _hand_over(self, job: Job) -> None:
+        standing = self._standings.get(job.run)
+        if standing and standing.busy:
+            await self._queue.revive(job.run, standing.turn)
+        elif not (standing and standing.result and standing.result.status == "done"):
+            try:
+                config, files = load([*self._layers, job.layer()]).config, None
+                if job.task.cwd and not standing:
+                    require_folder(job.cwd)
+                    files = await pack(self._snapshots, job.run, job.cwd, config.snapshots)
+            except (Failure, OSError) as error:
+                return self._keep(Result.unstarted(job, "failed", str(error)))
+            order = Order(self._batch, job, flattened(patch.tree(config)), self._layers)
+            await self._queue.hand_over(order, standing.turn + 1 if standing else 1, files)
+        self._out[job.run] = job
+        return None
+
+    async def _look(self) -> None:
+        database, runs = self._queue.database, list(self._out)
+        found = await standings(database, runs)
+        self.gate.totals = await budget.totals_of(database, self._batch)
+        for run in runs:
+            job, standing = self._out[run], found.get(run)
+            if standing and standing.worker:
+                self.open[job.task.id] = await self._follow(run)
+            elif not (standing and standing.busy):
+                self._keep((standing and standing.result) or await self._as_it_stands(job))
+                del self._out[run]
+                self.open.pop(job.task.id, None)
+                self._followed.pop(run, None)
+
+    async def _follow(self, run: str) -> Followed | None:
+        if followed := self._followed.get(run):
+            events = await followed.tail()
+        elif len(self._followed) < FOLLOWED and await self._store.has(run):
+            first, *events = await (tail := self._store.tail(run))()
+            followed = self._followed[run] = Followed(begin(first), tail)
+        else:
+            return None
+        for event in events:
+            followed.state = reduce(followed.state, event)
+        return followed

@@ -1,0 +1,99 @@
+"""Hands runs to workers, through Temporal."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+import anyio
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from runtime.adapters.cluster import orders
+from runtime.adapters.cluster.database import Database
+from runtime.adapters.cluster.workflow import QUEUE, Turn
+from runtime.errors import Failure, InputError
+
+CONNECT_SECONDS = 15
+FAILOVER_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Queue:
+    database: Database
+    client: Client
+    failover_seconds: float
+
+    @classmethod
+    async def connect(cls, database: Database) -> Self:
+        """Both servers must answer now. From then on it is patient."""
+        seconds = _failover_seconds()
+        await database("select run from runtime.tasks limit 0")
+        try:
+            settings = ClientConfig.load_client_connect_config()
+            if not settings.get("target_host"):
+                raise InputError("Set TEMPORAL_ADDRESS to the HOST:PORT of the cluster's Temporal.")
+            with anyio.fail_after(CONNECT_SECONDS):
+                client = await Client.connect(**settings)
+                await client.count_workflows("WorkflowId = 'none'")  # the namespace may be wrong
+        except (RuntimeError, ValueError, TimeoutError, RPCError) as error:
+            why = str(error).partition("\n")[0][:300] or "It does not answer."
+            raise Failure(f"Cannot use the Temporal that TEMPORAL_ADDRESS names: {why}") from None
+        return cls(database.patient(), client, seconds)
+
+    async def has_workers(self) -> bool:
+        """Whether any has asked for work in the last few minutes."""
+        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=QUEUE))
+        with _asking():
+            return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
+        return False
+
+    async def hand_over(self, order: orders.Order, turn: int, files: bytes | None = None) -> bool:
+        """It fails if somebody else has begun that turn."""
+        if placed := await orders.place(self.database, order, turn, files):
+            with _asking(), suppress(WorkflowAlreadyStartedError):
+                arguments = order.job.run, turn, self.failover_seconds
+                await self.client.start_workflow(Turn.run, args=arguments, id=_id(*arguments[:2]), task_queue=QUEUE)
+        return placed
+
+    async def revive(self, run: str, turn: int) -> bool:
+        """Hands a busy run over again if Temporal is not at it, as after a crash in the middle of `hand_over`."""
+        with _asking():
+            described = await self.client.get_workflow_handle(_id(run, turn)).describe()
+            if described.status == WorkflowExecutionStatus.RUNNING:
+                return False
+        order, _ = await orders.order_of(self.database, run)
+        return (await orders.standings(self.database, [run]))[run].busy and await self.hand_over(order, turn + 1)
+
+    async def stop(self, prefix: str) -> list[str]:
+        turns = await orders.withdraw(self.database, prefix)
+        for run, turn in turns:
+            with _asking():
+                await self.client.get_workflow_handle(_id(run, turn)).terminate()
+        return [run for run, _ in turns]
+
+
+def _id(run: str, turn: int) -> str:
+    return f"{run}/{turn}"
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    """A workflow that is not there is no error."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise Failure(f"Temporal failed: {error}. Once that is fixed, run the same command.") from None
+
+
+def _failover_seconds() -> float:
+    with suppress(ValueError):
+        if 1 <= (seconds := float(os.environ.get("RUNTIME_FAILOVER_SECONDS") or FAILOVER_SECONDS)) <= 86400:
+            return seconds
+    raise InputError("RUNTIME_FAILOVER_SECONDS takes a number from 1 to 86400.")

@@ -1,0 +1,35 @@
+from typing import Annotated
+
+import typer
+
+from runtime.cli.text import count, say
+
+
+async def command(
+    jobs: Annotated[int, typer.Option("-j", "--jobs", min=1, metavar="N", help="How many runs at once.")] = 16,
+) -> None:
+    """Carry out the cluster's runs, with this machine's keys. When it stops, other workers take them over."""
+    from runtime.adapters.cluster.database import Database
+
+    database = Database.named()
+
+    import logging
+    import signal
+
+    import anyio
+
+    from runtime.adapters import folders
+    from runtime.adapters.batch.scheduler import room_for
+    from runtime.adapters.cluster.queue import Queue
+    from runtime.adapters.cluster.worker import Worker, own_folder
+    from runtime.adapters.config.load import load
+
+    load([])  # a broken config would fail every run that it took
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it repeats each failure, with a traceback
+    queue, at_once = await Queue.connect(database), room_for(jobs, [])
+    with own_folder(folders.home()) as folder:
+        worker = Worker(queue, folder, say)
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with worker.serving(at_once):
+                say(f"Worker {worker.name} takes {count(at_once, 'run')} at once, in {folder}.")
+                await anext(signals)
