@@ -27,6 +27,7 @@ async def command(
     from runtime.adapters import registry
     from runtime.adapters.logs.archive import Archive
 
+    output = None if str(output) == "-" else output
     export = registry.load(format or _suggested(output), "format", FORMATS)
     archive = Archive()
     recording = await archive.read(run, at)
@@ -35,16 +36,14 @@ async def command(
     if output and output.exists() and recording.outside and output.samefile(recording.name):
         raise InputError(f"{output} is the log that is being exported. Name another file with -o.")
     content = await export(dataclasses.replace(recording, events=recording.until(step, at)), archive)
-    if output and str(output) != "-":
-        try:
-            output.write_bytes(content)
-        except OSError as error:
-            raise InputError(f"Cannot write {output}: {error.strerror}.") from None
-    elif sys.stdout.isatty():
-        write(sys.stdout, visible(content.decode(errors="replace")))
-    else:
-        with suppress(BrokenPipeError), open(os.dup(sys.stdout.fileno()), "wb") as pipe:
-            pipe.write(content)
+    if output is None and sys.stdout.isatty():
+        return write(sys.stdout, visible(content.decode(errors="replace")))
+    try:
+        with suppress(BrokenPipeError), open(output or os.dup(sys.stdout.fileno()), "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {output or 'to stdout'}: {error.strerror}.") from None
+    return None
 
 
 def _suggested(output: Path | None) -> str:

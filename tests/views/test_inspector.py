@@ -104,6 +104,11 @@ async def test_it_steps_both_ways_and_each_pane_shows_that_moment(recording):
         await (await user.press("colon", "1", "0", "enter")).sees("Give a step up to 9")
         await user.pilot.click("#cost", offset=(2, 2))
         await user.sees("step 1/9")
+        await user.pilot.click("#tabs", offset=(9, 0))
+        await user.press("home")
+        await user.pilot.click("Timeline", offset=(5, 1))
+        await (await user.press("t")).sees('"type": "user.message"')
+        assert not user.app.current_theme.dark
 
 
 async def test_it_jumps_to_errors_approvals_and_file_changes(recording):
