@@ -35,13 +35,18 @@ async def remember(environment: Environment) -> None:
     await _script(environment, REMEMBER)
 
 
+async def changes_in(environment: Environment) -> bytes:
+    """Since `remember`. The marks set the patch apart from what a login shell or git may print."""
+    return (await _script(environment, COMPARE)).partition(MARK.encode())[2].rpartition(MARK.encode())[0]
+
+
 async def patch_of(run: Run, inside: Environment | None) -> str:
     """`inside` is the environment, if the workspace is not on this machine. It raises `Failure` or `OSError`."""
     state = run.state
     if state.config.agent.submit_marker and run.result != "":
         return run.result or ""
     if inside:
-        patch = (await _script(inside, COMPARE)).partition(MARK.encode())[2].rpartition(MARK.encode())[0]
+        patch = await changes_in(inside)
         if Secrets(state.config).mask(patch) != patch:
             raise Failure("The changes hold an API key.")
     else:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from typing import Protocol
 
 import anyio
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from runtime.adapters.environments.processes import Keeper
 from runtime.adapters.run import Run
 from runtime.adapters.subagents import child_id
 from runtime.core.fold import state_of
+from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
@@ -27,12 +29,17 @@ FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 7, 6, 64
 """At its busiest a run holds its log, a connection, and what it takes to start a command or git."""
 
 
+class Watched(Protocol):
+    @property
+    def state(self) -> State: ...
+
+
 class Scheduler:
     def __init__(self, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals) -> None:
         self.jobs, self.results, self.gate = jobs, results, Gate(totals)
         self.ended: Counter[str] = Counter()
         """How many jobs have each status, with those that were done before."""
-        self.open: dict[str, Run | None] = {}
+        self.open: dict[str, Watched | None] = {}
         """The tasks under way, by id. One whose workspace is being made has no run yet."""
         self.stopping = False
         self.on_open: Callable[[Job, Run], None] = lambda job, run: None
