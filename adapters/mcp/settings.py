@@ -49,9 +49,8 @@ def concealed(servers: Any) -> Any:
         doubtful = table == "headers" or (table == "env" and len(text) > SHORT_CHARS and not text.startswith(PATH))
         if doubtful and text and not REFERENCE.search(text):
             return MASK
-        for secret in sorted(_secrets(name, text), key=len, reverse=True):
-            text = text.replace(secret, MASK)
-        return text
+        found = sorted(_secrets(name, text), key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, found)), MASK, text) if found else text
 
     return {name: _mapped(server, conceal) for name, server in servers.items()}
 

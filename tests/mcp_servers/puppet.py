@@ -68,6 +68,8 @@ def answer(plan, method, params):
         if how == "progress":
             token = params["_meta"]["progressToken"]
             send(method="notifications/progress", params={"progressToken": token, "progress": 1, "total": 2})
+        if how == "write":
+            note(plan, {"wrote": Path("made.txt").write_text("made") > 0})
         if how == "environ":
             return text(json.dumps({**os.environ, "argv": sys.argv[2:], "cwd": os.getcwd()}))
         if how == "big":
@@ -90,7 +92,7 @@ def main():
     for line in sys.stdin:
         note(plan, message := json.loads(line))
         params = message.get("params", {})
-        if "id" not in message or params.get("arguments", {}).get("do") == "ignore":
+        if not {"id", "method"} <= message.keys() or params.get("arguments", {}).get("do") == "ignore":
             continue
         if (result := answer(plan, message["method"], params)) is None:
             send(id=message["id"], error={"code": -32601, "message": "I will not."})

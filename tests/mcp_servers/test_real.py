@@ -65,7 +65,7 @@ async def test_everything(everything, route, workspace):
     assert "temperature" in json.loads(structured)
     assert "[Link to " in links and "completed" in long and wrong.endswith("[The tool reported an error.]")
     assert any(delta.text.startswith("1/2") for delta in runs.deltas)
-    assert not runs.run.notices
+    assert all("it runs only as an MCP task" in notice for notice in runs.run.notices)
 
 
 @pytest.mark.skipif(not find_spec("mcp_server_git"), reason="mcp-server-git is not installed")

@@ -34,6 +34,12 @@ async def test_a_read_only_hint_is_no_approval_and_a_parked_call_survives_a_resu
     check_log((await runtime.load(run.id)).events)
 
 
+async def test_what_a_server_changes_in_the_workspace_is_in_the_runs_snapshots(stage, cli, workspace):
+    run = await Agent(stage.settings(stage.puppet(), act("write")), {"snapshots": {"enabled": True}}).arun("Go.")
+    cli("rewind", run.id, "--step", 0, "--yes")
+    assert stage.notes("wrote") == [True] and not (workspace / "made.txt").exists()
+
+
 async def test_rules_name_mcp_tools(stage):
     servers, policy = stage.puppet() | stage.puppet("t"), {"allow": ["*__act"], "deny": ["t__*"]}
     run = await stage.run(servers, act(), act(server="t"), mode="confirm", policy=policy)
