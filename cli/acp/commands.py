@@ -1,0 +1,59 @@
+"""The terminal's slash commands that make sense in an editor, which has its own ways to move between runs."""
+
+from typing import cast
+
+from acp import schema
+
+from runtime.adapters.formats.markdown import _fenced as fenced
+from runtime.adapters.run import Run
+from runtime.cli import questions, slash
+from runtime.cli.acp.updates import Narrator
+from runtime.cli.chat import Chat, Front
+from runtime.cli.text import columns
+from runtime.errors import InputError
+
+OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /quit /tool /tools".split()  # noqa: SIM905
+
+
+def available() -> schema.AvailableCommandsUpdate:
+    def described(command: slash.Command) -> schema.AvailableCommand:
+        hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=command.usage))
+        name = command.names[0].removeprefix("/")
+        return schema.AvailableCommand(name=name, description=command.help, input=hint if command.usage else None)
+
+    offered = [described(command) for command in slash.commands() if command.names[0] in OFFERED]
+    return schema.AvailableCommandsUpdate(available_commands=offered)
+
+
+async def enter(run: Run, line: str, narrator: Narrator) -> bool:
+    """A slash command, or a line in human mode. It returns whether the person wants the run closed."""
+    if slash.is_command(line) and not ((found := slash.find(name := line.split()[0])) and found.names[0] in OFFERED):
+        raise InputError(f"There is no command {name} in an editor. There are: {', '.join(OFFERED)}.")
+    chat = Chat(run, cast(Front, Thread(narrator)), ())
+    await chat.enter(line)
+    return chat.scope.cancel_called
+
+
+async def answer(run: Run, text: str, narrator: Narrator) -> None:
+    try:
+        await questions.answer(run, text.strip())
+    except InputError as error:
+        narrator.remark(str(error))
+
+
+class Thread:
+    """As much of a front as these commands speak to."""
+
+    attended = True
+
+    def __init__(self, narrator: Narrator) -> None:
+        self._narrator = narrator
+
+    def tell(self, text: str) -> None:
+        self._narrator.say(fenced(text))
+
+    def warn(self, text: str) -> None:
+        self._narrator.remark(text)
+
+    async def pick(self, command: str, choices: slash.Choices) -> None:
+        self.tell(columns([(f"{command} {choice}", meaning) for choice, meaning in choices.items()]))

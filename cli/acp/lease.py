@@ -1,0 +1,102 @@
+"""Who has the run open. A session opens it when it needs it, and keeps it until another process asks for it.
+
+Closing it after each turn would restart its MCP servers and lose its container. Keeping it for good would lock the
+terminal out for as long as the editor is open.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from traceback import format_exc
+
+import anyio
+from anyio.abc import TaskGroup, TaskStatus
+
+from runtime.adapters.logs import handover
+from runtime.adapters.logs.files import FileStore
+from runtime.adapters.run import Run
+from runtime.cli.acp.race import first
+from runtime.cli.chat import is_empty
+from runtime.cli.text import say
+from runtime.core.state import State
+from runtime.errors import Failure
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Delta
+
+
+class Lease:
+    def __init__(self, opening: Callable[[], AbstractAsyncContextManager[Run]], group: TaskGroup) -> None:
+        self._opening, self._group = opening, group
+        self._run: Run | None = None
+        self._users = 0
+        self._door = anyio.Lock()
+        self._changed, self._leaving, self._closed = anyio.Event(), anyio.Event(), anyio.Event()
+        self._error: Exception | None = None
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[Run]:
+        """The open run. Nobody can take it meanwhile."""
+        async with self._door:
+            await self.settle()
+            run = self._run or await self._group.start(self._hold)
+            self._users += 1
+            self._changed.set()
+        try:
+            yield run
+        finally:
+            self._users -= 1
+            self._changed.set()
+
+    async def lost(self) -> None:
+        """Returns when the run closes; or raises why it did, such as that its log cannot be written."""
+        await self._closed.wait()
+        if self._error:
+            raise self._error
+
+    def release(self) -> None:
+        """An open question parks the run, work is interrupted, and jobs are stopped."""
+        self._leaving.set()
+
+    async def settle(self) -> None:
+        """If the run is closing, waits for that."""
+        if self._run and self._leaving.is_set():
+            await self._closed.wait()
+
+    async def _hold(self, task_status: TaskStatus[Run]) -> None:
+        """A run must be opened and closed by one task, and each of the editor's requests has its own."""
+        self._leaving, self._closed, self._error = anyio.Event(), anyio.Event(), None
+        try:
+            async with self._opening() as run:
+                run.listen(self._hear)
+                self._run = run
+                task_status.started(run)
+                await first(lambda: self._until_wanted(run), self._leaving.wait)
+                self._leaving.set()
+            if is_empty(run.state):
+                await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
+        except Exception as error:
+            if self._run is None:
+                raise
+            self._error = error  # it ends this session's turn, and no other session
+            say(f"runtime: {error}" if isinstance(error, Failure) else format_exc())
+        finally:
+            self._run = None
+            self._closed.set()
+
+    async def _until_wanted(self, run: Run) -> None:
+        """A run with background jobs is not on offer, since closing it would stop them."""
+        log = FileStore(run.archive.home).path(run.id)
+
+        async def wanted() -> bool:
+            await handover.wanted(log)
+            return True
+
+        while True:
+            self._changed = anyio.Event()
+            if self._users or run.state.jobs:
+                await self._changed.wait()
+            elif await first(wanted, self._changed.wait) and not self._users:
+                return
+
+    def _hear(self, news: ev.Event | Delta, _: State) -> None:
+        if isinstance(news, ev.JobExited):
+            self._changed.set()

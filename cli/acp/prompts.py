@@ -1,0 +1,78 @@
+"""An editor's prompt, as one message."""
+
+import base64
+from collections.abc import Sequence
+from urllib.parse import unquote, urlsplit
+
+from acp import schema
+
+from runtime.adapters.tools.images import BadImage, store_image
+from runtime.cli.converse import MAX_IMAGE_BYTES
+from runtime.cli.stdin import MAX_BYTES
+from runtime.engine.ports import Blobs
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Image
+
+Block = (
+    schema.TextContentBlock | schema.ImageContentBlock | schema.AudioContentBlock | schema.ResourceContentBlock
+    | schema.EmbeddedResourceContentBlock
+)  # fmt: skip
+
+
+async def message(blocks: Sequence[Block], blobs: Blobs) -> ev.UserMessage:
+    """A mention stays in its sentence, as `@path`. What the editor attached follows the whole text."""
+    words: list[str] = []
+    attached: list[str] = []
+    images: list[Image] = []
+    for block in blocks:
+        match block:
+            case schema.TextContentBlock():
+                words.append(block.text)
+            case schema.ResourceContentBlock():
+                words.append(f"@{_place(block.uri)}")
+            case schema.ImageContentBlock():
+                images.append(await _image(block.data, blobs))
+            case schema.EmbeddedResourceContentBlock(resource=resource):
+                place = _place(resource.uri)
+                words.append(f"@{place}")
+                if isinstance(resource, schema.TextResourceContents):
+                    attached.append(f'<attachment from="{place}">\n{resource.text}\n</attachment>')
+                elif (resource.mime_type or "").startswith("image/"):
+                    images.append(await _image(resource.blob, blobs))
+                else:
+                    attached.append(f"[{place} is binary, so it is not attached.]")
+            case _:
+                raise InputError("Audio cannot be sent. Type the message instead.")
+    text = "\n\n".join([_sentence(words), *attached]) or "[An image.]" * bool(images)
+    if not text:
+        raise InputError("The prompt is blank.")
+    if len(text.encode(errors="replace")) > MAX_BYTES:
+        raise InputError(f"A prompt can be {MAX_BYTES:,} bytes at most. Name the file instead of attaching it.")
+    return ev.UserMessage(text, tuple(images))
+
+
+def _sentence(parts: list[str]) -> str:
+    """Editors cut a sentence at each mention, and some drop the spaces there."""
+    parts = [part for part in parts if part]
+    gaps = ("" if a[-1].isspace() or b[0].isspace() else " " for a, b in zip(parts, [*parts[1:], " "], strict=False))
+    return "".join(part + gap for part, gap in zip(parts, gaps, strict=True)).strip("\n").rstrip()
+
+
+def _place(uri: str) -> str:
+    """A file's path, which the tools take, with any lines that are selected; or else the URI."""
+    if not uri.startswith(("file:///", "file://localhost/")):
+        return uri
+    parts = urlsplit(uri)
+    return unquote(parts.path) + (parts.fragment and f"#{parts.fragment}")
+
+
+async def _image(data: str, blobs: Blobs) -> Image:
+    if len(data) * 3 // 4 > MAX_IMAGE_BYTES:
+        raise InputError(f"An image is over {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
+    try:
+        return await store_image(blobs, base64.b64decode(data))
+    except BadImage as error:
+        raise InputError(f"An attachment is {error}.") from None
+    except ValueError:
+        raise InputError("An image's data is not base64.") from None

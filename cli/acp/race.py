@@ -1,0 +1,27 @@
+"""Waits for whichever of several things happens first."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+
+async def first(work: Callable[[], Awaitable[T]], *ends: Callable[[], Awaitable[object]]) -> T | None:
+    """The work's result, or None if one of the others returns first. An error is raised as itself, in no group."""
+    result: T | None = None
+
+    async def watch(end: Callable[[], Awaitable[object]]) -> None:
+        await end()
+        group.cancel_scope.cancel()
+
+    try:
+        async with anyio.create_task_group() as group:
+            for end in ends:
+                group.start_soon(watch, end)
+            result = await work()
+            group.cancel_scope.cancel()
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+    return result

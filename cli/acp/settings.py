@@ -1,0 +1,78 @@
+"""A session's settings: the flags, with the editor's folder and MCP servers over them."""
+
+import os
+from collections.abc import Sequence
+
+from acp import schema
+
+from runtime.adapters.agent import Agent
+from runtime.adapters.config.check import flattened
+from runtime.adapters.config.layers import Layer, Tree, merged
+from runtime.adapters.config.load import load
+from runtime.adapters.mcp.settings import REFERENCE
+from runtime.adapters.secrets import revealed
+from runtime.adapters.session import NoModel, require_model
+from runtime.cli import firstrun
+from runtime.core.patch import tree
+from runtime.core.state import State
+from runtime.errors import InputError
+
+McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
+NO_MODEL = "No model is set. In a terminal: runtime config setup. Or add -m MODEL after `acp` in the editor's settings."
+
+
+class SessionSettings:
+    def __init__(self, flags: Sequence[Layer], cwd: str, servers: Sequence[McpServer]) -> None:
+        if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
+            raise InputError(f"The session's folder must be the absolute path of one that exists, not {cwd!r}.")
+        self.notices: list[str] = []
+        self._flags = list(flags)
+        self._editor = Layer("the editor", {"environment": {"cwd": cwd}})
+        own = load([*flags, self._editor]).config.mcp
+        self._editor.values["mcp"] = {
+            server.name: table for server in servers if server.name not in own and (table := self._table(server))
+        }
+
+    def mode(self, logged: State | None) -> str:
+        """The mode that a run would open in. For a new one, it also makes sure of a model."""
+        if logged and not logged.foreign:
+            return str(merged(self._flags).get("agent", {}).get("mode", logged.config.agent.mode))
+        config = load([*self._flags, self._editor]).config
+        try:
+            require_model(config)
+        except NoModel:
+            if (found := firstrun.from_key()) is None:
+                raise InputError(NO_MODEL) from None
+            self._flags.append(found[0])
+            self.notices.append(found[1])
+        return config.agent.mode
+
+    def choose(self, mode: str) -> None:
+        """For a run that has yet to be opened."""
+        self._flags.append(Layer("the editor", {"agent": {"mode": mode}}))
+
+    def agent(self, logged: State | None = None) -> Agent:
+        """To open a run again, give its state: the flags have had their say, and must not undo what was set since."""
+        if logged is None:
+            return Agent(*self._flags, self._editor)
+        today = merged(load([*self._flags, self._editor]).layers)
+        return Agent(Layer("log", revealed(flattened(tree(logged.config)), today)), self._editor)
+
+    def _table(self, server: McpServer) -> Tree | None:
+        """It names both ways to reach a server, so that none is left over from the log."""
+        match server:
+            case schema.McpServerStdio():
+                return {
+                    "command": _literal(server.command), "args": list(map(_literal, server.args)), "url": "",
+                    "env": {variable.name: _literal(variable.value) for variable in server.env},
+                }  # fmt: skip
+            case schema.HttpMcpServer():
+                headers = {header.name: _literal(header.value) for header in server.headers}
+                return {"url": _literal(server.url), "headers": headers, "command": "", "args": []}
+        self.notices.append(f"The MCP server {server.name} is left out: only stdio and streamable HTTP are supported.")
+        return None
+
+
+def _literal(text: str) -> str:
+    """An editor has filled in its own variables, so `${NAME}` is text."""
+    return REFERENCE.sub(lambda found: "$" + found[0], text)

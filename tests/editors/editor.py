@@ -1,0 +1,107 @@
+"""An editor: the SDK's client, and the real program at the other end."""
+
+import asyncio
+import json
+import os
+from contextlib import asynccontextmanager
+
+import acp
+import anyio
+from acp import schema
+
+from tests.program import RUNTIME
+
+
+def text(words):
+    return schema.TextContentBlock(text=words)
+
+
+async def until(condition):
+    with anyio.fail_after(60):
+        while not (value := condition()):
+            await anyio.sleep(0.01)
+    return value
+
+
+class Editor:
+    def __init__(self, workspace):
+        self.workspace = workspace
+        self.wire = []
+        """Each message of the agent's, in order."""
+        self.answers = []
+        """For each request for permission: an option's id, None to cancel, or an error. With none left, it waits."""
+
+    async def session_update(self, **_):
+        pass
+
+    async def request_permission(self, **_):
+        await until(lambda: self.answers)
+        if isinstance(answer := self.answers.pop(0), Exception):
+            raise answer
+        outcome = schema.AllowedOutcome(option_id=answer) if answer else schema.DeniedOutcome()
+        return schema.RequestPermissionResponse(outcome=outcome)
+
+    async def new(self, cwd=None, servers=()):
+        self.id = (await self.agent.new_session(cwd=str(cwd or self.workspace), mcp_servers=list(servers))).session_id
+        return self.id
+
+    async def load(self, run):
+        self.id = run
+        return await self.agent.load_session(cwd=str(self.workspace), session_id=run, mcp_servers=[])
+
+    async def say(self, *blocks, session=None):
+        prompt = [text(block) if isinstance(block, str) else block for block in blocks]
+        return (await self.agent.prompt(session_id=session or self.id, prompt=prompt)).stop_reason
+
+    def begin(self, *blocks, session=None):
+        return asyncio.ensure_future(self.say(*blocks, session=session))
+
+    def params(self, method):
+        return [message["params"] for message in self.wire if message.get("method") == method]
+
+    def updates(self, *kinds, session=None):
+        updates = [each["update"] for each in self.params("session/update") if session in (None, each["sessionId"])]
+        return [update for update in updates if update["sessionUpdate"] in kinds]
+
+    def said(self, kind="agent_message_chunk", session=None):
+        return "".join(update["content"].get("text", "") for update in self.updates(kind, session=session))
+
+    def asked(self):
+        return self.params("session/request_permission")
+
+    def calls(self):
+        """Each tool call as the editor now shows it."""
+        calls = {}
+        for update in self.updates("tool_call", "tool_call_update"):
+            assert (update["toolCallId"] in calls) == (update["sessionUpdate"] == "tool_call_update")
+            calls[update["toolCallId"]] = calls.get(update["toolCallId"], {}) | update
+        return list(calls.values())
+
+    def stderr(self):
+        return self.log.read_text()
+
+
+@asynccontextmanager
+async def opened(workspace, *flags, env=None):
+    """The program starts in another folder than the workspace, as it may under an editor."""
+    editor = Editor(workspace)
+    editor.log = workspace.parent / "stderr"
+
+    def observe(event):
+        if event.direction == "incoming":
+            editor.wire.append(event.message)
+
+    with editor.log.open("w") as log:
+        async with acp.spawn_agent_process(
+            editor, *RUNTIME, "acp", *flags, cwd=workspace.parent, env=os.environ | (env or {}), observers=[observe],
+            transport_kwargs={"stderr": log.fileno(), "shutdown_timeout": 60},
+        ) as (editor.agent, editor.process):  # fmt: skip
+            editor.about = await editor.agent.initialize(protocol_version=1)
+            yield editor
+    assert "Traceback" not in editor.stderr(), editor.stderr()
+    assert editor.process.returncode in (0, -9), editor.stderr()
+
+
+def logged(home, run, type=None):
+    events = map(json.loads, (home / "runs" / run / "events.jsonl").read_bytes().splitlines())
+    return [event for event in events if type in (None, event["type"])]
