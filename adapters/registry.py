@@ -3,7 +3,7 @@
 import pkgutil
 from typing import Any
 
-from runtime.errors import InputError
+from runtime.errors import Failure, InputError
 
 
 def load(name: str, what: str, built_in: dict[str, str] | None = None, protocol: type | None = None) -> Any:
@@ -11,6 +11,8 @@ def load(name: str, what: str, built_in: dict[str, str] | None = None, protocol:
     path = (built_in or {}).get(name) or (name if "." in name or ":" in name else _entry_point(name, what, built_in))
     try:
         found = pkgutil.resolve_name(path if ":" in path else ":".join(path.rsplit(".", 1)))
+    except Failure:  # such as an extra that says how to install it
+        raise
     except Exception as error:  # importing runs the module's code
         raise InputError(f"Cannot load the {what} {name!r}: {type(error).__name__}: {error}") from error
     if not callable(found):

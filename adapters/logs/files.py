@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -14,11 +14,13 @@ from typing import BinaryIO
 import anyio
 
 from runtime.adapters import disk
+from runtime.adapters.logs import handover
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 RUN_ID = re.compile(r"\w[\w.-]*")
+LOCK_PAUSE_SECONDS = 0.02
 LOCK_TRIES = 10
 """`has_writer` holds a lock for an instant, which must not turn a writer away."""
 
@@ -142,11 +144,16 @@ class FileStore:
     async def _lock(self, run: str) -> BinaryIO:
         with _writing(str(self.path(run))):
             file = self.path(run).open("r+b", buffering=0)
-        for _ in range(LOCK_TRIES):
-            if _try_lock(file, fcntl.LOCK_EX):
-                return file
-            await anyio.sleep(0.02)
-        file.close()
+        with ExitStack() as unless_locked:
+            unless_locked.enter_context(file)
+            tries = LOCK_TRIES
+            while tries := tries - 1:
+                if _try_lock(file, fcntl.LOCK_EX):
+                    unless_locked.pop_all()
+                    return file
+                if handover.ask(self.path(run)):
+                    tries = int(handover.PATIENCE_SECONDS / LOCK_PAUSE_SECONDS)
+                await anyio.sleep(LOCK_PAUSE_SECONDS)
         writer = self.path(run).with_name("writer")
         holder = f"process {writer.read_text()}" if writer.exists() else "another process"
         raise InputError(

@@ -92,7 +92,8 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.JobExited():
             return replace(state, jobs=tuple(job for job in state.jobs if job != event.job))
         case ev.SnapshotTaken():
-            return replace(state, snapshot_due=None)
+            taken = replace(state, snapshot_due=None)
+            return _begin_turn(replace(taken, opened=False)) if state.opened and not state.left else taken
 
         # A request that went wrong
         case ev.ReplyRejected():
