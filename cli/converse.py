@@ -71,8 +71,8 @@ async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], ta
         await host.serve(open_run(Agent(*layers, *found)))
     if host.last and talk.output:
         await _export(host.last, talk.output)
-    if host.last and (way_back := _way_back(host.last.state, front.attended)):
-        say("\n" * front.attended + way_back)
+    if host.last and (advice := way_back(host.last.state, front.attended)):
+        say("\n" * front.attended + advice)
     if host.interrupted or host.chat is None:
         raise typer.Exit(EXIT_CODES["interrupted"])
     raise typer.Exit(_exit_code(host.chat.run.state, front.attended or talk.lines))
@@ -186,7 +186,7 @@ def _exit_code(state: State, conversing: bool) -> int:
     return 0 if conversing and state.status == "waiting" and not state.question else EXIT_CODES[state.status]
 
 
-def _way_back(state: State, attended: bool) -> str:
+def way_back(state: State, attended: bool) -> str:
     resume = f"runtime resume {state.run}"
     if state.status == "done" and not attended:
         return ""

@@ -1,11 +1,13 @@
-"""This machine's runs and the cluster's, as one store. What is made here stays here, and never waits for a server."""
+"""This machine's runs and the cluster's, as one store. What is made here stays here."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from runtime.adapters.cluster.database import Database
 from runtime.adapters.cluster.snapshots import free
 from runtime.adapters.cluster.store import PostgresBlobs, PostgresStore
 from runtime.engine.ports import Blobs, Log, Store
+from runtime.errors import Failure
 from runtime.schemas import events as ev
 
 
@@ -36,7 +38,10 @@ class JoinedStore:
         return list(dict.fromkeys([*await self._here.runs(), *await self._there.runs()]))
 
     async def has(self, run: str) -> bool:
-        return await (await self._holder(run)).has(run)
+        """A run here asks this about its own subagents, and must not depend on a server for that."""
+        with suppress(Failure):
+            return await (await self._holder(run)).has(run)
+        return False
 
     async def has_writer(self, run: str) -> bool:
         return await (await self._holder(run)).has_writer(run)

@@ -1,3 +1,4 @@
+import os
 from typing import Annotated
 
 import typer
@@ -22,6 +23,11 @@ async def command(
         raise InputError("Give --approve or --reject, not both.")
     message = await converse.message(text, talk)
     answer = (approve, reject or "") if approve or reject is not None else None
+    if os.environ.get("RUNTIME_CLUSTER"):
+        from runtime.cli import remote
+
+        if found := await remote.cluster_run(run):
+            raise typer.Exit(await remote.resume(found, settings.layers(), talk, message, answer))
     await converse.hold(
         lambda agent: agent.resume(run, message or "", attended=converse.attended(talk), answer=answer),
         settings.layers(), talk, has_task=bool(message or answer or settings.exit_immediately),
