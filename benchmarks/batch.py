@@ -1,6 +1,6 @@
 """`runtime batch` at scale, with default settings: steps per second and peak memory. Linux only.
 
-    python benchmarks/batch.py [--runs 1000] [--steps 20] [--files 1024] [--mini PYTHON] [-- FLAGS]
+    python benchmarks/batch.py [--runs 1000] [--steps 20] [--files 1024] [--hard] [--mini PYTHON] [-- FLAGS]
 
 The model is a light server in a process of its own, which takes a second to answer. Each step but the last runs a
 command that writes a file, so it gets a snapshot. Memory is the sum of the proportional set sizes of the batch and of
@@ -69,22 +69,22 @@ def reply(body, steps):
 
 
 def serve(listener, steps, answered, most):
-    waiting = 0
+    connected = 0
 
     async def talk(reader, writer):
-        nonlocal waiting
+        nonlocal connected
+        connected += 1
+        most.value = max(most.value, connected)
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
                 body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
-                waiting += 1
-                most.value = max(most.value, waiting)
                 await asyncio.sleep(MODEL_SECONDS)
-                waiting -= 1
                 kind, text = reply(body, steps)
                 writer.write(
                     f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(text)}\r\n\r\n{text}".encode()
                 )
                 answered.value += 1
+        connected -= 1
         writer.close()
 
     async def main():
@@ -137,7 +137,7 @@ def measure(name, argv, folder, options, limit):
         sys.exit(f"{name}: exit code {process.returncode}, after {answered.value} replies")
     print(
         f"{name}: {answered.value / seconds:.0f} steps/s ({seconds:.1f} s), peak {peak:.0f} MB,"
-        f" {most.value} requests at once, {used / answered.value * 1000:.1f} ms of CPU a step (without the keeper's)"
+        f" {most.value} connections at once, {used / answered.value * 1000:.1f} ms of CPU a step (without the keeper's)"
     )
     return answered.value / seconds
 

@@ -23,13 +23,14 @@ class Pace:
     window: float = math.inf
     until: float = 0.0
     why: str = ""
+    """The first refusal."""
     round: int = 0
     """The requests that were in flight together meet the same limit, and count as one."""
     pause: float = FIRST_PAUSE_SECONDS
 
     def refused(self, round: int, in_flight: int, error: ModelError, longest: float) -> None:
         self.until = max(self.until, anyio.current_time() + min(max(error.retry_after or 0, self.pause), longest))
-        self.why = str(error)
+        self.why = self.why or str(error)
         if round == self.round:
             self.round, self.window = round + 1, max(min(self.window, in_flight) / 2, 1)
             self.pause = min(self.pause * 2, LONGEST_PAUSE_SECONDS)

@@ -77,7 +77,9 @@ class Scheduler:
             async with anyio.create_task_group() as group:
                 for _ in range(min(at_once, len(jobs))):
                     group.start_soon(self._work, queue)
-                    await anyio.lowlevel.checkpoint()  # so that the first are at work while the last are set up
+                    await (
+                        anyio.lowlevel.checkpoint()
+                    )  # one for each round of the loop: the busier it is, the slower they join
         finally:
             for job in jobs:
                 if job.task.id not in self.results.lines:
@@ -92,9 +94,9 @@ class Scheduler:
 
     async def _work(self, queue: Iterator[Job]) -> None:
         while not self.stopping and (job := next(queue, None)):
-            if (self.gate.closed and job.run not in self._known) or not (result := await self._perform(job)):
-                continue
-            self._keep(result)
+            # A run that has begun may have actions to finish, even when no request can pass.
+            if (job.run in self._known or not self.gate.closed) and (result := await self._perform(job)):
+                self._keep(result)
 
     async def _perform(self, job: Job) -> Result | None:
         """A stop cancels a job that is still being set up. Once its run is open, it only ends the wait for that."""

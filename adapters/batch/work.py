@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
 
+import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.agent import Agent
@@ -30,7 +31,16 @@ async def perform(
     """
     store = agent.kit.archive(bytes).store
     try:
-        return await _perform(job, agent, workspaces, attend, resumed=await store.has(job.run))
+        resumed = await store.has(job.run)
+        if resumed or job.task.cwd:
+            return await _perform(job, agent, attend, resumed)
+        await workspaces.make(job)
+        try:
+            return await _perform(job, agent, attend, resumed)
+        finally:
+            with anyio.CancelScope(shield=True):
+                if not await store.has(job.run):
+                    await workspaces.unmake(job)
     except Exception as error:
         result = Result.unstarted(job, "failed")
         with suppress(Failure):
@@ -38,9 +48,7 @@ async def perform(
         return replace(result, status="failed", reason=_explain(error))
 
 
-async def _perform(
-    job: Job, agent: Agent, workspaces: Workspaces, attend: Callable[[Run], Awaitable[object]], resumed: bool
-) -> Result:
+async def _perform(job: Job, agent: Agent, attend: Callable[[Run], Awaitable[object]], resumed: bool) -> Result:
     inside: Environment | None = None
 
     async def entered(environment: Environment) -> None:
@@ -50,8 +58,6 @@ async def _perform(
             with suppress(*[Failure] * job.submits):
                 await patches.remember(environment)
 
-    if not (resumed or job.task.cwd):
-        await workspaces.make(job)
     agent = copy(agent)
     agent.layers, agent.kit = [*agent.layers, job.layer()], agent.kit._replace(entered=entered)
     patch, problem = None, ""

@@ -47,6 +47,10 @@ class Workspaces:
             await _git("-C", draft, "-c", "core.autocrlf=false", "reset", "--quiet", "--hard")
             return os.rename(draft, folder)
 
+    async def unmake(self, job: Job) -> None:
+        """For a folder in which no run began."""
+        await anyio.to_thread.run_sync(shutil.rmtree, job.cwd, True)
+
     async def _clone(self, source: str) -> str:
         clone = self._clones / hashlib.sha256(os.fsencode(source)).hexdigest()[:16]
         if not clone.exists():

@@ -70,14 +70,14 @@ class Progress:
                 say(text)
 
     async def _watch(self, draw: Callable[[], None]) -> None:
-        pace = self._scheduler.gate.pace
-        while not pace.why:
-            draw()
-            await anyio.sleep(REFRESH_SECONDS)
-        self.notice(f"The batch slows down for a rate limit. {pace.why}")
         while True:
+            self._mind_pace()
             draw()
             await anyio.sleep(REFRESH_SECONDS)
+
+    def _mind_pace(self) -> None:
+        if why := self._scheduler.gate.pace.why:
+            self.notice(f"The batch slows down for a rate limit. {why}")
 
     def _opened(self, job: Job, run: Run) -> None:
         for notice in run.notices:
@@ -88,6 +88,7 @@ class Progress:
             run.listen(listener(lambda text: self._say(text)))
 
     def _ended(self, result: Result) -> None:
+        self._mind_pace()
         if self._orders.json:
             out_json(result)
         elif not self._orders.quiet and (result.run or result.status == "failed") and result.status != "interrupted":

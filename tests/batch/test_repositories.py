@@ -143,3 +143,4 @@ def test_an_image_that_can_give_no_patch_fails_before_the_model_is_paid(batch, i
     batch.write(instance("abc", image=image))
     assert "A patch needs git" in batch(*script("Done."), *in_podman, code=1).stdout
     assert batch.column("run") == [None]
+    assert not list((batch.folder / "workspaces").iterdir())

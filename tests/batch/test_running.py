@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -165,3 +166,12 @@ def test_a_terminal_shows_a_live_table_in_which_outside_text_stays_text(batch, t
     child.expect_exact("[2/2] b: done, 2 steps, $0.25.")
     child.expect_exact("2 tasks: 2 done. 4 steps, $0.50.")
     assert child.wait() == 0
+
+
+def test_a_task_whose_run_was_deleted_starts_clean_and_loses_no_file(batch):
+    batch.write("a")
+    flags = *script(sh("echo x >>made"), "Done."), "-y"
+    batch(*flags, "--step-limit", 1, code=3)
+    shutil.rmtree(batch.cli.logs()[0].parent)
+    batch(*flags)
+    assert [path.read_text() for path in batch.folder.rglob("made")] == ["x\n", "x\n"]
