@@ -42,14 +42,18 @@ settings() {
 }
 LC_ALL=C settings
 """
-# git tells a path from a revision by whether it exists. Outside a repository, `git diff` compares folders.
+# Without a `--`, git tells a path from a revision by whether it exists. Outside a repository, it compares folders.
 TRACKED = """
-named=; for word; do [ ! -e "$word" ] || named=1; done; [ "$named" ] || set -- .
-git ls-files -z -- "$@" || [ ! "$named" ] || find -H "${starts[@]}" -type f -print0
+[ "$options" ] || for word; do [ -e "$word" ] || set --; done
+git ls-files -z -- "${@:-:/}" || [ $# = 0 ] || find -H "${starts[@]}" -type f -print0
 """
-CHANGED = """
-git diff-files --relative --name-only -z -- "$@" && git diff --cached --no-renames --relative --name-only -z -- "$@" ||
-    [ $# = 1 ] || find -H "${starts[@]}" -type f -print0
+CHANGED = r"""
+set -o pipefail
+up=$(git rev-parse --show-cdup) && {
+    git diff-files --name-only -z -- "$@" &&
+        git -c diff.relative=false diff --cached --no-renames --name-only -z -- "$@"
+} | while IFS= read -rd '' name; do printf '%s\0' "$up$name"; done ||
+    [ $# = 0 ] || find -H "${starts[@]}" -type f -print0
 """
 SCRIPTS = {
     "names": MATCHES,

@@ -111,12 +111,15 @@ def generated(chance):
     options = chance.choices([*kinds, *chance.sample(HARMFUL, 1 + len(kinds) // 8)], k=chance.randint(0, 3))
     words = [f"{name} {chance.choice(OPERANDS)}" if kinds.get(name) == "=" else name for name in options]
     words = [f"{word} 1" if kinds.get(word) == "#" else word for word in words]
+    if chance.random() < 0.2:  # a program with a parser of its own may read an attached value as more options
+        words = [f"{name}{chance.choice(HARMFUL)[1]} c" for name in options if kinds.get(name) == "="] or words
     if program.endswith(("grep", "rg")):
         words += [chance.choice(["-r", "-R", "-n"] if program != "rg" else ["-n", "--hidden", "-uu"]), "c"]
     words += operands
     if chance.random() < 0.2:
         chance.shuffle(words)
-    return " ".join([program, subcommand, *words])
+    folder = chance.choice(["", "", "-C src", "-C ../src"]) if subcommand else ""
+    return " ".join([program, folder, subcommand, *words])
 
 
 def test_no_allowed_line_changes_a_byte_or_shows_a_secret(own_project):

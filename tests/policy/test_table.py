@@ -1,11 +1,13 @@
 """What is allowed in confirm mode with no rules at all."""
 
+import hashlib
+
 import msgspec
 import pytest
 
 from runtime.core.policies.confirm import may_write
 from runtime.core.policies.paths import is_secret
-from tests.policy.scratch import blind, case, decision, git, judge
+from tests.policy.scratch import CANARY, blind, case, decision, git, judge
 
 READS = r"""
 pwd && ls -la
@@ -30,6 +32,7 @@ find . -path ./lib -prune -o -name '*.py' -exec grep -l hello {} \;
 find lib -type f | xargs grep hello
 find src -print0 | xargs -0 wc -l
 diff -r src lib
+tree -L 2 -aI '*.pyc' src &>/dev/null; ls
 test -f README.md && printf '%s\n' yes  # a comment; rm -r src
 git status --short; git diff; git log --oneline -5; git show HEAD:README.md
 git -C src --no-pager blame -L 1,2 a.py
@@ -153,6 +156,12 @@ git grep -O x
 git show HEAD:.env
 git show --stat HEAD:.env
 git config --list
+git 'stash list' clear
+cd odd && git -C ../src log ?-o*
+tree -Io x out
+tree -aPl x links
+echo &>/dev/null touch x
+echo &>/dev/null 2>&1 touch x
 """.strip().split("\n")
 
 
@@ -218,11 +227,15 @@ def test_git_asks_for_a_hook_that_status_runs_and_for_a_submodule_s_settings(own
 def test_git_asks_only_when_it_would_show_a_tracked_secret(own_project):
     git(own_project, "add", "-f", ".env")
     git(own_project, "commit", "-m", "second")
-    for line in "git diff", "git diff HEAD", "git log --stat", "git show HEAD -- src", "git grep a src":
+    quiet = "git diff", "git diff HEAD", "git log --stat", "git show HEAD~1 -- src", "git grep a src"
+    for line in *quiet, "cd src && git grep a", "git log -p main -- src", "git show main:README.md":
         assert decision(own_project, line) == "allow", line
     (own_project / ".env").write_text("changed")
-    for line in "git diff", "git show", "git log -p", "git grep a", "git diff HEAD~1", "git diff README.md '.e?v'":
-        assert decision(own_project, line) == "ask", line
+    blob = hashlib.sha1(f"blob {len(CANARY)}\0{CANARY}".encode()).hexdigest()
+    top = "diff", "show", "log -p", "diff HEAD~1", "diff ../README.md '../.e?v'", "grep a -- '../*'", "diff -- '../.e*'"
+    named = f"show {blob} -- src", f"diff {blob} README.md", f"grep a {blob} src", "show 'HEAD^{/s|:}'", "grep a"
+    lines = [*(f"git {words}" for words in top[:4] + named), *(f"git -C src {words}" for words in top)]
+    assert [line for line in lines if decision(own_project, line) != "ask"] == []
 
 
 def test_in_part_of_a_repository_git_may_list_but_not_show(project):

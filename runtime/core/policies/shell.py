@@ -83,18 +83,20 @@ def _read(line: str, gaps: bool, commands: list[Command]) -> None:
     words: list[Word] = []
     redirects: list[Redirect] = []
     heredocs: list[tuple[int, Redirect]] = []
-    at, before = 0, ""
+    at, before, severed = 0, "", False
     while True:
         at = _skip(line, at)
         if not (found := OPERATOR.match(line, at)):
             word, at = _word(line, at)
             # Where a command may start, bash reads `a[` up to its `]`, over blanks and operators.
             subscript = re.match(r"\w+\[", word.source) and all(ASSIGNMENT.match(other.source) for other in words[-1:])
-            if subscript or (not words and word.source in KEYWORDS):
+            # An image may have only `sh`, to which `a &>f b` is `a &` and then `b`.
+            if subscript or severed or (not words and word.source in KEYWORDS):
                 raise _Stop
             words.append(word)
             continue
         operator, at = found[0], found.end()
+        severed = bool(found["redirect"]) and (severed or operator.startswith("&"))
         if found["redirect"]:
             target, at = _word(line, _skip(line, at))
             redirects.append(Redirect(operator, target))

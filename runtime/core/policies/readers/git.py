@@ -17,6 +17,10 @@ RUNS_PROGRAMS = re.compile(
 )
 """Settings of a repository under which reading starts a program, fetches, or happens in another folder."""
 SIGNATURES = re.compile(r"%[-+ ]?G|%\(\*?signature")
+COMMIT = re.compile(r"HEAD[~^\d]*")
+"""Any other name may be a blob's, which git prints whole, whatever paths or options go with it."""
+OBJECT = re.compile(r"(?!.*\.\.)\w[\w./~^-]*:.*")
+"""A path in a revision. A range, or `HEAD^{/a:b}`, is not one."""
 LISTING = "-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged"
 SUMMARIES = kinds_of(GIT_SUMMARIES).keys() - {"-z"}
 PATCHES = kinds_of(GIT_DIFFS).keys() - kinds_of(GIT_SUMMARIES).keys() - kinds_of(GIT_COMMITS).keys()
@@ -28,8 +32,10 @@ def git_looks(words: Sequence[Word]) -> list[Look]:
     texts = [word.text for word in start.operands[:2]]
     name = " ".join(texts) if " ".join(texts) in GIT else "".join(texts[:1])
     folders = start.values("-C")
-    if name not in GIT or len(folders) > 1 or start.has("--") or any(word.glob for word in start.operands[:1]):
+    if name not in GIT or texts[:1] != name.split()[:1] or len(folders) > 1 or start.has("--"):
         raise Unclear("")
+    if folders and any(word.glob for word in start.operands):
+        raise Unclear("the shell expands its pattern in one folder, and git reads it in another")
     arguments = parse(start.operands[len(name.split()) :], GIT[name], mixed=True)
     if any(SIGNATURES.search(value) for _, value in arguments.options):
         raise Unclear("it runs gpg")
@@ -50,17 +56,27 @@ def _shown(name: str, arguments: Arguments) -> list[Look]:
     operands = arguments.operands
     if any(word.text.startswith(":") for word in operands):
         raise Unclear("a path of that form may start at the top of the repository")
-    # `git show --stat` prints a blob whole, and any name but HEAD may be a blob's.
-    commits = name != "show" or all(re.fullmatch(r"HEAD[~^\d]*", word.text) for word in operands)
+    commits = name != "show" or all(COMMIT.fullmatch(word.text) for word in operands)
     brief = name == "log" or (commits and arguments.has(*SUMMARIES))
     patches = name in ("diff", "show", "log") and (not brief or arguments.has(*PATCHES, "-S", "-G"))
     if not (patches or name in ("blame", "cat-file", "grep")):
         return at(operands, "name")
     objects = [Word(path, path) for word in operands for path in word.text.split(":")[1:]]
     looks = [Survey("repository"), *at(operands + objects, "contents")]
-    if name == "blame" or (name in ("show", "cat-file") and objects and all(":" in word.text for word in operands)):
+    only_objects = operands and all(OBJECT.fullmatch(word.text) for word in operands)
+    if name == "blame" or (name in ("show", "cat-file") and only_objects):
         return looks
-    divide = int(arguments.values("--")[0]) if arguments.has("--") else None
-    revisions = any(word.text != "HEAD" for word in operands[:divide])
-    paths = [word for word in operands[divide:] if arguments.has("--") or word.text != "HEAD"]
-    return [*looks, Survey("changed" if name == "diff" and not revisions else "tracked", tuple(paths or [HERE]))]
+    return [*looks, _reached(name, arguments)]
+
+
+def _reached(name: str, arguments: Arguments) -> Survey:
+    """With no paths it is the whole repository, from whichever folder. Only `git grep` keeps to its own."""
+    operands, divided = arguments.operands, arguments.has("--")
+    divide = int(arguments.values("--")[0]) if divided else len(operands)
+    unsure = tuple(word for word in operands[:divide] if not COMMIT.fullmatch(word.text))
+    paths = tuple(operands[divide:])
+    if name == "diff" and all(word.text == "HEAD" for word in operands[:divide]):
+        return Survey("changed", paths)
+    if not unsure or (divided and name == "log"):
+        return Survey("tracked", paths or (HERE,) * (name == "grep"), ("--",))
+    return Survey("tracked", () if divided else unsure)

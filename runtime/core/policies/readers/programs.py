@@ -26,6 +26,8 @@ def program_looks(name: str, words: Sequence[Word]) -> list[Look]:
         raise Unclear("an option follows an operand")
     if reader.most is not None and (len(operands) > reader.most or any(word.glob for word in operands)):
         raise Unclear("it has too many operands")
+    if name == "tree" and any(re.match(r"-\w*[IP].", word.text) for word in words):
+        raise Unclear("tree takes what is attached to -I or -P for more options")
     if name in SCRIPTED:
         given = take_patterns(arguments, "-e", "--expression") if name == "sed" else take_patterns(arguments)
         if not all(map(SCRIPTED[name], given)):
