@@ -50,14 +50,14 @@ class Attempt:
     async def carry_out(self, checkouts: Workspaces, gate: Gate) -> Result:
         """It raises only if the result cannot be stored, and then Temporal has it tried again."""
         lease, job = self._lease, self._job
-        store = PostgresStore(lease.database)
-        events = await store.read(job.run) if await store.has(job.run) else []
+        store, state = PostgresStore(lease.database), None
         try:
-            agent = self._agent(len(events), gate)
+            state = state_of(await store.read(job.run)) if await store.has(job.run) else None
+            agent = self._agent(state.seq if state else 0, gate)
             await checkouts.make(job)
             await self._workspace.restore()
         except (Failure, OSError) as error:
-            result = Result.of(job, state_of(events)) if events else Result.unstarted(job, "failed")
+            result = Result.of(job, state) if state else Result.unstarted(job, "failed")
             result = replace(result, status="failed", reason=str(error))
         else:
             result = await perform(job, agent, checkouts, self._attend)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import anyio
 
@@ -49,7 +50,7 @@ class Dispatcher(Scheduler):
         self._standings: dict[str, Standing] = {}
         self._out: dict[str, Job] = {}
         """The jobs that the cluster has, by run."""
-        self._followed: dict[str, Followed] = {}
+        self._runs = {job.task.id: job.run for job in jobs}
 
     async def recall(self) -> list[Job]:
         self._standings = await standings(self._queue.database, [job.run for job in self.jobs])
@@ -120,19 +121,20 @@ class Dispatcher(Scheduler):
         for run in runs:
             job, standing = self._out[run], found.get(run)
             if standing and standing.worker:
-                self.open[job.task.id] = await self._follow(run)
+                self.open.setdefault(job.task.id, None)
             elif not (standing and standing.busy):
                 self._keep((standing and standing.result) or await self._as_it_stands(job))
                 del self._out[run]
                 self.open.pop(job.task.id, None)
-                self._followed.pop(run, None)
+        for id in list(islice(self.open, FOLLOWED)):
+            self.open[id] = await self._follow(self._runs[id], self.open[id])
 
-    async def _follow(self, run: str) -> Followed | None:
-        if followed := self._followed.get(run):
+    async def _follow(self, run: str, followed: object) -> Followed | None:
+        if isinstance(followed, Followed):
             events = await followed.tail()
-        elif len(self._followed) < FOLLOWED and await self._store.has(run):
+        elif await self._store.has(run):
             first, *events = await (tail := self._store.tail(run))()
-            followed = self._followed[run] = Followed(begin(first), tail)
+            followed = Followed(begin(first), tail)
         else:
             return None
         for event in events:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from runtime.adapters.cluster.database import Database
 from runtime.adapters.cluster.snapshots import free
 from runtime.adapters.cluster.store import PostgresBlobs, PostgresStore
+from runtime.adapters.logs.blobs import referred_to
+from runtime.adapters.snapshots.store import GitStore, Missing
 from runtime.engine.ports import Blobs, Log, Store
 from runtime.errors import Failure
 from runtime.schemas import events as ev
@@ -70,3 +72,16 @@ class JoinedBlobs:
     async def remove(self, digest: str) -> None:
         await self._here.remove(digest)
         await self._there.remove(digest)
+
+
+async def bring(run: str, events: Sequence[ev.Event], blobs: Blobs, snapshots: GitStore) -> None:
+    """Copies here what a fork of a cluster's run refers to, since the cluster cannot know to keep it."""
+    for digest in referred_to(events):
+        if (content := await blobs.get(digest)) is not None:
+            await blobs.put(content)
+    trees = {event.tree for event in events if isinstance(event, ev.SnapshotTaken) and event.tree}
+    with suppress(Missing):
+        async with snapshots.writing():
+            await snapshots.changes([(tree, tree) for tree in trees])
+            for tree in trees:
+                snapshots.keep(run, tree)

@@ -175,7 +175,11 @@ class Archive:
         """A new run that begins with a copy of these events."""
         run = id or new_id()
         events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role), *then], len(prefix))]
-        state_of(events)
+        parent = state_of(events).forked_from
+        if parent and not foreign and await self.on_cluster(parent[0]):
+            from runtime.adapters.cluster.joined import bring
+
+            await bring(run, events, self.blobs, self.snapshots())
         await self.store.create(run, events)
         return run
 

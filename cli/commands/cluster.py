@@ -35,10 +35,15 @@ def up(
     from runtime.adapters.cluster.database import require_extra
     from runtime.adapters.cluster.local import LocalCluster, end
 
+    def leave(*_: object) -> None:
+        for number in signals:  # a second one must not leave a server behind
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
     require_extra()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, signal.default_int_handler)
+    signals = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    for number in signals:
+        signal.signal(number, leave)
     folder = folder or (folders.home() / "cluster" if os.geteuid() else ROOT_FOLDER)
     with suppress(KeyboardInterrupt), LocalCluster(folder) as cluster, ExitStack() as stack:
         for _ in range(workers):

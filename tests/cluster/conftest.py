@@ -1,0 +1,51 @@
+"""Real servers on loopback, started once; an empty database for each test."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import anyio
+import pytest
+
+from benchmarks.cluster import Fleet
+from runtime.adapters.cluster.database import Database, require_extra
+from runtime.adapters.cluster.local import LocalCluster, program
+from runtime.errors import InputError
+
+
+@pytest.fixture(scope="session")
+def public_folder():
+    """Under root, PostgreSQL runs as another user, who cannot reach pytest's folders."""
+    try:
+        require_extra(), program("postgres"), program("temporal")
+    except InputError as error:
+        if os.environ.get("RUNTIME_TEST_CLUSTER"):
+            raise
+        pytest.skip(str(error))
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o711)
+        yield Path(folder)
+
+
+@pytest.fixture(scope="session")
+def servers(public_folder):
+    with LocalCluster(public_folder / "servers") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def url(servers):
+    anyio.run(Database(servers.environ["RUNTIME_CLUSTER"]), "drop schema if exists runtime cascade")
+    return servers.environ["RUNTIME_CLUSTER"]
+
+
+@pytest.fixture
+def fleet(servers, url, tmp_path, monkeypatch):
+    """The test's own process, and its `cli`, are one more machine."""
+    environ = servers.environ | {"RUNTIME_FAILOVER_SECONDS": "5"}
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "PG"))]:
+        monkeypatch.delenv(name)
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+    with Fleet(tmp_path.resolve(), environ) as fleet:
+        yield fleet
