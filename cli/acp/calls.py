@@ -11,6 +11,7 @@ from runtime.adapters.environments import files
 from runtime.adapters.formats.markdown import _fenced as fenced
 from runtime.adapters.formats.markdown import _inline as inline
 from runtime.adapters.formats.story import result
+from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.edits import MAX_FILE_BYTES
 from runtime.adapters.wording import describe, line, visible
 from runtime.core.state import OpenAction, State
@@ -100,7 +101,7 @@ def _change(item: OpenAction, state: State) -> schema.FileEditToolCallContent | 
             [path], held = _paths(item.action, state), None
             if state.setup.workspace == state.config.environment.cwd:  # or the file is in a container
                 with suppress(OSError, ValueError):
-                    held = files.read(path, MAX_FILE_BYTES).decode(errors="replace")
+                    held = Secrets(state.config).mask(files.read(path, MAX_FILE_BYTES)).decode(errors="replace")
             return schema.FileEditToolCallContent(path=path, old_text=held, new_text=new)
     return None
 

@@ -76,8 +76,10 @@ class Lease:
         except Exception as error:
             if self._run is None:
                 raise
-            self._error = error  # it ends this session's turn, and no other session
-            say(f"runtime: {error}" if isinstance(error, Failure) else format_exc())
+            # It ends this session's turn, and no other session.
+            known = isinstance(error, Failure)
+            self._error = error if known else Failure(f"{type(error).__name__}: {error}. Its traceback is on stderr.")
+            say(f"runtime: {error}" if known else format_exc())
         finally:
             self._run = None
             self._closed.set()

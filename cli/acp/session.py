@@ -69,8 +69,10 @@ class Session:
             try:
                 reason = await self._turn(blocks, cancelled)
             except Failure:
-                await self._settle()
-                raise
+                if not cancelled.is_set():  # the protocol allows no error after a cancel
+                    await self._settle()
+                    raise
+                reason = "cancelled"
             await self._settle()
         return reason
 
@@ -105,6 +107,7 @@ class Session:
 
     async def _turn(self, blocks: Sequence[prompts.Block], cancelled: anyio.Event) -> StopReason:
         message = await prompts.message(blocks, self._archive.blobs)
+        typed = all(isinstance(block, schema.TextContentBlock) for block in blocks)
         self._narrator.begin_turn()
         async with AsyncExitStack() as stack:
             # Opening takes as long as the slowest MCP server, or the pull of an image.
@@ -112,7 +115,7 @@ class Session:
             if run is None or cancelled.is_set():
                 return "cancelled"
             try:
-                reason = await first(lambda: self._work(run, message), cancelled.wait, self._lease.lost)
+                reason = await first(lambda: self._work(run, message, typed), cancelled.wait, self._lease.lost)
                 if not cancelled.is_set():
                     return reason or "cancelled"
                 run.interrupt()
@@ -123,13 +126,15 @@ class Session:
                     self._lease.release()  # nobody is following this turn any more
                 raise
 
-    async def _work(self, run: Run, message: ev.UserMessage) -> StopReason:
+    async def _work(self, run: Run, message: ev.UserMessage, typed: bool) -> StopReason:
         state = await run.rest()
         for notice in [*self._settings.notices, *run.notices]:
             if notice not in self._told:
                 self._narrator.remark(notice)
         text, leaving = message.text, False
         if slash.is_command(text) or state.config.agent.mode == "human":
+            if not typed:
+                raise InputError("A command takes only typed text. Send it without the mentions and attachments.")
             leaving = await commands.enter(run, text, self._narrator)
         elif waits_for_text(state) and not message.images:
             await commands.answer(run, text, self._narrator)

@@ -112,7 +112,7 @@ class Narrator:
                 self.say(event.text)
             case ev.AnswerSubmitted() if state.finish:
                 self.remark(state.finish.answer)
-            case ev.LimitReached() if not (event.ask and state.attended):
+            case ev.RunStopped(status="limit"):
                 self.remark(event.reason)
             case _ if text := remark(event, state):
                 self.remark(text)
