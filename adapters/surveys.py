@@ -7,7 +7,7 @@ import posixpath
 import shlex
 from collections.abc import Iterable
 
-from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.environments.protocol import Environment, run_own
 from runtime.core.policies.looks import Survey, Use, fence, trouble
 from runtime.core.policies.paths import shown, within
 from runtime.core.policies.readers.git import RUNS_PROGRAMS
@@ -117,5 +117,5 @@ async def _listed(look: Survey, folder: str, environment: Environment) -> list[s
         if len(output) <= MOST_BYTES:
             output.extend(chunk)
 
-    await environment.run(script, sink)
+    await run_own(environment, script, sink)
     return output[: -len(END)].decode(errors="surrogateescape").split("\0")[:-1] if output.endswith(END) else None

@@ -63,6 +63,7 @@ class Bubblewrap:
         self._read_only = *self._options.read_only, *read_only
         self.shares_files = not self._source
         self._sandbox: Sandbox | None = None
+        self._mounts: Mounts | None = None
         self._lock = anyio.Lock(fast_acquire=True)
         self._news = ""
 
@@ -85,7 +86,8 @@ class Bubblewrap:
             if isinstance(error, OSError):
                 raise InputError(str(error)) from None
             raise
-        return "The sandbox's /tmp has been emptied since the run last stopped." if resumed else ""
+        self._news = "The sandbox's /tmp has been emptied since the run last stopped." * resumed
+        return ""
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -95,18 +97,19 @@ class Bubblewrap:
             await self._will.execute()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        argv, given = invocation(command)
         if outside:
             await self._check()
-            code = await self._host.run(command, sink)
-        else:
-            async with self._entered(writing=True) as sandbox:
-                code = await sandbox.processes.run(argv, sink, self.workspace, given)
-            code = code or int(bool(sandbox.refused))
+        code = await (self._host.run if outside else self.run_quietly)(command, sink)
         if self._news:
             sink(os.fsencode(f"\n[{self._news.strip()}]\n"))
             self._news = ""
         return code
+
+    async def run_quietly(self, command: str, sink: Sink) -> int:
+        argv, given = invocation(command)
+        async with self._entered(writing=True) as sandbox:
+            code = await sandbox.processes.run(argv, sink, self.workspace, given)
+        return code or int(bool(sandbox.refused))
 
     async def read(self, path: str, limit: int, offset: int = 0) -> bytes:
         return await self._call("read", files.checked(path), str(limit), str(offset))
@@ -121,9 +124,10 @@ class Bubblewrap:
     async def _call(self, operation: str, path: str, *more: str, content: bytes = b"") -> bytes:
         chunks: list[bytes] = []
         async with self._entered(writing=operation == "write") as sandbox:
+            news = self._news
             code = await sandbox.processes.run([FILES, operation, path, *more], chunks.append, given=content)
         if operation == "write" and (sandbox.refused or code == errno.EROFS):
-            self._news = ""
+            self._news = news
             raise OSError(errno.EROFS, "The sandbox does not let this be written", path)
         if code:
             raise files.failure(code, path)
@@ -152,7 +156,8 @@ class Bubblewrap:
         site, options = self._site, self._options
         if why := problem(options.executable):
             raise OSError(why)
-        mounts = await anyio.to_thread.run_sync(Mounts, site, self._private, self._source, self._read_only)
+        given = site, self._private, self._source, self._read_only, self._mounts
+        mounts = self._mounts = await anyio.to_thread.run_sync(Mounts, *given)
         argv = [*_launcher(options.executable), *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
         env = site.environ | TEMPORARY | {"PWD": self.workspace} | site.variables
         sandbox = Sandbox(argv, env, mounts, self._private, str(site.home / "refused"))
@@ -198,7 +203,7 @@ class Sandbox:
         self.mounts, self.ending = mounts, ""
         self.refused: dict[str, str] = {}
         self._private, self._busy = private, False
-        self._watched = mounts.names, sorted(mounts.folders), refuge
+        self._watched = mounts.names, sorted(mounts.folders), mounts.submodules.known, mounts.workspace, refuge
         Path(private, "watched").write_text(json.dumps(self._watched))
         with open(f"{private}/output", "wb") as output, open(f"{private}/info", "wb") as info:
             fcntl.flock(output, fcntl.LOCK_SH)

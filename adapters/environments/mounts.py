@@ -38,14 +38,17 @@ LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$
 class Mounts:
     """A survey of the disk at one moment. `changed` says when the mounts that were made from it no longer hold."""
 
-    def __init__(self, site: Site, private: str, source: str, read_only: Sequence[str]) -> None:
-        self._workspace = workspace = site.config.environment.cwd
+    def __init__(
+        self, site: Site, private: str, source: str, read_only: Sequence[str], earlier: "Mounts | None"
+    ) -> None:
+        self.workspace = workspace = site.config.environment.cwd
         self._scratch = bool(source)
         self.names: dict[str, str | None] = {}
         """In the workspace, each name that must stay free, and each link that must stay as it is."""
         self.folders: set[str] = set()
         """Those on the way to what is guarded. Renaming one would take the guard along."""
         self._seen: dict[str, object] = {}
+        self.submodules = repositories.Submodules(workspace, [])
         self._mounts = {"/run": ["--tmpfs"], "/tmp": ["--bind", f"{private}/tmp"]}
         for folder in "/var/tmp", tempfile.gettempdir(), site.environ.get("XDG_RUNTIME_DIR", ""):
             if os.path.isdir(folder) and self._shows(real := os.path.realpath(folder)) and not self._holds(real):
@@ -58,7 +61,7 @@ class Mounts:
             for path in filter(os.path.exists, (os.path.join(workspace, path) for path in read_only)):
                 self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
         else:
-            self._guard_workspace(site)
+            self._guard_workspace(site, earlier)
             for path in read_only:
                 self._guard(os.path.join(workspace, path))
         self._hide_secrets(site, private)
@@ -70,12 +73,12 @@ class Mounts:
         """For bubblewrap. A mount comes after those that hold it, and what is hidden is made read-only last."""
         mounts = dict(self._mounts)
         for path in self._mounts:  # Commands can change /tmp, so the way to a mount in it must be a mount too.
-            if path.startswith("/tmp/") and self._workspace != "/tmp":
+            if path.startswith("/tmp/") and self.workspace != "/tmp":
                 mounts.setdefault("/".join(path.split("/")[:3]), ["--tmpfs"])
         arguments = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         for path, how in sorted(mounts.items(), key=lambda mount: mount[0].count("/")):
             arguments += [*how, path]
-            if path == self._workspace and (pinned := sorted(self.folders - {path})):
+            if path == self.workspace and (pinned := sorted(self.folders - {path})):
                 # A mount point cannot be renamed even once it is covered, and covered, it is no border for `mv`.
                 arguments += [word for folder in [*pinned, path] for word in ("--bind", folder, folder)]
         hidden = [path for path, how in mounts.items() if how == ["--tmpfs"] and path not in ("/run", "/var/tmp")]
@@ -85,7 +88,8 @@ class Mounts:
         """A path that is not as it was. The kernel drops a mount when its file is replaced from outside."""
         names = (path for path, link in self.names.items() if link_at(path) != link)
         replaced = (path for path, was in self._seen.items() if self._identity(path) != was)
-        return next(names, "") or next((path for path in replaced if self._inside(path) or os.path.exists(path)), "")
+        replaced = (path for path in replaced if self._inside(path) or os.path.exists(path))
+        return next(names, "") or next(replaced, "") or self.submodules.new()
 
     def new_sockets(self) -> list[str]:
         """Those of this machine's servers that would be in reach, and were not there when last asked."""
@@ -103,15 +107,20 @@ class Mounts:
         ours = [folder for name in PACKAGES for folder in getattr(sys.modules.get(name), "__path__", ())]
         for folder in sys.base_prefix, sys.prefix, *ours, *site.environ.get("PATH", "").split(":"):
             real = os.path.realpath(folder)
-            if os.path.isabs(folder) and os.path.isdir(real) and real.startswith(f"{self._workspace}/"):
+            if os.path.isabs(folder) and os.path.isdir(real) and real.startswith(f"{self.workspace}/"):
                 self._guard(folder)
 
-    def _guard_workspace(self, site: Site) -> None:
-        checkout = repositories.checkout_of(self._workspace)
+    def _guard_workspace(self, site: Site, earlier: "Mounts | None") -> None:
+        checkout = repositories.checkout_of(self.workspace)
         self._show(checkout)
-        if os.path.isdir(f"{self._workspace}/.git") and not os.path.lexists(f"{self._workspace}/HEAD"):
-            self._guard(f"{self._workspace}/HEAD")  # with it, git would take the workspace for a bare repository
-        for mark in dict.fromkeys([f"{checkout}/.git", *repositories.marks(self._workspace)]):
+        if os.path.isdir(f"{self.workspace}/.git") and not os.path.lexists(f"{self.workspace}/HEAD"):
+            self._guard(f"{self.workspace}/HEAD")  # with it, git would take the workspace for a bare repository
+        marks = dict.fromkeys([f"{checkout}/.git", *repositories.marks(self.workspace)])
+        found = [mark for mark in marks if mark.endswith("/.git") and os.path.exists(mark)]
+        if earlier:  # what a command has made is not the user's now. At the top it is watched by name, and was swept
+            found = [mark for mark in found if mark in (*earlier.submodules.known, f"{self.workspace}/.git")]
+        self.submodules = repositories.Submodules(self.workspace, found)
+        for mark in marks | dict.fromkeys(self.submodules.known):
             if not (mark.endswith("/.git") and os.path.isdir(mark)):
                 self._guard(mark)
             if mark.endswith("/.git") and os.path.exists(mark):
@@ -124,7 +133,7 @@ class Mounts:
         real = os.path.realpath(folder)
         if needed and os.path.isfile(f"{real}/HEAD"):
             self._show(real)
-        if self._inside(real) and "/modules/" in real.removeprefix(self._workspace).partition("/.git")[2]:
+        if self._inside(real) and "/modules/" in real.removeprefix(self.workspace).partition("/.git")[2]:
             self._mounts[real] = ["--bind", real]  # `modules` is read-only, so that no submodule can be planted
         for name in repositories.IN_GIT_FOLDER:
             self._guard(f"{folder}/{name}")
@@ -145,13 +154,13 @@ class Mounts:
                 self._mounts[place] = ["--ro-bind", os.path.realpath(path)]
 
     def _guard(self, path: str) -> None:
-        if (real := self._follow(path)) and self._writable(real) and real != self._workspace and self._shows(real):
+        if (real := self._follow(path)) and self._writable(real) and real != self.workspace and self._shows(real):
             self._mounts[real] = ["--ro-bind", real]
             self._note(real)
 
     def _hide(self, path: str) -> None:
         real = self._follow(path)
-        if not self._shows(real or os.path.realpath(path)) or real == self._workspace:
+        if not self._shows(real or os.path.realpath(path)) or real == self.workspace:
             return
         self._note(path)
         if real:
@@ -191,7 +200,7 @@ class Mounts:
         return path == "/" or self._mounts[path][1:] == [path]
 
     def _inside(self, path: str) -> bool:
-        return f"{path}/".startswith(f"{self._workspace}/")
+        return f"{path}/".startswith(f"{self.workspace}/")
 
     def _writable(self, path: str) -> bool:
         return self._inside(path) and not self._scratch

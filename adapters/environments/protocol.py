@@ -75,6 +75,11 @@ class Environment(Protocol):
         """Where each really leads, whether it exists or not. If that cannot be told, as in a loop, it raises."""
 
 
+async def run_own(environment: Environment, script: str, sink: Sink) -> int:
+    """For a script whose output the runtime parses. A sandbox keeps its news for the model's next command."""
+    return await getattr(environment, "run_quietly", environment.run)(script, sink)
+
+
 def environment_class(config: Config) -> Callable[[Site], Environment]:
     """In `auto` mode it is a sandbox, or this raises `InputError`."""
     name, auto = config.environment.environment_class, config.agent.mode == "auto"

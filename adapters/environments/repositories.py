@@ -2,12 +2,43 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from runtime.adapters.environments.sweep import submodules
+
 IN_GIT_FOLDER = "config", "config.worktree", "hooks", "commondir", "gitdir", "modules"
 NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
+
+
+class Submodules:
+    """Watches the indexes of the user's repositories for a submodule that is not among them."""
+
+    def __init__(self, workspace: str, known: Iterable[str]) -> None:
+        self._workspace, self.known = workspace, list(known)
+        for mark in self.known:  # it grows: what is staged already has been swept, or the user staged it
+            self.known += [path for path in self._staged_in(mark) if os.path.lexists(path)]
+        self._folders = [folder for mark in self.known for folder in git_folders(mark)]
+        self._stamps: object = None
+        self._staged: list[str] = []
+
+    def new(self) -> str:
+        """git is asked only when an index has changed."""
+        if (stamps := list(map(_index_stamps, self._folders))) != self._stamps:
+            self._stamps, self._staged = stamps, [path for mark in self.known for path in self._staged_in(mark)]
+        return next(filter(os.path.lexists, self._staged), "")
+
+    def _staged_in(self, mark: str) -> list[str]:
+        return [path for path in submodules(os.path.dirname(mark), self._workspace) if path not in self.known]
+
+
+def _index_stamps(folder: str) -> object:
+    """A split index is in several files."""
+    with suppress(OSError):
+        found = [os.stat(f"{folder}/{name}") for name in os.listdir(folder) if "index" in name]
+        return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in found]
+    return object()
 
 
 def marks(workspace: str) -> Iterator[str]:

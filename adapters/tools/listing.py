@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import anyio
 
-from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.environments.protocol import Environment, run_own
 from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.patterns import Rule, rules_of
 from runtime.core.policies.paths import within
@@ -66,7 +66,7 @@ async def _names(environment: Environment, folder: str, script: str) -> list[str
             scope.cancel()
 
     with anyio.CancelScope() as scope:
-        await environment.run(f"cd {shlex.quote(folder)} || exit\n{READY}\n{script}", sink)
+        await run_own(environment, f"cd {shlex.quote(folder)} || exit\n{READY}\n{script}", sink)
     if len(output) > MAX_LISTING_BYTES:
         raise ToolError(f"There are too many files under {folder}. Search a folder inside it.")
     complaint, started, names = os.fsdecode(bytes(output)).partition("\0")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import anyio
 
+from runtime.adapters.environments.protocol import run_own
 from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.listing import batches, files_under
 from runtime.adapters.tools.output import Masked, boundary
@@ -52,7 +53,7 @@ async def grep(context: Context, pattern: str, path: str = ".", include: str = "
             hits = Hits(enough)
             for batch in batches(files):
                 sink = Masked(context.secrets, hits.add)
-                code = await context.environment.run(_script(pattern, ignore_case, batch), sink)
+                code = await run_own(context.environment, _script(pattern, ignore_case, batch), sink)
                 sink.close()
                 if code == BAD_PATTERN:
                     raise ToolError("\n".join(["The pattern cannot be used:", *hits.lines]))

@@ -179,6 +179,37 @@ async def test_a_new_repository_stands_only_if_it_runs_nothing(bubblewrap, works
     assert shell(workspace, "git log --format=%s") == "one\n"
 
 
+async def test_a_repository_that_a_command_stages_cannot_make_the_hosts_git_run_anything(bubblewrap, repository):
+    def new(folder, config=f"core.fsmonitor 'touch {repository}/ran'"):
+        return f"(git init -q {folder} && cd {folder} && {GIT} commit -qm one --allow-empty && git config {config})"
+
+    shell(repository, new("theirs", "alias.st status"))
+    link = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),late"
+    async with opened(bubblewrap) as environment:
+        await out(environment, f"{new('plain', 'user.name Ann')} && {new('old')} && {link} && git add plain theirs")
+        await sh(environment, "touch runtime.toml")  # which makes the sandbox anew
+        for command in f"{new('a')} && git add a", new("late"), "git add old", f"cd plain; {new('b')} && git add b":
+            code, output = await sh(environment, command)
+            assert code and "/.git be written, so that was undone" in output, command
+        await out(environment, f"{new('node_modules/c', 'user.name Ann')} && git add node_modules && {GIT} commit -m c")
+        await refused(environment, "node_modules/c/.git/config")
+    shell(repository, "git status")
+    assert not (repository / "ran").exists()
+    assert sorted(path.parent.name for path in repository.glob("*/.git")) == ["plain", "theirs"]
+
+
+async def test_news_of_a_resume_comes_with_the_models_next_command(bubblewrap, repository):
+    steps = "Done.", call("grep", pattern="one"), {"command": "git status -s"}, {"command": "true"}, "Done."
+    agent = Agent(scripted(*steps, agent={"mode": "auto", "confirm_exit": False}, environment=bubblewrap))
+    async with agent.start("go") as run:
+        await run.rest()
+    for message in "", "", "again":
+        async with agent.resume(run.id, message) as run:
+            await run.rest()
+    told = [message.text for message in run.history.messages if "emptied" in message.text or "file:1" in message.text]
+    assert ["emptied" in text for text in told] == [False, True]
+
+
 async def test_a_new_repository_cannot_cut_the_workspace_off_from_its_projects_rules(bubblewrap, repository):
     shell(repository, "mkdir part && touch runtime.toml")
     async with opened(bubblewrap | {"cwd": f"{repository}/part"}) as environment:
