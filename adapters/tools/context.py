@@ -11,6 +11,7 @@ from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit
 
 if TYPE_CHECKING:
+    from runtime.adapters.tools.entries import Entries
     from runtime.adapters.tools.jobs import Jobs
 
 
@@ -31,6 +32,7 @@ class Context:
     archive: Archive
     secrets: Secrets
     jobs: "Jobs"
+    entries: "Entries"
 
     def offers(self, tool: str) -> bool:
         """Whether the model can call that tool, so that it is worth a mention."""

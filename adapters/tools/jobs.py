@@ -15,6 +15,7 @@ from runtime.schemas.actions import Outcome
 MAX_RUNNING = 16
 ENDED_KEPT = 8
 NOTE_BYTES = 2000
+FLOOD_BYTES = 100_000_000
 
 
 class Job:
@@ -25,18 +26,25 @@ class Job:
         """The calls that are about to show its output, so that its exit need not."""
         self._unread, self._scope, self._ended = collector(context), anyio.CancelScope(), anyio.Event()
         self._status = f"Job {self.id} is still running."
+        self._stopped = "was stopped."
 
     async def run(self, context: Context, seconds: float | None, outside: bool) -> None:
         with self._scope:
-            end = await execute(context, self.command, [lambda data: self._unread.add(data)], seconds, outside)
+            end = await execute(context, self.command, [self._hear], seconds, outside)
         how = f"exited with code {end.code}." if end.code is not None else f"ended. {end.error}"
-        self._status = f"Job {self.id} {'was stopped.' if end.ended == 'interrupted' else how}"
+        self._status = f"Job {self.id} {self._stopped if end.ended == 'interrupted' else how}"
         text = f"{self._status} Its command: {clip(self.command, 200)}"
         if self._unread.total and not self.waiters:
             last = self._unread.cut(min(NOTE_BYTES, self._unread.limit), "; `job` reads them")
             text += f"\nIts unread output:\n{last.decode(errors='replace')}"
         self.exit = ev.JobExited(self.id, text, end.code)
         self._ended.set()
+
+    def _hear(self, data: bytes) -> None:
+        self._unread.add(data)
+        if self._unread.total > FLOOD_BYTES:
+            self._stopped = f"was stopped: it wrote over {FLOOD_BYTES:,} bytes that nobody read. Make it quieter."
+            self._scope.cancel()
 
     async def wait(self) -> ev.JobExited:
         while self.exit is None:

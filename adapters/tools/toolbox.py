@@ -15,6 +15,7 @@ from runtime.adapters.logs.archive import Archive
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools import TOOLS, bash
 from runtime.adapters.tools.context import Context, ToolError, refuse_masks
+from runtime.adapters.tools.entries import Entries
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
 from runtime.adapters.tools.output import capped, collector
@@ -62,7 +63,7 @@ class Toolbox:
         self.tools: dict[str, Tool] = {}
         """They are replaced when the settings change."""
         self._environment, self._archive, self._secrets = environment, archive, secrets
-        self._jobs = Jobs()
+        self._jobs, self._entries = Jobs(), Entries(archive.store)
 
     async def __aenter__(self) -> Self:
         await self._jobs.__aenter__()
@@ -79,7 +80,9 @@ class Toolbox:
             emit(replace(delta, text=self._secrets.mask_text(delta.text), action=delta.action or item.id))
 
         environment = self._environment(state.config)
-        context = Context(environment, state, item, files, show, self._archive, self._secrets, self._jobs)
+        context = Context(
+            environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries
+        )
         try:
             return await self._call(context)
         except anyio.get_cancelled_exc_class():

@@ -194,9 +194,11 @@ def test_a_job_dies_with_a_killed_runtime_and_the_resumed_run_is_told(cli, works
     assert "There is no job 1" in cli.events("action.finished")[-1]["outcome"]["error"]
 
 
-async def test_a_flooding_job_is_bounded_and_obeys_its_timeout(bench):
-    _, waited = await bench(background("yes", timeout=0.3), call("job", id=1, action="wait"))
-    assert "timed out" in waited.output and len(waited.output) < 30_400
+async def test_a_job_obeys_its_timeout_and_one_that_floods_is_stopped(bench):
+    waits = call("job", id=1, action="wait"), call("job", id=2, action="wait")
+    *_, slow, flood = await bench(background("sleep 600", timeout=0.01), background("yes"), *waits)
+    assert "timed out" in slow.output
+    assert flood.output.startswith("Job 2 was stopped: it wrote over") and len(flood.output) < 30_400
 
 
 async def test_only_so_many_jobs_run_at_once(bench):

@@ -51,6 +51,11 @@ async def test_what_the_user_dropped_stays_out_and_what_they_rewound_is_marked(b
     assert "step 2, undone by a rewind" in bench.told and "144x" in bench.told and "121x" not in bench.told
 
 
+async def test_what_is_said_after_one_search_is_found_by_the_next(bench):
+    absent, _, found = await bench(recall("169x"), sh("echo $((13 * 13))x"), recall("169x"))
+    assert absent.output.startswith("Nothing") and found.output.count("step 2, the result of bash") == 1
+
+
 async def test_a_pointer_that_leads_nowhere_says_so(bench):
     (cut,) = await bench(sh("seq 50000"))
     await bench.run.archive.blobs.remove(cut.spill)
