@@ -2,19 +2,22 @@
 
 import difflib
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from runtime.adapters.config.check import checked, flattened
 from runtime.adapters.config.layers import Layer
+from runtime.adapters.confined import confined
 from runtime.adapters.session import policies_of
 from runtime.core import patch, prompts
-from runtime.core.policies import Policies
 from runtime.core.replay import Difference, replay
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import ModelInfo, Setup
 
+SECONDS_A_LOG = 5.0
+SECONDS_AN_EVENT = 0.002
 IMPORTS_NOTHING = {
     "model": {"model_class": "", "options": None},
     "environment": {"environment_class": "local", "options": None},
@@ -22,17 +25,21 @@ IMPORTS_NOTHING = {
 """No decision depends on these classes, so replay does not need them to be installed."""
 
 
-def differences(
-    events: Sequence[ev.Event], layers: Sequence[Layer] = (), trusted: bool = False, own: Policies | None = None
-) -> list[Difference]:
-    """The policies that a log names are imported only if it is `trusted`. Those that the layers name always are."""
+def patience(events: Sequence[ev.Event]) -> float:
+    """The processor seconds that a log from elsewhere gets."""
+    return SECONDS_A_LOG + SECONDS_AN_EVENT * len(events)
+
+
+def differences(events: Sequence[ev.Event], layers: Sequence[Layer] = (), trusted: bool = False) -> list[Difference]:
+    """Unless the log is `trusted`, the work is bounded, and only policies that the layers name are imported."""
 
     def overlay(setup: Setup) -> Setup:
         if not trusted:
             setup = patch.patched(setup, {"config": {"policy": {"confirm": "", "exit": ""}}})
         return _overlaid(setup, layers) if layers else setup
 
-    return replay(events, lambda setup: own or policies_of(setup.config), overlay)
+    work = partial(replay, events, lambda setup: policies_of(setup.config), overlay)
+    return work() if trusted else confined(work, patience(events))
 
 
 def _overlaid(setup: Setup, layers: Sequence[Layer]) -> Setup:

@@ -19,19 +19,23 @@ async def command(
     from runtime.adapters.what_if import differences, explain
 
     archive, layers, reports = Archive(), explicit(config or ()), []
-    for name in (name for given in runs for name in _logs(given)):
-        recording = await archive.read(name)
-        found = differences(recording.events, layers, trusted=recording.native)
+    refusals: dict[str, str] = {}
+    for name in [name for given in runs for name in _logs(given)]:
+        try:
+            recording = await archive.read(name)
+            found = differences(recording.events, layers, trusted=recording.native)
+        except InputError as error:  # one bad log must not hide what the others show
+            refusals.setdefault(str(error), name)
+            continue
         reports.append({"run": recording.name, "events": len(recording.events), "differences": found})
         if not json:
             verdict = count(len(found), "difference") if found else "every decision matches"
-            out(
-                "\n".join(
-                    [f"{recording.name}: {count(len(recording.events), 'event')}, {verdict}.", *map(explain, found)]
-                )
-            )
+            head = f"{recording.name}: {count(len(recording.events), 'event')}, {verdict}."
+            out("\n".join([head, *map(explain, found)]))
     if json:
         out_json(reports)
+    if refusals:
+        raise InputError("\n".join(why if name in why else f"{name}: {why}" for why, name in refusals.items()))
     raise typer.Exit(any(report["differences"] for report in reports))
 
 

@@ -17,6 +17,7 @@ from runtime.schemas.messages import Reply
 if TYPE_CHECKING:
     import jinja2
 
+MAX_RENDERED_CHARS = 50_000_000
 BY_USER = "The user ran a command: {}\n"
 MAY_HAVE_RUN = (
     "The runtime stopped while this action was running, so its outcome is unknown. It may have run in full, in part "
@@ -108,9 +109,12 @@ def _whole(seconds: float) -> float:
 
 def _render(key: str, source: str, names: dict[str, Any]) -> str:
     try:
-        return compiled(source).render(names)
+        text = compiled(source).render(names)
     except Exception as error:  # a template can raise whatever Python can
-        raise TemplateFailed(f"{key} failed: {error}") from error
+        raise TemplateFailed(f"{key} failed: {str(error) or type(error).__name__}") from error
+    if len(text) > MAX_RENDERED_CHARS:
+        raise TemplateFailed(f"{key} failed: it gives over {MAX_RENDERED_CHARS} characters")
+    return text
 
 
 @lru_cache(maxsize=64)

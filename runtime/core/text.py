@@ -1,11 +1,15 @@
 """Texts that refer to a text already in the log, and texts cut to size."""
 
+from runtime.errors import IllegalEvent
 from runtime.schemas.events import Pieces
 
 ANCHOR_CHARS = 48
+MAX_PIECES = 16
 
 
 def join(pieces: Pieces, source: str) -> str:
+    if len(pieces) > MAX_PIECES:  # or a short log could stand for gigabytes
+        raise IllegalEvent(f"a text is in more than {MAX_PIECES} pieces")
     return "".join([piece if isinstance(piece, str) else source[piece[0] : piece[1]] for piece in pieces])
 
 

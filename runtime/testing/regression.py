@@ -1,7 +1,6 @@
 """One recorded run as a regression test."""
 
 import os
-import re
 from pathlib import Path
 
 import msgspec
@@ -10,6 +9,7 @@ from runtime.adapters import disk
 from runtime.adapters.config.layers import from_file
 from runtime.adapters.logs.files import Reader
 from runtime.adapters.what_if import differences, explain
+from runtime.adapters.wording import visible
 from runtime.core.replay import Difference
 from runtime.errors import InputError
 
@@ -38,4 +38,4 @@ def complaint(log: Path, root: Path, accept: bool = False) -> str:
     if not parts:
         return ""
     report = "\n".join([f"{log.name} does not replay as it did.", *parts, "If that is intended: pytest --accept-runs"])
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], report)
+    return visible(report)

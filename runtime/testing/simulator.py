@@ -11,6 +11,7 @@ from typing import Any, NoReturn, assert_never
 
 from msgspec.structs import replace
 
+from runtime.adapters import disk
 from runtime.adapters.config.load import Spec, explicit, load
 from runtime.adapters.logs.codec import Codec, encode_all
 from runtime.adapters.session import policies_of
@@ -168,7 +169,7 @@ class Simulator:
 
     def save(self, path: Path | None = None) -> Path:
         path = path or Path(tempfile.gettempdir()) / f"runtime-{os.getpid()}.run.jsonl"
-        path.write_bytes(self.disk)
+        disk.write_private(path, bytes(self.disk))
         return path
 
     def _load(self) -> None:

@@ -58,7 +58,8 @@ def test_replay_takes_a_folder_shows_a_diff_and_has_no_effects(cli, log, workspa
     assert "every decision matches" in cli("replay", home).stdout
     said = cli("replay", home, "-c", "model.observation_template=<{{ output.output }}>", code=1).stdout
     assert "step 1" in said and "echo one" in said and "-one\n" in said and "+<one\n" in said
-    (report,) = cli.json("replay", "last", "-c", 'policy.deny=["rm *"]', "--json", code=1)
+    (home / "damaged.run.jsonl").write_bytes(before.replace(b"Done.", b"Gone."))
+    (report,) = cli.json("replay", home, "-c", 'policy.deny=["rm *"]', "--json", code=2)
     assert [difference["command"] for difference in report["differences"]] == ["rm a"]
     assert list(workspace.iterdir()) == [] and log.read_bytes() == before
 
