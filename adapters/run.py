@@ -5,12 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from typing import TYPE_CHECKING
 
 from runtime.adapters.config.load import Spec
+from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.logs.archive import Archive
 from runtime.core.history import History
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
 
 if TYPE_CHECKING:
@@ -27,11 +29,12 @@ class Run:
         notices: list[str],
         configure: Callable[[Sequence[Spec]], Awaitable[None]],
         servers: Mapping[str, "Server"],
+        environment: Callable[[Config], Environment],
     ) -> None:
         self.archive, self.servers = archive, servers
         self.notices = notices
         """What the person should know about the settings, such as that a dollar limit cannot hold."""
-        self._engine, self._configure = engine, configure
+        self._engine, self._configure, self._environment = engine, configure, environment
 
     @property
     def id(self) -> str:
@@ -44,6 +47,11 @@ class Run:
     @property
     def history(self) -> History:
         return self._engine.run.history
+
+    @property
+    def environment(self) -> Environment:
+        """Where its actions run now."""
+        return self._environment(self.state.config)
 
     @property
     def result(self) -> str | None:

@@ -95,8 +95,7 @@ class Session:
         self._servers = Servers(self._secrets, self._notices)
         self._environments: dict[object, tuple[EnvironmentConfig, Environment]] = {}
         self._router = Router(self._secrets, self.archive.blobs)
-        # An action runs in the environment of the settings that it was judged under, whatever has changed since.
-        self._toolbox = Toolbox(lambda config: self._environments[_place(config)][1], self.archive, self._secrets)
+        self._toolbox = Toolbox(self._opened, self.archive, self._secrets)
         self._stack, self._resources = AsyncExitStack(), AsyncExitStack()
         self._engine: Engine | None = None
 
@@ -183,7 +182,11 @@ class Session:
 
         post(*inputs)
         (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unheard)
-        return Run(engine, self.archive, self._notices, configure, self._servers.named)
+        return Run(engine, self.archive, self._notices, configure, self._servers.named, self._opened)
+
+    def _opened(self, config: Config) -> Environment:
+        """An action runs in the environment of the settings that it was judged under, whatever has changed since."""
+        return self._environments[_place(config)][1]
 
     async def _environment(self, run: str, config: Config, resumed: bool) -> Environment:
         if self._kit.borrowed:

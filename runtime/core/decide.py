@@ -119,6 +119,8 @@ def _steer(state: State, history: History, policies: Policies) -> ev.Decision | 
             return ev.UserAsked("finish", ruling.reason)
         case _ if state.finish:
             return _stop(state, "done")
+        case "ask" if state.warned and ruling.limit == "policy":
+            pass
         case "ask" | "stop":
             return ev.LimitReached(ruling.limit, ruling.reason, ask=ruling.decision == "ask")
         case "warn" if not state.warned:

@@ -8,21 +8,24 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from runtime.core.dialect import PORTABLE_ID
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip, join
 from runtime.core.tokens import message_tokens
 from runtime.core.wire import Wire
+from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
 from runtime.schemas.messages import Image, Message
 
-TRACES_KEPT = 64
+TRACES_KEPT = 128
+FAILED_CHECK = Action("check", {})
 DROPPED = "[The user took this out of the context.]"
 REFUSED_IMAGE = "[The image is left out: the model refused it.]"
 
 
 class Trace(NamedTuple):
-    """One action of the model's with its result, for telling a loop from progress."""
+    """One action of the model's with its result, or a failed check, for telling a loop from progress."""
 
     step: int
     action: Action
@@ -47,6 +50,7 @@ class History:
         """The `seq` of each since the model last replied or a person last spoke."""
         self._step: list[Message] = []
         self._held: list[Message] = []
+        self._task_dropped = False
         self._edited = 0
         self._totals = [0]
         self._wires: dict[tuple[str, bool], Wire] = {}
@@ -100,6 +104,7 @@ class History:
                 self._compact(event, before.response.reply.text if before.response else "")
             case ev.MessageDropped():
                 self._rewrite(event.seq, event.message, text=DROPPED, images=())
+                self._task_dropped |= self.task is not None and self.task.seq == event.message
             case ev.ModelFailed(kind="stale_reasoning"):
                 self.messages = list(map(_without_opaque, self.messages))
                 self._edit(event.seq)
@@ -122,11 +127,16 @@ class History:
         reply = response.reply
         ids = [proposal.call_id for proposal in event.actions if proposal.call_id]
         calls = tuple([replace(call, id=call_id) for call, call_id in zip(reply.calls, ids, strict=False)])
+        if ids and not (len(set(ids)) == len(event.actions) and all(map(self._is_new_id, ids))):
+            raise IllegalEvent(f"event {event.seq} gives a call an id that providers refuse")
         self.call_ids.update(ids)
         self._step.append(Message("reply", response.request, reply.text, calls, model=model, opaque=reply.opaque))
         self.compactions = ()
         if response.usage and response.usage.prompt and response.request > self._edited:
             self.measured = response.usage.prompt, len(self.messages)
+
+    def _is_new_id(self, call_id: str) -> bool:
+        return call_id not in self.call_ids and bool(PORTABLE_ID.fullmatch(call_id))
 
     def _observation(self, item: OpenAction, event: ev.ObservationShown, step: int) -> None:
         outcome = item.outcome or Outcome()
@@ -135,18 +145,23 @@ class History:
         if item.by == "model":
             self._step.append(Message("result", event.seq, text, call_id=item.call_id))
             fingerprint = zlib.crc32(msgspec.json.encode((item.action, outcome.output, outcome.code, outcome.error)))
-            self.traces = (*self.traces[-TRACES_KEPT:], Trace(step, item.action, fingerprint))
+            self._trace(Trace(step, item.action, fingerprint))
         elif text:
             self._say("note", event.seq, text)
+            if item.by == "check":  # its output has timings, so only the model's own actions can show progress
+                self._trace(Trace(step, FAILED_CHECK, 0))
         if outcome.images:  # a tool message cannot carry an image
             self._say("note", item.ended_at, f"The image from {item.action.tool}:", outcome.images)
+
+    def _trace(self, trace: Trace) -> None:
+        self.traces = (*self.traces[-TRACES_KEPT:], trace)
 
     def _prompt(self, event: ev.PromptRendered, instructions: str) -> None:
         system = join(event.system, instructions)
         if system != self.system:
             self.system = system
             self._edit(event.seq)
-        if self.task:
+        if self.task and not self._task_dropped:
             self._rewrite(event.seq, self.task.seq, text=join(event.task, self.task.text))
 
     def _compact(self, event: ev.ContextCompacted, summary: str) -> None:
@@ -155,6 +170,8 @@ class History:
             if at in event.clip:
                 kept[at] = replace(message, text=clip(message.text, event.clip[at], event.hint), images=())
         head = [message for at, message in enumerate(kept[: event.cut]) if at in keep]
+        if any(message.calls or message.call_id for message in head) or any(m.call_id for m in kept[event.cut :][:1]):
+            raise IllegalEvent(f"event {event.seq} parts a call from its result")
         text = join(event.summary, summary)
         self.messages = head + [Message("summary", event.seq, text)] * bool(text) + kept[event.cut :]
         self.call_ids = {call.id for message in self.messages for call in message.calls}

@@ -266,11 +266,10 @@ def _add(state: State, by: Any, arguments: dict[str, Any]) -> State:
 
 
 def _close_action(state: State, item: OpenAction) -> State:
+    _require(item is state.actions[0], "results are shown in call order")
     outcome = item.outcome or Outcome()
-    state = replace(
-        state, actions=tuple([old for old in state.actions if old is not item]),
-        children=state.children + bool(outcome.child), opened=state.opened or bool(outcome.files),
-    )  # fmt: skip
+    children, opened = state.children + bool(outcome.child), state.opened or bool(outcome.files)
+    state = replace(state, actions=state.actions[1:], children=children, opened=opened)
     if state.finish and item.by == "check":
         state = replace(state, finish=replace(state.finish, checked=True) if outcome.code == 0 else None)
     if state.actions:
@@ -299,18 +298,20 @@ def _answer(state: State, answer: ev.UserAnswered) -> State:
     if kind == "finish" and state.finish and answer.allow:
         return replace(state, question=None, finish=replace(state.finish, confirmed=True))
     if kind == "limit" and state.limit:
+        if answer.allow and state.limit.limit == "policy":  # any other limit has to be raised
+            return replace(_go_on(state), warned=True)
         return replace(state, question=None, limit=replace(state.limit, ask=False))
     waiting = _waiting(state)
     if not waiting or waiting[0] not in answer.actions:
         return state
+    if answer.allow:
+        state = replace(state, grants=tuple(dict.fromkeys(state.grants + answer.grants)))
     for item in state.actions:
         if item.id == waiting[0] and item.stage == "paused":
             return _go_on(_put(state, replace(item, asked=False, answer=answer)))
         if item.id in answer.actions and item.stage == "proposed":
             state = _put(state, replace(item, asked=False, answer=answer))
-    if answer.allow:
-        return _go_on(replace(state, grants=tuple(dict.fromkeys(state.grants + answer.grants))))
-    return _go_on(_cancel(state, "The user rejected an earlier action of this reply."))
+    return _go_on(state if answer.allow else _cancel(state, "The user rejected an earlier action of this reply."))
 
 
 def _waiting(state: State) -> tuple[int, ...]:
@@ -367,7 +368,8 @@ def _configure(state: State, changes: ev.Changes) -> State:
 def _prompt_sources(setup: Setup) -> tuple[object, ...]:
     agent, model = setup.config.agent, setup.config.model
     templates = agent.system_template, agent.instance_template
-    return templates, model.dialect, agent.mode == "auto", setup.workspace, setup.instructions
+    reader = model.model_name, model.context_window, model.dialect  # a task that was cut for one may fit the next
+    return templates, reader, agent.mode == "auto", setup.workspace, setup.instructions
 
 
 def _resume(state: State, event: ev.RunResumed) -> State:
@@ -380,7 +382,8 @@ def _resume(state: State, event: ev.RunResumed) -> State:
     state = replace(state, actions=tuple(map(survivor, state.actions)), attended=event.attended, left=False, retry=None)
     if state.foreign:
         state = _cancel(_void_grants(state), "It was proposed elsewhere.", ("proposed", "paused"))
-        state = replace(state, foreign=False, request=None, response=None, prompt_due=True)
+        spend = replace(state.spend, cost=max(state.spend.cost, 0))
+        state = replace(state, foreign=False, request=None, response=None, prompt_due=True, spend=spend)
     if event.paused or state.status == "done":
         return _halt(state, "crashed")
     return _go_on(_begin_turn(state))

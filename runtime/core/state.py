@@ -88,6 +88,7 @@ class State(Struct, frozen=True, kw_only=True):
     steered: bool = False
     """The user has said something that no request has carried yet."""
     warned: bool = False
+    """The exit policy has had its say on the next request: the model was warned, or a person said to go on."""
     request: ev.ModelRequested | None = None
     """It stays here until its reply has been read."""
     response: ev.ModelResponded | None = None

@@ -14,6 +14,7 @@ from runtime.core.policies import Policies
 from runtime.core.state import State
 from runtime.engine.effects import Task
 from runtime.engine.ports import Ports
+from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
 
@@ -32,39 +33,48 @@ class Engine:
         self._inbox: deque[tuple[Effect | None, ev.Input | None]] = deque()
         self._tasks: dict[Effect, Task] = {}
         self._wake, self._turned = anyio.Event(), anyio.Event()
-        self._closing = False
+        self._closing = self._closed = False
 
     async def serve(self, unheard: Sequence[ev.Event] = ()) -> None:
         """Runs until `close`. If it is cancelled, the log is as after a crash, and resumes."""
-        for event in unheard:
-            self._tell(event, self.run.state)
-        async with anyio.create_task_group() as group:
-            while True:
-                logged = []
-                while self._inbox:
-                    effect, report = self._inbox.popleft()
-                    if effect:
-                        del self._tasks[effect]
-                    if report:
-                        logged.append(self._record(report))
-                while decision := decide(self.run.state, self.run.history, self.policies):
-                    logged.append(self._record(decision))
-                await self._ports.log.sync()
-                self._match(pending(self.run.state), group)
-                for event, state in logged:
-                    self._tell(event, state)
+        try:
+            for event in unheard:
+                self._tell(event, self.run.state)
+            async with anyio.create_task_group() as group:
+                await self._loop(group)
+        finally:
+            self._closed = self.resting = True
+            self._turned.set()
 
-                self.resting = not self._inbox and all(isinstance(effect, WatchJob) for effect in self._tasks)
-                self._turned.set()
-                self._turned = anyio.Event()
-                if self._closing and self.resting and not self._tasks:
-                    return
-                await self._wake.wait()
-                self._wake = anyio.Event()
+    async def _loop(self, group: TaskGroup) -> None:
+        while True:
+            logged = []
+            while self._inbox:
+                effect, report = self._inbox.popleft()
+                if effect:
+                    del self._tasks[effect]
+                if report:
+                    logged.append(self._record(report))
+            while decision := decide(self.run.state, self.run.history, self.policies):
+                logged.append(self._record(decision))
+            await self._ports.log.sync()
+            self._match(pending(self.run.state), group)
+            for event, state in logged:
+                self._tell(event, state)
+
+            self.resting = not self._inbox and all(isinstance(effect, WatchJob) for effect in self._tasks)
+            if self._closing and self.resting and not self._tasks:
+                return
+            self._turned.set()
+            self._turned = anyio.Event()
+            await self._wake.wait()
+            self._wake = anyio.Event()
 
     def post(self, *inputs: ev.Input) -> None:
         """Inputs that are posted together are all logged before anything is decided."""
         for event in inputs:
+            if self._closed and not isinstance(event, ev.Interrupted | ev.UserLeft):
+                raise InputError(f"Run {self.run.state.run} is closed. To carry it on, resume it.")
             self._deliver(None, event)
 
     async def turn(self) -> None:
@@ -104,7 +114,7 @@ class Engine:
     def _deliver(self, effect: Effect | None, report: ev.Input | None) -> None:
         self._inbox.append((effect, report))
         self._wake.set()
-        self.resting = False
+        self.resting = self._closed
 
     def _tell(self, news: ev.Event | Delta, state: State) -> None:
         for listener in tuple(self.listeners):

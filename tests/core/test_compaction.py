@@ -145,3 +145,19 @@ def test_a_real_provider_accepts_every_request_of_a_run_that_outgrows_its_window
         done = Agent(provider.settings(context_window=stated), tables).run("Count.")
     assert done.result == "Done."
     assert any(message.kind == "summary" for message in done.history.messages)
+
+
+def test_a_task_that_was_cut_for_a_small_model_is_whole_again_for_the_next():
+    task = "word " * 3000
+    run = simulate(Busy(0), 1000, task=task)
+    run.settle()
+    assert len(run.run.history.messages[0].text) < 2000
+    run.post(ev.ConfigChanged({"config": {"model": {"model_name": "larger"}}}), ev.UserMessage("More."))
+    assert run.run.history.messages[0].text == task
+
+
+def test_a_dropped_task_stays_dropped_when_the_prompt_is_rendered_again():
+    run = simulate(Busy(0), 0)
+    run.settle()
+    run.post(ev.MessageDropped(2), ev.ConfigChanged({"instructions": "New."}), ev.UserMessage("More."))
+    assert b"The task." not in b"".join(run.run.request().messages)

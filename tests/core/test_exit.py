@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from msgspec.structs import replace
 
-from runtime import Agent, Progress, Ruling, exit_policy
-from runtime.core.history import Trace
+from runtime import Agent, InputError, Progress, Ruling, exit_policy
+from runtime.core.history import FAILED_CHECK, Trace
 from runtime.core.policies import Policies
 from runtime.schemas.actions import Action
 from runtime.schemas.config import AgentConfig
@@ -51,6 +51,12 @@ def test_polling_is_not_stuck():
     assert ruling(*["sleep 5; curl localhost/status"] * 9) == "continue"
     assert ruling(*["sleep 5", "cat status"] * 9) == "continue"
     assert ruling(*["cat status"] * 9, jobs=1) == "continue"
+    waits = tuple(Trace(n, Action("job", {"id": 1, "action": "wait"}), 0) for n in range(50))
+    assert [exit_policy(Progress(AgentConfig(), traces=waits, jobs=n)).decision for n in (1, 0)] == ["continue", "stop"]
+
+
+def test_a_job_that_runs_all_day_does_not_excuse_a_loop():
+    assert ruling(*["read", "edit"] * 15, jobs=1) == "stop"
 
 
 def run(workspace, *outputs, **agent):
@@ -73,3 +79,31 @@ def test_a_finish_stands_only_once_the_check_passes(workspace):
     told = done.history.messages[2].text
     assert "did not pass" in told and "checking\n" in told
     assert done.history.messages[-1].text == "Now."
+
+
+def test_a_model_that_only_insists_on_finishing_is_stuck(workspace):
+    done = run(workspace, *["Done."] * 9, check="echo $RANDOM; sleep 0; false")
+    assert (done.state.step, done.state.limit.limit) == (5, "stuck")
+
+
+def test_a_model_that_works_between_failed_checks_is_not_stuck():
+    fixes = [(Trace(2 * n, Action("edit_file", {}), n + 1), Trace(2 * n + 1, FAILED_CHECK, 0)) for n in range(9)]
+    assert exit_policy(Progress(AgentConfig(), traces=sum(fixes, ()))).decision == "continue"
+
+
+@pytest.mark.anyio
+async def test_a_yes_to_a_users_exit_policy_lets_one_step_go(workspace):
+    settings = scripted(sh("echo 1"), sh("echo 2"), "Done.", environment={"cwd": str(workspace)})
+    agent = Agent(settings, exit=lambda progress: Ruling("ask" if progress.steps else "continue", "Go on?"))
+    async with agent.start("task", attended=True) as run:
+        assert (await run.rest()).question.text == "Go on?"
+        run.approve()
+        assert ((await run.rest()).question.text, run.state.step) == ("Go on?", 2)
+        run.reject()
+        assert (await run.rest()).status == "limit"
+
+
+@pytest.mark.parametrize("returned", [None, "stop", Ruling("halt"), Ruling("check"), Ruling("stop", 3)])
+def test_a_policy_that_returns_no_ruling_is_named(returned):
+    with pytest.raises(InputError, match=r"must return a runtime\.Ruling"):
+        Policies(own_exit=lambda _: returned).exit(Progress(AgentConfig()))

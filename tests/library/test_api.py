@@ -118,3 +118,12 @@ def test_it_works_in_a_project_with_its_own_schemas_adapters_and_cli(workspace):
         f"print(runtime.Agent({scripted('Done.')}).run('Task.').result, adapters.MINE, cli.MINE, schemas.MINE)"
     )
     assert subprocess.check_output([sys.executable, "main.py"], cwd=workspace) == b"Done. True True True\n"
+
+
+async def test_a_message_to_a_closed_run_is_refused_and_waiting_on_it_ends(workspace):
+    run = await agent(workspace, "Done.").arun("Task.")
+    with pytest.raises(runtime.InputError, match="is closed"):
+        run.send("More.")
+    run.interrupt()
+    with anyio.fail_after(60):
+        assert (await run.rest()).status == "done"

@@ -1,18 +1,22 @@
 """Policies: pure functions that give a verdict with its reason."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert, to_builtins
 
 from runtime.core.policies.case import Case
 from runtime.core.policies.confirm import confirm_policy, may_write
 from runtime.core.policies.exit import Progress, Ruling, exit_policy, limits
+from runtime.errors import InputError
 from runtime.schemas.actions import Verdict
 
 __all__ = ["Case", "ConfirmPolicy", "ExitPolicy", "Policies", "Progress", "Ruling", "confirm_policy", "exit_policy"]
 
 ConfirmPolicy = Callable[[Case], Verdict]
 ExitPolicy = Callable[[Progress], Ruling]
+Answer = TypeVar("Answer", Verdict, Ruling)
 
 
 def writes(case: Case) -> bool:
@@ -31,7 +35,24 @@ class Policies(Struct, frozen=True):
         if case.setup.config.policy.read_only and writes(case):
             return Verdict("deny", "read only", "this agent may only read, and that may write")
         verdict = confirm_policy(case)
-        return self.own_confirm(case) if self.own_confirm and verdict.decision != "deny" else verdict
+        if not self.own_confirm or verdict.decision == "deny":
+            return verdict
+        return _returned(self.own_confirm(case), Verdict, ("allow", "ask", "deny"))
 
     def exit(self, progress: Progress) -> Ruling:
-        return limits(progress) or (self.own_exit or exit_policy)(progress)
+        if ruling := limits(progress):
+            return ruling
+        if not self.own_exit:
+            return exit_policy(progress)
+        return _returned(self.own_exit(progress), Ruling, ("continue", "warn", "ask", "stop"))
+
+
+def _returned(value: Answer, kind: type[Answer], decisions: tuple[str, ...]) -> Answer:
+    """Nothing checks a struct as it is made."""
+    with suppress(TypeError, ValidationError):
+        if isinstance(value, kind) and value.decision in decisions:
+            return convert(to_builtins(value), kind)
+    raise InputError(
+        f"Your policy returned {value!r}. It must return a runtime.{kind.__name__}, "
+        f"with one of the decisions {', '.join(decisions)}, and text for the rest."
+    )

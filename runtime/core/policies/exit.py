@@ -8,9 +8,12 @@ from msgspec import Struct
 
 from runtime.core.history import History, Trace
 from runtime.core.state import Finish, State
+from runtime.schemas.actions import Action
 from runtime.schemas.config import AgentConfig
 
 LONGEST_CYCLE_STEPS = 4
+PATIENCE_WITH_A_JOB = 3
+"""A loop may then be watching the job. But a server runs all day, and must not excuse every loop."""
 WAITING = re.compile(r"(?:^|[;&|(\n]|\bdo\b)\s*(?:sleep|wait)\b")
 
 
@@ -64,9 +67,9 @@ def exit_policy(progress: Progress) -> Ruling:
         return ruling
     if 0 < config.max_consecutive_format_errors <= progress.format_errors:
         return Ruling("stop", f"{progress.format_errors} replies in a row could not be used.", "format")
-    if not config.stuck_limit or progress.jobs:
+    if not config.stuck_limit:
         return Ruling("continue")
-    rounds, limit = _rounds(progress.traces), max(config.stuck_limit, 3)
+    rounds, limit = _rounds(progress), max(config.stuck_limit, 3) * (PATIENCE_WITH_A_JOB if progress.jobs else 1)
     if rounds >= limit:
         return Ruling("stop", f"The run is stuck: the same actions had the same results {rounds} times.", "stuck")
     if rounds >= max(limit - 2, 2):
@@ -77,15 +80,22 @@ def exit_policy(progress: Progress) -> Ruling:
     return Ruling("continue")
 
 
-def _rounds(traces: tuple[Trace, ...]) -> int:
-    """How often the latest cycle of steps has come round. A cycle that sleeps is polling, and does not count."""
+def _waits(action: Action, jobs: int) -> bool:
+    if action.tool == "job":
+        return jobs > 0 and action.arguments.get("action") == "wait"
+    return bool(WAITING.search(str(action.arguments.get("command"))))
+
+
+def _rounds(progress: Progress) -> int:
+    """How often the latest cycle of steps has come round. A cycle that waits is polling, and does not count."""
+    traces = progress.traces
     if len({trace.fingerprint for trace in traces}) == len(traces):
         return 1
     steps = [list(step) for _, step in groupby(reversed(traces), lambda trace: trace.step)]
     marks = [[trace.fingerprint for trace in step] for step in steps]
     most = 1
     for length in range(1, min(LONGEST_CYCLE_STEPS, len(steps)) + 1):
-        if any(WAITING.search(str(trace.action.arguments.get("command"))) for trace in steps[length - 1]):
+        if any(_waits(trace.action, progress.jobs) for trace in steps[length - 1]):
             break
         rounds = 1
         while marks[rounds * length : (rounds + 1) * length] == marks[:length]:
