@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import product
+from pathlib import PurePath
 from typing import Any, get_args, get_origin
 
 import msgspec
 
 from runtime.adapters import registry
-from runtime.adapters.config.layers import Layer, Tree, merged, source_of
+from runtime.adapters.config.layers import ADDITIVE, Layer, Tree, merged, source_of
 from runtime.adapters.environments import ENVIRONMENTS
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.models import MODELS
@@ -21,11 +23,12 @@ PLUGGABLE = {"model": (MODELS, Model), "environment": (ENVIRONMENTS, Environment
 
 
 def checked(layers: Sequence[Layer]) -> Config:
+    check_shapes(layers)
     tree = merged(layers)
     for table in PLUGGABLE:
-        if isinstance(tree.get(table), dict):
+        if table in tree:
             tree[table] = _gather_options(table, tree[table], layers)
-    if isinstance(tree.get("agents"), dict):
+    if "agents" in tree:
         tree["agents"] = {name: _sorted_out(values) for name, values in tree["agents"].items()}
     config: Config = _convert(tree, Config, "", layers)
     _check_patterns(config, layers)
@@ -42,6 +45,17 @@ def flattened(tree: Tree) -> Tree:
 
 def takes_text(key: str) -> bool:
     return _type_at(Config, key) is str
+
+
+def check_shapes(layers: Sequence[Layer]) -> None:
+    """A later layer could hide this mistake, which would have wiped out all that the earlier ones set there."""
+    for layer, (table, schema) in product(layers, _fields(Config).items()):
+        if not isinstance(layer.values.get(table, {}), dict):
+            example = {"model": "model_name"}.get(table) or next(iter(_fields(schema)), "NAME")
+            raise InputError(f"{table} (from {layer.source}) must be a table, with keys such as {table}.{example}.")
+    for layer, (table, key) in product(layers, ADDITIVE):
+        if not isinstance(layer.values.get(table, {}).get(key, ()), list | tuple):
+            raise InputError(f'{table}.{key} (from {layer.source}) must be an array, such as ["git push *"].')
 
 
 def _sorted_out(subagent: Any) -> Any:
@@ -74,12 +88,21 @@ def _gather_options(table: str, values: Tree, layers: Sequence[Layer]) -> Tree:
 def _convert(tree: Tree, schema: type, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> Any:
     _check_keys(tree, schema, prefix, layers, also)
     try:
-        return msgspec.convert(msgspec.to_builtins(tree), schema)
+        return msgspec.convert(msgspec.to_builtins(tree, enc_hook=_as_text), schema)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
         key = (prefix + place.strip("`.")).rstrip(".")
         source = source_of(re.sub(r"\[.*", "", key), layers)
         raise InputError(f"{key} (from {source}): {problem}.{_hint(schema, place.strip('`.'), problem)}") from None
+
+
+def _as_text(value: object) -> str:
+    """A program may give a path where a file would have its text."""
+    if not isinstance(value, PurePath):
+        raise InputError(
+            f"A setting cannot be {value!r}: only text, numbers, booleans, lists and tables can be logged."
+        )
+    return str(value)
 
 
 def _hint(schema: Any, key: str, problem: str) -> str:
@@ -131,5 +154,5 @@ def _check_patterns(config: Config, layers: Sequence[Layer]) -> None:
     for key, pattern in patterns + [("policy.allow_regex", pattern) for pattern in config.policy.allow_regex]:
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise InputError(f"{key} (from {source_of(key, layers)}): {pattern!r} is no regex: {error}.") from None

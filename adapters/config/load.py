@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from runtime.adapters import folders
 from runtime.adapters.config import layers as sources
-from runtime.adapters.config.check import checked, flattened, takes_text
+from runtime.adapters.config.check import check_shapes, checked, flattened, takes_text
 from runtime.adapters.config.layers import Layer, Tree
 from runtime.adapters.config.trust import project_layer
 from runtime.adapters.secrets import revealed
@@ -57,9 +58,9 @@ def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
     """The logged settings, changed only by `given`. Today's deny rules are added, and secrets are read again."""
     recorded = flattened(msgspec.to_builtins(logged))
     standing, _ = _standing([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
+    check_shapes([*standing, *given])
     today = sources.merged([*standing, *given])
-    policy = today.get("policy")
-    additions = {"policy": {"deny": policy.get("deny", [])}} if isinstance(policy, dict) else {}
+    additions = {"policy": {"deny": today.get("policy", {}).get("deny", [])}}
     providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
     layers = [Layer("config", providers), Layer("log", revealed(recorded, today)), Layer("config", additions)]
     return settle([*layers, *given])
@@ -93,6 +94,8 @@ def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
 def _workspace(tree: Tree) -> str:
     cwd = dict(sources.leaves(tree)).get("environment.cwd")
     try:
-        return os.path.realpath(os.path.expanduser(cwd if isinstance(cwd, str) else ""))
+        return os.path.realpath(os.path.expanduser(cwd if isinstance(cwd, str | PurePath) else ""))
+    except ValueError as error:
+        raise InputError(f"environment.cwd is no path: {error}.") from None
     except FileNotFoundError:
         raise InputError("The current folder no longer exists. Change to another, or name one with --cwd.") from None

@@ -46,7 +46,8 @@ def project_layer(workspace: str, below: Tree) -> tuple[Layer, list[str]]:
 def _tightens(key: str, value: Any, current: Any) -> bool:
     modes = get_args(Mode)
     if key == "agent.mode" and value in modes and current in modes:
-        return modes.index(value) <= modes.index(current)
+        leaves_the_sandbox = current == "auto" != value  # where the user's allow rules would run its code unconfined
+        return modes.index(value) <= modes.index(current) and not leaves_the_sandbox
     if key in LIMITS and isinstance(value, int | float) and isinstance(current, int | float):
         return value == current or 0 < value <= (current or value)
     return key in ("policy.deny", "policy.ask")

@@ -69,7 +69,9 @@ def test_a_bare_name_is_a_preset_and_never_a_file_of_the_project(user, workspace
         ('[agent]\nmode = "yollo"', "It takes: human, confirm"),
         ('[policy]\ndeny = "rm *"', "policy.deny .*array"),
         ('[policy]\nallow = [" "]', "cannot be blank"),
-        ("agent = 3", "agent .*object"),
+        ("agent = 3", "agent .*must be a table"),
+        ('[environment]\ncwd = "\\u0000"', "environment.cwd is no path"),
+        ('[model]\naction_regex = "a{99999999999999}"', "is no regex"),
         ("[agent\n", "not valid TOML.*line 1"),
     ],
 )
@@ -77,6 +79,28 @@ def test_a_mistake_is_named_with_its_source(user, text, said):
     user.write_text(text)
     with pytest.raises(InputError, match=said):
         config()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "later"),
+    [("model=gpt", "model.dialect=text"), ("policy=1", "policy.allow=[]"), ("policy.deny=x", 'policy.deny=["y"]')],
+)
+def test_a_later_layer_does_not_hide_a_mistake_that_wipes_out_the_earlier_ones(wrong, later):
+    with pytest.raises(InputError, match=r"\(from -c .*must be"):
+        config(wrong, later)
+
+
+def test_a_program_can_give_a_path_but_not_any_object(tmp_path):
+    assert config({"environment": {"cwd": tmp_path}}).environment.cwd == str(tmp_path.resolve())
+    with pytest.raises(InputError, match="cannot be <object"):
+        config({"model": {"model_kwargs": {"client": object()}}})
+
+
+@pytest.mark.parametrize("mode", ["confirm", "edits"])
+def test_a_cloned_project_cannot_take_the_run_out_of_the_sandbox(user, workspace, mode):
+    user.write_text('[agent]\nmode = "auto"')
+    (workspace / "runtime.toml").write_text(f'[agent]\nmode = "{mode}"')
+    assert config().agent.mode == "auto" and "agent.mode" in load([]).notices[0]
 
 
 def test_a_file_as_windows_saves_it_is_the_same_file(user):
