@@ -15,6 +15,7 @@ from runtime.errors import InputError
 
 MAX_FILE_BYTES = 256_000
 MAX_SKILLS = 200
+MAX_NAME_CHARS = 64
 MAX_DESCRIPTION_CHARS = 1024
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
 SKILL_FOLDERS = ".agents/skills", ".claude/skills"
@@ -23,6 +24,8 @@ SKILL_FOLDERS = ".agents/skills", ".claude/skills"
 class Skill(NamedTuple):
     description: str
     folder: Path
+    file: Path
+    """Where its `SKILL.md` really was when that was checked."""
 
 
 class Instructions(NamedTuple):
@@ -40,7 +43,7 @@ def read(workspace: str | None) -> Instructions:
         """A cloned project could link either kind of file to a secret of the user's."""
         if not os.path.isfile(path):
             return False
-        if root and (not path.resolve().is_relative_to(root) or is_secret(str(path.resolve().relative_to(root)))):
+        if root and not _open_to_read(path.resolve(), root):
             notices.append(f"{path} is a link to a secret or out of the project, so it is not read.")
             return False
         return True
@@ -69,6 +72,14 @@ def read(workspace: str | None) -> Instructions:
     return Instructions("\n\n".join(parts), [_loader(skills)] if skills else [], notices)
 
 
+def _open_to_read(real: Path, root: Path) -> bool:
+    """Git's own files count as secrets, since the address of a remote often holds a token."""
+    if not real.is_relative_to(root):
+        return False
+    inside = real.relative_to(root)
+    return not is_secret(str(inside)) and ".git" not in map(str.lower, inside.parts)
+
+
 def _text(path: Path) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path} is too long for a prompt: the limit is {MAX_FILE_BYTES} bytes.")
@@ -88,8 +99,12 @@ def _skill(file: Path) -> tuple[str, Skill]:
     if not (isinstance(fields, dict) and isinstance(description, str) and description.strip()):
         raise InputError(f"{file} must begin with front matter, between --- lines, that has a description.")
     name = fields.get("name")
-    name = name.strip() if isinstance(name, str) and name.strip() else file.parent.name
-    return name, Skill(" ".join(description.split())[:MAX_DESCRIPTION_CHARS], file.parent.resolve())
+    name = _one_line(name if isinstance(name, str) and name.strip() else file.parent.name, MAX_NAME_CHARS)
+    return name, Skill(_one_line(description, MAX_DESCRIPTION_CHARS), file.parent.resolve(), file.resolve())
+
+
+def _one_line(text: str, chars: int) -> str:
+    return " ".join(text.split())[:chars]
 
 
 def _loader(skills: dict[str, Skill]) -> Tool:
@@ -99,8 +114,7 @@ def _loader(skills: dict[str, Skill]) -> Tool:
             raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(skills)}.")
         folder = skills[name].folder
         path = (folder / file).resolve()
-        inside = path.is_relative_to(folder) and not is_secret(str(path.relative_to(folder)))
-        if not (path.is_file() and (inside or file == "SKILL.md")):
+        if not (path.is_file() and (_open_to_read(path, folder) or path == skills[name].file)):
             raise ToolError(f"The skill {name} has no file {file}.")
         return f"[From {folder}]\n{_text(path)}"
 

@@ -23,15 +23,18 @@ from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.state import State
 from runtime.engine.ports import Question
+from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config, Mode, SubagentConfig
 from runtime.schemas.messages import Delta
 
 LIMITS = "step_limit", "cost_limit", "wall_time_limit_seconds"
+NOTHING = 1e-9
+"""As a limit, since 0 would be none."""
 BRIEF = (
-    "Another agent gave you this task, and sees nothing of your work but your last reply. Make that reply complete: "
-    "what you found or did, with paths and line numbers.\n\n"
+    "\n\nAnother agent gave you this task, and sees nothing of your work but your last reply. Make that reply "
+    "complete: what you found or did, with paths and line numbers."
 )
 
 
@@ -59,11 +62,11 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[La
     mode = min(parent.agent.mode, own.agent.get("mode", "yolo"), key=lambda m: modes.index(m) if m in modes else -1)
     if mode == "auto" != parent.agent.mode:  # it works in its parent's environment, which is no sandbox
         mode = "edits"
-    only = [tool for tool in own.tools if tool in (parent.tools.only or own.tools)] or parent.tools.only
+    withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
     fixed = {
         "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", "")},
         "policy": {"read_only": own.read_only or parent.policy.read_only, "grants": [*parent.policy.grants, *grants]},
-        "tools": {"only": only},
+        "tools": {"only": own.tools or parent.tools.only, "disabled": [*parent.tools.disabled, *withheld]},
         "snapshots": {"enabled": False},  # the parent's step covers what its child changes
         "delegation": {"max_depth": parent.delegation.max_depth - 1},
     }
@@ -93,8 +96,15 @@ class Subagents:
     async def follow(self) -> None:
         """Passes the parent's new mode and rules on to the children that are at work."""
         for child, name in tuple(self._live.items()):
-            fixed = settings(self.config, name)[-1].values if name in self.config.agents else {}
-            await child.configure({"policy": patch.tree(self.config.policy)}, fixed)
+            try:
+                await self._pass_on(child, name)
+            except InputError:
+                if child in self._live:  # if not, it has ended meanwhile
+                    raise
+
+    async def _pass_on(self, child: Run, name: str) -> None:
+        fixed = settings(self.config, name)[-1].values if name in self.config.agents else {}
+        await child.configure({"policy": patch.tree(self.config.policy)}, fixed)
 
     @tool("read", resumable=True)
     async def delegate(self, context: Context, agent: str, task: str) -> Outcome | Question:
@@ -106,7 +116,7 @@ class Subagents:
             raise ToolError(f"There is no agent {agent!r}. The agents are: {', '.join(self.config.agents)}.")
         self._slots = self._slots or anyio.Semaphore(self.config.delegation.max_parallel)
         async with self._slots:
-            state = await self._hold(await self._opening(context, agent, task), agent, context)
+            state = await self._hold(context, agent, task)
         if state.status == "waiting" and (question := state.question):
             item = state.action(question.action)
             about = f"{describe(item.action)}\n" if item and item.stage == "proposed" else ""
@@ -126,21 +136,26 @@ class Subagents:
         layers = settings(self.config, agent, context.state.grants)
         if not await has(run):
             layers.append(Layer("its budget", {"agent": _share(context, self.config.agents[agent])}))
-            return self._opener(layers, context.environment).start(BRIEF + task, role="subagent", id=run)
+            return self._opener(layers, context.environment).start(task + BRIEF, role="subagent", id=run)
         state = state_of(await archive.store.read(run))
-        layers.append(Layer("its budget", {"agent": {key: getattr(state.config.agent, key) for key in LIMITS}}))
+        budget = {key: getattr(state.config.agent, key) for key in LIMITS}
+        if limit := context.state.config.agent.cost_limit:  # it may have been lowered since
+            most = max(limit - context.state.spend.cost + item.spend.cost, NOTHING)
+            budget["cost_limit"] = min(budget["cost_limit"] or most, most)
+        layers.append(Layer("its budget", {"agent": budget}))
         # After a crash, the child may have used the answer already, and have another question.
         current = item.pause and state.question and state.question.seq == item.pause.about
         answer = (item.answer.allow, item.answer.text) if item.answer and current else None
         return self._opener(layers, context.environment).resume(run, answer=answer)
 
-    async def _hold(self, opening: AbstractAsyncContextManager[Run], agent: str, context: Context) -> State:
+    async def _hold(self, context: Context, agent: str, task: str) -> State:
         """Runs the child until it rests. If the parent is interrupted, so is the child, which logs that."""
 
         def report(news: ev.Event | Delta, state: State) -> None:
             if isinstance(news, ev.ActionStarted) and (item := state.action(news.action)):
                 context.emit(Delta("output", f"{agent}: {line(describe(item.action), 200)}\n"))
 
+        config, opening = self.config, await self._opening(context, agent, task)
         opened: list[Run] = []
         over = anyio.Event()
 
@@ -150,6 +165,8 @@ class Subagents:
                     opened.append(child)
                     self._live[child] = agent
                     child.listen(report)
+                    if self.config is not config:  # the parent's settings changed while it was opening
+                        await self._pass_on(child, agent)
                     group.start_soon(rest, child)
                     await over.wait()
                     del self._live[child]

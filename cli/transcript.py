@@ -20,16 +20,30 @@ class Transcript:
 
     async def add(self, event: ev.Event) -> None:
         self._state = begin(event) if event.seq == 1 else reduce(self._state, event)
-        if isinstance(event, ev.ActionFinished) and (child := event.outcome.child) and child not in self._within:
-            write(self._stream, textwrap.indent(await self._child(child), "  | ", bool))
+        if isinstance(event, ev.ActionFinished | ev.ActionSkipped):
+            item = self._state.action(event.action)
+            await self._child(item.outcome.child if item and item.outcome else "")
         self._plain.show(event, self._state)
 
-    async def _child(self, run: str) -> str:
+    async def end(self) -> None:
+        """The subagents that have not answered: at work, waiting for a person, or cut off by a crash."""
+        for item in self._state.actions:
+            if item.action.tool == "delegate" and item.stage in ("running", "paused"):
+                from runtime.adapters.subagents import child_id
+
+                child = item.pause.child if item.pause else child_id(self._state.run, item.id)
+                if await self._archive.store.has(child):
+                    await self._child(child)
+
+    async def _child(self, run: str) -> None:
+        if not run or run in self._within:
+            return
         text = io.StringIO()
         inner = Transcript(self._archive, text, self._within | {run})
         try:
             for event in await self._archive.store.read(run):
                 await inner.add(event)
+            await inner.end()
         except InputError:
             text.write("[The subagent's log is missing or damaged.]\n")
-        return text.getvalue()
+        write(self._stream, textwrap.indent(text.getvalue(), "  | ", bool))

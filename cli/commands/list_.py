@@ -24,6 +24,7 @@ async def command(
     for run in runs:
         cost = "unknown" if run.cost is None else dollars(run.cost)
         origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
+        origin = f"({run.role}) " * (run.role != "main") + origin
         task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
         rows.append(
             f"{run.id:{width}}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}" + f"  {run.cwd}" * everywhere

@@ -44,4 +44,6 @@ async def command(
     if follow:
         async for event in archive.follow(recording, FOLLOW_SECONDS):
             out_json(event) if json else await transcript.add(event)
+    elif not json and step is None and at is None:
+        await transcript.end()
     return None

@@ -49,7 +49,7 @@ def test_outside_git_only_the_workspaces_is_read(workspace):
     assert "HERE" in system and "ABOVE" not in system
 
 
-@pytest.mark.parametrize("target", ["../private", ".env"])
+@pytest.mark.parametrize("target", ["../private", ".env", ".git/config"])
 def test_a_project_cannot_link_a_secret_into_the_prompt(workspace, target):
     write(workspace / target, "PRIVATE")
     (workspace / "AGENTS.md").symlink_to(target)

@@ -156,6 +156,7 @@ def test_a_parent_killed_while_its_child_works_resumes_it_and_repeats_nothing(cl
     with cli.spawn("start", "Task.", "-c", tmp_path / "c.toml") as process:
         wait_for((workspace / "began").exists)
         process.kill()
+    assert "  | $ echo 2" in cli("show", "last").stdout and "(subagent) Help." in cli("list").stdout
     assert cli("resume").stdout == "Done.\n"
     assert (workspace / "ran").read_text().split() == ["1", "2", "3"] and len(cli.logs()) == 2
     assert "echo 3" in cli("show", "last").stdout
@@ -177,3 +178,17 @@ async def test_a_subagents_settings_are_checked_before_anything_starts(workspace
         await Agent(config(workspace, agents={"coder": helper(step_limit="many")})).arun("Task.")
     with pytest.raises(InputError, match=r"Unknown setting agents.coder.toolz"):
         await Agent(config(workspace, agents={"coder": helper(toolz=[])})).arun("Task.")
+
+
+async def test_a_child_gets_only_the_tools_that_both_it_and_its_parent_name(workspace):
+    agents, tools = {"coder": helper("Helped.", tools=["read_file"])}, {"only": ["bash", "delegate"]}
+    run = await Agent(config(workspace, delegate("coder"), "Done.", agents=agents, tools=tools)).arun("Task.")
+    assert (await child(run)).state.setup.offered == ()
+
+
+async def test_a_cost_limit_that_is_lowered_on_resume_holds_for_the_child(workspace):
+    agents = {"coder": helper(sh("touch a", cost=0.5), {"text": "Helped.", "cost": 0.5})}
+    run = await Agent(config(workspace, delegate("coder"), "Done.", mode="confirm", agents=agents)).arun("Task.")
+    async with Agent("agent.cost_limit=0.25").resume(run.id, answer=(True, "")) as run:
+        await run.rest()
+    assert (run.state.status, run.state.spend.cost) == ("limit", 0.5)
