@@ -158,6 +158,11 @@ def main():
         batch = [sys.executable, "-m", "runtime", "batch", "tasks.jsonl", "-o", "out", "-j", runs, "-yq", "-m", "fake"]
         limit = f"ulimit {'' if options.hard else '-S'} -n {options.files}"
         ours = measure("runtime", lambda url: [*batch, "--base-url", url, *options.flags], folder, options, limit)
+        logs = (path.read_bytes() for path in Path(folder).glob("home/runs/*/events.jsonl"))
+        if lost := sum(
+            b'"snapshot.taken"' in line and b'"tree"' not in line for log in logs for line in log.splitlines()
+        ):
+            sys.exit(f"runtime: {lost} snapshots failed, so it did less than the whole work")
     if options.mini:
         with tempfile.TemporaryDirectory() as folder:
             limit = 'ulimit -S -n "$(ulimit -H -n)"'  # it does not raise its own

@@ -27,6 +27,7 @@ from runtime.schemas import events as ev
 
 FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 7, 6, 64
 """At its busiest a run holds its log, a connection, and what it takes to start a command or git."""
+FEW, SLOW_ROUND_SECONDS = 32, 0.25
 
 
 class Watched(Protocol):
@@ -75,11 +76,10 @@ class Scheduler:
         queue = iter(jobs)
         try:
             async with anyio.create_task_group() as group:
-                for _ in range(min(at_once, len(jobs))):
+                for number in range(min(at_once, len(jobs))):
                     group.start_soon(self._work, queue)
-                    await (
-                        anyio.lowlevel.checkpoint()
-                    )  # one for each round of the loop: the busier it is, the slower they join
+                    if number >= FEW and not self.stopping:
+                        await _breathe()
         finally:
             for job in jobs:
                 if job.task.id not in self.results.lines:
@@ -100,6 +100,7 @@ class Scheduler:
 
     async def _perform(self, job: Job) -> Result | None:
         """A stop cancels a job that is still being set up. Once its run is open, it only ends the wait for that."""
+        id, result = job.task.id, None
 
         async def attend(run: Run) -> None:
             self.open[id] = run
@@ -108,7 +109,6 @@ class Scheduler:
                 if not self.stopping:
                     await run.rest()
 
-        id, result = job.task.id, None
         self.open[id] = None
         with anyio.CancelScope() as self._scopes[id]:
             result = await perform(job, self._agent, self._workspaces, attend)
@@ -140,6 +140,14 @@ class Scheduler:
         if self.gate.closed and not self.stopping:
             return replace(Result.unstarted(job, "limit", self.gate.closed), limit="shared")
         return Result.unstarted(job, "interrupted")
+
+
+async def _breathe() -> None:
+    """Runs join one for each round of the event loop, and more slowly if it lags: there, more would only time out."""
+    began = anyio.current_time()
+    await anyio.lowlevel.checkpoint()
+    if anyio.current_time() - began > SLOW_ROUND_SECONDS:
+        await anyio.sleep(1)
 
 
 def room_for(wanted: int, jobs: Sequence[Job]) -> int:

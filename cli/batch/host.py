@@ -1,5 +1,6 @@
 """Checks all that can be checked before a batch starts, holds it open, and passes signals on."""
 
+import gc
 import math
 import os
 import signal
@@ -32,6 +33,8 @@ from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
 
 PATIENT = Layer("batch", {"model": {"wait_out_rate_limits": True}})
+COLLECT_AFTER_OBJECTS = 50_000
+"""By default, what is in flight in many runs lives long enough to set off one full collection after another."""
 
 
 async def hold(orders: Orders, settings: Settings) -> int:
@@ -112,6 +115,8 @@ async def _serve(scheduler: Scheduler, progress: Progress, wanted: int) -> None:
     at_once = room_for(min(wanted, len(left)), left)
     if at_once < min(wanted, len(left)):
         progress.notice(f"The limit on open files lets {at_once} run at once, so the rest queue. See `ulimit -Hn`.")
+    gc.freeze()
+    gc.set_threshold(COLLECT_AFTER_OBJECTS)
     async with anyio.create_task_group() as group:
         await group.start(_pass_signals, scheduler, group.cancel_scope)
         group.start_soon(progress.show)

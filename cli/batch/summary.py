@@ -29,7 +29,7 @@ def gist(result: Result) -> str:
 
 
 def summary(results: Sequence[Result], folder: Path, predicted: bool) -> str:
-    statuses = Counter(result.status for result in results)
+    statuses = Counter[str](result.status for result in results)
     costs = [result.cost for result in results]
     cost = dollars(None if None in costs else sum(filter(None, costs)))
     steps = count(sum(result.steps for result in results), "step")
