@@ -10,14 +10,16 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters import instructions, registry, subagents
-from runtime.adapters.config.check import checked, flattened
+from runtime.adapters import instructions, subagents
+from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, settle
 from runtime.adapters.environments.protocol import Environment, Site, environment_class
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
+from runtime.adapters.policies import naming
+from runtime.adapters.policies import policies_of as policies_of
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets, concealed
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
@@ -48,14 +50,6 @@ class NoModel(InputError):
 def require_model(config: Config) -> None:
     if not (config.model.model_name or config.model.model_class or config.agent.mode == "human"):
         raise NoModel(NO_MODEL)
-
-
-def policies_of(config: Config) -> Policies:
-    confirm, exit = config.policy.confirm, config.policy.exit
-    return Policies(
-        registry.load(confirm, "confirm policy") if confirm else None,
-        registry.load(exit, "exit policy") if exit else None,
-    )
 
 
 def changes(old: Setup, new: Setup) -> ev.Changes:
@@ -98,6 +92,7 @@ class Session:
         self._toolbox = Toolbox(self._opened, self.archive, self._secrets)
         self._stack, self._resources = AsyncExitStack(), AsyncExitStack()
         self._engine: Engine | None = None
+        self._configuring = anyio.Lock(fast_acquire=True)
 
     async def __aenter__(self) -> Self:
         self.defer(self._router.close)
@@ -124,14 +119,12 @@ class Session:
 
     async def prepare(self, run: str, loaded: Loaded, old: Setup | None = None, resumed: bool = False) -> Setup:
         """Checks the settings, and makes the ports follow them. If it raises, the ports are as they were."""
-        config, own = loaded.config, self._kit.policies
+        config = naming(loaded.config, self._kit.policies)
         require_model(config)
         if not config.model.model_name:
             config = replace(config, model=replace(config.model, model_name=config.model.model_class))
         self._secrets.learn(config)
-        models, policies = describe(config, self._secrets), policies_of(config)
-        for name in config.agents if config.delegation.max_depth else ():
-            checked(subagents.settings(config, name))
+        models, policies = describe(config, self._secrets), policies_of(config, self._kit.policies)
         environment = await self._environment(run, config, resumed)
         if not environment.shares_files:
             config = replace(config, snapshots=replace(config.snapshots, enabled=False))
@@ -139,6 +132,7 @@ class Session:
             self._instructions = instructions.read(config.environment.cwd if environment.shares_files else None)
             self._notices += self._instructions.notices
         tools = gather(config, [*self._kit.tools, *self._instructions.tools, *self._subagents.tools(config)])
+        subagents.check(config, list(tools.values()))
         setup = Setup(
             msgspec.convert(concealed(patch.tree(config)), Config),
             tuple(tool.spec for tool in tools.values()),
@@ -155,7 +149,7 @@ class Session:
 
         self._setup, self._toolbox.tools, self._router.config = setup, tools, config
         self._added, self._subagents.config = [*self._kit.tools, *served], config
-        self._policies = Policies(own.own_confirm or policies.own_confirm, own.own_exit or policies.own_exit)
+        self._policies = policies
         self._notices += loaded.notices + _unpriced(setup, old)
         if old and old.workspace != setup.workspace:
             self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
@@ -175,9 +169,10 @@ class Session:
             engine.post(*inputs[:1], *notes, *inputs[1:])
 
         async def configure(specs: Sequence[Spec]) -> None:
-            old, live = self._setup, Layer("log", flattened(patch.tree(self._router.config)))
-            new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
-            post(ev.ConfigChanged(changes(old, new)))
+            async with self._configuring:  # each change is a patch over the last
+                old, live = self._setup, Layer("log", flattened(patch.tree(self._router.config)))
+                new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
+                post(ev.ConfigChanged(changes(old, new)))
             await self._subagents.follow()
 
         post(*inputs)

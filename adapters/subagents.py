@@ -12,12 +12,13 @@ from typing import Any, Protocol, get_args
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.config.check import flattened
+from runtime.adapters.config.check import checked, flattened
 from runtime.adapters.config.layers import Layer, Tree
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.run import Run
 from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.tool import Tool, as_tool, tool
+from runtime.adapters.tools.toolbox import gather
 from runtime.adapters.wording import describe, line
 from runtime.core import patch
 from runtime.core.fold import state_of
@@ -72,6 +73,16 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[La
     }
     source = f"agents.{name}"
     return [Layer("log", inherited), Layer(source, {"agent": own.agent, "model": own.model}), Layer(source, fixed)]
+
+
+def check(config: Config, tools: list[Tool]) -> None:
+    """Refuses a subagent's settings now, and not when the model first calls on it."""
+    for name in config.agents if config.delegation.max_depth else ():
+        own = checked(settings(config, name))
+        try:
+            gather(own, tools)
+        except InputError as error:
+            raise InputError(f"agents.{name}.tools cannot be used: {error}") from None
 
 
 class Subagents:

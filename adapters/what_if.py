@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runtime.adapters.config.check import checked, flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.confined import confined
-from runtime.adapters.session import policies_of
+from runtime.adapters.policies import policies_of
 from runtime.core import patch, prompts
 from runtime.core.replay import Difference, replay
 from runtime.errors import InputError

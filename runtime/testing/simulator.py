@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runtime.adapters import disk
 from runtime.adapters.config.load import Spec, explicit, load
 from runtime.adapters.logs.codec import Codec, encode_all
-from runtime.adapters.session import policies_of
+from runtime.adapters.policies import policies_of
 from runtime.adapters.subagents import Subagents
 from runtime.adapters.tools.toolbox import gather
 from runtime.core import pending as effects

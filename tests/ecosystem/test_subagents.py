@@ -178,6 +178,8 @@ async def test_a_subagents_settings_are_checked_before_anything_starts(workspace
         await Agent(config(workspace, agents={"coder": helper(step_limit="many")})).arun("Task.")
     with pytest.raises(InputError, match=r"Unknown setting agents.coder.toolz"):
         await Agent(config(workspace, agents={"coder": helper(toolz=[])})).arun("Task.")
+    with pytest.raises(InputError, match=r"agents.coder.tools .*'raed_file'"):
+        await Agent(config(workspace, agents={"coder": helper(tools=["raed_file"])})).arun("Task.")
 
 
 async def test_a_child_gets_only_the_tools_that_both_it_and_its_parent_name(workspace):

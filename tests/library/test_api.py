@@ -127,3 +127,30 @@ async def test_a_message_to_a_closed_run_is_refused_and_waiting_on_it_ends(works
     run.interrupt()
     with anyio.fail_after(60):
         assert (await run.rest()).status == "done"
+
+
+def always_ask(case):
+    return Verdict("ask", "mine")
+
+
+async def test_a_programs_policy_is_never_dropped_by_a_resume(workspace):
+    run = await agent(workspace, sh("ls"), sh("touch a"), mode="yolo", confirm=always_ask).arun("Task.")
+    async with Agent().resume(run.id, answer=(True, "")) as run:
+        assert (await run.rest()).status == "waiting"
+
+    run = await agent(workspace, sh("ls"), "Done.", mode="yolo", confirm=lambda case: always_ask(case)).arun("Task.")
+    with pytest.raises(runtime.InputError, match="a function of the program that started it"):
+        async with Agent().resume(run.id):
+            pass
+    async with Agent("policy.confirm=").resume(run.id) as run:
+        assert (await run.rest()).status == "done"
+
+
+async def test_changes_of_settings_that_are_made_at_once_both_hold(workspace):
+    async with agent(workspace, "Done.").start("Task.") as run:
+        async with anyio.create_task_group() as group:
+            group.start_soon(run.configure, "agent.step_limit=7", "environment.timeout=9")
+            group.start_soon(run.configure, "agent.cost_limit=8")
+        await run.configure("agent.step_limit=7", "agent.cost_limit=3")
+        limits = (await run.rest()).config.agent
+    assert (limits.step_limit, limits.cost_limit) == (7, 3)

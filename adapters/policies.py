@@ -1,0 +1,45 @@
+"""A user's own policies, between the functions that a program gives and the import paths that a log holds."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from runtime.adapters import registry
+from runtime.core.policies import Policies
+from runtime.errors import InputError
+from runtime.schemas.config import Config
+
+UNNAMED = "(a function of the program's)"
+"""In place of an import path, for a policy that has none."""
+
+
+def policies_of(config: Config, own: Policies | None = None) -> Policies:
+    """Those that the settings name, where the program gives none of its `own`."""
+
+    def find(given: Any, name: str, kind: str) -> Any:
+        return given or (registry.load(name, f"{kind} policy") if name not in ("", UNNAMED) else None)
+
+    own, names = own or Policies(), config.policy
+    return Policies(find(own.own_confirm, names.confirm, "confirm"), find(own.own_exit, names.exit, "exit"))
+
+
+def naming(config: Config, own: Policies) -> Config:
+    """The settings with the program's policies in them, so that no resume can drop one unasked."""
+    names = {}
+    for kind, given in ("confirm", own.own_confirm), ("exit", own.own_exit):
+        if given:
+            names[kind] = _import_path(given)
+        elif getattr(config.policy, kind) == UNNAMED:
+            raise InputError(
+                f"This run's {kind} policy is a function of the program that started it. Resume it from there, "
+                f"name one with -c policy.{kind}=module:function, or use the built-in one with -c policy.{kind}="
+            )
+    return replace(config, policy=replace(config.policy, **names))
+
+
+def _import_path(policy: Callable[..., Any]) -> str:
+    module, name = getattr(policy, "__module__", ""), getattr(policy, "__qualname__", "")
+    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is policy
+    return f"{module}:{name}" if importable else UNNAMED
