@@ -9,12 +9,15 @@ from runtime.adapters.agent import require_question
 from runtime.adapters.cluster.database import Database
 from runtime.adapters.cluster.orders import Standing, order_of, standings
 from runtime.adapters.cluster.store import PostgresBlobs, PostgresStore
+from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer, merged
+from runtime.adapters.config.load import settle
 from runtime.adapters.logs.archive import Archive
 from runtime.cli.converse import EXIT_CODES, way_back
 from runtime.cli.options import Talk
 from runtime.cli.plain import Plain
 from runtime.cli.text import out, out_json, say
+from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.reducer import reduce
 from runtime.core.state import State
@@ -57,13 +60,15 @@ async def resume(
     state = state_of(await tail())
     if answer and not standing.busy:
         require_question(state)
+    if layers:  # so that a mistake is refused here, and costs no trip to a worker
+        settle([Layer("log", flattened(patch.tree(state.config))), *layers])
     for image in message.images if message else ():
         await PostgresBlobs(database).put(await Archive().blobs.get(image.blob) or b"")
     order = replace(order, changes=layers, message=message, answer=answer, after=state.seq)
     if standing.busy or not await queue.hand_over(order, standing.turn + 1):
         raise InputError(f"Run {run} is queued or at work. Watch it with `runtime show {run} --follow`.")
     if not talk.quiet:
-        say(f"Run {run} is queued for a worker. Ctrl-C only stops the watching; `runtime cluster stop {run}` stops it.")
+        say(f"It is queued for a worker, and goes on if you leave. To end it: runtime cluster stop {run}")
 
     progress, busy = Plain(sys.stderr, live=True), True
     while busy:

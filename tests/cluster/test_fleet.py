@@ -113,6 +113,7 @@ def test_a_parked_run_holds_no_worker_and_is_approved_from_anywhere(fleet, cli, 
     assert cli("resume", approved[:14], "--approve", env={"MACHINE": "mine"}).stdout == "Done.\n"
     assert outputs(approved)[-1] == "second\n" and not (workspace / "final").exists()
     assert "not waiting" in cli("resume", approved, "--approve", code=2).stderr
+    assert "agent.nope" in cli("resume", rejected, "--approve", "-c", "agent.nope=1", code=2).stderr
     cli("resume", rejected, "--reject", "Not today.")
     assert "Not today." in cli("show", rejected).stdout
     cli("replay", approved, rejected)
