@@ -1,81 +1,119 @@
-"""Markdown as it streams. Each line is drawn once, when it ends, so a token costs the same however long the reply."""
+"""Markdown as it streams. Only the open block is held, so a token costs the same however long the reply."""
 
-import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, paragraph
+from markdown_it.tree import SyntaxTreeNode as Node
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from runtime.cli.terminal.code import Code
+from runtime.cli.terminal.inline import inline
 from runtime.cli.terminal.paint import CONSOLE, cut, fold, styled, wrap
 from runtime.cli.text import visible
 
-LONGEST_LINE = 2000
-TABLE_ROWS, TABLE_COLUMNS = 200, 12
-FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})\s*(\S*)")
-HEADING = re.compile(r" {0,3}#{1,6}\s+(.*)")
-RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
-LEAD = re.compile(r"( *)(?:([-*+]|\d{1,9}[.)]) +|(>) ?)?")
-CELL_EDGE = re.compile(r"(?<!\\)\|")
-ALIGNMENT = re.compile(r":?-+:?")
-EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike", "link": "underline"}
-# HTML, entities and images stay as they were written, so that nothing a model says is hidden.
-INLINE = MarkdownIt("zero").enable(["backticks", "emphasis", "strikethrough", "link", "escape"])
+LONGEST_LINE, TABLE_CHARS, HELD_LINES = 2000, 20_000, 200
+"""A block past these is drawn as far as it has come, and the rest is read afresh."""
+DEEPEST = 12
+LIVE_TABLE_ROWS, NARROWEST_COLUMN = 8, 6
+BLOCKS = MarkdownIt("zero").enable(["blockquote", "code", "fence", "heading", "hr", "list", "table"]).disable("inline")
+BAR, NOTHING = styled("│ ", "dim"), Text()
+
+
+def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Past its own limit of nesting the parser drops text, so what is this deep is a paragraph."""
+    return state.level >= DEEPEST and paragraph(state, start, end, silent)
+
+
+BLOCKS.block.ruler.before("table", "too_deep", _too_deep)
+
+
+class Leaf(NamedTuple):
+    """A block with no other inside it, and what its lists and quotes put before its first row and its others."""
+
+    node: Node
+    first: Text
+    rest: Text
 
 
 class Markdown:
     def __init__(self) -> None:
         self._rest = ""
-        self._fence = ""
+        self._lines: list[str] = []
+        """From the start of the outermost open block or list item."""
+        self._drawn = 0
+        """How many of them are in the scrollback."""
         self._code: Code | None = None
-        self._table: list[str] = []
-        self._begun = self._gap = False
+        """Set if the last block that was drawn is a fence."""
+        self._begun = False
 
     def feed(self, text: str, width: int) -> list[Text]:
         """The rows that this text completes."""
         *ended, rest = (self._rest + text).split("\n")
         *long, self._rest = _pieces(rest)
         lines = [piece for line in ended for piece in _pieces(line.removesuffix("\r"))] + long
-        return [row for line in lines for row in self._line(line, width)]
+        return [row for line in lines for row in self._add(line, width)]
 
     def pending(self, width: int) -> list[Text]:
         """The rows that may still change."""
-        if self._code:
-            rows = fold(self._code.line(self._rest, whole=False), width, "  ") if self._rest.strip(" `") else []
-        elif self._table:
-            rows = [cut(styled(line, "dim"), width) for line in [*self._table[-8:], self._rest] if line]
-        else:
-            rows = _prose(self._rest, width) if self._rest.strip() and not FENCE.match(self._rest) else []
-        return [Text()] * (self._gap and bool(rows)) + rows
+        lines = [*self._lines, *([_clean(self._rest)] if self._rest.strip(" `") else [])]
+        return self._rows(_leaves(_parse(lines)), lines, width, final=False)
 
     def close(self, width: int) -> list[Text]:
-        return self.feed("\n" * bool(self._rest), width) + self._end_table(width)
+        return self.feed("\n" * bool(self._rest), width) + self._flush(width)
 
-    def _line(self, line: str, width: int) -> list[Text]:
-        if self._code:
-            if line.strip().startswith(self._fence) and not line.strip().strip(self._fence[0]):
-                self._code, self._gap = None, self._begun
-                return []
-            return self._spaced(fold(self._code.line(line), width, "  "))
-        if line.lstrip().startswith("|") and len(self._table) < TABLE_ROWS:
-            self._table.append(line)
+    def _add(self, line: str, width: int) -> list[Text]:
+        lines = self._lines
+        lines.append(_clean(line))
+        tree = _parse(lines)
+        if not (leaves := list(_leaves(tree))):
+            del lines[:-1]
             return []
-        rows = self._end_table(width)
-        if fence := FENCE.match(line):
-            self._fence, self._code = fence[1], Code(fence[2])
-        if fence or not line.strip():
-            self._gap = self._begun
-            return rows
-        return rows + self._spaced(_prose(line, width))
+        last = leaves[-1].node
+        start, end = _span(last)
+        growing = last.type == "code_block" or (last.type in ("paragraph", "table") and end == len(lines))
+        rows = self._rows(leaves[:-1] if growing else leaves, lines, width)
+        if last.type == "fence" and last.content:  # code goes out line by line, and is not parsed again
+            lines.pop()
+        self._drawn = start if growing else len(lines)
+        held = sum(map(len, lines[self._drawn :]))
+        in_fence = last.type == "fence" and start == len(lines) - 1
+        if not in_fence and (len(lines) > HELD_LINES or held > (TABLE_CHARS if last.type == "table" else LONGEST_LINE)):
+            return rows + self._flush(width)
+        outermost = tree.children[-1]
+        over = _span(outermost.children[-1] if outermost.type.endswith("_list") else outermost)[0]
+        over -= bool(over and not lines[over - 1].strip())  # a gap is drawn with what follows it
+        del lines[:over]
+        self._drawn -= over
+        return rows
 
-    def _end_table(self, width: int) -> list[Text]:
-        lines, self._table = self._table, []
-        return self._spaced(_table(lines, width)) if lines else []
+    def _flush(self, width: int) -> list[Text]:
+        rows = self._rows(_leaves(_parse(self._lines)), self._lines, width)
+        self._lines, self._drawn = [], 0
+        return rows
 
-    def _spaced(self, rows: list[Text]) -> list[Text]:
-        gap, self._gap, self._begun = self._gap, False, True
-        return [Text()] * gap + rows
+    def _rows(self, leaves: Iterable[Leaf], lines: Sequence[str], width: int, final: bool = True) -> list[Text]:
+        rows, code, begun = list[Text](), self._code, self._begun
+        for node, *margins in leaves:
+            first, rest = (margin[-(width // 2) :] for margin in margins)
+            (start, end), room = _span(node), width - len(rest)
+            if start >= self._drawn:
+                fenced = node.type == "fence"
+                if begun and (code or (fenced and first == rest) or _follows_gap(lines, start)):
+                    in_quote = start and first == rest and lines[start - 1].lstrip().startswith(">")
+                    rows.append(rest if in_quote else NOTHING)
+                code, begun = Code(node.info.strip().partition(" ")[0]) if fenced else None, True
+                body = [NOTHING] * (first != rest) if fenced else _block(node, lines[start:end], room, final)
+                rows += [Text.assemble(rest if at else first, row) for at, row in enumerate(body)]
+            if code and node.type == "fence":
+                for text in node.content.split("\n")[:-1]:
+                    rows += [rest + row for row in fold(code.line(text, final), room, "  ")]
+        if final:
+            self._code, self._begun = code, begun
+        return rows
 
 
 def _pieces(line: str) -> list[str]:
@@ -87,50 +125,66 @@ def _pieces(line: str) -> list[str]:
     return [*pieces, line[at:]]
 
 
-def _prose(line: str, width: int) -> list[Text]:
-    line = visible(line).expandtabs(4)
-    if heading := HEADING.fullmatch(line):
-        return wrap(Text.assemble(_inline(heading[1]), style="bold"), width)
-    if RULE.fullmatch(line):
-        return [styled("─" * min(width, 40), "dim")]
-    lead = LEAD.match(line)
-    indent, marker, quote = lead.groups("") if lead else ("", "", "")
-    text, indent = _inline(line[lead.end() if lead else 0 :]), indent[: width // 3]
-    if quote:
-        return wrap(text, width, bar := styled(f"{indent}│ ", "dim"), bar)
-    return wrap(text, width, indent + (marker and ("• " if marker in "-*+" else f"{marker} ")))
+def _clean(line: str) -> str:
+    return visible(line).expandtabs(4)
 
 
-def _inline(source: str) -> Text:
-    text = Text()
-    opened: list[tuple[int, str]] = []
-    for part in INLINE.parseInline(source)[0].children or ():
-        if part.markup.startswith("_") and part.nesting:
-            text.append(part.markup)  # far more often __init__.py than emphasis
-        elif part.nesting > 0:
-            opened.append((len(text), " ".join(map(str, part.attrs.values()))))
-        elif part.nesting < 0:
-            start, target = opened.pop()
-            text.stylize(EMPHASIS[part.type.removesuffix("_close")], start)
-            if target and target != text.plain[start:]:
-                text.append(f" ({target})", "dim")
-        else:
-            text.append(part.content, "cyan" if part.type == "code_inline" else "")
-    return text
+def _parse(lines: Sequence[str]) -> Node:
+    return Node(BLOCKS.parse("".join(f"{line}\n" for line in lines)))
 
 
-def _table(lines: list[str], width: int) -> list[Text]:
+def _span(node: Node) -> tuple[int, int]:
+    return node.map or (0, 0)
+
+
+def _follows_gap(lines: Sequence[str], at: int) -> bool:
+    return at > 0 and not lines[at - 1].strip(" >")
+
+
+def _leaves(node: Node, first: Text = NOTHING, rest: Text = NOTHING) -> Iterator[Leaf]:
+    if node.type == "blockquote":
+        first, rest = first + BAR, rest + BAR
+    elif node.type == "list_item":
+        marker = f"{node.info}{node.markup} " if node.info else "• "
+        first, rest = first + marker, rest + " " * len(marker)
+    holds_blocks = node.is_root or node.type in ("blockquote", "list_item", "bullet_list", "ordered_list")
+    if not (node.is_root or (holds_blocks and node.children)):
+        yield Leaf(node, first, rest)
+        return
+    for at, child in enumerate(node.children):
+        yield from _leaves(child, rest if at else first, rest)
+
+
+def _block(node: Node, lines: Sequence[str], width: int, final: bool) -> list[Text]:
+    match node.type:
+        case "paragraph":
+            return wrap(inline(node.children[0].content), width)
+        case "heading":
+            return wrap(Text.assemble(inline(node.children[0].content), style="bold"), width)
+        case "code_block":
+            return [row for text in node.content.split("\n")[:-1] for row in fold(styled(text), width, "    ")]
+        case "hr":
+            return [styled("─" * min(width, 40), "dim")]
+        case "table" if not final:
+            return [cut(styled(text, "dim"), width) for text in lines[-LIVE_TABLE_ROWS:]]
+        case "table":
+            return _table(node, lines, width) or [row for text in lines for row in wrap(inline(text), width)]
+    return [Text()]
+
+
+def _table(node: Node, lines: Sequence[str], width: int) -> list[Text]:
+    """None of it if it is too wide, or if a row has cells past the last column, which Markdown would drop."""
     head, *body = [
-        [cell.strip() for cell in CELL_EDGE.split(visible(line).expandtabs(4).strip()[1:].removesuffix("|"))]
-        for line in lines
+        [cell.children[0].content for cell in row.children] for part in node.children for row in part.children
     ]
-    fits = len(head) <= min(TABLE_COLUMNS, width // 6) and all(len(row) <= len(head) for row in body)
-    if not (fits and body and len(body[0]) == len(head) and all(map(ALIGNMENT.fullmatch, body[0]))):
-        return [row for line in lines for row in _prose(line, width)]
+    cells = [text.replace("\\|", "").strip(" >").strip("|").count("|") + 1 for text in lines]
+    if len(head) > width // NARROWEST_COLUMN or max(cells) > len(head):
+        return []
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, border_style="dim")
-    for title, rule in zip(head, body[0], strict=True):
-        table.add_column(_inline(title), justify="right" if rule[-1] == ":" != rule[0] else "left", overflow="fold")
-    for row in body[1:]:
-        table.add_row(*map(_inline, row))
+    for title, cell in zip(head, node.children[0].children[0].children, strict=True):
+        right = cell.attrs.get("style") == "text-align:right"
+        table.add_column(inline(title), justify="right" if right else "left", overflow="fold")
+    for row in body:
+        table.add_row(*map(inline, row))
     rows = CONSOLE.render_lines(table, CONSOLE.options.update_width(width), pad=False)
     return [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rows]
