@@ -12,7 +12,7 @@ from runtime.adapters.config.layers import Layer, merged
 from runtime.adapters.config.load import load
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import revealed
-from runtime.cli import questions, slash
+from runtime.cli import images, questions, slash
 from runtime.core.patch import tree
 from runtime.core.state import State
 from runtime.errors import Failure
@@ -83,7 +83,8 @@ class Chat:
             elif state.config.agent.mode == "human":
                 self._command(line)
             elif line.strip():
-                run.send(line.strip("\n").rstrip())
+                text = line.strip("\n").rstrip()
+                run.post(ev.UserMessage(text, await images.mentioned(text, state.config.environment.cwd)))
             elif self.front.attended and just_interrupted(state):
                 self.go_on()
         except Failure as error:

@@ -14,20 +14,19 @@ from runtime.adapters import registry
 from runtime.adapters.agent import Agent
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.formats import FORMATS
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.run import Run
 from runtime.adapters.session import NoModel
 from runtime.cli.chat import Chat, Front, Opening, is_empty
+from runtime.cli.diagnostics import listener, logging_to
+from runtime.cli.images import image
 from runtime.cli.options import Talk
 from runtime.cli.questions import asked_about
 from runtime.cli.text import say
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
-from runtime.schemas.messages import Image
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
-MAX_IMAGE_BYTES = 50_000_000
 GRACE_SECONDS = 3
 """How long a run that is already closing gets after one more signal. Then its log is left as after a crash."""
 
@@ -47,7 +46,7 @@ async def message(text: str | None, talk: Talk) -> ev.UserMessage | None:
         return None
     if not text.strip():
         raise InputError("The task is blank.")
-    return ev.UserMessage(text, tuple([await _image(path) for path in talk.image or ()]))
+    return ev.UserMessage(text, tuple([await image(path) for path in talk.image or ()]))
 
 
 async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], talk: Talk, has_task: bool) -> None:
@@ -63,12 +62,13 @@ async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], ta
 
         front = Headless(talk)
     host = Host(front, layers, talk)
-    try:
-        await host.serve(open_run(Agent(*layers)))
-    except NoModel:
-        if (found := _find_model(front)) is None:
-            raise
-        await host.serve(open_run(Agent(*layers, *found)))
+    with logging_to(front.warn, talk.verbose):
+        try:
+            await host.serve(open_run(Agent(*layers)))
+        except NoModel:
+            if (found := _find_model(front)) is None:
+                raise
+            await host.serve(open_run(Agent(*layers, *found)))
     if host.last and talk.output:
         await _export(host.last, talk.output)
     if host.last and (advice := way_back(host.last.state, front.attended)):
@@ -105,8 +105,6 @@ class Host:
         async with opening as run:
             chat = self.chat = Chat(run, self._front, self._layers)
             if self._talk.verbose:
-                from runtime.cli.diagnostics import listener
-
                 run.listen(listener(self._front.warn if sys.stderr.isatty() else say))
             with chat.scope:
                 if not self.interrupted:
@@ -142,21 +140,6 @@ async def _or_back(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
             back = chat.agent().start(attended=chat.front.attended) if is_empty(chat.run.state) else chat.reopened()
             run = await stack.enter_async_context(back)
         yield run
-
-
-async def _image(path: Path) -> Image:
-    from runtime.adapters.tools.images import BadImage, store_image
-
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_IMAGE_BYTES + 1)
-        if len(content) > MAX_IMAGE_BYTES:
-            raise InputError(f"--image {path} is over {MAX_IMAGE_BYTES:,} bytes. Scale it down.")
-        return await store_image(Archive().blobs, content)
-    except OSError as error:
-        raise InputError(f"Cannot read --image {path}: {error.strerror}.") from None
-    except BadImage as error:
-        raise InputError(f"--image {path} is {error}.") from None
 
 
 def _find_model(front: Front) -> list[Layer] | None:

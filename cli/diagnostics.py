@@ -1,9 +1,11 @@
-"""`-v`: a line for each event, with the time since the one before. It holds no text of the run."""
+"""What the program says about itself, beside the conversation."""
 
-from collections.abc import Callable
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
-import structlog
 
 from runtime.core.state import State
 from runtime.engine.loop import Listener
@@ -14,6 +16,9 @@ NAMES = "model", "kind", "status", "limit", "tree", "digest"
 
 
 def listener(show: Callable[[str], None]) -> Listener:
+    """`-v`: a line for each event, with the time since the one before. It holds no text of the run."""
+    import structlog
+
     renderer = structlog.processors.LogfmtRenderer(key_order=["timestamp", "event"], bool_as_flag=False)
     log = structlog.wrap_logger(structlog.ReturnLogger(), [structlog.processors.TimeStamper("iso"), renderer])
     last = 0.0
@@ -32,3 +37,27 @@ def listener(show: Callable[[str], None]) -> Listener:
         show(log.info(ev.tag(news), run=state.run, after_ms=round(waited * 1000), **facts))
 
     return hear
+
+
+class _Handler(logging.Handler):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__(logging.WARNING)
+        self._show, self._loop = show, asyncio.get_running_loop()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(RuntimeError):  # any thread may log, even as the loop closes
+            self._loop.call_soon_threadsafe(self._show, self.format(record))
+
+
+@contextmanager
+def logging_to(show: Callable[[str], None], verbose: bool) -> Iterator[None]:
+    """Or a record would garble the screen. A library's mere warnings are for `-v`: a person cannot act on them."""
+    handler = _Handler(show)
+    handler.addFilter(lambda record: verbose or record.name.startswith("runtime") or record.levelno > logging.WARNING)
+    logging.root.addHandler(handler)
+    logging.captureWarnings(True)
+    try:
+        yield
+    finally:
+        logging.captureWarnings(False)
+        logging.root.removeHandler(handler)

@@ -16,26 +16,35 @@ RunName = Annotated[str, Argument(metavar="RUN", help="An id, the start of one, 
 Step = Annotated[int | None, Option("--step", min=0, help="After this step; 0 is the start.")]
 At = Annotated[int | None, Option("--at", min=1, metavar="SEQ", help="After this event.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Configs = Annotated[list[str] | None, Option("-c", "--config", help="A file, a preset, or a.b=value. Repeatable.")]
-ModeName = Annotated[str | None, Option("--mode", help="confirm, edits, auto, yolo or human.")]
-Cwd = Annotated[Path | None, Option("--cwd", help="The workspace.")]
+Configs = Annotated[
+    list[str] | None, Option("-c", "--config", metavar="SPEC", help="A file, a preset, or a.b=value. Repeatable.")
+]
+MODES = "confirm", "edits", "auto", "yolo", "human"
+ModeName = Annotated[str | None, Option("--mode", metavar="MODE", help=" | ".join(MODES), autocompletion=lambda: MODES)]
+Cwd = Annotated[Path | None, Option("--cwd", metavar="DIR", help="The workspace.")]
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The flags that change the config."""
 
-    model: Annotated[str | None, Option("-m", "--model", help="litellm's name for it, or PROVIDER/MODEL.")] = None
-    base_url: Annotated[str | None, Option(help="A Chat Completions server. Its key is RUNTIME_API_KEY.")] = None
+    model: Annotated[
+        str | None, Option("-m", "--model", metavar="NAME", help="As litellm names it, or PROVIDER/MODEL.")
+    ] = None
+    base_url: Annotated[str | None, Option(metavar="URL", help="A Chat Completions server; key: RUNTIME_API_KEY.")] = (
+        None
+    )
     config: Configs = None
     mode: ModeName = None
     yolo: Annotated[bool, Option("-y", "--yolo", help="Never ask. Deny rules still hold.")] = False
     cwd: Cwd = None
-    env: Annotated[str | None, Option("--env", "--environment-class", help="Where commands run.")] = None
-    model_class: Annotated[str | None, Option(help="A short name, an entry point, or an import path.")] = None
-    step_limit: Annotated[int | None, Option(help="In steps; 0 is no limit.")] = None
-    cost_limit: Annotated[float | None, Option("-l", "--cost-limit", help="In USD; 0 is no limit.")] = None
-    time_limit: Annotated[float | None, Option(help="In seconds of work; 0 is no limit.")] = None
+    env: Annotated[str | None, Option("--env", "--environment-class", metavar="NAME", help="Where commands run.")] = (
+        None
+    )
+    model_class: Annotated[str | None, Option(metavar="NAME", help="A short name, entry point or import path.")] = None
+    step_limit: Annotated[int | None, Option(metavar="STEPS", help="0 is no limit.")] = None
+    cost_limit: Annotated[float | None, Option("-l", "--cost-limit", metavar="USD", help="0 is no limit.")] = None
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Time at work; 0 is no limit.")] = None
     check: Annotated[str | None, Option(metavar="CMD", help="A finish stands only if this passes.")] = None
     exit_immediately: Annotated[bool, Option("--exit-immediately", help="Do not ask before finishing.")] = False
 
@@ -67,9 +76,11 @@ class Settings:
 class Talk:
     """The flags for what goes into a run, and how it is shown."""
 
-    task: Annotated[str | None, Option("-t", "--task", help="The task or message.")] = None
+    task: Annotated[str | None, Option("-t", "--task", metavar="TEXT", help="The task or message.")] = None
     image: Annotated[list[Path] | None, Option(metavar="FILE", help="An image for the model. Repeatable.")] = None
-    output: Annotated[Path | None, Option("-o", "--output", help="Also write a mini-swe-agent trajectory.")] = None
+    output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Also write a mini trajectory.")] = (
+        None
+    )
     json: Annotated[bool, Option("--json", help="Print events, one per line.")] = False
     lines: Annotated[bool, Option("--lines", help="Read one turn or slash command per line of stdin.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from runtime.adapters.run import Run
 from runtime.adapters.wording import describe
+from runtime.core.fold import state_of
 from runtime.core.state import OpenAction, State
-from runtime.errors import InputError
+from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 YES, ALWAYS, PROJECT, BATCH, NO = ("y", "yes"), ("a", "always"), ("p", "project"), ("b", "batch"), ("n", "no")
@@ -18,6 +19,17 @@ LIMITS = {"steps": "step_limit", "cost": "cost_limit"}
 
 def asked_about(state: State) -> OpenAction | None:
     return state.action(state.question.action) if state.question else None
+
+
+async def subject(run: Run) -> OpenAction | None:
+    """The action that waits for approval. It may be a subagent's, and so be in another log."""
+    item = asked_about(run.state)
+    while item and item.pause and item.pause.approval and item.pause.child:
+        try:
+            item = asked_about(state_of(await run.archive.store.read(item.pause.child)))
+        except Failure:
+            return None
+    return item if item and item.stage == "proposed" else None
 
 
 def grants(item: OpenAction) -> tuple[str, ...]:
@@ -32,14 +44,14 @@ def followers(state: State, item: OpenAction) -> Sequence[OpenAction]:
     return later if short and item.stage == "proposed" else ()
 
 
-def choices(state: State) -> list[tuple[str, str]]:
-    """What can be typed, and what each does."""
+def choices(state: State, rules: Sequence[str] = ()) -> list[tuple[str, str]]:
+    """What can be typed, and what each does. `rules` are those that a subagent's action offers."""
     match state.question, asked_about(state):
         case ev.UserAsked(kind="approval"), OpenAction() as item:
             options = [("y", "allow")]
             if later := followers(state, item):
                 options.append(("b", f"allow the batch of {len(later) + 1}"))
-            if rules := grants(item):
+            if rules := rules or grants(item):
                 options.append(("a", f"always allow {_quoted(rules)} in this run"))
                 options.append(("p", "the same, and keep that for this project"))
             return [*options, ("n", "reject; or type what to do instead")]
@@ -59,7 +71,9 @@ async def answer(run: Run, text: str) -> str:
     state = run.state
     match state.question, asked_about(state):
         case ev.UserAsked(kind="approval"), OpenAction() as item:
-            return _approval(run, item, text)
+            rules = grants(await subject(run) or item)
+            if run.state.question is state.question:  # or the answer would go to one that nobody has seen
+                return _approval(run, item, rules, text)
         case ev.UserAsked(kind="limit"), _:
             await _limit(run, text)
         case ev.UserAsked(kind="finish"), _:
@@ -69,8 +83,8 @@ async def answer(run: Run, text: str) -> str:
     return ""
 
 
-def _approval(run: Run, item: OpenAction, text: str) -> str:
-    word, rules = text.lower(), grants(item)
+def _approval(run: Run, item: OpenAction, rules: tuple[str, ...], text: str) -> str:
+    word = text.lower()
     if not word:
         raise InputError("Enter alone approves nothing. Type y to allow, or n to reject.")
     if word in YES:
@@ -82,13 +96,13 @@ def _approval(run: Run, item: OpenAction, text: str) -> str:
     elif not rules:
         raise InputError("No rule can safely cover this. Type y to allow it once.")
     elif word in ALWAYS:
-        run.approve(always=True)
+        run.answer(True, grants=rules)
         return f"Allowed for the rest of this run: {_quoted(rules)}"
     else:
         from runtime.adapters.config.edit import keep_grants
 
         keep_grants(run.state.config.environment.cwd, rules)
-        run.approve(always=True)
+        run.answer(True, grants=rules)
         return f"Allowed in this project from now on, and saved in your config: {_quoted(rules)}"
     return ""
 

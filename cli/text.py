@@ -52,6 +52,11 @@ def compact(number: int) -> str:
     return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:.1f}M"
 
 
+def from_home(path: str) -> str:
+    home = os.path.expanduser("~/")
+    return f"~/{path.removeprefix(home)}" if path.startswith(home) else path
+
+
 def columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -78,8 +78,11 @@ def _edit(
     except (TOMLKitError, ValueError, AttributeError) as error:
         raise InputError(f"Cannot change {path}: {error}") from None
     layer = layers.from_toml(str(path), text)
-    if check:
-        check(layer)
+    try:
+        if check:
+            check(layer)
+    except InputError as error:
+        raise InputError(f"{error} Nothing was changed.") from None
     content = text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
     private = private or not old or secrets.concealed(layer.values) != layer.values
     _write(real, codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8) + content, None if private else real.stat().st_mode)

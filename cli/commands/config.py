@@ -4,11 +4,11 @@ from typing import Annotated
 import typer
 
 from runtime.cli.options import Configs, Cwd, Json, Settings
-from runtime.cli.text import line, out, out_json
+from runtime.cli.text import from_home, line, out, out_json
 from runtime.errors import InputError
 
 KEY_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
-VALUE_CHARS = 100
+VALUE_CHARS = 36
 
 command = typer.Typer(help="Set up, show or change your settings.", no_args_is_help=True)
 
@@ -54,8 +54,8 @@ def show(
         return out_json({key: {"value": value, "source": source} for key, value, source in rows}, indent=2)
     for key, value, source in rows:
         text = msgspec.json.encode(value).decode()
-        whole = key == prefix or len(text) <= VALUE_CHARS
-        out(f"{key} = {text if whole else line(text, VALUE_CHARS)}".ljust(48) + f"  # {source}")
+        whole = key == prefix or len(text) <= VALUE_CHARS * (1 if source == "default" else 3)
+        out(f"{key} = {text if whole else line(text, VALUE_CHARS)}".ljust(48) + f"  # {from_home(source)}")
     return None
 
 

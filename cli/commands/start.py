@@ -11,9 +11,7 @@ from runtime.errors import InputError
 async def command(
     settings: Settings,
     talk: Talk,
-    text: Annotated[
-        str | None, typer.Argument(metavar="[TASK]", help="With none: the prompt, or all of stdin.")
-    ] = None,
+    text: Annotated[str | None, typer.Argument(metavar="TASK", help="With none: the prompt, or all of stdin.")] = None,
 ) -> None:
     """Start a new run."""
     from runtime.cli import converse

@@ -9,7 +9,7 @@ from runtime.errors import InputError
 RUNS_OFFERED = 20
 KEYS = [
     ("!COMMAND", "Run one command. The model sees it later."),
-    ("@PATH", "Tab completes the path."),
+    ("@PATH", "Tab completes the path. An image is attached."),
     ("Alt-Enter", "A new line. So does Enter after a backslash."),
     ("Up, Ctrl-R", "What you typed before."),
     ("Ctrl-C, Esc", "Stop the work. Ctrl-C twice leaves."),

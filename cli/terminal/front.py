@@ -1,7 +1,6 @@
 """The terminal as a front: it joins the view, the editor and the screen to one run after another."""
 
 import math
-import os
 
 import anyio
 from prompt_toolkit.filters import Condition, has_focus
@@ -14,14 +13,14 @@ from runtime.cli import questions, slash
 from runtime.cli.chat import Chat, just_interrupted
 from runtime.cli.options import Talk
 from runtime.cli.slash.context import context_use
-from runtime.cli.terminal import cards
+from runtime.cli.terminal import asking
 from runtime.cli.terminal.completion import Completions
 from runtime.cli.terminal.editor import Editor
 from runtime.cli.terminal.history import Typed
 from runtime.cli.terminal.paint import cut, styled
 from runtime.cli.terminal.screen import Frame, Screen
 from runtime.cli.terminal.view import View, is_busy
-from runtime.cli.text import count, line
+from runtime.cli.text import count, from_home, line
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
@@ -41,6 +40,9 @@ class Terminal:
         self._view = self._new_view()
         self._card: tuple[object, list[Text]] = None, []
         self._printed: object = None
+        self._preview: tuple[ev.UserAsked | None, asking.Preview] = None, asking.Preview()
+        self._news = anyio.Event()
+        self._greeted = ""
         self._leaving = self._ctrl_c_handled = False
         """The last key was Ctrl-C, so one more leaves."""
 
@@ -65,6 +67,7 @@ class Terminal:
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._pass_lines)
+                group.start_soon(self._look_ahead)
                 await self._screen.run()
                 group.cancel_scope.cancel()
         finally:
@@ -96,20 +99,33 @@ class Terminal:
 
     def _hear(self, news: ev.Event | Delta, state: State) -> None:
         run = self._chat.run
-        if isinstance(news, ev.RunStarted | ev.RunResumed):
+        if isinstance(news, ev.RunStarted | ev.RunResumed) and state.run != self._greeted:  # /undo opens it again
+            self._greeted = state.run
             self._greet(news, state)
         self._view.hear(news, state)
         if news is run.state.question and news.kind == "finish":
             # In a conversation, the prompt that follows is question enough.
             self._view.footer(state) if self._has_task else run.approve()
-        if self._has_task and run.state.status in ("done", "limit") and not is_busy(run.state):
+        ends = ("done", "limit") if run.state.config.agent.confirm_exit else ("done", "limit", "failed")
+        if self._has_task and run.state.status in ends and not is_busy(run.state):
             self._chat.leave()
+        if run.state.question:
+            self._news.set()
         self._screen.app.invalidate()
 
+    async def _look_ahead(self) -> None:
+        """A question is shown once its preview is ready."""
+        while True:
+            self._news = anyio.Event()
+            if (asked := self._question()) and asked is not self._preview[0]:
+                self._preview = asked, await asking.preview(self._chat.run)
+                self._screen.app.invalidate()
+            else:
+                await self._news.wait()
+
     def _greet(self, event: ev.RunStarted | ev.RunResumed, state: State) -> None:
-        resumed, cwd, home = isinstance(event, ev.RunResumed), state.config.environment.cwd, os.path.expanduser("~/")
+        resumed, place = isinstance(event, ev.RunResumed), from_home(state.config.environment.cwd)
         if not self._quiet:
-            place = f"~/{cwd.removeprefix(home)}" if cwd.startswith(home) else cwd
             about = f"run {state.run} resumed in {state.config.agent.mode} mode" if resumed else "/help for commands"
             heading = styled("runtime", "bold") + styled(f" {__version__} · {about} · {line(place, 200)}", "dim")
             self._view.block([cut(heading, self._screen.size.columns)])
@@ -164,7 +180,7 @@ class Terminal:
 
     def _compose(self) -> Frame:
         state, asked = self._chat.run.state, self._question()
-        self._editor.turn_to(asked.seq if asked else 0)
+        self._editor.turn_to(asked.seq if asked and asked is self._preview[0] else 0)
         live = self._view.live(state)
         if self._editor.question:
             live += self._question_card(state)
@@ -178,7 +194,7 @@ class Terminal:
         """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
         size, question = self._screen.size, (state.run, self._editor.question)
         if self._card[0] != (question, size):
-            body, choices = cards.question(state, size.columns)
+            body, choices = asking.question(state, self._preview[1], size.columns)
             rows = next(rows for rows in ([Text(), *body, *choices], choices, []) if len(rows) <= max(size.rows, 0))
             if len(rows) <= len(choices) and self._printed != question:
                 self._view.block(body if rows else body + choices)

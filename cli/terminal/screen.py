@@ -48,6 +48,8 @@ STYLE = Style.from_dict({
     "completion-menu.completion.current": "bg:default fg:ansicyan bold reverse",
     "completion-menu.meta.completion": "bg:default fg:default dim",
     "completion-menu.meta.completion.current": "bg:default fg:default nodim",
+    "scrollbar.background": "bg:default",
+    "scrollbar.button": "bg:ansibrightblack",
 })  # fmt: skip
 
 

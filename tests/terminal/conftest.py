@@ -4,6 +4,8 @@ import pexpect
 import pyte
 import pytest
 
+from runtime.adapters.logs.files import Reader
+from runtime.core.fold import last_request
 from tests.program import RUNTIME, wait_for
 
 
@@ -92,3 +94,9 @@ def terminal(workspace):
     yield open_
     for window in windows:
         window.process.close(force=True)
+
+
+@pytest.fixture
+def sent(cli):
+    """The messages of the last request, as JSON."""
+    return lambda: (b"[%b]" % b",".join(last_request(Reader(cli.logs()[-1]).read()).messages)).decode()

@@ -106,3 +106,4 @@ def test_choosing_a_provider_forgets_the_local_server(cli, config):
 def test_the_shell_completes_commands(cli):
     env = {"_RUNTIME_COMPLETE": "complete_bash", "COMP_WORDS": "runtime resu", "COMP_CWORD": "1"}
     assert cli(env=env).stdout.split() == ["resume"]
+    assert cli(env=env | {"COMP_WORDS": "runtime start --mode y", "COMP_CWORD": "3"}).stdout.split() == ["yolo"]

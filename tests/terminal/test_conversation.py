@@ -1,9 +1,11 @@
 """A conversation at the prompt, through a real terminal."""
 
+import json
 import re
 import signal
 
 import pytest
+from PIL import Image
 
 from tests.program import alive, call, script, sh, wait_for
 
@@ -12,14 +14,22 @@ ESCAPE = "\x1b"
 READY = "What should be done?"
 COLOUR = re.compile(rb"\x1b\[(?:\d+;)*(?:3[0-8]|4[0-8]|9[0-7])(?:;\d+)*m")
 SLOW = {"text": "The start of a reply.\n" + "and on " * 3000, "delay": 200}
+NOISY = """
+import logging, anyio
+from runtime.schemas.messages import Completion, Reply
+
+class Model:
+    def __init__(self, route): pass
+
+    async def complete(self, request, emit):
+        logging.getLogger("asyncio").warning("Unknown child process")
+        await anyio.to_thread.run_sync(logging.getLogger("runtime").warning, "It was \\x1b[H dropped.")
+        return Completion(Reply("Quiet now."), None, 0)
+"""
 
 
 def said(cli):
     return [event["text"] for event in cli.events("user.message")]
-
-
-def sent(cli):
-    return cli("show", "last", "--request").stdout
 
 
 def test_the_prompt_edits_completes_and_remembers(terminal, cli, workspace):
@@ -53,13 +63,16 @@ def test_the_prompt_edits_completes_and_remembers(terminal, cli, workspace):
     window.see("Show what this run has used")
     window.enter(TAB)
     window.see("Tokens out")
+    Image.new("RGB", (2, 2)).save(workspace / "a shot.PNG")
+    window.enter('see @"a shot.PNG", not @gone.png or me@x.png')
+    window.see("me@x.png [image]\n\n  Reply 5.")
     window.enter("/etc/hosts holds " + "k" * 30)
-    window.see("Reply 5.")
+    window.see("Reply 6.")
     window.press(CTRL_D)
     assert window.code() == 0
     assert said(cli) == [
         "一二中三四", "first\nsecond", "a\nb\nc", "d\ne", 'read @"src/the parser.py"',
-        "/etc/hosts holds [masked:MY_API_KEY]",
+        'see @"a shot.PNG", not @gone.png or me@x.png', "/etc/hosts holds [masked:MY_API_KEY]",
     ]  # fmt: skip
     assert window.text.endswith(f"runtime resume {cli.logs()[-1].parent.name}")
     assert (cli.home / "history.jsonl").stat().st_mode & 0o777 == 0o600
@@ -76,7 +89,7 @@ def test_a_turn_shows_thinking_tools_diffs_markdown_and_its_cost(terminal, works
     (workspace / "a.py").write_text("x = 1\n")
     answer = "# Done\n\nIt is **fixed**.\n```python\nreturn 'text'\n```"
     outputs = [
-        sh("seq 100; until [ -e go ]; do sleep 0.05; done", thinking="Let me think."),
+        sh(r"seq 100; printf '1%%\r9%%'; until [ -e go ]; do sleep 0.05; done", thinking="Let me think."),
         call("edit_file", path="a.py", old="x = 1", new="x = 2"),
         {"error": "Overloaded", "retry_after": 0.01},
         {"text": answer, "usage": {"input": 5000, "output": 70}, "cost": 0.25},
@@ -85,11 +98,11 @@ def test_a_turn_shows_thinking_tools_diffs_markdown_and_its_cost(terminal, works
     window = terminal("start", *flags, *script(*outputs), **({} if colour else {"NO_COLOR": "1"}))
     window.see(READY)
     window.enter("fix it")
-    window.see("│ 99\n  │ 100")
+    window.see("│ 99\n  │ 100\n  │ 9%")
     window.until(lambda: re.search(r"Running  [1-9]\d* s", window.text))
     (workspace / "go").touch()
     window.until(lambda: re.search(r"tiny · [\d.]+ s · 5.0k in, 70 out · \$0.25", window.text))
-    assert "│ 1\n  │ 2\n  │ … 94 more lines\n  │ 97" in window.text
+    assert "│ 1\n  │ 2\n  │ … 95 more lines\n  │ 98" in window.text
     assert "edit_file a.py  +1 -1\n     1 - x = 1\n     1 + x = 2" in window.text
     assert "Overloaded. Trying again in 0.01 s." in window.text
     assert "  Done\n\n  It is fixed.\n\n    return 'text'" in window.text
@@ -101,7 +114,7 @@ def test_a_turn_shows_thinking_tools_diffs_markdown_and_its_cost(terminal, works
     assert bool(COLOUR.search(window.raw)) == colour
 
 
-def test_steering_is_logged_at_once_and_follows_the_open_results(terminal, cli, workspace):
+def test_steering_is_logged_at_once_and_follows_the_open_results(terminal, cli, sent, workspace):
     flood = "until [ -e go ]; do yes | head -c 2000000; done"
     window = terminal("start", "task", "-y", "--exit-immediately", *script(sh(flood), "Done."))
     window.see("│ y")
@@ -110,11 +123,10 @@ def test_steering_is_logged_at_once_and_follows_the_open_results(terminal, cli, 
     assert said(cli) == ["task", "use tabs"] and not cli.events("action.finished")
     (workspace / "go").touch()
     assert window.code() == 0
-    messages = cli.json("show", "last", "--request")["messages"]
-    assert [message["role"] for message in messages[-2:]] == ["tool", "user"]
+    assert [message["role"] for message in json.loads(sent())[-2:]] == ["tool", "user"]
 
 
-def test_ctrl_c_stops_the_work_and_asks_what_to_do_instead(terminal, cli, workspace):
+def test_ctrl_c_stops_the_work_and_asks_what_to_do_instead(terminal, cli, sent, workspace):
     command = sh("echo $$ > pid; echo so $((6 * 7)) far; sleep 300")
     window = terminal("start", "task", "-y", *script(command, SLOW))
     window.see("so 42 far")
@@ -135,10 +147,10 @@ def test_ctrl_c_stops_the_work_and_asks_what_to_do_instead(terminal, cli, worksp
     window.press(CTRL_C * 2)
     assert window.code() == 130
     assert "runtime resume" in window.text
-    request = sent(cli)
+    request = sent()
     assert "so 42 far" in request and "The start of a reply" not in request
     assert request.count("try another way") == 1 and request.count("lets you go on") == 2
-    assert cli.json("show", "last", "--state")["setup"]["config"]["agent"]["mode"] == "confirm"
+    assert "Now in confirm mode" in window.text and len(cli.events("config.changed")) == 1
 
 
 @pytest.mark.parametrize("how", ["ctrl-d", "sigterm", "closed"])
@@ -168,6 +180,21 @@ def test_a_failed_call_returns_to_the_prompt(terminal, cli):
     assert said(cli) == ["task"]
 
 
+def test_a_failed_call_ends_a_task_that_was_to_exit_immediately(terminal):
+    window = terminal("start", "task", "--exit-immediately", *script({"error": "No credit.", "error_kind": "fatal"}))
+    assert window.code() == 1
+    assert "No credit." in window.text and "runtime resume" in window.text
+
+
+def test_warnings_take_their_place_in_the_scrollback(terminal, workspace):
+    (workspace / "noisy.py").write_text(NOISY)
+    window = terminal("start", "--model-class", "noisy.Model", PYTHONPATH=str(workspace))
+    window.see(READY)
+    window.enter("task")
+    window.see("Quiet now.")
+    assert "> task\n\n  It was \\x1b[H dropped.\n" in window.text and b"child process" not in window.raw
+
+
 def test_resume_picks_another_run_and_an_unused_prompt_leaves_none(terminal, cli):
     cli("start", "the older task", *script("The older answer.", "And more."))
     older = cli.logs()[0].parent.name
@@ -185,7 +212,7 @@ def test_resume_picks_another_run_and_an_unused_prompt_leaves_none(terminal, cli
     assert [log.parent.name for log in cli.logs()] == [older]
 
 
-def test_undo_takes_a_turn_back_with_its_files_and_redo_returns_it(terminal, cli, workspace):
+def test_undo_takes_a_turn_back_with_its_files_and_redo_returns_it(terminal, sent, workspace):
     window = terminal("start", "-y", *script(sh("echo new > file"), "Made.", "Fine."))
     window.see(READY)
     window.enter("make a file")
@@ -195,7 +222,7 @@ def test_undo_takes_a_turn_back_with_its_files_and_redo_returns_it(terminal, cli
     window.see("Rewind?")
     window.press(CTRL_C)
     window.see("Nothing was changed.")
-    window.see("resumed in yolo mode")
+    window.until(lambda: window.prompt == ">")
     window.enter("/undo")
     window.see("Rewind?", 2)
     window.enter("y")
@@ -206,10 +233,11 @@ def test_undo_takes_a_turn_back_with_its_files_and_redo_returns_it(terminal, cli
     window.see("Rewind?", 3)
     window.enter("y")
     window.see("The rewind is undone")
-    window.see("resumed in yolo mode", 3)
+    window.until(lambda: window.prompt == ">")
     window.enter("thanks")
     window.see("Fine.")
-    assert (workspace / "file").read_text() == "new\n" and "Made." in sent(cli)
+    assert (workspace / "file").read_text() == "new\n" and "Made." in sent()
+    assert window.text.count("Made.") == 1, "the conversation is not printed again"
 
 
 def test_the_prompt_is_ready_before_litellm_has_loaded(terminal, cli):

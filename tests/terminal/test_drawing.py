@@ -2,12 +2,13 @@
 
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runtime.adapters.wording import UNSAFE, visible
-from runtime.cli.terminal import cards, markdown
+from runtime.cli.terminal import asking, markdown
 from runtime.cli.terminal.markdown import Markdown
 from runtime.cli.terminal.paint import ansi
 from runtime.cli.terminal.view import View
@@ -24,6 +25,10 @@ TRICKS = [
     "|a|b|\n|-|-|\n", "|", "**", "_", "`", "~~", "[a](b)", "![a](", "# ", "- ", "> ", "1. ",
     " " * 50, "中", "👩‍💻", "e\u0301", "\\", "@@ -1 +1 @@\n",
 ]  # fmt: skip
+MARKS = [
+    "\n", "\n", "\n\n", " ", "  ", "    ", "- ", "1. ", "> ", ">" * 30, "# ", "\n```\n", "\n  ```\n", "\n> ```\n",
+    "|", "\n|-|\n", "\n-|-\n", "\\", "---", "*", "**", "_", "`x", "[", "](a://b)",
+]  # fmt: skip
 hostile = st.lists(st.sampled_from(TRICKS) | st.text(max_size=8), max_size=25).map("".join)
 widths = st.integers(30, 120)
 STATE = State(run="r", setup=Setup(Config()))
@@ -38,9 +43,10 @@ def plain(text):
     return [row.plain.rstrip() for row in drawn(text)]
 
 
-def asking(action, why=""):
+def approval(action, width, why="", diff=""):
     item = OpenAction(1, action, verdict=Verdict("ask", "", why, (why,)))
-    return replace(STATE, actions=(item, OpenAction(2, action)), question=ev.UserAsked("approval", why, 1))
+    state = replace(STATE, actions=(item, OpenAction(2, action)), question=ev.UserAsked("approval", why, 1))
+    return asking.question(state, asking.Preview(item, diff), width)
 
 
 def check(rows, width):
@@ -71,13 +77,13 @@ def test_no_text_reaches_the_screen_as_a_control_code_or_runs_over_the_edge(one,
         ev.RunStopped("failed", two),
     ):
         view.hear(event, STATE)
-    body, choices = cards.question(asking(action, two), width)
+    body, choices = approval(action, width, two, "@@ -1 +1 @@\n" + one)
     check(rows + body + choices, width)
 
 
 @given(hostile, widths)
 def test_an_approval_shows_every_character_of_the_command(command, width):
-    body, _ = cards.question(asking(Action("bash", {"command": command})), width)
+    body, _ = approval(Action("bash", {"command": command}), width)
     rows = [row.plain for row in body]
     shown = rows[: next(at for at, row in enumerate(rows) if row.startswith("┃ Why it asks:"))]
     joined = "".join(("" if row[2] == "↪" else "\n") + row[4:] for row in shown)[1:]
@@ -89,15 +95,40 @@ def test_a_reply_looks_the_same_however_it_is_cut_up(text, size):
     assert drawn(*(text[at : at + size] for at in range(0, len(text), size))) == drawn(text)
 
 
-def test_markup_that_is_not_markdown_stays_as_written():
-    text = "[red]x[/red] <script>a</script> &amp; __init__.py 2 * 3 * 4 :smile:"
-    assert " ".join(plain(text)) == text
+@given(st.lists(st.sampled_from([*MARKS, "Z"]), max_size=60).map("".join))
+def test_no_layout_loses_or_repeats_a_word(text):
+    assert "".join(plain(text)).count("Z") == text.count("Z")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[red]x[/red] <script>a</script> &amp; :smile:",
+        "__init__.py, __all__ and snake_case_name",
+        "2*3*4 and 2 * 3 * 4 and f(*args, **kwargs)",
+        "src/**/*.py and **/*.js and **/*.ts",
+        r"C:\Users\_me\*.py and \d+\.\d+ and rm \*",
+        "handlers[name](event)",
+        "    indented **code** a*b*c",
+    ],
+)
+def test_what_only_looks_like_markup_stays_as_written(text):
+    assert plain(text) == [text]
+
+
+def test_emphasis_may_span_lines_and_a_link_shows_its_target():
+    assert list(map(ansi, drawn("**a\nb** _c_ 中**文**"))) == [
+        "\x1b[1ma\x1b[0m", "\x1b[1mb\x1b[0m \x1b[3mc\x1b[0m 中\x1b[1m文\x1b[0m",
+    ]  # fmt: skip
     assert plain("[safe](http://elsewhere)") == ["safe (http://elsewhere)"]
 
 
 def test_lists_tables_and_code_are_laid_out():
     assert plain("- " + "word " * 13) == ["• " + "word " * 10 + "word", "  word word"]
     assert plain("| a | b |\n|---|--:|\n| x | 10 |") == ["a    b", "──────", "x   10"]
+    assert plain("a | b\n--|--\nx | y") == ["a   b", "─────", "x   y"]
+    assert plain("x\n\n> - a\n>\n> b") == ["x", "", "│ • a", "│", "│ b"]
+    assert plain("1. a\n\n   ```\n   b\n\n   c\n   ```\n2. d") == ["1. a", "", "     b", "", "     c", "", "2. d"]
     assert plain("|a|\n|-|\n|x|an extra cell|")[-1] == "|x|an extra cell|"
     assert plain("````md\n```\n# kept\n```\n````\nafter") == ["  ```", "  # kept", "  ```", "", "after"]
     inside, outside = drawn('```python\nx = """\nif\n"""\nif\n```')[1::2]
@@ -105,11 +136,12 @@ def test_lists_tables_and_code_are_laid_out():
 
 
 def test_what_is_drawn_again_stays_small_however_long_the_reply():
-    for opening, token in ("", "word "), ("", "x"), ("```py\n'''\n", "code\n"), ("|a|\n|-|\n", "|b|\n"):
+    lines = ("```py\n'''\n", "code\n"), ("|a|\n|-|\n", "|b|\n"), ("", "- item\n"), ("", "a line of its own\n")
+    for opening, token, times in ("", "word ", 2000), ("", "x", 9000), *((*each, 250) for each in lines):
         stream = Markdown()
-        final = stream.feed(opening + token * 5000, 80)
+        final = stream.feed(opening + token * times, 80)
         assert sum(map(len, stream.pending(80))) <= markdown.LONGEST_LINE
-        assert "".join(row.plain for row in final + stream.close(80)).count(token.strip("|\n ")) == 5000
+        assert "".join(row.plain for row in final + stream.close(80)).count(token.strip("|\n- ")) == times
 
 
 def test_a_footer_is_marked_as_an_estimate_only_in_the_turn_that_had_one():

@@ -14,7 +14,7 @@ def made(workspace):
     return sorted(path.name for path in workspace.iterdir())
 
 
-def test_only_a_yes_approves(terminal, cli, workspace):
+def test_only_a_yes_approves(terminal, cli, sent, workspace):
     edit = call("edit_file", path="a", old="", new="new text")
     outputs = [*(sh(f"touch {name}") for name in "abcd"), sh("ls"), edit, "Done."]
     window = terminal("start", "task", "--exit-immediately", *script(*outputs))
@@ -36,7 +36,7 @@ def test_only_a_yes_approves(terminal, cli, workspace):
     assert window.code() == 0
     assert made(workspace) == ["a", "d", "mine"]
     assert len(cli.events("user.asked")) == 5, "ls needs no approval"
-    assert cli("show", "last", "--request").stdout.count("yes, but call it e") == 1
+    assert sent().count("yes, but call it e") == 1
 
 
 def test_type_ahead_never_approves_and_the_draft_is_kept(terminal, cli, workspace):
@@ -99,7 +99,7 @@ def test_a_long_command_is_shown_whole_and_cannot_redraw_the_prompt(terminal, wo
     assert b"\x1b[2J" not in window.raw
 
 
-def test_modes_switch_at_a_confirmation(terminal, cli, workspace):
+def test_modes_switch_at_a_confirmation(terminal, cli, sent, workspace):
     window = terminal("start", "task", "--exit-immediately", *script(*(sh(f"touch {n}") for n in "abc"), "Done."))
     window.answer("┃ $ touch a", "/u")
     window.see("$ A command.")
@@ -112,7 +112,7 @@ def test_modes_switch_at_a_confirmation(terminal, cli, workspace):
     window.answer("┃ $ touch b", "/y")
     assert window.code() == 0
     assert made(workspace) == ["b", "c"]
-    assert "mine-42" in cli("show", "last", "--request").stdout
+    assert "mine-42" in sent()
 
 
 def test_a_finish_is_accepted_or_followed_by_a_task_or_by_the_person(terminal, cli):
@@ -160,11 +160,30 @@ def test_the_model_can_ask_the_person(terminal, cli):
     assert "port 8123" in cli.events("action.finished")[0]["outcome"]["output"]
 
 
-def test_a_subagents_action_is_approved_at_the_same_prompt(terminal, workspace):
-    helper = {"description": "Helps.", "model": {"outputs": [sh("touch a"), "I made it."]}}
+def test_a_change_to_a_file_is_approved_as_a_diff_of_what_it_holds(terminal, workspace):
+    text = "".join(f"line {number}\n" for number in range(1, 100))
+    (workspace / "a").write_bytes(text.replace("\n", "\r\n").encode())
+    (workspace / ".env").write_text("PIN=4711\n")
+    outputs = [
+        call("write_file", path="a", content=text.replace("line 50\n", "fifty\n")),
+        call("edit_file", path="a", old="70", new="seventy"),
+        call("write_file", path=".env", content="PIN=\n"),
+        call("write_file", path="new", content="all of it\n"),
+    ]
+    window = terminal("start", "task", "--exit-immediately", *script(*outputs, "Done."))
+    window.answer("┃     49   line 49\n┃     50 - line 50\n┃     50 + fifty\n", "n")
+    window.answer("┃     70 - line 70\n┃     70 + line seventy\n", "n")
+    window.answer("┃   + PIN=", "n")
+    window.answer("┃   + all of it", "n")
+    assert window.code() == 0
+    assert b"line 20" not in window.raw and b"4711" not in window.raw
+
+
+def test_a_subagents_action_is_approved_like_any_other(terminal, workspace):
+    helper = {"description": "Helps.", "model": {"outputs": [sh("touch a"), sh("touch a"), "I made it."]}}
     outputs = script(call("delegate", agent="coder", task="Make a."), "Done.")
     window = terminal("start", "task", "--exit-immediately", *outputs, "-c", f"agents.coder={json.dumps(helper)}")
-    window.see("$ touch a")
-    window.answer("Allow this?", "y")
+    window.see("┃ Subagent coder asks:\n┃ $ touch a\n┃ Why it asks: no rule allows")
+    window.answer("always allow `touch a`", "a")
     assert window.code() == 0 and made(workspace) == ["a"]
     assert "delegate coder Make a.\n  │ I made it." in window.text
