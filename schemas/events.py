@@ -183,7 +183,7 @@ class SnapshotTaken(Record, tag="snapshot.taken", frozen=True):
     skipped: dict[str, str | None] = {}
     """The paths that it does not hold, and why. A folder's ends in a slash."""
     modes: dict[str, int | None] = {}
-    """The permissions that are narrower than a new file's, which a tree cannot hold."""
+    """What a tree cannot hold: permissions narrower than a new file's, and empty folders."""
     whole: bool = False
     """If not, `skipped` and `modes` are merge patches over the last snapshot's."""
     error: str = ""
