@@ -38,17 +38,17 @@ def proposed(item: OpenAction, state: State) -> schema.ToolCallStart:
     )  # fmt: skip
 
 
-def asked(item: OpenAction, question: ev.UserAsked, state: State) -> schema.ToolCallUpdate:
-    """All of what will run, since a title is cut short; and why it asks."""
+def asked(item: OpenAction, subject: OpenAction, question: ev.UserAsked, state: State) -> schema.ToolCallUpdate:
+    """All of what will run, since a title is cut short; and why it asks. The subject may be a subagent's action."""
     call = schema.ToolCallUpdate(**proposed(item, state).model_dump(exclude={"session_update"}))
-    if item.stage != "proposed":  # a subagent's, whose text holds the action and the reason
-        call.title, call.content = line(question.text, TITLE_CHARS), [_text(fenced(question.text))]
-        return call
-    change = _change(item, state)
-    # An editor shows a diff as it is, so one with marks that hide or reorder text is spelled out too.
-    plain = change and not item.action.arguments.get("all") and visible(exact := describe(item.action)) == exact
-    shown = [] if plain else [_text(fenced(visible(describe(item.action))))]
-    call.content = [*filter(None, [change]), *shown, _text(f"Why it asks: {inline(question.text)}")]
+    change, exact = _change(subject, state), describe(subject.action)
+    if item.stage != "proposed":  # the question's text holds the action and the reason
+        call.title, texts = line(question.text, TITLE_CHARS), [fenced(visible(question.text))]
+    else:
+        # An editor shows a diff as it is, so one with marks that hide or reorder text is spelled out too.
+        plain = change and not subject.action.arguments.get("all") and visible(exact) == exact
+        texts = [*([] if plain else [fenced(visible(exact))]), f"Why it asks: {inline(question.text)}"]
+    call.content = [*([change] if change else []), *map(_text, texts)]
     return call
 
 

@@ -57,6 +57,8 @@ class Turn:
         self._watch.stopped, self._watch.finish_reason = False, ""
         while True:
             state = await self._approval_or_rest(asked)
+            if state.status:
+                return self._reason(state) if self._watch.stopped else "end_turn"
             if state.question and state.question.kind == "finish":
                 run.approve()  # the editor's next prompt is the chance to say more
             elif state.question and state.question.kind == "approval" and (item := questions.asked_about(state)):
@@ -65,7 +67,7 @@ class Turn:
                     await run.rest()
                     return "cancelled"
             else:
-                return self._reason(state) if self._watch.stopped or state.question else "end_turn"
+                return self._reason(state)
 
     async def _approval_or_rest(self, answered: ev.UserAsked | None) -> State:
         """One subagent may need permission while others are at work, so it does not wait for those."""
@@ -74,19 +76,20 @@ class Turn:
             return state.question is not None and state.question.kind == "approval" and state.question is not answered
 
         await first(self._run.rest, lambda: self._watch.until(due))
+        # An engine that has died rests too. Then this never returns, and the session tells why it died.
+        await self._watch.until(lambda state: bool(state.status or state.question))
         return self._run.state
 
     async def _ask(self, item: OpenAction, question: ev.UserAsked) -> bool:
         """False if the person cancelled the turn instead of answering."""
         run = self._run
-        options = _options(item)
+        subject = await questions.subject(run) or item
+        options, call = _options(subject), calls.asked(item, subject, question, run.state)
 
         async def request() -> schema.RequestPermissionResponse:
             await self._outbox.flush()
             try:
-                return await self._outbox.editor.request_permission(
-                    session_id=run.id, tool_call=calls.asked(item, question, run.state), options=options
-                )
+                return await self._outbox.editor.request_permission(session_id=run.id, tool_call=call, options=options)
             except (RequestError, OSError, ValueError) as error:
                 raise Failure(f"The editor could not ask for permission, so nothing was run: {error}") from None
 
@@ -107,6 +110,8 @@ class Turn:
         if state.question and state.question.kind == "limit":
             choices = "; ".join(f"{key} ({meaning})" for key, meaning in questions.choices(state))
             self._narrator.remark(f"{state.question.text} Send {choices}.")
+        if state.status == "interrupted":
+            return "cancelled"
         if finish in REFUSALS:
             return "refusal"
         if state.limit:

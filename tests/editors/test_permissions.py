@@ -84,16 +84,16 @@ async def test_a_new_mode_judges_the_waiting_action_again_and_sets_nothing_going
 
 
 async def test_a_subagents_questions_reach_the_editor(workspace, home):
-    outputs = [sh("touch made"), call("ask_user", question="Which name?"), "Made."]
+    outputs = [sh("touch made"), sh("touch made"), call("ask_user", question="Which name?"), "Made."]
     worker = {"description": "Works.", "model": {"model_class": "deterministic", "outputs": outputs}}
     flags = script(call("delegate", agent="worker", task="Make it"), "Done.")
     async with opened(workspace, "-c", f"agents.worker={json.dumps(worker)}", *flags) as editor:
         await editor.new()
-        editor.answers.append("yes")
+        editor.answers.append("always")
         assert await editor.say("Go") == "end_turn"
         [asked] = editor.asked()
         assert "Subagent worker asks: $ touch made" in asked["toolCall"]["content"][0]["content"]["text"]
-        assert [option["optionId"] for option in asked["options"]] == ["yes", "no"]
+        assert [option["optionId"] for option in asked["options"]] == ["yes", "always", "project", "no"]
         assert editor.said() == "Subagent worker asks: Which name?" and (workspace / "made").exists()
         await editor.say("Any")
         [delegate] = editor.calls()
