@@ -33,7 +33,7 @@ from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
 
 PATIENT = Layer("batch", {"model": {"wait_out_rate_limits": True}})
-COLLECT_AFTER_OBJECTS = 50_000
+GC_THRESHOLDS = 20_000, 3, 3
 """By default, what is in flight in many runs lives long enough to set off one full collection after another."""
 
 
@@ -116,7 +116,7 @@ async def _serve(scheduler: Scheduler, progress: Progress, wanted: int) -> None:
     if at_once < min(wanted, len(left)):
         progress.notice(f"The limit on open files lets {at_once} run at once, so the rest queue. See `ulimit -Hn`.")
     gc.freeze()
-    gc.set_threshold(COLLECT_AFTER_OBJECTS)
+    gc.set_threshold(*GC_THRESHOLDS)
     async with anyio.create_task_group() as group:
         await group.start(_pass_signals, scheduler, group.cancel_scope)
         group.start_soon(progress.show)
