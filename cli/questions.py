@@ -56,11 +56,9 @@ def choices(state: State, rules: Sequence[str] = ()) -> list[tuple[str, str]]:
                 options.append(("p", "the same, and keep that for this project"))
             return [*options, ("n", "reject; or type what to do instead")]
         case ev.UserAsked(kind="limit"), _:
-            raisable = state.limit and state.limit.limit in LIMITS
-            return [
-                ("a number", "the new limit; 0 is none") if raisable else ("text", "goes to the model"),
-                ("n", "stop"),
-            ]
+            kind = state.limit.limit if state.limit else ""
+            onward = ("a number", "the new limit; 0 is none") if kind in LIMITS else ("text", "goes to the model")
+            return [("y", "go on")] * (kind == "policy") + [onward, ("n", "stop")]
         case ev.UserAsked(kind="finish"), _:
             return [("Enter", "accept, and leave"), ("text", "the next task")]
     return []
@@ -123,6 +121,8 @@ async def _limit(run: Run, text: str) -> None:
                 f"Type a {'whole ' * (kind == 'steps')}number above {used:g}, 0 for no limit, or n to stop."
             )
         await run.configure({"agent": {LIMITS[kind]: limit}})
+    elif kind == "policy" and text:
+        run.post(ev.UserAnswered(True), *([] if text.lower() in YES else [ev.UserMessage(text)]))
     elif text:
         run.send(text)
 

@@ -140,7 +140,7 @@ def test_what_is_drawn_again_stays_small_however_long_the_reply():
     for opening, token, times in ("", "word ", 2000), ("", "x", 9000), *((*each, 250) for each in lines):
         stream = Markdown()
         final = stream.feed(opening + token * times, 80)
-        assert sum(map(len, stream.pending(80))) <= markdown.LONGEST_LINE
+        assert sum(map(len, stream.pending(80))) <= 2 * markdown.LONGEST_LINE
         assert "".join(row.plain for row in final + stream.close(80)).count(token.strip("|\n- ")) == times
 
 

@@ -147,6 +147,20 @@ def test_a_limit_asks_for_a_new_one_until_it_gets_one(terminal, cli):
     assert "--cost-limit" in window.text
 
 
+def test_an_exit_policy_that_asks_can_be_told_to_go_on(terminal, cli, workspace):
+    (workspace / "wary.py").write_text(
+        "from runtime.core.policies.exit import Ruling\n"
+        "def exit(progress): return Ruling('ask' if progress.steps else 'continue', f'After {progress.steps}?')"
+    )
+    flags = "-c", "policy.exit=wary:exit", *script(*(sh(f"echo {n}") for n in range(4)))
+    window = terminal("start", "task", *flags, PYTHONPATH=str(workspace))
+    window.answer("After 1?\n┃   y     go on", "y")
+    window.answer("After 2?", "be brief")
+    window.answer("After 3?", "n")
+    assert window.code() == 3
+    assert [event["text"] for event in cli.events("user.message")] == ["task", "be brief"]
+
+
 def test_the_time_limit_never_asks(terminal, cli):
     window = terminal("start", "task", "-y", "--time-limit", 0.1, *script(sh("sleep 0.2"), "Done."))
     assert window.code() == 3
