@@ -86,7 +86,6 @@ class Bubblewrap:
             if isinstance(error, OSError):
                 raise InputError(str(error)) from None
             raise
-        self._news = "The sandbox's /tmp has been emptied since the run last stopped." * resumed
         return ""
 
     async def close(self) -> None:

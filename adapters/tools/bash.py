@@ -27,6 +27,7 @@ async def bash(
         timeout: Seconds until it is killed. Raise it for a long build or test run.
         background: Start it as a job and return at once. You are told when it exits; to wait for that, use `job`.
         outside: Ask the user to run it outside the sandbox: only if it needs the network or must write elsewhere.
+            The sandbox's /tmp is private, and is emptied whenever the runtime exits.
     """
     refuse_masks(command)
     if background:

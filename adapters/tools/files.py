@@ -57,6 +57,8 @@ async def read_file(
 @tool("write", paths=["path"])
 async def write_file(context: Context, path: str, content: str) -> Outcome:
     """Create a file, with any missing folders, or replace all of one. To change part of a file, use edit_file."""
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Name a file in it, and the folder is made too.")
     real = await context.resolve(path)
     try:
         before = await _current(context, path, real, content)

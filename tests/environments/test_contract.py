@@ -21,10 +21,11 @@ def workspace(tmp_path):
 
 async def test_a_command_runs_in_the_workspace_with_its_settings_and_no_input(settings, workspace, monkeypatch):
     monkeypatch.setenv("FORWARDED", "from the user")
+    monkeypatch.setenv("CDPATH", "/usr")
     settings |= {"env": {"GIVEN": "a 'b'\n$(c)"}, "forward_env": ["FORWARDED"]}
     async with opened(settings) as environment:
         assert (environment.workspace, environment.lost) == (str(workspace), "")
-        command = 'pwd; echo "$GIVEN|$FORWARDED|$GIT_PAGER" >&2; cat; test -t 1 || echo no terminal; exit 125'
+        command = 'pwd; echo "$GIVEN|$FORWARDED|$GIT_PAGER$CDPATH" >&2; cat; test -t 1 || echo no terminal; exit 125'
         assert await sh(environment, command) == (125, f"{workspace}\na 'b'\n$(c)|from the user|cat\nno terminal\n")
         assert await sh(environment, "printf 'a\\000'; kill -INT 0; sleep 5") == (130, "a\0")
         assert await out(environment, "yes | head -c 3000000") == "y\n" * 1_500_000

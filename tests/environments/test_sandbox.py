@@ -198,16 +198,16 @@ async def test_a_repository_that_a_command_stages_cannot_make_the_hosts_git_run_
     assert sorted(path.parent.name for path in repository.glob("*/.git")) == ["plain", "theirs"]
 
 
-async def test_news_of_a_resume_comes_with_the_models_next_command(bubblewrap, repository):
-    steps = "Done.", call("grep", pattern="one"), {"command": "git status -s"}, {"command": "true"}, "Done."
-    agent = Agent(scripted(*steps, agent={"mode": "auto", "confirm_exit": False}, environment=bubblewrap))
-    async with agent.start("go") as run:
+async def test_news_of_a_restart_waits_for_the_models_next_command(bubblewrap, repository):
+    def configure() -> None:
+        shell(repository, "git config a.b c")
+
+    steps = {"command": f"{nap()} &"}, call("configure"), call("grep", pattern="one"), {"command": "git status -s"}
+    settings = scripted(*steps, "Done.", agent={"mode": "yolo", "confirm_exit": False}, environment=bubblewrap)
+    async with Agent(settings, tools=[configure]).start("go") as run:
         await run.rest()
-    for message in "", "", "again":
-        async with agent.resume(run.id, message) as run:
-            await run.rest()
-    told = [message.text for message in run.history.messages if "emptied" in message.text or "file:1" in message.text]
-    assert ["emptied" in text for text in told] == [False, True]
+    found, status = (message.text for message in run.history.messages[-4::2])
+    assert "file:1:one" in found and "restarted" not in found and "restarted because" in status
 
 
 async def test_a_new_repository_cannot_cut_the_workspace_off_from_its_projects_rules(bubblewrap, repository):

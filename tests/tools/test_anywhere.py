@@ -1,5 +1,6 @@
 import pytest
 
+from runtime.schemas import events as ev
 from tests.environments.conftest import bubblewrap, docker, image, local, rootfs, server, settings, singularity, swerex
 from tests.program import call, sh
 
@@ -20,6 +21,7 @@ async def test_the_tools_give_the_same_results_in_every_environment(bench, setti
         call("read_file", path="src"),
         environment=settings,
     )
+    assert bench.logged(ev.FactsObserved)[1].facts.paths == {"src/é a.py": (f"{bench.workspace}/src/é a.py",)}
     assert [outcome.output or outcome.error for outcome in outcomes] == [
         "Edited src/é a.py, at line 1.",
         "Created src/new/c.py.",

@@ -107,6 +107,11 @@ async def test_a_change_by_the_models_own_command_counts_but_a_deletion_does_not
     assert "has changed" in outcomes[2].error and (workspace / "f").read_text() == "d\n"
 
 
+async def test_a_folders_name_does_not_become_a_file(bench, workspace):
+    (outcome,) = await bench(write("docs/", ""))
+    assert "names a folder" in outcome.error and not (workspace / "docs").exists()
+
+
 async def test_overwriting_an_unread_file_keeps_what_it_held_unless_that_is_secret(bench, workspace):
     for name in "notes", ".env":
         (workspace / name).write_text(f"only copy of {name}\n")
