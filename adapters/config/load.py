@@ -1,6 +1,7 @@
 """The settings of a new run, and of a resumed one."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -88,6 +89,8 @@ def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
     """Exactly these layers, checked."""
     config = checked(layers)
     cwd = _workspace({"environment": {"cwd": config.environment.cwd}})
+    if re.search("[\ud800-\udfff]", cwd):
+        raise InputError(f"The workspace's path, {os.fsencode(cwd)!r}, is not UTF-8, so no log can hold it. Rename it.")
     return Loaded(replace(config, environment=replace(config.environment, cwd=cwd)), layers, list(notices))
 
 

@@ -90,6 +90,8 @@ class FileStore:
             disk.write_private(self.path(run), encode_all(events, self._mask))
             disk.sync_folder(self._folder)
 
+        if await self.has(run):
+            raise InputError(f"There is already a run {run}. Resume it, or give the new one another id.")
         with _writing(f"a new log in {self._folder}", " RUNTIME_HOME names another folder."):
             await anyio.to_thread.run_sync(write)
 

@@ -311,7 +311,9 @@ def _answer(state: State, answer: ev.UserAnswered) -> State:
             return _go_on(_put(state, replace(item, asked=False, answer=answer)))
         if item.id in answer.actions and item.stage == "proposed":
             state = _put(state, replace(item, asked=False, answer=answer))
-    return _go_on(state if answer.allow else _cancel(state, "The user rejected an earlier action of this reply."))
+    if answer.allow:
+        return _go_on(_begin_turn(state))
+    return _go_on(_cancel(state, "The user rejected an earlier action of this reply."))
 
 
 def _waiting(state: State) -> tuple[int, ...]:

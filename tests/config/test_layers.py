@@ -90,6 +90,11 @@ def test_a_later_layer_does_not_hide_a_mistake_that_wipes_out_the_earlier_ones(w
         config(wrong, later)
 
 
+def test_a_workspace_whose_path_is_not_text_is_refused():
+    with pytest.raises(InputError, match="is not UTF-8"):
+        config({"environment": {"cwd": os.fsdecode(b"caf\xe9")}})
+
+
 def test_a_program_can_give_a_path_but_not_any_object(tmp_path):
     assert config({"environment": {"cwd": tmp_path}}).environment.cwd == str(tmp_path.resolve())
     with pytest.raises(InputError, match="cannot be <object"):

@@ -7,6 +7,7 @@ import pytest
 
 from runtime.core.pending import CallModel, Observe, Perform
 from runtime.core.reducer import reduce
+from runtime.core.state import SnapshotDue
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
@@ -185,3 +186,10 @@ def test_an_action_that_names_a_workspace_which_the_run_has_left_is_not_run():
     until(run, Observe).post(ev.ConfigChanged({"workspace": "/elsewhere"}))
     run.settle()
     assert run.performed == [2]
+
+
+def test_what_a_person_saves_while_an_approval_waits_is_not_the_commands_work():
+    run = Simulator(setup_of(), world=Script(["make"]))
+    run.post(ev.UserMessage("Task."))
+    until(run).post(ev.UserAnswered(True, (1,)))
+    assert run.running == [SnapshotDue(0, "turn")]

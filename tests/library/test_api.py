@@ -154,3 +154,11 @@ async def test_changes_of_settings_that_are_made_at_once_both_hold(workspace):
         await run.configure("agent.step_limit=7", "agent.cost_limit=3")
         limits = (await run.rest()).config.agent
     assert (limits.step_limit, limits.cost_limit) == (7, 3)
+
+
+async def test_a_new_run_never_replaces_one_of_the_same_id(workspace):
+    first = await agent(workspace, "Done.").arun("The first.")
+    with pytest.raises(runtime.InputError, match="already a run"):
+        async with agent(workspace).start("The second.", id=first.id):
+            pass
+    assert (await runtime.load(first.id)).at().state.title == "The first."
