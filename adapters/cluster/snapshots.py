@@ -66,8 +66,6 @@ class SharedSnapshots(GitStore):
     async def _fetch(self, trees: Iterable[str]) -> None:
         """A base comes before what is built on it, so a tree that is here is whole, however a fetch ends."""
         rows = await self._database(LINEAGE, trees=list(filter(HASH.fullmatch, set(trees))))
-        if not rows:
-            return
         async with self.writing():
             answers = await self.git("cat-file", "--batch-check", feed="".join(f"{row[0]}\n" for row in rows).encode())
             found = zip(rows, answers.splitlines(), strict=True)
@@ -88,7 +86,7 @@ class SharedSnapshots(GitStore):
                         raise Missing
                     pack.write(part)
             name = (await self.git("index-pack", "--no-rev-index", pack.name)).decode().strip()
-            (packs := self._folder / "objects" / "pack").mkdir(exist_ok=True)
+            (packs := self.objects / "pack").mkdir(exist_ok=True)
             for suffix in "pack", "idx":
                 Path(folder, f"new.{suffix}").replace(packs / f"pack-{name}.{suffix}")
 

@@ -264,6 +264,7 @@ async def test_a_snapshot_ships_only_what_is_new_and_lasts_while_a_run_needs_it(
     async def contents(store, tree):
         return [content async for content in store.contents([v.blob for v in (await store.files(tree)).values()])]
 
+    assert await contents(there, EMPTY) == []
     assert await contents(there, trees[5]) == [large, b"4"]
     await database("delete from runtime.kept where run = 'one'")
     await snapshots.free(database)
