@@ -21,7 +21,6 @@ def grow(root: Path, files: int) -> None:
         path = root / f"package{number // 1000}" / f"folder{number // 25}" / f"file{number}.txt"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(os.urandom(2048).hex())
-    time.sleep(1.1)  # git reads a file again for as long as it is no older than the index
 
 
 def measure(root: Path, home: Path, delay: float, enabled: bool) -> dict[str, float]:

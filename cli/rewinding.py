@@ -95,10 +95,10 @@ def _named(plan: Rewind, name: str) -> list[str]:
 
 def _preview(plan: Rewind, files: bool = True) -> None:
     say(f"Back to step {plan.moment.step} of run {plan.state.run}, in {plan.workspace}:")
-    rows = []
+    rows, author = [], "rewind" if plan.moment.undoes else "agent"
     for path, item in sorted(plan.items.items(), key=lambda pair: not pair[1].edited):
         verb = "delete" if not item.change.new else "restore" if item.change.old else "recreate"
-        whose = "changed by the agent" if item.certain else "changed during a step: by its command, or by you"
+        whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
         rows.append((verb, path, "YOU EDITED IT SINCE" if item.edited else whose))
     left = [("leave", path, why) for path, why in plan.left.items()]
     width = min(max((len(path) for _, path, _ in rows + left), default=0), 48)

@@ -1,9 +1,12 @@
 """What a run changed in the files, as a patch that `git apply` takes."""
 
+from pathlib import Path
+
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.changes import net, no_snapshot, store_of
 from runtime.adapters.snapshots.fork import read_past
+from runtime.adapters.snapshots.project import project_of
 from runtime.adapters.snapshots.timeline import spans
 from runtime.core.fold import state_of
 from runtime.errors import InputError
@@ -17,8 +20,11 @@ async def export(recording: Recording, archive: Archive) -> bytes:
         raise InputError(f"No snapshot holds the files as they were at event {end}. Name a step with --step.")
     if through and through[-1].before and not through[-1].after:
         raise no_snapshot(through[-1], f"--step {through[-1].work[0].step - 1} gives the changes before it.")
-    changes, mask = await net(store, through), Secrets(state_of(recording.events).config).mask
-    patch = await store.patch(changes, binary=True)
+    config = state_of(recording.events).config
+    changes, mask = await net(store, through), Secrets(config).mask
+    # Anywhere in a repository, `git apply` reads paths from its top, and skips in silence those outside its folder.
+    prefix = (await project_of(Path(config.environment.cwd))).prefix if recording.native else ""
+    patch = await store.patch({prefix + path: change for path, change in changes.items()}, binary=True)
     blobs = [version.blob for change in changes.values() for version in change if version]
     encoded = [mask(content) != content async for content in store.contents(blobs) if b"\0" in content]
     if mask(patch) != patch or any(encoded):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import anyio
 
+from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.changes import no_snapshot
 from runtime.adapters.snapshots.scratch import scratch
 from runtime.adapters.snapshots.snapshot import Snapshot
@@ -59,10 +60,10 @@ def step_before(events: Sequence[ev.Event], step: int) -> int:
 
 
 async def trial(store: GitStore, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
-    tail, code = bytearray(), None
+    tail, code, secrets = bytearray(), None, Secrets(config)
 
     def sink(chunk: bytes) -> None:
-        tail[:] = (tail + chunk)[-KEPT_OUTPUT_BYTES:]
+        tail[:] = secrets.mask(bytes(tail + chunk))[-KEPT_OUTPUT_BYTES:]  # a cut key would go unrecognised
 
     async with scratch(store, point.snapshot, config, [command], last.snapshot) as copy:
         with anyio.move_on_after(seconds):

@@ -36,7 +36,7 @@ async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> list[
         if span.before is None or (not old and span.before.why_skipped(path)):
             author = Author("unknown" if span.before or span.work else "start")
         else:
-            author = Author("agent", span.step) if span.work else Author("person")
+            author = Author("agent", span.step) if span.owns(path) else Author("person")
         if new is None:
             continue
         if span.is_rewind and new.blob in seen:  # the lines come back with their authors

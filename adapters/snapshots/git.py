@@ -1,9 +1,9 @@
 """Runs git, with none of the user's variables but those that it is given."""
 
 import os
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import anyio
 
@@ -14,21 +14,27 @@ class GitFailed(Failure):
     pass
 
 
-async def git(
-    *arguments: str, cwd: str | Path, env: dict[str, str], feed: bytes = b""
-) -> subprocess.CompletedProcess[bytes]:
+async def git(*arguments: str, cwd: str | Path, env: dict[str, str], feed: bytes = b"") -> bytes:
+    """Its output. A thread waits for it, since asyncio's child watcher complains of one that ends as it is killed."""
     env = env | {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+    await anyio.lowlevel.checkpoint_if_cancelled()
     try:
         # In a session of its own, Ctrl-C does not reach it: an interrupted step still gets its snapshot.
-        return await anyio.run_process(
-            ["git", *arguments], input=feed or None, stdin=None if feed else subprocess.DEVNULL, cwd=cwd, env=env,
-            start_new_session=True,
-        )  # fmt: skip
-    except subprocess.CalledProcessError as error:
-        raise GitFailed(f"git failed: {error.stderr.decode(errors='replace').strip()[-500:]}") from None
-    except (OSError, anyio.BrokenResourceError) as error:
+        process = Popen(
+            ["git", *arguments], stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True
+        )
+    except OSError as error:
         missing = isinstance(error, FileNotFoundError) and error.filename == "git"
         raise GitFailed("git is not installed." if missing else f"git failed: {error!r}") from None
+    try:
+        output, errors = await anyio.to_thread.run_sync(process.communicate, feed, abandon_on_cancel=True)
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise
+    if process.returncode not in (0, int("check-ignore" in arguments)):  # which exits with 1 if none is ignored
+        raise GitFailed(f"git failed: {errors.decode(errors='replace').strip()[-500:]}")
+    return output
 
 
 def joined(records: Iterable[str]) -> bytes:

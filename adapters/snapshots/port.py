@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from runtime.adapters.snapshots.camera import Camera, TooLarge
+from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import GitStore
+from runtime.adapters.snapshots.survey import TooLarge
 from runtime.core.state import SnapshotDue, State
 from runtime.errors import Failure
 from runtime.schemas import events as ev

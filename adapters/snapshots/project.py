@@ -19,6 +19,8 @@ class Project(NamedTuple):
     """Patterns that hold besides the workspace's own .gitignore files."""
     tracked: list[str]
     """These count even where a pattern matches them."""
+    prefix: str = ""
+    """The way from the top of the repository to the workspace, with its last slash."""
 
 
 async def project_of(workspace: Path) -> Project:
@@ -28,11 +30,11 @@ async def project_of(workspace: Path) -> Project:
     # The user's settings say which repositories are safe to read.
     env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in os.environ}
     try:
-        tracked = split((await git("-c", "core.fsmonitor=false", "ls-files", "-z", cwd=workspace, env=env)).stdout)
+        tracked = split(await git("-c", "core.fsmonitor=false", "ls-files", "-z", cwd=workspace, env=env))
         exclude = top / ".git" / "info" / "exclude"
         if not (top / ".git").is_dir():  # a linked worktree, or a submodule
             answer = await git("rev-parse", "--git-path", "info/exclude", cwd=top, env=env)
-            exclude = top / os.fsdecode(answer.stdout).removesuffix("\n")
+            exclude = top / os.fsdecode(answer).removesuffix("\n")
     except GitFailed:  # git does not take it for a repository
         return Project(ALWAYS, [])
     if top != workspace and not tracked:  # it merely lies below one, such as a home folder's
@@ -40,7 +42,7 @@ async def project_of(workspace: Path) -> Project:
     above = [folder for folder in reversed(workspace.parents) if folder.is_relative_to(top)]
     sources = [(exclude, top), *((folder / ".gitignore", folder) for folder in above)]
     patterns = [pattern for file, folder in sources for pattern in _below(file, workspace.relative_to(folder))]
-    return Project(ALWAYS + patterns, tracked)
+    return Project(ALWAYS + patterns, tracked, "".join(f"{name}/" for name in workspace.relative_to(top).parts))
 
 
 def _below(file: Path, way: Path) -> Iterator[str]:

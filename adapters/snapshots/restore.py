@@ -32,7 +32,8 @@ async def restore(store: GitStore, folder: Path, changes: Mapping[str, Change], 
     for name in sorted(folders_of(removed) - folders_of(path for path, _ in written), reverse=True):
         with suppress(OSError):
             (folder / name / DRAFT).unlink(missing_ok=True)
-            (folder / name).rmdir()
+            if f"{logged(name)}/" not in modes:  # if it is, the folder was there, and may have been empty
+                (folder / name).rmdir()
     remaining = iter(written)
     async for content in store.contents([version.blob for _, version in written]):
         path, version = next(remaining)
@@ -46,6 +47,12 @@ async def unpack(store: GitStore, snapshot: Snapshot, folder: Path) -> None:
     """A whole snapshot, into an empty folder."""
     files = await store.files(snapshot.tree)
     await restore(store, folder, {path: Change(None, version) for path, version in files.items()}, snapshot.modes)
+    for name, mode in sorted(snapshot.modes.items()):
+        # A log may be anybody's, so a name must lead neither up nor through a link.
+        if name.endswith("/") and not {"", ".", "..", ".git"} & set(name[:-1].lower().split("/")) and "\0" not in name:
+            with suppress(OSError):
+                if os.path.realpath(folder / name) == os.path.join(os.path.realpath(folder), name[:-1]):
+                    (folder / name).mkdir(mode & 0o777 | 0o700, parents=True)
 
 
 def _in_the_way(folder: Path, path: str, held: bool, changes: Mapping[str, Change]) -> Iterator[str]:

@@ -14,6 +14,7 @@ from runtime.adapters.snapshots.changes import Trail, no_snapshot, store_of, tra
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.store import Change, GitStore
+from runtime.adapters.snapshots.survey import TICK_SECONDS, changed_by
 from runtime.adapters.snapshots.timeline import Span, live, live_steps, spans
 from runtime.core.fold import state_of
 from runtime.engine.ports import Log
@@ -21,8 +22,6 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 NAMES_TOLD = 20
-CLOCK_TICK_SECONDS = 0.01
-"""A file's times may lag the clock by so much."""
 
 
 class Moment(NamedTuple):
@@ -113,16 +112,24 @@ class Rewind:
                     self.left[path] = f"it was {why} then, so no snapshot holds it"
             elif not version and (why := now.why_skipped(path)) and os.path.lexists(self.workspace / path):
                 self.left[path] = f"it is {why} now, so no snapshot holds it"
-            elif version != trail.first:
-                edited = trail.edited or version not in trail.expected or self._saved_after_crash(path, trail)
+            elif version == trail.first:
+                continue
+            elif (saved := self._saved_before_work(path, trail.spans[-1])) and len(trail.spans) == 1:
+                self.left[path] = "you saved it before the step's commands began"
+            else:
+                edited = saved or trail.edited or version not in trail.expected or self._saved_after_crash(path, trail)
                 self.items[path] = Item(Change(version, trail.first), self._certain(path, trail), edited)
                 names = logged(path), *(f"{logged(folder)}/" for folder in parents(path))
-                self._modes |= {name: trail.start.modes[name] for name in names if name in trail.start.modes}
-        self.left = self._uncovered(start, now, since) | self.left
-        self.leave_out(())
+                modes = (trail.start if trail.first else start).modes
+                self._modes |= {name: modes[name] for name in names if name in modes}
+        gone = self._gone(start, now)
+        self.left = await self._of_jobs(events) | self._uncovered(gone, now, since) | self.left
+        self._leave(await self._moved_here(start, since) if gone else {})
 
     def leave_out(self, paths: Collection[str]) -> None:
-        reasons = dict.fromkeys(paths, "it was left out")
+        self._leave(dict.fromkeys(paths, "it was left out"))
+
+    def _leave(self, reasons: dict[str, str]) -> None:
         while True:  # what stays may be in the way of another
             self.left |= reasons
             self.items = {path: item for path, item in self.items.items() if path not in reasons}
@@ -185,17 +192,42 @@ class Rewind:
         return trail.spans[-1].end > len(self.events) and self._touched(path, deadline)
 
     def _touched(self, path: str, since: float) -> bool:
-        with suppress(OSError):
-            found = os.lstat(self.workspace / path)
-            return max(found.st_ctime, found.st_mtime) >= since - CLOCK_TICK_SECONDS
-        return False
+        return bool((found := self._stat(path)) and max(changed_by(found), found.st_mtime) >= since)
 
-    def _uncovered(self, start: Snapshot, now: Snapshot, since: float) -> dict[str, str]:
+    def _stat(self, path: str) -> os.stat_result | None:
+        with suppress(OSError):
+            return os.lstat(self.workspace / path)
+        return None
+
+    def _saved_before_work(self, path: str, span: Span) -> bool:
+        """It was saved while the model thought or a question waited. A file that was only moved is older than that."""
+        if span.is_rewind or span.jobs or not span.start or not (found := self._stat(path)):
+            return False
+        opened, begun = self.events[span.start - 1].time, self.events[span.writes[0].seq - 1].time
+        return opened < found.st_ctime and changed_by(found) < begun
+
+    async def _moved_here(self, start: Snapshot, since: float) -> dict[str, str]:
+        """Files that are older than the steps and yet new to the snapshots, as after `mv .env .env.old`."""
+        known = {version.blob for version in (await self._store.files(start.tree)).values()}
+        return {
+            path: "it may be the only copy of a skipped file that is gone"
+            for path, item in self.items.items()
+            if (old := item.change.old) and old.blob not in known
+            if (found := self._stat(path)) and found.st_mtime < since - TICK_SECONDS
+        }
+
+    async def _of_jobs(self, events: Sequence[ev.Event]) -> dict[str, str]:
+        idle = [span for span in spans(events) if span.jobs and not span.work and span.end > self.moment.seq]
+        pairs = [(span.before.tree, span.after.tree) for span in idle if span.before and span.after]
+        paths = {path for changes in await self._store.changes(pairs) for path in changes} - self.items.keys()
+        return dict.fromkeys(sorted(paths), "it changed between steps: by a background job, or by you")
+
+    def _gone(self, start: Snapshot, now: Snapshot) -> dict[str, str]:
+        return {path: start.skipped[path] for path in start.lacks() if path not in now.skipped and not self._stat(path)}
+
+    def _uncovered(self, gone: dict[str, str], now: Snapshot, since: float) -> dict[str, str]:
         """The skipped paths that went, came or changed. Only their times can tell."""
-        gone = (
-            path for path in start.lacks() if path not in now.skipped and not os.path.lexists(self.workspace / path)
-        )
-        found = {path: f"it is gone, and no snapshot holds it, since it was {start.skipped[path]}" for path in gone}
+        found = {path: f"it is gone, and no snapshot holds it, since it was {why}" for path, why in gone.items()}
         for path in now.lacks():
             if self._touched(path, since):
                 found[path] = f"it is {now.skipped[path]}, so no snapshot holds it"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import anyio
 
+from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.git import GitFailed, git, joined
 from runtime.errors import InputError
 
@@ -62,14 +63,15 @@ class Change(NamedTuple):
 class Missing(InputError):
     def __init__(self) -> None:
         super().__init__(
-            "A snapshot that this needs is missing: snapshots stay in the RUNTIME_HOME where the run was made."
-            " No file was changed."
+            "A snapshot that this needs is missing: snapshots stay in the RUNTIME_HOME, or the cluster,"
+            " where the run was made. No file was changed."
         )
 
 
 class GitStore:
     def __init__(self, home: Path) -> None:
         self.home, self._folder = home, home / "snapshots"
+        self.objects = self._folder / "objects"
         self.indexes = self._folder / "indexes"
         """What is kept there only saves time, and `free` clears it."""
 
@@ -118,10 +120,11 @@ class GitStore:
         """A unified diff. With `binary` it holds every byte, for `git apply`."""
         if not changes:
             return b""
-        async with self.writing():
-            old = await self.amended(EMPTY, {path: change.old for path, change in changes.items()})
-            new = await self.amended(EMPTY, {path: change.new for path, change in changes.items()})
-            return await self._read("diff-tree", "-r", "-p", "-M", *["--binary"] * binary, old, new)
+        with tempfile.TemporaryDirectory() as folder:
+            sides = ({path: change[side] for path, change in changes.items()} for side in (0, 1))
+            old, new = (trees.amend(Path(folder), {}, versions, sync=False) for versions in sides)
+            arguments = "diff-tree", "-r", "-p", "-M", *["--binary"] * binary, old, new
+            return await self._read(*arguments, GIT_ALTERNATE_OBJECT_DIRECTORIES=folder)
 
     async def hunks(self, old: str, new: str) -> list[tuple[int, int, int]]:
         """How one blob's lines became another's: from this position in the old, so many gave way to so many."""
@@ -143,7 +146,7 @@ class GitStore:
             index = f"{folder}/index"
             if tree != EMPTY:
                 await self.git("read-tree", _checked(tree), GIT_INDEX_FILE=index)
-            await self.git("update-index", "-z", "--index-info", feed=index_info(versions), GIT_INDEX_FILE=index)
+            await self.git("update-index", "-z", "--index-info", feed=_index_info(versions), GIT_INDEX_FILE=index)
             try:
                 return (await self.git("write-tree", GIT_INDEX_FILE=index)).decode().strip()
             except GitFailed as error:
@@ -166,8 +169,8 @@ class GitStore:
     async def free(self, runs: Collection[str], needed: Mapping[str, Iterable[str]]) -> None:
         """Deletes what only `runs` kept. Each other run first takes over those of their trees that it `needed`."""
         async with self._locked(fcntl.LOCK_EX):
-            for run, trees in needed.items():
-                for tree in trees:
+            for run, its_trees in needed.items():
+                for tree in its_trees:
                     self.keep(run, tree)
             for run in runs:
                 self.release(run)
@@ -181,18 +184,15 @@ class GitStore:
     # The git beneath
 
     async def git(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
-        return (await git(*arguments, cwd=self._folder, env=self.environ() | env, feed=feed)).stdout
-
-    def environ(self) -> dict[str, str]:
         """No setting of the user's or the system's may change a byte."""
         deaf = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
-        return deaf | {"GIT_DIR": str(self._folder)}
+        return await git(*arguments, cwd=self._folder, env=deaf | {"GIT_DIR": str(self._folder)} | env, feed=feed)
 
-    async def _read(self, *arguments: str, feed: bytes = b"") -> bytes:
+    async def _read(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
         if not self._folder.is_dir():
             raise Missing
         try:
-            return await self.git(*arguments, feed=feed)
+            return await self.git(*arguments, feed=feed, **env)
         except GitFailed as error:
             lost = re.search("bad object|unable to read|corrupt", str(error))
             raise (Missing() if lost else error) from None
@@ -227,7 +227,7 @@ class GitStore:
             shutil.rmtree(draft)
 
 
-def index_info(versions: Mapping[str, Version | None]) -> bytes:
+def _index_info(versions: Mapping[str, Version | None]) -> bytes:
     """The input of `git update-index --index-info`."""
     gone = Version("0", "0" * 40)
     return joined("{} {}\t".format(*(version or gone)) + path for path, version in versions.items())

@@ -1,5 +1,6 @@
 """A run's snapshots in order, and who was at work between each two. It reads the events alone."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -29,6 +30,12 @@ class Span:
     writes: list[Write] = field(default_factory=list)
     edited: dict[str, str] = field(default_factory=dict)
     """What the file tools wrote: each real path, with its hash."""
+    opaque: set[int] = field(default_factory=set)
+    """The writing actions that did not say what they wrote, as a command does not."""
+    jobs: bool = False
+    """A background job ran during it."""
+    start: int = 0
+    """The event at which the files were known to be `before`."""
 
     @property
     def work(self) -> list[Write]:
@@ -43,13 +50,23 @@ class Span:
     def is_rewind(self) -> bool:
         return bool(self.writes) and self.writes[0].by == "rewind"
 
+    @property
+    def changed(self) -> bool:
+        return bool(self.work and self.before and self.after and self.before.tree != self.after.tree)
+
+    def owns(self, path: str) -> bool:
+        """Whether a change to this path may be the run's own. A file system may spell a name in another way."""
+        if not self.work or self.is_rewind or self.opaque or self.jobs:
+            return bool(self.work)
+        return any(_folded(real).endswith(_folded(f"/{path}")) for real in self.edited)
+
 
 def spans(events: Sequence[ev.Event]) -> list[Span]:
-    found, typed, writing = [Span(None)], set[int](), set[int]()
+    found, typed, writing, jobs = [Span(None)], set[int](), set[int](), set[int]()
 
     def close(after: Snapshot, end: int) -> None:
         found[-1].after, found[-1].end = after, end
-        found.append(Span(after))
+        found.append(Span(after, jobs=bool(jobs), start=end))
 
     for step, event in _stepped(events):
         span = found[-1]
@@ -57,17 +74,31 @@ def spans(events: Sequence[ev.Event]) -> list[Span]:
             typed.add(event.action)
         elif type(event) is ev.ActionStarted and event.writes:
             writing.add(event.action)
+            span.opaque.add(event.action)
             span.writes.append(Write(event.seq, step, "person" if event.action in typed else "agent"))
         elif type(event) is ev.ActionFinished and event.action in writing:
             span.edited |= event.outcome.files
+            if event.outcome.files:
+                span.opaque.discard(event.action)
+            if event.outcome.job:
+                jobs.add(event.action)
+                span.jobs = True
+        elif type(event) is ev.JobExited:
+            jobs.discard(event.job)
+        elif type(event) is ev.RunResumed:
+            jobs.clear()
         elif type(event) is ev.SnapshotTaken and event.tree:
             close(snapshot.read(event, span.before), event.seq)
         elif type(event) is ev.RewindStarted and event.after and span.before:
             span.writes.append(Write(event.seq, event.step, "rewind"))
             close(span.before._replace(tree=event.after), 0)
         elif type(event) is ev.Rewound and len(found) > 1 and found[-2].is_rewind and not found[-2].end:
-            found[-2].end = event.seq
+            found[-2].end = span.start = event.seq
     return found
+
+
+def of_step(every: Sequence[Span], step: int) -> list[Span]:
+    return [span for span in every if not span.is_rewind and any(write.step == step for write in span.work)]
 
 
 def files_at(events: Sequence[ev.Event], seq: int) -> tuple[Snapshot | None, bool]:
@@ -96,6 +127,10 @@ def live_steps(events: Sequence[ev.Event]) -> list[int]:
     standing = {event.seq for event in live(events) if type(event) is ev.ModelResponded}
     steps = {step: event.seq for step, event in reversed(list(_stepped(events)))}  # where each begins
     return sorted(step for step, seq in steps.items() if not step or seq in standing)
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFC", path).casefold()
 
 
 def _stepped(events: Sequence[ev.Event]) -> Iterator[tuple[int, ev.Event]]:

@@ -55,10 +55,10 @@ async def command(
             out_json({"step": None})
         raise typer.Exit(1)
     if await fails(0) and trials[0].code == trials[len(points) - 1].code == bisect.NOT_FOUND:
-        raise InputError(f"The command cannot be run: {mask(trials[0].output).rstrip()}")
+        raise InputError(f"The command cannot be run: {trials[0].output.rstrip()}")
     at, untried = await bisect.search(len(points), fails, math.inf if every else SPARE_SECONDS)
     if not at:
-        output = mask(trials[0].output).rstrip()
+        output = trials[0].output.rstrip()
         advice = " If it passes after some step, name that with --good, or add --all." * bool(untried)
         say(f"{output}\nIt fails before step {good + 1} already, and after each step tried.{advice}".lstrip())
         if json:
@@ -66,7 +66,7 @@ async def command(
         raise typer.Exit(1)
 
     point, [changes] = points[at], await store.changes([(points[at - 1].snapshot.tree, points[at].snapshot.tree)])
-    diff, output = mask((await store.patch(changes)).decode(errors="replace")), mask(trials[at].output)
+    diff, output = mask((await store.patch(changes)).decode(errors="replace")), trials[at].output
     reasoning, actions = ("", []) if point.by_person else _told(recording, point.step)
     if json:
         found = {"step": point.step, "by": "person" if point.by_person else "agent", "untried": untried}

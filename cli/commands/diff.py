@@ -47,12 +47,12 @@ async def command(
 
 
 async def _within(store: "GitStore", recording: "Recording", step: int | None) -> dict[str, "Change"]:
-    from runtime.adapters.snapshots.changes import net, step_spans
-    from runtime.adapters.snapshots.timeline import spans
+    from runtime.adapters.snapshots.changes import net
+    from runtime.adapters.snapshots.timeline import of_step, spans
 
     if step:
         recording.until(step)
-        return await net(store, step_spans(recording.events, step))
+        return await net(store, of_step(spans(recording.events), step))
     *closed, last = spans(recording.events)
     if last.work and closed:
         say(f"There is no snapshot after step {last.work[0].step}, so this ends before it.")

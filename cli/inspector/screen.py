@@ -13,7 +13,6 @@ from textual.screen import Screen
 from runtime.adapters.formats import captions
 from runtime.adapters.formats.sharing import child_recording
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.changes import step_diff
 from runtime.adapters.snapshots.fork import fork
 from runtime.adapters.wording import line, visible
 from runtime.cli.inspector import panes
@@ -24,8 +23,6 @@ from runtime.cli.inspector.widgets import Bar, Chart, Pager, Seek, Timeline
 from runtime.errors import Failure
 
 FOLLOW_SECONDS = 0.2
-DIFF_DELAY_SECONDS = 0.05
-"""Someone who is only passing through a step starts no git."""
 
 PANES = "Story", "Event", "Request", "State", "Verdict", "Diff"
 PANE_FOR: dict[Mark, str] = {"error": "Story", "approval": "Verdict", "file change": "Diff"}
@@ -231,9 +228,8 @@ class RunScreen(Screen[None]):
 
     @work(group="diff")
     async def _show_diff(self, step: int) -> None:
-        await anyio.sleep(DIFF_DELAY_SECONDS)
         try:
-            self._diff = step, await step_diff(self._archive, self.tape.events, step)
+            self._diff = step, await self.tape.diff(self._archive, step)
         except Failure as error:
             return self._pager.show(partial(panes.diff, self.tape, step, "", str(error)))
         return self._pager.show(partial(panes.diff, self.tape, *self._diff))

@@ -11,8 +11,10 @@ import msgspec
 from runtime.adapters.formats.asides import Aside
 from runtime.adapters.formats.story import Act, Entry, Exchange, Teller, failed
 from runtime.adapters.logs.archive import Archive, Recording
-from runtime.adapters.snapshots.changes import changed_steps
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.snapshots.changes import net, store_of
 from runtime.adapters.snapshots.fork import read_past
+from runtime.adapters.snapshots.timeline import Span, of_step, spans
 from runtime.core.fold import Fold
 from runtime.core.reducer import reduce
 from runtime.core.request import offered
@@ -101,6 +103,14 @@ class Tape:
         event = self.events[seq - 1]
         return min(max(event.step, 0), len(self.steps)) if isinstance(event, ev.SnapshotTaken) else self.step(seq)
 
+    async def diff(self, archive: Archive, step: int) -> str:
+        """What a step changed, with keys masked. It raises `InputError` if no snapshot shows it."""
+        if not self._spans:
+            raise InputError("This run has no snapshots.")
+        store = store_of(archive)
+        patch = await store.patch(await net(store, of_step(self._spans, step)))
+        return Secrets(self.story.state.config).mask(patch).decode(errors="replace")
+
     def acts(self, seq: int) -> list[Act]:
         """The action that an event is about, or else those of its step."""
         subject, exchange = self.subject(seq), self.exchange(seq)
@@ -138,6 +148,7 @@ class Tape:
         """The steps that changed files, by the snapshots."""
         self.wrote: set[int] = set()
         """The steps that may have."""
+        self._spans: list[Span] = []
         self._edited: set[int] = set()
         self._subjects: list[Entry | None] = [None]
         self._checkpoints = [self.story.state]
@@ -170,7 +181,10 @@ class Tape:
                 self._marks["error"].append(event.seq)
             if ends and state.step == len(ends) and not state.in_step:
                 ends.append(event.seq - (kind is ev.Rewound))
-        self.changed = changed_steps(self.events) if snapshots else self.changed
+            snapshots = snapshots or (kind is ev.ActionStarted and bool(self._spans))
+        if snapshots:
+            self._spans = spans(self.events)
+            self.changed = {span.step: span.end for span in self._spans if span.changed and not span.is_rewind}
         self._marks["file change"] = sorted(map(self.end_of, {*self.changed, *self._edited}))
 
     def _request(self, intent: ev.ModelRequested, run: Fold) -> Sent:

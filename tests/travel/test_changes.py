@@ -3,7 +3,11 @@
 import json
 import shutil
 
-from tests.travel.ground import carry_on, git, look, play, put, runtime
+import anyio
+
+from runtime import Agent
+from tests.program import call
+from tests.travel.ground import carry_on, commit, git, look, play, put, runtime, settings
 
 
 def test_git_apply_takes_the_patch_and_gives_the_same_files(workspace, tmp_path):
@@ -21,6 +25,15 @@ def test_git_apply_takes_the_patch_and_gives_the_same_files(workspace, tmp_path)
     assert b"d/moved" in (patch := (tmp_path / "one.patch").read_bytes()) and b"link" not in patch
 
 
+def test_the_patch_of_a_run_in_a_subfolder_applies_there(workspace, tmp_path):
+    put(workspace, {"app/a": "1\n"})
+    commit(workspace)
+    runtime("export", play(workspace / "app", "$ echo 2 > a", "done"), "-o", tmp_path / "a.patch")
+    git(workspace, "checkout", ".")
+    git(workspace / "app", "apply", tmp_path / "a.patch")
+    assert (workspace / "app" / "a").read_text() == "2\n"
+
+
 def test_a_diff_holds_the_runs_own_work_and_not_what_was_rewound(workspace):
     run = play(workspace, "$ touch a", "first", "$ touch b", "$ touch c", "second")
     put(workspace, {"mine": "x"})
@@ -29,6 +42,26 @@ def test_a_diff_holds_the_runs_own_work_and_not_what_was_rewound(workspace):
     assert json.loads(runtime("diff", run, "--step", 3, "--json"))["files"] == ["b"]
     runtime("rewind", run, "--step", 3, "--yes")
     assert json.loads(runtime("diff", run, "--json"))["files"] == ["a", "b"]
+
+
+def test_in_a_step_of_file_tools_alone_any_other_change_is_the_persons(workspace):
+    async def go():
+        config = settings(workspace, call("write_file", path="a", content="x"), "done", agent={"confirm_exit": False})
+        async with Agent(config).start("go", attended=True) as run:
+            await run.rest()
+            while run.state.snapshot_due:
+                await anyio.sleep(0.01)
+            (workspace / "gone").rename(workspace / "mine")
+            run.approve()
+            await run.rest()
+        return run.id
+
+    put(workspace, {"gone": "x"})
+    run = anyio.run(go)
+    assert json.loads(runtime("diff", run, "--json"))["files"] == ["a"]
+    assert runtime("blame", run, "mine").startswith("you")
+    runtime("rewind", run, "--yes")
+    assert list(look(workspace)) == ["mine"]
 
 
 def test_a_file_that_is_merely_no_longer_ignored_is_no_change(workspace):

@@ -7,12 +7,14 @@ import time
 import anyio
 import pytest
 
+from runtime import Agent
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots import restore
+from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.cli.rewinding import rewind
 from runtime.errors import InputError
 from tests.program import call, script, sh, wait_for
-from tests.travel.ground import carry_on, commit, git, look, play, put, runtime
+from tests.travel.ground import carry_on, commit, git, look, play, put, runtime, settings
 
 
 def heard(run):
@@ -223,3 +225,53 @@ def test_the_first_edit_to_an_ignored_file_that_was_read_can_be_undone(workspace
     assert texts(workspace)["local.cfg"] == "new"
     runtime("rewind", run, "--step", 1, "--yes")
     assert texts(workspace)["local.cfg"] == "old"
+
+
+def test_the_only_copy_of_a_skipped_file_that_a_step_moved_is_not_deleted(workspace):
+    put(workspace, {".gitignore": ".env\ndata/", ".env": "key", "data/x": "rows", "old": "held", "over": "0"})
+    for name in ".env", "data/x", "old":
+        os.utime(workspace / name, (1e9, 1e9))
+    run = play(workspace, "$ mv .env over; mv data moved; mv old new; touch made", "done")
+    assert "only copy" in runtime("rewind", run, "--yes")
+    assert texts(workspace) == {".gitignore": ".env\ndata/", "over": "key", "moved/x": "rows", "old": "held"}
+
+
+def test_what_a_person_saves_while_a_question_waits_is_not_rewound(workspace):
+    async def go():
+        config = settings(workspace, "$ touch a; mv d e", "done", agent={"confirm_exit": False})
+        async with Agent(config).start("go", attended=True) as run:
+            await run.rest()
+            while run.state.snapshot_due:
+                await anyio.sleep(0.01)
+            await anyio.sleep(2 * TICK_SECONDS)
+            put(workspace, {"mine": "1", "new": "1"})
+            await anyio.sleep(2 * TICK_SECONDS)
+            run.approve()
+            await run.rest()
+        return run.id
+
+    put(workspace, {"mine": "0", "d/x": "0"})
+    runtime("rewind", anyio.run(go), "--yes")
+    assert texts(workspace) == {"mine": "1", "new": "1", "d/x": "0"}
+
+
+def test_a_folder_that_was_empty_stays_and_a_fork_has_it(workspace, tmp_path):
+    (workspace / "logs" / "today").mkdir(parents=True)
+    run = play(workspace, "$ mkdir made", "$ touch logs/today/a made/b", "done")
+    runtime("fork", run, "--step", 0, "--into", tmp_path / "copy")
+    runtime("rewind", run, "--yes")
+    for folder in workspace, tmp_path / "copy":
+        assert sorted(folder.rglob("*")) == [folder / "logs", folder / "logs" / "today"]
+
+
+def test_what_a_job_wrote_between_steps_is_named(workspace, tmp_path):
+    async def go():
+        job = call("bash", command=f"until [ -e {tmp_path}/go ]; do sleep 0.01; done; touch late", background=True)
+        async with Agent(settings(workspace, job, "done")).start("go", attended=True) as run:
+            await run.rest()
+            put(tmp_path, {"go": ""})
+            while not (workspace / "late").exists():
+                await anyio.sleep(0.01)
+        return run.id
+
+    assert "job" in json.loads(runtime("rewind", anyio.run(go), "--yes", "--json"))["left"]["late"]

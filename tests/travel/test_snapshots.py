@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from contextlib import closing
 
 import anyio
 import pytest
@@ -8,10 +9,10 @@ import pytest
 from runtime import Agent
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots import camera
-from runtime.adapters.snapshots.changes import changed_steps, step_diff
 from runtime.adapters.snapshots.store import GitStore
 from runtime.adapters.snapshots.timeline import spans
 from runtime.schemas import events as ev
+from runtime.schemas.config import SnapshotsConfig
 from tests.program import call
 from tests.travel.ground import commit, git, look, play, put, runtime, settings
 
@@ -28,15 +29,19 @@ def held(run):
     return set(anyio.run(GitStore(Archive().home).files, taken(run)[-1].tree))
 
 
+def changed_steps(run):
+    return [span.step for span in spans(events_of(run)) if span.changed]
+
+
 def size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def test_the_events_alone_say_which_steps_changed_files(workspace):
     run = play(workspace, "$ echo one > a", call("read_file", path="a"), "$ touch a", "$ echo two >> a", "done")
-    assert list(changed_steps(events_of(run))) == [1, 4]
-    assert anyio.run(step_diff, Archive(), events_of(run), 4).endswith(" one\n+two\n")
-    assert anyio.run(step_diff, Archive(), events_of(run), 3) == ""
+    assert changed_steps(run) == [1, 4]
+    assert runtime("diff", run, "--step", 4).endswith(" one\n+two\n")
+    assert "No file was changed" in runtime("diff", run, "--step", 3)
 
 
 def test_what_is_skipped_is_recorded_once_with_its_reason(workspace):
@@ -88,7 +93,35 @@ def test_the_programs_home_is_left_out_of_a_workspace_that_holds_it(workspace, m
 def test_a_change_that_keeps_size_and_time_is_seen(workspace):
     same = "touch -d 2020-01-01 a"
     run = play(workspace, f"$ echo 1 > a; {same}", f"$ echo 2 > a; {same}", f"$ echo 3 > a; {same}", "done")
-    assert list(changed_steps(events_of(run))) == [1, 2, 3]
+    assert changed_steps(run) == [1, 2, 3]
+
+
+def test_a_rule_that_comes_or_goes_holds_from_then_on_and_a_held_file_stays_held(workspace):
+    put(workspace, {".gitignore": "*.a\n", "d/x.a": "x", "d/x.b": "x", ":(top)y.a": "x", ":!z": "x"})
+    run = play(workspace, "$ printf '*.b\\n!*.a' > d/.gitignore; touch d/new.b", "$ echo 2 > d/x.b", "done")
+    assert held(run) == {".gitignore", ":!z", "d/.gitignore", "d/x.a", "d/x.b"}
+    assert changed_steps(run) == [1, 2]
+
+
+@pytest.mark.parametrize("many", [1, 1000])
+def test_a_tree_is_the_one_that_git_makes(workspace, monkeypatch, many):
+    monkeypatch.setattr(camera, "MANY_FILES", many)
+    put(workspace, dict.fromkeys(["a.b", "a/x", "a-", "a0", "é", "f", "g/h/i", "q/r"], "x"))
+    run = play(workspace, "$ rm -r f g/h q; mkdir f; touch f/y q; chmod +x a0; ln -s a l", "done")
+    commit(workspace)
+    assert taken(run)[-1].tree == git(workspace, "rev-parse", "HEAD^{tree}").decode().strip()
+
+
+def test_a_step_that_makes_no_new_name_starts_no_git(workspace, home, monkeypatch):
+    async def twice():
+        with closing(camera.Camera(GitStore(home), str(workspace))) as eye:
+            first = await eye.take("run", SnapshotsConfig())
+            put(workspace, {"d/a": "2"})
+            monkeypatch.setenv("PATH", "")
+            return first.tree != (await eye.take("run", SnapshotsConfig())).tree
+
+    put(workspace, {"d/a": "1"})
+    assert anyio.run(twice)
 
 
 def test_the_users_git_variables_and_settings_have_no_say(workspace, tmp_path, monkeypatch):
@@ -114,11 +147,12 @@ def test_a_huge_folder_gets_one_notice_and_the_run_goes_on(workspace, limit, mon
 
 
 def test_without_git_the_failure_is_recorded(workspace, monkeypatch):
+    put(workspace, {"a": "x"})
     monkeypatch.setenv("PATH", str(workspace))
     assert [event.error for event in taken(play(workspace, "done"))] == ["git is not installed."]
 
 
-def test_a_spoiled_index_is_made_again(workspace, home):
+def test_a_spoiled_memo_is_made_again(workspace, home):
     put(workspace, {"a": "x"})
     play(workspace, "done")
     [index] = (home / "snapshots" / "indexes").iterdir()

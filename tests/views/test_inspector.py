@@ -21,7 +21,7 @@ from runtime.core import patch
 from runtime.core.fold import through_step, walk
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from tests.program import RUNTIME, script, sh
+from tests.program import RUNTIME, call, script, sh
 from tests.views.runs import agent, record
 
 pytestmark = pytest.mark.anyio
@@ -141,6 +141,28 @@ async def test_it_forks_from_the_cursor_and_goes_into_a_subagent(recording):
         await (await user.press("escape")).sees("step 6/9")
         await Archive().remove([act.child for act in tell(recording.events).acts() if act.child])
         await (await user.press("enter")).sees("is missing")
+
+
+async def test_it_goes_into_a_subagent_that_is_still_at_work(workspace):
+    wait = sh("touch begun; until [ -e go ]; do sleep 0.01; done")
+    agents = {"slow": {"description": "Waits.", "model": {"outputs": [wait, "Waited."]}}}
+    async with agent(workspace, call("delegate", agent="slow", task="Wait."), "Done.", agents=agents).start(
+        "Go."
+    ) as run:
+        while not (workspace / "begun").exists():
+            await anyio.sleep(0.01)
+        async with inspecting(run.id) as user:
+            await (await user.press("enter")).sees("subagent", "live", "touch begun")
+            (workspace / "go").touch()
+            await user.sees("Waited.")
+            await (await user.press("escape")).sees("Done.")
+
+
+async def test_the_diff_pane_masks_a_key_that_lies_in_a_file(workspace, monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "a-key-of-some-length-1234")
+    (workspace / "keys").write_text("a-key-of-some-length-1234\n")
+    async with inspecting((await record(workspace, sh("echo more >> keys"), "Done.")).name, step=1) as user:
+        await (await user.press("6")).sees("+more", "[masked:SOME_API_KEY]")
 
 
 async def test_it_follows_a_live_run_and_a_rewind_of_it(workspace):
