@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import load, reload
 from runtime.adapters.logs.archive import Archive, Recording, new_id
+from runtime.adapters.policies import policies_of
 from runtime.adapters.secrets import Secrets
-from runtime.adapters.session import policies_of
 from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.changes import store_of
 from runtime.adapters.snapshots.restore import obstacles, restore

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from runtime.adapters.confined import confined
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.logs.codec import encode_all
-from runtime.adapters.session import policies_of
-from runtime.adapters.what_if import differences, explain
+from runtime.adapters.policies import policies_of
+from runtime.adapters.what_if import differences, explain, patience
 from runtime.core.decide import decide
 from runtime.core.fold import Fold, state_of
 from runtime.core.policies import Policies
@@ -27,7 +28,11 @@ INSTEAD = "Nothing was written. `--format html` needs no replay."
 async def export(recording: Recording, archive: Archive) -> bytes:
     if found := differences(recording.events, trusted=recording.native):
         raise Failure(f"This run does not replay, so its export would not either.\n{explain(found[0])}\n{INSTEAD}")
-    return encode_all(_scrubbed(recording))
+
+    def work() -> bytes:
+        return encode_all(_scrubbed(recording))
+
+    return work() if recording.native else confined(work, patience(recording.events))
 
 
 def _scrubbed(recording: Recording) -> Iterator[ev.Event]:

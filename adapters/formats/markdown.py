@@ -21,19 +21,19 @@ async def export(recording: Recording, archive: Archive) -> bytes:
 
 
 def render(story: Story) -> str:
-    title = f"# {_inline(line(story.task, 100) or 'Run')}"
+    title = f"# {inline(line(story.task, 100) or 'Run')}"
     return "\n\n".join(filter(None, [title, *_story(story), "---", f"*{SCRUBBED}*"])) + "\n"
 
 
 def _story(story: Story) -> Iterator[str]:
     facts = {"Run": story.state.run} | captions.facts(story)
-    yield "\n".join(f"- **{label}:** {_inline(value)}" for label, value in facts.items())
+    yield "\n".join(f"- **{label}:** {inline(value)}" for label, value in facts.items())
     if len(steps := story.steps()) > 1:
         cost = _sparkline(steps, lambda step: step.spent)
         context = _sparkline(steps, lambda step: step.context)
         total = dollars(story.state.spend.total, story.state.spend.estimated)
         peak = captions.context(max(steps, key=lambda step: step.context))
-        yield _fenced(f"cost     {cost}  {total}\ncontext  {context}  at most {peak}")
+        yield fenced(f"cost     {cost}  {total}\ncontext  {context}  at most {peak}")
     yield story.system and _folded("System prompt", story.system)
     for number, entries in enumerate(story.turns(), 1):
         yield f"## Turn {number}"
@@ -50,17 +50,17 @@ def _story(story: Story) -> Iterator[str]:
                 case Act():
                     yield from _act(entry)
                 case Aside():
-                    yield f"**{_inline(entry.title)}**"
+                    yield f"**{inline(entry.title)}**"
                     yield prose(entry.text)
 
 
 def _exchange(exchange: Exchange) -> Iterator[str]:
-    yield _inline(captions.measures(exchange))
+    yield inline(captions.measures(exchange))
     if (reply := exchange.reply) and exchange.is_step:
         yield reply.thinking and _folded("Thinking", reply.thinking)
         yield prose(reply.text)
         if exchange.rejection:
-            yield from (_fenced(f"{call.name} {call.arguments}") for call in reply.calls)
+            yield from (fenced(f"{call.name} {call.arguments}") for call in reply.calls)
             yield from ("**The reply was rejected**", prose(exchange.rejection))
     if failure := exchange.failure:
         yield from (prose(failure.partial), f"**{failure.kind}**", prose(failure.message))
@@ -70,12 +70,12 @@ def _exchange(exchange: Exchange) -> Iterator[str]:
 
 def _act(act: Act) -> Iterator[str]:
     headline, arguments = captions.call(act.action)
-    yield _fenced(headline, "console")
+    yield fenced(headline, "console")
     yield from (_folded(name, text) for name, text in arguments.items())
-    yield f"**{captions.ending(act)}** · {_inline(captions.judgement(act))}"
+    yield f"**{captions.ending(act)}** · {inline(captions.judgement(act))}"
     if outcome := act.outcome:
-        yield from (_fenced(outcome.diff, "diff"), _fenced(outcome.output), prose(outcome.error))
-    yield _inline(captions.left_out(act))
+        yield from (fenced(outcome.diff, "diff"), fenced(outcome.output), prose(outcome.error))
+    yield inline(captions.left_out(act))
     if act.child_story:
         yield _quoted("\n\n".join(filter(None, ["**Subagent**", *_story(act.child_story)])))
 
@@ -85,7 +85,7 @@ def _sparkline(steps: list[Exchange], value: Callable[[Exchange], float]) -> str
     return "".join(captions.BARS[round(height / (max(heights) or 1) * 7)] for height in heights)
 
 
-def _inline(text: str) -> str:
+def inline(text: str) -> str:
     return _escaped(" ".join(captions.readable(text).split()))
 
 
@@ -95,7 +95,7 @@ def _escaped(text: str) -> str:
 
 def prose(text: str) -> str:
     if LAID_OUT.search(text):
-        return _fenced(text)
+        return fenced(text)
     return _quoted(re.sub(r"(?<=\S)\n(?=\S)", "  \n", _escaped(captions.readable(text).strip())))
 
 
@@ -103,11 +103,11 @@ def _quoted(text: str) -> str:
     return text and "\n".join(f"> {part}" if part else ">" for part in text.split("\n"))
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`{3,}", text))])
     body = captions.readable(text).rstrip("\n")
     return body and f"{fence}{language}\n{body}\n{fence}"
 
 
 def _folded(label: str, text: str) -> str:
-    return f"<details><summary>\n\n{_inline(label)}\n\n</summary>\n\n{_fenced(text)}\n\n</details>"
+    return f"<details><summary>\n\n{inline(label)}\n\n</summary>\n\n{fenced(text)}\n\n</details>"

@@ -22,7 +22,7 @@ try:
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 except ImportError:
-    raise InputError("It needs the `otlp` extra. In runtime's folder: pip install '.[otlp]'") from None
+    raise InputError("The otlp format needs the `otlp` extra. In runtime's folder: pip install '.[otlp]'") from None
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 """The conventions leave messages out unless they are asked for."""

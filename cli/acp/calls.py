@@ -8,8 +8,7 @@ from contextlib import suppress
 from acp import schema
 
 from runtime.adapters.environments import files
-from runtime.adapters.formats.markdown import _fenced as fenced
-from runtime.adapters.formats.markdown import _inline as inline
+from runtime.adapters.formats.markdown import fenced, inline
 from runtime.adapters.formats.story import result
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.edits import MAX_FILE_BYTES

@@ -4,7 +4,7 @@ from typing import cast
 
 from acp import schema
 
-from runtime.adapters.formats.markdown import _fenced as fenced
+from runtime.adapters.formats.markdown import fenced
 from runtime.adapters.run import Run
 from runtime.cli import questions, slash
 from runtime.cli.acp.updates import Narrator

@@ -66,7 +66,7 @@ def _document(path: Path) -> Any:
     try:
         # Python's own JSON wrote it, so it may hold NaN and lone surrogates, which no log does.
         document = json.loads(disk.read_text(path), parse_constant=lambda _: None)
-        document = {"messages": document} if isinstance(document, list) else document
+        document = {"messages": document} if isinstance(document, list) and document else document
         info = document.get("info") if isinstance(document, dict) else None
         config = info.get("config") if isinstance(info, dict) else None
         secrets = Secrets(settings.Config(model=settings.ModelConfig(options={"imported": config})))
