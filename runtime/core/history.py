@@ -21,6 +21,7 @@ from runtime.schemas.messages import Image, Message
 TRACES_KEPT = 128
 FAILED_CHECK = Action("check", {})
 DROPPED = "[The user took this out of the context.]"
+NO_ROOM_FOR_IMAGES = "\n[The images are left out to save room.]"
 REFUSED_IMAGE = "[The image is left out: the model refused it.]"
 
 
@@ -168,7 +169,8 @@ class History:
         kept, keep = list(self.messages), set(event.keep)
         for at, message in enumerate(kept):
             if at in event.clip:
-                kept[at] = replace(message, text=clip(message.text, event.clip[at], event.hint), images=())
+                text = clip(message.text, event.clip[at], event.hint) + NO_ROOM_FOR_IMAGES * bool(message.images)
+                kept[at] = replace(message, text=text, images=())
         head = [message for at, message in enumerate(kept[: event.cut]) if at in keep]
         if any(message.calls or message.call_id for message in head) or any(m.call_id for m in kept[event.cut :][:1]):
             raise IllegalEvent(f"event {event.seq} parts a call from its result")

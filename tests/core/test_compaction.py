@@ -8,7 +8,7 @@ from runtime import Agent
 from runtime.core.pending import CallModel
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Call, Completion, Reply
+from runtime.schemas.messages import Call, Completion, Image, Reply
 from runtime.testing.simulator import Simulator, World, setup_of
 from tests.program import sh
 from tests.provider import Provider
@@ -161,3 +161,10 @@ def test_a_dropped_task_stays_dropped_when_the_prompt_is_rendered_again():
     run.settle()
     run.post(ev.MessageDropped(2), ev.ConfigChanged({"instructions": "New."}), ev.UserMessage("More."))
     assert b"The task." not in b"".join(run.run.request().messages)
+
+
+def test_the_model_is_told_of_images_that_there_was_no_room_for():
+    run = simulate(Busy(0), 8000)
+    run.settle()
+    run.post(ev.UserMessage("See.", (Image("0" * 64, "image/png"),) * 6))
+    assert b"The images are left out" in run.run.request().messages[-1]
