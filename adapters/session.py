@@ -18,8 +18,7 @@ from runtime.adapters.environments.protocol import Environment, Site, environmen
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
-from runtime.adapters.policies import naming
-from runtime.adapters.policies import policies_of as policies_of
+from runtime.adapters.policies import naming, policies_of
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets, concealed
 from runtime.adapters.snapshots.port import WorkspaceSnapshots

@@ -40,7 +40,7 @@ def log(folder: Path, steps: int = 2000) -> None:
     recorded = Reader(path).read()
     print(f"{len(recorded):,} events, {steps:,} steps")
     print(f"load:   {len(recorded) / best(lambda: fold(Reader(path).read())):,.0f} events/s")
-    print(f"replay: {len(recorded) / best(lambda: differences(Reader(path).read())):,.0f} events/s")
+    print(f"replay: {len(recorded) / best(lambda: differences(Reader(path).read(), trusted=True)):,.0f} events/s")
     text = sum(len(m.text) + sum(len(call.arguments) for call in m.calls) for m in run.history.messages)
     body = path.read_bytes().partition(b"\n")[2]
     print(f"size:   the conversation's text, plus {(len(body) - text) / steps:,.0f} bytes a step")
@@ -68,7 +68,9 @@ def long(folder: Path, steps: int = 5000) -> None:
                 if isinstance(event, events.ActionsProposed) and run.state.step % 1000 == 0:
                     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
                     size, now = path.stat().st_size / 1e6, time.perf_counter()
-                    print(f"step {run.state.step}: peak {memory:.0f} MB, log {size:.1f} MB, {now - began:.1f} ms a step")
+                    print(
+                        f"step {run.state.step}: peak {memory:.0f} MB, log {size:.1f} MB, {now - began:.1f} ms a step"
+                    )
                     began = now
         print(f"{run.state.status}, with {failures} requests refused")
 

@@ -13,14 +13,18 @@ from typing import Annotated, Any
 import typer
 
 from runtime import __version__
-from runtime.cli import commands
+from runtime.cli import commands, quick
 from runtime.cli.text import lost, say
 from runtime.errors import Failure
 
 FIRST = "start", "resume", "list", "show", "demo"
+YOUNG_OBJECTS = 100_000
+"""At Python's 700, importing and loading a log spend a good part of their time looking for garbage that is not there."""
 
 
 def main() -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
+    quick.install()
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # it was closed, and the next file opened would take its number
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

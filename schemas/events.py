@@ -29,7 +29,7 @@ Changes = dict[str, Any]
 """A JSON merge patch over the run's `Setup`."""
 
 
-class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=True):
+class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=True, gc=False):
     seq: int = 0
     """The event's line in the log, from 1."""
     time: float = 0.0

@@ -3,10 +3,9 @@
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 
-class Data(Struct, frozen=True, omit_defaults=True):
+class Data(Struct, frozen=True, omit_defaults=True, gc=False):
     """A value in the log. Defaults are left out of the file, so a default is part of the format."""
 
 
@@ -66,9 +65,15 @@ class Spend(Data, frozen=True):
         return None if self.unpriced else self.cost
 
     def plus(self, other: "Spend", times: int = 1) -> "Spend":
-        tokens = (a + b * times for a, b in zip(astuple(self.usage), astuple(other.usage), strict=True))
+        ours, theirs = self.usage, other.usage
+        usage = Usage(
+            ours.input + theirs.input * times,
+            ours.output + theirs.output * times,
+            ours.cache_read + theirs.cache_read * times,
+            ours.cache_write + theirs.cache_write * times,
+        )
         estimated, unpriced = self.estimated or other.estimated, self.unpriced or other.unpriced
-        return Spend(self.cost + other.cost * times, estimated, unpriced, Usage(*tokens))
+        return Spend(self.cost + other.cost * times, estimated, unpriced, usage)
 
 
 class Completion(Data, frozen=True):

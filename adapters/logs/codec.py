@@ -11,6 +11,7 @@ from runtime.schemas import events as ev
 
 SEAL = b',"crc":"%08x"}'
 SEAL_BYTES = len(SEAL % 0)
+NEWLINE = ord("\n")
 BOM = b"\xef\xbb\xbf"
 
 _encode = msgspec.json.Encoder().encode
@@ -53,35 +54,32 @@ class Codec:
 
     def read(self, lines: Iterable[bytes], upto: int | None = None) -> list[ev.Event]:
         """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
-        events, line = [], b""
+        events, line, crc, offset, number = [], b"", self._crc, self.offset, self.lines
         try:
             for line in lines:
-                if self.lines == upto:
+                if number == upto:
                     break
-                if not line.isspace():
-                    events.append(self.decode(line))
-                self.offset += len(line)
-                self.unterminated = line[-1] != 10
+                if body := line.rstrip():
+                    body = body if number else _first(body)
+                    chained = crc32(body[:-SEAL_BYTES], crc)
+                    if not body.endswith(SEAL % chained):
+                        raise Damaged(number + 1, "does not match its checksum")
+                    events.append(_decode(body))
+                    crc, number = chained, number + 1
+                offset += len(line)
+                self.unterminated = line[-1] != NEWLINE
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+            raise Damaged(number + 1, f"is not an event that this version knows ({error})") from None
         except Damaged:
-            if line.endswith(b"\n") or not self.lines:
+            if line.endswith(b"\n") or not number:
                 raise
+        finally:
+            self._crc, self.offset, self.lines = crc, offset, number
         return events
 
     def decode(self, line: bytes) -> ev.Event:
-        line = line.rstrip(b"\r\n")
-        if not self.lines:
-            line = line.removeprefix(BOM)
-            _check_header(line)
-        crc = crc32(line[:-SEAL_BYTES], self._crc)
-        if not line.endswith(SEAL % crc):
-            raise Damaged(self.lines + 1, "does not match its checksum")
-        try:
-            event: ev.Event = _decode(line)
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-            raise Damaged(self.lines + 1, f"is not an event that this version knows ({error})") from None
-        self._crc = crc
-        self.lines += 1
-        return event
+        """One whole line."""
+        return self.read([line + b"\n"])[0]
 
 
 def encode_all(events: Iterable[ev.Event], mask: Callable[[bytes], bytes] = bytes) -> bytes:
@@ -89,7 +87,8 @@ def encode_all(events: Iterable[ev.Event], mask: Callable[[bytes], bytes] = byte
     return b"".join([codec.encode(event)[0] for event in events])
 
 
-def _check_header(line: bytes) -> None:
+def _first(line: bytes) -> bytes:
+    line = line.removeprefix(BOM)
     try:
         header = msgspec.json.decode(line, type=_Header)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
@@ -98,3 +97,4 @@ def _check_header(line: bytes) -> None:
         raise Damaged(1, "is not the start of a run's log")
     if header.format > ev.FORMAT:
         raise Damaged(1, f"is in log format {header.format}, and this version reads up to {ev.FORMAT}. Upgrade runtime")
+    return line

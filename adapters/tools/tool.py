@@ -1,7 +1,6 @@
 """Makes a tool of a typed function: its schema and its argument checks come from the signature and the docstring."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +12,11 @@ import msgspec
 from runtime.adapters.tools.context import Context as Context
 from runtime.adapters.tools.context import ToolError as ToolError
 from runtime.adapters.tools.schema import describe, portable
+from runtime.core.dialect import PORTABLE_NAME
 from runtime.engine.ports import Question
 from runtime.errors import InputError
 from runtime.schemas.actions import Kind, Outcome, ToolSpec
 
-NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -51,7 +50,7 @@ def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
     name = getattr(function, "__name__", repr(function))
     declared: dict[str, Any] = {"kind": "execute", "paths": ()} | getattr(function, "declared", {})
     try:
-        if not (inspect.isroutine(function) and NAME.fullmatch(name)):
+        if not (inspect.isroutine(function) and PORTABLE_NAME.fullmatch(name)):
             raise TypeError("it must be a function with a name of at most 64 ASCII letters, digits and underscores")
         if declared["kind"] not in get_args(Kind):
             raise TypeError(f"its kind must be read, write or execute, not {declared['kind']!r}")
@@ -89,7 +88,7 @@ def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict
             raise TypeError(f"`{parameter}` cannot be given by name")
         if name not in hints:
             raise TypeError(f"`{name}` needs a type, as in `{name}: str`")
-        if not NAME.fullmatch(name):
+        if not PORTABLE_NAME.fullmatch(name):
             raise TypeError(f"`{name}` needs a name of at most 64 ASCII characters")
         if hints[name] is Context:
             contexts.append(name)

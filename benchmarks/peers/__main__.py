@@ -108,7 +108,7 @@ def measure(name, steps, full):
             times = []
             for _ in range(STARTS):
                 began = time.perf_counter()
-                subprocess.run([t.driver.start[0], "--help"], env=t.env, stdout=subprocess.DEVNULL, check=True)
+                subprocess.run([t.driver.start[0], "--help"], env=t.env, capture_output=True, check=True)
                 times.append(time.perf_counter() - began)
             row["`--help`, ms"] = median(times) * 1000
     with trial(name) as t:

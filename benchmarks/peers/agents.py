@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -72,6 +73,7 @@ def install():
     for name, package in NPM.items():
         if not (CACHE / name / "node_modules").exists():
             run("npm", "install", "--silent", "--no-audit", "--no-fund", "--prefix", CACHE / name, package)
+    shutil.rmtree(ROOT / "build", ignore_errors=True)  # setuptools would pack what an earlier build left there
     for name, packages in PYTHON.items():
         if name == "runtime" or not (CACHE / name / "installed").exists():
             run(sys.executable, "-m", "venv", CACHE / name)

@@ -18,6 +18,7 @@ MAX_CALLS = 128
 MAX_ARGUMENT_BYTES = 1_000_000
 MAX_ARGUMENT_DEPTH = 64
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 JSON_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,), "array": (list,),
     "object": (dict,), "null": (type(None),),

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from runtime.core.dialect import PORTABLE_ID
+from runtime.core.dialect import PORTABLE_ID, PORTABLE_NAME
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip, join
 from runtime.core.tokens import message_tokens
@@ -16,8 +16,17 @@ from runtime.core.wire import Wire
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
-from runtime.schemas.messages import Image, Message
+from runtime.schemas.messages import Call, Image, Message
 
+MID_STEP = {
+    ev.ModelRequested,
+    ev.ModelResponded,
+    ev.FactsObserved,
+    ev.ActionJudged,
+    ev.ActionStarted,
+    ev.ActionFinished,
+}
+"""Most events are these, and they leave the history as it is."""
 TRACES_KEPT = 128
 FAILED_CHECK = Action("check", {})
 DROPPED = "[The user took this out of the context.]"
@@ -86,13 +95,13 @@ class History:
         return wire
 
     def apply(self, event: ev.Event, before: State, after: State) -> None:
+        if type(event) in MID_STEP:
+            return
         match event:
             case ev.ActionsProposed() if before.request and before.response:
                 self._reply(before.request.model, before.response, event)
             case ev.ObservationShown() if item := before.action(event.action):
                 self._observation(item, event, before.step)
-            case ev.ModelRequested() | ev.ModelResponded() | ev.FactsObserved() | ev.ActionJudged():
-                return
             case ev.UserMessage():
                 self._say("user", event.seq, event.text, event.images)
                 self.task = self.task or self._held[-1]
@@ -128,16 +137,18 @@ class History:
         reply = response.reply
         ids = [proposal.call_id for proposal in event.actions if proposal.call_id]
         calls = tuple([replace(call, id=call_id) for call, call_id in zip(reply.calls, ids, strict=False)])
-        if ids and not (len(set(ids)) == len(event.actions) and all(map(self._is_new_id, ids))):
-            raise IllegalEvent(f"event {event.seq} gives a call an id that providers refuse")
+        if ids and not (len(set(ids)) == len(event.actions) and all(map(self._is_portable, calls))):
+            raise IllegalEvent(f"event {event.seq} accepts a call with an id or a name that providers refuse")
         self.call_ids.update(ids)
         self._step.append(Message("reply", response.request, reply.text, calls, model=model, opaque=reply.opaque))
         self.compactions = ()
         if response.usage and response.usage.prompt and response.request > self._edited:
             self.measured = response.usage.prompt, len(self.messages)
 
-    def _is_new_id(self, call_id: str) -> bool:
-        return call_id not in self.call_ids and bool(PORTABLE_ID.fullmatch(call_id))
+    def _is_portable(self, call: Call) -> bool:
+        return call.id not in self.call_ids and bool(
+            PORTABLE_ID.fullmatch(call.id) and PORTABLE_NAME.fullmatch(call.name)
+        )
 
     def _observation(self, item: OpenAction, event: ev.ObservationShown, step: int) -> None:
         outcome = item.outcome or Outcome()

@@ -15,8 +15,10 @@ from runtime.schemas.messages import Spend, Usage
 
 CHECK_TIMEOUT_SECONDS = 3600
 TITLE_CHARS = 500
-AFTER_A_PAUSE = ev.RunResumed, ev.RunForked, ev.RewindStarted, ev.Rewound
+AFTER_A_PAUSE = {ev.RunResumed, ev.RunForked, ev.RewindStarted, ev.Rewound}
 """No process had the run open before these, so the time up to them is not the run's."""
+
+_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def begin(event: ev.Event) -> State:
@@ -31,9 +33,11 @@ def begin(event: ev.Event) -> State:
 def reduce(state: State, event: ev.Event) -> State:
     """Anything that a person can do has a result in every state. An event that no run could produce raises."""
     try:
-        _require(event.seq == state.seq + 1, f"it should be event {state.seq + 1}")
-        active = not (state.status or state.question or isinstance(event, AFTER_A_PAUSE))
-        elapsed = state.elapsed + max(event.time - state.time, 0) if active else state.elapsed
+        if event.seq != state.seq + 1:
+            raise IllegalEvent(f"it should be event {state.seq + 1}")
+        elapsed = state.elapsed
+        if event.time > state.time and not (state.status or state.question or type(event) in AFTER_A_PAUSE):
+            elapsed += event.time - state.time
         return _apply(replace(state, seq=event.seq, time=event.time, elapsed=elapsed), event)
     except (IllegalEvent, msgspec.DecodeError) as error:
         raise IllegalEvent(f"event {event.seq} ({ev.tag(event)}) is impossible: {error}") from None
@@ -65,9 +69,8 @@ def _apply(state: State, event: ev.Event) -> State:
             verdict = item.verdict.decision if item.verdict else None
             approved = verdict == "ask" and item.answer is not None and item.answer.allow
             _require(verdict == "allow" or approved, "nothing allowed it")
-            return _put(
-                state, replace(item, stage="running", asked=False, answer=None), wrote=state.wrote or event.writes
-            )
+            state = replace(state, wrote=True) if event.writes else state
+            return _put(state, replace(item, stage="running", asked=False, answer=None))
         case ev.ActionFinished():
             item = replace(
                 _at(state, event.action, "running"), stage="ended", outcome=event.outcome, ended_at=event.seq
@@ -135,9 +138,9 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.LimitReached():
             return replace(state, limit=event)
         case ev.UserAsked():
-            if not event.action:
-                return replace(state, question=event)
-            return _put(state, replace(_at(state, event.action, "proposed", "paused"), asked=True), question=event)
+            if event.action:
+                state = _put(state, replace(_at(state, event.action, "proposed", "paused"), asked=True))
+            return replace(state, question=event)
         case ev.RunStopped():
             return replace(state, status=event.status, reason=event.reason, interrupted=False)
 
@@ -228,7 +231,7 @@ def _accept_reply(state: State, event: ev.ActionsProposed) -> State:
         else:
             _require(index < len(reply.calls), "the reply has no such call")
             call = reply.calls[index]
-            action = Action(call.name, msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any]))
+            action = Action(call.name, _arguments(call.arguments.strip() or "{}"))
         actions.append(OpenAction(state.last_action + 1 + index, action, call_id=proposal.call_id, cancelled=cancelled))
     return replace(
         state, request=None, response=None, format_errors=0,
@@ -247,14 +250,16 @@ def _at(state: State, number: int, *stages: Stage) -> OpenAction:
     return item
 
 
-def _put(state: State, item: OpenAction, **changes: Any) -> State:
-    return replace(state, actions=tuple([item if old.id == item.id else old for old in state.actions]), **changes)
+def _put(state: State, item: OpenAction) -> State:
+    if len(state.actions) == 1:
+        return replace(state, actions=(item,))
+    return replace(state, actions=tuple([item if old.id == item.id else old for old in state.actions]))
 
 
 def _report(state: State, item: OpenAction, total: Spend | None) -> State:
     if total is None:
         return _put(state, item)
-    return _put(state, replace(item, spend=total), spend=state.spend.plus(total.plus(item.spend, times=-1)))
+    return _put(replace(state, spend=state.spend.plus(total.plus(item.spend, times=-1))), replace(item, spend=total))
 
 
 def _add(state: State, by: Any, arguments: dict[str, Any]) -> State:

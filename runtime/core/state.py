@@ -12,7 +12,7 @@ from runtime.schemas.messages import Spend
 Stage = Literal["proposed", "running", "paused", "lost", "ended"]
 
 
-class OpenAction(Struct, frozen=True):
+class OpenAction(Struct, frozen=True, gc=False):
     """An action, from its proposal until the model is shown what came of it."""
 
     id: int
@@ -52,7 +52,7 @@ class SnapshotDue(Struct, frozen=True):
     cause: ev.SnapshotCause
 
 
-class State(Struct, frozen=True, kw_only=True):
+class State(Struct, frozen=True, kw_only=True, gc=False):
     run: str
     setup: Setup
     role: str = "main"
@@ -116,7 +116,7 @@ class State(Struct, frozen=True, kw_only=True):
     @property
     def in_step(self) -> bool:
         """A request or its actions are open, so nothing else can join the transcript yet."""
-        return self.request is not None or any(item.by == "model" for item in self.actions)
+        return self.request is not None or (self.actions != () and any(item.by == "model" for item in self.actions))
 
     def action(self, number: int) -> OpenAction | None:
         for item in self.actions:

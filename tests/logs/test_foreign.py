@@ -78,7 +78,7 @@ def test_what_would_poison_a_resume_is_refused(run, forged):
 @pytest.mark.parametrize("ids", [("a", "a"), ("a", ""), ("a", "no good")])
 def test_ids_that_a_provider_would_refuse_are_refused(run, ids):
     at = next(at for at, event in enumerate(run.events) if isinstance(event, ev.ActionsProposed))
-    with pytest.raises(InputError, match="an id that providers refuse"):
+    with pytest.raises(InputError, match="an id or a name that providers refuse"):
         fold(followed_by(run.events[:at], ev.ActionsProposed(tuple(map(ev.Proposal, ids)))))
 
 
