@@ -19,7 +19,7 @@ from runtime.errors import Failure
 
 FIRST = "start", "resume", "list", "show", "demo"
 YOUNG_OBJECTS = 100_000
-"""At Python's 700, importing and loading a log spend a good part of their time looking for garbage that is not there."""
+"""At Python's 700, importing spends a good part of its time looking for garbage that is not there."""
 
 
 def main() -> None:
