@@ -1,6 +1,7 @@
 """Builds a request's body for either transport. Messages stay encoded, but for the few that change."""
 
 import base64
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -30,14 +31,17 @@ def parameters(route: Route, request: Request) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None and key not in unwanted}
 
 
-def conversation(route: Route, request: Request) -> dict[str, list[msgspec.Raw]]:
-    """The body's messages, with cache markers where the model needs them, and its tools."""
+def marked(route: Route, request: Request) -> list[bytes]:
+    """The messages, with cache markers where the model needs them."""
     messages = list(request.messages)
     if route.config.cache_markers and "claude" in route.name.lower():
         for at in _cache_points(messages):
-            messages[at] = _marked(messages[at], whole_results=route.model_class == "litellm")
-    lists = {"messages": messages, "tools": request.tools}
-    return {key: list(map(msgspec.Raw, items)) for key, items in lists.items() if items}
+            messages[at] = _with_marker(messages[at], whole_results=route.model_class == "litellm")
+    return messages
+
+
+def conversation(messages: Sequence[bytes], tools: Sequence[bytes]) -> dict[str, list[msgspec.Raw]]:
+    return {key: list(map(msgspec.Raw, items)) for key, items in (("messages", messages), ("tools", tools)) if items}
 
 
 async def with_images(request: Request, blobs: Blobs) -> Request:
@@ -75,7 +79,7 @@ def _cache_points(messages: list[bytes]) -> set[int]:
     return {0, reply - 1, last} if last > 0 else set()
 
 
-def _marked(encoded: bytes, whole_results: bool) -> bytes:
+def _with_marker(encoded: bytes, whole_results: bool) -> bytes:
     """Anthropic takes a marker on a tool's result but not inside it, and litellm leaves the marker where it is."""
     message = msgspec.json.decode(encoded)
     if message["role"] == "tool" and whole_results:

@@ -2,7 +2,7 @@
 
 import ssl
 from functools import cache
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx2
@@ -13,12 +13,11 @@ from runtime.adapters.models import body
 from runtime.adapters.models.failures import Refused
 from runtime.adapters.models.route import Route
 from runtime.adapters.models.stream import MAX_REPLY_CHARS, decoded
-from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
+from runtime.adapters.models.transport import CONNECT_SECONDS, LOOPBACK, Disconnected, Feed, Transport
 from runtime.engine.ports import ModelError
 from runtime.schemas.messages import Request
 
 PATH = "/chat/completions"
-LOOPBACK = "127.0.0.1", "localhost", "::1"
 FOR_LITELLM = "drop_params", "timeout", "num_retries", "max_retries"
 KEEP_ALIVE_SECONDS = 120.0
 
@@ -40,17 +39,14 @@ class Direct(Transport):
         if self._client:
             await self._client.aclose()
 
-    async def send(self, request: Request, key: str | None, feed: Feed) -> None:
-        values = {
-            name: value for name, value in body.parameters(self.route, request).items() if name not in FOR_LITELLM
-        }
+    async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
+        values = {name: value for name, value in parameters.items() if name not in FOR_LITELLM}
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         try:
             self._client = self._client or http_client(self._url)
             headers |= {name.lower(): value for name, value in values.pop("extra_headers", {}).items()}
-            content = msgspec.json.encode(
-                values.pop("extra_body", {}) | values | body.conversation(self.route, request)
-            )
+            conversation = body.conversation(body.marked(self.route, request), request.tools)
+            content = msgspec.json.encode(values.pop("extra_body", {}) | values | conversation)
             built = self._client.build_request("POST", self._url, content=content, headers=headers)
         except (AttributeError, TypeError, ValueError, OSError, ImportError, httpx2.InvalidURL) as error:
             advice = "Check the base URL, model.model_kwargs, and any proxy or certificate variables."

@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -23,7 +24,8 @@ BAD_KEY = re.compile(r"api[ _-]key not valid|(invalid|incorrect)[ _](x-)?api[ _-
 BAD_NAME = re.compile(r"model_not_found|(invalid|unknown|not a valid) model|model.{0,80} not (found|exist)", re.I)
 BAD_IMAGE = re.compile(r"image|\bvision\b|multi-?modal|content.{0,20} must be a string", re.IGNORECASE)
 STALE_REASONING = re.compile(
-    r"signature|thinking`? blocks?|encrypted[ _]content|bound to a different|\brs_\w+|reasoning_(content|details|items)"
+    r"signature|thinking`? blocks?|redacted_thinking|encrypted[ _]content|bound to a different"
+    r"|\brs_\w+|reasoning_(content|details|items)"
     r"|messages\W.*\b(unknown|unsupported|not permitted|not allowed)|(unknown|unrecognized|unsupported).*\bmessages\W",
     re.IGNORECASE,
 )
@@ -94,16 +96,19 @@ def refusal(refused: Refused, attempt: Context) -> ModelError:
 
 
 def disconnection(error: BaseException, place: str, seen: bool) -> ModelError:
-    """A server that has been `seen` may be restarting. One that was never there is not worth waiting for."""
+    """A server that has been `seen` may be restarting, and a network may be down for a moment. But an address that
+    turns away the first request is most likely wrong."""
     chain = list(causes(error))
     why = next((str(cause) for cause in reversed(chain) if str(cause)), type(error).__name__).rstrip(".")
     if not any(re.match(r"Connect(Error|Timeout)|ClientConnector", type(cause).__name__) for cause in chain):
         return ModelError("transient", f"The connection to {place} broke: {why}.", billed=True)
-    if any(isinstance(cause, ConnectionRefusedError) for cause in chain):
-        why = "connection refused"
-    if seen or "Too many open files" in why:
-        return ModelError("transient", f"Cannot reach {place}: {why}.")
-    return ModelError("fatal", f"Cannot reach {place}: {why}.\nCheck the address, and that the server is running.")
+    refused = any(isinstance(cause, ConnectionRefusedError) for cause in chain)
+    said = f"Cannot reach {place}: {'connection refused' if refused else why}."
+    if seen:
+        return ModelError("transient", said)
+    if refused or any(isinstance(cause, ssl.SSLCertVerificationError) for cause in chain):
+        return ModelError("fatal", f"{said}\nCheck the address, and that the server is running.")
+    return ModelError("transient", f"{said}\nCheck the address, and your network.")
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

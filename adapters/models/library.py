@@ -44,6 +44,15 @@ async def loaded() -> Any:
     return await asyncio.wrap_future(begin())
 
 
+class _LazyTokenizer:
+    """litellm loads a tokenizer to hand to every route, though hardly any uses it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(import_module("litellm.litellm_core_utils.default_encoding").encoding, name)
+
+
 def _import(loading: Future[Any]) -> None:
     collecting, interval = gc.isenabled(), sys.getswitchinterval()
     gc.disable()  # it would scan the growing heap again and again, which doubles the time
@@ -55,6 +64,7 @@ def _import(loading: Future[Any]) -> None:
         litellm.suppress_debug_info = True
         litellm.disable_token_counter = True  # or its guess stands in for usage that a provider did not send
         litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # a file may well hold a hundred equal lines
+        litellm.main.encoding = _LazyTokenizer()
         if "LITELLM_LOG" not in os.environ:  # its warnings would land amid the conversation, and may quote a key
             logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
         gc.freeze()  # no later collection, the one at exit included, walks its million objects

@@ -2,12 +2,14 @@
 
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from runtime.adapters.models import body, failures, library
+from runtime.adapters.models import body, failures, library, outgoing
 from runtime.adapters.models.route import Route
+from runtime.adapters.models.settled import Settled
 from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
 from runtime.adapters.secrets import concealed
 from runtime.engine.ports import Emit, ModelError
@@ -15,6 +17,8 @@ from runtime.schemas.messages import Completion, Request
 
 PROTOCOLS = "openai", "anthropic", "gemini"
 """The routes that a base URL may be given to. Others find credentials of their own, and would send those along."""
+ABRIDGED = "openai", "anthropic"
+"""The routes that translate each exchange by itself, and sign no body."""
 NEED_A_KEY = "anthropic", "deepseek", "gemini", "groq", "mistral", "openai", "openrouter", "xai"
 OTHER_CREDENTIALS = "_AUTH_TOKEN", "_IDENTITY_TOKEN", "_IDENTITY_TOKEN_FILE"
 NO_KEY = "none"
@@ -38,6 +42,7 @@ class LiteLLM(Transport):
         super().__init__(route)
         self.place = concealed(route.base_url).partition("?")[0] or route.provider or "litellm"
         self._litellm: Any = None
+        self._settled = Settled()
         self._may_drop = bool(route.config.model_kwargs.get("drop_params"))
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
@@ -46,14 +51,19 @@ class LiteLLM(Transport):
         self._litellm = self._litellm or await library.loaded()
         return await super().complete(request, emit)
 
-    async def send(self, request: Request, key: str | None, feed: Feed) -> None:
-        stream = None
+    async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
+        arguments, messages, stream = self._arguments(parameters, key), body.marked(self.route, request), None
+        restore: Callable[[bytes], bytes] = bytes
+        if (self.route.provider or arguments["model"].partition("/")[0]) in ABRIDGED:
+            messages, restore = self._settled.abridge(messages, request.tools)
+        arguments |= msgspec.json.decode(msgspec.json.encode(body.conversation(messages, request.tools)))
         try:
-            stream = await self._litellm.acompletion(**self._arguments(request, key))
-            if self._may_drop:
-                self._may_drop = False
-                self._name_dropped(stream.model, stream.custom_llm_provider)
-            await _read(stream, feed)
+            with outgoing.guarded(restore):
+                stream = await self._litellm.acompletion(**arguments)
+                if self._may_drop:
+                    self._may_drop = False
+                    self._name_dropped(stream.model, stream.custom_llm_provider)
+                await _read(stream, feed)
         except (ModelError, failures.Refused):
             raise
         except Exception as error:  # litellm's errors share no class of their own, and some escape unwrapped
@@ -62,11 +72,10 @@ class LiteLLM(Transport):
             if stream is not None:
                 await stream.aclose()
 
-    def _arguments(self, request: Request, key: str | None) -> dict[str, Any]:
+    def _arguments(self, parameters: dict[str, Any], key: str | None) -> dict[str, Any]:
         route = self.route
         timeout = self._litellm.httpx.Timeout(NEVER_SECONDS, connect=CONNECT_SECONDS)
-        arguments = {"timeout": timeout} | body.parameters(route, request) | {"max_retries": 0, "num_retries": 0}
-        arguments |= msgspec.json.decode(msgspec.json.encode(body.conversation(route, request)))
+        arguments = {"timeout": timeout} | parameters | {"max_retries": 0, "num_retries": 0}
         if route.base_url:
             protocol, slash, _ = route.name.partition("/")
             if not slash or protocol not in PROTOCOLS:

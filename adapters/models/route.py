@@ -27,7 +27,8 @@ KEY_NAMES = {
 }
 """For the providers of litellm's whose key is not simply PROVIDER_API_KEY. The first name that is set counts."""
 ADDRESS = "api_key", "api_base", "base_url", "custom_llm_provider"
-"""What in `model_kwargs` is meant for one provider alone."""
+"""What in `model_kwargs` gives way to a base URL."""
+HEADERS = "extra_headers", "default_headers", "headers"
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,28 @@ def route(config: Config, name: str, secrets: Secrets) -> Route:
 
     kwargs = model.model_kwargs
     keys = {name: key for name in names if (key := secrets.key(name))}
-    if base_url or provider != _provider(model.model_name, model):
-        model = replace(model, model_kwargs={key: value for key, value in kwargs.items() if key not in ADDRESS})
-    elif kwargs.get("api_key"):
+    if not model.base_url and provider != _main_provider(config):
+        kwargs = {key: value for key, value in kwargs.items() if not _is_private(key, value)}
+    if base_url:
+        kwargs = {key: value for key, value in kwargs.items() if key not in ADDRESS}
+    if kwargs.get("api_key"):
         keys = {"model.model_kwargs.api_key": str(kwargs["api_key"])}
+    model = replace(model, model_kwargs=kwargs)
     model_class = model.model_class or ("direct" if base_url else "litellm")
     if model_class == "direct" and not base_url:
         raise InputError(f"The direct transport needs an address for {name}: --base-url http://127.0.0.1:8080/v1")
     return Route(model_class, name, model, base_url, tuple(keys) or names, tuple(keys.values()), provider, row)
+
+
+def _is_private(key: str, value: Any) -> bool:
+    """Whether this of `model_kwargs` is meant for one provider alone. A header of any name may hold a key."""
+    return key in (*ADDRESS, *HEADERS) or concealed(value, key) != value
+
+
+def _main_provider(config: Config) -> str:
+    name = config.model.model_name
+    prefix = name.partition("/")[0]
+    return prefix if prefix in config.providers else _provider(name, config.model)
 
 
 def _provider(name: str, model: ModelConfig) -> str:

@@ -7,13 +7,14 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.models import body, failures
+from runtime.adapters.models import body, demands, failures
 from runtime.adapters.models.route import Route
 from runtime.adapters.models.stream import Assembler
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Completion, Request
 
 Feed = Callable[[Any], None]
+LOOPBACK = "127.0.0.1", "localhost", "::1"
 CONNECT_SECONDS = 15.0
 EPILOGUE_SECONDS = 10.0
 """How long a stream may take to send its usage and close, once the reply is whole."""
@@ -31,12 +32,13 @@ class Transport(ABC):
     def __init__(self, route: Route) -> None:
         self.route = route
         self._seen = False
+        self._demands: set[demands.Demand] = set()
         self._turn = 0
         self._limited: list[ModelError] = []
         """The refusals of the keys that have been tried in this round."""
 
     @abstractmethod
-    async def send(self, request: Request, key: str | None, feed: Feed) -> None:
+    async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
         """Feeds each chunk of the answer. It raises `Refused`, `Disconnected` or `ModelError`."""
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
@@ -49,9 +51,13 @@ class Transport(ABC):
         except failures.Refused as refused:
             self._seen = True
             attempt = failures.Context(self.route, self.place, name, body.has_images(request))
-            raise self._rotate(failures.refusal(refused, attempt)) from None
-        except Disconnected as error:
-            raise failures.disconnection(error, self.place, self._seen) from None
+            error = failures.refusal(refused, attempt)
+            if error.kind == "stale_reasoning" and (new := demands.found_in(str(error)) - self._demands):
+                self._demands |= new
+                raise ModelError("transient", str(error), 0.0) from None
+            raise self._rotate(error) from None
+        except Disconnected as broken:
+            raise failures.disconnection(broken, self.place, self._seen) from None
         self._limited.clear()
         return done
 
@@ -64,8 +70,9 @@ class Transport(ABC):
                 patience = min(EPILOGUE_SECONDS, config.silence_timeout) if assembler.finish_reason else None
                 silence.deadline = anyio.current_time() + (patience or config.silence_timeout)
 
+        request, parameters = demands.met(request, body.parameters(self.route, request), self._demands)
         with anyio.move_on_after(config.silence_timeout) as silence:
-            await self.send(request, key, feed)
+            await self.send(request, parameters, key, feed)
         if silence.cancelled_caught and not assembler.finish_reason:
             message = f"{self.place} sent nothing for {config.silence_timeout:g} s (model.silence_timeout)."
             raise ModelError("transient", message, billed=True)

@@ -13,6 +13,7 @@ DIRECT = {"model_name": "fake"}
 CHAT = {"model_class": "litellm", "model_name": "openai/fake"}
 MESSAGES = {"model_class": "litellm", "model_name": "anthropic/claude-sonnet-5-5"}
 RESPONSES = {"model_class": "litellm", "model_name": "openai/responses/gpt-5.4"}
+GEMINI = {"model_class": "litellm", "model_name": "gemini/gemini-3-pro-preview"}
 ROUTES = {"direct": DIRECT, "chat": CHAT, "messages": MESSAGES, "responses": RESPONSES}
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from runtime.adapters.secrets import key_file
 from runtime.schemas import events as ev
-from tests.models.runs import MESSAGES
+from tests.models.runs import GEMINI, MESSAGES, ROUTES
 from tests.program import sh
 from tests.provider import Provider, Refusal
 
@@ -114,3 +114,34 @@ async def test_litellms_own_api_base_needs_no_key_and_takes_a_token(runs, monkey
     with Provider("Done.") as p:
         await runs(CLAUDE, {"model": {"model_kwargs": {"api_base": p.origin}}})
     assert keys_seen(p) == [sent]
+
+
+@pytest.mark.parametrize("route", [*ROUTES.values(), GEMINI], ids=[*ROUTES, "gemini"])
+async def test_a_redirect_takes_neither_key_nor_conversation_elsewhere(runs, route):
+    with Provider() as elsewhere, Provider(Refusal(307, headers={"location": elsewhere.url}), strict=False) as p:
+        state = await runs(p.settings(**route))
+    assert not elsewhere.requests
+    assert runs.failures == ["fatal"] and f"It points to {elsewhere.url}" in state.reason
+
+
+async def test_a_proxy_gets_nothing_that_is_meant_for_this_machine(runs, route, monkeypatch):
+    with Provider() as proxy, Provider("Done.") as p:
+        for name in "no_proxy", "NO_PROXY":
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.origin)
+        await runs(p.settings(**route))
+    assert p.requests and not proxy.requests
+
+
+@pytest.mark.parametrize("fallback", ["other/m", "anthropic/claude-sonnet-5-5"])
+async def test_headers_and_secrets_in_model_kwargs_stay_with_their_provider(runs, monkeypatch, fallback):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropics")
+    kwargs = {"extra_headers": {"x-gateway": "private"}, "extra_body": {"token": "private"}, "max_tokens": 99}
+    with Provider(Refusal(400), strict=False) as first, Provider("Done.", strict=False) as second:
+        monkeypatch.setenv("ANTHROPIC_API_BASE", second.origin)
+        providers = {"mine": {"base_url": first.url, "models": {"default": "m"}}, "other": {"base_url": second.url}}
+        await runs(
+            {"model": {"model_name": "mine", "model_kwargs": kwargs, "fallbacks": [fallback]}, "providers": providers}
+        )
+    assert first.headers[0]["x-gateway"] == first.requests[0]["token"] == "private"
+    assert second.requests[0]["max_tokens"] == 99 and "private" not in json.dumps([second.headers, second.requests])

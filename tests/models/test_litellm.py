@@ -66,10 +66,10 @@ async def test_geminis_signature_goes_back_on_its_call(runs):
 
 
 @pytest.mark.anyio
-async def test_an_address_that_never_answers_is_given_up_on(runs, route, monkeypatch):
+async def test_an_address_that_does_not_answer_is_tried_again(runs, route, monkeypatch):
     for module in direct, litellm:
-        monkeypatch.setattr(module, "CONNECT_SECONDS", 0.2)
+        monkeypatch.setattr(module, "CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
         url = f"http://127.0.0.1:{full.getsockname()[1]}/v1"
-        state = await runs({"model": {**route, "base_url": url, "silence_timeout": 3, "max_retries": 0}})
-    assert runs.failures == ["fatal"] and state.reason.startswith("Cannot reach")
+        state = await runs({"model": {**route, "base_url": url, "silence_timeout": 3, "max_retries": 1}})
+    assert runs.failures == ["transient"] * 2 and state.reason.startswith("Cannot reach")
