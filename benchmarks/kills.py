@@ -32,7 +32,7 @@ from tests.program import RUNTIME
 from tests.provider import Provider
 
 REPLIES = 40
-WINDOW = 6000
+WINDOW = 3000
 
 
 class Model:
@@ -43,6 +43,7 @@ class Model:
         time.sleep(self.dice.uniform(0, 0.02))
         tools = [tool["function"]["name"] for tool in body.get("tools", ())]
         self.left -= bool(tools)
+        time.sleep(0 if tools else 0.05)  # a summary
         if not tools or self.left < 0 or ("delegate" not in tools and self.dice.random() < 0.3):
             return "Done. " * 40
         if "delegate" in tools and self.dice.random() < 0.15:
@@ -94,7 +95,7 @@ def one_run(scratch, dice, tally):
             argv = (
                 ["resume", *["--approve"] * (code == 4)] if any(home.glob("runs/*/events.jsonl")) else ["start", "Go."]
             )
-            seconds = -dice.uniform(0.1, 0.4) if dice.random() < 0.1 else dice.uniform(0, 0.12)
+            seconds = -dice.uniform(0.1, 0.4) if dice.random() < 0.1 else dice.uniform(0, 0.3)
             code, events = attempt(argv, workspace, env, seconds)
             heard += events
             if code == -9:
