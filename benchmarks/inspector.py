@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import pexpect
 from msgspec.structs import replace
 
@@ -27,19 +28,23 @@ RIGHT, LEFT = "\x1b[C", "\x1b[D"
 
 
 def write_log(folder: Path) -> None:
-    """One turn with no compaction, so that the last requests are as large as they can be."""
+    """One turn with no compaction, so that the last requests are as large as they can be. Each step changes a file."""
     settings = {
-        "model": {"model_class": "deterministic", "outputs": ["Done."]},
+        "model": {"model_class": "deterministic", "outputs": [{"command": "seq 200 > lines"}, "Done."]},
         "agent": {"mode": "yolo", "step_limit": 0, "cost_limit": 0},
-        "environment": {"cwd": str(folder)},
-        "snapshots": {"enabled": False},
+        "environment": {"cwd": str(folder / "work")},
     }
+    (folder / "work").mkdir()
     seed = runtime.Agent(settings, home=folder).run("Nothing.")
+    seeded = anyio.run(runtime.load, seed.id).events
+    trees = [event.tree for event in seeded if isinstance(event, ev.SnapshotTaken)]
     events: list[ev.Event] = [ev.RunStarted(ev.FORMAT, "long", seed.state.setup, seq=1)]
     run, policies = Fold(events[0]), Policies()
 
     def answer() -> ev.Event:
         state, step = run.state, run.state.step
+        if due := state.snapshot_due:
+            return ev.SnapshotTaken(due.step, due.cause, trees[due.step % 2])
         if state.request:
             call = Call(f"call_{step}", "bash", f'{{"command": "pytest -q tests/test_{step}.py"}}')
             return ev.ModelResponded(

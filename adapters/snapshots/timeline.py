@@ -98,7 +98,8 @@ def spans(events: Sequence[ev.Event]) -> list[Span]:
 
 
 def of_step(every: Sequence[Span], step: int) -> list[Span]:
-    return [span for span in every if not span.is_rewind and any(write.step == step for write in span.work)]
+    near = (span for span in every if span.writes and span.writes[0].step <= step <= span.writes[-1].step)
+    return [span for span in near if not span.is_rewind and any(write.step == step for write in span.work)]
 
 
 def files_at(events: Sequence[ev.Event], seq: int) -> tuple[Snapshot | None, bool]:
