@@ -10,9 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 from runtime import Agent
+from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.cli.app import build
 from runtime.errors import Failure
-from tests.program import scripted, sh
+from tests.program import call, scripted, sh
 
 
 def settings(workspace, *outputs, **tables):
@@ -34,6 +35,25 @@ def play_granting(workspace):
         async with Agent(config).start("go", attended=True) as run:
             while (await run.rest()).question:
                 run.answer(True, grants=("touch *",))
+        return run.id
+
+    return anyio.run(go)
+
+
+def play_meddling(workspace, meddle, *outputs):
+    """A run of these replies, where the person calls `meddle` after the first snapshot and before they begin."""
+
+    async def go():
+        config = settings(workspace, call("ask_user", question="Ready?"), *outputs)
+        async with Agent(config).start("go", attended=True) as run:
+            await run.rest()
+            while run.state.snapshot_due:
+                await anyio.sleep(0.01)
+            await anyio.sleep(2 * TICK_SECONDS)  # a file's times must tell the three moments apart
+            meddle()
+            await anyio.sleep(2 * TICK_SECONDS)
+            run.answer(True, "Yes.")
+            await run.rest()
         return run.id
 
     return anyio.run(go)

@@ -3,11 +3,8 @@
 import json
 import shutil
 
-import anyio
-
-from runtime import Agent
 from tests.program import call
-from tests.travel.ground import carry_on, commit, git, look, play, put, runtime, settings
+from tests.travel.ground import carry_on, commit, git, look, play, play_meddling, put, runtime
 
 
 def test_git_apply_takes_the_patch_and_gives_the_same_files(workspace, tmp_path):
@@ -45,19 +42,13 @@ def test_a_diff_holds_the_runs_own_work_and_not_what_was_rewound(workspace):
 
 
 def test_in_a_step_of_file_tools_alone_any_other_change_is_the_persons(workspace):
-    async def go():
-        config = settings(workspace, call("write_file", path="a", content="x"), "done", agent={"confirm_exit": False})
-        async with Agent(config).start("go", attended=True) as run:
-            await run.rest()
-            while run.state.snapshot_due:
-                await anyio.sleep(0.01)
-            (workspace / "gone").rename(workspace / "mine")
-            run.approve()
-            await run.rest()
-        return run.id
-
     put(workspace, {"gone": "x"})
-    run = anyio.run(go)
+    run = play_meddling(
+        workspace,
+        lambda: (workspace / "gone").rename(workspace / "mine"),
+        call("write_file", path="a", content="x"),
+        "done",
+    )
     assert json.loads(runtime("diff", run, "--json"))["files"] == ["a"]
     assert runtime("blame", run, "mine").startswith("you")
     runtime("rewind", run, "--yes")

@@ -10,11 +10,10 @@ import pytest
 from runtime import Agent
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots import restore
-from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.cli.rewinding import rewind
 from runtime.errors import InputError
 from tests.program import call, script, sh, wait_for
-from tests.travel.ground import carry_on, commit, git, look, play, put, runtime, settings
+from tests.travel.ground import carry_on, commit, git, look, play, play_meddling, put, runtime, settings
 
 
 def heard(run):
@@ -237,21 +236,9 @@ def test_the_only_copy_of_a_skipped_file_that_a_step_moved_is_not_deleted(worksp
 
 
 def test_what_a_person_saves_while_a_question_waits_is_not_rewound(workspace):
-    async def go():
-        config = settings(workspace, "$ touch a; mv d e", "done", agent={"confirm_exit": False})
-        async with Agent(config).start("go", attended=True) as run:
-            await run.rest()
-            while run.state.snapshot_due:
-                await anyio.sleep(0.01)
-            await anyio.sleep(2 * TICK_SECONDS)
-            put(workspace, {"mine": "1", "new": "1"})
-            await anyio.sleep(2 * TICK_SECONDS)
-            run.approve()
-            await run.rest()
-        return run.id
-
     put(workspace, {"mine": "0", "d/x": "0"})
-    runtime("rewind", anyio.run(go), "--yes")
+    run = play_meddling(workspace, lambda: put(workspace, {"mine": "1", "new": "1"}), "$ touch a; mv d e", "done")
+    assert "you saved it" in runtime("rewind", run, "--yes")
     assert texts(workspace) == {"mine": "1", "new": "1", "d/x": "0"}
 
 
