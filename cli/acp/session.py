@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from runtime.adapters.formats.story import tell
 from runtime.adapters.logs.archive import Archive
+from runtime.adapters.mcp.link import SLOW_SECONDS
 from runtime.adapters.run import Run
 from runtime.cli import slash
 from runtime.cli.acp import commands, prompts
@@ -27,6 +28,7 @@ from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta, Image
 
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
+SLOW = "Waiting for the run's MCP servers or its environment to start."
 
 
 class Session:
@@ -110,8 +112,7 @@ class Session:
         typed = all(isinstance(block, schema.TextContentBlock) for block in blocks)
         self._narrator.begin_turn()
         async with AsyncExitStack() as stack:
-            # Opening takes as long as the slowest MCP server, or the pull of an image.
-            run = await first(lambda: stack.enter_async_context(self._lease.use()), cancelled.wait)
+            run = await first(lambda: stack.enter_async_context(self._lease.use()), cancelled.wait, self._say_if_slow)
             if run is None or cancelled.is_set():
                 return "cancelled"
             try:
@@ -125,6 +126,12 @@ class Session:
                 if not (run.state.status or waits_for_text(run.state)):
                     self._lease.release()  # nobody is following this turn any more
                 raise
+
+    async def _say_if_slow(self) -> None:
+        """Opening takes as long as the slowest MCP server, or the pull of an image."""
+        await anyio.sleep(SLOW_SECONDS)
+        self._narrator.remark(SLOW)
+        await anyio.sleep_forever()
 
     async def _work(self, run: Run, message: ev.UserMessage, typed: bool) -> StopReason:
         state = await run.rest()

@@ -19,6 +19,8 @@ from runtime.errors import InputError
 
 McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
 NO_MODEL = "No model is set. In a terminal: runtime config setup. Or add -m MODEL after `acp` in the editor's settings."
+NO_WAY: Tree = {"command": "", "args": [], "env": {}, "url": "", "headers": {}}
+"""Each key of the way to a server is set, so that none is left over from the log."""
 
 
 class SessionSettings:
@@ -27,17 +29,18 @@ class SessionSettings:
             raise InputError(f"The session's folder must be the absolute path of one that exists, not {cwd!r}.")
         self.notices: list[str] = []
         self._flags = list(flags)
-        self._editor = Layer("the editor", {"environment": {"cwd": cwd}})
-        own = load([*flags, self._editor]).config.mcp
-        self._editor.values["mcp"] = {
-            server.name: table for server in servers if server.name not in own and (table := self._table(server))
-        }
+        folder = Layer("the editor", {"environment": {"cwd": cwd}})
+        own = {name for name, server in load([*flags, folder]).config.mcp.items() if server.command or server.url}
+        tables = {server.name: table for server in servers if server.name not in own and (table := self._table(server))}
+        # Tables merge, so a variable or a header that the editor has dropped would come back from the log.
+        emptied = {name: {"env": None, "headers": None} for name in tables}
+        self._editor = [folder, Layer("the editor", {"mcp": emptied}), Layer("the editor", {"mcp": tables})]
 
     def mode(self, logged: State | None) -> str:
         """The mode that a run would open in. For a new one, it also makes sure of a model."""
         if logged and not logged.foreign:
             return str(merged(self._flags).get("agent", {}).get("mode", logged.config.agent.mode))
-        config = load([*self._flags, self._editor]).config
+        config = load([*self._flags, *self._editor]).config
         try:
             require_model(config)
         except NoModel:
@@ -54,22 +57,19 @@ class SessionSettings:
     def agent(self, logged: State | None = None) -> Agent:
         """To open a run again, give its state: the flags have had their say, and must not undo what was set since."""
         if logged is None:
-            return Agent(*self._flags, self._editor)
-        today = merged(load([*self._flags, self._editor]).layers)
-        return Agent(Layer("log", revealed(flattened(tree(logged.config)), today)), self._editor)
+            return Agent(*self._flags, *self._editor)
+        today = merged(load([*self._flags, *self._editor]).layers)
+        return Agent(Layer("log", revealed(flattened(tree(logged.config)), today)), *self._editor)
 
     def _table(self, server: McpServer) -> Tree | None:
-        """It names both ways to reach a server, so that none is left over from the log."""
         match server:
-            case schema.McpServerStdio():
-                return {
-                    "command": _literal(server.command), "args": list(map(_literal, server.args)), "url": "",
-                    "env": {variable.name: _literal(variable.value) for variable in server.env},
-                }  # fmt: skip
-            case schema.HttpMcpServer():
+            case schema.McpServerStdio() if server.command:
+                env = {variable.name: _literal(variable.value) for variable in server.env}
+                return NO_WAY | {"command": _literal(server.command), "args": [*map(_literal, server.args)], "env": env}
+            case schema.HttpMcpServer() if server.url:
                 headers = {header.name: _literal(header.value) for header in server.headers}
-                return {"url": _literal(server.url), "headers": headers, "command": "", "args": []}
-        self.notices.append(f"The MCP server {server.name} is left out: only stdio and streamable HTTP are supported.")
+                return NO_WAY | {"url": _literal(server.url), "headers": headers}
+        self.notices.append(f"The MCP server {server.name} is left out: it is no program or streamable HTTP URL.")
         return None
 
 

@@ -5,12 +5,14 @@ import signal
 import stat
 import sys
 from asyncio import StreamReader, StreamWriter
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import cast
 
 import acp
 import anyio
 
+from runtime.adapters.config.layers import Layer
 from runtime.cli.acp.race import first
 from runtime.cli.acp.server import Server
 from runtime.cli.options import Settings
@@ -22,20 +24,26 @@ GRACE_SECONDS = 10
 
 async def serve(settings: Settings) -> None:
     reader, writer = await _streams()
-    flags = settings.layers()
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        await attend(settings.layers(), reader, writer, signals.__anext__)
 
-        async def deaf() -> None:
-            with suppress(OSError):
-                await writer.wait_closed()
 
-        async with anyio.create_task_group() as group:
-            server = Server(flags, group)
-            # The SDK's protocol lists every method, and answers for those that are missing.
-            await first(lambda: acp.run_agent(cast(acp.Agent, server), writer, reader), signals.__anext__, deaf)
-            with anyio.move_on_after(GRACE_SECONDS):
-                await server.leave()
-            group.cancel_scope.cancel()
+async def attend(
+    flags: Sequence[Layer], reader: StreamReader, writer: StreamWriter, stopped: Callable[[], Awaitable[object]]
+) -> None:
+    """Until the editor closes either stream, or `stopped` returns."""
+
+    async def deaf() -> None:
+        with suppress(OSError):
+            await writer.wait_closed()
+
+    async with anyio.create_task_group() as group:
+        server = Server(flags, group)
+        # The SDK's protocol lists every method, and answers for those that are missing.
+        await first(lambda: acp.run_agent(cast(acp.Agent, server), writer, reader), stopped, deaf)
+        with anyio.move_on_after(GRACE_SECONDS):
+            await server.leave()
+        group.cancel_scope.cancel()
 
 
 async def _streams() -> tuple[StreamReader, StreamWriter]:

@@ -1,15 +1,24 @@
-"""An editor: the SDK's client, and the real program at the other end."""
+"""An editor: the SDK's client, and the agent at the other end."""
 
 import asyncio
 import json
+import logging
 import os
-from contextlib import asynccontextmanager
+import socket
+from contextlib import asynccontextmanager, closing, redirect_stderr
 
 import acp
 import anyio
+import typer
 from acp import schema
 
+from runtime.adapters.logs.archive import Archive
+from runtime.cli.acp.stdio import attend
+from runtime.cli.app import build
+from runtime.cli.options import Settings
 from tests.program import RUNTIME
+
+COMMAND = typer.main.get_command(build(["acp"])).commands["acp"]
 
 
 def text(words):
@@ -25,11 +34,15 @@ async def until(condition):
 
 class Editor:
     def __init__(self, workspace):
-        self.workspace = workspace
+        self.workspace, self.log = workspace, workspace.parent / "stderr"
         self.wire = []
         """Each message of the agent's, in order."""
         self.answers = []
         """For each request for permission: an option's id, None to cancel, or an error. With none left, it waits."""
+
+    def observe(self, event):
+        if event.direction == "incoming":
+            self.wire.append(event.message)
 
     async def session_update(self, **_):
         pass
@@ -45,9 +58,9 @@ class Editor:
         self.id = (await self.agent.new_session(cwd=str(cwd or self.workspace), mcp_servers=list(servers))).session_id
         return self.id
 
-    async def load(self, run):
+    async def load(self, run, servers=()):
         self.id = run
-        return await self.agent.load_session(cwd=str(self.workspace), session_id=run, mcp_servers=[])
+        return await self.agent.load_session(cwd=str(self.workspace), session_id=run, mcp_servers=list(servers))
 
     async def say(self, *blocks, session=None):
         prompt = [text(block) if isinstance(block, str) else block for block in blocks]
@@ -82,24 +95,49 @@ class Editor:
 
 
 @asynccontextmanager
-async def opened(workspace, *flags, env=None):
-    """The program starts in another folder than the workspace, as it may under an editor."""
+async def spawned(workspace, *flags):
+    """The real program. It starts in another folder than the workspace, as it may under an editor."""
     editor = Editor(workspace)
-    editor.log = workspace.parent / "stderr"
-
-    def observe(event):
-        if event.direction == "incoming":
-            editor.wire.append(event.message)
-
     with editor.log.open("w") as log:
         async with acp.spawn_agent_process(
-            editor, *RUNTIME, "acp", *flags, cwd=workspace.parent, env=os.environ | (env or {}), observers=[observe],
-            transport_kwargs={"stderr": log.fileno(), "shutdown_timeout": 60},
+            editor, *RUNTIME, "acp", *flags, cwd=workspace.parent, env=os.environ,
+            observers=[editor.observe], transport_kwargs={"stderr": log.fileno(), "shutdown_timeout": 60},
         ) as (editor.agent, editor.process):  # fmt: skip
-            editor.about = await editor.agent.initialize(protocol_version=1)
+            await editor.agent.initialize(protocol_version=1)
             yield editor
     assert "Traceback" not in editor.stderr(), editor.stderr()
     assert editor.process.returncode in (0, -9), editor.stderr()
+
+
+@asynccontextmanager
+async def opened(workspace, *flags):
+    """The same server on a socket, in a thread. A process would spend a second importing the SDK."""
+    editor, (ours, theirs) = Editor(workspace), socket.socketpair()
+    layers = Settings(**COMMAND.make_context("acp", list(flags)).params).layers()
+
+    async def serve():
+        reader, writer = await asyncio.open_connection(sock=theirs)
+        with closing(writer):
+            await attend(layers, reader, writer, anyio.sleep_forever)
+
+    with editor.log.open("w", buffering=1) as log, redirect_stderr(log):
+        logging.root.addHandler(handler := logging.StreamHandler(log))
+        serving = asyncio.get_running_loop().run_in_executor(None, anyio.run, serve)
+        reader, writer = await asyncio.open_connection(sock=ours)
+        editor.agent = acp.connect_to_agent(editor, writer, reader, observers=[editor.observe])
+        try:
+            await editor.agent.initialize(protocol_version=1)
+            yield editor
+        finally:
+            await editor.agent.close()
+            writer.close()
+            await serving
+            logging.root.removeHandler(handler)
+    assert "Traceback" not in editor.stderr(), editor.stderr()
+
+
+async def statuses():
+    return {run.id: run.status async for run in Archive().summaries()}
 
 
 def logged(home, run, type=None):

@@ -3,7 +3,7 @@ import json
 import pytest
 from acp import RequestError
 
-from tests.editors.editor import logged, opened, until
+from tests.editors.editor import logged, opened, statuses, until
 from tests.program import call, script, sh
 
 pytestmark = pytest.mark.anyio
@@ -50,7 +50,7 @@ async def test_a_request_shows_all_of_what_will_run_and_what_a_write_replaces(wo
     assert long.replace("\u202e", "\\u202e") in command[0]["content"]["text"]
 
 
-async def test_nothing_runs_without_a_yes(workspace, cli):
+async def test_nothing_runs_without_a_yes(workspace):
     async with opened(workspace, *script(sh("touch a"), sh("touch a"), sh("touch a"))) as editor:
         run = await editor.new()
         editor.answers += None, "y", RequestError(-32601, "Method not found")
@@ -59,7 +59,7 @@ async def test_nothing_runs_without_a_yes(workspace, cli):
             await editor.say("Again")
         with pytest.raises(RequestError, match="could not ask"):
             await editor.say("/continue")
-        assert cli.json("list", "--json")[0]["status"] == "waiting"
+        assert await statuses() == {run: "waiting"}
         turn = editor.begin("yes")
         await until(lambda: len(editor.asked()) == 4)
         await editor.agent.cancel(session_id=run)

@@ -4,13 +4,12 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from acp import RequestError, schema
 from PIL import Image
 
-from tests.editors.editor import logged, opened, until
+from tests.editors.editor import logged, opened, spawned, statuses, until
 from tests.program import RUNTIME, alive, call, script, sh
 
 pytestmark = pytest.mark.anyio
@@ -32,7 +31,7 @@ async def test_a_turn_streams_thinking_text_calls_and_usage_before_it_ends(works
         sh("printf '```\\n\\033[2J'; exit 3"),
         "All done.",
     )
-    async with opened(workspace, "-y", "-c", "model.context_window=100000", *flags) as editor:
+    async with spawned(workspace, "-y", "-c", "model.context_window=100000", *flags) as editor:
         run = await editor.new()
         assert await editor.say("Fix it") == "end_turn"
         assert "result" in editor.wire[-1]
@@ -54,7 +53,7 @@ async def test_a_turn_streams_thinking_text_calls_and_usage_before_it_ends(works
         usage = editor.updates("usage_update")[-1]
         assert usage["cost"] == {"amount": 0.25, "currency": "USD"} and 0 < usage["used"] < usage["size"] == 100000
         assert editor.updates("session_info_update")[0]["title"] == "Fix it"
-    assert cli.json("list", "--json")[0]["status"] == "done"
+    assert await statuses() == {run: "done"}
     cli("replay", run)
 
 
@@ -152,7 +151,7 @@ async def test_cancel_stops_a_command_or_a_reply_and_other_sessions_go_on(worksp
         assert await turn == "cancelled"
 
 
-async def test_slash_commands_are_offered_once_the_session_is_known_and_leave_no_empty_run(workspace, cli):
+async def test_slash_commands_are_offered_once_the_session_is_known_and_leave_no_empty_run(workspace):
     async with opened(workspace, *script()) as editor:
         run = await editor.new()
         [offer] = await until(lambda: editor.updates("available_commands_update"))
@@ -162,31 +161,7 @@ async def test_slash_commands_are_offered_once_the_session_is_known_and_leave_no
         assert editor.updates("current_mode_update")[-1]["currentModeId"] == "edits"
         with pytest.raises(RequestError, match="no command /new in an editor"):
             await editor.say("/new")
-    assert cli.json("list", "--json") == []
-
-
-async def test_the_editors_mcp_servers_give_tools_and_stay_up_between_turns(workspace, home, tmp_path):
-    (plan := tmp_path / "plan.json").write_text(json.dumps({"notes": str(notes := tmp_path / "notes")}))
-    puppet = Path(__file__).parent.parent / "mcp_servers" / "puppet.py"
-    variables = [
-        schema.EnvVariable(name="API_TOKEN", value="hunter2hunter2"),
-        schema.EnvVariable(name="A", value="${B}"),
-    ]
-    servers = [
-        schema.McpServerStdio(name="ide", command=sys.executable, args=[str(puppet), str(plan)], env=variables),
-        schema.SseMcpServer(name="old", url="http://127.0.0.1:1/sse", headers=[]),
-    ]
-    act = call("ide__act", n=1)
-    async with opened(workspace, "-y", *script(act, "One.", act, "Two.", act, "Three.")) as editor:
-        run = await editor.new(servers=servers)
-        await editor.say("Go")
-        await editor.say("Again")
-        assert notes.read_text().count('"pid"') == 1
-        await editor.say("/quit")
-        await editor.say("Once more")
-        assert [(each["kind"], each["status"]) for each in editor.calls()] == [("other", "completed")] * 3
-        assert editor.said().count("old is left out") == 1
-    assert "hunter2" not in str(logged(home, run))
+    assert await statuses() == {}
 
 
 def test_nothing_but_the_protocol_reaches_stdout_and_no_tool_reads_it(workspace):

@@ -1,28 +1,25 @@
 """A run moves between the terminal and an editor."""
 
 import asyncio
+import os
 import signal
 
 import pytest
 from acp import RequestError
 
 import runtime
-from tests.editors.editor import logged, opened, until
+from tests.editors.editor import logged, opened, spawned, statuses, until
 from tests.program import alive, call, script, scripted, sh
 
 pytestmark = pytest.mark.anyio
 
 
-def latest(cli):
-    return cli.json("list", "--json")[0]
-
-
 async def test_a_run_begun_in_the_terminal_goes_on_in_the_editor_and_back(workspace, home, cli):
     first = {"thinking": "Hm.", "text": "Writing."} | call("write_file", path="a", content="1\n")
     cli("start", "First", "--mode", "edits", *script(first, "One.", "Two.", "Three.", "Four."))
-    run = latest(cli)["id"]
+    [run] = await statuses()
     before = logged(home, run)
-    async with opened(workspace) as editor:
+    async with spawned(workspace) as editor:
         [listed] = (await editor.agent.list_sessions(cwd=str(workspace))).sessions
         assert (listed.session_id, listed.title) == (run, "First")
         assert (await editor.agent.list_sessions(cwd=str(home))).sessions == []
@@ -56,7 +53,7 @@ async def test_a_run_with_a_job_is_kept_until_the_job_ends_or_the_person_lets_go
     async with opened(workspace, "-y", *script(job, "Started.", job, "Started again.")) as editor:
         run = await editor.new()
         await editor.say("Go")
-        assert f"open in process {editor.process.pid}" in cli("resume", run, code=2).stderr
+        assert f"open in process {os.getpid()}" in cli("resume", run, code=2).stderr
         (workspace / "go").touch()
         await until(lambda: "exited with code 0" in editor.said())
         cli("resume", run)
@@ -87,7 +84,7 @@ async def test_a_run_at_work_in_the_terminal_can_be_read_but_not_taken(workspace
 
 @pytest.mark.parametrize("how", ["end of input", signal.SIGTERM, signal.SIGKILL])
 async def test_when_the_editor_goes_nothing_is_left_running_and_the_runs_resume(workspace, home, cli, how):
-    async with opened(workspace, *script(sh("echo $$ > pid; sleep 600"), "Done.")) as editor:
+    async with spawned(workspace, *script(sh("echo $$ > pid; sleep 600"), "Done.")) as editor:
         editor.answers.append("yes")
         working = await editor.new()
         turns = [editor.begin("Go")]
@@ -99,9 +96,8 @@ async def test_when_the_editor_goes_nothing_is_left_running_and_the_runs_resume(
         await editor.process.wait()
         await asyncio.gather(*turns, return_exceptions=True)
     await until(lambda: not alive(pid))
-    statuses = {run["id"]: run["status"] for run in cli.json("list", "--json")}
     expected = ["crashed"] * 2 if how == signal.SIGKILL else ["interrupted", "waiting"]
-    assert [statuses[working], statuses[asking]] == expected
+    assert await statuses() == dict(zip([working, asking], expected, strict=True))
     assert cli("resume", working).stdout == "Done.\n"
 
     async with opened(workspace) as editor:

@@ -17,13 +17,15 @@ async def pid_in(path):
     return await until(lambda: path.exists() and path.read_text().strip())
 
 
-async def test_cancel_does_not_wait_for_a_server_that_never_starts(workspace):
+async def test_a_server_that_never_starts_is_said_and_cancel_does_not_wait_for_it(workspace, monkeypatch):
+    monkeypatch.setattr("runtime.cli.acp.session.SLOW_SECONDS", 0)
     program = "import os, time; print(os.getpid(), file=open('pid', 'w'), flush=True); time.sleep(600)"
     stuck = schema.McpServerStdio(name="stuck", command=sys.executable, args=["-c", program], env=[])
     async with opened(workspace, *script("Done.")) as editor:
         run = await editor.new(servers=[stuck])
         turn = editor.begin("Go")
         pid = await pid_in(workspace / "pid")
+        await until(lambda: "Waiting for the run's MCP servers" in editor.said())
         await editor.agent.cancel(session_id=run)
         assert await turn == "cancelled"
         await until(lambda: not alive(pid))
@@ -40,10 +42,11 @@ async def test_a_withdrawn_prompt_stops_its_work_and_prompts_wait_their_turn(wor
         assert editor.said() == "One.Two." and editor.calls()[0]["status"] == "failed"
 
 
-async def test_a_policy_that_raises_ends_its_own_turn_alone(workspace):
+async def test_a_policy_that_raises_ends_its_own_turn_alone(workspace, monkeypatch):
+    monkeypatch.syspath_prepend(workspace)
     (workspace / "broken.py").write_text("def confirm(case):\n    raise ZeroDivisionError('my bug')\n")
     flags = "-c", "policy.confirm=broken:confirm", *script("Fine.", sh("ls"))
-    async with opened(workspace, *flags, env={"PYTHONPATH": str(workspace)}) as editor:
+    async with opened(workspace, *flags) as editor:
         await editor.new()
         await editor.say("Go")
         with pytest.raises(RequestError, match="ZeroDivisionError: my bug"):
