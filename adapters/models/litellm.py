@@ -26,6 +26,9 @@ NO_KEY = "none"
 NETWORK_MODULES = "httpx", "httpcore", "aiohttp"
 NEVER_SECONDS = 1e7
 
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # a program that has set up no logging is printed nothing
+
 
 def lacks_key(route: Route) -> bool:
     """It is known without litellm, so nobody waits for the import to be told."""
@@ -97,7 +100,7 @@ class LiteLLM(Transport):
                     self._litellm.get_optional_params(model=model, custom_llm_provider=provider, **{name: value})
             except self._litellm.UnsupportedParamsError:
                 message = "%s does not take model.model_kwargs.%s as it is set, so drop_params leaves it out."
-                logging.getLogger("runtime").warning(message, self.route.name, name)
+                log.warning(message, self.route.name, name)
 
     def _translated(self, error: Exception, streaming: bool) -> Exception:
         """litellm's class and status are guesses from the text, so the server's own answer is dug out."""

@@ -46,6 +46,7 @@ def _install() -> None:
         if request.url.scheme == "http" and request.url.host in LOOPBACK and getproxies().keys() & {"http", "all"}:
             # It keeps no connection, so it needs no closing; and it speaks no TLS.
             self = httpx.AsyncClient(trust_env=False, verify=False, limits=httpx.Limits(max_keepalive_connections=0))
-        return await plain_send(self, request, **options | {"follow_redirects": False})
+        options["follow_redirects"] = False
+        return await plain_send(self, request, **options)
 
     httpx.AsyncClient.send = send  # type: ignore[method-assign]

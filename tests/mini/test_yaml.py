@@ -159,6 +159,12 @@ ROULETTE = "model_class: minisweagent.models.extra.roulette.RouletteModel"
         ("- a", "should hold the sections"),
         ("agent: &a {x: *a}", "too large or too deeply nested"),
         pytest.param(BOMB, "too large", id="aliases"),
+        ("model: {model_class: openrouter, model_name: a/b, alternatives: 3}", "model.alternatives"),
+        ("model: {model_class: litellm_response, model_name: a/b, alternatives: [1]}", "model.alternatives"),
+        ('model: {litellm_model_registry: "a\\0"}', "model.litellm_model_registry"),
+        ("agent: {whitelist_actions: ['a{99999999999999999999}']}", "is no regex"),
+        ('agent: {system_template: "\\ud800"}', "agent.system_template"),
+        ("agent: {confirm_exit: !!bool maybe}", "not valid YAML"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name_with_its_file(file, text, named):

@@ -1,5 +1,6 @@
 """Reads a YAML file as plain data."""
 
+import re
 from typing import Any
 
 import yaml
@@ -9,12 +10,13 @@ from runtime.errors import InputError
 
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def from_yaml(source: str, text: str) -> Layer:
     try:
         document = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except Exception as error:  # a value that does not fit its tag raises whatever its constructor does
         problem = str(error).replace('in "<unicode string>", ', "at ")
         raise InputError(f"{source} is not valid YAML: {problem}") from None
     if not isinstance(document, dict | None):
@@ -41,6 +43,8 @@ def _check_plain(source: str, document: Any) -> None:
             waiting += ((f"{key}.{name}", item, depth + 1) for name, item in value.items())
         elif isinstance(value, list):
             waiting += ((key, item, depth + 1) for item in value)
+        elif isinstance(value, str) and SURROGATE.search(key + value):
+            raise InputError(f"{key[1:]!a} (from {source}) holds a \\uD800 to \\uDFFF escape. Write the character.")
         elif not isinstance(value, str | int | float | None):
             raise InputError(f"{key[1:]} (from {source}) is read as a {type(value).__name__}. Put it in quotes.")
     raise InputError(f"{source} is too large or too deeply nested for a config file, once its aliases are expanded.")

@@ -53,8 +53,9 @@ def _name(stack: Stack, kind: str) -> None:
 
     table = stack.holder("model", "model_name")
     table["model_name"] = routed(table["model_name"])
-    if "alternatives" in (table := stack.holder("model", "alternatives")):
-        table["alternatives"] = list(map(routed, table["alternatives"]))
+    others = stack.get("model", "alternatives")
+    if isinstance(others, list | tuple) and all(isinstance(name, str) for name in others):  # or the check refuses it
+        stack.holder("model", "alternatives")["alternatives"] = list(map(routed, others))
     if gateway == "requesty":
         stack.defaults["providers"] = {"requesty": REQUESTY}
 
@@ -104,7 +105,7 @@ def _listed(stack: Stack, path: Path) -> Tree:
     try:
         rows = msgspec.json.decode(disk.read_text(path), type=dict[str, Any])
         row = msgspec.convert(rows.get(name) or rows.get(name.partition("/")[2]) or {}, Listed)
-    except (InputError, msgspec.DecodeError, RecursionError) as error:
+    except (InputError, msgspec.DecodeError, RecursionError, ValueError) as error:
         stack.refuse("model", "litellm_model_registry", str(error))
     prices = {"input_price": row.input_cost_per_token, "output_price": row.output_cost_per_token}
     known: Tree = {key: round(price * 1e6, 9) for key, price in prices.items() if price is not None}

@@ -60,7 +60,7 @@ def _whitelist(stack: Stack, patterns: object) -> list[str]:
             stack.refuse("agent", "whitelist_actions", "an empty pattern would allow everything. For that, use --yolo.")
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             stack.refuse("agent", "whitelist_actions", f"{pattern!r} is no regex: {error}.")
     return patterns
 
