@@ -55,11 +55,15 @@ class Fleet:
         self._stack.callback(process.send_signal, signal.SIGCONT)
         return process
 
+    def workers(self, number, jobs=16, **environ):
+        workers = [self.spawn("worker", "-j", jobs, **environ) for _ in range(number)]
+        until(lambda: all("takes" in worker.said() or worker.poll() is not None for worker in workers))
+        for worker in workers:
+            assert worker.poll() is None, worker.said()
+        return workers
+
     def worker(self, jobs=16, **environ):
-        worker = self.spawn("worker", "-j", jobs, **environ)
-        until(lambda: "takes" in worker.said() or worker.poll() is not None)
-        assert worker.poll() is None, worker.said()
-        return worker
+        return self.workers(1, jobs, **environ)[0]
 
     def batch(self, name, runs, outputs):
         tasks = self.folder / f"{name}.jsonl"
@@ -171,7 +175,7 @@ def main(runs):
     with tempfile.TemporaryDirectory() as scratch:
         os.chmod(scratch, 0o711)
         with LocalCluster(Path(scratch, "servers")) as cluster, Fleet(Path(scratch), cluster.environ) as fleet:
-            workers = [fleet.worker(runs * 2 // 5) for _ in range(3)]
+            workers = fleet.workers(3, runs * 2 // 5)
 
             def over(work):
                 before = meters(cluster, fleet, workers)

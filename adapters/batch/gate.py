@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from runtime.adapters.batch.totals import Totals
+from runtime.adapters.batch.totals import Totals, stake
 from runtime.core.state import State
 from runtime.engine.ports import Emit, ModelError, Models
 from runtime.schemas import events as ev
@@ -43,7 +43,7 @@ class Pace:
 class Gate:
     def __init__(self, totals: Totals) -> None:
         self.totals, self.pace = totals, Pace()
-        self.in_flight = 0
+        self.in_flight, self._stakes = 0, 0.0
         self._queue = anyio.Lock(fast_acquire=True)
         self._landed = anyio.Event()
 
@@ -58,8 +58,9 @@ class Gate:
     async def complete(self, models: Models, request: Request, state: State, emit: Emit) -> Completion:
         intent = state.request or ev.ModelRequested(request.model, request.digest)
         await self._wait_for_turn()
-        round = self.pace.round
+        round, staked = self.pace.round, stake(intent, state)
         self.in_flight += 1
+        self._stakes += staked
         self.totals.requested(intent)
         try:
             done = await models.complete(request, state, emit)
@@ -70,6 +71,7 @@ class Gate:
             raise
         finally:
             self.in_flight -= 1
+            self._stakes -= staked
             self._landed.set()
         self.totals.answered(intent, done.cost)
         self.pace.answered(round)
@@ -82,7 +84,7 @@ class Gate:
                 while not self.closed:
                     if self.pace.until > anyio.current_time():
                         await anyio.sleep_until(self.pace.until)
-                    elif self.in_flight + 1 > self.pace.window or self.totals.at_risk(self.in_flight):
+                    elif self.in_flight + 1 > self.pace.window or self.totals.at_risk(self.in_flight, self._stakes):
                         self._landed = anyio.Event()
                         await self._landed.wait()
                     else:

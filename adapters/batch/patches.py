@@ -1,5 +1,13 @@
 """The patch that a run made, for a SWE-bench prediction."""
 
+import base64
+import hashlib
+import re
+import string
+import zlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 import anyio
 
 from runtime.adapters.environments.protocol import Environment
@@ -25,9 +33,14 @@ REMEMBER = """
 git rev-parse --quiet --verify refs/runtime/start || { now=$(tree); git update-ref refs/runtime/start "$now"; }
 """
 COMPARE = f"""
-now=$(tree); git diff-tree -r -p --binary refs/runtime/start "$now" >"$work/patch"
+now=$(tree); git -c core.quotePath=true diff-tree -r -p --binary refs/runtime/start "$now" >"$work/patch"
 printf %s {MARK}; cat "$work/patch"; printf %s {MARK}
 """
+READ = f"printf %s {MARK}; git cat-file blob {{}}; printf %s {MARK}"
+SECTION = re.compile(rb"(?m)^(?=diff --git )")
+INDEX = re.compile(rb"(?m)^index (\w+)\.\.(\w+)(.*\n)")
+LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
+"""In git's binary patches, each line starts with the letter for how many bytes it holds."""
 
 
 async def remember(environment: Environment) -> None:
@@ -36,8 +49,8 @@ async def remember(environment: Environment) -> None:
 
 
 async def changes_in(environment: Environment) -> bytes:
-    """Since `remember`. The marks set the patch apart from what a login shell or git may print."""
-    return (await _script(environment, COMPARE)).partition(MARK.encode())[2].rpartition(MARK.encode())[0]
+    """Since `remember`."""
+    return await _marked(environment, COMPARE)
 
 
 async def patch_of(run: Run, inside: Environment | None) -> str:
@@ -49,12 +62,47 @@ async def patch_of(run: Run, inside: Environment | None) -> str:
         patch = await changes_in(inside)
         if Secrets(state.config).mask(patch) != patch:
             raise Failure("The changes hold an API key.")
-    else:
-        patch = await export(await run.archive.read(run.id), run.archive)
-    try:
-        return patch.decode()
-    except UnicodeDecodeError:
-        raise Failure("It changed a text file that is not UTF-8, which JSON cannot hold.") from None
+        return await _as_text(patch, lambda blob: _marked(inside, READ.format(blob)))
+    patch = await export(await run.archive.read(run.id), run.archive)
+    return await _as_text(patch, partial(run.archive.snapshots().git, "cat-file", "blob"))
+
+
+async def _as_text(patch: bytes, read: Callable[[str], Awaitable[bytes]]) -> str:
+    """JSON holds only Unicode, so a file's changes that are not UTF-8 go as git's binary patch."""
+    texts = []
+    for section in SECTION.split(patch):
+        try:
+            texts.append(section.decode())
+        except UnicodeDecodeError:
+            texts.append(await _as_binary(section, read))
+    return "".join(texts)
+
+
+async def _as_binary(section: bytes, read: Callable[[str], Awaitable[bytes]]) -> str:
+    head, *index = INDEX.split(section, maxsplit=1)
+    if head.decode(errors="ignore").encode() != head:
+        raise Failure("It changed a file whose name is not UTF-8, which JSON cannot hold.")
+    *names, rest, _ = index
+    old, new = [await read(name.decode()) if name.strip(b"0") else None for name in names]
+    ids = (b"0" * 40 if side is None else _blob_id(side) for side in (old, new))
+    text = head + b"index %s..%s%sGIT binary patch\n" % (*ids, rest) + _literal(new or b"") + _literal(old or b"")
+    return text.decode()
+
+
+def _blob_id(content: bytes) -> bytes:
+    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest().encode()
+
+
+def _literal(content: bytes) -> bytes:
+    packed = zlib.compress(content)
+    pieces = (packed[at : at + len(LENGTHS)] for at in range(0, len(packed), len(LENGTHS)))
+    lines = (b"%c%s\n" % (LENGTHS[len(piece) - 1], base64.b85encode(piece, pad=True)) for piece in pieces)
+    return b"literal %d\n%s\n" % (len(content), b"".join(lines))
+
+
+async def _marked(environment: Environment, script: str) -> bytes:
+    """The marks set its output apart from what a login shell or git may print."""
+    return (await _script(environment, script)).partition(MARK.encode())[2].rpartition(MARK.encode())[0]
 
 
 async def _script(environment: Environment, script: str) -> bytes:

@@ -73,13 +73,8 @@ class Scheduler:
     async def run(self, jobs: Sequence[Job], at_once: int) -> None:
         """However it ends, short of a kill, every job has its line afterwards."""
         self.results.withdraw(job.task.id for job in jobs)
-        queue = iter(jobs)
         try:
-            async with anyio.create_task_group() as group:
-                for number in range(min(at_once, len(jobs))):
-                    group.start_soon(self._work, queue)
-                    if number >= FEW and not self.stopping:
-                        await _breathe()
+            await self._carry_out(jobs, at_once)
         finally:
             for job in jobs:
                 if job.task.id not in self.results.lines:
@@ -91,6 +86,14 @@ class Scheduler:
         self.stopping = True
         for scope in self._scopes.values():
             scope.cancel()
+
+    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None:
+        queue = iter(jobs)
+        async with anyio.create_task_group() as group:
+            for number in range(min(at_once, len(jobs))):
+                group.start_soon(self._work, queue)
+                if number >= FEW and not self.stopping:
+                    await _breathe()
 
     async def _work(self, queue: Iterator[Job]) -> None:
         while not self.stopping and (job := next(queue, None)):

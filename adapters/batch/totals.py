@@ -3,10 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runtime.core.state import State
 from runtime.schemas import events as ev
 
 NO_CALL = "withheld", "rate_limit", "interrupted"
 """Unless it was billed, a request that failed so never reached the model."""
+LONG_REPLY_TOKENS = 8192
+
+
+def stake(request: ev.ModelRequested, state: State) -> float:
+    """What a request may come to cost beyond its estimate: the price of the longest reply allowed, or of a long one."""
+    info, arguments = state.setup.models.get(request.model), state.config.model.model_kwargs
+    tokens = arguments.get("max_completion_tokens") or arguments.get("max_tokens")
+    return (tokens if isinstance(tokens, int) else LONG_REPLY_TOKENS) * ((info and info.output_price) or 0) / 1e6
 
 
 @dataclass
@@ -62,10 +71,11 @@ class Totals:
             )
         return ""
 
-    def at_risk(self, in_flight: int) -> bool:
+    def at_risk(self, in_flight: int, stakes: float) -> bool:
         """The requests in flight may yet reach a limit, or fall short of it, so the next one waits to see."""
         if not in_flight:
             return False
-        if self.cost_limit and (self.dearest is None or self.cost + in_flight * self.dearest >= self.cost_limit):
+        worst = self.cost + max(stakes, in_flight * (self.dearest or 0))
+        if self.cost_limit and (self.dearest is None or worst >= self.cost_limit):
             return True
         return bool(self.reached())

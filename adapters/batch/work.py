@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from copy import copy
 
 import anyio
@@ -18,38 +18,26 @@ from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets
 from runtime.core.fold import state_of
 from runtime.errors import Failure
+from runtime.schemas import events as ev
 
 ENDED = "done", "limit", "failed"
 
 
 async def perform(
-    job: Job, agent: Agent, workspaces: Workspaces, attend: Callable[[Run], Awaitable[object]] = Run.rest
+    job: Job,
+    agent: Agent,
+    workspaces: Workspaces,
+    attend: Callable[[Run], Awaitable[object]],
+    message: ev.UserMessage | None = None,
+    answer: tuple[bool, str] | None = None,
 ) -> Result:
     """It can be called again at any time, and repeats nothing. Whatever goes wrong is in the result.
 
     The run is interrupted if `attend` returns before it rests. Cancelling this leaves its log as after a crash.
+    `message` and `answer` are a person's, for a run that has begun.
     """
-    store = agent.kit.archive(bytes).store
-    try:
-        resumed = await store.has(job.run)
-        if resumed or job.task.cwd:
-            return await _perform(job, agent, attend, resumed)
-        await workspaces.make(job)
-        try:
-            return await _perform(job, agent, attend, resumed)
-        finally:
-            with anyio.CancelScope(shield=True):
-                if not await store.has(job.run):
-                    await workspaces.unmake(job)
-    except Exception as error:
-        result = Result.unstarted(job, "failed")
-        with suppress(Failure):
-            result = Result.of(job, state_of(await store.read(job.run)))
-        return replace(result, status="failed", reason=_explain(error))
-
-
-async def _perform(job: Job, agent: Agent, attend: Callable[[Run], Awaitable[object]], resumed: bool) -> Result:
     inside: Environment | None = None
+    kit, agent = agent.kit, copy(agent)
 
     async def entered(environment: Environment) -> None:
         nonlocal inside
@@ -57,19 +45,39 @@ async def _perform(job: Job, agent: Agent, attend: Callable[[Run], Awaitable[obj
             inside = environment
             with suppress(*[Failure] * job.submits):
                 await patches.remember(environment)
+        if kit.entered:
+            await kit.entered(environment)
 
-    agent = copy(agent)
-    agent.layers, agent.kit = [*agent.layers, job.layer()], agent.kit._replace(entered=entered)
-    patch, problem = None, ""
-    async with agent.resume(job.run) if resumed else agent.start(job.task.task, role="batch", id=job.run) as run:
-        await attend(run)
-        if job.task.instance and run.state.status in ENDED:
-            try:
-                patch = await patches.patch_of(run, inside)
-            except (Failure, OSError) as error:
-                problem = f"The run ended ({run.state.status}), but gave no patch. {_explain(error)}"
-    result = replace(Result.of(job, run.state), patch=patch)
-    return replace(result, status="failed", reason=problem) if problem else result
+    async def through(opening: AbstractAsyncContextManager[Run]) -> Result:
+        patch, problem = None, ""
+        async with opening as run:
+            await attend(run)
+            if job.task.instance and run.state.status in ENDED:
+                try:
+                    patch = await patches.patch_of(run, inside)
+                except (Failure, OSError) as error:
+                    problem = f"The run ended ({run.state.status}), but gave no patch. {_explain(error)}"
+        result = replace(Result.of(job, run.state), patch=patch)
+        return replace(result, status="failed", reason=problem) if problem else result
+
+    agent.layers, agent.kit = [*agent.layers, job.layer()], kit._replace(entered=entered)
+    store = kit.archive(bytes).store
+    try:
+        if await store.has(job.run):
+            return await through(agent.resume(job.run, message or "", answer=answer))
+        if not job.task.cwd:
+            await workspaces.make(job)
+        try:
+            return await through(agent.start(job.task.task, role="batch", id=job.run))
+        finally:
+            with anyio.CancelScope(shield=True):
+                if not (job.task.cwd or await store.has(job.run)):
+                    await workspaces.unmake(job)
+    except Exception as error:
+        result = Result.unstarted(job, "failed")
+        with suppress(Failure):
+            result = Result.of(job, state_of(await store.read(job.run)))
+        return replace(result, status="failed", reason=_explain(error))
 
 
 def _explain(error: Exception) -> str:

@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -41,40 +40,41 @@ CHANGES = "changes.patch"
 
 
 class Attempt:
-    def __init__(self, lease: Lease, order: Order, files: bytes | None, folder: Path) -> None:
-        self._lease, self._order, self._home = lease, order, folder / "home"
+    def __init__(self, lease: Lease, order: Order, files: bytes | None, folder: Path, stop: anyio.CancelScope) -> None:
+        """Cancelling `stop` interrupts the run, which logs that."""
+        self._lease, self._order, self._home, self._stop = lease, order, folder / "home", stop
         self._job = _moved(order.job, folder / "workspace")
         self._workspace = Workspace(SharedSnapshots(self._home, lease.database), lease, Path(self._job.cwd), files)
         self._workspace.limits = msgspec.convert(order.settings["snapshots"], SnapshotsConfig)
 
     async def carry_out(self, checkouts: Workspaces, gate: Gate) -> Result:
         """It raises only if the result cannot be stored, and then Temporal has it tried again."""
-        lease, job = self._lease, self._job
+        lease, order, job = self._lease, self._order, self._job
         store, state = PostgresStore(lease.database), None
         try:
             state = state_of(await store.read(job.run)) if await store.has(job.run) else None
-            agent = self._agent(state.seq if state else 0, gate)
+            agent = self._agent(bool(state), gate)
             await checkouts.make(job)
             await self._workspace.restore()
         except (Failure, OSError) as error:
             result = Result.of(job, state) if state else Result.unstarted(job, "failed")
             result = replace(result, status="failed", reason=str(error))
         else:
-            result = await perform(job, agent, checkouts, self._attend)
+            unheard = (order.message, order.answer) if state and state.seq == order.after else (None, None)
+            result = await perform(job, agent, checkouts, self._attend, *unheard)
         await lease.finish(Secrets().mask(msgspec.json.encode(replace(result, cwd=""))))
         return result
 
-    def _agent(self, logged: int, gate: Gate) -> Agent:
+    def _agent(self, logged: bool, gate: Gate) -> Agent:
         """Each secret that the settings speak of is this worker's own."""
-        order, database = self._order, self._lease.database
+        order, lease = self._order, self._lease
         own = flattened(patch.tree(load([self._job.layer()]).config))
         layers = order.changes if logged else [Layer("the batch", order.settings)]
-        agent = _Ordered(*(layer._replace(values=revealed(layer.values, own)) for layer in layers))
-        agent.order = order if logged == order.after else replace(order, message=None, answer=None)
-        agent.entered = self._entered
+        agent = Agent(*(layer._replace(values=revealed(layer.values, own)) for layer in layers))
         agent.kit = agent.kit._replace(
-            archive=self._archive, models=lambda models: gate.around(Budgeted(database, order.batch, models))
-        )
+            archive=self._archive, entered=self._entered,
+            models=lambda models: gate.around(Budgeted(lease, order.batch, models)),
+        )  # fmt: skip
         return agent
 
     def _archive(self, mask: Callable[[bytes], bytes]) -> Archive:
@@ -87,7 +87,8 @@ class Attempt:
         self._workspace.limits = run.state.config.snapshots
         if note := self._workspace.note(copied=bool(self._order.job.task.cwd), inside=self._job.inside):
             run.post(ev.Noted(note))
-        await run.rest()
+        with self._stop:
+            await run.rest()
 
     async def _entered(self, environment: Environment) -> None:
         if environment.shares_files:
@@ -104,31 +105,6 @@ class Attempt:
             apply = f"git apply --whitespace=nowarn {shlex.quote(stray)} && rm {shlex.quote(stray)}"
             if await environment.run(apply, said.append):
                 raise Failure(f"The run's changes do not fit this worker's image: {b''.join(said)[-500:]!r}")
-
-
-class _Ordered(Agent):
-    """It adds what the order says to the way that a batch opens a run."""
-
-    order: Order
-    entered: Callable[[Environment], Any]
-
-    def start(self, *task: Any, **options: Any) -> AbstractAsyncContextManager[Run]:  # type: ignore[override]
-        self._watch()
-        return super().start(*task, **options)
-
-    def resume(self, name: str) -> AbstractAsyncContextManager[Run]:  # type: ignore[override]
-        self._watch()
-        return super().resume(name, self.order.message or "", answer=self.order.answer)
-
-    def _watch(self) -> None:
-        first = self.kit.entered
-
-        async def entered(environment: Environment) -> None:
-            if first:
-                await first(environment)
-            await self.entered(environment)
-
-        self.kit = self.kit._replace(entered=entered)
 
 
 async def _save_changes(environment: Environment, file: Path) -> None:

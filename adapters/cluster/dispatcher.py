@@ -1,6 +1,7 @@
 """Runs a batch's jobs on the cluster. It hands them over and then only watches, so they go on without it."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -50,6 +51,7 @@ class Dispatcher(Scheduler):
         self._standings: dict[str, Standing] = {}
         self._out: dict[str, Job] = {}
         """The jobs that the cluster has, by run."""
+        self._room = anyio.Semaphore(0)
         self._runs = {job.task.id: job.run for job in jobs}
 
     async def recall(self) -> list[Job]:
@@ -70,32 +72,34 @@ class Dispatcher(Scheduler):
         self.ended["done"] = len(self.jobs) - len(left)
         return left
 
-    async def run(self, jobs: Sequence[Job], at_once: int) -> None:
-        """Each worker has its own `at_once`."""
-        self.results.withdraw(job.task.id for job in jobs)
-        queue, handing = iter(jobs), HANDED_AT_ONCE
+    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None:
+        queue, handing = iter(jobs), min(at_once, HANDED_AT_ONCE)
+        self._room = anyio.Semaphore(at_once)
 
         async def hand_over() -> None:
             nonlocal handing
-            while not self.stopping and (job := next(queue, None)):
+            for job in queue:
+                await self._room.acquire()
+                if self.stopping:
+                    break
                 await self._hand_over(job)
             handing -= 1
 
-        try:
-            async with anyio.create_task_group() as group:
-                for _ in range(handing):
-                    group.start_soon(hand_over)
-                while not self.stopping and (handing or self._out):
-                    await anyio.sleep(POLL_SECONDS)
-                    await self._look()
-        finally:
-            for job in jobs:
-                if job.task.id not in self.results.lines:
-                    run = job.run if job.run in self._out else None
-                    self._keep(
-                        Result(job.task.id, run, "interrupted", 0, None, "It goes on in the cluster." * bool(run))
-                    )
-            self.results.rewrite([job.task.id for job in self.jobs])
+        async with anyio.create_task_group() as group:
+            for _ in range(handing):
+                group.start_soon(hand_over)
+            while not self.stopping and (handing or self._out):
+                await anyio.sleep(POLL_SECONDS if len(jobs) > FOLLOWED else POLL_SECONDS / 5)
+                await self._look()
+            for _ in range(handing):  # not cancelled, or a run might be in Postgres and unknown to Temporal
+                self._room.release()
+
+    async def _as_it_stands(self, job: Job) -> Result:
+        if job.run in self._out:
+            return Result(job.task.id, job.run, "interrupted", 0, None, "It goes on in the cluster.")
+        with suppress(Failure):  # Postgres may be why the batch is ending
+            return await super()._as_it_stands(job)
+        return Result.unstarted(job, "interrupted")
 
     async def _hand_over(self, job: Job) -> None:
         standing = self._standings.get(job.run)
@@ -108,6 +112,7 @@ class Dispatcher(Scheduler):
                     require_folder(job.cwd)
                     files = await pack(self._snapshots, job.run, job.cwd, config.snapshots)
             except (Failure, OSError) as error:
+                self._room.release()
                 return self._keep(Result.unstarted(job, "failed", str(error)))
             order = Order(self._batch, job, flattened(patch.tree(config)), self._layers)
             await self._queue.hand_over(order, standing.turn + 1 if standing else 1, files)
@@ -123,8 +128,9 @@ class Dispatcher(Scheduler):
             if standing and standing.worker:
                 self.open.setdefault(job.task.id, None)
             elif not (standing and standing.busy):
-                self._keep((standing and standing.result) or await self._as_it_stands(job))
                 del self._out[run]
+                self._keep((standing and standing.result) or await self._as_it_stands(job))
+                self._room.release()
                 self.open.pop(job.task.id, None)
         for id in list(islice(self.open, FOLLOWED)):
             self.open[id] = await self._follow(self._runs[id], self.open[id])

@@ -72,12 +72,19 @@ async def place(database: Database, order: Order, turn: int, files: bytes | None
     return bool(await database(statement, epoch=turn * TURN, **values))
 
 
-async def withdraw(database: Database, prefix: str) -> list[tuple[str, int]]:
+async def turns(database: Database, prefix: str) -> list[tuple[str, int]]:
+    """The busy runs whose ids start so, each with its turn."""
+    statement = "select run, epoch / %(turn)s from runtime.tasks where busy and starts_with(run, %(prefix)s)"
+    return await database(statement, prefix=prefix, turn=TURN)
+
+
+async def withdraw(database: Database, prefix: str, at_work: bool = True) -> list[tuple[str, int]]:
     """Ends the turns of the busy runs whose ids start so, and returns them. Their workers can write no more."""
     return await database(
         "update runtime.tasks set epoch = epoch | %(last)s, busy = false, worker = null"
-        " where busy and starts_with(run, %(prefix)s) returning run, epoch / (%(last)s + 1)",
-        prefix=prefix, last=TURN - 1,
+        " where busy and starts_with(run, %(prefix)s) and (%(at_work)s or worker is null)"
+        " returning run, epoch / (%(last)s + 1)",
+        prefix=prefix, last=TURN - 1, at_work=at_work,
     )  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from runtime.errors import Failure, InputError
 
 CONNECT_SECONDS = 15
 FAILOVER_SECONDS = 30.0
+POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,22 @@ class Queue:
         return (await orders.standings(self.database, [run]))[run].busy and await self.hand_over(order, turn + 1)
 
     async def stop(self, prefix: str) -> list[str]:
-        turns = await orders.withdraw(self.database, prefix)
-        for run, turn in turns:
+        """Workers get as long to log an interruption as they may be silent. Then their runs are cut off."""
+        queued = await self._cut_off(prefix, at_work=False)
+        for run, turn in (at_work := await orders.turns(self.database, prefix)):
+            with _asking():
+                await self.client.get_workflow_handle(_id(run, turn)).cancel()
+        with anyio.move_on_after(self.failover_seconds):
+            while await orders.turns(self.database, prefix):
+                await anyio.sleep(POLL_SECONDS)
+        await self._cut_off(prefix, at_work=True)
+        return [run for run, _ in queued + at_work]
+
+    async def _cut_off(self, prefix: str, at_work: bool) -> list[tuple[str, int]]:
+        for run, turn in (turns := await orders.withdraw(self.database, prefix, at_work)):
             with _asking():
                 await self.client.get_workflow_handle(_id(run, turn)).terminate()
-        return [run for run, _ in turns]
+        return turns
 
 
 def _id(run: str, turn: int) -> str:

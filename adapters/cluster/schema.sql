@@ -8,7 +8,19 @@ create table if not exists runtime.batches (
     cost float8 not null default 0,
     calls bigint not null default 0,
     unpriced text not null default '',
-    dearest float8
+    dearest float8,
+    tickets bigint not null default 0
+);
+
+-- A request that waits or is in flight. Once settled, it counts in its batch's row instead.
+create table if not exists runtime.requests (
+    id text primary key,
+    batch text not null,
+    ticket bigint not null,       -- Its place in the batch's line.
+    task text not null,
+    epoch bigint not null,        -- With the task, the lease that it was made under.
+    estimate float8 not null,
+    stake float8 not null
 );
 
 -- A run that workers carry on. Its subagents have logs, but no row here.

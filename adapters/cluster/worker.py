@@ -54,18 +54,19 @@ class Worker:
     async def _take(self, run: str, turn: int) -> None:
         info = activity.info()
         lease = Lease(self._queue.database.patient(), run, turn * TURN + info.attempt)
+        stop, beat = anyio.CancelScope(), (info.heartbeat_timeout or timedelta(0)).total_seconds() / BEATS_PER_TIMEOUT
         try:
             # Temporal cancels this task in asyncio's way, which no shield stops. Its child is cancelled in anyio's.
             async with anyio.create_task_group() as group:
-                group.start_soon(self._carry_on, lease, group.cancel_scope)
+                group.start_soon(self._carry_on, lease, group.cancel_scope, stop)
                 while True:
                     activity.heartbeat()
-                    await anyio.sleep((info.heartbeat_timeout or timedelta(0)).total_seconds() / BEATS_PER_TIMEOUT)
+                    await _sleep(beat, stop)
         except* Exception as errors:
             self._tell(Secrets().mask_text(f"{run}: given up here. {errors.exceptions[0]}"))
             raise ApplicationError("The worker's output says why.") from None  # its history holds ids alone
 
-    async def _carry_on(self, lease: Lease, beating: anyio.CancelScope) -> None:
+    async def _carry_on(self, lease: Lease, beating: anyio.CancelScope, stop: anyio.CancelScope) -> None:
         if await lease.claim(self.name):
             order, files = await order_of(lease.database, lease.run)
             folder = self._folder / "runs" / lease.run
@@ -74,7 +75,7 @@ class Worker:
                 self._tell(f"{lease.run}: taken" + " over" * (lease.epoch % TURN > 1))
                 try:
                     gate = self._gates.setdefault(order.batch, Gate(Totals()))
-                    result = await Attempt(lease, order, files, folder).carry_out(self._checkouts, gate)
+                    result = await Attempt(lease, order, files, folder, stop).carry_out(self._checkouts, gate)
                     self._tell(f"{lease.run}: {result.status}")
                 finally:
                     with anyio.CancelScope(shield=True):
@@ -87,6 +88,18 @@ class Worker:
         except Failure as error:
             self._tell(str(error))
         await anyio.to_thread.run_sync(sweep.remove, str(folder))
+
+
+async def _sleep(seconds: float, stop: anyio.CancelScope) -> None:
+    """A person's cancellation goes to `stop`, so that the run can log it. Any other cuts the run off."""
+    try:
+        await anyio.sleep(seconds)
+    except asyncio.CancelledError:
+        why, task = activity.cancellation_details(), asyncio.current_task()
+        if stop.cancel_called or not (why and why.cancel_requested and task):
+            raise
+        task.uncancel()
+        stop.cancel()
 
 
 @contextmanager

@@ -16,4 +16,5 @@ class Turn:
             ATTEMPT, args=[run, turn], start_to_close_timeout=timedelta(days=365),
             heartbeat_timeout=timedelta(seconds=failover_seconds),
             retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=failover_seconds)),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )  # fmt: skip

@@ -32,6 +32,7 @@ from runtime.cli.text import count, out, say
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
 
+AT_ONCE = 4
 PATIENT = Layer("batch", {"model": {"wait_out_rate_limits": True}})
 GC_THRESHOLDS = 20_000, 3, 3
 """By default, what is in flight in many runs lives long enough to set off one full collection after another."""
@@ -49,7 +50,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
     plan(chosen, "", config, folder / "workspaces", base)  # so that a refusal leaves no folder behind
     if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
         notices.append('--cwd is only where relative paths start. A task with no "cwd" or "repo" gets an empty folder.')
-    schedule = await _dispatcher(notices) if orders.cluster else Scheduler
+    schedule = await _dispatcher(notices, orders.jobs) if orders.cluster else Scheduler
 
     with held(folder) as (batch, results):
         jobs = plan(chosen, batch, config, folder / "workspaces", base)
@@ -58,7 +59,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
         progress = Progress(scheduler, orders)
         for notice in notices:
             progress.notice(notice)
-        await _serve(scheduler, progress, orders.jobs)
+        await _serve(scheduler, progress, orders)
     lines = [results.lines[job.task.id] for job in jobs]
     (say if orders.json else out)(summary(lines, orders.output, bool(results.predictions)))
     return 130 if scheduler.stopping else exit_code(lines)
@@ -91,7 +92,7 @@ def _checked(
     return layers, config
 
 
-async def _dispatcher(notices: list[str]) -> Callable[..., Scheduler]:
+async def _dispatcher(notices: list[str], at_once: int | None) -> Callable[..., Scheduler]:
     from runtime.adapters.cluster.database import Database
 
     database = Database.named()  # first, since it says if the extra is missing
@@ -105,15 +106,18 @@ async def _dispatcher(notices: list[str]) -> Callable[..., Scheduler]:
     notices.append(
         "The runs go on if you leave. The same command watches them again; `runtime cluster stop` ends them."
     )
+    if at_once:
+        notices.append(f"With -j {at_once}, further tasks are handed over only while this command runs.")
     return partial(Dispatcher, queue)
 
 
-async def _serve(scheduler: Scheduler, progress: Progress, wanted: int) -> None:
+async def _serve(scheduler: Scheduler, progress: Progress, orders: Orders) -> None:
     error: BaseException | None = None
     left = await scheduler.recall()
     _announce(scheduler, progress, left)
-    at_once = room_for(min(wanted, len(left)), left)
-    if at_once < min(wanted, len(left)):
+    wanted = min(orders.jobs or (len(left) if orders.cluster else AT_ONCE), len(left))
+    at_once = wanted if orders.cluster else room_for(wanted, left)
+    if at_once < wanted:
         progress.notice(f"The limit on open files lets {at_once} run at once, so the rest queue. See `ulimit -Hn`.")
     gc.freeze()
     gc.set_threshold(*GC_THRESHOLDS)

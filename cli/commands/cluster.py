@@ -73,7 +73,7 @@ def status(json: Json = False) -> None:
 
 @command.command()
 def stop(name: Annotated[str, typer.Argument(metavar="RUN", help="An id; or a batch's, for all its runs.")]) -> None:
-    """Cut runs off, whether they are queued or at work. They can be resumed."""
+    """Interrupt runs, whether they are queued or at work. They can be resumed."""
     import anyio
 
     from runtime.adapters.cluster.database import Database
@@ -84,9 +84,9 @@ def stop(name: Annotated[str, typer.Argument(metavar="RUN", help="An id; or a ba
 
     from runtime.adapters.cluster.queue import Queue
 
-    async def cut_off() -> list[str]:
+    async def interrupt() -> list[str]:
         return await (await Queue.connect(database)).stop(name)
 
-    if not (stopped := anyio.run(cut_off)):
+    if not (stopped := anyio.run(interrupt)):
         raise InputError(f"No run that starts with {name!r} is queued or at work. `runtime list` shows the runs.")
     say(f"Stopped {count(len(stopped), 'run')}.")

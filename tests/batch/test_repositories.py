@@ -15,7 +15,7 @@ from tests.environments.places import OFFLINE, PODMAN, containers_of, podman
 from tests.program import script, sh
 
 BUGGY, FIXED = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
-FIX = "sed -i 's/a - b/a + b/' calc.py; echo né >new.txt; printf '\\0\\1' >data.bin"
+FIX = "sed -i 's/a - b/a + b/' calc.py; echo né >new.txt; printf '\\0\\1' >data.bin; printf 'n\\351\\n' >latin.txt"
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
@@ -27,7 +27,8 @@ def instance(commit, **more):
 def assert_fixes(repo, commit, patch):
     repo.git("checkout", "-q", commit)
     repo.git("apply", input=patch)
-    assert repo.git("status", "--porcelain").split() == ["M", "calc.py", "??", "data.bin", "??", "new.txt"]
+    assert repo.git("status", "--porcelain") == "M calc.py\n?? data.bin\n?? latin.txt\n?? new.txt"
+    assert (repo.path / "latin.txt").read_bytes() == b"n\xe9\n" and "+    return a + b" in patch
     assert [(repo.path / name).read_text() for name in ("calc.py", "new.txt", "data.bin")] == [FIXED, "né\n", "\0\1"]
 
 
@@ -115,9 +116,22 @@ def test_under_the_mini_preset_the_prediction_is_the_submission(batch, repo):
     assert repo.git("status", "--porcelain") == "M calc.py" and (repo.path / "calc.py").read_text() == FIXED
 
 
+def test_changes_to_text_that_is_not_utf8_apply_byte_for_byte(batch, repo):
+    text = b"".join(b"caf\xe9 %d\r\n" % number**3 for number in range(200))
+    for name, content in {"edited": text, "gone": b"\xff\n", "moved": text[::-1]}.items():
+        (repo.path / name).write_bytes(content)
+    batch.write(instance(repo.commit({})))
+    batch(*script(sh("echo 1 >>edited; chmod +x edited; rm gone; mv moved 'né w'; echo 2 >>'né w'"), "Done."), "-y")
+    repo.git("apply", input=batch.patches()["owner__name-1"])
+    files = {path.name: path.read_bytes() for path in repo.path.iterdir() if path.is_file()}
+    assert files == {"edited": text + b"1\n", "né w": text[::-1] + b"2\n"}
+    assert (repo.path / "edited").stat().st_mode & 0o100
+
+
 def test_a_patch_that_cannot_be_written_is_a_failure_not_an_empty_prediction(batch, repo):
     batch.write(instance(repo.commit({"calc.py": BUGGY})))
-    assert "gave no patch" in batch(*script(sh("printf '\\351\\n' >>calc.py"), "Done."), "-y", code=1).stdout
+    flags = *script(sh("echo x >$(printf '\\351')"), "Done."), "-y"
+    assert "gave no patch. It changed a file whose name is not UTF-8" in batch(*flags, code=1).stdout
     assert batch.patches() == {}
 
 

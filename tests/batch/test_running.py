@@ -59,12 +59,13 @@ def test_one_tasks_failure_stops_no_other_and_is_tried_again(batch, workspace):
     assert batch.column("status") == ["done", "failed", "done"]
 
 
-def test_a_bug_in_a_policy_fails_its_task_with_the_traceback(batch, workspace):
-    (workspace / "broken.py").write_text("def confirm(case):\n    return 1 / 0\n")
+def test_a_bug_in_a_policy_fails_its_task_with_the_traceback(batch, workspace, monkeypatch):
+    monkeypatch.syspath_prepend(workspace)
+    (workspace / "broken_in_batch.py").write_text("def confirm(case):\n    return 1 / 0\n")
     batch.write("a")
-    flags = *script(sh("ls"), "Done."), "-c", "policy.confirm=broken:confirm"
-    assert "ZeroDivisionError" in batch(*flags, code=1, env={"PYTHONPATH": str(workspace)}).stdout
-    assert "broken.py" in batch.lines()[0]["reason"]
+    flags = *script(sh("ls"), "Done."), "-c", "policy.confirm=broken_in_batch:confirm"
+    assert "ZeroDivisionError" in batch(*flags, code=1).stdout
+    assert "broken_in_batch.py" in batch.lines()[0]["reason"]
 
 
 def test_a_run_that_needs_approval_parks_and_the_batch_takes_up_the_answer(batch):

@@ -26,6 +26,14 @@ def test_the_total_cost_holds_however_many_run_at_once_and_can_be_raised(batch):
     batch.cli("replay", *batch.column("run"))
 
 
+def test_the_total_cost_holds_when_replies_suddenly_get_dearer(batch):
+    batch.write(*"abcdefgh")
+    prices = "-cmodel.input_price=0", "-cmodel.output_price=1000", "-cmodel.model_kwargs.max_tokens=1000"
+    replies = script(sh("ls", cost=0), {"text": "Done.", "cost": 1, "delay": 0.2})
+    batch(*replies, *prices, "-j", 8, "--total-cost-limit", 2, code=3)
+    assert sum(batch.column("cost")) == 2
+
+
 def test_the_total_calls_count_subagents_and_tasks_that_are_filtered_out(batch):
     batch.write("a", "b")
     flags = *script(call("delegate", agent="helper", task="Look."), "Done."), "-y", "--total-call-limit", 4

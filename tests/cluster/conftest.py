@@ -1,6 +1,8 @@
 """Real servers on loopback, started once; an empty database for each test."""
 
+import json
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +13,9 @@ from benchmarks.cluster import Fleet
 from runtime.adapters.cluster.database import Database, require_extra
 from runtime.adapters.cluster.local import LocalCluster, program
 from runtime.errors import InputError
+from tests.batch.conftest import cli, image, repo, rootfs  # noqa: F401
+from tests.batch.test_repositories import in_podman, published  # noqa: F401
+from tests.program import script
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +35,10 @@ def public_folder():
 @pytest.fixture(scope="session")
 def servers(public_folder):
     with LocalCluster(public_folder / "servers") as cluster:
+        for statement in "alter system set fsync = off", "select pg_reload_conf()":  # only processes crash here
+            anyio.run(Database(cluster.environ["RUNTIME_CLUSTER"]), statement)
         yield cluster
+        cluster.stop("temporal", signal.SIGKILL)
 
 
 @pytest.fixture
@@ -42,10 +50,22 @@ def url(servers):
 @pytest.fixture
 def fleet(servers, url, tmp_path, monkeypatch):
     """The test's own process, and its `cli`, are one more machine."""
-    environ = servers.environ | {"RUNTIME_FAILOVER_SECONDS": "5"}
+    environ = dict(servers.environ)
     for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "PG"))]:
         monkeypatch.delenv(name)
     for name, value in environ.items():
         monkeypatch.setenv(name, value)
     with Fleet(tmp_path.resolve(), environ) as fleet:
         yield fleet
+
+
+@pytest.fixture
+def batch(workspace):
+    """The arguments of a batch of these tasks."""
+
+    def arguments(outputs, *flags, tasks=({},)):
+        lines = (json.dumps({"id": f"t{n}", "task": "A secret plan.", **task}) for n, task in enumerate(tasks))
+        (workspace / "tasks.jsonl").write_text("\n".join(lines))
+        return "batch", "tasks.jsonl", "-o", "out", "--cluster", *script(*outputs), *flags
+
+    return arguments

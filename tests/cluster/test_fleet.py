@@ -1,62 +1,33 @@
-"""Batches on real workers, none of which shares a folder with another or with the person."""
-
-# ruff: noqa: F811
+"""Workers that come and go, none of which shares a folder with another or with the person."""
 
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-from urllib.parse import urlsplit
 
 import anyio
-import pytest
 
 from benchmarks.cluster import chaos
+from runtime.adapters.cluster.budget import totals_of
 from runtime.adapters.cluster.local import end
 from runtime.adapters.cluster.orders import order_of, place
-from runtime.adapters.logs.archive import load
 from runtime.schemas import events as ev
-from tests.batch.conftest import image, repo, rootfs  # noqa: F401
-from tests.batch.test_repositories import FIX, assert_fixes, in_podman, published  # noqa: F401
-from tests.environments.places import containers_of
-from tests.program import call, script, sh, wait_for
-from tests.provider import Provider, Refusal
-
-KEY = "sk-the-workers-own-key-0123456789"
+from tests.cluster.looks import hang, logged, outputs, results
+from tests.program import call, sh, wait_for
 
 
-@pytest.fixture
-def batch(cli, workspace):
-    """The arguments of a batch of these tasks."""
+async def give_up_on(run):
+    """What Temporal does once a worker has been silent for long enough."""
+    from temporalio.client import Client
 
-    def arguments(outputs, *flags, tasks=({},)):
-        lines = (json.dumps({"id": f"t{n}", "task": "A secret plan.", **task}) for n, task in enumerate(tasks))
-        (workspace / "tasks.jsonl").write_text("\n".join(lines))
-        return "batch", "tasks.jsonl", "-o", "out", "--cluster", *script(*outputs), *flags
-
-    return arguments
-
-
-def results(cli):
-    return [json.loads(line) for line in (cli.workspace / "out" / "results.jsonl").read_text().splitlines()]
-
-
-def logged(run, kind):
-    return [event for event in anyio.run(load, run).events if isinstance(event, kind)]
-
-
-def outputs(run):
-    return [event.outcome.output for event in logged(run, ev.ActionFinished)]
-
-
-def hang(flag):
-    return sh(f"touch {flag}; sleep 600")
+    client = await Client.connect(os.environ["TEMPORAL_ADDRESS"])
+    await client.get_async_activity_handle(workflow_id=f"{run}/1", run_id=None, activity_id="1").fail(OSError())
 
 
 def test_runs_survive_a_kill_a_freeze_and_a_crash_of_postgres(servers, fleet):
-    outcome = chaos(servers, fleet, [fleet.worker(3) for _ in range(3)], runs=8, count=6, delay=0.3)
+    fleet.environ["RUNTIME_FAILOVER_SECONDS"] = "3"
+    outcome = chaos(servers, fleet, fleet.workers(3, 3), runs=8, count=6, delay=0.2)
     assert outcome["runs done"] == 8 and outcome["runs taken over"] >= 2
     assert outcome["logs that do not replay"] == outcome["actions that started twice"] == 0
     assert outcome["workspaces that lack a logged change"] == 0
@@ -75,6 +46,7 @@ def test_a_run_whose_worker_dies_in_mid_step_keeps_every_logged_change(fleet, cl
     wait_for((tmp_path / "hanging").exists)
     first.kill()
     (tmp_path / "hanging").unlink()
+    anyio.run(give_up_on, fleet.ask("select run from runtime.tasks")[0][0])
     fleet.worker()
     assert watching.wait() == 0
     run = results(cli)[0]["run"]
@@ -90,8 +62,8 @@ def test_what_a_subagent_logged_travels_too(fleet, cli, batch, tmp_path):
     first = fleet.worker()
     watching = cli.spawn(*batch([call("delegate", agent="scribe", task="Write."), "Done."], "-y", *settings))
     wait_for((tmp_path / "hanging").exists)
-    fleet.worker()
     first.terminate()
+    fleet.worker()
     assert first.wait() == 0 and watching.wait() == 0
     [finished] = logged(results(cli)[0]["run"], ev.ActionFinished)
     assert outputs(finished.outcome.child)[-1] == "from the child\n"
@@ -122,37 +94,9 @@ def test_a_parked_run_holds_no_worker_and_is_approved_from_anywhere(fleet, cli, 
     assert [result["status"] for result in results(cli)] == ["done"] * 2
 
 
-def test_a_folder_goes_as_a_copy_and_its_run_can_be_read_forked_and_deleted(fleet, cli, batch, tmp_path):
-    from runtime.cli.inspector.app import Inspector
-
-    (folder := tmp_path / "my prøject").mkdir()
-    (folder / "notes").write_text("first\n")
-    fleet.worker()
-    cli(*batch([sh("echo second >> notes; seq 20000"), "Done."], "-y", tasks=[{"cwd": str(folder)}]))
-    run = results(cli)[0]["run"]
-    assert (folder / "notes").read_text() == "first\n" and "a copy" in logged(run, ev.Noted)[0].text
-
-    async def inspect():
-        async with (await Inspector.open(run)).run_test() as pilot:
-            return pilot.app.screen.tape.events
-
-    assert anyio.run(inspect) == anyio.run(load, run).events
-    assert "+second" in cli("diff", run).stdout
-    assert "only a worker" in cli("rewind", run, "--step", 0, "--yes", code=2).stderr
-    fork = cli("fork", run, "--step", 1, "--into", tmp_path / "copy").stdout.strip()
-    assert (tmp_path / "copy" / "notes").read_text() == "first\nsecond\n"
-    fresh = {"RUNTIME_HOME": str(tmp_path / "another machine")}
-    kept = cli("fork", run, env=fresh).stdout.strip()
-    cli("rm", fork, run)
-    assert "+second" in cli("diff", kept, env=fresh).stdout
-    assert len(list((tmp_path / "another machine" / "blobs").iterdir())) == 1
-    for table in "tasks", "runs", "events", "snapshots", "blobs":
-        assert fleet.ask(f"select count(*) from runtime.{table}") == [(0,)], table
-
-
 def test_runs_go_on_unwatched_and_can_be_stopped_and_carried_on(fleet, cli, batch, tmp_path):
     arguments = batch([hang(tmp_path / "hanging"), "Done."], "-y")
-    watching = cli.spawn(*arguments)
+    watching = cli.spawn(*arguments, env=os.environ | {"RUNTIME_FAILOVER_SECONDS": "8"})
     wait_for(lambda: fleet.ask("select run from runtime.tasks"))
     watching.send_signal(signal.SIGINT)
     assert watching.wait() == 130
@@ -160,104 +104,40 @@ def test_runs_go_on_unwatched_and_can_be_stopped_and_carried_on(fleet, cli, batc
     wait_for((tmp_path / "hanging").exists)
     assert "at work" in cli("resume", run, code=2).stderr
     cli("cluster", "stop", run[:8])
+    assert [listed["status"] for listed in cli.json("list", "--json")] == ["interrupted"]
     wait_for(lambda: not fleet.load(worker) and not list(worker.home.glob("home/workers/1/runs/*")))
 
     # As if a batch had died between its write to Postgres and its call to Temporal.
     anyio.run(place, fleet.database, anyio.run(order_of, fleet.database, run)[0], 2)
     cli(*arguments)
-    assert len(logged(run, ev.ActionStarted)) == len(logged(run, ev.ActionAbandoned)) == 1
+    assert len(logged(run, ev.ActionStarted)) == len(logged(run, ev.ActionFinished)) == 1
+    cli("replay", run)
+
+
+def test_a_stop_needs_no_worker_and_a_dead_workers_request_holds_up_no_other(fleet, cli, batch):
+    worker, replies = fleet.worker(1), [{"text": "Late.", "delay": 600}]
+    watching = cli.spawn(*batch(replies, "--total-cost-limit", 5, tasks=[{}, {}]))
+    wait_for(lambda: fleet.ask("select 1 from runtime.requests") and len(fleet.ask("select 1 from runtime.tasks")) == 2)
+    worker.kill()
+    name = (cli.workspace / "out" / "batch-id").read_text().strip()
+    assert "Stopped 2 runs" in cli("cluster", "stop", name, env={"RUNTIME_FAILOVER_SECONDS": "1"}).stderr
+    assert watching.wait() == 130
+    fleet.worker()
+    cli(*batch([{"text": "Done.", "cost": 1}], "--total-cost-limit", 5, tasks=[{}, {}]))
+    totals = anyio.run(totals_of, fleet.database, name)
+    assert (totals.calls, totals.cost) == (3, 2)
 
 
 def test_total_limits_hold_across_workers_and_can_be_raised(fleet, cli, batch):
-    fleet.worker(2), fleet.worker(2)
+    fleet.workers(2, 2)
     replies = [*(sh(f"echo {step}", cost=1) for step in range(2)), {"text": "Done.", "cost": 0.5}]
     arguments = batch(replies, "-y", tasks=[{}] * 4)
     cli(*arguments, "--total-call-limit", 5, code=3)
     assert sum(result["steps"] for result in results(cli)) == 5
     cli(*arguments, "--total-cost-limit", 7, code=3)
-    assert 6 <= sum(result["cost"] for result in results(cli)) < 8
+    assert 7 <= sum(result["cost"] for result in results(cli)) < 8
     cli(*arguments)
     assert fleet.ask("select calls, cost from runtime.batches") == [(12, 10)]
-
-
-def test_a_workspace_inside_an_image_travels_as_a_patch(fleet, cli, batch, repo, published, in_podman):
-    fleet.worker()
-    arguments = batch([sh(FIX), sh("cat new.txt; ls -a"), "Done."], "-y", *in_podman)
-    (cli.workspace / "tasks.jsonl").write_text(json.dumps(published))
-    cli(*arguments, "--step-limit", 1, code=3)
-    run = results(cli)[0]["run"]
-    wait_for(lambda: not containers_of(run))
-    cli(*arguments, "--step-limit", 3)
-    assert outputs(run)[-1].startswith("né\n") and ".runtime" not in outputs(run)[-1]
-    assert_fixes(
-        repo, published["base_commit"], json.loads((cli.workspace / "out/preds.jsonl").read_text())["model_patch"]
-    )
-    wait_for(lambda: not containers_of(run))
-
-
-def test_a_worker_uses_its_own_key_and_waits_out_a_rate_limit(fleet, cli, batch):
-    fleet.worker(RUNTIME_API_KEY=KEY)
-    with Provider(Refusal(429, headers={"retry-after": "0"}), sh("touch made"), "Done.", keys=[KEY]) as provider:
-        arguments = *batch([])[:5], "-y", "-m", "fake", "--base-url", provider.url, "-c", "model.max_retries=0"
-        cli(*arguments, env={"RUNTIME_API_KEY": "the-submitters-key-stays-with-them"})
-    assert len(provider.requests) == 3 and results(cli)[0]["answer"] == "Done."
-
-
-def test_a_secret_in_the_settings_does_not_travel_so_a_worker_needs_its_own(fleet, cli, batch):
-    worker = fleet.worker()
-    arguments = batch([sh('echo "${#DEPLOY_TOKEN}"'), "Done."], "-y", "-c", "environment.env.DEPLOY_TOKEN=mine-4711")
-    assert "DEPLOY_TOKEN held a secret" in cli(*arguments, code=1).stdout
-    assert b"mine-4711" not in fleet.ask('select "order" from runtime.tasks')[0][0]
-    (worker.home / "config.toml").write_text('[environment.env]\nDEPLOY_TOKEN = "own"')
-    cli(*arguments)
-    assert outputs(results(cli)[0]["run"]) == ["3\n"]
-
-
-def test_a_task_that_cannot_start_fails_alone(fleet, cli, batch, tmp_path):
-    fleet.worker()
-    cli(*batch(["Done."], tasks=[{"repo": str(tmp_path / "none")}, {"cwd": str(tmp_path / "none")}, {}]), code=1)
-    assert [result["status"] for result in results(cli)] == ["failed", "failed", "done"]
-    assert "Cannot clone" in results(cli)[0]["reason"]
-
-
-def test_temporal_holds_ids_alone_and_no_secret_is_kept_anywhere(servers, fleet, cli, batch, url, tmp_path):
-    password = urlsplit(url).password
-    (tmp_path / "leaked").write_text(f"{KEY} {password}")
-    worker = fleet.worker(OPENAI_API_KEY=KEY)
-    done = cli(*batch([sh(f"env; cat {tmp_path}/leaked"), "Done."], "-y"))
-    run = results(cli)[0]["run"]
-    assert "RUNTIME_CLUSTER" not in outputs(run)[0] and outputs(run)[0].count("[masked:") == 2
-
-    async def history():
-        from temporalio.client import Client
-
-        handle = (await Client.connect(servers.environ["TEMPORAL_ADDRESS"])).get_workflow_handle(f"{run}/1")
-        await handle.result()
-        return [event.SerializeToString() for event in (await handle.fetch_history()).events]
-
-    events = b"".join(anyio.run(history))
-    assert run.encode() in events and not any(text in events for text in (b"secret plan", b"leaked", b"Done."))
-    rows = fleet.ask('select line from runtime.events union all select "order" || result from runtime.tasks')
-    everything = b"".join([events, *(row for (row,) in rows), (done.stdout + done.stderr + worker.said()).encode()])
-    assert KEY.encode() not in everything and password.encode() not in everything
-
-
-def test_a_wrong_setting_is_named_and_its_password_is_not(fleet, cli, url):
-    password = urlsplit(url).password
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        nowhere = f"127.0.0.1:{closed.getsockname()[1]}"
-        for name, value, code in [
-            ("RUNTIME_CLUSTER", url.replace(password, f"wrong{password}"), 1),
-            ("RUNTIME_CLUSTER", url.replace(password, f"%zz{password}"), 2),
-            ("RUNTIME_CLUSTER", url.replace(password, f"x@{password}"), 2),
-            ("RUNTIME_CLUSTER", url.replace("postgresql://", ""), 2),
-            ("RUNTIME_CLUSTER", "", 2),
-            ("TEMPORAL_ADDRESS", nowhere, 1),
-            ("RUNTIME_FAILOVER_SECONDS", "soon", 2),
-        ]:
-            said = cli("worker", env={name: value}, code=code).stderr
-            assert name in said and password not in said
 
 
 def test_one_command_starts_a_cluster_that_keeps_its_runs(public_folder, cli, batch):

@@ -1,0 +1,158 @@
+"""Batches on one real worker, which all of these tests share."""
+
+import json
+import os
+import socket
+from urllib.parse import urlsplit
+
+import anyio
+import pytest
+
+from benchmarks.cluster import Fleet
+from runtime.adapters.logs.archive import load
+from runtime.schemas import events as ev
+from tests.batch.test_repositories import BUGGY, FIX, assert_fixes, instance
+from tests.cluster.looks import logged, outputs, results
+from tests.environments.places import containers_of
+from tests.program import sh, wait_for
+from tests.provider import Provider, Refusal
+
+KEY, OTHER_KEY = "sk-the-workers-own-key-0123456789", "sk-a-providers-key-0123456789"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def worker(servers, tmp_path_factory):
+    with Fleet(tmp_path_factory.mktemp("shared").resolve(), servers.environ) as fleet:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            for name in os.environ.keys() - {"PATH", "HOME", "TMPDIR", "LD_LIBRARY_PATH", "XDG_RUNTIME_DIR"}:
+                monkeypatch.delenv(name)
+            worker = fleet.worker(RUNTIME_API_KEY=KEY, OPENAI_API_KEY=OTHER_KEY)
+        yield worker
+
+
+def test_a_folder_goes_as_a_copy_and_its_run_can_be_read_forked_and_deleted(fleet, cli, batch, tmp_path):
+    from runtime.cli.inspector.app import Inspector
+
+    (folder := tmp_path / "my prøject").mkdir()
+    (folder / "notes").write_text("first\n")
+    cli(*batch([sh("echo second >> notes; seq 20000"), "Done."], "-y", tasks=[{"cwd": str(folder)}]))
+    run = results(cli)[0]["run"]
+    assert (folder / "notes").read_text() == "first\n" and "a copy" in logged(run, ev.Noted)[0].text
+
+    async def inspect():
+        async with (await Inspector.open(run)).run_test() as pilot:
+            return pilot.app.screen.tape.events
+
+    assert anyio.run(inspect) == anyio.run(load, run).events
+    assert "+second" in cli("diff", run).stdout
+    assert "only a worker" in cli("rewind", run, "--step", 0, "--yes", code=2).stderr
+    fork = cli("fork", run, "--step", 1, "--into", tmp_path / "copy").stdout.strip()
+    assert (tmp_path / "copy" / "notes").read_text() == "first\nsecond\n"
+    fresh = {"RUNTIME_HOME": str(tmp_path / "another machine")}
+    kept = cli("fork", run, env=fresh).stdout.strip()
+    cli("rm", fork, run)
+    assert "+second" in cli("diff", kept, env=fresh).stdout
+    assert len(list((tmp_path / "another machine" / "blobs").iterdir())) == 1
+    for table in "tasks", "runs", "events", "snapshots", "blobs":
+        assert fleet.ask(f"select count(*) from runtime.{table}") == [(0,)], table
+
+
+def test_a_prediction_holds_what_was_committed_before_the_run_moved(fleet, cli, batch, repo):
+    commit, git = repo.commit({"calc.py": BUGGY}), "git -c user.name=t -c user.email=t@example.org"
+    arguments = batch([sh(f"{FIX}; git add -A; {git} commit -qm Fix"), sh("git log --format=%s"), "Done."], "-y")
+    (cli.workspace / "tasks.jsonl").write_text(json.dumps(instance(commit, repo=str(repo.path))))
+    cli(*arguments, "--step-limit", 1, code=3)
+    cli(*arguments, "--step-limit", 3)
+    run = results(cli)[0]["run"]
+    assert outputs(run)[-1] == "A change\n" and "changes to .git" in logged(run, ev.Noted)[-1].text
+    assert_fixes(repo, commit, json.loads((cli.workspace / "out/preds.jsonl").read_text())["model_patch"])
+
+
+def test_no_more_runs_are_out_at_once_than_the_batch_allows(fleet, cli, batch, tmp_path):
+    alone = sh(f"mkdir {tmp_path}/busy && sleep 0.2 && rmdir {tmp_path}/busy && echo alone")
+    cli(*batch([alone, "Done."], "-y", "-j", 1, tasks=[{"cwd": str(tmp_path / "none")}, {}, {}]), code=1)
+    assert [outputs(result["run"]) for result in results(cli)[1:]] == [["alone\n"]] * 2
+
+
+@pytest.mark.parametrize("cheap", [[], [sh("ls", cost=0)]], ids=["from the start", "suddenly"])
+def test_the_total_cost_holds_when_many_requests_are_dearer_than_their_estimate(fleet, cli, batch, cheap):
+    prices = "-cmodel.input_price=0", "-cmodel.output_price=1000", "-cmodel.model_kwargs.max_tokens=1000"
+    arguments = batch([*cheap, {"text": "Done.", "cost": 1, "delay": 0.2}], *prices * bool(cheap), tasks=[{}] * 6)
+    cli(*arguments, "--total-cost-limit", 2, code=3)
+    assert sum(result["cost"] for result in results(cli)) == 2
+
+
+def test_a_workspace_inside_an_image_travels_as_a_patch(fleet, cli, batch, repo, published, in_podman):
+    arguments = batch([sh(FIX), sh("cat new.txt; ls -a"), "Done."], "-y", *in_podman)
+    (cli.workspace / "tasks.jsonl").write_text(json.dumps(published))
+    cli(*arguments, "--step-limit", 1, code=3)
+    run = results(cli)[0]["run"]
+    wait_for(lambda: not containers_of(run))
+    cli(*arguments, "--step-limit", 3)
+    assert outputs(run)[-1].startswith("né\n") and ".runtime" not in outputs(run)[-1]
+    assert_fixes(
+        repo, published["base_commit"], json.loads((cli.workspace / "out/preds.jsonl").read_text())["model_patch"]
+    )
+    wait_for(lambda: not containers_of(run))
+
+
+def test_a_worker_uses_its_own_key_and_waits_out_a_rate_limit(fleet, cli, batch):
+    with Provider(Refusal(429, headers={"retry-after": "0"}), sh("touch made"), "Done.", keys=[KEY]) as provider:
+        arguments = *batch([])[:5], "-y", "-m", "fake", "--base-url", provider.url, "-c", "model.max_retries=0"
+        cli(*arguments, env={"RUNTIME_API_KEY": "the-submitters-key-stays-with-them"})
+    assert len(provider.requests) == 3 and results(cli)[0]["answer"] == "Done."
+
+
+def test_a_secret_in_the_settings_does_not_travel_so_a_worker_needs_its_own(fleet, cli, batch, worker):
+    arguments = batch([sh('echo "${#DEPLOY_TOKEN}"'), "Done."], "-y", "-c", "environment.env.DEPLOY_TOKEN=mine-4711")
+    assert "DEPLOY_TOKEN held a secret" in cli(*arguments, code=1).stdout
+    assert b"mine-4711" not in fleet.ask('select "order" from runtime.tasks')[0][0]
+    (worker.home / "config.toml").write_text('[environment.env]\nDEPLOY_TOKEN = "own"')
+    cli(*arguments)
+    (worker.home / "config.toml").unlink()
+    assert outputs(results(cli)[0]["run"]) == ["3\n"]
+
+
+def test_a_task_that_cannot_start_fails_alone(fleet, cli, batch, tmp_path):
+    cli(*batch(["Done."], tasks=[{"repo": str(tmp_path / "none")}, {"cwd": str(tmp_path / "none")}, {}]), code=1)
+    assert [result["status"] for result in results(cli)] == ["failed", "failed", "done"]
+    assert "Cannot clone" in results(cli)[0]["reason"]
+
+
+def test_temporal_holds_ids_alone_and_no_secret_is_kept_anywhere(servers, fleet, cli, batch, url, worker, tmp_path):
+    password = urlsplit(url).password
+    (tmp_path / "leaked").write_text(f"{OTHER_KEY} {password}")
+    done = cli(*batch([sh(f"env; cat {tmp_path}/leaked"), "Done."], "-y"))
+    run = results(cli)[0]["run"]
+    assert "RUNTIME_CLUSTER" not in outputs(run)[0] and outputs(run)[0].count("[masked:") == 2
+
+    async def history():
+        from temporalio.client import Client
+
+        handle = (await Client.connect(servers.environ["TEMPORAL_ADDRESS"])).get_workflow_handle(f"{run}/1")
+        await handle.result()
+        return [event.SerializeToString() for event in (await handle.fetch_history()).events]
+
+    events = b"".join(anyio.run(history))
+    assert run.encode() in events and not any(text in events for text in (b"secret plan", b"leaked", b"Done."))
+    rows = fleet.ask('select line from runtime.events union all select "order" || result from runtime.tasks')
+    everything = b"".join([events, *(row for (row,) in rows), (done.stdout + done.stderr + worker.said()).encode()])
+    assert not any(secret.encode() in everything for secret in (KEY, OTHER_KEY, password))
+
+
+def test_a_wrong_setting_is_named_and_its_password_is_not(fleet, cli, url):
+    password = urlsplit(url).password
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{closed.getsockname()[1]}"
+        for name, value, code in [
+            ("RUNTIME_CLUSTER", url.replace(password, f"wrong{password}"), 1),
+            ("RUNTIME_CLUSTER", url.replace(password, f"%zz{password}"), 2),
+            ("RUNTIME_CLUSTER", url.replace(password, f"x@{password}"), 2),
+            ("RUNTIME_CLUSTER", url.replace("postgresql://", ""), 2),
+            ("RUNTIME_CLUSTER", "", 2),
+            ("TEMPORAL_ADDRESS", nowhere, 1),
+            ("RUNTIME_FAILOVER_SECONDS", "soon", 2),
+        ]:
+            said = cli("worker", env={name: value}, code=code).stderr
+            assert name in said and password not in said
