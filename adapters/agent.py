@@ -22,6 +22,8 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config
 
+BLANK = "The task is blank."
+
 
 def require_question(state: State) -> None:
     if state.foreign or not (state.question and state.question.action):
@@ -53,6 +55,8 @@ class Agent:
         id: str = "",
     ) -> AsyncIterator[Run]:
         """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
+        if isinstance(task, str) and task.isspace():
+            raise InputError(BLANK)
         async with Session(self.kit, _Subagent) as session:
             run = id or new_id()
             setup = await session.prepare(run, self._settings())
@@ -133,6 +137,8 @@ class Agent:
 
     async def arun(self, task: str) -> Run:
         """Runs a task until it stops."""
+        if not task:
+            raise InputError(BLANK)
         async with self.start(task) as run:
             await run.rest()
         return run
