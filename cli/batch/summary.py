@@ -10,7 +10,7 @@ from runtime.cli.text import count, dollars, line
 
 WORST_FIRST = "interrupted", "failed", "waiting", "limit", "done"
 WORDS = {"limit": "at a limit"}
-FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit", "shared": "total"}
+FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit", "shared": "total limit"}
 MAX_SHOWN = 10
 
 

@@ -141,16 +141,17 @@ def test_total_limits_hold_across_workers_and_can_be_raised(fleet, cli, batch):
 
 
 def test_one_command_starts_a_cluster_that_keeps_its_runs(public_folder, cli, batch):
-    def up():
-        process = cli.spawn("cluster", "up", "--dir", public_folder / "up", stdout=subprocess.PIPE, text=True)
+    def up(workers):
+        flags = "--dir", public_folder / "up", "--workers", workers
+        process = cli.spawn("cluster", "up", *flags, stdout=subprocess.PIPE, text=True)
         return process, process.stdout.readline().strip()
 
     def in_another_shell(*arguments):
         argv = ["sh", "-c", f'{source} && exec "$@"', "sh", sys.executable, "-P", "-m", "runtime", *arguments]
         return subprocess.run(argv, cwd=cli.workspace, capture_output=True, text=True, check=True).stdout
 
-    for arguments in batch(["Done."]), ("list",):
-        process, source = up()
+    for workers, arguments in (1, batch(["Done."])), (0, ["list"]):
+        process, source = up(workers)
         try:
             assert "done" in in_another_shell(*arguments)
         finally:
