@@ -19,6 +19,8 @@ TOKEN = "a-token-of-the-server"
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path.startswith("/moved"):
+            return self.begin(307)
         self.server.seen.append((message["method"], self.headers["authorization"]))
         params = message.get("params", {})
         how = params.get("arguments", {}).get("do")
@@ -48,6 +50,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("content-type", kind)
         self.send_header("mcp-session-id", "1")
+        self.send_header("location", "/mcp")
         self.end_headers()
 
     def log_message(self, *_):
@@ -64,11 +67,11 @@ def server():
         server.shutdown()
 
 
-async def test_headers_are_sent_and_never_logged(stage, server, monkeypatch, home):
+async def test_headers_are_sent_through_a_redirect_and_never_logged(stage, server, monkeypatch, home):
     monkeypatch.setenv("MINE", TOKEN + "\n")
     headers = {"Authorization": "Bearer ${MINE}", "X-Other": "open sesame"}
     run = await stage.run(
-        {"s": {"url": f"{server.url}/mcp?key=hunter2", "headers": headers}}, act("big", size=2_000_000)
+        {"s": {"url": f"{server.url}/moved?key=hunter2", "headers": headers}}, act("big", size=2_000_000)
     )
     assert results(run)[0].endswith("x end")
     assert ("tools/call", f"Bearer {TOKEN}") in server.seen
