@@ -1,14 +1,27 @@
 """Reads a person's text files, and writes the program's own so that a crash leaves the old or the new."""
 
+import io
 import os
 from pathlib import Path
 
 from runtime.errors import InputError
 
+MAX_BYTES = 1_000_000_000
+CHUNK_BYTES = 1 << 20
 
-def read_text(path: Path) -> str:
+
+def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> str:
+    """The limit holds for a pipe too, whose size nobody knows beforehand."""
+    data = io.BytesIO()
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            while size <= limit and data.write(file.read(CHUNK_BYTES)):
+                size = data.tell()
+        if size > limit:
+            raise InputError(f"{path} is too large for {what}: the limit is {limit:,} bytes.")
+        data.seek(0)
+        return io.TextIOWrapper(data, encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from runtime.errors import InputError
+
 
 def home() -> Path:
     if chosen := os.environ.get("RUNTIME_HOME"):
@@ -18,6 +20,14 @@ def user_config() -> Path:
     import platformdirs
 
     return platformdirs.user_config_path("runtime") / "config.toml"
+
+
+def real(path: str | os.PathLike[str] = ".") -> str:
+    """Where a path leads, if the current folder is still there to start from."""
+    try:
+        return os.path.realpath(path)
+    except FileNotFoundError:
+        raise InputError("The current folder no longer exists. Change to another.") from None
 
 
 def down_to(workspace: str) -> list[Path]:

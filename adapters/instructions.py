@@ -81,9 +81,7 @@ def _open_to_read(real: Path, root: Path) -> bool:
 
 
 def _text(path: Path) -> str:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too long for a prompt: the limit is {MAX_FILE_BYTES} bytes.")
-    return disk.read_text(path)
+    return disk.read_text(path, MAX_FILE_BYTES, "a prompt")
 
 
 def _skill(file: Path) -> tuple[str, Skill]:

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from runtime.adapters import disk, folders
+from runtime.core.patch import too_deep
 from runtime.errors import InputError
 
 Tree = dict[str, Any]
@@ -15,6 +17,11 @@ PRESETS = Path(__file__).with_name("presets")
 PROMPTS = Path(__file__).parent.with_name("prompts")
 ADDITIVE = {("policy", "deny"), ("policy", "ask")}
 MAX_FILE_BYTES = 20_000_000
+MAX_YAML_BYTES = 256_000
+"""YAML is read in pure Python, and can take seconds for this much."""
+MAX_DEPTH = 64
+ENDLESS_KEY = re.compile(r"""(?m)(?:^|[{,\[])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}""")
+"""The time that tomllib takes is quadratic in the dots of a key."""
 
 
 class Layer(NamedTuple):
@@ -37,13 +44,11 @@ def defaults() -> Layer:
 
 
 def from_file(path: Path) -> Layer:
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too large for a config file: the limit is {MAX_FILE_BYTES} bytes.")
     if path.suffix.lower() in (".yaml", ".yml"):
         from runtime.adapters.config.mini.document import from_yaml
 
-        return from_yaml(str(path), disk.read_text(path))
-    return from_toml(str(path), disk.read_text(path))
+        return from_yaml(str(path), disk.read_text(path, MAX_YAML_BYTES, "a YAML config"))
+    return from_toml(str(path), disk.read_text(path, MAX_FILE_BYTES, "a config file"))
 
 
 def preset(name: str) -> Layer:
@@ -52,10 +57,24 @@ def preset(name: str) -> Layer:
 
 
 def from_toml(source: str, text: str) -> Layer:
+    if ENDLESS_KEY.search(text):
+        raise _too_deep(source)
     try:
-        return Layer(source, tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return shallow(Layer(source, tomllib.loads(text)))
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
         raise InputError(f"{source} is not valid TOML: {error}") from None
+
+
+def shallow(layer: Layer) -> Layer:
+    if too_deep(layer.values, MAX_DEPTH):
+        raise _too_deep(layer.source)
+    return layer
+
+
+def _too_deep(source: str) -> InputError:
+    return InputError(f"{source[:200]} is nested too deeply: the limit is {MAX_DEPTH} levels.")
 
 
 def from_spec(spec: str) -> list[Layer]:
@@ -89,7 +108,9 @@ def translated(layers: list[Layer]) -> list[Layer]:
 def parse_value(text: str) -> Any:
     try:
         return json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise _too_deep("A setting's value") from None
+    except ValueError:
         return text
 
 

@@ -47,7 +47,7 @@ def explicit(specs: Sequence[Spec]) -> list[Layer]:
             found.append(spec if isinstance(spec, Layer) else Layer("the arguments", spec))
         else:
             found += sources.from_spec(os.path.abspath(spec))
-    return sources.translated(found)
+    return sources.translated([sources.shallow(layer) for layer in found])
 
 
 def load(given: Sequence[Layer]) -> Loaded:
@@ -97,8 +97,6 @@ def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
 def _workspace(tree: Tree) -> str:
     cwd = dict(sources.leaves(tree)).get("environment.cwd")
     try:
-        return os.path.realpath(os.path.expanduser(cwd if isinstance(cwd, str | PurePath) else ""))
+        return folders.real(os.path.expanduser(cwd if isinstance(cwd, str | PurePath) else ""))
     except ValueError as error:
         raise InputError(f"environment.cwd is no path: {error}.") from None
-    except FileNotFoundError:
-        raise InputError("The current folder no longer exists. Change to another, or name one with --cwd.") from None

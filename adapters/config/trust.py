@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,6 +11,7 @@ import msgspec
 
 from runtime.adapters import disk, folders
 from runtime.adapters.config.layers import Layer, Tree, from_file, from_toml, leaves, merged, nested
+from runtime.errors import Failure
 from runtime.schemas.config import AgentConfig, Mode
 
 LIMITS = "agent.step_limit", "agent.cost_limit", "agent.wall_time_limit_seconds"
@@ -21,11 +24,21 @@ def project_file(workspace: str) -> Path:
 
 
 def trust(path: Path, text: str) -> None:
-    disk.write_private(_token(path), text.encode())
+    with _recording(path):
+        disk.write_private(_token(path), text.encode())
 
 
 def distrust(path: Path) -> None:
-    _token(path).unlink(missing_ok=True)
+    with _recording(path):
+        _token(path).unlink(missing_ok=True)
+
+
+@contextmanager
+def _recording(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"Cannot write {_token(path).parent}: {error.strerror}. Trust in {path} is as it was.") from None
 
 
 def project_layer(workspace: str, below: Tree) -> tuple[Layer, list[str]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from runtime.core.patch import too_deep
 from runtime.core.text import clip
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome, ToolSpec
@@ -89,10 +90,10 @@ def _problem(call: Call, schema: dict[str, Any]) -> str:
     if len(call.arguments.encode()) > MAX_ARGUMENT_BYTES:
         return f"the arguments are over {MAX_ARGUMENT_BYTES} bytes"
     try:
-        arguments = msgspec.json.decode(call.arguments.strip() or "{}", type=dict[str, Any])
+        arguments = msgspec.json.decode(call.arguments if call.arguments.strip() else "{}", type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         return f"the arguments are not a JSON object ({error})"
-    if _too_deep(arguments):
+    if too_deep(arguments, MAX_ARGUMENT_DEPTH):
         return f"the arguments are nested over {MAX_ARGUMENT_DEPTH} deep"
     properties = schema.get("properties", {})
     if missing := [name for name in schema.get("required", ()) if name not in arguments]:
@@ -105,12 +106,3 @@ def _problem(call: Call, schema: dict[str, Any]) -> str:
         if isinstance(wanted, str) and not optional and type(value) not in JSON_TYPES.get(wanted, (type(value),)):
             return f"`{name}` must be of type {wanted}"
     return ""
-
-
-def _too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_ARGUMENT_DEPTH):
-        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
-        if not (level := [child for children in nested for child in children]):
-            return False
-    return True

@@ -39,3 +39,13 @@ def tree(value: object) -> Tree:
 
 def patched(setup: Setup, patch: Tree) -> Setup:
     return msgspec.convert(merge(tree(setup), patch), Setup) if patch else setup
+
+
+def too_deep(value: object, levels: int) -> bool:
+    """What passes is safe to walk by recursion."""
+    level = [value]
+    for _ in range(levels):
+        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
+        if not (level := [child for children in nested for child in children]):
+            return False
+    return True

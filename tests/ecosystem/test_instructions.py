@@ -62,7 +62,7 @@ def test_a_file_that_cannot_be_used_is_named(workspace):
     with pytest.raises(InputError, match=r"AGENTS.md is not UTF-8"):
         run(workspace)
     write(workspace / "AGENTS.md", "x" * 300_000)
-    with pytest.raises(InputError, match=r"AGENTS.md is too long"):
+    with pytest.raises(InputError, match=r"AGENTS.md is too large"):
         run(workspace)
 
 

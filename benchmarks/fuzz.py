@@ -1,0 +1,181 @@
+"""Fuzzes one of our parsers with atheris, which is no dependency: `pip install atheris`.
+
+    python benchmarks/fuzz.py TARGET [SECONDS]
+
+An input that raises anything but the parser's own refusal, breaks an assertion, or takes over 20 s or 2 GB, is saved as
+a file in the current folder. Give that file in place of SECONDS to run it again.
+"""
+
+import io
+import json
+import random
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import anyio
+import atheris
+import msgspec
+
+with atheris.instrument_imports(include=["runtime"]):
+    from runtime.adapters.formats.mini.exporting import export
+    from runtime.adapters.formats.mini.importing import import_trajectory
+    from runtime.adapters.logs.archive import Archive, Recording
+    from runtime.adapters.logs.codec import SEAL, Codec, encode_all
+    from runtime.adapters.models.stream import Assembler, decoded
+    from runtime.core import dialect
+    from runtime.core.fold import fold
+    from runtime.core.policies import Case, confirm_policy
+    from runtime.core.reducer import begin
+    from runtime.engine.ports import ModelError
+    from runtime.errors import InputError
+    from runtime.schemas import events as ev
+    from runtime.schemas.actions import Action, Facts
+    from runtime.schemas.config import Config, ModelConfig, PolicyConfig, Setup
+    from runtime.schemas.messages import Call, Reply
+
+from runtime.adapters.models.failures import Refused
+
+LOG = (Path(__file__).parents[1] / "examples/regression_suite/runs/release.run.jsonl").read_bytes()
+EVENTS = Codec().read(io.BytesIO(LOG))
+SETUP = begin(EVENTS[0]).setup
+TEXT = Setup(Config(model=ModelConfig(dialect="text")))
+ODD: list[Any] = [None, True, 0, -1, 1, 2, 10**30, 1e308, -0.5, "", " ", "\0", "\ud800", "{{", "[", [], {}, [[]], [{}]]
+
+
+def log(data: bytes, scratch: Path) -> None:
+    """As it is, and then with good checksums, which is what lets a change reach the reducer."""
+    crc, sealed = 0, []
+    for line in data.split(b"\n"):
+        crc = crc32(line[:-1], crc)
+        sealed.append(line[:-1] + SEAL % crc + b"\n")
+    for lines in io.BytesIO(data), sealed:
+        with suppress(InputError):
+            if events := Codec().read(lines):
+                fold(events).request()
+
+
+def stream(data: bytes, scratch: Path) -> None:
+    assembler = Assembler(msgspec.json.encode)
+    with suppress(ModelError, Refused):
+        for line in data.decode(errors="replace").split("\n"):
+            assembler.add(decoded(line))
+        done = assembler.finish()
+        encode_all([ev.ModelResponded(1, done.reply, done.usage)])
+
+
+def replies(data: bytes, scratch: Path) -> None:
+    """The bytes as a reply in the text dialect, and as the arguments of a call."""
+    text = data.decode(errors="replace")
+    with suppress(dialect.FormatError):
+        assert len(dialect.parse(ev.ModelResponded(1, Reply(text)), TEXT, set())) <= 1
+    calls = Call(text[:8], "bash", text), Call(text[:8], "bash", text)
+    with suppress(dialect.FormatError):
+        first, second = dialect.parse(ev.ModelResponded(1, Reply("", calls)), SETUP, set())
+        assert first != second and isinstance(json.loads(text)["command"], str)
+
+
+def rules(data: bytes, scratch: Path) -> None:
+    """A rule, then a shell line. Denying more never allows more, and after "always" the same line does not ask."""
+    rule, _, line = data.decode(errors="replace").partition("\n")
+
+    def judge(grants: tuple[str, ...] = (), **policy: Any) -> Any:
+        setup = Setup(Config(policy=PolicyConfig(**policy)), SETUP.tools, workspace="/project")
+        return confirm_policy(Case(Action("bash", {"command": line}), Facts({}), setup, grants))
+
+    plain = judge()
+    assert judge(deny=(rule,)).decision != "allow" or plain.decision == "allow"
+    assert judge(allow=(rule,)).decision != "deny"
+    assert not plain.grants or judge(plain.grants).decision == "allow"
+
+
+def importer(data: bytes, scratch: Path) -> None:
+    async def round_trip() -> None:
+        archive = Archive(scratch / "home")
+        try:
+            run = await import_trajectory(scratch / "in.traj.json", archive)
+        except InputError:
+            return
+        recording = await archive.read(run)
+        recording.at().request()
+        await export(recording, archive)
+        await archive.store.remove(run)
+
+    (scratch / "in.traj.json").write_bytes(data)
+    anyio.run(round_trip)
+
+
+def seeds(target: str, scratch: Path) -> list[bytes]:
+    if target == "log":
+        return [b"\n".join(map(msgspec.json.encode, EVENTS))]
+    if target == "importer":
+        said = {"system": "Hi.", "user": "Task.", "assistant": "```mswea_bash_command\nls\n```"}
+        short = [{"role": role, "content": said[role]} for role in (*said, "user", "assistant")]
+        whole = json.loads(anyio.run(export, Recording("", EVENTS), Archive(scratch)))
+        return [json.dumps(document).encode() for document in (whole, short)]
+    if target == "stream":
+        call = {"index": 0, "id": "a", "function": {"name": "bash", "arguments": "{}"}, "extra_content": {"a": "b"}}
+        thought = {"thinking_blocks": [{"type": "thinking", "thinking": "Hm", "signature": "s"}], "reasoning": "Hm"}
+        details = {"reasoning_details": [{"type": "reasoning.text", "text": "Hm", "index": 0}]}
+        deltas = (
+            thought,
+            details,
+            {"content": "Hi"},
+            {"content": [{"type": "text", "text": "!"}]},
+            {"tool_calls": [call]},
+        )
+        usage = {"prompt_tokens": 9, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": 2}}
+        last = {"choices": [{"finish_reason": "stop"}], "usage": usage}
+        return ["\n".join(map(json.dumps, [*({"choices": [{"delta": each}]} for each in deltas), last])).encode()]
+    return [
+        b"```bash\nls\n```", b"```mswea_bash_command\nls\n```", b'{"command": "ls", "timeout": 5}',
+        b"git push *\ncd a && git -C b log -p | sed -n 1p > c 2>&1", b"rm -rf *\nsudo env A=1 bash -c 'rm x' $(ls) `a`",
+        b'make *\ncat <<E\n$A\nE\nfind . -name "*.py" -exec make {} +; xargs -n1 grep -r x; if a; then b; fi',
+    ]  # fmt: skip
+
+
+def _places(value: Any) -> Iterator[tuple[Any, Any]]:
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from _places(value[key])
+
+
+def mutate(data: bytes, size: int, seed: int) -> bytes:
+    """Most changes to bytes only break JSON, so three in four change one of its values instead."""
+    chance, lines = random.Random(seed), [decoded(line) for line in data.decode(errors="replace").split("\n")]
+    if seed % 4 == 0 or not all(isinstance(line, dict | list) for line in lines):
+        return atheris.Mutate(data, size)
+    (holder, key), (other, its) = chance.choices(list(_places(lines)), k=2)
+    if (way := chance.randrange(4)) == 0:
+        del holder[key]
+    elif way == 1 and isinstance(holder[key], str):
+        text = holder[key].encode(errors="replace")
+        holder[key] = atheris.Mutate(text, len(text) + 20).decode(errors="replace")
+    else:
+        holder[key] = json.loads(json.dumps(other[its] if way == 2 else chance.choice(ODD)))
+    return "\n".join(json.dumps(line, separators=(",", ":")) for line in lines).encode()[:size]
+
+
+TARGETS: dict[str, Callable[[bytes, Path], None]] = {
+    target.__name__: target for target in (log, stream, replies, rules, importer)
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
+        sys.exit(f"{__doc__}\nThe targets: {', '.join(TARGETS)}")
+    name, what = sys.argv[1], (*sys.argv, "150")[2]
+    with tempfile.TemporaryDirectory() as folder:
+        (corpus := Path(folder, "corpus")).mkdir()
+        for number, seed in enumerate(seeds(name, Path(folder))):
+            (corpus / str(number)).write_bytes(seed)
+        flags = [f"-max_total_time={what}", str(corpus)] if what.isdigit() else [what]
+        atheris.Setup(
+            [sys.argv[0], "-timeout=20", "-max_len=65536", *flags],
+            lambda data: TARGETS[name](data, Path(folder)),
+            custom_mutator=mutate if name in ("log", "stream", "importer") else None,
+        )
+        atheris.Fuzz()
