@@ -1,7 +1,11 @@
 """Events as lines of JSON, each ending in a CRC-32 that is chained over the stored bytes of all lines so far."""
 
+import io
 import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import chain
 from zlib import crc32
 
 import msgspec
@@ -13,6 +17,7 @@ SEAL = b',"crc":"%08x"}'
 SEAL_BYTES = len(SEAL % 0)
 NEWLINE = ord("\n")
 BOM = b"\xef\xbb\xbf"
+MAX_LINE_BYTES = 256_000_000
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(ev.Event).decode
@@ -47,6 +52,8 @@ class Codec:
         except UnicodeEncodeError:  # a lone surrogate
             body = json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
         body = self._mask(body)
+        if len(body) + SEAL_BYTES + len(BOM + b"\r\n") > MAX_LINE_BYTES:  # an editor may add those
+            raise InputError(f"A {ev.tag(event)} event is too large for a log: the limit is {MAX_LINE_BYTES:,} bytes.")
         event, body = _decode(body), body[:-1]
         self._crc = crc32(body, self._crc)
         self.lines += 1
@@ -55,10 +62,13 @@ class Codec:
     def read(self, lines: Iterable[bytes], upto: int | None = None) -> list[ev.Event]:
         """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
         events, line, crc, offset, number = [], b"", self._crc, self.offset, self.lines
+        lines = iter(partial(lines.readline, MAX_LINE_BYTES + 1), b"") if isinstance(lines, io.IOBase) else iter(lines)
         try:
             for line in lines:
                 if number == upto:
                     break
+                if len(line) > MAX_LINE_BYTES:
+                    raise Damaged(number + 1, f"is over {MAX_LINE_BYTES:,} bytes")
                 if body := line.rstrip():
                     body = body if number else _first(body)
                     chained = crc32(body[:-SEAL_BYTES], crc)
@@ -71,7 +81,7 @@ class Codec:
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
             raise Damaged(number + 1, f"is not an event that this version knows ({error})") from None
         except Damaged:
-            if line.endswith(b"\n") or not number:
+            if not number or len(line) > MAX_LINE_BYTES or (line.endswith(b"\n") and not _is_hole(line, lines)):
                 raise
         finally:
             self._crc, self.offset, self.lines = crc, offset, number
@@ -85,6 +95,20 @@ class Codec:
 def encode_all(events: Iterable[ev.Event], mask: Callable[[bytes], bytes] = bytes) -> bytes:
     codec = Codec(mask)
     return b"".join([codec.encode(event)[0] for event in events])
+
+
+def _is_hole(line: bytes, later: Iterable[bytes]) -> bool:
+    """Whether these may be zeros that a power cut left in the last write, whose blocks reach the disk in any order.
+
+    Each write begins with an input. One after the zeros may be a later write, and then what they hide was acted on.
+    """
+    if b"\0" not in line:
+        return False
+    for rest in chain([line], later):
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            if isinstance(_decode(rest.rpartition(b"\0")[2]), ev.Input):
+                return False
+    return True
 
 
 def _first(line: bytes) -> bytes:
