@@ -36,6 +36,7 @@ class Local:
         return files.read(path, limit, offset)
 
     async def write(self, path: str, content: bytes) -> None:
+        require_still_there(self.workspace)  # or the write would make an empty one, and work would go on in that
         await anyio.to_thread.run_sync(files.write, path, content)
 
     async def resolve(self, paths: Sequence[str]) -> list[str]:
@@ -49,4 +50,6 @@ def require_folder(workspace: str) -> None:
 
 def require_still_there(workspace: str) -> None:
     if not os.path.isdir(workspace):
-        raise FileNotFoundError(f"The workspace {workspace} no longer exists, so no command can run until it is back.")
+        raise FileNotFoundError(
+            f"The workspace {workspace} no longer exists, so nothing can be done there until it is back."
+        )
