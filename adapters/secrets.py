@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import msgspec
 from runtime.adapters import disk, folders
 from runtime.adapters.mcp import settings as mcp
 from runtime.adapters.models.library import user_environ
+from runtime.core.policies.paths import is_secret
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -26,6 +28,11 @@ PROVIDER_KEY = re.compile(
 SECRET_SETTING = re.compile(r"(?i)(^|[_-])(api_?key|key|token|secret|password|authorization|credentials?|cookie)$")
 SCRIPT = "outputs"
 """The scripted model's replies are no settings, whatever their arguments are called."""
+CREDENTIAL = re.compile(r"(?i)(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PAT|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)")
+RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
+"""A value that is no path, word or number, and so is in no honest text."""
+DOTENV_LINE = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""")
+MAX_DOTENV_BYTES = 100_000
 URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
@@ -38,7 +45,7 @@ def saved_keys() -> dict[str, str]:
         return {}
     try:
         return msgspec.convert(tomllib.loads(disk.read_text(key_file())), dict[str, str])
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise InputError(f'{key_file()} must hold lines like NAME = "key": {error}') from None
 
 
@@ -61,6 +68,7 @@ class Secrets:
             if value.strip() and (name in names or PROVIDER_KEY.fullmatch(name))
         }
         values = [
+            *_credentials([*_dotenv(config.environment.cwd), *self._environ.items()]),
             *mcp.secrets(config.mcp, self._environ | self._keys),
             *self._keys.items(),
             *_in_settings(self._environ.get("RUNTIME_CLUSTER")),
@@ -139,6 +147,22 @@ def revealed(logged: Any, today: Any, path: str = "") -> Any:
     if not isinstance(today, str) or not today:
         raise InputError(f"{path[1:]} held a secret, which no log keeps. Give it again, in your config or with -c.")
     return today
+
+
+def _credentials(variables: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """The secrets of other programs. Commands keep them, since they need them, but their output does not."""
+    for name, value in variables:
+        found = [value] if CREDENTIAL.fullmatch(name) else URL_PASSWORD.findall(value)
+        yield from ((name, secret) for secret in found if RANDOM.fullmatch(secret))
+
+
+def _dotenv(workspace: str) -> Iterator[tuple[str, str]]:
+    """What the workspace's `.env` files hold. It is read only to be masked."""
+    with suppress(OSError, ValueError):
+        for name in os.listdir(workspace):
+            if name.startswith(".env") and is_secret(name) and os.path.isfile(path := Path(workspace, name)):
+                with suppress(InputError):
+                    yield from DOTENV_LINE.findall(disk.read_text(path, MAX_DOTENV_BYTES))
 
 
 def _in_settings(tree: Any, name: str = "") -> Iterator[tuple[str, str]]:
