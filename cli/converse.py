@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -22,6 +22,7 @@ from runtime.cli.images import image
 from runtime.cli.options import Talk
 from runtime.cli.questions import asked_about
 from runtime.cli.text import say
+from runtime.cli.waiting import waiting
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
@@ -102,7 +103,9 @@ class Host:
             raise error
 
     async def _attend(self, opening: Opening) -> Opening | None:
-        async with opening as run:
+        async with AsyncExitStack() as stack:
+            async with waiting("Opening the run") if self._front.attended else nullcontext():
+                run = await stack.enter_async_context(opening)
             chat = self.chat = Chat(run, self._front, self._layers)
             if self._talk.verbose:
                 run.listen(listener(self._front.warn if sys.stderr.isatty() else say))
@@ -155,6 +158,7 @@ def _find_model(front: Front) -> list[Layer] | None:
     return []
 
 
+@waiting("Exporting")
 async def _export(run: Run, path: Path) -> None:
     content = await registry.load("mini", "format", FORMATS)(await run.archive.read(run.id), run.archive)
     try:

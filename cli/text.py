@@ -12,6 +12,7 @@ from runtime.adapters.wording import dollars as dollars
 from runtime.adapters.wording import duration as duration
 from runtime.adapters.wording import line as line
 from runtime.adapters.wording import visible as visible
+from runtime.cli.waiting import dismiss
 
 lost: list[str] = []
 """Why output was lost, other than to a reader that left."""
@@ -19,6 +20,7 @@ lost: list[str] = []
 
 def write(stream: TextIO, text: str) -> None:
     """A reader that has gone away, such as `head`, is no reason to lose a run. Nor is a full disk."""
+    dismiss()
     try:
         stream.write(text)
         stream.flush()
@@ -41,8 +43,17 @@ def out(text: str) -> None:
 def out_json(value: object, indent: int = -1) -> None:
     import msgspec
 
-    text = msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
-    write(sys.stdout, UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    _write_json(msgspec.json.format(msgspec.json.encode(value), indent=indent) + b"\n")
+
+
+def out_json_lines(values: Sequence[object]) -> None:
+    import msgspec
+
+    _write_json(msgspec.json.Encoder().encode_lines(values))
+
+
+def _write_json(encoded: bytes) -> None:
+    write(sys.stdout, UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode()))
 
 
 def compact(number: int) -> str:

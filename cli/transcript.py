@@ -2,11 +2,10 @@
 
 import io
 import textwrap
-from typing import TextIO
+from collections.abc import Iterable
 
 from runtime.adapters.logs.archive import Archive
 from runtime.cli.plain import Plain
-from runtime.cli.text import write
 from runtime.core.reducer import begin, reduce
 from runtime.core.state import State
 from runtime.errors import InputError
@@ -14,16 +13,25 @@ from runtime.schemas import events as ev
 
 
 class Transcript:
-    def __init__(self, archive: Archive, stream: TextIO, within: frozenset[str] = frozenset()) -> None:
+    def __init__(self, archive: Archive, within: frozenset[str] = frozenset()) -> None:
         self._state: State
-        self._archive, self._stream, self._within, self._plain = archive, stream, within, Plain(stream)
+        self._archive, self._within, self._text = archive, within, io.StringIO()
+        self._plain = Plain(self._text)
 
-    async def add(self, event: ev.Event) -> None:
-        self._state = begin(event) if event.seq == 1 else reduce(self._state, event)
-        if isinstance(event, ev.ActionFinished | ev.ActionSkipped):
-            item = self._state.action(event.action)
-            await self._child(item.outcome.child if item and item.outcome else "")
-        self._plain.show(event, self._state)
+    async def add(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            self._state = begin(event) if event.seq == 1 else reduce(self._state, event)
+            if isinstance(event, (ev.ActionFinished, ev.ActionSkipped)):
+                item = self._state.action(event.action)
+                await self._child(item.outcome.child if item and item.outcome else "")
+            self._plain.show(event, self._state)
+
+    def take(self) -> str:
+        """The text that has not been taken before."""
+        text = self._text.getvalue()
+        self._text.seek(0)
+        self._text.truncate()
+        return text
 
     async def end(self) -> None:
         """The subagents that have not answered: at work, waiting for a person, or cut off by a crash."""
@@ -38,12 +46,10 @@ class Transcript:
     async def _child(self, run: str) -> None:
         if not run or run in self._within:
             return
-        text = io.StringIO()
-        inner = Transcript(self._archive, text, self._within | {run})
+        inner, lost = Transcript(self._archive, self._within | {run}), ""
         try:
-            for event in await self._archive.store.read(run):
-                await inner.add(event)
+            await inner.add(await self._archive.store.read(run))
             await inner.end()
         except InputError:
-            text.write("[The subagent's log is missing or damaged.]\n")
-        write(self._stream, textwrap.indent(text.getvalue(), "  | ", bool))
+            lost = "[The subagent's log is missing or damaged.]\n"
+        self._text.write(textwrap.indent(inner.take() + lost, "  | ", bool))

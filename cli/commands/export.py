@@ -9,9 +9,11 @@ import typer
 from runtime.adapters.formats import FORMATS, SUFFIXES
 from runtime.cli.options import At, RunName, Step
 from runtime.cli.text import visible, write
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 
+@waiting("Exporting")
 async def command(
     run: RunName = "last",
     format: Annotated[

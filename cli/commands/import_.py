@@ -4,8 +4,10 @@ from typing import Annotated
 import typer
 
 from runtime.cli.text import out
+from runtime.cli.waiting import waiting
 
 
+@waiting("Importing")
 async def command(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Trajectories, such as run.traj.json.")],
 ) -> None:

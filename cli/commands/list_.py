@@ -1,19 +1,21 @@
-import os
 from typing import Annotated
 
 import typer
 
 from runtime.cli.options import Json
 from runtime.cli.text import dollars, line, out, out_json, say
+from runtime.cli.waiting import waiting
 
 
+@waiting("Reading the logs")
 async def command(
     everywhere: Annotated[bool, typer.Option("--all", help="The runs of every folder.")] = False, json: Json = False
 ) -> None:
     """List the runs of this folder, the latest first."""
+    from runtime.adapters import folders
     from runtime.adapters.logs.archive import Archive
 
-    here = os.path.realpath(".")
+    here = folders.real()
     runs = [run async for run in Archive().summaries() if everywhere or run.cwd in (here, "")]
     if json:
         return out_json(runs)

@@ -5,9 +5,11 @@ import typer
 
 from runtime.cli.options import Configs, Json
 from runtime.cli.text import count, out, out_json
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 
+@waiting("Replaying")
 async def command(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, `last`, logs, or folders of logs.")],
     config: Configs = None,

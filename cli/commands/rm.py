@@ -4,9 +4,11 @@ from typing import Annotated
 import typer
 
 from runtime.cli.text import say
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 
+@waiting("Deleting")
 async def command(runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, or `last`.")]) -> None:
     """Delete runs, and the snapshots, subagents and stored files that no other run refers to."""
     from runtime.adapters.logs.archive import Archive

@@ -4,12 +4,15 @@ from typing import Annotated
 import typer
 
 from runtime.cli.options import At, Json, RunName, Step
-from runtime.cli.text import out_json
+from runtime.cli.text import out_json, out_json_lines, write
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 FOLLOW_SECONDS = 0.1
+EVENTS_A_WRITE = 1000
 
 
+@waiting("Reading the log")
 async def command(
     run: RunName = "last",
     step: Step = None,
@@ -25,6 +28,7 @@ async def command(
     from runtime.adapters.logs.archive import Archive
     from runtime.cli.transcript import Transcript
     from runtime.core.fold import last_request, state_of
+    from runtime.schemas.events import Event
 
     if follow and (request or state or step is not None or at is not None):
         raise InputError("--follow shows the whole conversation, so it takes no --step, --at, --request or --state.")
@@ -38,12 +42,22 @@ async def command(
     if state:
         return out_json(state_of(events), indent=2)
 
-    transcript = Transcript(archive, sys.stdout)
-    for event in events:
-        out_json(event) if json else await transcript.add(event)
+    transcript = Transcript(archive)
+
+    async def show(some: list[Event]) -> None:
+        if json:
+            return out_json_lines(some)
+        try:
+            return await transcript.add(some)
+        finally:  # what comes before an illegal event is still shown
+            write(sys.stdout, transcript.take())
+
+    for start in range(0, len(events), EVENTS_A_WRITE):
+        await show(events[start : start + EVENTS_A_WRITE])
     if follow:
         async for event in archive.follow(recording, FOLLOW_SECONDS):
-            out_json(event) if json else await transcript.add(event)
+            await show([event])
     elif not json and step is None and at is None:
         await transcript.end()
+        write(sys.stdout, transcript.take())
     return None

@@ -10,6 +10,7 @@ from runtime.cli.plain import remark
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.paint import cut, paragraph, styled
 from runtime.cli.text import compact, count, dollars, duration, line
+from runtime.cli.waiting import SPINNER
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import events as ev
@@ -19,7 +20,6 @@ from runtime.schemas.messages import Delta, Message, Spend
 if TYPE_CHECKING:
     from runtime.cli.terminal.markdown import Markdown
 
-SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 LIVE_CHARS = 4000
 RECAP_MESSAGES, RECAP_CHARS = 4, 1500
 ECHO_CHARS = 4000
