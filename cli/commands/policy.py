@@ -51,7 +51,9 @@ async def command(
 def _lines() -> Iterator[str]:
     import msgspec
 
-    for number, row in enumerate(sys.stdin.buffer, 1):
+    from runtime.cli.stdin import MAX_BYTES
+
+    for number, row in enumerate(iter(lambda: sys.stdin.buffer.readline(MAX_BYTES), b""), 1):
         try:
             if text := row.decode("utf-8-sig").strip():
                 yield msgspec.json.decode(text, type=str)

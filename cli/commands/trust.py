@@ -1,4 +1,3 @@
-import os
 from typing import Annotated
 
 import typer
@@ -12,11 +11,11 @@ def command(
     cwd: Cwd = None, revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False
 ) -> None:
     """Trust this project's runtime.toml, as it is now."""
-    from runtime.adapters import disk
+    from runtime.adapters import disk, folders
     from runtime.adapters.config import layers, trust
     from runtime.adapters.secrets import concealed
 
-    path = trust.project_file(os.path.realpath(cwd or "."))
+    path = trust.project_file(folders.real(cwd or "."))
     if revoke:
         trust.distrust(path)
         return out(f"{path} is no longer trusted.")
