@@ -24,7 +24,6 @@ NAMES = {
 """Each field's keys: ours, then those of SWE-bench and its kin."""
 ARGUMENTS = "repo", "ref", "image"
 """These reach git or a container engine, which must not take one for an option."""
-MAX_FILE_BYTES = 1_000_000_000
 MAX_FIELD_CHARS = 4096
 MAX_PROBLEMS = 10
 EXAMPLE = '{"id": "fix-1", "task": "Fix the failing test"}'
@@ -46,12 +45,10 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def read(path: Path) -> tuple[list[Task], list[str]]:
     """The tasks, and notices. It raises `InputError` with the lines that cannot be used."""
-    if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Split it, or leave out the keys that are not read.")
     tasks: dict[str, Task] = {}
     problems: list[str] = []
     seen: dict[str, int] = {}
-    for number, text in enumerate(disk.read_text(path).split("\n"), 1):
+    for number, text in enumerate(disk.read_text(path, what="a file of tasks").split("\n"), 1):
         if not text.strip():
             continue
         try:

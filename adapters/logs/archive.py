@@ -199,7 +199,7 @@ class Archive:
             await self.blobs.remove(digest)
 
     async def _last(self, cwd: str | None) -> str:
-        here, elsewhere = os.path.realpath(cwd or "."), None
+        here, elsewhere = folders.real(cwd or "."), None
         async for summary in self.summaries(cluster=False):
             if summary.role == "main" and summary.cwd in (here, ""):
                 return summary.id

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 
+from runtime.adapters import folders
 from runtime.adapters.agent import Agent
 from runtime.adapters.batch import tasks
 from runtime.adapters.batch.jobs import Job, plan
@@ -44,7 +45,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
         raise InputError("--total-cost-limit takes a number of dollars; 0 is no limit.")
     listed, notices = tasks.read(orders.tasks)
     chosen = tasks.select(listed, orders.filter, orders.slice)
-    folder = Path(os.path.realpath(orders.output))
+    folder = Path(folders.real(orders.output))
     base = (settings.cwd or orders.tasks.parent).absolute()
     layers, config = _checked([PATIENT, *settings.layers()], chosen, folder, base, notices, orders.cluster)
     plan(chosen, "", config, folder / "workspaces", base)  # so that a refusal leaves no folder behind
