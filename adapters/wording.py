@@ -44,3 +44,10 @@ def describe(action: Action) -> str:
     if action.tool == "bash":
         return f"$ {action.arguments.get('command')}" + (f"  [{arguments}]" if rest else "")
     return f"{action.tool} {arguments}"
+
+
+def subject(action: Action) -> str:
+    """What a call of a tool is about, for its title."""
+    keys = "pattern", "path", "question", "query", "agent", "task"
+    named = [str(action.arguments[key]) for key in keys if action.arguments.get(key)]
+    return " ".join(named) or describe(action).removeprefix(action.tool)

@@ -20,6 +20,8 @@ class ToolSpec(Data, frozen=True):
     """Calling it again carries the same work on and repeats nothing, so it survives a pause or a crash."""
     writes_with: dict[str, tuple[str, ...]] = {}
     """Argument values with which a reading tool hands its work to another run that may write, and is judged there."""
+    original: str = ""
+    """Its name as its source writes it, where providers would refuse that. Deny and ask rules know it by both."""
 
 
 class Action(Data, frozen=True):

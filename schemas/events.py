@@ -121,6 +121,8 @@ class ModelResponded(Record, tag="model.responded", frozen=True):
     reply: Reply
     usage: Usage | None = None
     cost: float | None = None
+    uncounted: float = 0.0
+    """An estimate in USD for output that arrived with no count of its tokens."""
 
 
 class ModelFailed(Record, tag="model.failed", frozen=True):
@@ -132,6 +134,7 @@ class ModelFailed(Record, tag="model.failed", frozen=True):
     """What had been streamed. People see it; the model never does."""
     billed: bool = False
     """The provider had begun work, so the request counts at its estimate."""
+    uncounted: float = 0.0
 
 
 class DeadlinePassed(Record, tag="deadline.passed", frozen=True):

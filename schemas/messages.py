@@ -82,6 +82,8 @@ class Completion(Data, frozen=True):
     reply: Reply
     usage: Usage | None = None
     cost: float | None = None
+    uncounted: float = 0.0
+    """An estimate in USD for output that arrived with no count of its tokens."""
 
 
 class Message(Data, frozen=True):

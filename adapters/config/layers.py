@@ -136,7 +136,17 @@ def merged(layers: Sequence[Layer]) -> Tree:
     logged = any(layer.source == "log" and layer.values.get("agent", {}).get("submit_marker") for layer in layers)
     for layer in layers:
         if not (layer.implied and logged):
-            tree = over(tree, layer.values, ())
+            tree = over(_handed_over(tree, layer.values), layer.values, ())
+    return tree
+
+
+def _handed_over(tree: Tree, above: Tree) -> Tree:
+    """A key that was set for one provider's model does not pass to another's that a later layer names."""
+    match tree, above:
+        case {"model": {"model_name": str(), "model_kwargs": dict()} as model}, {"model": {"model_name": str(name)}}:
+            from runtime.adapters.models.route import kwargs_after_switch
+
+            return tree | {"model": model | {"model_kwargs": kwargs_after_switch(model, name)}}
     return tree
 
 

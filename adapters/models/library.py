@@ -18,6 +18,8 @@ SWITCHES = {
 }
 SET_BY_LITELLM = ("TIKTOKEN_CACHE_DIR",)
 SWITCH_INTERVAL_SECONDS = 0.0002
+IMPORTING = threading.Lock()
+"""Held for a long import in a thread. Two threads that import pydantic at once can see half a module."""
 
 _displaced: dict[str, str | None] = {}
 
@@ -60,7 +62,8 @@ def _import(loading: Future[Any]) -> None:
     # httpx would load its command line, and with it rich, which the terminal may be importing at the same moment.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
-        litellm: Any = import_module("litellm")
+        with IMPORTING:
+            litellm: Any = import_module("litellm")
         litellm.suppress_debug_info = True
         litellm.disable_token_counter = True  # or its guess stands in for usage that a provider did not send
         litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # a file may well hold a hundred equal lines

@@ -89,6 +89,16 @@ def route(config: Config, name: str, secrets: Secrets) -> Route:
     return Route(model_class, name, model, base_url, tuple(keys) or names, tuple(keys.values()), provider, row)
 
 
+def kwargs_after_switch(model: dict[str, Any], name: str) -> dict[str, Any]:
+    """The `model_kwargs` of a `[model]` table that still hold when it is given another name."""
+    kwargs: dict[str, Any] = model["model_kwargs"]
+    shared = {key: value for key, value in kwargs.items() if not _is_private(key, value)}
+    if shared == kwargs or not model["model_name"] or model.get("base_url") or kwargs.keys() & set(ADDRESS[1:]):
+        return kwargs  # with an address of its own, every name goes to the same place
+    old, new = (_provider(each, ModelConfig()) or each for each in (model["model_name"], name))
+    return kwargs if old == new else shared
+
+
 def _is_private(key: str, value: Any) -> bool:
     """Whether this of `model_kwargs` is meant for one provider alone. A header of any name may hold a key."""
     return key in (*ADDRESS, *HEADERS) or concealed(value, key) != value

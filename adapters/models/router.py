@@ -44,7 +44,9 @@ class Router:
             done = await model.complete(await body.with_images(request, self._blobs), emit)
         except ModelError as error:
             message = clip(self._secrets.mask_text(str(error)), MESSAGE_CHARS)  # masked first: half a key is not found
-            raise ModelError(error.kind, message, error.retry_after, error.billed) from None
+            masked = ModelError(error.kind, message, error.retry_after, error.billed)
+            masked.uncounted = error.uncounted
+            raise masked from None
         return replace(done, cost=prices.cost(way, done.usage)) if done.cost is None and done.usage else done
 
     async def close(self) -> None:

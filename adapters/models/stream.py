@@ -51,11 +51,11 @@ class Assembler:
         self._calls: list[_OpenCall] = []
         self._open: dict[object, _OpenCall] = {}
         self._tokens: dict[str, int] = defaultdict(int)
-        self._chars = 0
+        self.chars = 0
 
     def add(self, chunk: Any) -> bool:
         """Says whether the chunk brought the reply any further, which a keep-alive does not."""
-        before = self._chars
+        before = self.chars
         try:
             if chunk.get("error") or chunk.get("object") == "error":
                 raise Refused(200, json.dumps(chunk))
@@ -66,13 +66,13 @@ class Assembler:
                     self._choice(choice)
         except (AttributeError, TypeError, ValueError):
             raise ModelError("transient", f"The stream holds a malformed chunk: {chunk!r}", billed=True) from None
-        if self._chars > MAX_REPLY_CHARS:
+        if self.chars > MAX_REPLY_CHARS:
             raise ModelError("transient", f"The reply went on for over {MAX_REPLY_CHARS} characters.", billed=True)
-        return self._chars > before
+        return self.chars > before
 
     def finish(self) -> Completion:
         if not self.finish_reason:
-            what = "ended before the reply did" if self._chars else "was empty"
+            what = "ended before the reply did" if self.chars else "was empty"
             raise ModelError("transient", f"The model's stream {what}.", billed=True)
         calls = tuple(call.whole() for call in self._calls)
         fields = self._fields.whole(held=("thought_signatures",) if any(call.opaque for call in calls) else ())
@@ -84,10 +84,10 @@ class Assembler:
         before = self._fields.chars
         if not delta.keys() <= OWN_FIELDS and (thought := self._fields.add(delta, OWN_FIELDS)):
             self._emit(Delta("thinking", joined([thought])))
-        self._chars += self._fields.chars - before
+        self.chars += self._fields.chars - before
         if text := as_text(delta.get("content") or delta.get("refusal")):
             self._text.append(text)
-            self._chars += len(text)
+            self.chars += len(text)
             self._emit(Delta("text", joined([text])))
         for piece in delta.get("tool_calls") or ():
             self._call(piece)
@@ -95,7 +95,7 @@ class Assembler:
             raise Refused(200, json.dumps({"error": choice.get("error") or "The provider gave no reason."}))
         if reason and not self.finish_reason:
             self.finish_reason = joined([str(reason)])
-            self._chars += 1
+            self.chars += 1
 
     def _call(self, piece: dict[str, Any]) -> None:
         function = piece.get("function") or {}
@@ -106,11 +106,11 @@ class Assembler:
         if call is None or not call.goes_on(call_id, name, arguments):
             call = self._open[piece.get("index")] = _OpenCall()
             self._calls.append(call)
-            self._chars += 1 + len(name)
+            self.chars += 1 + len(name)
         call.id, call.name = call.id or call_id, call.name or name
         if arguments:
             call.arguments.append(arguments)
-            self._chars += len(arguments)
+            self.chars += len(arguments)
         call.fields.add(piece, OWN_CALL_FIELDS)
 
     def _count(self, usage: dict[str, Any]) -> None:

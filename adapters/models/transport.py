@@ -7,11 +7,12 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.models import body, demands, failures
+from runtime.adapters.models import body, demands, failures, prices
 from runtime.adapters.models.route import Route
 from runtime.adapters.models.stream import Assembler
+from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.engine.ports import Emit, ModelError
-from runtime.schemas.messages import Completion, Request
+from runtime.schemas.messages import Completion, Request, Usage
 
 Feed = Callable[[Any], None]
 LOOPBACK = "127.0.0.1", "localhost", "::1"
@@ -42,12 +43,24 @@ class Transport(ABC):
         """Feeds each chunk of the answer. It raises `Refused`, `Disconnected` or `ModelError`."""
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
+        assembler = Assembler(emit)
+        try:
+            done = await self._classified(request, assembler)
+        except ModelError as error:
+            error.uncounted = self._guess(assembler)
+            raise
+        return done if done.usage else replace(done, uncounted=self._guess(assembler))
+
+    def _guess(self, assembler: Assembler) -> float:
+        return prices.cost(self.route, Usage(output=assembler.chars // BYTES_PER_TOKEN)) or 0.0
+
+    async def _classified(self, request: Request, assembler: Assembler) -> Completion:
         keys = self.route.keys
         key, name = (keys[self._turn], self.route.key_names[self._turn]) if keys else (None, "")
         if key and not (key.isascii() and key.isprintable()):
             raise ModelError("fatal", f"The key in {name} holds a character that no key has. Paste it again.")
         try:
-            done = await self._attempt(request, key, emit)
+            done = await self._attempt(request, key, assembler)
         except failures.Refused as refused:
             self._seen = True
             attempt = failures.Context(self.route, self.place, name, body.has_images(request))
@@ -61,8 +74,8 @@ class Transport(ABC):
         self._limited.clear()
         return done
 
-    async def _attempt(self, request: Request, key: str | None, emit: Emit) -> Completion:
-        assembler, config = Assembler(emit), self.route.config
+    async def _attempt(self, request: Request, key: str | None, assembler: Assembler) -> Completion:
+        config = self.route.config
 
         def feed(chunk: Any) -> None:
             self._seen = True

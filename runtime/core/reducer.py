@@ -52,7 +52,7 @@ def _apply(state: State, event: ev.Event) -> State:
             return replace(state, request=event, steered=False, waited=False)
         case ev.ModelResponded():
             request = _request(state, event.request)
-            spend = _charge(state.spend, event.cost, event.usage, request.estimate)
+            spend = _charge(state.spend, event.cost, event.usage, request.estimate, event.uncounted)
             state = replace(state, response=event, spend=spend, answered=state.answered + 1)
             return state if request.summarize else replace(state, step=state.step + 1, failures=(), warned=False)
         case ev.ActionsProposed():
@@ -104,7 +104,7 @@ def _apply(state: State, event: ev.Event) -> State:
             return replace(state, request=None, response=None, format_errors=state.format_errors + 1)
         case ev.ModelFailed():
             request = _request(state, event.request)
-            state = _drop_request(state) if event.billed else replace(state, request=None)
+            state = _drop_request(state, event.uncounted) if event.billed else replace(state, request=None)
             if event.kind == "interrupted":
                 return state
             if event.kind == "withheld":
@@ -206,17 +206,17 @@ def _request(state: State, seq: int) -> ev.ModelRequested:
     return state.request
 
 
-def _charge(spend: Spend, cost: float | None, usage: Usage | None, estimate: float | None) -> Spend:
+def _charge(spend: Spend, cost: float | None, usage: Usage | None, estimate: float | None, uncounted: float) -> Spend:
     if cost is None:
-        return spend.plus(Spend(estimate or 0, estimate is not None, estimate is None, usage or Usage()))
+        return spend.plus(Spend((estimate or 0) + uncounted, estimate is not None, estimate is None, usage or Usage()))
     return spend.plus(Spend(cost, usage=usage or Usage()))
 
 
-def _drop_request(state: State) -> State:
+def _drop_request(state: State, uncounted: float = 0.0) -> State:
     """A request whose reply never came may have been paid for all the same."""
     if state.request is None or state.response:
         return state
-    return replace(state, request=None, spend=_charge(state.spend, None, None, state.request.estimate))
+    return replace(state, request=None, spend=_charge(state.spend, None, None, state.request.estimate, uncounted))
 
 
 def _accept_reply(state: State, event: ev.ActionsProposed) -> State:

@@ -61,11 +61,12 @@ class Task:
         try:
             done = await self._ports.models.complete(request, state, emit)
         except ModelError as error:
-            return ev.ModelFailed(seq, error.kind, str(error), error.retry_after, "".join(self._streamed), error.billed)
+            said = "".join(self._streamed)
+            return ev.ModelFailed(seq, error.kind, str(error), error.retry_after, said, error.billed, error.uncounted)
         except anyio.get_cancelled_exc_class():
             self._report = ev.ModelFailed(seq, "interrupted", "Interrupted.", None, "".join(self._streamed), True)
             raise
-        return ev.ModelResponded(seq, done.reply, done.usage, done.cost)
+        return ev.ModelResponded(seq, done.reply, done.usage, done.cost, done.uncounted)
 
     async def _observe(self, item: OpenAction, state: State) -> ev.Input:
         return ev.FactsObserved(item.id, await self._ports.tools.observe(item.action, state))

@@ -65,6 +65,9 @@ class Blobs(Protocol):
 class ModelError(Exception):
     """A failed attempt. Whether to try again is the core's decision, never an adapter's."""
 
+    uncounted = 0.0
+    """As in a `Completion`."""
+
     def __init__(self, kind: ev.FailureKind, message: str, retry_after: float | None = None, billed: bool = False):
         super().__init__(message)
         self.kind, self.retry_after, self.billed = kind, retry_after, billed

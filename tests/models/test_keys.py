@@ -145,3 +145,15 @@ async def test_headers_and_secrets_in_model_kwargs_stay_with_their_provider(runs
         )
     assert first.headers[0]["x-gateway"] == first.requests[0]["token"] == "private"
     assert second.requests[0]["max_tokens"] == 99 and "private" not in json.dumps([second.headers, second.requests])
+
+
+@pytest.mark.parametrize(("name", "kept"), [("gpt-4o", True), ("anthropic/claude-sonnet-5-5", False)])
+async def test_a_key_in_model_kwargs_does_not_follow_a_switch_of_provider(runs, monkeypatch, name, kept):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropics")
+    with Provider(then="Done.") as p:
+        monkeypatch.setenv("OPENAI_BASE_URL", p.url)
+        monkeypatch.setenv("ANTHROPIC_API_BASE", p.origin)
+        async with runs.open({"model": {"model_name": "openai/m", "model_kwargs": {"api_key": "openais"}}}) as run:
+            await run.configure({"model": {"model_name": name}})
+            await runs.say("Again.")
+    assert keys_seen(p) == ["openais", "openais" if kept else "anthropics"]

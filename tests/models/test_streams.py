@@ -151,3 +151,11 @@ async def test_a_null_takes_a_parameter_out(runs):
     with Provider("Done.", strict=False) as p:
         await runs(p.settings(**DIRECT, model_kwargs={"stream_options": None, "extra_body": {"top_k": 5}}))
     assert "stream_options" not in p.requests[0] and p.requests[0]["top_k"] == 5
+
+
+@pytest.mark.parametrize("how", [{"fault": "cut"}, {"fault": "error"}, {"usage": None}])
+async def test_output_that_nobody_counted_still_meets_the_cost_limit(runs, route, how):
+    with Provider(then=Answer(calls=[Call("bash", {"command": "#" * 3000})], piece=999, **how)) as p:
+        state = await runs(p.settings(**route, input_price=0, output_price=1000), {"agent": {"cost_limit": 1.5}})
+    assert (state.status, len(p.requests), state.spend.estimated) == ("limit", 2, True)
+    assert state.spend.cost == pytest.approx(2, rel=0.02)
