@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 import time
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters import disk
+from runtime.adapters import disk, folders
 from runtime.adapters.config.mini.shell import SPEC
 from runtime.adapters.formats.mini import templates
 from runtime.adapters.formats.mini.reenact import OBSERVATIONS, Reenactment
@@ -26,7 +25,7 @@ from runtime.schemas import events as ev
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.messages import Image
 
-MAX_FILE_BYTES = 500_000_000
+MAX_FILE_BYTES = 250_000_000
 INLINE_IMAGE = re.compile(
     r"data:(image/(?:png|jpeg|gif|webp));base64,((?:[\w+/]{4})*+(?:[\w+/]{2}==|[\w+/]{3}=)?)", re.A
 )
@@ -61,11 +60,9 @@ async def import_trajectory(path: Path, archive: Archive) -> str:
 
 def _document(path: Path) -> Any:
     """The file as plain data, with no key in it: mini-swe-agent saves those that a config held."""
-    if os.path.isfile(path) and path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too large for a trajectory: the limit is {MAX_FILE_BYTES} bytes.")
     try:
         # Python's own JSON wrote it, so it may hold NaN and lone surrogates, which no log does.
-        document = json.loads(disk.read_text(path), parse_constant=lambda _: None)
+        document = json.loads(disk.read_text(path, MAX_FILE_BYTES, "a trajectory"), parse_constant=lambda _: None)
         document = {"messages": document} if isinstance(document, list) and document else document
         info = document.get("info") if isinstance(document, dict) else None
         config = info.get("config") if isinstance(info, dict) else None
@@ -105,7 +102,7 @@ def _setup(trajectory: Trajectory, saved: Settings) -> settings.Setup:
             format_error_template=plain(saved.model.format_error_template, "{{ error }}"),
         ),
         settings.EnvironmentConfig(
-            cwd=os.path.realpath("."), timeout=saved.environment.timeout or 30, image=saved.environment.image or ""
+            cwd=folders.real(), timeout=saved.environment.timeout or 30, image=saved.environment.image or ""
         ),
         context=settings.ContextConfig(compact=False),
         snapshots=settings.SnapshotsConfig(enabled=False),
