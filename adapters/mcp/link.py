@@ -1,11 +1,12 @@
 """What the two transports share."""
 
 import logging
-import sys
+from functools import cache
 from importlib import import_module
 
 import anyio
 
+from runtime.adapters.models.library import IMPORTING
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.output import Ends, Masked
 
@@ -34,11 +35,14 @@ class Trace:
 
 
 async def load_sdk() -> None:
-    await anyio.lowlevel.checkpoint()  # so that every server is started first, and gets ready meanwhile
-    if "mcp" not in sys.modules and "litellm" in sys.modules:
-        # It may be half imported, in its thread. Two threads that import pydantic at once can see half a module.
-        await anyio.to_thread.run_sync(import_module, "litellm", abandon_on_cancel=True)
+    """In a thread, since it takes a second, in which other runs and Ctrl-C must not wait."""
     for logger in map(logging.getLogger, SDK_LOGGERS):
         if logger.level == logging.NOTSET:  # its tracebacks would land amid the conversation, and may quote a secret
             logger.setLevel(logging.CRITICAL + 1)
-    import_module("mcp")
+    await anyio.to_thread.run_sync(_import, abandon_on_cancel=True)
+
+
+@cache
+def _import() -> None:
+    with IMPORTING:
+        import_module("mcp")

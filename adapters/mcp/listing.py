@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from runtime.adapters.mcp.names import tool_name
 from runtime.adapters.mcp.schema import MAX_DESCRIPTION_CHARS, Parameters, Unusable
 from runtime.core.text import clip
@@ -45,6 +47,8 @@ class Listing:
         description = clip(next(filter(None, texts), name), MAX_DESCRIPTION_CHARS)
         # A hint that it only reads is the server's own word, so every tool is of the kind that asks.
         spec = ToolSpec(alias, description, parameters.schema, "execute", external=True)
+        if alias != (original := f"{self._server}__{name}"):
+            spec = replace(spec, original=original)
         if alias in self.tools:
             raise Unusable("another has its name")
         if isinstance(entry.get("execution"), dict) and entry["execution"].get("taskSupport") == "required":

@@ -1,5 +1,6 @@
 """A session's servers, and the tools that they give its run."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
@@ -11,7 +12,7 @@ from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.wording import count, line
-from runtime.core.policies.rules import fits
+from runtime.core.policies.rules import bars_tool, fits, names_only
 from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.errors import InputError
 from runtime.schemas.actions import ToolSpec
@@ -24,6 +25,7 @@ MAX_TOOLS = 128
 """Of all kinds. Providers refuse a request with more."""
 MAX_BYTES = 300_000
 NAMED_AT_MOST = 5
+TOOL_RULE = re.compile(r"[^\s_]\S*__\S+")
 
 
 class Servers:
@@ -56,6 +58,8 @@ class Servers:
                     f" a request takes {MAX_TOOLS} tools, in half of the model's window. mcp.{name}.tools picks some."
                 )
             tools += [Tool(spec, server.call) for spec in specs[name] if spec.name not in left_out]
+        if self.named and all(server.listing for server in self.named.values()):
+            self._check_rules(config, [*setup.tools, *(spec for own in specs.values() for spec in own)])
         return sorted(tools, key=lambda tool: tool.spec.name)
 
     async def _follow(self, config: Config) -> None:
@@ -97,7 +101,16 @@ class Servers:
         for pattern in patterns:
             if not any(fits(each.name, pattern) for each in listed):
                 self._tell(f"mcp.{name}.tools names {pattern!r}, which matches no usable tool of that server.")
-        return [each.spec for each in listed if setup.tool(each.spec.name) is None]
+        disabled = set(setup.config.tools.disabled) - {""}
+        return [spec for _, spec, _ in listed if setup.tool(spec.name) is None and spec.original not in disabled]
+
+    def _check_rules(self, config: Config, specs: list[ToolSpec]) -> None:
+        """A rule that names no tool, as after a typo, would do nothing and say nothing."""
+        policy = config.policy
+        for key, rules in ("allow", policy.allow), ("ask", policy.ask), ("deny", policy.deny):
+            for rule in filter(TOOL_RULE.fullmatch, rules):
+                if not any(names_only(rule, spec.name) if key == "allow" else bars_tool(rule, spec) for spec in specs):
+                    self._tell(f"policy.{key} has {rule!r}, which names no tool of this run. /mcp NAME lists them.")
 
     def _tell(self, notice: str) -> None:
         if (notice := self._secrets.mask_text(notice)) not in self._notices:

@@ -12,14 +12,13 @@ from runtime.adapters.formats.markdown import fenced, inline
 from runtime.adapters.formats.story import result
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.edits import MAX_FILE_BYTES
-from runtime.adapters.wording import describe, line, visible
+from runtime.adapters.wording import describe, line, subject, visible
 from runtime.core.state import OpenAction, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
 
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 TITLE_CHARS = 200
-SUBJECTS = "pattern", "path", "question", "query", "agent", "task"
 KINDS: dict[str, schema.ToolKind] = {
     "grep": "search", "glob": "search", "recall": "search", "delegate": "think", "ask_user": "other",
 }  # fmt: skip
@@ -37,15 +36,15 @@ def proposed(item: OpenAction, state: State) -> schema.ToolCallStart:
     )  # fmt: skip
 
 
-def asked(item: OpenAction, subject: OpenAction, question: ev.UserAsked, state: State) -> schema.ToolCallUpdate:
-    """All of what will run, since a title is cut short; and why it asks. The subject may be a subagent's action."""
+def asked(item: OpenAction, about: OpenAction, question: ev.UserAsked, state: State) -> schema.ToolCallUpdate:
+    """All of what will run, since a title is cut short; and why it asks. It may be `about` a subagent's action."""
     call = schema.ToolCallUpdate(**proposed(item, state).model_dump(exclude={"session_update"}))
-    change, exact = _change(subject, state), describe(subject.action)
+    change, exact = _change(about, state), describe(about.action)
     if item.stage != "proposed":  # the question's text holds the action and the reason
         call.title, texts = line(question.text, TITLE_CHARS), [fenced(visible(question.text))]
     else:
         # An editor shows a diff as it is, so one with marks that hide or reorder text is spelled out too.
-        plain = change and not subject.action.arguments.get("all") and visible(exact) == exact
+        plain = change and not about.action.arguments.get("all") and visible(exact) == exact
         texts = [*([] if plain else [fenced(visible(exact))]), f"Why it asks: {inline(question.text)}"]
     call.content = [*([change] if change else []), *map(_text, texts)]
     return call
@@ -73,8 +72,7 @@ def ended(item: OpenAction, state: State) -> schema.ToolCallProgress:
 def _title(action: Action) -> str:
     if action.tool == "bash":
         return line(str(action.arguments.get("command", "")).strip().replace("\n", " ⏎ "), TITLE_CHARS) or "bash"
-    named = [str(action.arguments[key]) for key in SUBJECTS if action.arguments.get(key)]
-    return line(" ".join([action.tool, *named]) if named else describe(action), TITLE_CHARS)
+    return line(f"{action.tool} {subject(action)}", TITLE_CHARS)
 
 
 def _text(markdown: str) -> schema.ContentToolCallContent:

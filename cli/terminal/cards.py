@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from runtime.adapters.wording import describe
+from runtime.adapters.wording import subject
 from runtime.cli.terminal.diffs import SIGNS, changed, numbered
 from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled
 from runtime.cli.text import count, line
@@ -10,7 +10,6 @@ from runtime.core.state import OpenAction, State
 from runtime.schemas.actions import Outcome
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
-SUBJECTS = "pattern", "path", "question", "query", "agent", "task"
 GUTTER = styled("  │ ", "dim")
 
 
@@ -19,13 +18,12 @@ def title(item: OpenAction, mark: Text, width: int, note: str = "") -> Text:
     tool, arguments = item.action.tool, item.action.arguments
     if tool == "bash":
         first, *more = split(str(arguments.get("command", "")).strip())
-        name, subject = {"user": "!", "check": "check"}.get(item.by, "$"), first
+        name, about = {"user": "!", "check": "check"}.get(item.by, "$"), first
         note = ", ".join(filter(None, [f"+{count(len(more), 'line')}" if more else "", note]))
     else:
-        named = [str(arguments[key]) for key in SUBJECTS if arguments.get(key)]
-        name, subject = tool, " ".join(named) or describe(item.action).removeprefix(tool)
+        name, about = tool, subject(item.action)
     ending = styled(note and f"  {note}", "dim")
-    start = Text.assemble(mark, " ", styled(line(name, width), "bold"), " ", styled(line(subject, width)))
+    start = Text.assemble(mark, " ", styled(line(name, width), "bold"), " ", styled(line(about, width)))
     return cut(cut(start, width - ending.cell_len) + ending, width)
 
 

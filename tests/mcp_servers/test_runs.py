@@ -9,6 +9,7 @@ import tomli_w
 import runtime
 from runtime import Agent
 from runtime.adapters import folders
+from runtime.adapters.mcp.names import tool_name
 from runtime.adapters.subagents import child_id
 from runtime.testing.promises import check_log
 from tests.mcp_servers.stage import act, entry, results, served, until
@@ -45,6 +46,26 @@ async def test_rules_name_mcp_tools(stage):
     run = await stage.run(servers, act(), act(server="t"), mode="confirm", policy=policy)
     assert run.state.status == "done"
     assert ["tools/call" in stage.notes("method", name) for name in "st"] == [True, False]
+
+
+async def test_a_tool_is_barred_by_its_original_name_too(stage):
+    named = [("s", "a.b"), ("s", "files/delete"), ("s", "読む"), ("My Server", "act"), ("s", "x.off"), ("s", "a.c")]
+    servers = stage.puppet(tools=[entry(tool) for server, tool in named if server == "s"]) | stage.puppet("My Server")
+    policy = {"deny": ["s__a.b", "s__files/*", "s__読む *", "My Server__*"]}
+    calls = (call(tool_name(*pair)) for pair in named)
+    run = await stage.run(servers, *calls, policy=policy, tools={"disabled": ["s__x.off"]})
+    assert [params["name"] for params in stage.notes("params") if "name" in params] == ["a.c"]
+    assert "tools/call" not in stage.notes("method", "My Server") and not run.notices
+
+
+async def test_a_rule_that_names_no_tool_is_said(stage):
+    policy = {"allow": ["s__a.b", "s__*", "rm -r __pycache__"], "ask": ["s__a.b"], "deny": ["mcp__s__act"]}
+    run = await stage.run(stage.puppet(tools=[entry("a.b")]), call(tool_name("s", "a.b")), mode="edits", policy=policy)
+    assert run.state.status == "waiting"
+    assert [notice.split(",")[0] for notice in run.notices] == [
+        "policy.allow has 's__a.b'",
+        "policy.deny has 'mcp__s__act'",
+    ]
 
 
 async def test_a_server_that_is_down_at_a_resume_keeps_its_tools_and_is_tried_again(stage):

@@ -10,7 +10,7 @@ from runtime.core.policies import grants
 from runtime.core.policies.case import Case
 from runtime.core.policies.looks import OURS, Look, Place, Survey, fences, objections
 from runtime.core.policies.paths import is_settings, shown
-from runtime.core.policies.rules import allows_path, bars_path, fits, words_of
+from runtime.core.policies.rules import allows_path, bars_path, bars_tool, fits, names_only, words_of
 from runtime.core.policies.shell import Word
 from runtime.core.policies.verdicts import barred, brief, strictest, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
@@ -61,7 +61,7 @@ def _judge(tool: ToolSpec, place: Place | None, case: Case) -> Verdict:
         return replace(asked, grants=offer)
     problem = _problem(tool, place, paths, case) if place else ""
     for rule in policy.allow:
-        if _names_only(rule, tool.name):
+        if names_only(rule, tool.name):
             covered = not problem
         else:
             covered = len(paths) > 1 and allows_path(rule, tool.name, paths[-1], workspace)
@@ -81,17 +81,11 @@ def _barring(decision: str, tool: ToolSpec, paths: tuple[str, ...], subject: str
     config, names = case.setup.config, (tool.name, KIN.get(tool.kind, tool.name))
     rules = config.policy.deny if decision == "deny" else config.policy.ask
     for rule in rules:
-        if _names_only(rule, tool.name) or any(bars_path(rule, names, path, case.setup.workspace) for path in paths):
+        if bars_tool(rule, tool) or any(bars_path(rule, names, path, case.setup.workspace) for path in paths):
             return barred(decision, rule, subject)
     if len(paths) == 1 and any(fits(name, words_of(rule)[0]) for rule in rules for name in names):
         return unchecked(config.agent.mode, "where the path leads could not be seen")
     return None
-
-
-def _names_only(rule: str, tool: str) -> bool:
-    """Whether the rule names the tool and no particular path."""
-    name, *patterns = words_of(rule)
-    return fits(tool, name) and patterns in ([], ["*"])
 
 
 def _problem(tool: ToolSpec, place: Place, paths: tuple[str, ...], case: Case) -> str:

@@ -10,6 +10,7 @@ from typing import Literal
 from runtime.core.policies.paths import shown
 from runtime.core.policies.shell import Word
 from runtime.core.policies.unwrap import program
+from runtime.schemas.actions import ToolSpec
 
 Match = Literal["no", "maybe", "yes"]
 """`maybe`: it depends on a word that only the running shell knows."""
@@ -75,6 +76,18 @@ def _leads(operands: list[str], words: Sequence[Word], hopeful: bool) -> bool:
 
 def _may_expand_to(text: str, pattern: str) -> bool:
     return len(pattern) > 200 or (pattern.count("/") == text.count("/") and fnmatchcase(text, pattern))
+
+
+def names_only(rule: str, tool: str) -> bool:
+    """Whether the rule names the tool and no particular path."""
+    name, *patterns = words_of(rule)
+    return fits(tool, name) and patterns in ([], ["*"])
+
+
+def bars_tool(rule: str, tool: ToolSpec) -> bool:
+    """Under its original name too, which may hold spaces. Two tools can share that, so no rule allows by it."""
+    original = tool.original or tool.name
+    return names_only(rule, tool.name) or names_only(rule, original) or ("__" in rule and fits(original, rule))
 
 
 def allows_path(rule: str, tool: str, path: str, workspace: str) -> bool:
