@@ -65,7 +65,7 @@ class Gate:
         try:
             done = await models.complete(request, state, emit)
         except ModelError as error:
-            self.totals.failed(intent, error.kind, error.billed)
+            self.totals.failed(intent, error)
             if error.kind == "rate_limit":
                 self.pace.refused(round, self.in_flight, error, state.config.model.max_retry_wait)
             raise
@@ -73,7 +73,7 @@ class Gate:
             self.in_flight -= 1
             self._stakes -= staked
             self._landed.set()
-        self.totals.answered(intent, done.cost)
+        self.totals.answered(intent, done)
         self.pace.answered(round)
         return done
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runtime.core.state import State
+from runtime.engine.ports import ModelError
 from runtime.schemas import events as ev
+from runtime.schemas.messages import Completion
 
 NO_CALL = "withheld", "rate_limit", "interrupted"
 """Unless it was billed, a request that failed so never reached the model."""
@@ -35,17 +37,18 @@ class Totals:
         self.cost += request.estimate or 0
         self.calls += 1
 
-    def answered(self, request: ev.ModelRequested, cost: float | None) -> None:
-        if cost is not None:
-            self.cost += cost - (request.estimate or 0)
-        elif request.estimate is None:
+    def answered(self, request: ev.ModelRequested, reply: Completion | ev.ModelResponded) -> None:
+        cost = (request.estimate or 0) + reply.uncounted if reply.cost is None else reply.cost
+        self.cost += cost - (request.estimate or 0)
+        if reply.cost is None and request.estimate is None:
             self.unpriced = request.model
-        self.dearest = max(self.dearest or 0, cost or request.estimate or 0)
+        self.dearest = max(self.dearest or 0, cost)
 
-    def failed(self, request: ev.ModelRequested, kind: ev.FailureKind, billed: bool) -> None:
-        if not billed:
+    def failed(self, request: ev.ModelRequested, failure: ModelError | ev.ModelFailed) -> None:
+        self.cost += failure.uncounted
+        if not failure.billed:
             self.cost -= request.estimate or 0
-            self.calls -= kind in NO_CALL
+            self.calls -= failure.kind in NO_CALL
 
     def count(self, events: Sequence[ev.Event]) -> None:
         """Takes in one log. A subagent's requests are in a log of its own."""
@@ -54,9 +57,9 @@ class Totals:
             self.requested(request)
         for event in events:
             if isinstance(event, ev.ModelResponded):
-                self.answered(requests[event.request], event.cost)
+                self.answered(requests[event.request], event)
             elif isinstance(event, ev.ModelFailed):
-                self.failed(requests[event.request], event.kind, event.billed)
+                self.failed(requests[event.request], event)
 
     def reached(self) -> str:
         """Why no more requests may be made, if that is so."""

@@ -66,11 +66,11 @@ class Budgeted:
             await self._wait_for_turn(id, float(intent.estimate or 0), stake(intent, state))
             change.requested(intent)
             done = await self.models.complete(request, state, emit)
-            change.answered(intent, done.cost)
+            change.answered(intent, done)
             return done
         except ModelError as error:
             if change.calls:
-                change.failed(intent, error.kind, error.billed)
+                change.failed(intent, error)
             raise
         finally:
             with anyio.CancelScope(shield=True):  # or the rest of the line would wait for it
