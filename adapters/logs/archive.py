@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
-from msgspec import Struct
 from msgspec.structs import replace
 
 from runtime.adapters import folders
-from runtime.adapters.logs.blobs import FileBlobs, referred_to
+from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore, Reader
+from runtime.adapters.logs.outlines import Outline, Summary, outline
 from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
 from runtime.errors import InputError
@@ -23,6 +23,9 @@ from runtime.schemas import events as ev
 if TYPE_CHECKING:
     from runtime.adapters.cluster.database import Database
     from runtime.adapters.snapshots.store import GitStore
+
+RUNS_A_TURN = 50
+"""How many are listed before the prompt gets a turn."""
 
 
 @dataclass(frozen=True)
@@ -52,19 +55,6 @@ class Recording:
         if at is not None and not 1 <= at <= len(self.events):
             raise InputError(f"There is no event {at}: the run has {len(self.events)}.")
         return self.events[:at]
-
-
-class Summary(Struct, frozen=True):
-    id: str
-    status: str
-    steps: int = 0
-    cost: float | None = None
-    task: str = ""
-    cwd: str = ""
-    time: float = 0.0
-    role: str = "main"
-    forked_from: tuple[str, int] | None = None
-    reason: str = ""
 
 
 def new_id() -> str:
@@ -146,22 +136,27 @@ class Archive:
                     yield event
             await anyio.sleep(seconds * live)
 
-    async def summaries(self, cluster: bool = True) -> AsyncIterator[Summary]:
+    async def outline(self, run: str) -> Outline:
+        if await self.on_cluster(run):
+            return outline(run, await self.store.read(run))
+        return await self._here.outline(run)
+
+    async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[Summary]:
         """The latest first; then the cluster's, which are in no folder. A log that cannot be loaded has the reason."""
-        for run in await (self.store if cluster else self._here).runs():
+        for number, run in enumerate(await (self.store if cluster else self._here).runs(), 1):
+            if number % RUNS_A_TURN == 0:
+                await anyio.lowlevel.checkpoint()
+            if run == but:
+                continue
             try:
-                state = state_of(await self.store.read(run))
+                found = await self.outline(run)
             except InputError as error:
                 yield Summary(run, "damaged", reason=str(error))
                 continue
-            status: str | None = state.status
-            if status is None:
-                status = ("waiting" if state.question else "running") if await self.store.has_writer(run) else "crashed"
-            cwd = "" if await self.on_cluster(run) else state.config.environment.cwd
-            yield Summary(
-                run, status, state.step, state.spend.total, state.title, cwd, state.time,
-                state.role, state.forked_from, state.reason,
-            )  # fmt: skip
+            summary = found.summary
+            if not (found.stopped or await self.store.has_writer(run)):
+                summary = replace(summary, status="crashed")
+            yield replace(summary, cwd="") if await self.on_cluster(run) else summary
 
     async def fork(
         self,
@@ -188,11 +183,11 @@ class Archive:
         blobs: set[str] = set()
         for run in runs:
             with suppress(InputError):
-                blobs |= referred_to(await self.store.read(run))
+                blobs |= (await self.outline(run)).blobs
             await self.store.remove(run)
         for run in await self.store.runs() if blobs else ():
             try:
-                blobs -= referred_to(await self.store.read(run))
+                blobs -= (await self.outline(run)).blobs
             except InputError:
                 return  # a damaged log may yet be rescued, and may need any of them
         for digest in blobs:

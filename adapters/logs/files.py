@@ -16,6 +16,7 @@ import anyio
 from runtime.adapters import disk
 from runtime.adapters.logs import handover
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
+from runtime.adapters.logs.outlines import Outline, Shelf, outline
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
@@ -80,9 +81,7 @@ class FileStore:
         self._folder, self._mask = home / "runs", mask
 
     def path(self, run: str) -> Path:
-        if not RUN_ID.fullmatch(run):  # a log from elsewhere can name runs too
-            raise InputError(f"{run!r} cannot be the id of a run.")
-        return self._folder / run / "events.jsonl"
+        return Path(self._name(run))
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
         def write() -> None:
@@ -121,6 +120,12 @@ class FileStore:
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
         return Reader(self.path(run)).read(upto)
 
+    async def outline(self, run: str) -> Outline:
+        shelf = Shelf(self._name(run))
+        if (found := shelf.get()) is None:
+            shelf.put(found := outline(run, await self.read(run)))
+        return found
+
     def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
         return partial(anyio.to_thread.run_sync, Reader(self.path(run)).read)
 
@@ -142,6 +147,12 @@ class FileStore:
     async def remove(self, run: str) -> None:
         with await self._lock(run), _writing(str(self.path(run).parent)):
             shutil.rmtree(self.path(run).parent)
+
+    def _name(self, run: str) -> str:
+        """For thousands of runs at once, where making a `Path` costs more than using it."""
+        if not RUN_ID.fullmatch(run):  # a log from elsewhere can name runs too
+            raise InputError(f"{run!r} cannot be the id of a run.")
+        return f"{self._folder}/{run}/events.jsonl"
 
     async def _lock(self, run: str) -> BinaryIO:
         with _writing(str(self.path(run))):

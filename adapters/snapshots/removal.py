@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from runtime.adapters.environments.containers import discard
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.changes import store_of
-from runtime.core.fold import state_of
 from runtime.errors import InputError
-from runtime.schemas import events as ev
 
 
 async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
@@ -35,22 +33,15 @@ async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
 async def _used_by(archive: Archive, run: str) -> set[str] | None:
     """Its trees and its children. None for a damaged log, which may yet be rescued, and may need anything."""
     try:
-        events = await archive.store.read(run)
+        outline = await archive.outline(run)
     except InputError:
         return None
-    used = set()
-    for event in events:
-        match event:
-            case ev.SnapshotTaken(tree=name) | ev.RewindStarted(after=name) | ev.ActionPaused(child=name):
-                used.add(name)
-            case ev.ActionFinished():
-                used.add(event.outcome.child)
-    return used - {""}
+    return outline.trees | outline.children
 
 
 async def _is_subagent(archive: Archive, run: str) -> bool:
     """A log from elsewhere could name any run as its child."""
     try:
-        return state_of(await archive.store.read(run)).role == "subagent"
+        return (await archive.outline(run)).summary.role == "subagent"
     except InputError:
         return False

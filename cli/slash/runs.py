@@ -39,8 +39,8 @@ async def new(chat: Chat, _: str) -> None:
 
 async def _other_runs(chat: Chat) -> Choices:
     state, found = chat.run.state, Choices()
-    async for run in chat.run.archive.summaries():
-        if run.role == "main" and run.cwd == state.config.environment.cwd and run.id != state.run:
+    async for run in chat.run.archive.summaries(but=state.run):
+        if run.role == "main" and run.cwd == state.config.environment.cwd:
             found[run.id] = f"{line(run.task, 36)} ({run.status}, {count(run.steps, 'step')})"
         if len(found) == RUNS_OFFERED:
             break

@@ -1,0 +1,85 @@
+"""What listing and deleting runs need from a log, kept beside it so that a log is read once for each change to it.
+
+The file is derived, and safe to delete. Its seal covers its own bytes and the log's size, times and inode, so one that
+is stale, torn or copied from another run is made again.
+"""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from runtime import __version__
+from runtime.adapters.logs.blobs import referred_to
+from runtime.core.fold import state_of
+from runtime.schemas import events as ev
+
+SUFFIX = ".outline"
+
+
+class Summary(Struct, frozen=True):
+    id: str
+    status: str
+    steps: int = 0
+    cost: float | None = None
+    task: str = ""
+    cwd: str = ""
+    time: float = 0.0
+    role: str = "main"
+    forked_from: tuple[str, int] | None = None
+    reason: str = ""
+
+
+class Outline(Struct, frozen=True):
+    summary: Summary
+    """As if the run had a writer, which its log cannot tell."""
+    stopped: bool
+    blobs: set[str]
+    trees: set[str]
+    children: set[str]
+
+
+def outline(run: str, events: Sequence[ev.Event]) -> Outline:
+    state, trees, children = state_of(events), set(), set()
+    for event in events:
+        match event:
+            case ev.SnapshotTaken(tree=tree) | ev.RewindStarted(after=tree):
+                trees.add(tree)
+            case ev.ActionPaused():
+                children.add(event.child)
+            case ev.ActionFinished():
+                children.add(event.outcome.child)
+    summary = Summary(
+        run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
+        state.config.environment.cwd, state.time, state.role, state.forked_from, state.reason,
+    )  # fmt: skip
+    return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""})
+
+
+class Shelf:
+    """The place of the outline of a log as it is now. Make it before reading the log, which may grow meanwhile."""
+
+    def __init__(self, log: str) -> None:
+        self._path, self._stamp = log + SUFFIX, b""
+        with suppress(OSError):  # reading the log says why
+            now = os.stat(log)
+            self._stamp = ascii((__version__, log, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)).encode()
+
+    def get(self) -> Outline | None:
+        with suppress(OSError, msgspec.DecodeError), open(self._path, "rb", buffering=0) as file:
+            seal, _, body = file.read().partition(b"\n")
+            if seal == self._seal(body):
+                return msgspec.json.decode(body, type=Outline)
+        return None
+
+    def put(self, made: Outline) -> None:
+        body = msgspec.json.encode(made)
+        with suppress(OSError), open(self._path, "wb", opener=partial(os.open, mode=0o600)) as file:
+            file.write(self._seal(body) + b"\n" + body)
+
+    def _seal(self, body: bytes) -> bytes:
+        return hashlib.sha256(self._stamp + body).hexdigest().encode()
