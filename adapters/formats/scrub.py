@@ -5,6 +5,7 @@ Each pattern is narrow, because a mask over honest text misleads whoever reads t
 
 import os
 import re
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -18,6 +19,8 @@ T = TypeVar("T")
 
 STAND_IN_HOME = "/home/user"
 """Not `~`: a path has to stay absolute to keep its verdict."""
+TEXTS_REMEMBERED = 4096
+"""Most texts of a log are the same few names and reasons."""
 HOME_OF_PATH = re.compile(r"/(?:home|Users)/[^/]+")
 
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\d\[][mK]))"
@@ -71,6 +74,7 @@ class Scrubber:
         logged = [HOME_OF_PATH.match(path) for s in setups for path in (s.workspace, s.config.environment.cwd)]
         paths = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
         self._homes = [_home_pattern(home) for home in sorted(paths, key=len, reverse=True) if homes]
+        self._text = lru_cache(TEXTS_REMEMBERED)(self.text)
 
     def text(self, text: str) -> str:
         text = PRIVATE_KEY.sub("[masked:private-key]", self._secrets.mask_text(text))
@@ -88,7 +92,9 @@ class Scrubber:
     def _copy(self, value: Any) -> Any:
         match value:
             case str():
-                return value and self.text(value)
+                return self._text(value)
+            case None | int() | float():
+                return value
             case Call():
                 rest = self._copy({"id": value.id, "name": value.name, "opaque": value.opaque})
                 return Call(arguments=self._arguments(value.arguments), **rest)

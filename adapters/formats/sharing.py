@@ -17,7 +17,7 @@ async def shared_story(recording: Recording, archive: Archive) -> Story:
 
 async def child_recording(child: str, archive: Archive) -> Recording | None:
     """A log from elsewhere can name anything, so only a subagent's run in the store counts, by its whole id."""
-    if child not in await archive.store.runs():
+    if not await archive.store.has(child):
         return None
     try:
         recording = await archive.read(child)
