@@ -108,13 +108,15 @@ def _whole(seconds: float) -> float:
 
 
 def _render(key: str, source: str, names: dict[str, Any]) -> str:
+    pieces, chars = [], 0
     try:
-        text = compiled(source).render(names)
+        for piece in compiled(source).generate(names):
+            if (chars := chars + len(piece)) > MAX_RENDERED_CHARS:
+                raise ValueError(f"it gives over {MAX_RENDERED_CHARS} characters")
+            pieces.append(piece)
     except Exception as error:  # a template can raise whatever Python can
         raise TemplateFailed(f"{key} failed: {str(error) or type(error).__name__}") from error
-    if len(text) > MAX_RENDERED_CHARS:
-        raise TemplateFailed(f"{key} failed: it gives over {MAX_RENDERED_CHARS} characters")
-    return text
+    return "".join(pieces)
 
 
 @lru_cache(maxsize=64)

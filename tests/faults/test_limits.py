@@ -63,6 +63,11 @@ def test_deep_settings(tmp_path, nest, depth):
             load(explicit([spec]))
 
 
+def test_a_template_that_never_ends(cli):
+    loops = "{% for a in range(99999) %}" * 2 + "text " * 50 + "{% endfor %}" * 2
+    assert "over 50000000" in refusal(cli, *START, "-c", f"agent.system_template={loops}")
+
+
 def test_a_number_of_endless_digits(tmp_path):
     (tmp_path / "a.toml").write_text("agent.step_limit = " + "9" * 5000)
     with pytest.raises(InputError, match="not valid TOML"):

@@ -87,6 +87,13 @@ def test_a_workspace_that_is_moved_is_not_made_again_and_the_run_can_follow_it(c
     assert os.listdir(moved) == ["new"]
 
 
+@pytest.mark.parametrize("command", ["list", "resume", "trust"])
+def test_a_current_folder_that_was_deleted_is_said(cli, workspace, command):
+    with cli.spawn(command, preexec_fn=workspace.rmdir, stderr=subprocess.PIPE, text=True) as process:
+        assert "The current folder no longer exists" in process.stderr.read()
+    assert process.returncode == 2
+
+
 def test_of_two_processes_on_one_run_the_second_is_turned_away(cli, workspace):
     waits = sh("echo once >> ran; until test -e go; do sleep 0.05; done")
     with cli.spawn("start", "Task.", "-y", *script(waits, "Done.")) as first:
