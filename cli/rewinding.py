@@ -8,6 +8,7 @@ from pathlib import Path
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.rewind import Rewind, after_step, before_last_rewind, before_last_turn, rewinding
 from runtime.cli.text import count, say
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 ROWS_SHOWN = 200
@@ -16,6 +17,7 @@ Ask = Callable[[str], Awaitable[str]]
 """Shows a question, and returns the line that was typed."""
 
 
+@waiting("Comparing the files")
 async def rewind(
     archive: Archive,
     run: str,
@@ -49,7 +51,8 @@ async def rewind(
         if ask and not await _agreed(plan, ask, edited):
             say("Nothing was changed.")
             return None
-        await plan.apply()
+        async with waiting("Rewinding"):
+            await plan.apply()
     done = "The rewind is undone" if undo else f"Rewound to step {moment.step}"
     say(f"{done}: {count(len(plan.items), 'file')} changed.")
     return plan

@@ -4,15 +4,19 @@ import os
 import stat
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from itertools import cycle
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 TICK_SECONDS = 0.1
 ERASE = "\r\x1b[K"
 
 _signs: list[tuple[threading.Thread, threading.Event]] = []
+
+
+def spinner() -> str:
+    return SPINNER[int(time.monotonic() / TICK_SECONDS) % len(SPINNER)]
 
 
 @asynccontextmanager
@@ -50,9 +54,9 @@ def _has_the_screen() -> bool:
 
 
 def _draw(doing: str, over: threading.Event) -> None:
-    frames, drawn = cycle(SPINNER), 0
+    drawn = 0
     with suppress(OSError):
         while not over.wait(TICK_SECONDS):
-            drawn = os.write(sys.stderr.fileno(), f"{ERASE}{next(frames)} {doing}".encode())
+            drawn = os.write(sys.stderr.fileno(), f"{ERASE}{spinner()} {doing}".encode())
         if drawn:
             os.write(sys.stderr.fileno(), ERASE.encode())

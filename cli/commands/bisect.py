@@ -6,6 +6,7 @@ import typer
 
 from runtime.cli.options import Json, RunName
 from runtime.cli.text import count, out, out_json, say
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 SPARE_SECONDS = 10
 
 
+@waiting("Reading the log")
 async def command(
     run: RunName,
     words: Annotated[list[str], typer.Argument(metavar="-- CMD", help="A program and its arguments, or a shell line.")],
@@ -41,7 +43,8 @@ async def command(
 
     async def fails(at: int) -> bool:
         if at not in trials:
-            tried = trials[at] = await bisect.trial(store, points[at], points[-1], config, line, timeout)
+            async with waiting(f"Trying step {points[at].step}"):
+                tried = trials[at] = await bisect.trial(store, points[at], points[-1], config, line, timeout)
             if len(trials) == 1 and tried.borrowed:
                 more = f" and {len(tried.borrowed) - 8} more" * (len(tried.borrowed) > 8)
                 say(f"In no snapshot, so as they are today: {', '.join(tried.borrowed[:8])}{more}")
@@ -84,15 +87,14 @@ async def command(
 
 def _settings(recording: "Recording") -> "Config":
     """The run's workspace and variables. A log from elsewhere has no say in either."""
-    import os
-
+    from runtime.adapters import folders
     from runtime.adapters.secrets import MASK
     from runtime.core.fold import state_of
     from runtime.schemas.config import Config, EnvironmentConfig
 
     state = state_of(recording.events)
     if recording.outside or state.foreign:
-        return Config(environment=EnvironmentConfig(cwd=os.path.realpath(".")))
+        return Config(environment=EnvironmentConfig(cwd=folders.real()))
     logged = state.config.environment
     env = {name: value for name, value in logged.env.items() if not MASK.search(value)}
     return Config(

@@ -6,10 +6,12 @@ import typer
 
 from runtime.cli.options import Json, RunName
 from runtime.cli.text import out, out_json
+from runtime.cli.waiting import waiting
 
 LABELS = {"start": "-", "person": "you", "unknown": "?"}
 
 
+@waiting("Comparing")
 async def command(
     run: RunName,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="From here, or from the run's workspace.")],

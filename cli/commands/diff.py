@@ -4,6 +4,7 @@ import typer
 
 from runtime.cli.options import Json, RunName
 from runtime.cli.text import out, out_json, say
+from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 SHOWN_CHARS = 2000
 
 
+@waiting("Comparing")
 async def command(
     run: RunName = "last",
     other: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A second run, to compare with.")] = None,

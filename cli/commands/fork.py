@@ -7,8 +7,10 @@ import typer
 
 from runtime.cli.options import At, Configs, Json, RunName, Settings, Step
 from runtime.cli.text import out, out_json, say
+from runtime.cli.waiting import waiting
 
 
+@waiting("Forking")
 async def command(
     run: RunName = "last",
     step: Step = None,

@@ -5,10 +5,12 @@ import typer
 
 from runtime.cli.options import Configs, Json, ModeName, RunName, Settings
 from runtime.cli.text import count, line, out, out_json, say
+from runtime.cli.waiting import waiting
 
 SHOWN_CHARS = 4000
 
 
+@waiting("Running it again")
 async def command(
     run: RunName = "last",
     config: Configs = None,

@@ -1,6 +1,7 @@
 """The terminal as a front: it joins the view, the editor and the screen to one run after another."""
 
 import math
+import time
 
 import anyio
 from prompt_toolkit.filters import Condition, has_focus
@@ -21,6 +22,7 @@ from runtime.cli.terminal.paint import cut, styled
 from runtime.cli.terminal.screen import Frame, Screen
 from runtime.cli.terminal.view import View, is_busy
 from runtime.cli.text import count, from_home, line
+from runtime.cli.waiting import TICK_SECONDS, spinner
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
@@ -43,6 +45,8 @@ class Terminal:
         self._preview: tuple[ev.UserAsked | None, asking.Preview] = None, asking.Preview()
         self._news = anyio.Event()
         self._greeted = ""
+        self._entered = math.inf
+        """When the line that is being acted on was entered."""
         self._leaving = self._ctrl_c_handled = False
         """The last key was Ctrl-C, so one more leaves."""
 
@@ -142,7 +146,11 @@ class Terminal:
             if slash.is_command(text):
                 self._view.echo(text)
             if seen == (asked.seq if asked else 0) or slash.is_command(text) or text.startswith("!"):
-                await self._chat.enter(text)
+                self._entered = time.monotonic()
+                try:
+                    await self._chat.enter(text)
+                finally:
+                    self._entered = math.inf
             elif text.strip().lower() in questions.APPROVALS:
                 self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
             elif text.strip():
@@ -187,7 +195,7 @@ class Terminal:
         elif asked and self._editor.buffer.text:
             live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
         prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
-        moving = is_busy(state) or bool(asked and not self._editor.question)
+        moving = is_busy(state) or self._entered < math.inf or bool(asked and not self._editor.question)
         return Frame(live, prompt, self._placeholder(state), self._status(state), moving)
 
     def _question_card(self, state: State) -> list[Text]:
@@ -205,6 +213,8 @@ class Terminal:
     def _placeholder(self, state: State) -> str:
         if self._editor.question:
             return ""
+        if time.monotonic() - self._entered > TICK_SECONDS:
+            return f"{spinner()} Working"
         if state.config.agent.mode == "human":
             return "A command. /c or /y hands control back."
         if is_busy(state) or self._question():

@@ -56,6 +56,8 @@ def paragraph(text: str, width: int, style: str = "", first: Text | str = "  ") 
 
 def ansi(line: Text) -> str:
     """The one way to the screen: the only escape codes in what it returns are those of the styles."""
+    if not (line.style or line.spans):
+        return visible(line.plain)
     plain, pieces = bool(os.environ.get("NO_COLOR")), []
     for text, style, _ in Text.assemble(line).render(CONSOLE):
         style = style.without_color if style and plain else style
