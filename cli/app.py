@@ -53,10 +53,17 @@ def build(wanted: list[str]) -> typer.Typer:
     for name in [name for name in wanted if name in modules] or dict.fromkeys([*FIRST, *modules]):
         command = import_module(f"{commands.__name__}.{modules[name]}").command
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+            app.add_typer(command, name=name, short_help=_first_sentence(command.info.help))
         else:
-            app.command(name)(_blocking(command) if inspect.iscoroutinefunction(command) else command)
+            app.command(name, short_help=_first_sentence(command.__doc__))(
+                _blocking(command) if inspect.iscoroutinefunction(command) else command
+            )
     return app
+
+
+def _first_sentence(text: str | None) -> str:
+    """Given as the short help, it is wrapped. Left to typer, it is cut."""
+    return " ".join((text or "").split()).partition(". ")[0].removesuffix(".") + "."
 
 
 def _version(asked: bool) -> None:

@@ -17,9 +17,9 @@ from runtime.adapters.batch.results import Result, Results
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.batch.work import perform
 from runtime.adapters.batch.workspaces import Workspaces
+from runtime.adapters.delegation import child_id
 from runtime.adapters.environments.processes import Keeper
 from runtime.adapters.run import Run
-from runtime.adapters.subagents import child_id
 from runtime.core.fold import state_of
 from runtime.core.state import State
 from runtime.errors import InputError

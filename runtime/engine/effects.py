@@ -9,9 +9,11 @@ import anyio
 from runtime.core import pending
 from runtime.core.fold import Fold
 from runtime.core.state import OpenAction, SnapshotDue, State
+from runtime.core.tokens import text_tokens
 from runtime.engine.ports import Emit, ModelError, Ports, Question
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
+from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Delta, Request
 
 
@@ -64,7 +66,9 @@ class Task:
             said = "".join(self._streamed)
             return ev.ModelFailed(seq, error.kind, str(error), error.retry_after, said, error.billed, error.uncounted)
         except anyio.get_cancelled_exc_class():
-            self._report = ev.ModelFailed(seq, "interrupted", "Interrupted.", None, "".join(self._streamed), True)
+            said, price = "".join(self._streamed), state.setup.models.get(request.model, ModelInfo()).output_price
+            uncounted = text_tokens(said) * (price or 0) / 1e6
+            self._report = ev.ModelFailed(seq, "interrupted", "Interrupted.", None, said, True, uncounted)
             raise
         return ev.ModelResponded(seq, done.reply, done.usage, done.cost, done.uncounted)
 
@@ -72,11 +76,14 @@ class Task:
         return ev.FactsObserved(item.id, await self._ports.tools.observe(item.action, state))
 
     async def _perform(self, item: OpenAction, state: State, files: dict[str, str]) -> ev.Input:
-        result = await self._ports.tools.perform(item, state, files, self._emit)
-        if isinstance(result, Question):
-            return ev.ActionPaused(item.id, result.text, result.approval, result.child, result.about, result.spend)
-        return ev.ActionFinished(item.id, result)
+        return reported(item.id, await self._ports.tools.perform(item, state, files, self._emit))
 
     async def _wait(self, effect: pending.Wait) -> ev.Input:
         await anyio.sleep(effect.seconds)
         return ev.DeadlinePassed(effect.retry)
+
+
+def reported(action: int, result: Outcome | Question) -> ev.Input:
+    if isinstance(result, Question):
+        return ev.ActionPaused(action, result.text, result.approval, result.child, result.about, result.spend)
+    return ev.ActionFinished(action, result)

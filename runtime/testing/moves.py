@@ -34,6 +34,9 @@ def report(run: Simulator, draw: Draw) -> None:
         case effects.CallModel(seq):
             done = draw(strategies.completions(run.state.setup.offered))
             news = ev.ModelResponded(seq, done.reply, done.usage, done.cost)
+        case effects.Perform(number) if child := run.children.get(number):
+            if child.running and draw(st.integers(0, 3)):
+                return report(child, draw)
         case effects.Perform(number) if item := run.state.action(number):
             tool = run.state.setup.tool(item.action.tool)
             if tool and tool.resumable and draw(st.booleans()):

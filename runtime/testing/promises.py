@@ -9,6 +9,7 @@ from runtime.core.fold import Fold, walk
 from runtime.core.policies import Policies
 from runtime.core.replay import replay
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Request
 
 EXPLAINS_A_NEW_PREFIX = (
@@ -46,6 +47,7 @@ class Watcher:
         self._approved: set[int] = set()
         self._started: set[int] = set()
         self._lost: set[int] = set()
+        self._children: dict[int, float] = {}
         self._sent: dict[str, Request] = {}
         self._steps, self._cost, self._at_stake = 0, 0.0, 0.0
         self._summarizing = False
@@ -70,6 +72,8 @@ class Watcher:
                     "Only what is allowed starts.",
                 )
                 self._started.add(action)
+            case ev.ActionPaused(action, spend=spend) | ev.ActionFinished(action, Outcome(spend=spend)) if spend:
+                self._cost, self._children[action] = self._cost + spend.cost - self._children.get(action, 0), spend.cost
             case ev.ActionAbandoned(action):
                 self._lost.add(action)
             case ev.ObservationShown(action) if action in self._lost and event.text:

@@ -4,18 +4,21 @@ import io
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from posixpath import join, normpath
 from typing import Any, NoReturn, assert_never
 
 from msgspec.structs import replace
 
-from runtime.adapters import disk
+from runtime.adapters import delegation, disk
+from runtime.adapters.config.check import checked
 from runtime.adapters.config.load import Spec, explicit, load
 from runtime.adapters.logs.codec import Codec, encode_all
 from runtime.adapters.policies import policies_of
+from runtime.adapters.session import changes
 from runtime.adapters.subagents import Subagents
+from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.toolbox import gather
 from runtime.core import pending as effects
 from runtime.core.decide import decide
@@ -23,10 +26,11 @@ from runtime.core.fold import Fold, fold, walk
 from runtime.core.policies import Policies
 from runtime.core.policies.confirm import wanted
 from runtime.core.policies.looks import Place
-from runtime.core.state import SnapshotDue, State
+from runtime.core.state import OpenAction, SnapshotDue, State
+from runtime.engine.effects import reported
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
-from runtime.schemas.config import ModelInfo, Setup
+from runtime.schemas.config import Config, ModelInfo, Setup
 from runtime.schemas.messages import Completion, Reply
 from runtime.testing.promises import BrokenPromise, Watcher, check_replay, require
 
@@ -36,7 +40,10 @@ MAX_ROUNDS = 100_000
 
 def setup_of(*config: Spec, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
     """What a run with these settings would start with, in a workspace that is never touched."""
-    settings = load(explicit(config)).config
+    return _setup(load(explicit(config)).config, tools)
+
+
+def _setup(settings: Config, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
     settings = replace(settings, model=replace(settings.model, model_name=settings.model.model_name or "simulated"))
     model = settings.model
     info = ModelInfo(model.context_window or None, model.input_price, model.output_price)
@@ -94,6 +101,8 @@ class Simulator:
         self.now = self.state.time
         self.performed: list[int] = []
         """The actions that have had their effect."""
+        self.children: dict[int, Simulator] = {}
+        """The subagents, by the action that each works for."""
         self.close_behind: tuple[ev.Input, ...] = ()
         """These arrive with the next input, before anything is decided."""
         self.tear: float | None = None
@@ -198,6 +207,22 @@ class Simulator:
                 tool = self.state.setup.tool(item.action.tool)
                 require(item.id not in self.performed or (tool and tool.resumable), "No action has its effect twice.")
                 self.performed.append(item.id)
+                if item.action.tool == "delegate" and item.action.arguments.get("agent") in self.state.config.agents:
+                    with suppress(ToolError):  # there is no budget for it
+                        self._delegate(item)
+
+    def _delegate(self, item: OpenAction) -> None:
+        state, child = self.state, self.children.get(item.id)
+        if child:
+            child._load()  # its process has ended too
+        layers = delegation.settings(state.config, item.action.arguments["agent"], state.grants)
+        setup = _setup(checked([*layers, delegation.budget(state, item, child and child.state)]))
+        if child is None:
+            child = self.children[item.id] = Simulator(setup, self.policies, self.world, attended=False)
+            return child.post(ev.UserMessage(item.action.arguments["task"]))
+        question, answer = child.state.question, delegation.answer_for(item, child.state)
+        answered = [ev.UserAnswered(answer[0], (question.action,), answer[1])] if answer and question else []
+        return child.post(ev.RunResumed(changes=changes(child.state.setup, setup)), *answered)
 
     def _outcome(self, effect: effects.Effect) -> ev.Input | None:
         cancelled = effect not in effects.pending(self.state)
@@ -214,6 +239,11 @@ class Simulator:
                     if item and not cancelled
                     else None
                 )
+            case effects.Perform(number) if (child := self.children.get(number)) and (
+                item := self.state.action(number)
+            ):
+                child.post(*[ev.Interrupted()] * cancelled)
+                return reported(number, delegation.result_of(child.settle(), item.action.arguments["agent"]))
             case effects.Perform(number):
                 item = self.state.action(number)
                 stopped = Outcome(error="It was interrupted.", ended="interrupted")

@@ -47,8 +47,9 @@ def _arguments(tool: ToolSpec) -> st.SearchStrategy[dict[str, object]]:
         "object": st.just({}),
     }  # fmt: skip
     words, properties = st.sampled_from(("alpha", "beta")), tool.parameters.get("properties", {})
+    named = dict.fromkeys(tool.paths, PATHS) | {name: ("planner", *more) for name, more in tool.writes_with.items()}
     return st.fixed_dictionaries({
-        name: st.sampled_from(PATHS) if name in tool.paths else by_type.get(str(properties[name].get("type")), words)
+        name: st.sampled_from(named[name]) if name in named else by_type.get(str(properties[name].get("type")), words)
         for name in tool.parameters.get("required", ())
     })  # fmt: skip
 

@@ -12,6 +12,12 @@ CONFIGS = {
     "confirm": {"policy": {"deny": ["rm *"], "allow": ["make"]}, "model": PRICED},
     "yolo": {"agent": {"mode": "yolo", "step_limit": 3, "cost_limit": 2}, "model": PRICED},
     "text": {"agent": {"mode": "yolo", "wall_time_limit_seconds": 200}, "model": {"dialect": "text"}},
+    "subagents": {
+        "agents": {"coder": {"description": "Codes.", "mode": "yolo"}},
+        "tools": {"only": ["bash", "delegate"]},
+        "policy": {"allow": ["make", "pytest *"]},
+        "model": PRICED,
+    },
     "small window": {
         "agent": {"mode": "yolo", "cost_limit": 0, "system_template": "Be brief."},
         "model": {"context_window": 1500, "alternatives": ["other"]},

@@ -1,15 +1,26 @@
 import json
+from typing import get_args
 
 import anyio
 import pytest
 import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import runtime
 from runtime import Agent, InputError
+from runtime.adapters import delegation
+from runtime.adapters.config.check import checked
+from runtime.adapters.delegation import child_id
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.subagents import child_id
+from runtime.core.policies import Policies
 from runtime.schemas import events as ev
+from runtime.schemas.config import Mode
+from runtime.testing import strategies
+from runtime.testing.laws import STRICTNESS, case_of
 from runtime.testing.promises import check_log
+from runtime.testing.simulator import setup_of
 from tests.program import alive, call, scripted, sh, wait_for
 
 pytestmark = pytest.mark.anyio
@@ -194,3 +205,14 @@ async def test_a_cost_limit_that_is_lowered_on_resume_holds_for_the_child(worksp
     async with Agent("agent.cost_limit=0.25").resume(run.id, answer=(True, "")) as run:
         await run.rest()
     assert (run.state.status, run.state.spend.cost) == ("limit", 0.5)
+
+
+@given(st.sampled_from(get_args(Mode)), st.sampled_from(get_args(Mode)), st.booleans(), strategies.actions())
+def test_whatever_a_child_may_do_unasked_its_parent_may_too(parents_mode, own_mode, read_only, action):
+    agents = {"child": {"description": "Helps.", "mode": own_mode, "read_only": read_only}}
+    parent = setup_of(
+        {"agent": {"mode": parents_mode}, "agents": agents, "policy": {"deny": ["rm *"], "ask": ["ls *"]}}
+    )
+    own = replace(parent, config=checked(delegation.settings(parent.config, "child")))
+    verdicts = [Policies().confirm(case_of(action, setup)).decision for setup in (parent, own)]
+    assert STRICTNESS.index(verdicts[1]) >= STRICTNESS.index(verdicts[0])
