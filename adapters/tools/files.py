@@ -65,8 +65,10 @@ async def write_file(context: Context, path: str, content: str) -> Outcome:
     except FileNotFoundError:
         refuse_masks(content)
         return await _save(context, path, real, b"", content.encode(), f"Created {path}.")
-    report, spill = f"Replaced {path}.", ""
-    if before and real not in context.files and not _withheld(context, path, real):
+    report, spill, unread = f"Replaced {path}.", "", before and real not in context.files
+    if unread and is_secret(shown(real, context.state.setup.workspace)):
+        raise ToolError(f"{path} may be the only copy of some secrets. Read it first, so that it can be brought back.")
+    if unread and not _withheld(context, path, real):
         # Nobody has seen what is lost here, and no snapshot holds an ignored file.
         spill = await context.archive.blobs.put(context.secrets.mask(before))
         if context.offers("read_output"):

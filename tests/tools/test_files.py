@@ -112,11 +112,12 @@ async def test_a_folders_name_does_not_become_a_file(bench, workspace):
     assert "names a folder" in outcome.error and not (workspace / "docs").exists()
 
 
-async def test_overwriting_an_unread_file_keeps_what_it_held_unless_that_is_secret(bench, workspace):
+async def test_overwriting_an_unread_file_keeps_what_it_held_or_is_refused_if_that_is_secret(bench, workspace):
     for name in "notes", ".env":
         (workspace / name).write_text(f"only copy of {name}\n")
     notes, secret = await bench(write("notes", "new\n"), write(".env", "new\n"))
-    assert not (secret.spill or secret.diff or secret.error)
+    assert "Read it first" in secret.error and not (secret.spill or secret.diff)
+    assert (workspace / ".env").read_text() == "only copy of .env\n"
     (old,) = await bench.resume(call("read_output", id=re.search('id="(.*)"', notes.output)[1]))
     assert old.output == "only copy of notes\n"
 
