@@ -9,6 +9,7 @@ from runtime.schemas.messages import Data
 
 Mode = Literal["human", "confirm", "edits", "auto", "yolo"]
 Count = Annotated[int, Meta(ge=0)]
+Size = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Rules = tuple[Annotated[str, Meta(pattern=r"\S")], ...]
@@ -109,9 +110,9 @@ class ContextConfig(Table, frozen=True):
 
 class SnapshotsConfig(Table, frozen=True):
     enabled: bool = True
-    max_file_bytes: Count = 10_000_000
-    max_files: Count = 100_000
-    max_total_bytes: Count = 2_000_000_000
+    max_file_bytes: Size = 10_000_000
+    max_files: Size = 100_000
+    max_total_bytes: Size = 2_000_000_000
 
 
 class SubagentConfig(Table, frozen=True):

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from runtime.core.patch import too_deep
+from runtime.engine.ports import ModelError
 from runtime.schemas.messages import Reply
 
+MAX_DEPTH = 64
 PLAIN = "reasoning_content", "reasoning"
 BLOCKS = "thinking_blocks", "reasoning_details", "reasoning_items"
 STREAMED = "thinking", "text", "summary"
@@ -23,6 +26,8 @@ class Fields:
         for name, value in delta.items():
             if name in skipped or not value:
                 continue
+            if not isinstance(value, str) and too_deep(value, MAX_DEPTH):
+                raise ModelError("transient", f"The reply's field {name[:80]!r} is nested too deep.", billed=True)
             if name in PLAIN:
                 thought = as_text(value)
                 self._plain.setdefault(name, []).append(thought)

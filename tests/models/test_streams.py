@@ -117,6 +117,7 @@ async def test_calls_are_told_apart_however_the_server_numbers_them(runs, deltas
     [
         Raw(b"data: {not json\n\n"),
         Raw(b"data: [1]\n\n"),
+        Raw(b'data: {"choices":[{"delta":{"x":%s}}]}\n\n' % (b'{"a":' * 600 + b"1" + b"}" * 600) * 2),
         Raw(b'data: {"choices": [{"delta": {"content": 5}}]}\n\n'),
         Raw(b'data: {"choices": [{"delta": {"thinking_blocks": [1]}}]}\n\n'),
         Raw(b'{"error": {"message": "Upstream failed", "code": 502}}', "application/json"),
