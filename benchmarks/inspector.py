@@ -27,7 +27,7 @@ PANES = "story", "event", "request", "state", "verdict", "diff"
 RIGHT, LEFT = "\x1b[C", "\x1b[D"
 
 
-def write_log(folder: Path) -> None:
+def write_log(folder: Path, length: int = EVENTS) -> None:
     """One turn with no compaction, so that the last requests are as large as they can be. Each step changes a file."""
     settings = {
         "model": {"model_class": "deterministic", "outputs": [{"command": "seq 200 > lines"}, "Done."]},
@@ -54,7 +54,7 @@ def write_log(folder: Path) -> None:
             return ev.FactsObserved(item.id)
         return ev.ActionFinished(item.id, Outcome(f"tests/test_{step}.py .... passed\n" * 10, int(step % 50 == 0)))
 
-    while len(events) < EVENTS:
+    while len(events) < length:
         event = ev.UserMessage("Run every test.") if len(events) == 1 else decide(run.state, run.history, policies)
         events.append(replace(event or answer(), seq=len(events) + 1, time=len(events) / 10))
         run.apply(events[-1])
