@@ -34,13 +34,15 @@ async def restore(store: GitStore, folder: Path, changes: Mapping[str, Change], 
             (folder / name / DRAFT).unlink(missing_ok=True)
             if f"{logged(name)}/" not in modes:  # if it is, the folder was there, and may have been empty
                 (folder / name).rmdir()
-    remaining = iter(written)
+    remaining, checked = iter(written), folder
     async for content in store.contents([version.blob for _, version in written]):
         path, version = next(remaining)
-        for name in reversed(list(parents(path))):
-            if not _is_folder(folder / name):
-                (folder / name).mkdir(modes.get(f"{logged(name)}/", 0o777) | 0o700)
-        _write(folder / path, version.kind, content, modes.get(logged(path)))
+        if (target := folder / path).parent != checked:  # writing in a folder cannot change the way to it
+            for name in reversed(list(parents(path))):
+                if not _is_folder(folder / name):
+                    (folder / name).mkdir(modes.get(f"{logged(name)}/", 0o777) | 0o700)
+            checked = target.parent
+        _write(target, version.kind, content, modes.get(logged(path)))
 
 
 async def unpack(store: GitStore, snapshot: Snapshot, folder: Path) -> None:

@@ -1,5 +1,7 @@
 """Commands about what the model is sent, and what that costs."""
 
+import anyio
+
 from runtime.adapters.run import Run
 from runtime.cli.chat import Chat
 from runtime.cli.slash import command
@@ -10,6 +12,9 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Message
+
+ROWS_A_PAGE = 200
+"""Thousands of rows take a while to lay out, so each page is shown as soon as it is ready."""
 
 
 def context_use(run: Run) -> str:
@@ -38,11 +43,13 @@ async def cost(chat: Chat, _: str) -> str:
 async def context(chat: Chat, _: str) -> str:
     """List what fills the model's window."""
     run = chat.run
-    rows = [
-        ("", "TOKENS", "", ""),
-        ("", f"{fixed_tokens(run.state, run.history):>6,}", "fixed", "the system prompt and the tools"),
-    ]
-    for number, message in enumerate(run.history.messages, 1):
+    heading = "", "TOKENS", "", ""
+    rows = [heading, ("", f"{fixed_tokens(run.state, run.history):>6,}", "fixed", "the system prompt and the tools")]
+    for number, message in enumerate(list(run.history.messages), 1):
+        if len(rows) > ROWS_A_PAGE:
+            chat.front.tell(columns(rows))
+            rows = [heading]
+            await anyio.lowlevel.checkpoint()
         rows.append((f"{number:>3}", f"{message_tokens(message):>6,}", message.kind, _gist(message)))
     return f"{columns(rows)}\n\nIn use: {context_use(run)} tokens. The rows are estimates. /drop N takes one out."
 
