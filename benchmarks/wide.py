@@ -25,10 +25,9 @@ import tomli_w
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from tests.program import RUNTIME, call, scripted, sh
+from tests.program import RUNTIME, Program, call, scripted, sh
 
 STEPS_A_RUN = 10
-NO_SNAPSHOTS = {"snapshots": {"enabled": False}}
 
 
 class Cost(NamedTuple):
@@ -68,6 +67,14 @@ class Bench:
     def script(self, name, *outputs, line="start Go -y", code=0, needed=False, **tables):
         (path := self.home / "script.toml").write_text(tomli_w.dumps(scripted(*outputs, "Done.", **tables)))
         self.run(line, "-c", str(path), name=name, code=code, needed=needed)
+
+    def tool(self, name, *outputs, line="start Go -y"):
+        """With no snapshots. It returns the last outcome, which must be no error."""
+        self.script(name, *outputs, line=line, needed=True, snapshots={"enabled": False})
+        outcome = Program(self.work, self.home).events("action.finished")[-1]["outcome"]
+        if "error" in outcome:
+            self._report(name, outcome["error"][:200])
+        return outcome
 
     def python(self, code):
         program = f"import anyio, runtime\nagent = runtime.Agent('agent.mode=yolo')\nasync def main():\n {code}\n"
@@ -136,9 +143,10 @@ def nothing(bench, _):
     bench.work.mkdir()
     for line in "--help", "schema", "config show", "config set agent.step_limit 5", "config unset agent.step_limit":
         bench.run(line)
-    bench.run("trust")
     bench.run("demo")
     bench.python("await agent.arun('Go.')")
+    (bench.work / "runtime.toml").write_text("agent.step_limit = 5")
+    bench.run("trust")
 
 
 def long_log(bench, events):
@@ -200,8 +208,8 @@ def tree(bench, files):
     for line in "diff last", "blame last b", "bisect last -- test ! -e c", "rerun last", "fork last --into ../fork":
         bench.run(line)
     bench.run("rewind last --step 0 -y")
-    bench.script("glob", call("glob", pattern="**/file7*.txt"), **NO_SNAPSHOTS)
-    bench.script("grep", call("grep", pattern="abcde+f"), **NO_SNAPSHOTS)
+    bench.tool("glob", call("glob", pattern="**/file7*.txt"))
+    bench.tool("grep", call("grep", pattern="abcde+f"))
     (bench.home / "config.toml").write_text(tomli_w.dumps(scripted(sh("echo d > d"), "Done.")))
     bench.typing(
         "start -y", "What should be done?",
@@ -214,20 +222,15 @@ def tree(bench, files):
 
 def big_file(bench, size):
     bench.make(write_file, size)
-    for name, *outputs in (
-        ("read_file", call("read_file", path="big.txt")),
-        ("grep", call("grep", pattern="ne+dle")),
-        ("edit_file, refused if whole", call("edit_file", path="big.txt", old="needle", new="needles")),
-        ("bash, read_output", sh("cat big.txt"), call("read_output", id="1", offset=size // 2)),
-        ("bash, recall", sh("cat big.txt"), call("recall", query="needle")),
-        ("job", call("bash", command="cat big.txt", background=True), call("job", id=1, action="wait")),
-        (
-            "write_file, refused if whole",
-            call("read_file", path="big.txt"),
-            call("write_file", path="big.txt", content="a"),
-        ),
-    ):
-        bench.script(name, *outputs, **NO_SNAPSHOTS)
+    bench.tool("read_file", call("read_file", path="big.txt"))
+    bench.tool("grep", call("grep", pattern="ne+dle"))
+    bench.tool("job", call("bash", command="cat big.txt", background=True), call("job", id=1, action="wait"))
+    bench.tool("bash, recall", sh("cat big.txt"), call("recall", query="needle"))
+    cut = re.search(r"output-\w+", bench.tool("bash", sh("cat big.txt"))["output"])
+    bench.tool("read_output", "", "", call("read_output", id=cut[0], offset=size // 10), line="resume last Go")
+    os.truncate(bench.work / "big.txt", size // 3)  # a whole one is past the limit of the two that write
+    bench.tool("edit_file, a third of it", call("edit_file", path="big.txt", old=" 77\n", new=" needle\n"))
+    bench.tool("write_file, a third of it", call("write_file", path="big.txt", content="a"))
 
 
 def long_line(bench, size):
@@ -235,8 +238,9 @@ def long_line(bench, size):
     text, line = "word " * (size // 5), "cat a; " * (size // 7)
     bench.run("policy", line[: size // 2], name="policy, half of it")
     bench.script("bash, judged", sh(f"echo {text}"), line="start Go")
-    bench.script("write_file", call("write_file", path="a", content=text))
-    bench.script("delegate", call("delegate", agent="coder", task=text))
+    bench.tool("write_file", call("write_file", path="a", content=text))
+    coder = 'agents.coder={"description": "Helps.", "model": {"outputs": ["Done."]}}'
+    bench.tool("delegate", call("delegate", agent="coder", task=text), line=f"start Go -y -c '{coder}'")
     bench.script("ask_user", call("ask_user", question=text), code=4)
     paste = f"\x1b[200~{text}\x1b[201~\r"
     bench.typing("start", "What should be done?", (paste, "Done.", "a pasted task"), ("/quit\r", pexpect.EOF))
