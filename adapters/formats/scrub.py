@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from runtime.adapters.secrets import Secrets
+from runtime.errors import InputError
 from runtime.schemas.config import Setup
 from runtime.schemas.messages import Call
 
@@ -87,7 +88,10 @@ class Scrubber:
 
     def __call__(self, value: T) -> T:
         """A copy with every text in it scrubbed, however deep, so that no field can be forgotten."""
-        return cast(T, self._copy(value))
+        try:
+            return cast(T, self._copy(value))
+        except RecursionError:
+            raise InputError("The log holds a value that is nested too deeply to be exported.") from None
 
     def _copy(self, value: Any) -> Any:
         match value:

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 import runtime
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.formats.story import tell
+from runtime.adapters.logs.archive import Recording
 from runtime.adapters.what_if import differences
 from runtime.core.fold import last_request
-from runtime.errors import Failure
+from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup
 from runtime.schemas.messages import Call
@@ -144,3 +145,11 @@ async def test_the_export_fails_if_the_run_does_not_replay(workspace):
     run = await runtime.Agent(*layers, confirm=lambda case: runtime.Verdict("deny", "mine")).arun("Go.")
     with pytest.raises(Failure, match="does not replay"):
         await exported(await runtime.load(run.id), "log")
+
+
+@pytest.mark.parametrize("format", ["html", "markdown", "atif", "otlp", "mini", "log"])
+async def test_settings_too_deep_to_scrub_are_refused(workspace, format):
+    events, deep = (await record(workspace, "Done.")).events, json.loads('{"a":' * 600 + "1" + "}" * 600)
+    events.append(ev.ConfigChanged({"config": {"model": {"model_kwargs": deep}}}, seq=len(events) + 1))
+    with pytest.raises(InputError, match="nested too deeply"):
+        await exported(Recording("run", events), format)
