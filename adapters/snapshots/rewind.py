@@ -223,7 +223,8 @@ class Rewind:
         return dict.fromkeys(sorted(paths), "it changed between steps: by a background job, or by you")
 
     def _gone(self, start: Snapshot, now: Snapshot) -> dict[str, str]:
-        return {path: start.skipped[path] for path in start.lacks() if path not in now.skipped and not self._stat(path)}
+        unheld = start.lacks() + start.repositories()
+        return {path: start.skipped[path] for path in unheld if path not in now.skipped and not self._stat(path)}
 
     def _uncovered(self, gone: dict[str, str], now: Snapshot, since: float) -> dict[str, str]:
         """The skipped paths that went, came or changed. Only their times can tell."""

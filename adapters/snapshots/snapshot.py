@@ -8,7 +8,7 @@ from runtime.adapters.snapshots.project import CACHES
 from runtime.core.patch import difference, merge
 from runtime.schemas import events as ev
 
-IGNORED, TOO_LARGE, UNREADABLE = "ignored", "too large", "unreadable"
+IGNORED, TOO_LARGE, UNREADABLE, REPOSITORY = "ignored", "too large", "unreadable", "git's own"
 
 
 class Snapshot(NamedTuple):
@@ -23,8 +23,13 @@ class Snapshot(NamedTuple):
         return next((self.skipped[name] for name in names if name in self.skipped), "")
 
     def lacks(self) -> list[str]:
-        """The skipped paths, but for caches, which come back by themselves."""
-        return [path for path in self.skipped if os.path.basename(path.rstrip("/")) not in CACHES]
+        """The skipped paths, but for any `.git`, and for caches, which come back by themselves."""
+        files = (path for path, why in self.skipped.items() if why != REPOSITORY)
+        return [path for path in files if os.path.basename(path.rstrip("/")) not in CACHES]
+
+    def repositories(self) -> list[str]:
+        """Each `.git`. Most git commands write there, so it is worth a word only if it has gone."""
+        return [path for path, why in self.skipped.items() if why == REPOSITORY]
 
     def event(self, step: int, cause: ev.SnapshotCause, last: "Snapshot | None" = None) -> ev.SnapshotTaken:
         skipped = difference(last.skipped if last else {}, self.skipped)

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters.snapshots.git import joined, split
-from runtime.adapters.snapshots.snapshot import IGNORED, TOO_LARGE, UNREADABLE, folders_of, logged
+from runtime.adapters.snapshots.snapshot import IGNORED, REPOSITORY, TOO_LARGE, UNREADABLE, folders_of, logged
 from runtime.adapters.snapshots.store import GitStore
 from runtime.errors import Failure
 from runtime.schemas.config import SnapshotsConfig
@@ -114,12 +114,14 @@ class Surveyor:
         return unknown
 
     def _list(self, folder: str, survey: Survey) -> dict[str, os.DirEntry[str]]:
+        found = {}
         with os.scandir(f"{self._workspace}/{folder}") as entries:
-            found = {
-                folder + entry.name + "/" * entry.is_dir(follow_symlinks=False): entry
-                for entry in entries
-                if entry.name.lower() != ".git"
-            }
+            for entry in entries:
+                path = folder + entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                if entry.name.lower() == ".git":
+                    survey.skipped[logged(path)] = REPOSITORY
+                else:
+                    found[path] = entry
         if rules := found.get(f"{folder}.gitignore"):
             survey.rules[folder] = survey.stamp(rules.stat(follow_symlinks=False))
         return found

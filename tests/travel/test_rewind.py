@@ -235,6 +235,26 @@ def test_the_only_copy_of_a_skipped_file_that_a_step_moved_is_not_deleted(worksp
     assert texts(workspace) == {".gitignore": ".env\ndata/", "over": "key", "moved/x": "rows", "old": "held"}
 
 
+def test_a_repository_is_mentioned_only_if_a_step_removed_it(workspace):
+    put(workspace, {"gone/a": "1", "used/b": "1"})
+    for folder in "gone", "used":
+        commit(workspace / folder)
+    run = play(workspace, "$ rm -rf gone; git -C used branch other", "done")
+    assert list(json.loads(runtime("rewind", run, "--yes", "--json"))["left"]) == ["gone/.git/"]
+    assert (workspace / "gone" / "a").read_text() == "1" and "gone/.git/" in heard(run)[-1]
+
+
+def test_the_only_copy_of_a_repository_that_a_step_moved_is_not_deleted(workspace):
+    put(workspace, {"a": "1"})
+    commit(workspace)
+    for path in (workspace / ".git").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    run = play(workspace, "$ mv .git aside", "done")
+    repository = look(workspace / "aside")
+    assert "only copy" in runtime("rewind", run, "--yes")
+    assert look(workspace / "aside") == repository
+
+
 def test_what_a_person_saves_while_a_question_waits_is_not_rewound(workspace):
     put(workspace, {"mine": "0", "d/x": "0"})
     run = play_meddling(workspace, lambda: put(workspace, {"mine": "1", "new": "1"}), "$ touch a; mv d e", "done")
