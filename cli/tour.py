@@ -5,6 +5,7 @@ Then it breaks what it fixed, and the step that did it is found and undone.
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -44,6 +45,7 @@ END"""
 TIDY = "sed 's/sorted(values)/list(values)/' stats.py > new; mv new stats.py"
 BREAKING_STEP = 8
 PYTHON = "python -B"
+RUNTIME = sys.executable, "-P", "-m", "runtime"
 SCRIPT = [
     {"text": "First I will see it fail.", "command": f"{PYTHON} test_stats.py; cat stats.py"},
     {"text": "With an even count it takes the upper middle value. It should average the two.", "command": FIX},
@@ -82,10 +84,9 @@ def tour() -> None:
         "RUNTIME_CONFIG": str(config)
     }
 
-    def runtime(*arguments: str, stdout: int | None = None) -> subprocess.Popen[bytes]:
+    def runtime(*arguments: str) -> subprocess.Popen[bytes]:
         say(f"\n$ runtime {shlex.join(arguments)}")
-        command = [sys.executable, "-m", "runtime", *arguments]
-        return subprocess.Popen(command, cwd=project, env=env, stdin=subprocess.DEVNULL, stdout=stdout)
+        return subprocess.Popen([*RUNTIME, *arguments], cwd=project, env=env, stdin=subprocess.DEVNULL)
 
     def finish(process: subprocess.Popen[bytes]) -> None:
         if process.wait():
@@ -102,14 +103,16 @@ def tour() -> None:
         first.kill()
     say(f"\n$ kill -9 {first.pid}\nThe process died in the middle of a command, and the command died with it.")
     finish(runtime("list"))
-    finish(runtime("resume", stdout=subprocess.DEVNULL))
+    finish(runtime("resume"))
     finish(runtime("replay", "last"))
-    finish(runtime("resume", "last", "Now tidy up.", stdout=subprocess.DEVNULL))
+    finish(runtime("resume", "last", "Now tidy up."))
     say("\nThis time it did not run the tests, and they fail. Which step broke them?")
     finish(runtime("bisect", "last", "--", *PYTHON.split(), "test_stats.py"))
     finish(runtime("rewind", "last", "--step", str(BREAKING_STEP - 1), "--yes"))
     say(f"\n$ {PYTHON} test_stats.py")
     finish(subprocess.Popen([sys.executable, "-B", "test_stats.py"], cwd=project, stdout=sys.stderr))
     say(f"\nTo explore that run:\n  cd {shlex.quote(str(project))}")
+    if not shutil.which("runtime"):
+        say(f"  alias runtime={shlex.quote(shlex.join(RUNTIME))}")
     for hint in "inspect", "show last --step 4 --request", "blame last stats.py", "rewind last --undo":
         say(f"  runtime {hint}")

@@ -45,6 +45,11 @@ def test_an_install_runs_the_demo_from_outside_the_checkout(tmp_path, workspace,
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
     (packages / "paths.pth").write_text(f"{site}\n{sysconfig.get_path('purelib')}\n")
-    env = os.environ | {"TMPDIR": str(tmp_path)}
+    env = os.environ | {"TMPDIR": str(tmp_path), "PATH": os.defpath}
     tour = run(tmp_path / "venv/bin/python", "-m", "runtime", "demo", cwd=workspace, env=env)
     assert "may have run" in tour.stderr and "every decision matches" in tour.stdout + tour.stderr
+    assert "Fixed: `median`" in tour.stdout and "Tidied: " in tour.stdout
+
+    # The hints work as they are printed, though `runtime` is not on the PATH. The inspector would need a terminal.
+    hints = tour.stderr.partition("To explore that run:")[2].replace("  runtime inspect\n", "")
+    assert "step 8" in run("sh", "-ec", hints.replace(" --undo", " --undo --yes") + "runtime show", env=env).stdout
