@@ -22,6 +22,6 @@ async def execute(
     except anyio.get_cancelled_exc_class():
         return Outcome(error="The user interrupted it, and it was killed.", ended="interrupted")
     except Exception as error:  # the environment may be a user's, and a job has no caller to catch for it
-        return Outcome(error=f"The command could not be run: {error or type(error).__name__}")
+        return Outcome(error=f"The command could not be run: {str(error) or type(error).__name__}")
     finally:
         masked.close()

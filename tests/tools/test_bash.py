@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import tool
+from runtime.adapters.environments.local import Local
 from runtime.adapters.tools.output import LIVE_BYTES, Ends
 from runtime.adapters.tools.toolbox import gather
 from runtime.schemas import events as ev
@@ -21,6 +22,15 @@ async def test_the_output_is_raw_and_the_code_is_apart(bench):
     (outcome,) = await bench(sh("printf 'out\\r\\n'; printf 'érr' >&2; exit 3"))
     assert (outcome.output, outcome.code, outcome.error, outcome.spill) == ("out\r\nérr", 3, "", "")
     assert "".join(bench.live) == outcome.output
+
+
+async def test_an_environments_error_with_no_message_is_named_by_its_type(bench, monkeypatch):
+    async def run(*_):
+        raise ConnectionResetError
+
+    monkeypatch.setattr(Local, "run", run)
+    (outcome,) = await bench(sh("true"))
+    assert outcome.error == "The command could not be run: ConnectionResetError"
 
 
 async def test_output_is_on_the_screen_while_the_command_runs_and_survives_an_interrupt(bench):
