@@ -47,9 +47,9 @@ async def read_file(
             raise ToolError(f"{path} ({len(content):,} bytes) is not UTF-8 text, and {error}. Use bash.") from None
         return Outcome(f"{path} is an image, which follows.", images=(image,), files=seen)
     lines = lines_of(context.secrets.mask(content))
-    page = _page(
-        lines if whole else lines[:-1] or lines, max(offset, 1), limit, context.state.config.tools.output_limit
-    )
+    if not whole and len(lines) > 1:
+        lines.pop()  # it may have been cut short
+    page = _page(lines, max(offset, 1), limit, context.state.config.tools.output_limit)
     beyond = "" if whole else f"\n[Only the first {MAX_FILE_BYTES:,} bytes are counted. Use bash for the rest.]"
     return Outcome(page + beyond, files=seen)
 
@@ -99,9 +99,7 @@ def digest(content: bytes) -> str:
 def _withheld(context: Context, path: str, real: str) -> bool:
     """Leave to write such a file is no leave to read it, so what it held stays out of the log."""
     setup = context.state.setup
-    return (
-        is_secret(shown(path, setup.workspace)) or is_secret(shown(real, setup.workspace)) or bool(fence(real, setup))
-    )
+    return any(is_secret(shown(name, setup.workspace)) for name in (path, real)) or bool(fence(real, setup))
 
 
 def _page(lines: list[str], first: int, limit: int, budget: int) -> str:

@@ -105,11 +105,13 @@ async def _entries(environment: Environment, root: str, parents: list[str]) -> t
 def _unignored(root: str, level: dict[str, Rules], files: list[str], folders: list[str]) -> tuple[list[str], list[str]]:
     def kept(path: str, is_folder: bool) -> bool:
         parent, _, name = path.rpartition("/")
+        if name == ".git":
+            return False
         whole = root.rstrip("/") + path[1:]
         for folder, rule in level[parent]:
             if (rule.folder if is_folder else rule.file)(whole[len(folder) + 1 :]):
-                return not rule.ignores and name != ".git"
-        return name != ".git"
+                return not rule.ignores
+        return True
 
     return [path for path in files if kept(path, False)], [path for path in folders if kept(path, True)]
 

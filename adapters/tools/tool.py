@@ -9,8 +9,7 @@ from typing import Any, TypeVar, get_args, get_type_hints, overload
 import anyio
 import msgspec
 
-from runtime.adapters.tools.context import Context as Context
-from runtime.adapters.tools.context import ToolError as ToolError
+from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.schema import describe, portable
 from runtime.core.dialect import PORTABLE_NAME
 from runtime.engine.ports import Question

@@ -3,7 +3,8 @@
 from typing import Any
 
 from runtime.adapters.tools import bash as built_in
-from runtime.adapters.tools.tool import Context, Tool
+from runtime.adapters.tools.context import Context
+from runtime.adapters.tools.tool import Tool
 from runtime.engine.ports import Question
 from runtime.schemas.actions import Outcome, ToolSpec
 
