@@ -49,16 +49,14 @@ class OutOfCredit(ModelError):
     """No wait will help, but another key may."""
 
 
-class Context(NamedTuple):
-    """What the attempt was."""
-
+class Attempt(NamedTuple):
     route: Route
     place: str
     key_name: str
     images: bool
 
 
-def refusal(refused: Refused, attempt: Context) -> ModelError:
+def refusal(refused: Refused, attempt: Attempt) -> ModelError:
     error = _error(refused.body)
     status, text, route = refused.status, refused.body[:TELLING_CHARS], attempt.route
     billed = status == 200
@@ -159,5 +157,5 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         value = headers.get(name, "").strip()
         if re.fullmatch(r"[0-9]+(\.[0-9]*)?", value):
             return min(float(value) / per_second, LONGEST_WAIT_SECONDS)
-    date = parsedate_tz(value)
+    date = parsedate_tz(headers.get("retry-after", "").strip())
     return round(max(mktime_tz(date) - time.time(), 0.0), 3) if date and 1970 <= date[0] <= 9999 else None

@@ -63,7 +63,7 @@ class Transport(ABC):
             done = await self._attempt(request, key, assembler)
         except failures.Refused as refused:
             self._seen = True
-            attempt = failures.Context(self.route, self.place, name, body.has_images(request))
+            attempt = failures.Attempt(self.route, self.place, name, body.has_images(request))
             error = failures.refusal(refused, attempt)
             if error.kind == "stale_reasoning" and (new := demands.found_in(str(error)) - self._demands):
                 self._demands |= new
@@ -80,8 +80,8 @@ class Transport(ABC):
         def feed(chunk: Any) -> None:
             self._seen = True
             if assembler.add(chunk):
-                patience = min(EPILOGUE_SECONDS, config.silence_timeout) if assembler.finish_reason else None
-                silence.deadline = anyio.current_time() + (patience or config.silence_timeout)
+                most = EPILOGUE_SECONDS if assembler.finish_reason else config.silence_timeout
+                silence.deadline = anyio.current_time() + min(most, config.silence_timeout)
 
         request, parameters = demands.met(request, body.parameters(self.route, request), self._demands)
         with anyio.move_on_after(config.silence_timeout) as silence:
