@@ -52,7 +52,6 @@ class Bubblewrap:
         read_only: tuple[str, ...] = ()
         """Paths of the real workspace that commands may read and not change."""
 
-    shares_files = True
     can_leave = True
 
     def __init__(self, site: Site, source: str | os.PathLike[str] = "", read_only: Sequence[str] = ()) -> None:

@@ -64,7 +64,7 @@ class Process:
         self.line, self.output = line, output
         self.left_something = True
 
-    async def wait(self, sink: Sink, enough: Callable[[], bool] = bool) -> int | None:
+    async def wait(self, sink: Sink, enough: Callable[[], bool] = lambda: False) -> int | None:
         """Its exit code, as a shell gives it, whoever else still holds its output open. None if `enough` came first."""
 
         async def pump() -> None:
@@ -179,10 +179,6 @@ class Processes:
             os.close(output)
             self._release(process)
 
-    def _which(self, name: str) -> str | None:
-        found = shutil.which(name, path=self._env.get("PATH")) or shutil.which(name)
-        return found and os.path.abspath(found)
-
     async def close(self) -> None:
         lingering, self._lingering = self._lingering, []
         for process in lingering:  # all at once, so that their times of grace overlap
@@ -191,6 +187,10 @@ class Processes:
         for process in lingering:
             await process.kill()
             process.line.close()
+
+    def _which(self, name: str) -> str | None:
+        found = shutil.which(name, path=self._env.get("PATH")) or shutil.which(name)
+        return found and os.path.abspath(found)
 
     async def _hand_over(self, descriptors: list[int]) -> None:
         while True:

@@ -52,9 +52,9 @@ async def outcome_of(result: "CallToolResult", blobs: Blobs) -> Outcome:
 
 def _repeats(structured: object, texts: list[str]) -> bool:
     """Most servers give the same as text: whole, or without an object that only wraps it."""
-    values = (
-        [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]
-    )
+    values = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        values += structured.values()
     parsed: list[object] = list(texts)
     for at, text in enumerate(texts):
         with suppress(msgspec.DecodeError, RecursionError):

@@ -42,10 +42,8 @@ async def opened(config: McpConfig, cwd: str, environ: dict[str, str], trace: Tr
         stack.callback(trace.hear.close)
         stack.push_async_callback(processes.close)
         (stdin, inlet), (outlet, stderr) = os.pipe(), os.pipe()
-        requests, errors = (
-            stack.enter_context(os.fdopen(inlet, "wb", 0)),
-            stack.enter_context(os.fdopen(outlet, "rb", 0)),
-        )
+        requests = stack.enter_context(os.fdopen(inlet, "wb", 0))
+        errors = stack.enter_context(os.fdopen(outlet, "rb", 0))
         os.set_blocking(inlet, False)
         os.set_blocking(outlet, False)
         stack.callback(lambda: trace.hear(errors.read(PIPE_BYTES) or b""))
