@@ -1,6 +1,7 @@
 import pytest
 
 from tests.mcp_servers.stage import Stage
+from tests.models.conftest import pytest_configure  # noqa: F401 (litellm is used here too)
 
 
 @pytest.fixture
