@@ -1,0 +1,8 @@
+"""What `reduce` does with each event, by subject. Like the reducer's, their meaning is frozen with the log format."""
+
+from runtime.errors import IllegalEvent
+
+
+def require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise IllegalEvent(otherwise)

@@ -1,0 +1,90 @@
+"""A request to the model: it is opened, then answered or failed, and its reply is accepted or rejected."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.core.state import Failed, Finish, OpenAction, State
+from runtime.core.transitions import require
+from runtime.errors import IllegalEvent
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action
+from runtime.schemas.messages import Spend, Usage
+
+_arguments = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+def begin(state: State, event: ev.ModelRequested) -> State:
+    stopped = state.status is not None and not event.summarize
+    require(not (state.in_step or state.limit or stopped), "no request can be made now")
+    return replace(state, request=event, steered=False, waited=False)
+
+
+def respond(state: State, event: ev.ModelResponded) -> State:
+    request = _awaited(state, event.request)
+    spend = _charge(state.spend, event.cost, event.usage, request.estimate, event.uncounted)
+    state = replace(state, response=event, spend=spend, answered=state.answered + 1)
+    return state if request.summarize else replace(state, step=state.step + 1, failures=(), warned=False)
+
+
+def accept(state: State, event: ev.ActionsProposed) -> State:
+    if state.response is None:
+        raise IllegalEvent("there is no reply")
+    reply = state.response.reply
+    cancelled = "The user interrupted." if state.interrupted else ""
+    actions = list(state.actions)
+    for index, proposal in enumerate(event.actions):
+        if proposal.span:
+            action = Action("bash", {"command": reply.text[slice(*proposal.span)].strip()})
+        else:
+            require(index < len(reply.calls), "the reply has no such call")
+            call = reply.calls[index]
+            action = Action(call.name, _arguments(call.arguments.strip() or "{}"))
+        actions.append(OpenAction(state.last_action + 1 + index, action, call_id=proposal.call_id, cancelled=cancelled))
+    return replace(
+        state, request=None, response=None, format_errors=0,
+        actions=tuple(actions), last_action=state.last_action + len(event.actions),
+        finish=None if event.actions or state.steered else Finish(reply.text),
+    )  # fmt: skip
+
+
+def reject(state: State) -> State:
+    require(state.response is not None, "there is no reply")
+    return replace(state, request=None, response=None, format_errors=state.format_errors + 1)
+
+
+def fail(state: State, event: ev.ModelFailed) -> State:
+    request = _awaited(state, event.request)
+    state = drop(state, event.uncounted) if event.billed else replace(state, request=None)
+    if event.kind == "interrupted":
+        return state
+    if event.kind == "withheld":
+        return replace(state, limit=ev.LimitReached("shared", event.message))
+    failed = Failed(request.model, event, summary=request.summarize > 0)
+    return replace(state, failures=(*state.failures, failed), answered=state.answered + 1)
+
+
+def drop(state: State, uncounted: float = 0.0) -> State:
+    """A request whose reply never came may have been paid for all the same."""
+    if state.request is None or state.response:
+        return state
+    return replace(state, request=None, spend=_charge(state.spend, None, None, state.request.estimate, uncounted))
+
+
+def end_compaction(state: State) -> State:
+    """The request for a summary is over, and the step's own can be tried again at once."""
+    failures = tuple(failed for failed in state.failures if not failed.summary)
+    return replace(state, request=None, response=None, compaction_due=None, failures=failures, waited=True)
+
+
+def _awaited(state: State, seq: int) -> ev.ModelRequested:
+    if state.request is None or state.request.seq != seq or state.response:
+        raise IllegalEvent(f"request {seq} is not open")
+    return state.request
+
+
+def _charge(spend: Spend, cost: float | None, usage: Usage | None, estimate: float | None, uncounted: float) -> Spend:
+    if cost is None:
+        return spend.plus(Spend((estimate or 0) + uncounted, estimate is not None, estimate is None, usage or Usage()))
+    return spend.plus(Spend(cost, usage=usage or Usage()))

@@ -1,0 +1,94 @@
+"""What a person does to a run. Each of these has a result in every state."""
+
+from msgspec.structs import replace
+
+from runtime.core.state import SnapshotDue, State
+from runtime.core.transitions import actions
+from runtime.schemas import events as ev
+
+TITLE_CHARS = 500
+
+
+def say(state: State, event: ev.UserMessage) -> State:
+    """A message at an open question is a no."""
+    if waiting := _waiting(state):
+        state = _answer_action(state, ev.UserAnswered(False, waiting[:1]))
+    if state.status or not state.title:
+        state = begin(state)
+    return replace(go_on(state), title=state.title or event.text[:TITLE_CHARS], finish=None, steered=True)
+
+
+def command(state: State, event: ev.UserCommand) -> State:
+    state = actions.add(state, "user", {"command": event.command})
+    return replace(state, finish=None) if state.config.agent.mode == "human" else state
+
+
+def answer(state: State, event: ev.UserAnswered) -> State:
+    """An answer that comes too late for its question changes nothing."""
+    kind = state.question.kind if state.question and not event.actions else None
+    if kind == "finish" and state.finish and event.allow:
+        return replace(state, question=None, finish=replace(state.finish, confirmed=True))
+    if kind == "limit" and state.limit:
+        if event.allow and state.limit.limit == "policy":  # any other limit has to be raised
+            return replace(go_on(state), warned=True)
+        return replace(state, question=None, limit=replace(state.limit, ask=False))
+    return _answer_action(state, event)
+
+
+def interrupt(state: State) -> State:
+    state = actions.cancel(state, "The user interrupted.", ("proposed", "running", "paused"))
+    busy = state.status is None or state.request is not None
+    return replace(state, interrupted=busy, question=None, limit=None, retry=None, compaction_due=None)
+
+
+def leave(state: State) -> State:
+    """A run that is as good as done finishes, and one that only waits for an answer parks. Any other is interrupted."""
+    state = replace(state, attended=False, left=True)
+    over = state.finish and (state.finish.checked or not state.config.agent.check) and not state.actions
+    if over or (state.question and not any(item.stage == "running" for item in state.actions)):
+        return state if state.question and state.question.action else replace(state, question=None)
+    return interrupt(state)
+
+
+def go_on(state: State) -> State:
+    """A person wants the run to go on, so what stopped it is looked at afresh."""
+    return replace(
+        state, status=None, reason="", question=None, limit=None, interrupted=False, failures=(), retry=None,
+        format_errors=0,
+    )  # fmt: skip
+
+
+def begin(state: State) -> State:
+    """A person may have edited files while the run stood still, so a turn begins with a snapshot."""
+    if state.snapshot_due or state.wrote or not state.config.snapshots.enabled:
+        return state
+    unfinished = state.response is not None or any(item.by == "model" for item in state.actions)
+    return replace(state, snapshot_due=SnapshotDue(state.step - unfinished, "turn"))
+
+
+def end_snapshot(state: State) -> State:
+    """A file that the model read while it was being taken may not be in it, and calls for another."""
+    state = replace(state, snapshot_due=None)
+    return begin(replace(state, opened=False)) if state.opened and not state.left else state
+
+
+def _answer_action(state: State, event: ev.UserAnswered) -> State:
+    waiting = _waiting(state)
+    if not waiting or waiting[0] not in event.actions:
+        return state
+    if event.allow:
+        state = replace(state, grants=tuple(dict.fromkeys(state.grants + event.grants)))
+    for item in state.actions:
+        if item.id == waiting[0] and item.stage == "paused":
+            return go_on(actions.put(state, replace(item, asked=False, answer=event)))
+        if item.id in event.actions and item.stage == "proposed":
+            state = actions.put(state, replace(item, asked=False, answer=event))
+    if event.allow:
+        return go_on(begin(state))
+    return go_on(actions.cancel(state, "The user rejected an earlier action of this reply."))
+
+
+def _waiting(state: State) -> tuple[int, ...]:
+    """The actions that a person has been asked about, in this session or an earlier one."""
+    asked = (item for item in state.actions if item.asked and not item.cancelled)
+    return tuple(item.id for item in asked if item.stage in ("proposed", "paused"))
