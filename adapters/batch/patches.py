@@ -1,7 +1,6 @@
 """The patch that a run made, for a SWE-bench prediction."""
 
 import base64
-import hashlib
 import re
 import string
 import zlib
@@ -14,6 +13,7 @@ from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.formats.patch import export
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets
+from runtime.adapters.snapshots import trees
 from runtime.errors import Failure
 
 SECONDS = 600
@@ -84,13 +84,9 @@ async def _as_binary(section: bytes, read: Callable[[str], Awaitable[bytes]]) ->
         raise Failure("It changed a file whose name is not UTF-8, which JSON cannot hold.")
     *names, rest, _ = index
     old, new = [await read(name.decode()) if name.strip(b"0") else None for name in names]
-    ids = (b"0" * 40 if side is None else _blob_id(side) for side in (old, new))
+    ids = (b"0" * 40 if side is None else trees.encoded(b"blob", side)[0].encode() for side in (old, new))
     text = head + b"index %s..%s%sGIT binary patch\n" % (*ids, rest) + _literal(new or b"") + _literal(old or b"")
     return text.decode()
-
-
-def _blob_id(content: bytes) -> bytes:
-    return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest().encode()
 
 
 def _literal(content: bytes) -> bytes:

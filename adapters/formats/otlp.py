@@ -11,7 +11,7 @@ from runtime import __version__
 from runtime.adapters.formats import captions
 from runtime.adapters.formats.asides import Aside
 from runtime.adapters.formats.sharing import shared_story
-from runtime.adapters.formats.story import Act, Entry, Exchange, Said, Story
+from runtime.adapters.formats.story import Act, Entry, Exchange, Said, Story, acts_of
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.errors import InputError
 
@@ -78,7 +78,7 @@ class _Tracer:
     def _entry(self, entry: Entry, turn: SpanContext) -> Iterator[ReadableSpan]:
         if isinstance(entry, Exchange):
             yield self._chat(entry, turn)
-        for act in entry.acts if isinstance(entry, Exchange) else [entry] if isinstance(entry, Act) else ():
+        for act in acts_of(entry):
             yield from self._tool(act, turn)
 
     def _chat(self, exchange: Exchange, turn: SpanContext) -> ReadableSpan:

@@ -133,7 +133,7 @@ class Story(Struct):
 
     def acts(self) -> Iterator[Act]:
         for entry in self.entries:
-            yield from entry.acts if isinstance(entry, Exchange) else [entry] if isinstance(entry, Act) else ()
+            yield from acts_of(entry)
 
     def turns(self) -> list[list[Entry]]:
         turns: list[list[Entry]] = [[]]
@@ -147,6 +147,10 @@ class Story(Struct):
         """Whether a rewind has taken that event out of the conversation."""
         at = bisect_left(self.gaps, (seq, 0))
         return at > 0 and seq < self.gaps[at - 1][1]
+
+
+def acts_of(entry: Entry) -> list[Act]:
+    return entry.acts if isinstance(entry, Exchange) else [entry] if isinstance(entry, Act) else []
 
 
 def failed(outcome: Outcome) -> bool:

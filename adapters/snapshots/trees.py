@@ -23,10 +23,15 @@ def amend(objects: Path, folders: Folders, versions: Mapping[str, tuple[str, str
     return _tree(objects, folders.get("", {}), sync)
 
 
+def encoded(kind: bytes, content: bytes) -> tuple[str, bytes]:
+    """An object's hash, and the bytes that it is the hash of."""
+    whole = b"%b %d\0%b" % (kind, len(content), content)
+    return hashlib.sha1(whole, usedforsecurity=False).hexdigest(), whole
+
+
 def put(objects: Path, kind: bytes, content: bytes, sync: bool = True) -> str:
     """Writes a loose object, unless it is there, and returns its hash."""
-    whole = b"%b %d\0%b" % (kind, len(content), content)
-    name = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
+    name, whole = encoded(kind, content)
     if not (target := objects / name[:2] / name[2:]).exists():
         target.parent.mkdir(exist_ok=True)
         handle, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=target.parent)  # `git prune` clears these
