@@ -2,6 +2,10 @@
 
 An input comes from outside: a person, a model, a tool, a timer. A decision is what the core made of the inputs.
 Both are logged, so loading needs no policy or template, and replay can check every decision.
+
+A step, with its inputs in brackets, is: ModelRequested, [ModelResponded], ActionsProposed; then for each action
+[FactsObserved], ActionJudged, ActionStarted, [ActionFinished], ObservationShown. All else is a way into, out of or
+around that. A field named `action` holds an action's number, and `request` or `retry` the `seq` of that decision.
 """
 
 from typing import Any, Literal
@@ -46,6 +50,7 @@ class RunStarted(Record, tag="run.started", frozen=True):
     """Somebody is there to answer questions."""
     role: Role = "main"
     foreign: bool = False
+    """It was written elsewhere, so its settings, grants and open actions are not trusted."""
     origin: dict[str, Any] = {}
     """For an import, what its source said that no event can hold. Only exports read it."""
 
@@ -97,7 +102,7 @@ class UserContinued(Record, tag="user.continued", frozen=True):
 
 
 class Interrupted(Record, tag="user.interrupted", frozen=True):
-    pass
+    """What runs is stopped, and what has not started is skipped."""
 
 
 class UserLeft(Record, tag="user.left", frozen=True):
@@ -222,6 +227,7 @@ class PromptRendered(Record, tag="prompt.rendered", frozen=True):
 class ModelRequested(Record, tag="model.requested", frozen=True):
     model: str
     digest: str
+    """Of the request, which is not logged: it can be built again from the history."""
     estimate: float | None = None
     """What it is taken to cost if the provider never says."""
     summarize: int = 0
@@ -260,6 +266,7 @@ class ActionJudged(Record, tag="action.judged", frozen=True):
 class ActionStarted(Record, tag="action.started", frozen=True):
     action: int
     writes: bool = False
+    """It may change files, so a snapshot follows its step."""
 
 
 class ActionResumed(Record, tag="action.resumed", frozen=True):
@@ -310,6 +317,7 @@ class LimitReached(Record, tag="limit.reached", frozen=True):
     limit: str
     reason: str
     ask: bool = False
+    """A person who is there is asked before the run stops."""
 
 
 class ContextCompacted(Record, tag="context.compacted", frozen=True):

@@ -2,15 +2,15 @@
 
 from runtime.core import compaction, dialect, prompts
 from runtime.core.history import History
-from runtime.core.policies import Case, Policies, Progress, attempts, writes
+from runtime.core.policies import Case, Policies, Progress, Ruling, attempts, writes
 from runtime.core.request import step_request
-from runtime.core.state import OpenAction, State
+from runtime.core.state import Finish, OpenAction, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Verdict
 
 
 def decide(state: State, history: History, policies: Policies) -> ev.Decision | None:
-    """The next decision, or None while the run waits for an effect or a person."""
+    """The next decision, or None while the run waits for an effect or a person. What is open is dealt with first."""
     try:
         return (
             _settle_actions(state, history)
@@ -64,6 +64,7 @@ def _ask_for_action(state: State) -> ev.Decision | None:
 
 
 def _start_action(state: State, policies: Policies) -> ev.Decision | None:
+    """Facts, then a verdict, then an approval if that asks for one. A write also waits for a snapshot that is due."""
     item = state.next_action()
     if item is None or item.facts is None:
         return None
@@ -80,9 +81,8 @@ def _read_reply(state: State, history: History) -> ev.Decision | None:
     if state.request is None or state.response is None:
         return None
     if state.request.summarize:
-        return compaction.conclude(
-            state, history, state.request.model, state.request.summarize, state.response.reply.text
-        )
+        summary = state.response.reply.text
+        return compaction.conclude(state, history, state.request.model, state.request.summarize, summary)
     try:
         return ev.ActionsProposed(dialect.parse(state.response, state.setup, history.call_ids))
     except dialect.FormatError as error:
@@ -105,30 +105,37 @@ def _steer(state: State, history: History, policies: Policies) -> ev.Decision | 
     if state.limit:
         ask = state.limit.ask and state.attended
         return ev.UserAsked("limit", state.limit.reason) if ask else _stop(state, "limit", state.limit.reason)
-    if not state.finish:
-        if state.config.agent.mode == "human":
-            return _stop(state, "waiting", "In human mode, the commands are yours.")
-        if not history.awaits_reply:
-            return _stop(state, "done") if state.step else _stop(state, "waiting", "There is no task yet.")
+    if state.finish:
+        return _finish(state, state.finish, policies.exit(Progress.of(state, history)))
+    if state.config.agent.mode == "human":
+        return _stop(state, "waiting", "In human mode, the commands are yours.")
+    if not history.awaits_reply:
+        return _stop(state, "done") if state.step else _stop(state, "waiting", "There is no task yet.")
+    return _hold_back(state, policies.exit(Progress.of(state, history))) or _call_model(state, history)
 
-    ruling = policies.exit(Progress.of(state, history))
+
+def _finish(state: State, finish: Finish, ruling: Ruling) -> ev.Decision | None:
+    """A proposal to finish stands, once it has passed its check and a person who is asked has agreed."""
+    if ruling.decision == "check":
+        return ev.CheckRequested(state.config.agent.check)
+    if ruling.decision == "ask" and state.attended and not finish.confirmed:
+        return ev.UserAsked("finish", ruling.reason)
+    return _stop(state, "done")
+
+
+def _hold_back(state: State, ruling: Ruling) -> ev.Decision | None:
+    """What the exit policy puts before the next request, if anything."""
     match ruling.decision:
-        case "check":
-            return ev.CheckRequested(state.config.agent.check)
-        case "ask" if state.finish and state.attended and not state.finish.confirmed:
-            return ev.UserAsked("finish", ruling.reason)
-        case _ if state.finish:
-            return _stop(state, "done")
         case "ask" if state.warned and ruling.limit == "policy":
-            pass
+            return None  # a person has let this one step go
         case "ask" | "stop":
             return ev.LimitReached(ruling.limit, ruling.reason, ask=ruling.decision == "ask")
         case "warn" if not state.warned:
             return ev.ModelWarned(ruling.reason)
-    return _call_model(state, history, policies)
+    return None
 
 
-def _call_model(state: State, history: History, policies: Policies) -> ev.Decision | None:
+def _call_model(state: State, history: History) -> ev.Decision | None:
     if state.prompt_due:
         return prompts.opening(state, history)
     attempt = attempts.next_attempt(state.config.model, state.step, state.failures)

@@ -1,7 +1,7 @@
 """The one writer: append the inputs, decide, sync, then make the running tasks match `pending`."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
@@ -48,16 +48,10 @@ class Engine:
 
     async def _loop(self, group: TaskGroup) -> None:
         while True:
-            logged = []
-            while self._inbox:
-                effect, report = self._inbox.popleft()
-                if effect:
-                    del self._tasks[effect]
-                if report:
-                    logged.append(self._record(report))
+            logged = [self._record(event) for event in self._inputs()]
             while decision := decide(self.run.state, self.run.history, self.policies):
                 logged.append(self._record(decision))
-            await self._ports.log.sync()
+            await self._ports.log.sync()  # nothing is done or shown before it is on disk
             self._match(pending(self.run.state), group)
             for event, state in logged:
                 self._tell(event, state)
@@ -87,10 +81,20 @@ class Engine:
         return self.run.state
 
     def close(self) -> None:
+        """`serve` returns once what is running has been interrupted, and has reported."""
         state = self.run.state
         busy = self._inbox or self._tasks or not state.status
         self._closing = True
         self._deliver(None, ev.UserLeft() if busy and not state.left else None)
+
+    def _inputs(self) -> Iterator[ev.Input]:
+        """Empties the inbox. An effect that has reported, even with nothing, is no longer running."""
+        while self._inbox:
+            effect, report = self._inbox.popleft()
+            if effect:
+                del self._tasks[effect]
+            if report:
+                yield report
 
     def _record(self, event: ev.Event) -> tuple[ev.Event, State]:
         event = self._ports.log.append(replace(event, seq=self.run.state.seq + 1, time=self._ports.clock()))
@@ -103,9 +107,7 @@ class Engine:
                 task.scope.cancel()
         for effect in wanted:
             if effect not in self._tasks:
-                self._tasks[effect] = Task(
-                    effect, self.run, self._ports, lambda delta: self._tell(delta, self.run.state)
-                )
+                self._tasks[effect] = Task(effect, self.run, self._ports, self._emit)
                 group.start_soon(self._carry_out, effect)
 
     async def _carry_out(self, effect: Effect) -> None:
@@ -115,6 +117,9 @@ class Engine:
         self._inbox.append((effect, report))
         self._wake.set()
         self.resting = self._closed
+
+    def _emit(self, delta: Delta) -> None:
+        self._tell(delta, self.run.state)
 
     def _tell(self, news: ev.Event | Delta, state: State) -> None:
         for listener in tuple(self.listeners):
