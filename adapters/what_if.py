@@ -14,7 +14,7 @@ from runtime.core import patch, prompts
 from runtime.core.replay import Difference, replay
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import ModelInfo, Setup
+from runtime.schemas.config import Setup
 
 SECONDS_A_LOG = 5.0
 SECONDS_AN_EVENT = 0.002
@@ -50,7 +50,7 @@ def _overlaid(setup: Setup, layers: Sequence[Layer]) -> Setup:
     stated = {"context_window": model.context_window or None, "input_price": model.input_price}
     known = {key: value for key, value in stated.items() if value is not None}
     names = (model.model_name, *model.alternatives, *model.fallbacks)
-    new = replace(new, models={name: replace(setup.models.get(name, ModelInfo()), **known) for name in names})
+    new = replace(new, models={name: replace(setup.model(name), **known) for name in names})
     if problem := prompts.problem(new, setup):
         raise InputError(problem)
     return new

@@ -184,6 +184,9 @@ class Setup(Table, frozen=True):
         only, disabled = self.config.tools.only, self.config.tools.disabled
         return tuple(tool for tool in self.tools if tool.name not in disabled and (not only or tool.name in only))
 
+    def model(self, name: str) -> ModelInfo:
+        return self.models.get(name, ModelInfo())
+
     def tool(self, name: str) -> ToolSpec | None:
         return next((tool for tool in self.tools if tool.name == name), None)
 

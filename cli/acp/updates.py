@@ -13,7 +13,6 @@ from runtime.core.history import History
 from runtime.core.request import context_tokens
 from runtime.core.state import State
 from runtime.schemas import events as ev
-from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Delta
 
 Update = (
@@ -70,7 +69,7 @@ class Narrator:
         self._speaking = False
 
     def measure(self, state: State, history: History) -> None:
-        window = state.setup.models.get(state.config.model.model_name, ModelInfo()).context_window
+        window = state.setup.model(state.config.model.model_name).context_window
         cost = None if state.spend.total is None else schema.Cost(amount=state.spend.total, currency="USD")
         self._send(schema.UsageUpdate(used=context_tokens(state, history), size=window or 0, cost=cost))
 

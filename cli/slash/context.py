@@ -10,7 +10,6 @@ from runtime.core.request import context_tokens, fixed_tokens
 from runtime.core.tokens import message_tokens
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Message
 
 ROWS_A_PAGE = 200
@@ -19,7 +18,7 @@ ROWS_A_PAGE = 200
 
 def context_use(run: Run) -> str:
     tokens = context_tokens(run.state, run.history)
-    window = run.state.setup.models.get(run.state.config.model.model_name, ModelInfo()).context_window
+    window = run.state.setup.model(run.state.config.model.model_name).context_window
     return f"{tokens / window:.0%} of {compact(window).replace('.0', '')}" if window else compact(tokens)
 
 

@@ -12,7 +12,6 @@ from runtime.core.state import State
 from runtime.core.text import clip, split
 from runtime.core.tokens import chars_for, message_tokens
 from runtime.schemas import events as ev
-from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Message, Request
 
 MAX_TRIES = 6
@@ -44,7 +43,7 @@ class Budget(NamedTuple):
 def due(state: State, history: History, model: str) -> bool:
     if state.compaction_due or _overflowed(state, history):
         return True
-    window = _window(state, model)
+    window = state.setup.model(model).context_window
     if window is None or history.compactions or not state.config.context.compact:
         return False
     fixed = request.fixed_tokens(state, history)
@@ -101,10 +100,6 @@ def conclude(state: State, history: History, model: str, cut: int, summary: str)
     return ev.ContextCompacted(cut, split(text, summary), keep, clips, at_cuts)
 
 
-def _window(state: State, model: str) -> int | None:
-    return state.setup.models.get(model, ModelInfo()).context_window
-
-
 def _overflowed(state: State, history: History) -> bool:
     since = max(history.compactions, default=0)
     return any(not f.summary and f.event.kind == "overflow" and f.event.seq > since for f in state.failures)
@@ -116,7 +111,8 @@ def _room(state: State, window: int, fixed: int) -> int:
 
 
 def _budget(state: State, history: History, model: str) -> Budget:
-    fixed, size, window = request.fixed_tokens(state, history), history.tokens_from(0), _window(state, model)
+    fixed, size = request.fixed_tokens(state, history), history.tokens_from(0)
+    window = state.setup.model(model).context_window
     users = sum(message_tokens(message) for message in history.messages if message.kind == "user")
     if _overflowed(state, history):
         window = min(window or fixed + size, fixed + int(size * AFTER_OVERFLOW))

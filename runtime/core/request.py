@@ -9,7 +9,6 @@ from runtime.core.state import State
 from runtime.core.tokens import BYTES_PER_TOKEN, text_tokens
 from runtime.core.wire import render_tool
 from runtime.schemas import events as ev
-from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Request
 
 
@@ -36,7 +35,7 @@ def offered(state: State) -> tuple[bytes, ...]:
 
 
 def estimate(state: State, model: str, tokens: int) -> float | None:
-    price = state.setup.models.get(model, ModelInfo()).input_price
+    price = state.setup.model(model).input_price
     return None if price is None else round(tokens * price / 1e6, 6)
 
 

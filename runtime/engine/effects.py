@@ -13,7 +13,6 @@ from runtime.core.tokens import text_tokens
 from runtime.engine.ports import Emit, ModelError, Ports, Question
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
-from runtime.schemas.config import ModelInfo
 from runtime.schemas.messages import Delta, Request
 
 
@@ -66,7 +65,7 @@ class Task:
             said = "".join(self._streamed)
             return ev.ModelFailed(seq, error.kind, str(error), error.retry_after, said, error.billed, error.uncounted)
         except anyio.get_cancelled_exc_class():
-            said, price = "".join(self._streamed), state.setup.models.get(request.model, ModelInfo()).output_price
+            said, price = "".join(self._streamed), state.setup.model(request.model).output_price
             uncounted = text_tokens(said) * (price or 0) / 1e6
             self._report = ev.ModelFailed(seq, "interrupted", "Interrupted.", None, said, True, uncounted)
             raise
