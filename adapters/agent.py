@@ -30,6 +30,13 @@ def require_question(state: State) -> None:
         raise InputError(f"Run {state.run} is not waiting for an approval.")
 
 
+def _require_whole_files(run: str, rewind: ev.RewindStarted | None) -> None:
+    if rewind:
+        undo = f"runtime rewind {run} --undo"
+        advice = undo if rewind.undoes else f"runtime rewind {run} --step {rewind.step}\nOr reverse it: {undo}"
+        raise InputError(f"A rewind of run {run} was cut short, with its files half restored. Finish it: {advice}")
+
+
 class Agent:
     """Settings, tools and policies, from which any number of runs can be opened."""
 
@@ -96,12 +103,7 @@ class Agent:
             session.defer(log.close)
             folded = fold(events)
             state = folded.state
-            if rewind := state.rewinding:
-                undo = f"runtime rewind {run} --undo"
-                advice = undo if rewind.undoes else f"runtime rewind {run} --step {rewind.step}\nOr reverse it: {undo}"
-                raise InputError(
-                    f"A rewind of run {run} was cut short, with its files half restored. Finish it: {advice}"
-                )
+            _require_whole_files(run, state.rewinding)
             if answer:
                 require_question(state)
             if state.foreign:

@@ -1,7 +1,7 @@
 """The terms between a parent and its subagent: settings, budget, questions and results. They need no I/O."""
 
 import hashlib
-from typing import Any, get_args
+from typing import get_args
 
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer, Tree
@@ -72,8 +72,8 @@ def result_of(state: State, agent: str) -> Outcome | Question:
     if state.status == "done" and state.finish:
         return Outcome(state.finish.answer, child=state.run, spend=state.spend)
     error = f"The subagent did not finish ({state.status}). {state.reason}".strip()
-    ended: Any = "interrupted" if state.status == "interrupted" else ""
-    return Outcome(error=error, ended=ended, child=state.run, spend=state.spend)
+    interrupted = state.status == "interrupted"
+    return Outcome(error=error, ended="interrupted" if interrupted else "", child=state.run, spend=state.spend)
 
 
 def _share(state: State, delegation: OpenAction) -> Tree:

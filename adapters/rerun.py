@@ -70,7 +70,7 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
     configs: dict[int, Config] = {}
 
     def config_of(state: State, trusted: bool) -> Config:
-        if (key := id(state.config) * trusted) not in configs:
+        if (key := id(state.config) if trusted else 0) not in configs:
             configs[key] = reload(state.config, layers).config if trusted else load(layers).config
         return configs[key]
 

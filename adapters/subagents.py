@@ -6,7 +6,7 @@ the child has a question, the child parks and the action pauses with it.
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 import anyio
 from msgspec.structs import replace
@@ -39,7 +39,7 @@ BRIEF = (
 class Opener(Protocol):
     """An `Agent` with exactly the given settings, in a borrowed environment."""
 
-    def start(self, task: str, *, role: Any, id: str) -> AbstractAsyncContextManager[Run]: ...
+    def start(self, task: str, *, role: ev.Role, id: str) -> AbstractAsyncContextManager[Run]: ...
 
     def resume(self, name: str, *, answer: tuple[bool, str] | None) -> AbstractAsyncContextManager[Run]: ...
 

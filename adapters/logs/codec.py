@@ -18,6 +18,7 @@ SEAL_BYTES = len(SEAL % 0)
 NEWLINE = ord("\n")
 BOM = b"\xef\xbb\xbf"
 MAX_LINE_BYTES = 256_000_000
+UNREADABLE = msgspec.DecodeError, RecursionError, UnicodeDecodeError
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(ev.Event).decode
@@ -78,7 +79,7 @@ class Codec:
                     crc, number = chained, number + 1
                 offset += len(line)
                 self.unterminated = line[-1] != NEWLINE
-        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
+        except UNREADABLE as error:
             raise Damaged(number + 1, f"is not an event that this version knows ({error})") from None
         except Damaged:
             if not number or len(line) > MAX_LINE_BYTES or (line.endswith(b"\n") and not _is_hole(line, lines)):
@@ -105,7 +106,7 @@ def _is_hole(line: bytes, later: Iterable[bytes]) -> bool:
     if b"\0" not in line:
         return False
     for rest in chain([line], later):
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        with suppress(*UNREADABLE):
             if isinstance(_decode(rest.rpartition(b"\0")[2]), ev.Input):
                 return False
     return True
@@ -115,7 +116,7 @@ def _first(line: bytes) -> bytes:
     line = line.removeprefix(BOM)
     try:
         header = msgspec.json.decode(line, type=_Header)
-    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+    except UNREADABLE:
         header = _Header()
     if header.type != "run.started":
         raise Damaged(1, "is not the start of a run's log")

@@ -105,7 +105,7 @@ class History:
             case ev.UserMessage():
                 self._say("user", event.seq, event.text, event.images)
                 self.task = self.task or self._held[-1]
-                self.traces, self.compactions = (), ()
+                self._start_afresh()
             case ev.Noted() | ev.JobExited() | ev.ModelWarned() | ev.ReplyRejected():
                 self._say("note", event.seq, event.text)
             case ev.PromptRendered():
@@ -121,14 +121,18 @@ class History:
             case ev.ModelFailed(kind="bad_image"):
                 self._drop_images(event.seq)
             case ev.ConfigChanged() | ev.RunResumed():
-                self.traces, self.compactions = (), ()
+                self._start_afresh()
                 if before.setup.offered != after.setup.offered:
                     self._edit(event.seq)
             case ev.UserContinued():
-                self.traces, self.compactions = (), ()
+                self._start_afresh()
         if (self._step or self._held) and not after.in_step:
             self.messages += self._step + self._held
             self._step, self._held = [], []
+
+    def _start_afresh(self) -> None:
+        """A person has stepped in, so earlier repeats and compactions no longer count against the run."""
+        self.traces, self.compactions = (), ()
 
     def _say(self, kind: Literal["user", "note"], seq: int, text: str, images: tuple[Image, ...] = ()) -> None:
         self._held.append(Message(kind, seq, text, images=images))

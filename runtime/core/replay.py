@@ -11,6 +11,7 @@ from runtime.core.fold import Fold, walk
 from runtime.core.policies import Policies
 from runtime.core.text import join
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Action
 from runtime.schemas.config import Setup
 
 DECISIONS = frozenset(get_args(ev.Decision))
@@ -44,14 +45,10 @@ def replay(
             again[cause].append(step)
             continue
         item = run.state.action(getattr(recorded, "action", 0))
-        command = str(item.action.arguments.get("command", item.action.tool)) if item else ""
-        if item and item.action.tool != "bash":
-            command = f"{item.action.tool} {msgspec.json.encode(item.action.arguments).decode()}"
-        before = _in_words(recorded, run)
-        first[cause], again[cause] = (
-            Difference(step, recorded.seq, ev.tag(recorded), command, before, _in_words(now, run)),
-            [],
-        )
+        command = _command(item.action) if item else ""
+        before, then = _in_words(recorded, run), _in_words(now, run)
+        first[cause] = Difference(step, recorded.seq, ev.tag(recorded), command, before, then)
+        again[cause] = []
     return [replace(difference, also=tuple(dict.fromkeys(again[cause]))) for cause, difference in first.items()]
 
 
@@ -72,6 +69,12 @@ def _mismatches(
                 yield recorded.seq, run, recorded, now
         elif now is None or replace(now, seq=recorded.seq, time=recorded.time) != recorded:
             yield (type(now), type(now) is type(recorded), getattr(now, "limit", "")), run, recorded, now
+
+
+def _command(action: Action) -> str:
+    if action.tool == "bash":
+        return str(action.arguments.get("command", action.tool))
+    return f"{action.tool} {msgspec.json.encode(action.arguments).decode()}"
 
 
 def _in_words(event: ev.Event | None, run: Fold) -> str:

@@ -55,7 +55,7 @@ class SnapshotDue(Struct, frozen=True):
 class State(Struct, frozen=True, kw_only=True, gc=False):
     run: str
     setup: Setup
-    role: str = "main"
+    role: ev.Role = "main"
     forked_from: tuple[str, int] | None = None
     foreign: bool = False
     title: str = ""

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for what a run meets: shell lines, actions, replies, outcomes, and whole logs."""
+"""Hypothesis strategies for what a run meets: shell lines, actions, replies and outcomes."""
 
 import json
 from collections.abc import Sequence
