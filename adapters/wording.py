@@ -1,6 +1,7 @@
 """Values and outside text as a person reads them, in a terminal or in an export."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -28,6 +29,10 @@ def dollars(cost: float | None, estimated: bool = False) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def duration(seconds: float) -> str:

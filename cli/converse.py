@@ -19,8 +19,9 @@ from runtime.adapters.session import NoModel
 from runtime.cli.chat import Chat, Front, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.images import image
-from runtime.cli.options import Talk
+from runtime.cli.options import LIMIT_FLAGS, Talk
 from runtime.cli.questions import asked_about
+from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import say
 from runtime.cli.waiting import waiting
 from runtime.core.state import State
@@ -28,8 +29,6 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
-GRACE_SECONDS = 3
-"""How long a run that is already closing gets after one more signal. Then its log is left as after a crash."""
 
 
 def attended(talk: Talk) -> bool:
@@ -121,8 +120,7 @@ class Host:
         return chat.then and _or_back(chat.then, chat)
 
     async def _pass_signals(self, everything: anyio.CancelScope) -> None:
-        hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals:
+        with anyio.open_signal_receiver(*stop_signals()) as signals:
             async for _ in signals:
                 self.interrupted = True
                 if self.chat and not self.chat.scope.cancel_called:
@@ -181,7 +179,5 @@ def way_back(state: State, attended: bool) -> str:
         if state.question.kind == "question":
             return f'To answer: {resume} "ANSWER"'
         return f'To allow it:  {resume} --approve\nTo reject it: {resume} --reject "WHY"'
-    flag = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit"}.get(
-        state.limit.limit if state.limit else ""
-    )
+    flag = LIMIT_FLAGS.get(state.limit.limit if state.limit else "")
     return f"To carry on: {resume}" + (f" {flag} MORE" if flag else "")

@@ -6,9 +6,9 @@ import sys
 from runtime.cli.chat import Chat
 from runtime.cli.options import Talk
 from runtime.cli.plain import Plain
-from runtime.cli.slash import END_OF_MESSAGE, Choices
+from runtime.cli.slash import END_OF_MESSAGE, Choices, menu
 from runtime.cli.stdin import Stdin
-from runtime.cli.text import columns, out, out_json, say, visible, write
+from runtime.cli.text import out, out_answer, out_json, say
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
@@ -52,7 +52,7 @@ class Headless:
         say(text)
 
     async def pick(self, command: str, choices: Choices) -> None:
-        self.tell(columns([(f"{command} {choice}", meaning) for choice, meaning in choices.items()]))
+        self.tell(menu(command, choices))
 
     async def ask(self, question: str) -> str:
         return ""
@@ -104,6 +104,4 @@ class Headless:
         self._answered = True
         answer = state.finish.answer if state.finish else ""
         if answer and answer != "".join(self._streamed):
-            # A patch for a CRLF file must still apply.
-            text = "\r\n".join(map(visible, answer.split("\r\n")))
-            write(sys.stdout, text if text.endswith("\n") else text + "\n")
+            out_answer(answer)

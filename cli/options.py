@@ -21,6 +21,7 @@ Configs = Annotated[
 ]
 MODES = "confirm", "edits", "auto", "yolo", "human"
 ModeName = Annotated[str | None, Option("--mode", metavar="MODE", help=" | ".join(MODES), autocompletion=lambda: MODES)]
+LIMIT_FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit"}
 Cwd = Annotated[Path | None, Option("--cwd", metavar="DIR", help="The workspace.")]
 
 

@@ -2,7 +2,7 @@
 
 from typing import TextIO
 
-from runtime.adapters.wording import describe as describe
+from runtime.adapters.wording import describe
 from runtime.cli.text import count, dollars, line, visible, write
 from runtime.core.state import State
 from runtime.core.text import clip

@@ -16,7 +16,7 @@ from runtime.adapters.logs.archive import Archive
 from runtime.cli.converse import EXIT_CODES, way_back
 from runtime.cli.options import Talk
 from runtime.cli.plain import Plain
-from runtime.cli.text import out, out_json, say
+from runtime.cli.text import out_answer, out_json, say
 from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.reducer import reduce
@@ -94,7 +94,7 @@ def _conclude(state: State, standing: Standing, talk: Talk) -> int:
     if result and result.status == "failed" and result.reason != state.reason:  # it is not in the log
         raise Failure(result.reason)
     if result and result.answer and not talk.json:
-        out(result.answer)
+        out_answer(result.answer)
     if advice := way_back(state, attended=False):
         say(advice)
     return EXIT_CODES[result.status if result else None]

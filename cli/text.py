@@ -11,6 +11,7 @@ from runtime.adapters.wording import count as count
 from runtime.adapters.wording import dollars as dollars
 from runtime.adapters.wording import duration as duration
 from runtime.adapters.wording import line as line
+from runtime.adapters.wording import listed as listed
 from runtime.adapters.wording import visible as visible
 from runtime.cli.waiting import dismiss
 
@@ -38,6 +39,12 @@ def say(text: str) -> None:
 def out(text: str) -> None:
     """A line of the result, on stdout."""
     write(sys.stdout, visible(text) + "\n")
+
+
+def out_answer(answer: str) -> None:
+    """It keeps its line ends, since a patch for a CRLF file must still apply."""
+    text = "\r\n".join(map(visible, answer.split("\r\n")))
+    write(sys.stdout, text if text.endswith("\n") else text + "\n")
 
 
 def out_json(value: object, indent: int = -1) -> None:

@@ -9,7 +9,6 @@ from runtime.adapters.run import Run
 from runtime.cli import questions, slash
 from runtime.cli.acp.updates import Narrator
 from runtime.cli.chat import Chat, Front
-from runtime.cli.text import columns
 from runtime.errors import InputError
 
 OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /quit /tool /tools".split()  # noqa: SIM905
@@ -56,4 +55,4 @@ class Thread:
         self._narrator.remark(text)
 
     async def pick(self, command: str, choices: slash.Choices) -> None:
-        self.tell(columns([(f"{command} {choice}", meaning) for choice, meaning in choices.items()]))
+        self.tell(slash.menu(command, choices))

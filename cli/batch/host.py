@@ -3,7 +3,6 @@
 import gc
 import math
 import os
-import signal
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -27,8 +26,8 @@ from runtime.cli import firstrun
 from runtime.cli.batch.orders import Orders
 from runtime.cli.batch.progress import Progress
 from runtime.cli.batch.summary import exit_code, summary
-from runtime.cli.converse import GRACE_SECONDS
 from runtime.cli.options import Settings
+from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import count, out, say
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
@@ -147,8 +146,7 @@ def _announce(scheduler: Scheduler, progress: Progress, left: Sequence[Job]) -> 
 async def _pass_signals(
     scheduler: Scheduler, everything: anyio.CancelScope, task_status: anyio.abc.TaskStatus[None]
 ) -> None:
-    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # nohup
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hangup) as signals:
+    with anyio.open_signal_receiver(*stop_signals()) as signals:
         task_status.started()
         async for _ in signals:
             if scheduler.stopping:

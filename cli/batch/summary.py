@@ -6,11 +6,12 @@ from pathlib import Path
 
 from runtime.adapters.batch.results import PREDICTIONS, RESULTS, Result
 from runtime.cli.converse import EXIT_CODES
-from runtime.cli.text import count, dollars, line
+from runtime.cli.options import LIMIT_FLAGS
+from runtime.cli.text import count, dollars, line, listed
 
 WORST_FIRST = "interrupted", "failed", "waiting", "limit", "done"
 WORDS = {"limit": "at a limit"}
-FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit", "shared": "total limit"}
+FLAGS = LIMIT_FLAGS | {"shared": "total limit"}
 MAX_SHOWN = 10
 
 
@@ -50,7 +51,7 @@ def _stopped(results: Sequence[Result]) -> list[str]:
     for result in results:
         groups.setdefault((result.status, gist(result)), []).append(line(result.id, 80))
     lines = [
-        f"  {status}: {', '.join(ids[:3])}{f' and {len(ids) - 3:,} more' * (len(ids) > 3)}: {reason}"
+        f"  {status}: {listed(ids, 3)}: {reason}"
         for (status, reason), ids in sorted(groups.items(), key=lambda group: -len(group[1]))
     ]
     return lines[:MAX_SHOWN] + [f"  and for {len(lines) - MAX_SHOWN:,} more reasons"] * (len(lines) > MAX_SHOWN)

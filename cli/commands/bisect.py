@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runtime.cli.options import Json, RunName
-from runtime.cli.text import count, out, out_json, say
+from runtime.cli.text import count, listed, out, out_json, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
@@ -46,8 +46,7 @@ async def command(
             async with waiting(f"Trying step {points[at].step}"):
                 tried = trials[at] = await bisect.trial(store, points[at], points[-1], config, line, timeout)
             if len(trials) == 1 and tried.borrowed:
-                more = f" and {len(tried.borrowed) - 8} more" * (len(tried.borrowed) > 8)
-                say(f"In no snapshot, so as they are today: {', '.join(tried.borrowed[:8])}{more}")
+                say(f"In no snapshot, so as they are today: {listed(tried.borrowed, 8)}")
             result = {0: "passes", None: "times out"}.get(tried.code, f"fails ({tried.code})")
             say(f"{'your edits after' if points[at].by_person else 'after'} step {points[at].step}: {result}")
         return trials[at].code != 0

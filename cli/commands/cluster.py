@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from runtime.cli.options import Json
+from runtime.cli.signals import stop_signals
 from runtime.cli.text import columns, count, out, out_json, say
 from runtime.errors import Failure, InputError
 
@@ -41,7 +42,7 @@ def up(
         raise KeyboardInterrupt
 
     require_extra()
-    signals = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    signals = stop_signals()
     for number in signals:
         signal.signal(number, leave)
     folder = folder or (folders.home() / "cluster" if os.geteuid() else ROOT_FOLDER)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from runtime.cli.options import Configs, Cwd, Json, Settings
-from runtime.cli.text import from_home, line, out, out_json
+from runtime.cli.text import from_home, line, out, out_json, say
 from runtime.errors import InputError
 
 KEY_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
@@ -36,7 +36,6 @@ def show(
     from runtime.adapters.config.check import flattened
     from runtime.adapters.config.load import load
     from runtime.cli.firstrun import key_sources
-    from runtime.cli.text import say
     from runtime.core.patch import tree
 
     loaded = load(Settings(config=config, cwd=cwd).layers())

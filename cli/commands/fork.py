@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from runtime.cli.options import At, Configs, Json, RunName, Settings, Step
-from runtime.cli.text import out, out_json, say
+from runtime.cli.text import listed, out, out_json, say
 from runtime.cli.waiting import waiting
 
 
@@ -52,8 +52,7 @@ async def command(
         if not exact:
             say(f"Event {state.seq} is in the middle of step {state.step}, so the files are as they were before it.")
         if missing := snapshot.lacks():
-            more = f" and {len(missing) - 8} more" * (len(missing) > 8)
-            say(f"No snapshot holds these, so they are not in {folder}: {', '.join(missing[:8])}{more}.")
+            say(f"No snapshot holds these, so they are not in {folder}: {listed(missing, 8)}.")
     elif any(write.seq > state.seq for span in spans(recording.events) for write in span.work):
         say("The workspace still holds the later steps' changes. `--into DIR` forks the files too.")
     say(f"To go on: runtime resume {made}" + f" --cwd {shlex.quote(str(folder))}" * bool(place.cwd and not layers))

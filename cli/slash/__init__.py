@@ -8,6 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from runtime.cli.text import columns
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ def find(name: str) -> Command | None:
 
 def is_command(line: str) -> bool:
     return COMMAND.fullmatch(line) is not None
+
+
+def menu(name: str, choices: Choices) -> str:
+    return columns([(f"{name} {choice}", meaning) for choice, meaning in choices.items()])
 
 
 async def call(chat: "Chat", line: str) -> None:

@@ -37,8 +37,9 @@ from rich.text import Text
 
 from runtime.cli.terminal.paint import ansi
 from runtime.cli.text import line, write
+from runtime.cli.waiting import TICK_SECONDS
 
-FRAME_SECONDS, TICK_SECONDS = 0.03, 0.1
+FRAME_SECONDS = 0.03
 MENU_ROWS = 8
 PROMPT_ROWS = 4
 """The gap, one line of input, the status line, and one to spare."""

@@ -126,3 +126,8 @@ def test_unusable_input_starts_no_run(cli, workspace, flags, complaint):
     (workspace / "fake.png").write_text("not an image")
     assert complaint in cli("start", *flags, input=" \n", code=2).stderr
     assert not cli.logs()
+
+
+def test_an_answer_keeps_its_line_ends_and_shows_other_control_codes(cli):
+    process = cli.spawn("start", "Task.", *script("-a\r\n+b\x1b\r\n"), stdout=subprocess.PIPE)
+    assert process.communicate()[0] == b"-a\r\n+b\\x1b\r\n"

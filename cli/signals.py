@@ -1,0 +1,12 @@
+"""The signals that ask the program to stop."""
+
+import signal
+
+GRACE_SECONDS = 3
+"""How long a run that is already closing gets after one more signal. Then its log is left as after a crash."""
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Under `nohup`, a hang-up is not one of them."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
