@@ -19,6 +19,7 @@ from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.restore import restore
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import EMPTY
+from runtime.adapters.wording import listed
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.config import SnapshotsConfig
@@ -95,8 +96,7 @@ class Workspace:
     def note(self, copied: bool, inside: bool) -> str:
         """What the model must know of a workspace that has just been restored."""
         lacks = self.files.snapshot.lacks() if self.files.snapshot else []
-        names = ", ".join(lacks[:NAMES_TOLD]) + f" and {len(lacks) - NAMES_TOLD} more" * (len(lacks) > NAMES_TOLD)
-        skipped = f", and these ignored, unreadable or very large paths: {names}" * bool(lacks)
+        skipped = f", and these ignored, unreadable or very large paths: {listed(lacks, NAMES_TOLD)}" * bool(lacks)
         if not self.files.worked:
             return (
                 f"The workspace is a copy of the user's folder. Left out are any .git, empty folders{skipped}." * copied

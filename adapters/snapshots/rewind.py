@@ -16,6 +16,7 @@ from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.store import Change, GitStore
 from runtime.adapters.snapshots.survey import TICK_SECONDS, changed_by
 from runtime.adapters.snapshots.timeline import Span, live, live_steps, spans
+from runtime.adapters.wording import listed
 from runtime.core.fold import state_of
 from runtime.engine.ports import Log
 from runtime.errors import Failure, InputError
@@ -238,9 +239,8 @@ class Rewind:
         opening = "The conversation was taken back to this point, but"
         if self._without_files:
             return [ev.Noted(f"{opening} the files were not: they may hold later changes.")]
-        names = [logged(path) for path in self.left]
-        listed = ", ".join(names[:NAMES_TOLD]) + (f" and {len(names) - NAMES_TOLD} more" * (len(names) > NAMES_TOLD))
-        return [ev.Noted(f"{opening} these were not, and may hold later changes: {listed}")] if names else []
+        names = listed([logged(path) for path in self.left], NAMES_TOLD)
+        return [ev.Noted(f"{opening} these were not, and may hold later changes: {names}")] if names else []
 
     async def _record(self, *inputs: ev.Input) -> None:
         self.events += [self._log.append(event) for event in stamped(inputs, len(self.events))]
