@@ -16,7 +16,6 @@ from runtime.adapters.logs.archive import Archive, Recording, new_id
 from runtime.adapters.policies import policies_of
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.camera import Camera
-from runtime.adapters.snapshots.changes import store_of
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.scratch import Scratch, scratch
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
@@ -65,7 +64,7 @@ class Deed(NamedTuple):
 
 async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
     """With `start`, that folder's files stand in for the starting ones."""
-    store, owner, every = store_of(archive), f"scratch-{new_id()}", spans(recording.events)
+    store, owner, every = archive.snapshots(), f"scratch-{new_id()}", spans(recording.events)
     deeds = list(_deeds(recording, every))
     configs: dict[int, Config] = {}
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.secrets import Secrets
-from runtime.adapters.snapshots.changes import net, no_snapshot, store_of
+from runtime.adapters.snapshots.changes import net, no_snapshot
 from runtime.adapters.snapshots.fork import read_past
 from runtime.adapters.snapshots.project import project_of
 from runtime.adapters.snapshots.timeline import spans
@@ -13,7 +13,7 @@ from runtime.errors import InputError
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    end, store = len(recording.events), store_of(archive)
+    end, store = len(recording.events), archive.snapshots()
     whole = await read_past(archive, recording.name, end)
     through = [span for span in spans(whole.events) if span.work and span.work[0].seq <= end]
     if through and through[-1].work[-1].seq > end:

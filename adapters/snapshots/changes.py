@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import Change, GitStore, Version
 from runtime.adapters.snapshots.timeline import Span
@@ -23,10 +22,6 @@ class Trail:
     """What it may be now, if nobody else has touched it."""
     edited: bool = False
     """Somebody else changed it between two of those spans."""
-
-
-def store_of(archive: Archive) -> GitStore:
-    return archive.snapshots()
 
 
 async def net(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:

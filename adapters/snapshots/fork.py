@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 from runtime.adapters.logs.archive import Archive, Recording
-from runtime.adapters.snapshots.changes import store_of
 from runtime.adapters.snapshots.restore import unpack
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.timeline import files_at
@@ -52,7 +51,7 @@ async def _fill(archive: Archive, snapshot: Snapshot, folder: Path) -> None:
             raise InputError(f"{folder} is not empty. Name a new folder with --into.")
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            await unpack(store_of(archive), snapshot, folder)
+            await unpack(archive.snapshots(), snapshot, folder)
         except BaseException:
             if new:
                 shutil.rmtree(folder)

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from runtime.adapters.environments.containers import discard
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.changes import store_of
 from runtime.errors import InputError
 
 
 async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
     """What another run or fork refers to stays. It returns the runs that went, with the subagents among them."""
-    store, uses = store_of(archive), {run: await _used_by(archive, run) for run in await archive.store.runs()}
+    store, uses = archive.snapshots(), {run: await _used_by(archive, run) for run in await archive.store.runs()}
     doomed = list(runs)
     for parent in doomed:  # it grows, by their children and theirs
         for child in sorted((uses.get(parent) or set()) & uses.keys()):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from runtime.adapters.logs.archive import Archive, Recording, stamped
 from runtime.adapters.snapshots.camera import Camera
-from runtime.adapters.snapshots.changes import Trail, no_snapshot, store_of, trails
+from runtime.adapters.snapshots.changes import Trail, no_snapshot, trails
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.store import Change, GitStore
@@ -252,7 +252,7 @@ async def rewinding(archive: Archive, run: str) -> AsyncIterator[Rewind]:
     """Holds the run's lock, so that nothing else carries it on meanwhile."""
     log, events = await archive.store.open(run)
     try:
-        with closing(Rewind(store_of(archive), log, events)) as rewind:
+        with closing(Rewind(archive.snapshots(), log, events)) as rewind:
             if rewind.state.foreign:
                 raise InputError(f"Run {run} is from elsewhere. For its past: runtime fork {run} --step N")
             yield rewind

@@ -29,11 +29,10 @@ async def command(
     from runtime.adapters.logs.archive import Archive
     from runtime.adapters.secrets import Secrets
     from runtime.adapters.snapshots import bisect
-    from runtime.adapters.snapshots.changes import store_of
     from runtime.adapters.snapshots.timeline import spans
 
     archive, line = Archive(), words[0] if len(words) == 1 else shlex.join(words)
-    store, recording = store_of(archive), await archive.read(run)
+    store, recording = archive.snapshots(), await archive.read(run)
     recording.until(good)
     points, config = bisect.points(recording.events), _settings(recording)
     points = points[max(at for at, point in enumerate(points) if point.step + point.by_person <= good) :]

@@ -21,7 +21,6 @@ async def command(
     from runtime.adapters.logs.archive import Archive
     from runtime.adapters.secrets import Secrets
     from runtime.adapters.snapshots.blame import blame
-    from runtime.adapters.snapshots.changes import store_of
     from runtime.core.fold import state_of
 
     archive = Archive()
@@ -32,7 +31,7 @@ async def command(
     mask = Secrets(config).mask
     rows = [
         (number, author, mask(text).decode("utf-8-sig", "replace").removesuffix("\r"))
-        for number, (author, text) in enumerate(await blame(store_of(archive), recording.events, path), 1)
+        for number, (author, text) in enumerate(await blame(archive.snapshots(), recording.events, path), 1)
     ]
     if json:
         out_json([{"line": number, "step": step, "by": by, "text": text} for number, (by, step), text in rows])

@@ -24,14 +24,13 @@ async def command(
     """Show what a run changed in the files, or where two runs part."""
     from runtime.adapters.logs.archive import Archive
     from runtime.adapters.secrets import Secrets
-    from runtime.adapters.snapshots.changes import store_of
     from runtime.adapters.snapshots.snapshot import logged
     from runtime.core.fold import state_of
 
     if other and step:
         raise InputError("--step is for one run, not two.")
     archive = Archive()
-    store, recording = store_of(archive), await archive.read(run)
+    store, recording = archive.snapshots(), await archive.read(run)
     report: dict[str, Any] = {}
     if other:
         pair = recording, await archive.read(other)

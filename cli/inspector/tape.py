@@ -12,7 +12,7 @@ from runtime.adapters.formats.asides import Aside
 from runtime.adapters.formats.story import Act, Entry, Exchange, Teller, failed
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.secrets import Secrets
-from runtime.adapters.snapshots.changes import net, store_of
+from runtime.adapters.snapshots.changes import net
 from runtime.adapters.snapshots.fork import read_past
 from runtime.adapters.snapshots.timeline import Span, of_step, spans
 from runtime.core.fold import Fold
@@ -107,7 +107,7 @@ class Tape:
         """What a step changed, with keys masked. It raises `InputError` if no snapshot shows it."""
         if not self._spans:
             raise InputError("This run has no snapshots.")
-        store = store_of(archive)
+        store = archive.snapshots()
         patch = await store.patch(await net(store, of_step(self._spans, step)))
         return Secrets(self.story.state.config).mask(patch).decode(errors="replace")
 
