@@ -14,7 +14,7 @@ from runtime.adapters.logs.codec import encode_all
 from runtime.adapters.policies import policies_of
 from runtime.adapters.what_if import differences, explain, patience
 from runtime.core.decide import decide
-from runtime.core.fold import Fold, state_of
+from runtime.core.fold import Fold, rewound_to, state_of
 from runtime.core.policies import Policies
 from runtime.core.reducer import begin
 from runtime.core.replay import DECISIONS
@@ -39,7 +39,7 @@ def _scrubbed(recording: Recording) -> Iterator[ev.Event]:
     events, native = recording.events, recording.native
     scrub = Scrubber(begin(events[0]).setup, state_of(events).setup)
     first = scrub(_without_host(events[0]))
-    run = Fold(first, frozenset(event.to for event in events if type(event) is ev.Rewound))
+    run = Fold(first, rewound_to(events))
     yield first
     config, policies = None, Policies()
     for recorded in events[1:]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from runtime.adapters.formats.asides import Aside, aside
-from runtime.core.fold import Fold
+from runtime.core.fold import Fold, rewound_to
 from runtime.core.request import context_tokens
 from runtime.core.state import State
 from runtime.core.text import join
@@ -169,7 +169,7 @@ class Teller:
     """Builds the story of a log. Only the rewinds in `events` can be added: a later one needs a new teller."""
 
     def __init__(self, events: Sequence[ev.Event]) -> None:
-        self.run = Fold(events[0], frozenset(event.to for event in events if type(event) is ev.Rewound))
+        self.run = Fold(events[0], rewound_to(events))
         self.story = Story(self.run.state, events[0].time)
         self._acts: dict[int, Act] = {}
         self._exchange: Exchange | None = None

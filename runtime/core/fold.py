@@ -40,9 +40,13 @@ class Fold:
         return request.build(state, history, intent.model if intent else state.config.model.model_name)
 
 
+def rewound_to(events: Sequence[ev.Event]) -> frozenset[int]:
+    return frozenset(event.to for event in events if type(event) is ev.Rewound)
+
+
 def walk(events: Sequence[ev.Event]) -> Iterator[Fold]:
     """The run after each event. It is the same object each time, moved on."""
-    run = Fold(events[0], frozenset(event.to for event in events if type(event) is ev.Rewound))
+    run = Fold(events[0], rewound_to(events))
     yield run
     for event in events[1:]:
         run.apply(event)
