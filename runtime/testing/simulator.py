@@ -216,7 +216,7 @@ class Simulator:
         if child:
             child._load()  # its process has ended too
         layers = delegation.settings(state.config, item.action.arguments["agent"], state.grants)
-        setup = _setup(checked([*layers, delegation.budget(state, item, child and child.state)]))
+        setup = _setup(checked([*layers, delegation.budget(state, item, child.state if child else None)]))
         if child is None:
             child = self.children[item.id] = Simulator(setup, self.policies, self.world, attended=False)
             return child.post(ev.UserMessage(item.action.arguments["task"]))
