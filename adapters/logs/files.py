@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -22,6 +23,8 @@ from runtime.schemas import events as ev
 
 RUN_ID = re.compile(r"\w[\w.-]*")
 LOCK_PAUSE_SECONDS = 0.02
+QUICK_SYNC_SECONDS = 0.0005
+"""On a disk this quick, the hop to a thread and back would cost about as much as the sync."""
 LOCK_TRIES = 10
 """`has_writer` holds a lock for an instant, which must not turn a writer away."""
 
@@ -55,6 +58,8 @@ class FileLog:
         self.repaired = repaired
         self._run, self._file, self._codec = run, file, codec
         self._unsynced: list[bytes] = []
+        self._seconds = QUICK_SYNC_SECONDS
+        """How long the last sync took."""
 
     def append(self, event: ev.Event) -> ev.Event:
         line, event = self._codec.encode(event)
@@ -65,15 +70,20 @@ class FileLog:
         if self._unsynced:
             data, self._unsynced = b"".join(self._unsynced), []
             with _writing(f"the log of run {self._run}", f" Once that is fixed: runtime resume {self._run}"):
-                await anyio.to_thread.run_sync(self._write, memoryview(data))
+                if self._seconds < QUICK_SYNC_SECONDS:
+                    self._write(memoryview(data))
+                else:
+                    await anyio.to_thread.run_sync(self._write, memoryview(data))
 
     async def close(self) -> None:
         self._file.close()
 
     def _write(self, data: memoryview) -> None:
+        began = time.perf_counter()
         while data:
             data = data[self._file.write(data) :]
         getattr(os, "fdatasync", os.fsync)(self._file.fileno())
+        self._seconds = time.perf_counter() - began
 
 
 class FileStore:

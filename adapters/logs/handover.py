@@ -24,7 +24,8 @@ async def wanted(log: Path) -> None:
         stack.callback(pipe.unlink, missing_ok=True)
         descriptor = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         stack.callback(os.close, descriptor)
-        return await anyio.wait_readable(descriptor)
+        await anyio.wait_readable(descriptor)
+        return
     await anyio.sleep_forever()  # this file system has no pipes
 
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from runtime.adapters import registry
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.facts import observe
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools import TOOLS, bash
@@ -73,6 +72,8 @@ class Toolbox:
         await self._jobs.__aexit__()
 
     async def observe(self, action: Action, state: State) -> Facts:
+        from runtime.adapters.facts import observe
+
         return await observe(action, state.setup, self._environment(state.config))
 
     async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Question:

@@ -7,7 +7,6 @@ from typing import TypeVar
 from msgspec import Struct, ValidationError, convert, to_builtins
 
 from runtime.core.policies.case import Case
-from runtime.core.policies.confirm import confirm_policy, may_write
 from runtime.core.policies.exit import Progress, Ruling, exit_policy, limits
 from runtime.errors import InputError
 from runtime.schemas.actions import Verdict
@@ -19,8 +18,17 @@ ExitPolicy = Callable[[Progress], Ruling]
 Answer = TypeVar("Answer", Verdict, Ruling)
 
 
+def confirm_policy(case: Case) -> Verdict:
+    """The built-in one. Its table of commands is slow to import, and the first request does not need it."""
+    from runtime.core.policies import confirm
+
+    return confirm.confirm_policy(case)
+
+
 def writes(case: Case) -> bool:
     """Whether the action may change a file, itself or through another run."""
+    from runtime.core.policies.confirm import may_write
+
     tool = case.setup.tool(case.action.tool)
     return not case.setup.only_reads(case.action) if tool and tool.writes_with else may_write(case)
 
