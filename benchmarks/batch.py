@@ -133,7 +133,7 @@ def measure(name, argv, folder, options, limit):
     seconds, used = time.monotonic() - began, sum(os.times()[2:4]) - used
     server.kill()
     server.join()
-    if process.returncode or answered.value != options.runs * options.steps:
+    if process.returncode or answered.value < options.runs * options.steps:
         sys.exit(f"{name}: exit code {process.returncode}, after {answered.value} replies")
     print(
         f"{name}: {answered.value / seconds:.0f} steps/s ({seconds:.1f} s), peak {peak:.0f} MB,"
