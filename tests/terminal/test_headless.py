@@ -16,7 +16,8 @@ def test_the_answer_goes_to_stdout_alone_and_progress_to_stderr(cli):
     flags = "-y", "--check", "true", *script(sh("echo hi", text="Looking."), "The answer.")
     done = cli("start", *flags, input="\ufeffa task\r\nof two lines\r\n", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.stdout == "The answer.\n"
-    assert "Looking.\n$ echo hi" in done.stderr and "The answer." not in done.stderr
+    progress = re.sub(r"import time:.*\n", "", done.stderr)
+    assert "Looking.\n$ echo hi" in progress and "The answer." not in progress
     assert cli.events("user.message")[0]["text"] == "a task\nof two lines"
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "msgspec" in imported and not imported & {"rich", "prompt_toolkit", "structlog", "litellm"}
