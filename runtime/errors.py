@@ -15,3 +15,8 @@ class InputError(Failure):
 
 class IllegalEvent(InputError):
     """An event that no run could have produced at its place in the log."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The error itself, or the first that a task group has wrapped."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -12,7 +12,7 @@ from runtime.adapters.mcp.link import SLOW_SECONDS, Trace
 from runtime.adapters.mcp.listing import Listing
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.wording import line
-from runtime.errors import Failure
+from runtime.errors import Failure, first_of
 from runtime.schemas.config import McpConfig
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Connection:
         await self._over.wait()
 
     def explain(self, error: BaseException) -> str:
-        words = line(self._secrets.mask_text(str(error := _first(error))), 400).rstrip(".")
+        words = line(self._secrets.mask_text(str(error := first_of(error))), 400).rstrip(".")
         if isinstance(error, Failure):
             return f"{words}."
         if type(error).__name__ == "ValidationError":
@@ -133,7 +133,3 @@ def _valid(entry: dict[str, Any]) -> dict[str, Any]:
     given = (entry.get("inputSchema") or {}).get("properties")
     named = {name: node for name, node in given.items() if isinstance(node, dict)} if isinstance(given, dict) else {}
     return {"name": entry["name"], "inputSchema": {"type": "object", "properties": named}}
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

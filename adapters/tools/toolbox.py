@@ -22,7 +22,7 @@ from runtime.adapters.tools.tool import Tool, as_tool
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.engine.ports import Emit, Question
-from runtime.errors import Failure, InputError
+from runtime.errors import Failure, InputError, first_of
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config
@@ -142,8 +142,7 @@ def _bounded(context: Context, text: str, chars: int) -> str:
 
 
 def _explain(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_of(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}{f': {error.filename}' if error.filename else ''}"
     if isinstance(error, ToolError | Failure) and str(error):
