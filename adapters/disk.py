@@ -1,8 +1,10 @@
 """Reads a person's text files, and writes the program's own so that a crash leaves the old or the new."""
 
+import fcntl
 import io
 import os
 from pathlib import Path
+from typing import IO, Any
 
 from runtime.errors import InputError
 
@@ -51,3 +53,12 @@ def sync_folder(path: Path) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def try_lock(file: IO[Any] | int, kind: int = fcntl.LOCK_EX) -> bool:
+    """Takes the kernel's lock on a file, if it is free. It lasts until the file is closed, or its process dies."""
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -151,7 +151,7 @@ class FileStore:
 
     async def has_writer(self, run: str) -> bool:
         with suppress(FileNotFoundError), self.path(run).open("rb") as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
+            return not disk.try_lock(file, fcntl.LOCK_SH)
         return False
 
     async def remove(self, run: str) -> None:
@@ -171,7 +171,7 @@ class FileStore:
             unless_locked.enter_context(file)
             tries = LOCK_TRIES
             while tries := tries - 1:
-                if _try_lock(file, fcntl.LOCK_EX):
+                if disk.try_lock(file):
                     unless_locked.pop_all()
                     return file
                 if handover.ask(self.path(run)):
@@ -183,14 +183,6 @@ class FileStore:
             f"Run {run} is open in {holder}. Watch it with `runtime show {run} --follow`, or copy it with "
             f"`runtime fork {run}`."
         )
-
-
-def _try_lock(file: BinaryIO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextmanager
