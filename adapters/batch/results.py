@@ -1,11 +1,11 @@
 """A batch's output folder. Its files are a view of the logs, so a line that a crash has lost is made again."""
 
-import fcntl
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -95,7 +95,7 @@ class Results:
                     disk.write_private(self.folder / name, b"".join(map(_encoded, ordered)))
 
     def _append(self, name: str, line: object) -> None:
-        with _writing(self.folder / name), open(self.folder / name, "ab", opener=_private) as file:
+        with _writing(path := self.folder / name), open(path, "ab", opener=partial(os.open, mode=0o600)) as file:
             file.write(_encoded(line))
 
 
@@ -110,10 +110,8 @@ def held(folder: Path) -> Iterator[tuple[str, Results]]:
     except OSError as error:
         raise InputError(f"Cannot use {folder} for the output: {error.strerror}. Choose another with -o.") from None
     with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another batch is at work in {folder}. Wait for it, or choose another -o.") from None
+        if not disk.try_lock(file):
+            raise InputError(f"Another batch is at work in {folder}. Wait for it, or choose another -o.")
         if not file.tell():
             with _writing(folder / ID):
                 file.write(os.urandom(4).hex().encode() + b"\n")
@@ -133,10 +131,6 @@ def _read(path: Path, kind: type[Line]) -> Iterator[Line]:
 def _encoded(line: object) -> bytes:
     """In ASCII, since SWE-bench's loader reads in the locale's encoding."""
     return json.dumps(msgspec.to_builtins(line)).encode() + b"\n"
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 @contextmanager

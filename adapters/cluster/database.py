@@ -4,13 +4,13 @@ import atexit
 import os
 from collections import defaultdict
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 from anyio.lowlevel import RunVar
 
+from runtime.adapters import extras
 from runtime.errors import Failure, InputError
 
 if TYPE_CHECKING:
@@ -31,8 +31,7 @@ class Unreachable(Failure):
 
 
 def require_extra() -> None:
-    if not (find_spec("psycopg") and find_spec("temporalio")):
-        raise InputError("A cluster needs the `cluster` extra. In this program's source: pip install '.[cluster]'")
+    extras.require("cluster", "A cluster", "psycopg", "temporalio")
 
 
 class Database:

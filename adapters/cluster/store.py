@@ -132,7 +132,7 @@ class PostgresStore:
         statement = "select line from runtime.events where run = %(run)s and seq > %(seen)s order by seq limit %(upto)s"
         rows = await self._database(statement, run=run, seen=codec.lines, upto=upto)
         try:
-            events = [codec.decode(line) for (line,) in rows]
+            events = codec.read(line + b"\n" for (line,) in rows)  # so that no row is taken for a write cut short
         except Damaged as error:
             rescue = f" To save the part before it: runtime fork {run} --at {error.line - 1}" * (error.line > 1)
             raise InputError(f"Cannot load run {run}: {error}.{rescue}") from None

@@ -1,7 +1,6 @@
 """Takes runs from Temporal, so many at a time, and tells it that they are alive."""
 
 import asyncio
-import fcntl
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -15,6 +14,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker as Poller
 
+from runtime.adapters import disk
 from runtime.adapters.batch.gate import Gate
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.batch.workspaces import Workspaces
@@ -114,9 +114,6 @@ def own_folder(home: Path) -> Iterator[Path]:
         except OSError as error:
             raise InputError(f"Cannot use {folder}: {error.strerror}. RUNTIME_HOME names another folder.") from None
         with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            yield folder
-            return
+            if disk.try_lock(lock):
+                yield folder
+                return

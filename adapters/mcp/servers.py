@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
-import anyio
 from msgspec.structs import replace
 
+from runtime.adapters.background import Background
 from runtime.adapters.mcp.listing import fitting
 from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets import Secrets
@@ -28,18 +28,10 @@ NAMED_AT_MOST = 5
 TOOL_RULE = re.compile(r"[^\s_]\S*__\S+")
 
 
-class Servers:
+class Servers(Background):
     def __init__(self, secrets: Secrets, notices: list[str]) -> None:
         self.named: dict[str, Server] = {}
         self._secrets, self._notices = secrets, notices
-
-    async def __aenter__(self) -> Self:
-        self._group = await anyio.create_task_group().__aenter__()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._group.cancel_scope.cancel()
-        await self._group.__aexit__(None, None, None)
 
     async def tools(self, config: Config, setup: Setup, old: Setup | None) -> list[Tool]:
         """Runs the servers that `config` names, and gives those of their tools that `setup` has room for."""

@@ -1,10 +1,9 @@
 """Commands that go on in the background. They live until they end, are stopped, or the session closes."""
 
-from typing import Any, Self
-
 import anyio
 from msgspec.structs import replace
 
+from runtime.adapters.background import Background
 from runtime.adapters.tools.commands import execute
 from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.output import Ends, capped, collector
@@ -65,19 +64,11 @@ class Job:
         return replace(outcome, output=f"{status} {more}")
 
 
-class Jobs:
+class Jobs(Background):
     """One session's jobs, each by the number of the action that started it."""
 
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
-
-    async def __aenter__(self) -> Self:
-        self._group = await anyio.create_task_group().__aenter__()
-        return self
-
-    async def __aexit__(self, *_: Any) -> None:
-        self._group.cancel_scope.cancel()
-        await self._group.__aexit__(None, None, None)
 
     def start(self, context: Context, command: str, seconds: float | None, outside: bool) -> Job:
         ended = [number for number, job in self._jobs.items() if job.exit and number not in context.state.jobs]

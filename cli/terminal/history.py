@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from prompt_toolkit.history import History
@@ -18,11 +19,11 @@ class Typed(History):
 
     def __init__(self, mask: Callable[[str], str]) -> None:
         super().__init__()
-        self._mask = mask
+        self._mask, self._path = mask, folders.home() / "history.jsonl"
 
     def load_history_strings(self) -> Iterable[str]:
         lines = []
-        with suppress(OSError), open(folders.home() / "history.jsonl", "rb") as file:
+        with suppress(OSError), open(self._path, "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - BYTES_LOADED, 0))
             lines = file.readlines()
         for line in reversed(lines):
@@ -31,9 +32,5 @@ class Typed(History):
 
     def store_string(self, string: str) -> None:
         if len(string) <= LONGEST_KEPT:
-            with suppress(OSError, Failure), open(folders.home() / "history.jsonl", "ab", opener=_private) as file:
+            with suppress(OSError, Failure), open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
                 file.write(msgspec.json.encode(self._mask(string)) + b"\n")
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -17,19 +17,13 @@ from runtime.cli.acp.stdio import attend
 from runtime.cli.app import build
 from runtime.cli.options import Settings
 from tests.program import RUNTIME
+from tests.waiting import until
 
 COMMAND = typer.main.get_command(build(["acp"])).commands["acp"]
 
 
 def text(words):
     return schema.TextContentBlock(text=words)
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not (value := condition()):
-            await anyio.sleep(0.01)
-    return value
 
 
 class Editor:

@@ -3,8 +3,9 @@ import json
 import pytest
 from acp import RequestError
 
-from tests.editors.editor import logged, opened, statuses, until
+from tests.editors.editor import logged, opened, statuses
 from tests.program import call, script, sh
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

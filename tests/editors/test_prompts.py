@@ -9,8 +9,9 @@ import pytest
 from acp import RequestError, schema
 from PIL import Image
 
-from tests.editors.editor import logged, opened, spawned, statuses, until
+from tests.editors.editor import logged, opened, spawned, statuses
 from tests.program import RUNTIME, alive, call, script, sh
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

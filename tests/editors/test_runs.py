@@ -8,8 +8,9 @@ import pytest
 from acp import RequestError
 
 import runtime
-from tests.editors.editor import logged, opened, spawned, statuses, until
+from tests.editors.editor import logged, opened, spawned, statuses
 from tests.program import alive, call, script, scripted, sh
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

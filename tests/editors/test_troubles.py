@@ -7,8 +7,9 @@ import sys
 import pytest
 from acp import RequestError, schema
 
-from tests.editors.editor import logged, opened, until
+from tests.editors.editor import logged, opened
 from tests.program import alive, call, script, sh
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

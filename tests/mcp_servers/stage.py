@@ -4,8 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-import anyio
-
 from runtime import Agent
 from tests.program import call, scripted
 
@@ -26,12 +24,6 @@ def results(run):
 
 def served(run):
     return [tool.name for tool in run.state.setup.offered if tool.external]
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():
-            await anyio.sleep(0.01)
 
 
 class Stage:

@@ -6,8 +6,9 @@ import anyio
 import pytest
 
 from runtime import InputError
-from tests.mcp_servers.stage import act, entry, results, served, until
+from tests.mcp_servers.stage import act, entry, results, served
 from tests.program import alive
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

@@ -12,8 +12,9 @@ from runtime.adapters import folders
 from runtime.adapters.delegation import child_id
 from runtime.adapters.mcp.names import tool_name
 from runtime.testing.promises import check_log
-from tests.mcp_servers.stage import act, entry, results, served, until
+from tests.mcp_servers.stage import act, entry, results, served
 from tests.program import alive, call, script, wait_for
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
