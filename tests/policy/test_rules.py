@@ -60,6 +60,51 @@ def test_deny_looks_through_everything_in_every_mode(mode):
     assert [line for line in lines if blind(line, mode, **rules) != "deny"] == []
 
 
+@pytest.mark.parametrize(
+    ("same", "other"),
+    [
+        ("rm -rf, rm -Rf, rm --recursive --force, rm -R --force", "rm -r, rm -f, rm --force"),
+        ("git push -f, git push --force", "git push, git push --force-with-lease, git push --follow-tags"),
+        ("git branch -D, git branch -df, git branch --delete -f", "git branch -d, git branch -f"),
+        ("git commit -n, git commit --no-verify", "git commit --no-edit, git commit -m n"),
+        ("kill -9, kill -KILL, kill -SIGKILL", "kill, kill -s TERM"),
+        ("npm install -g, npm i --global", "npm install, npm info -g"),
+        ("pip install, pip3 install", "pip list, pipx install"),
+        ("find -delete", "find -depth -ls"),
+    ],
+)
+def test_a_rule_in_any_spelling_holds_for_the_others(same, other):
+    for rule in same.split(", "):
+        assert {blind(f"{line} x", "yolo", deny=[rule]) for line in same.split(", ")} == {"deny"}, rule
+        assert {blind(f"{line} x", "auto", ask=[rule]) for line in same.split(", ")} == {"ask"}, rule
+        assert {blind(f"{line} x", "yolo", deny=[rule]) for line in other.split(", ")} == {"allow"}, rule
+
+
+@pytest.mark.parametrize(
+    ("rule", "line"),
+    [
+        ("git push --force", "git push origin +main"),
+        ("git push --delete", "git push origin :main"),
+        ("git push --force*", "git push -uf"),
+        ("git reset --hard", "git reset --har"),
+        ("rm -rf", "rm --rec --f x"),
+        ("sed -i", "sed -i.bak p x"),
+        ("git commit --no-verify", "git commit -nm'a b'"),
+        ("curl -X POST", "curl a --request=POST"),
+        ("curl --request POST", "curl -XPOST a"),
+        ("rm -r /", "rm -r a b /"),
+        ("rm notes.txt", "rm a notes.txt"),
+        ("pip install", "python3.12 -m pip install a"),
+    ],
+)
+def test_a_rule_holds_for_what_is_shortened_attached_or_implied(rule, line):
+    assert blind(line, "yolo", deny=[rule]) == "deny"
+
+
+def test_an_allow_rule_has_no_synonyms():
+    assert blind("npm i", allow=["npm install"]) == "ask"
+
+
 def test_deny_leaves_alone_what_only_mentions_it():
     lines = [
         "echo rm -rf x", "git commit -m push", "git stash push", "rm x", "timeout 5 grep rm -rf", "command -v rm",
@@ -217,9 +262,17 @@ def test_rules_name_tools_and_their_paths(project):
 
 
 def test_a_rule_against_reading_a_file_holds_for_the_table_too(project):
-    for action in "cat src/a.py", "cat s*/*", "grep -r a src", use("grep", pattern="a"):
+    for action in "cat in/a.py", "cat s*/*", "grep -r a src", use("grep", pattern="a"):
         assert decision(project, action) == "allow"
         assert decision(project, action, deny=["read_file src/a.py"]) == "ask"
+
+
+@pytest.mark.parametrize("mode", ["auto", "yolo"])
+def test_a_file_that_may_not_be_read_may_not_be_named_to_a_reader(mode):
+    for line in "cat private/a", "echo $(sudo head -3 ./private/a)", "grep -r a private", "git show HEAD:private/a":
+        assert blind(line, mode, deny=["read_file private"], allow=["*"]) == "deny", line
+    for line in "ls private", "grep private a", "echo private":
+        assert blind(line, mode, deny=["read_file private"]) == "allow", line
 
 
 def test_only_a_tool_that_reads_needs_no_snapshot(project):

@@ -5,10 +5,11 @@ import re
 from msgspec.structs import replace
 
 from runtime.core.policies import grants
+from runtime.core.policies.barring import bars, bars_reading
 from runtime.core.policies.case import Case
 from runtime.core.policies.looks import objections
 from runtime.core.policies.readers import Reading, readings
-from runtime.core.policies.rules import allows, bars, words_of
+from runtime.core.policies.rules import allows, words_of
 from runtime.core.policies.shell import Command
 from runtime.core.policies.unwrap import unwrap
 from runtime.core.policies.verdicts import barred, brief, strictest, unchecked
@@ -90,7 +91,7 @@ def _barring(decision: str, subject: str | Command, case: Case) -> Verdict | Non
     doubt = "" if sure else "not every command in the line can be made out"
     for words in dict.fromkeys(found.commands):
         for rule in rules:
-            if (match := bars(rule, words)) == "yes":
+            if (match := bars(rule, words)) == "yes" or bars_reading(rule, words, case.setup.workspace):
                 return barred(decision, rule, Command(words).source)
             if match == "maybe":
                 doubt = f"`{brief(Command(words).source)}` has words that are not spelled out"

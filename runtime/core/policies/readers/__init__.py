@@ -50,7 +50,7 @@ def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
         looks, inputs, why = None, None, ""
         try:
             inputs = _placed(_inputs(command), here, room)
-            looks = _placed(_looks(command, previous), here, room - len(inputs))
+            looks = _placed(looks_of(command, previous), here, room - len(inputs))
         except Unclear as unclear:
             why = str(unclear)
         room -= len(looks or ()) + len(inputs or ())
@@ -75,7 +75,8 @@ def _folder(path: str, workspace: str) -> str:
     return "" if folder == "." else folder
 
 
-def _looks(command: Command, previous: Command | None) -> list[Look]:
+def looks_of(command: Command, previous: Command | None = None) -> list[Look]:
+    """Raises `Unclear` if the table does not hold it."""
     if not command.words or command.words[0].glob:
         raise Unclear("")
     name, words = command.words[0].text, command.words[1:]
