@@ -47,22 +47,17 @@ class Bubblewrap:
         executable: str = "bwrap"
         wrapper_args: tuple[str, ...] = ()
         """They follow our own, so they can loosen the sandbox: `--share-net`, or `--bind DIR DIR`."""
-        source: str = ""
-        """A scratch folder to show in the workspace's place."""
-        read_only: tuple[str, ...] = ()
-        """Paths of the real workspace that commands may read and not change."""
 
     can_leave = True
 
     def __init__(self, site: Site, source: str | os.PathLike[str] = "", read_only: Sequence[str] = ()) -> None:
+        """`source` is a scratch folder to show in the workspace's place, and `read_only` the real paths it borrows."""
         self.workspace = site.config.environment.cwd
         self._site, self._host = site, Local(site)
         self._options = msgspec.convert(site.config.environment.options, self.Options)
-        self._source = os.path.realpath(chosen) if (chosen := source or self._options.source) else ""
-        self._read_only = *self._options.read_only, *read_only
+        self._source, self._read_only = os.path.realpath(source) if source else "", read_only
         self.shares_files = not self._source
         self._sandbox: Sandbox | None = None
-        self._mounts: Mounts | None = None
         self._lock = anyio.Lock(fast_acquire=True)
         self._news = ""
 
@@ -90,22 +85,25 @@ class Bubblewrap:
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
             await self._host.close()
-            await self._check()
             await self._stop("the run stopped")
             await self._will.execute()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
         if outside:
             await self._check()
-        code = await (self._host.run if outside else self.run_quietly)(command, sink)
+        code = await (self._host.run(command, sink) if outside else self._run(command, sink, writing=True))
         if self._news:
             sink(os.fsencode(f"\n[{self._news.strip()}]\n"))
             self._news = ""
         return code
 
     async def run_quietly(self, command: str, sink: Sink) -> int:
+        """The runtime's own scripts only read."""
+        return await self._run(command, sink, writing=False)
+
+    async def _run(self, command: str, sink: Sink, writing: bool) -> int:
         argv, given = invocation(command)
-        async with self._entered(writing=True) as sandbox:
+        async with self._entered(writing) as sandbox:
             code = await sandbox.processes.run(argv, sink, self.workspace, given)
         return code or int(bool(sandbox.refused))
 
@@ -134,7 +132,7 @@ class Bubblewrap:
     @asynccontextmanager
     async def _entered(self, writing: bool) -> AsyncIterator["Sandbox"]:
         require_still_there(self._source or self.workspace)
-        await self._check(sockets=writing)
+        await self._check(thorough=writing)
         async with self._lock:
             sandbox = self._sandbox = self._sandbox or await self._start()
         if writing:
@@ -154,11 +152,10 @@ class Bubblewrap:
         site, options = self._site, self._options
         if why := problem(options.executable):
             raise OSError(why)
-        given = site, self._private, self._source, self._read_only, self._mounts
-        mounts = self._mounts = await anyio.to_thread.run_sync(Mounts, *given)
+        mounts = await anyio.to_thread.run_sync(Mounts, site, self._private, self._source, self._read_only)
         argv = [*_launcher(options.executable), *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
         env = site.environ | TEMPORARY | {"PWD": self.workspace} | site.variables
-        sandbox = Sandbox(argv, env, mounts, self._private, str(site.home / "refused"))
+        sandbox = Sandbox(argv, env, mounts, self._private)
         try:
             await sandbox.processes.run([FILES, "resolve"], lambda _: None)
         except BaseException as error:
@@ -168,17 +165,17 @@ class Bubblewrap:
             raise
         return sandbox
 
-    async def _check(self, sockets: bool = False, lost: "Sandbox | None" = None) -> None:
+    async def _check(self, thorough: bool = True, lost: "Sandbox | None" = None) -> None:
         """Stops the sandbox if its mounts no longer hold. The next command starts one that fits."""
         async with self._lock:
             if not (sandbox := self._sandbox):
                 return
             idle = sandbox.processes.idle
-            if path := sandbox.mounts.changed() or (sockets and next(iter(sandbox.mounts.new_sockets()), "")):
+            if path := sandbox.mounts.changed() or (thorough and sandbox.newcomer()):
                 await self._stop(f"{path} changed", tell=not idle)
             elif sandbox is lost or not sandbox.alive:
                 await self._stop("one of the sandbox's own processes was killed", tell=sandbox is not lost)
-            elif idle:
+            elif idle and thorough:
                 sandbox.mark(busy=False)
 
     async def _stop(self, why: str, tell: bool = False) -> None:
@@ -197,12 +194,11 @@ class Bubblewrap:
 class Sandbox:
     """One bubblewrap. It leaves notes in the private folder, from which `sweep` can finish if the runtime dies."""
 
-    def __init__(self, argv: list[str], env: dict[str, str], mounts: Mounts, private: str, refuge: str) -> None:
+    def __init__(self, argv: list[str], env: dict[str, str], mounts: Mounts, private: str) -> None:
         self.mounts, self.ending = mounts, ""
         self.refused: dict[str, str] = {}
         self._private, self._busy = private, False
-        self._watched = mounts.names, sorted(mounts.folders), mounts.submodules.known, mounts.workspace, refuge
-        Path(private, "watched").write_text(json.dumps(self._watched))
+        Path(private, "watched").write_text(json.dumps(mounts.watched))
         with open(f"{private}/output", "wb") as output, open(f"{private}/info", "wb") as info:
             fcntl.flock(output, fcntl.LOCK_SH)
             keeper = ["--info-fd", str(info.fileno()), "--chdir", "/", *PYTHON, f"{SCRIPTS}/keeper.py", FILES]
@@ -220,6 +216,10 @@ class Sandbox:
             flag.touch() if busy else flag.unlink(missing_ok=True)
             self._busy = busy
 
+    def newcomer(self) -> str:
+        """A repository or a socket that the mounts do not allow for."""
+        return self.mounts.new_mark(self._busy) or next(iter(self.mounts.new_sockets()), "")
+
     def complaint(self) -> str:
         return Path(self._private, "output").read_text(errors="replace").strip()
 
@@ -234,9 +234,9 @@ class Sandbox:
             with suppress(ProcessLookupError):
                 os.kill(first, signal.SIGKILL)
         await ended(self._keeper.process)
-        self._keeper.requests.close()
+        self._keeper.close()
         if self._busy:
-            self.refused = sweep(*self._watched)
+            self.refused = sweep(self.mounts.watched)
             self.mark(busy=False)
 
 

@@ -1,6 +1,5 @@
 """A Docker or Podman container: stopped when the runtime ends, started again on resume, and removed with its run."""
 
-import fcntl
 import json
 import os
 import subprocess
@@ -13,6 +12,7 @@ from typing import IO, Annotated, ClassVar
 import anyio
 import msgspec
 
+from runtime.adapters import disk
 from runtime.adapters.environments import containers, posix
 from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Processes, Result, feed
 from runtime.adapters.environments.protocol import Sink, Site
@@ -126,9 +126,8 @@ exec 3<&-
         with anyio.move_on_after(WAIT_SECONDS):
             while not self._will:
                 self._record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with suppress(BlockingIOError, FileNotFoundError), open(self._record, "ab") as record:
-                    fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    if os.fstat(record.fileno()).st_nlink:
+                with suppress(FileNotFoundError), open(self._record, "ab") as record:
+                    if disk.try_lock(record) and os.fstat(record.fileno()).st_nlink:
                         argv = ["sh", "-c", FAREWELL, "sh", str(self._record), self._name, *self._engine]
                         self._will = Will(argv, self._site.environ, record.fileno())
                         return self._held.add(self._record)

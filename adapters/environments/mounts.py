@@ -5,30 +5,17 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from runtime.adapters import folders
 from runtime.adapters.environments import repositories
+from runtime.adapters.environments.credentials import credentials
 from runtime.adapters.environments.protocol import Site
-from runtime.adapters.environments.sweep import link_at
+from runtime.adapters.environments.sweep import Finder, Watched, is_harmless, link_at
 from runtime.adapters.secrets import key_file
+from runtime.core.policies.paths import OBEYED, within
 
-CREDENTIALS = (
-    ".ssh", ".gnupg", ".aws", ".azure", ".oci", ".kube", ".docker", ".password-store", ".pki", ".mozilla", ".claude",
-    ".claude.json", ".codex", ".gemini", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".my.cnf",
-    ".vault-token", ".s3cfg", ".boto", ".databrickscfg", ".Xauthority", ".bash_history", ".zsh_history",
-    ".terraform.d/credentials.tfrc.json", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
-    ".m2/settings.xml", ".gradle/gradle.properties", ".modal.toml", ".cache/huggingface/token",
-    ".cache/huggingface/stored_tokens", ".local/share/keyrings", ".local/share/kwalletd", ".local/share/runtime",
-    "/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private",
-)  # fmt: skip
-"""From the home folder."""
-CONFIG_CREDENTIALS = (
-    "gcloud", "gh", "hub", "glab-cli", "git/credentials", "op", "rclone", "doctl", "sops", "containers/auth.json",
-    "github-copilot", "google-chrome", "chromium", "BraveSoftware", "mini-swe-agent", "runtime",
-)  # fmt: skip
-"""From `~/.config`."""
 PACKAGES = "runtime", "runtime.adapters", "runtime.cli", "runtime.schemas"
 MOST_LINKS = 40
 LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$", re.MULTILINE)
@@ -38,36 +25,34 @@ LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$
 class Mounts:
     """A survey of the disk at one moment. `changed` says when the mounts that were made from it no longer hold."""
 
-    def __init__(
-        self, site: Site, private: str, source: str, read_only: Sequence[str], earlier: "Mounts | None"
-    ) -> None:
+    def __init__(self, site: Site, private: str, source: str, lent: Sequence[str]) -> None:
         self.workspace = workspace = site.config.environment.cwd
         self._scratch = bool(source)
-        self.names: dict[str, str | None] = {}
-        """In the workspace, each name that must stay free, and each link that must stay as it is."""
-        self.folders: set[str] = set()
-        """Those on the way to what is guarded. Renaming one would take the guard along."""
+        self._names: dict[str, str | None] = {}
+        self._pinned: set[str] = set()
+        """The folders on the way to what is guarded. Renaming one would take the guard along."""
         self._seen: dict[str, object] = {}
-        self.submodules = repositories.Submodules(workspace, [])
+        ours = [os.path.realpath(folder) for folder in (private, site.home, folders.home())]
+        self._finder = Finder(workspace, ours)
+        marks = [] if source else self._finder.marks()
+        self._guarded, self._made = set(marks), set[str]()
+
         self._mounts = {"/run": ["--tmpfs"], "/tmp": ["--bind", f"{private}/tmp"]}
         for folder in "/var/tmp", tempfile.gettempdir(), site.environ.get("XDG_RUNTIME_DIR", ""):
             if os.path.isdir(folder) and self._shows(real := os.path.realpath(folder)) and not self._holds(real):
                 self._mounts[real] = ["--tmpfs"]
         self._mounts[workspace] = ["--bind", source or workspace]
         self._note(source or workspace)
-
         self._show_programs(site)
-        if source:
-            for path in filter(os.path.exists, (os.path.join(workspace, path) for path in read_only)):
-                self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
-        else:
-            self._guard_workspace(site, earlier)
-            for path in read_only:
-                self._guard(os.path.join(workspace, path))
-        self._hide_secrets(site, private)
+        for path in filter(os.path.exists, (os.path.join(workspace, path) for path in lent)):
+            self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
+        if not source:
+            self._guard_workspace(marks)
+        self._hide_secrets([*credentials(site.environ), private, site.home, folders.home()])
         self._sockets: set[str] = set()
         for path in self.new_sockets():
             self._hide(path)
+        self.watched = Watched(workspace, ours, str(site.home / "refused"), self._names, sorted(self._pinned), marks)
 
     def arguments(self) -> list[str]:
         """For bubblewrap. A mount comes after those that hold it, and what is hidden is made read-only last."""
@@ -78,7 +63,7 @@ class Mounts:
         arguments = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         for path, how in sorted(mounts.items(), key=lambda mount: mount[0].count("/")):
             arguments += [*how, path]
-            if path == self.workspace and (pinned := sorted(self.folders - {path})):
+            if path == self.workspace and (pinned := sorted(self._pinned - {path})):
                 # A mount point cannot be renamed even once it is covered, and covered, it is no border for `mv`.
                 arguments += [word for folder in [*pinned, path] for word in ("--bind", folder, folder)]
         hidden = [path for path, how in mounts.items() if how == ["--tmpfs"] and path not in ("/run", "/var/tmp")]
@@ -86,10 +71,19 @@ class Mounts:
 
     def changed(self) -> str:
         """A path that is not as it was. The kernel drops a mount when its file is replaced from outside."""
-        names = (path for path, link in self.names.items() if link_at(path) != link)
+        names = (path for path, link in self._names.items() if link_at(path) != link)
         replaced = (path for path, was in self._seen.items() if self._identity(path) != was)
         replaced = (path for path in replaced if self._inside(path) or os.path.exists(path))
-        return next(names, "") or next(replaced, "") or self.submodules.new()
+        return next(names, "") or next(replaced, "")
+
+    def new_mark(self, busy: bool) -> str:
+        """One that the user has made, to be guarded, or one that a command has made, to be swept."""
+        if self._scratch:
+            return ""
+        marks = set(self._finder.marks()) - self._guarded
+        if busy:  # a command may make a harmless repository, and delete it again
+            self._made = marks
+        return next((mark for mark in marks if mark not in self._made or not is_harmless(mark)), "")
 
     def new_sockets(self) -> list[str]:
         """Those of this machine's servers that would be in reach, and were not there when last asked."""
@@ -110,24 +104,27 @@ class Mounts:
             if os.path.isabs(folder) and os.path.isdir(real) and real.startswith(f"{self.workspace}/"):
                 self._guard(folder)
 
-    def _guard_workspace(self, site: Site, earlier: "Mounts | None") -> None:
-        checkout = repositories.checkout_of(self.workspace)
+    def _guard_workspace(self, marks: list[str]) -> None:
+        checkout = str(folders.down_to(self.workspace)[0])
         self._show(checkout)
-        if os.path.isdir(f"{self.workspace}/.git") and not os.path.lexists(f"{self.workspace}/HEAD"):
-            self._guard(f"{self.workspace}/HEAD")  # with it, git would take the workspace for a bare repository
-        marks = dict.fromkeys([f"{checkout}/.git", *repositories.marks(self.workspace)])
-        found = [mark for mark in marks if mark.endswith("/.git") and os.path.exists(mark)]
-        if earlier:  # what a command has made is not the user's now. At the top it is watched by name, and was swept
-            found = [mark for mark in found if mark in (*earlier.submodules.known, f"{self.workspace}/.git")]
-        self.submodules = repositories.Submodules(self.workspace, found)
-        for mark in marks | dict.fromkeys(self.submodules.known):
-            if not (mark.endswith("/.git") and os.path.isdir(mark)):
+        for name in OBEYED:
+            self._guard(f"{self.workspace}/{name}")
+        for mark in dict.fromkeys([f"{checkout}/.git", f"{self.workspace}/.git", *marks]):
+            folder, name = os.path.split(mark)
+            if name == "HEAD":
+                self._guard_git_folder(folder, needed=False)
+            elif name == ".git" and os.path.exists(mark):
+                self._guard_checkout(folder, needed=folder == checkout)
+            else:
                 self._guard(mark)
-            if mark.endswith("/.git") and os.path.exists(mark):
-                for folder in repositories.git_folders(mark):
-                    self._guard_git_folder(folder, mark == f"{checkout}/.git")
-                for path in set(repositories.named_by_config(os.path.dirname(mark), site.environ)):
-                    self._guard(path)
+
+    def _guard_checkout(self, checkout: str, needed: bool) -> None:
+        if not os.path.isdir(mark := f"{checkout}/.git"):
+            self._guard(mark)
+        for folder in repositories.git_folders(mark):
+            self._guard_git_folder(folder, needed)
+        for path in *(f"{checkout}/{name}" for name in OBEYED), *repositories.obeyed_in(checkout):
+            self._guard(path)
 
     def _guard_git_folder(self, folder: str, needed: bool) -> None:
         real = os.path.realpath(folder)
@@ -138,13 +135,10 @@ class Mounts:
         for name in repositories.IN_GIT_FOLDER:
             self._guard(f"{folder}/{name}")
 
-    def _hide_secrets(self, site: Site, private: str) -> None:
-        home, config = os.path.expanduser("~"), folders.user_config()
-        configs = {f"{home}/.config", site.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"}
-        paths = [os.path.join(home, name) for name in CREDENTIALS]
-        paths += [os.path.join(folder, name) for folder in configs for name in CONFIG_CREDENTIALS]
-        for path in _outermost_first([*paths, private, site.home, folders.home(), config, key_file()]):
-            self._hide(path)
+    def _hide_secrets(self, paths: list[str | Path]) -> None:
+        config = folders.user_config()
+        for path in sorted([*paths, config, key_file()], key=lambda path: os.path.realpath(path).count("/")):
+            self._hide(str(path))
         for preset in config.parent.glob("*.toml"):
             self._guard(str(preset))
 
@@ -173,9 +167,9 @@ class Mounts:
             parent, here = here, os.path.normpath(os.path.join(here, steps.pop(0)))
             link = link_at(here)
             if self._writable(parent) and os.path.dirname(here) == parent:
-                self.folders.add(parent)
+                self._pinned.add(parent)
                 if link != "":
-                    self.names[here] = link
+                    self._names[here] = link
             if link is None:
                 return None
             if link:
@@ -200,7 +194,7 @@ class Mounts:
         return path == "/" or self._mounts[path][1:] == [path]
 
     def _inside(self, path: str) -> bool:
-        return f"{path}/".startswith(f"{self.workspace}/")
+        return within(path, self.workspace)
 
     def _writable(self, path: str) -> bool:
         return self._inside(path) and not self._scratch
@@ -208,7 +202,3 @@ class Mounts:
     def _holds(self, folder: str) -> bool:
         """A temp folder that is also the home folder, or in the workspace, is no place to hide whole."""
         return self._inside(folder) or Path.home().is_relative_to(folder) or folder == "/"
-
-
-def _outermost_first(paths: Iterable[str | Path]) -> list[str]:
-    return sorted(map(str, paths), key=lambda path: os.path.realpath(path).count("/"))

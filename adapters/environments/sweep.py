@@ -1,8 +1,8 @@
 """Takes back what a sandbox's commands put where no mount could stop them.
 
-A mount can guard only a file or folder that is there. It cannot keep a name free, or a link as it is. So those are
-checked instead, and whatever took their place is moved out of the workspace. It is kept, since it may be the user's.
-The same goes for a new repository that was staged as a submodule, whose config `git status` obeys from the top.
+A mount can guard only what is there. It cannot keep a name free, a link as it is, or a folder without a repository
+whose config the user's git would obey. So those are checked instead, and what intrudes is moved out of the workspace.
+It is kept, since it may be the user's.
 
 It is also the sandbox's will, run as a script, so it uses only the standard library.
 """
@@ -12,17 +12,81 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 PLAIN_SETTING = re.compile(
     rb"\s*(\[(core|user|extensions|(remote|branch) \"[\w./-]+\")\]|(repositoryformatversion|filemode|bare|ignorecase"
-    rb"|logallrefupdates|symlinks|name|email|objectformat|refstorage|url|fetch|remote|merge) = [^\\\r]*)?\s*"
+    rb"|logallrefupdates|symlinks|autocrlf|name|email|objectformat|refstorage|url|fetch|remote|merge) = [^\\\r]*)?\s*"
 )
 """A line of a git config that names no program and no other config."""
+MOST_BYTES = 10_000
+SETTLED_NS = 10**9
+"""A file's clock is coarse, so a second change this soon after the first may leave the same time."""
+
+
+class Watched(NamedTuple):
+    workspace: str
+    skipped: list[str]
+    """Our own folders, which the sandbox cannot see."""
+    refuge: str
+    names: dict[str, str | None]
+    """Each name that must stay free, and each link that must stay as it is."""
+    folders: list[str]
+    """Those that hold the names."""
+    marks: list[str]
+    """Those that were there at the start, and so are the user's."""
+
+
+class Listing(NamedTuple):
+    stamp: object
+    folders: list[str]
+    marks: list[str]
+
+
+class Finder:
+    """Finds each mark: a `.git`, a bare repository's `HEAD`, a `runtime.toml`, or a locked folder that may hide one."""
+
+    def __init__(self, workspace: str, skipped: Sequence[str]) -> None:
+        self._workspace, self._skipped = workspace, skipped
+        self._listings: dict[str, Listing] = {}
+
+    def marks(self) -> list[str]:
+        """Only the folders that have changed since the last call are listed again."""
+        earlier, self._listings = self._listings, {}
+        folders = [self._workspace]
+        for folder in folders:  # it grows
+            now, listing = stamp(folder), earlier.get(folder)
+            if not listing or listing.stamp != now:
+                listing = self._list(folder, now)
+            self._listings[folder] = listing
+            folders += listing.folders
+        return [mark for listing in self._listings.values() for mark in listing.marks]
+
+    def _list(self, folder: str, now: object) -> Listing:
+        try:
+            entries = {entry.name: entry for entry in os.scandir(folder)}
+            os.stat(f"{folder}/.")  # one that can be listed may still be closed
+        except OSError as error:
+            return Listing(now, [], [f"{folder}/"] if isinstance(error, PermissionError) else [])
+        inner = [entry.path for entry in entries.values() if entry.is_dir(follow_symlinks=False)]
+        bare = ("objects" in entries or "commondir" in entries) and "/.git/" not in f"{folder}/"[len(self._workspace) :]
+        names = (".git", "runtime.toml", "HEAD") if bare else (".git", "runtime.toml")
+        marks = [entries[name].path for name in names if name in entries]
+        return Listing(now, [path for path in inner if path not in self._skipped], marks)
+
+
+def stamp(path: str) -> object:
+    """It is equal to an earlier one only if the file or folder has not changed since."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > SETTLED_NS else object()
 
 
 def link_at(path: str) -> str | None:
@@ -35,45 +99,68 @@ def link_at(path: str) -> str | None:
         return ""
 
 
-def submodules(checkout: str, workspace: str) -> Iterator[str]:
-    """Where in the workspace its index says that a `.git` may be. Listing them starts no program and no fetch."""
-    argv = ["git", "-C", checkout, "-c", "core.fsmonitor=", "-c", "safe.directory=*", "ls-files", "--stage", "-z"]
-    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_ALLOW_PROTOCOL": ""}
-    with suppress(OSError, subprocess.TimeoutExpired):
-        listing = subprocess.run(argv, cwd="/", env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-        for name in re.findall(rb"\x00160000 [^\t]*\t([^\x00]*)", b"\0" + listing.stdout):
-            folder = os.path.realpath(os.path.join(checkout, os.fsdecode(name)))
-            if folder.startswith(f"{workspace}/"):
-                yield f"{folder}/.git"
+def named_in(path: str) -> str:
+    """The folder that a `.git` file or a `commondir` names."""
+    with suppress(OSError):
+        named = os.fsdecode(_small(path)).removeprefix("gitdir: ").rstrip("\r\n")
+        return os.path.join(os.path.dirname(path), named) if named and "\0" not in named else ""
+    return ""
 
 
-def sweep(
-    names: dict[str, str | None], folders: list[str], repositories: list[str], workspace: str, refuge: str
-) -> dict[str, str]:
-    """Makes `names` as they were, and says where each intruder went. Nothing may be running in the sandbox.
+def is_harmless(mark: str) -> bool:
+    """Whether it is as `git init`, `git clone` or `git worktree add` makes it."""
+    folder, name = os.path.split(mark)
+    if name not in (".git", "HEAD") or os.path.islink(mark):
+        return False
+    if name == "HEAD" or os.path.isdir(mark):
+        return _runs_nothing(folder if name == "HEAD" else mark)
+    own = named_in(mark)
+    is_worktree = Path(own).parts[-3:-1] == (".git", "worktrees") and named_in(f"{own}/commondir") == f"{own}/../.."
+    return is_worktree and own == os.path.realpath(own) and not os.path.lexists(f"{own}/config.worktree")
 
-    `repositories` has each `.git` that is the user's own.
-    """
-    for folder in folders:
+
+def sweep(watched: Watched) -> dict[str, str]:
+    """Puts all back as it was, and says where each intruder went. Nothing may be running in the sandbox."""
+    for folder in watched.folders:
         _unlock(folder)
     moved = {}
-    for path, link in names.items():
-        if link_at(path) == link or (link is None and _is_plain_repository(path) and not _cuts_off(path)):
+    for path, link in watched.names.items():
+        new_repository = link is None and os.path.basename(path) == ".git" and not _cuts_off(path)
+        if link_at(path) == link or (new_repository and is_harmless(path)):
             continue
-        moved[path] = _move_away(path, refuge) if os.path.lexists(path) else ""
+        moved[path] = _move_away(path, watched.refuge) if os.path.lexists(path) else ""
         if link is not None:
             os.symlink(link, path)
-    seen = list(dict.fromkeys([*repositories, *(path for path in names if path == f"{workspace}/.git")]))
-    for mark in seen:  # it grows
-        for path in submodules(os.path.dirname(mark), workspace):
-            if path in seen or not os.path.lexists(path):
-                continue
-            if _is_plain_repository(path):
-                seen.append(path)
-            else:
-                _unlock(os.path.dirname(path))
-                moved[path] = _move_away(path, refuge)
+    finder, seen = Finder(watched.workspace, watched.skipped), set(watched.marks)
+    while new := [mark for mark in finder.marks() if mark not in seen]:  # again, for what a locked folder hid
+        seen.update(new)
+        for mark in new:
+            _unlock(os.path.dirname(mark))
+            if not mark.endswith("/") and os.path.lexists(mark) and not is_harmless(mark):
+                moved[mark] = _move_away(mark, watched.refuge)
     return moved
+
+
+def _runs_nothing(git_folder: str) -> bool:
+    try:
+        if any(entry.is_symlink() or entry.name in ("commondir", "modules") for entry in list(os.scandir(git_folder))):
+            return False
+        hooks = os.listdir(f"{git_folder}/hooks") if os.path.exists(f"{git_folder}/hooks") else []
+        settings = _small(f"{git_folder}/config").split(b"\n")
+    except OSError:
+        return False
+    return all(map(PLAIN_SETTING.fullmatch, settings)) and all(hook.endswith(".sample") for hook in hooks)
+
+
+def _small(path: str) -> bytes:
+    if not os.path.isfile(path) or os.path.getsize(path) > MOST_BYTES:
+        raise OSError(f"{path} is not a small file")
+    return Path(path).read_bytes()
+
+
+def _cuts_off(path: str) -> bool:
+    """Whether the search for the project's rules would end at this `.git`, before it has found them."""
+    return any(os.path.exists(above / "runtime.toml") for above in Path(path).parent.parents)
 
 
 def _unlock(folder: str) -> None:
@@ -94,35 +181,12 @@ def _move_away(path: str, refuge: str) -> str:
         return aside
 
 
-def _is_plain_repository(path: str) -> bool:
-    """As `git init` makes it: with no hook, and no setting that runs a program."""
-    if os.path.basename(path) != ".git" or os.path.islink(path):
-        return False
-    try:
-        entries = list(os.scandir(path))
-        if any(entry.is_symlink() or entry.name in ("commondir", "modules", "worktrees") for entry in entries):
-            return False
-        if not os.path.isfile(f"{path}/config") or os.path.getsize(f"{path}/config") > 10_000:
-            return False
-        hooks = os.listdir(f"{path}/hooks") if os.path.exists(f"{path}/hooks") else []
-        with open(f"{path}/config", "rb") as config:
-            return all(map(PLAIN_SETTING.fullmatch, config)) and all(hook.endswith(".sample") for hook in hooks)
-    except OSError:
-        return False
-
-
-def _cuts_off(path: str) -> bool:
-    """Whether the search for the project's rules would end at this `.git`, before it has found them."""
-    return any(os.path.exists(above / "runtime.toml") for above in Path(path).parent.parents)
-
-
 def main(private: str) -> None:
     """Waits for the sandbox's end, sweeps if anything was running in it, and deletes its private folder."""
     with suppress(OSError), open(f"{private}/output", "rb") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         if os.path.exists(f"{private}/busy"):
-            with open(f"{private}/watched", "rb") as file:
-                sweep(*json.load(file))
+            sweep(Watched(*json.loads(Path(private, "watched").read_bytes())))
     remove(private)
 
 

@@ -12,12 +12,12 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
 import anyio
 import msgspec
 
+from runtime.adapters import extras
 from runtime.adapters.environments import containers, posix
 from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Result
 from runtime.adapters.environments.protocol import Sink, Site
@@ -57,8 +57,7 @@ class Swerex(Remote):
         self._folder = f"/tmp/runtime-{self._tag}"
 
     async def open(self, resumed: bool) -> str:
-        if not find_spec("swerex"):
-            raise InputError("The swerex environment needs an extra. In this project's folder: pip install '.[swerex]'")
+        extras.require("swerex", "The swerex environment", "swerex")
         if (kind := self._deployment["type"]) not in DEPLOYMENTS:
             raise InputError(f"environment.deployment.type is one of {', '.join(DEPLOYMENTS)}, not {kind!r}.")
         settings = self._deployment | ({} if kind == "remote" else {"image": self._require_image()})

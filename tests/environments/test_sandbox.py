@@ -109,15 +109,16 @@ async def test_credentials_and_our_own_data_are_hidden_wherever_they_are(bubblew
 async def test_git_works_but_cannot_be_made_to_run_anything_later(bubblewrap, repository, tmp_path):
     shell(tmp_path, f"git init -q library && cd library && {GIT} commit -qm one --allow-empty")
     shell(repository, f"{GIT} submodule -q add {tmp_path}/library libs/sub && git worktree add -q trees/two")
-    shell(repository, "git init -q vendor/nested && mkdir .husky && git config core.hooksPath .husky")
+    shell(repository, "git init -q vendor/nested && mkdir gates && git config core.hooksPath gates")
+    shell(repository, "git init -q --bare bare && touch lint.sh && ln -s ../../lint.sh .git/hooks/pre-push")
     shell(repository, "git config include.path ../shared.gitconfig && touch shared.gitconfig libs/runtime.toml")
     before = tree(repository)
     async with opened(bubblewrap) as environment:
         for path in [
-            ".git/config", ".git/hooks/pre-commit", ".git/commondir", ".git/config.worktree", ".husky/pre-commit",
+            ".git/config", ".git/hooks/pre-commit", ".git/commondir", ".git/config.worktree", "gates/pre-commit",
             ".git/modules/libs/sub/config", ".git/modules/libs/sub/hooks/post-checkout", ".git/modules/new/config",
             "libs/sub/.git", "trees/two/.git", ".git/worktrees/two/commondir", "vendor/nested/.git/config",
-            "shared.gitconfig", "runtime.toml", "libs/runtime.toml", "HEAD",
+            "shared.gitconfig", "runtime.toml", "libs/runtime.toml", "lint.sh", "bare/hooks/update",
         ]:  # fmt: skip
             await refused(environment, path)
         for command in "mv .git x", "mv libs x", "cd .git/modules; mv libs x", "ln .git/config x", "git config a.b c":
@@ -162,11 +163,11 @@ async def test_what_no_mount_can_stop_is_undone_and_kept(bubblewrap, repository,
 
 def test_it_is_undone_even_if_the_runtime_is_killed(bubblewrap, cli, workspace, tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
-    steps = script({"command": f"touch runtime.toml; {nap()}"})
+    steps = script({"command": f"git init -q a; touch a/.git/hooks/update runtime.toml; {nap()}"})
     with cli.spawn("start", "go", "--mode", "auto", *steps, env=os.environ | {"TMPDIR": str(temporary)}) as process:
         wait_for((workspace / "runtime.toml").exists)
         process.kill()
-    wait_for(lambda: not os.listdir(workspace) and not os.listdir(temporary))
+    wait_for(lambda: list(tree(workspace)) == [workspace / "a"] and not os.listdir(temporary))
 
 
 async def test_a_new_repository_stands_only_if_it_runs_nothing(bubblewrap, workspace):
@@ -179,23 +180,51 @@ async def test_a_new_repository_stands_only_if_it_runs_nothing(bubblewrap, works
     assert shell(workspace, "git log --format=%s") == "one\n"
 
 
-async def test_a_repository_that_a_command_stages_cannot_make_the_hosts_git_run_anything(bubblewrap, repository):
-    def new(folder, config=f"core.fsmonitor 'touch {repository}/ran'"):
-        return f"(git init -q {folder} && cd {folder} && {GIT} commit -qm one --allow-empty && git config {config})"
-
-    shell(repository, new("theirs", "alias.st status"))
-    link = "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),late"
+async def test_what_other_programs_obey_cannot_be_changed_or_made(bubblewrap, repository):
+    shell(repository, "mkdir -p .husky/_ && touch .husky/pre-commit .envrc && git config core.hooksPath .husky/_")
+    before = tree(repository)
     async with opened(bubblewrap) as environment:
-        await out(environment, f"{new('plain', 'user.name Ann')} && {new('old')} && {link} && git add plain theirs")
-        await sh(environment, "touch runtime.toml")  # which makes the sandbox anew
-        for command in f"{new('a')} && git add a", new("late"), "git add old", f"cd plain; {new('b')} && git add b":
+        for path in ".husky/pre-commit", ".envrc", ".vscode/tasks.json", ".mcp.json":
+            await refused(environment, path)
+    assert tree(repository) == before
+
+
+def armed(folder, witness):
+    """A command that makes a repository in which `git status` touches the witness."""
+    commit = f"{GIT} commit -qm one --allow-empty"
+    return f"(git init -q {folder} && cd {folder} && {commit} && git config core.fsmonitor 'touch {witness}')"
+
+
+async def test_no_repository_that_a_command_makes_can_make_the_users_git_run_anything(bubblewrap, repository, tmp_path):
+    witness = tmp_path / "ran"
+    async with opened(bubblewrap) as environment:
+        await out(environment, "git init -q plain && git worktree add -q second && mkdir -p old/below")
+        for command in [
+            armed("a", witness),
+            armed("old/below/node_modules/b", witness),
+            f"{armed('locked/c', witness)} && chmod 111 locked",
+            f"{armed('d', witness)} && mv d/.git /tmp/d && mv /tmp/d d/hidden && echo 'gitdir: hidden' >d/.git",
+            "git init -q --bare e && touch e/hooks/update",
+            "git init -q f && mkdir f/g && touch f/g/runtime.toml",
+        ]:
             code, output = await sh(environment, command)
-            assert code and "/.git be written, so that was undone" in output, command
-        await out(environment, f"{new('node_modules/c', 'user.name Ann')} && git add node_modules && {GIT} commit -m c")
-        await refused(environment, "node_modules/c/.git/config")
-    shell(repository, "git status")
-    assert not (repository / "ran").exists()
-    assert sorted(path.parent.name for path in repository.glob("*/.git")) == ["plain", "theirs"]
+            assert code and "be written, so that was undone" in output, command
+        await out(environment, "git init -q late")
+        assert (await sh(environment, armed("late", witness)))[0]
+        shell(repository, "git add --ignore-errors . ; git status")
+    assert not witness.exists()
+    assert sorted(path.parent.name for path in repository.rglob("*/.git")) == ["f", "plain", "second"]
+
+
+async def test_a_harmless_repository_comes_and_goes_and_one_of_the_users_is_guarded(bubblewrap, repository, tmp_path):
+    sleep = nap()
+    async with opened(bubblewrap) as environment:
+        shell(repository, armed("theirs", tmp_path / "ran"))
+        await refused(environment, "theirs/.git/config")
+        for command in f"{sleep} &", "git clone -q . copy", "git -C copy config user.name Ann", "rm -rf copy":
+            assert await out(environment, command) == ""
+        assert running(sleep)
+    assert (repository / "theirs/.git/config").exists()
 
 
 async def test_news_of_a_restart_waits_for_the_models_next_command(bubblewrap, repository):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from runtime.core.policies.confirm import may_write
 from runtime.core.policies.verdicts import STRICTNESS
 from runtime.schemas.actions import Facts
-from tests.policy.scratch import blind, case, decision, judge, use
+from tests.policy.scratch import blind, case, decision, git, judge, use
 
 MODES = "confirm", "edits", "auto", "yolo"
 
@@ -214,6 +214,10 @@ def test_any_text_gets_a_verdict(project, line, policy):
         (use("write_file", path="src/../.GIT/config"), "ask ask allow"),
         (use("write_file", path="src/runtime.toml"), "ask ask allow"),
         (use("write_file", path=".gitconfig"), "ask ask allow"),
+        (use("write_file", path=".husky/pre-commit"), "ask ask allow"),
+        (use("edit_file", path="app/.VSCode/tasks.json"), "ask ask allow"),
+        (use("read_file", path=".vscode/tasks.json"), "allow allow allow"),
+        (use("write_file", path=".gitignore"), "ask allow allow"),
         (use("write_file", path="a\0"), "ask ask allow"),
         (use("bash", command="touch a"), "ask ask allow"),
         (use("weather"), "allow allow allow"),
@@ -241,6 +245,22 @@ def test_edits_mode_keeps_off_our_own_files_inside_the_workspace(tmp_path):
     for path in "home/trusted/a", "settings/config.toml", "settings/preset.toml", "repository/config":
         assert decision(workspace, use("write_file", path=path), "edits") == "ask", path
     assert decision(workspace, use("write_file", path="settings/a.py"), "edits") == "allow"
+
+
+def test_edits_mode_asks_for_what_this_machine_is_set_up_to_run(own_project, monkeypatch):
+    def asked(*paths):
+        return [path for path in paths if decision(own_project, use("write_file", path=path), "edits") == "ask"]
+
+    paths = "gates/pre-commit", "shared.conf", "lint.sh", "lib/own/pre-push", "bin/ls", ".bashrc", ".config/a/b"
+    assert asked(*paths) == []
+    git(own_project, "config", "core.hooksPath", "gates")
+    git(own_project, "config", "include.path", "../shared.conf")
+    (own_project / ".git/hooks/pre-push").symlink_to("../../lint.sh")
+    git(own_project / "lib", "init")
+    git(own_project / "lib", "config", "core.hooksPath", "own")
+    monkeypatch.setenv("PATH", f"{own_project}/bin", prepend=":")
+    monkeypatch.setenv("HOME", str(own_project))
+    assert asked(*paths, "gates.py", "lib/c.py") == list(paths)
 
 
 def test_rules_name_tools_and_their_paths(project):

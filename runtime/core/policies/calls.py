@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from runtime.core.policies import grants
 from runtime.core.policies.case import Case
-from runtime.core.policies.looks import OURS, Look, Place, Survey, fences, objections
-from runtime.core.policies.paths import is_settings, shown
+from runtime.core.policies.looks import OBEYED_FLAG, Look, Place, Survey, fences, objections
+from runtime.core.policies.paths import is_obeyed, shown
 from runtime.core.policies.rules import allows_path, bars_path, bars_tool, fits, names_only, words_of
 from runtime.core.policies.shell import Word
 from runtime.core.policies.verdicts import barred, brief, strictest, unchecked
@@ -92,5 +92,5 @@ def _problem(tool: ToolSpec, place: Place, paths: tuple[str, ...], case: Case) -
     """Why the path is not an ordinary file of the workspace, if it is not."""
     if problem := objections([place, *beneath(tool.name, place, case.setup)], case.facts, case.setup):
         return problem
-    settings = OURS in case.facts.flags or any(is_settings(shown(path, case.setup.workspace)) for path in paths)
-    return f"{place.key} belongs to git or to the runtime" if settings and tool.kind != "read" else ""
+    obeyed = OBEYED_FLAG in case.facts.flags or any(is_obeyed(shown(path, case.setup.workspace)) for path in paths)
+    return f"{place.key} can make another program run commands" if obeyed and tool.kind != "read" else ""

@@ -16,8 +16,8 @@ from runtime.schemas.actions import Facts
 from runtime.schemas.config import Setup
 
 LONGEST_PATH_CHARS = 1024
-OURS = "ours"
-"""The flag for an action that names one of the runtime's own files, or what a link named `.git` leads to."""
+OBEYED_FLAG = "obeyed"
+"""For a write to a file that git, a shell or the runtime obeys, though its name may not say so."""
 
 Use = Literal["name", "contents", "enter"]
 

@@ -1,4 +1,4 @@
-"""What a path's name says: whether it is in the workspace, a likely secret, or part of git's or our own settings."""
+"""What a path's name says: whether it is in the workspace, a likely secret, or obeyed by another program."""
 
 import posixpath
 import re
@@ -20,6 +20,18 @@ PUBLIC_NAME = re.compile(
 INSTALLED = frozenset({"node_modules", "site-packages"})
 """The keys in published packages are certificates and test data."""
 SECRET_ENDINGS = "/.docker/config.json", "/gh/hosts.yml", "/application_default_credentials.json", "/credentials.db"
+OBEYED = (
+    # by git, and the programs that keep its hooks
+    ".gitconfig", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml",
+    "lefthook-local.yml",
+    # by a shell that enters the folder
+    ".envrc", "mise.toml", ".mise.toml",
+    # by an editor that opens it
+    ".vscode", ".idea", ".zed", ".devcontainer", ".devcontainer.json", ".dir-locals.el", ".exrc", ".nvim.lua",
+    # by an agent that starts in it
+    "runtime.toml", ".mcp.json", ".claude", ".codex", ".cursor", ".gemini",
+)  # fmt: skip
+"""Files and folders from which a program on this machine takes commands, and runs them without being told to."""
 
 
 def is_secret(path: str) -> bool:
@@ -33,10 +45,8 @@ def is_secret(path: str) -> bool:
     return bool(SECRET_NAME.fullmatch(parts[-1])) and not PUBLIC_NAME.fullmatch(parts[-1])
 
 
-def is_settings(path: str) -> bool:
-    """Whether a write there can change what git or the runtime runs."""
-    parts = path.lower().split("/")
-    return ".git" in parts or parts[-1] in ("runtime.toml", ".gitconfig") or parts[-3:] == [".config", "git", "config"]
+def is_obeyed(path: str) -> bool:
+    return not {".git", *OBEYED}.isdisjoint(path.lower().split("/"))
 
 
 def within(path: str, folder: str) -> bool:
