@@ -6,8 +6,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from runtime.adapters.config.check import checked, flattened
-from runtime.adapters.config.layers import Layer
+from runtime.adapters.config.check import check_shapes, checked, flattened
+from runtime.adapters.config.layers import ADDITIVE, Layer, Tree, merged
 from runtime.adapters.confined import confined
 from runtime.adapters.policies import policies_of
 from runtime.core import patch, prompts
@@ -30,12 +30,22 @@ def patience(events: Sequence[ev.Event]) -> float:
     return SECONDS_A_LOG + SECONDS_AN_EVENT * len(events)
 
 
-def differences(events: Sequence[ev.Event], layers: Sequence[Layer] = (), trusted: bool = False) -> list[Difference]:
-    """Unless the log is `trusted`, the work is bounded, and only policies that the layers name are imported."""
+def differences(
+    events: Sequence[ev.Event], layers: Sequence[Layer] = (), trusted: bool = False, replace_rules: bool = False
+) -> list[Difference]:
+    """Unless the log is `trusted`, the work is bounded, and only policies that the layers name are imported.
+
+    With `replace_rules`, a deny or ask list in the layers takes the place of the recorded one, and does not add to it.
+    """
+    check_shapes(layers)
+    given = merged(layers).get("policy", {}) if replace_rules else {}
+    dropped: Tree = {key: [] for _, key in ADDITIVE if key in given}
+    if not trusted:
+        dropped |= {"confirm": "", "exit": ""}
 
     def overlay(setup: Setup) -> Setup:
-        if not trusted:
-            setup = patch.patched(setup, {"config": {"policy": {"confirm": "", "exit": ""}}})
+        if dropped:
+            setup = patch.patched(setup, {"config": {"policy": dropped}})
         return _overlaid(setup, layers) if layers else setup
 
     work = partial(replay, events, lambda setup: policies_of(setup.config), overlay)
