@@ -3,6 +3,7 @@
 import posixpath
 import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from runtime.core.policies.looks import OBEYED_FLAG, Look, Place, Survey, fences
 from runtime.core.policies.paths import is_obeyed, shown
 from runtime.core.policies.rules import allows_path, bars_path, bars_tool, fits, names_only, words_of
 from runtime.core.policies.shell import Word
-from runtime.core.policies.verdicts import barred, brief, strictest, unchecked
+from runtime.core.policies.verdicts import allowed, asked, barred, brief, strictest, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
 from runtime.schemas.config import Setup
 
@@ -20,10 +21,29 @@ KIN = {"read": "read_file", "write": "write_file"}
 """A deny or ask rule for one of these holds for every tool of its kind."""
 
 
+class Call(NamedTuple):
+    """A call, with one of the paths that it names, or with none."""
+
+    tool: ToolSpec
+    subject: str
+    place: Place | None = None
+    named: str = ""
+    real: str = ""
+    """Where the path leads, if that could be seen."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in (self.named, self.real) if path]
+
+    @property
+    def unseen(self) -> bool:
+        return bool(self.place) and not self.real
+
+
 def judge_call(case: Case) -> Verdict:
     tool = case.setup.tool(case.action.tool) or ToolSpec(case.action.tool, "", {}, "execute", external=True)
-    named: Sequence[Place | None] = places(case.action, case.setup) or [None]
-    verdicts = [_judge(tool, place, case) for place in named]
+    calls = [_call(tool, place, case) for place in places(case.action, case.setup)] or [Call(tool, tool.name)]
+    verdicts = [_judge(call, case) for call in calls]
     verdict = strictest(verdicts)
     offers = tuple(dict.fromkeys(grant for each in verdicts for grant in each.grants))
     return replace(verdict, grants=offers) if verdict.decision == "ask" else verdict
@@ -44,53 +64,58 @@ def beneath(tool: str, place: Place, setup: Setup) -> list[Look]:
     return [Survey("fenced", (place.word,), ("-type", "f"))] if fenced else []
 
 
-def _judge(tool: ToolSpec, place: Place | None, case: Case) -> Verdict:
-    workspace, policy, mode = case.setup.workspace, case.setup.config.policy, case.setup.config.agent.mode
-    paths = (posixpath.join(workspace, place.key), *case.facts.paths.get(place.key, ())) if place else ()
-    subject = f"{tool.name} {shown(paths[-1], workspace)}" if paths else tool.name
-    denial = _barring("deny", tool, paths, subject, case)
+def _call(tool: ToolSpec, place: Place, case: Case) -> Call:
+    workspace = case.setup.workspace
+    named, real = posixpath.join(workspace, place.key), next(iter(case.facts.paths.get(place.key, ())), "")
+    return Call(tool, f"{tool.name} {shown(real or named, workspace)}", place, named, real)
+
+
+def _judge(call: Call, case: Case) -> Verdict:
+    denial = _barring("deny", case.policy.deny, call, case)
     if denial and denial.decision == "deny":
         return denial
-    if mode == "yolo":
-        return Verdict("allow", "mode yolo")
-    grant = grants.exact(subject) if paths else tool.name
-    offer = () if len(paths) == 1 else (grant,)  # with only its name seen, the path may lead anywhere
+    if case.mode == "yolo":
+        return allowed("mode yolo")
+    grant = grants.exact(call.subject) if call.place else call.tool.name
+    offer = () if call.unseen else (grant,)  # with only its name seen, the path may lead anywhere
     if offer and grant in case.grants:
-        return Verdict("allow", brief(f"grant {grant}"))
-    if asked := denial or _barring("ask", tool, paths, subject, case):
-        return replace(asked, grants=offer)
-    problem = _problem(tool, place, paths, case) if place else ""
-    for rule in policy.allow:
-        if names_only(rule, tool.name):
-            covered = not problem
-        else:
-            covered = len(paths) > 1 and allows_path(rule, tool.name, paths[-1], workspace)
-        if covered:
-            return Verdict("allow", brief(f"allow {rule}"))
-    if not problem and tool.kind == "read":
-        return Verdict("allow", "table")
-    if not problem and tool.kind == "write" and place and mode == "edits":
-        return Verdict("allow", "mode edits")
-    if mode == "auto" and (tool.kind == "read" or not tool.external):
-        return Verdict("allow", "mode auto")
-    return Verdict("ask", f"mode {mode}", brief(problem or f"no rule allows `{brief(subject)}`", 200), offer)
+        return allowed(f"grant {grant}")
+    if verdict := denial or _barring("ask", case.policy.ask, call, case):
+        return replace(verdict, grants=offer)
+    problem = _problem(call, case)
+    if rule := _allowing(call, not problem, case):
+        return allowed(rule)
+    return asked(case.mode, problem or f"no rule allows `{brief(call.subject)}`", offer)
 
 
-def _barring(decision: str, tool: ToolSpec, paths: tuple[str, ...], subject: str, case: Case) -> Verdict | None:
+def _barring(decision: str, rules: Sequence[str], call: Call, case: Case) -> Verdict | None:
     """The verdict of the deny rules or the ask rules, on a path as it was named and where it leads."""
-    config, names = case.setup.config, (tool.name, KIN.get(tool.kind, tool.name))
-    rules = config.policy.deny if decision == "deny" else config.policy.ask
+    names = call.tool.name, KIN.get(call.tool.kind, call.tool.name)
     for rule in rules:
-        if bars_tool(rule, tool) or any(bars_path(rule, names, path, case.setup.workspace) for path in paths):
-            return barred(decision, rule, subject)
-    if len(paths) == 1 and any(fits(name, words_of(rule)[0]) for rule in rules for name in names):
-        return unchecked(config.agent.mode, "where the path leads could not be seen")
+        if bars_tool(rule, call.tool) or any(bars_path(rule, names, path, case.setup.workspace) for path in call.paths):
+            return barred(decision, rule, call.subject)
+    if call.unseen and any(fits(name, words_of(rule)[0]) for rule in rules for name in names):
+        return unchecked(case.mode, "where the path leads could not be seen")
     return None
 
 
-def _problem(tool: ToolSpec, place: Place, paths: tuple[str, ...], case: Case) -> str:
+def _allowing(call: Call, ordinary: bool, case: Case) -> str | None:
+    tool = call.tool
+    for rule in case.policy.allow:
+        if ordinary if names_only(rule, tool.name) else allows_path(rule, tool.name, call.real, case.setup.workspace):
+            return f"allow {rule}"
+    if ordinary and tool.kind == "read":
+        return "table"
+    if ordinary and tool.kind == "write" and call.place and case.mode == "edits":
+        return "mode edits"
+    return "mode auto" if case.mode == "auto" and (tool.kind == "read" or not tool.external) else None
+
+
+def _problem(call: Call, case: Case) -> str:
     """Why the path is not an ordinary file of the workspace, if it is not."""
-    if problem := objections([place, *beneath(tool.name, place, case.setup)], case.facts, case.setup):
+    if not (place := call.place):
+        return ""
+    if problem := objections([place, *beneath(call.tool.name, place, case.setup)], case.facts, case.setup):
         return problem
-    obeyed = OBEYED_FLAG in case.facts.flags or any(is_obeyed(shown(path, case.setup.workspace)) for path in paths)
-    return f"{place.key} can make another program run commands" if obeyed and tool.kind != "read" else ""
+    obeyed = OBEYED_FLAG in case.facts.flags or any(is_obeyed(shown(path, case.setup.workspace)) for path in call.paths)
+    return f"{place.key} can make another program run commands" if obeyed and call.tool.kind != "read" else ""

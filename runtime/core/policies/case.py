@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from runtime.schemas.actions import Action, Facts
-from runtime.schemas.config import Setup
+from runtime.schemas.config import Mode, PolicyConfig, Setup
 
 
 class Case(Struct, frozen=True):
@@ -12,3 +12,11 @@ class Case(Struct, frozen=True):
     setup: Setup
     grants: tuple[str, ...] = ()
     """The rules that the user has kept with "always"."""
+
+    @property
+    def mode(self) -> Mode:
+        return self.setup.config.agent.mode
+
+    @property
+    def policy(self) -> PolicyConfig:
+        return self.setup.config.policy

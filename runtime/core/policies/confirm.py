@@ -13,7 +13,7 @@ from runtime.schemas.config import Setup
 
 
 def confirm_policy(case: Case) -> Verdict:
-    if case.setup.config.agent.mode == "human":
+    if case.mode == "human":
         return Verdict("deny", "mode human", "the user has taken over")
     line = _line(case.action)
     return judge_call(case) if line is None else judge_line(line, case)

@@ -48,14 +48,14 @@ def exact(line: str) -> str:
     return f"exactly #{digest}: {' '.join(line[:60].split())}…"
 
 
-def offer(reading: Reading, widen: bool) -> str | None:
+def offer(reading: Reading, widen: bool) -> tuple[str, ...]:
     """The grant for one command of a line, if one can be safe."""
     words = reading.command.words
     if widen and (family := next((name for name in FAMILIES if _in_family(name, words)), None)):
-        return f"{family} *"
+        return (f"{family} *",)
     grant = shlex.join(word.text for word in words)
     literal = "*" not in grant and len(grant) <= LONGEST_CHARS and grant.isprintable()
-    return grant if literal and not grant.startswith("exactly") and covers(grant, reading) else None
+    return (grant,) if literal and covers(grant, reading) else ()
 
 
 def covers(grant: str, reading: Reading) -> bool:
@@ -65,7 +65,7 @@ def covers(grant: str, reading: Reading) -> bool:
     if (family := grant.removesuffix(" *")) != grant and family in FAMILIES:
         return _in_family(family, command.words)
     # `python` or `rm -r build` is another thing with other input, or in another folder.
-    fed = command.before in ("|", "|&") or any("<" in operator for operator, _ in command.redirects)
+    fed = command.before in ("|", "|&") or command.has_input
     return "*" in grant or (reading.at_root and not fed and not any(word.glob for word in command.words))
 
 

@@ -44,7 +44,7 @@ def bars_tool(rule: str, tool: ToolSpec) -> bool:
 def allows_path(rule: str, tool: str, path: str, workspace: str) -> bool:
     """A pattern reaches outside the workspace only if it is absolute."""
     name, *patterns = words_of(rule)
-    if not fits(tool, name) or len(patterns) != 1:
+    if not (path and fits(tool, name) and len(patterns) == 1):
         return False
     if patterns[0].startswith("/"):
         return fits(path, patterns[0])

@@ -26,6 +26,8 @@ ROW = re.compile(r"(.*)\n?")
 MOST_COMMANDS = 1000
 MOST_HEREDOCS = 16
 ASSIGNMENT = re.compile(r"\w+\+?=")
+SUBSCRIPT = re.compile(r"\w+\[")
+HEREDOC = re.compile(r"\d?<<-?")
 
 
 class Word(NamedTuple):
@@ -55,6 +57,10 @@ class Command(NamedTuple):
         return " ".join(word.source for word in self.words)
 
     @property
+    def has_input(self) -> bool:
+        return any("<" in operator for operator, _ in self.redirects)
+
+    @property
     def known(self) -> bool:
         return all(word.known for word in self.words) and all(target.known for _, target in self.redirects)
 
@@ -80,45 +86,48 @@ def read(line: str, gaps: bool = False) -> Line:
 
 
 def _read(line: str, gaps: bool, commands: list[Command]) -> None:
+    at, before = 0, ""
+    heredocs: list[tuple[int, Redirect]] = []  # those whose bodies start on the next row, by their command's index
+    while True:
+        command, at = _command(line, at, before)
+        heredocs += [(len(commands), each) for each in command.redirects if HEREDOC.fullmatch(each.operator)]
+        if len(commands) == MOST_COMMANDS or len(heredocs) > MOST_HEREDOCS:
+            raise _Stop
+        if command.words or command.redirects:
+            commands.append(command)
+            before = command.after
+        elif not gaps and command.after != "\n" and (command.after or before in ("&&", "||", "|", "|&")):
+            raise _Stop
+        while heredocs and command.after in ("\n", ""):
+            index, heredoc = heredocs.pop(0)
+            body, at = _heredoc(line, at, heredoc)
+            commands[index] = commands[index]._replace(redirects=(*commands[index].redirects, body))
+        if not command.after:
+            return
+
+
+def _command(line: str, at: int, before: str) -> tuple[Command, int]:
+    """Up to and with the operator that ends it."""
     words: list[Word] = []
     redirects: list[Redirect] = []
-    heredocs: list[tuple[int, Redirect]] = []
-    at, before, severed = 0, "", False
+    severed = False  # An image may have only `sh`, to which `a &>f b` is `a &` and then `b`.
     while True:
         at = _skip(line, at)
         if not (found := OPERATOR.match(line, at)):
             word, at = _word(line, at)
             # Where a command may start, bash reads `a[` up to its `]`, over blanks and operators.
-            subscript = re.match(r"\w+\[", word.source) and all(ASSIGNMENT.match(other.source) for other in words[-1:])
-            # An image may have only `sh`, to which `a &>f b` is `a &` and then `b`.
+            subscript = SUBSCRIPT.match(word.source) and (not words or ASSIGNMENT.match(words[-1].source))
             if subscript or severed or (not words and word.source in KEYWORDS):
                 raise _Stop
             words.append(word)
-            continue
-        operator, at = found[0], found.end()
-        severed = bool(found["redirect"]) and (severed or operator.startswith("&"))
-        if found["redirect"]:
-            target, at = _word(line, _skip(line, at))
+        elif operator := found["redirect"]:
+            target, at = _word(line, _skip(line, found.end()))
+            if operator.endswith("&") and re.match("-.", target.source):  # `>&-rm` is `>&- rm`
+                raise _Stop
             redirects.append(Redirect(operator, target))
-            if operator.lstrip("0123456789") in ("<<", "<<-"):
-                heredocs.append((len(commands), redirects[-1]))
-            if len(heredocs) > MOST_HEREDOCS or (operator.endswith("&") and re.match("-.", target.source)):
-                raise _Stop  # `>&-rm` is `>&- rm`
-            continue
-        if len(commands) == MOST_COMMANDS:
-            raise _Stop
-        if words or redirects:
-            commands.append(Command(tuple(words), tuple(redirects), before, operator))
-            words, redirects, before = [], [], operator
-        elif not gaps and operator != "\n" and (operator or before in ("&&", "||", "|", "|&")):
-            raise _Stop
-        if operator in ("\n", ""):
-            for index, heredoc in heredocs:
-                body, at = _heredoc(line, at, heredoc)
-                commands[index] = commands[index]._replace(redirects=(*commands[index].redirects, body))
-            heredocs = []
-        if not operator:
-            return
+            severed = severed or operator.startswith("&")
+        else:
+            return Command(tuple(words), tuple(redirects), before, found[0]), found.end()
 
 
 def _skip(line: str, at: int) -> int:
@@ -144,9 +153,10 @@ def _word(line: str, start: int) -> tuple[Word, int]:
     if not source or descriptor or following not in " \t\n|&;<>":
         raise _Stop
     braced = unquoted.partition("{")[2].rpartition("}")[0]
+    braces = "," in braced or ".." in braced
     tilde = unquoted[0] == "~" or ("=" in unquoted and ("=~" in unquoted or ":~" in unquoted))
     glob = "*" in unquoted or "?" in unquoted or "]" in unquoted.partition("[")[2]
-    return Word("".join(texts), source, known and not (tilde or "," in braced or ".." in braced), glob), at
+    return Word("".join(texts), source, known and not (tilde or braces), glob), at
 
 
 def _heredoc(line: str, at: int, heredoc: Redirect) -> tuple[Redirect, int]:

@@ -16,6 +16,14 @@ def strictest(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=lambda verdict: (STRICTNESS[verdict.decision], verdict.rule != "table"))
 
 
+def allowed(rule: str) -> Verdict:
+    return Verdict("allow", brief(rule))
+
+
+def asked(mode: str, reason: str, grants: tuple[str, ...]) -> Verdict:
+    return Verdict("ask", f"mode {mode}", brief(reason, 200), grants)
+
+
 def barred(decision: str, rule: str, subject: str) -> Verdict:
     reason = f"`{brief(subject)}` matches the {decision} rule `{brief(rule)}`"
     return Verdict("deny" if decision == "deny" else "ask", brief(f"{decision} {rule}"), reason)

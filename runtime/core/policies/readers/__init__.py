@@ -22,8 +22,7 @@ UNSETTLING = {
 """A rule may allow one of these, and after it a path may not lead where it led when the facts were gathered."""
 
 ROOT = frozenset([""])
-Folders = frozenset[str] | None
-"""Where the shell may be, if that is known."""
+JOINED = "&&", "|", "|&"
 
 
 class Reading(NamedTuple):
@@ -37,6 +36,14 @@ class Reading(NamedTuple):
     at_root: bool
 
 
+class Folders(NamedTuple):
+    """Where the shell may be. Both are empty once that is not known."""
+
+    now: frozenset[str] = frozenset()
+    ever: frozenset[str] = frozenset()
+    """With those that it has left, since a `cd` may have failed or been skipped."""
+
+
 @functools.lru_cache(maxsize=8)
 def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
     """None if the line is not plain."""
@@ -44,30 +51,30 @@ def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
     if not line.whole:
         return None
     found: list[Reading] = []
-    here: Folders = ROOT
-    ever, room = here, MOST_LOOKS
+    folders, room = Folders(ROOT, ROOT), MOST_LOOKS
     for command, previous in zip(line.commands, (None, *line.commands), strict=False):
         looks, inputs, why = None, None, ""
         try:
-            inputs = _placed(_inputs(command), here, room)
-            looks = _placed(looks_of(command, previous), here, room - len(inputs))
+            inputs = _placed(_inputs(command), folders.now, room)
+            looks = _placed(looks_of(command, previous), folders.now, room - len(inputs))
         except Unclear as unclear:
             why = str(unclear)
-        room -= len(looks or ()) + len(inputs or ())
-        found.append(Reading(command, looks, inputs, why, here == ROOT))
-        name = command.words[0] if command.words else None
-        if name and name.text == "cd" and looks and here and ever:
-            moved = frozenset(_folder(look.key, workspace) for look in looks)
-            # Only a `cd` that ran, in this shell, and that must have worked, leaves the old folder behind.
-            sure = command.after == "&&" and command.before not in ("||", "|", "|&")
-            here, ever = moved if sure else here | moved, ever | moved
-        elif name and looks is None and (name.text in UNSETTLING or ASSIGNMENT.match(name.source)):
-            here = ever = None
-        if ever and len(ever) > MOST_FOLDERS:
-            here = ever = None
-        if command.after not in ("&&", "|", "|&"):
-            here = ever
+        found.append(Reading(command, looks, inputs, why, folders.now == ROOT))
+        folders, room = _after(found[-1], folders, workspace), room - len(looks or ()) - len(inputs or ())
     return tuple(found)
+
+
+def _after(reading: Reading, folders: Folders, workspace: str) -> Folders:
+    command, (now, ever) = reading.command, folders
+    name = command.words[0] if command.words else None
+    if name and reading.looks is None and (name.text in UNSETTLING or ASSIGNMENT.match(name.source)):
+        return Folders()
+    if name and name.text == "cd" and reading.looks:
+        entered = frozenset(_folder(look.key, workspace) for look in reading.looks)
+        # Only a `cd` that ran, in this shell, and that must have worked, leaves the old folder behind.
+        sure = command.after == "&&" and command.before not in ("||", "|", "|&")
+        now, ever = entered if sure else now | entered, ever | entered
+    return Folders(now if command.after in JOINED else ever, ever) if len(ever) <= MOST_FOLDERS else Folders()
 
 
 def _folder(path: str, workspace: str) -> str:
@@ -109,10 +116,10 @@ def _inputs(command: Command) -> list[Look]:
     return looks
 
 
-def _placed(looks: list[Look], folders: Folders, room: int) -> tuple[Look, ...]:
+def _placed(looks: list[Look], folders: frozenset[str], room: int) -> tuple[Look, ...]:
     if not looks:
         return ()
-    if folders is None:
+    if not folders:
         raise Unclear("an earlier command may change where its paths lead")
     if len(looks) * len(folders) > room or any(len(look.key) > LONGEST_PATH_CHARS for look in looks):
         raise Unclear("it names too much to check")

@@ -41,8 +41,7 @@ def xargs_looks(command: Command, previous: Command | None) -> list[Look]:
     search, arguments = _search(previous.words[1:]), parse(command.words[1:], "-0r -n# --null --no-run-if-empty")
     printed = {term[0] for term in search.terms} & ACTIONS or {"-print"}
     whole = arguments.has("-0", "--null")
-    fed = any("<" in operator for operator, _ in command.redirects)
-    if fed or not quiet or printed != {"-print0" if whole else "-print"}:
+    if command.has_input or not quiet or printed != {"-print0" if whole else "-print"}:
         raise Unclear("what it is given is not known")
     return _handed(search, arguments.operands, LINKS if whole else ("(", *LINKS, "-o", *SPLIT_NAMES, ")"))
 
@@ -84,8 +83,9 @@ def _handed(search: Search, command: Sequence[Word], strays: tuple[str, ...]) ->
 def _narrowing(terms: list[tuple[str, ...]]) -> tuple[str, ...]:
     """An expression that is true of every file that is handed on: the tests before the first action, if they rule."""
     tests = list(takewhile(lambda term: term[0] not in ACTIONS, terms))
-    names, later = [term[0] for term in tests], {term[0] for term in terms[len(tests) :]}
-    balanced = names.count("(") == names.count(")") and not OPERATORS.intersection(names[-1:])
-    if not tests or not balanced or later - ACTIONS or "-quit" in names:
+    names = [term[0] for term in tests]
+    complete = names and names.count("(") == names.count(")") and names[-1] not in OPERATORS
+    only_actions_follow = all(term[0] in ACTIONS for term in terms[len(tests) :])
+    if not (complete and only_actions_follow) or "-quit" in names:
         return ()
     return "(", *(part for term in tests for part in term), ")"

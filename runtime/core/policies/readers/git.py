@@ -56,10 +56,7 @@ def _shown(name: str, arguments: Arguments) -> list[Look]:
     operands = arguments.operands
     if any(word.text.startswith(":") for word in operands):
         raise Unclear("a path of that form may start at the top of the repository")
-    commits = name != "show" or all(COMMIT.fullmatch(word.text) for word in operands)
-    brief = name == "log" or (commits and arguments.has(*SUMMARIES))
-    patches = name in ("diff", "show", "log") and (not brief or arguments.has(*PATCHES, "-S", "-G"))
-    if not (patches or name in ("blame", "cat-file", "grep")):
+    if not _shows_contents(name, arguments):
         return at(operands, "name")
     objects = [Word(path, path) for word in operands for path in word.text.split(":")[1:]]
     looks = [Survey("repository"), *at(operands + objects, "contents")]
@@ -69,14 +66,23 @@ def _shown(name: str, arguments: Arguments) -> list[Look]:
     return [*looks, _reached(name, arguments)]
 
 
+def _shows_contents(name: str, arguments: Arguments) -> bool:
+    if name not in ("diff", "show", "log"):
+        return name in ("blame", "cat-file", "grep")
+    if arguments.has(*PATCHES, "-S", "-G"):
+        return True
+    may_be_blob = name == "show" and not all(COMMIT.fullmatch(word.text) for word in arguments.operands)
+    return name != "log" and (may_be_blob or not arguments.has(*SUMMARIES))
+
+
 def _reached(name: str, arguments: Arguments) -> Survey:
     """With no paths it is the whole repository, from whichever folder. Only `git grep` keeps to its own."""
-    operands, divided = arguments.operands, arguments.has("--")
-    divide = int(arguments.values("--")[0]) if divided else len(operands)
-    unsure = tuple(word for word in operands[:divide] if not COMMIT.fullmatch(word.text))
-    paths = tuple(operands[divide:])
-    if name == "diff" and all(word.text == "HEAD" for word in operands[:divide]):
+    divided = arguments.has("--")
+    divide = int(arguments.values("--")[0]) if divided else len(arguments.operands)
+    revisions, paths = arguments.operands[:divide], tuple(arguments.operands[divide:])
+    if name == "diff" and all(word.text == "HEAD" for word in revisions):
         return Survey("changed", paths)
-    if not unsure or (divided and name == "log"):
-        return Survey("tracked", paths or (HERE,) * (name == "grep"), ("--",))
-    return Survey("tracked", () if divided else unsure)
+    unsure = tuple(word for word in revisions if not COMMIT.fullmatch(word.text))  # each may be a path, or a blob
+    if unsure and not (divided and name == "log"):
+        return Survey("tracked", () if divided else unsure)
+    return Survey("tracked", (HERE,) if name == "grep" and not paths else paths, ("--",))

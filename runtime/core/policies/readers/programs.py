@@ -74,16 +74,20 @@ def _grep(arguments: Arguments) -> list[Look]:
     if not arguments.has("-r", "-R", "--recursive"):
         return at(arguments.operands, "contents")
     starts = arguments.operands or [HERE]
-    only, skipped = arguments.values("--include"), arguments.values("--exclude")
     tests = ["-mindepth", "1"]
     for folder in filter(_is_name, arguments.values("--exclude-dir")):
         tests += "-type", "d", "-name", folder, "-prune", "-o"
-    chosen: list[str] = []
-    if only and not skipped and all(map(_is_name, only)):  # with both kinds, their order decides
-        chosen = ["(", *[part for name in only for part in ("-o", "-name", name)][1:], ")"]
-    elif not only:
-        chosen = [part for name in filter(_is_name, skipped) for part in ("!", "-name", name)]
-    return at(starts, "contents") + _tree(starts, tuple(tests), arguments.has("-R"), tuple(chosen))
+    chosen = _name_tests(arguments.values("--include"), arguments.values("--exclude"))
+    return at(starts, "contents") + _tree(starts, tuple(tests), arguments.has("-R"), chosen)
+
+
+def _name_tests(only: list[str], skipped: list[str]) -> tuple[str, ...]:
+    """grep's `--include` and `--exclude`, for find. With both kinds their order decides, so nothing is left out."""
+    if not only:
+        return tuple(part for name in filter(_is_name, skipped) for part in ("!", "-name", name))
+    if skipped or not all(map(_is_name, only)):
+        return ()
+    return "(", *[part for name in only for part in ("-o", "-name", name)][1:], ")"
 
 
 def _is_name(pattern: str) -> bool:
