@@ -47,6 +47,14 @@ def takes_text(key: str) -> bool:
     return _type_at(Config, key) is str
 
 
+def regex_problem(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        return f"{pattern!r} is no regex: {error}."
+    return ""
+
+
 def check_shapes(layers: Sequence[Layer]) -> None:
     """A later layer could hide this mistake, which would have wiped out all that the earlier ones set there."""
     for layer, (table, schema) in product(layers, _fields(Config).items()):
@@ -121,11 +129,10 @@ def _type_at(schema: Any, key: str) -> Any:
 
 
 def _check_keys(tree: Any, schema: Any, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> None:
-    if not isinstance(tree, dict):
+    named_freely = get_origin(schema) is dict
+    if not (isinstance(tree, dict) and (named_freely or _is_struct(schema))):
         return
-    known = dict.fromkeys(tree, get_args(schema)[1]) if get_origin(schema) is dict else _fields(schema)
-    if not known and not (isinstance(schema, type) and issubclass(schema, msgspec.Struct)):
-        return
+    known = dict.fromkeys(tree, get_args(schema)[1]) if named_freely else _fields(schema)
     for key, value in tree.items():
         if key not in known:
             raise InputError(
@@ -145,14 +152,15 @@ def _nearest(prefix: str, key: str, siblings: list[str]) -> str:
 
 @cache
 def _fields(schema: Any) -> dict[str, Any]:
-    is_struct = isinstance(schema, type) and issubclass(schema, msgspec.Struct)
-    return {field.name: field.type for field in msgspec.structs.fields(schema)} if is_struct else {}
+    return {field.name: field.type for field in msgspec.structs.fields(schema)} if _is_struct(schema) else {}
+
+
+def _is_struct(schema: Any) -> bool:
+    return isinstance(schema, type) and issubclass(schema, msgspec.Struct)
 
 
 def _check_patterns(config: Config, layers: Sequence[Layer]) -> None:
-    patterns = [("model.action_regex", config.model.action_regex)]
-    for key, pattern in patterns + [("policy.allow_regex", pattern) for pattern in config.policy.allow_regex]:
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise InputError(f"{key} (from {source_of(key, layers)}): {pattern!r} is no regex: {error}.") from None
+    patterns = {"model.action_regex": [config.model.action_regex], "policy.allow_regex": config.policy.allow_regex}
+    for key, listed in patterns.items():
+        for problem in filter(None, map(regex_problem, listed)):
+            raise InputError(f"{key} (from {source_of(key, layers)}): {problem}")

@@ -12,8 +12,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from runtime.adapters import disk, folders, secrets
-from runtime.adapters.config import layers
+from runtime.adapters.config import sources
 from runtime.adapters.config.check import checked
+from runtime.adapters.config.layers import Layer
 from runtime.errors import Failure, InputError
 
 Key = tuple[str, ...]
@@ -44,7 +45,7 @@ def put(settings: Mapping[Key, Any]) -> None:
             elif _holds(document, key):
                 del _table(document, key[:-1])[key[-1]]
 
-    _edit(folders.user_config(), change, _check)
+    _edit(folders.user_config(), change)
 
 
 def keep_grants(workspace: str, grants: Sequence[str]) -> None:
@@ -52,23 +53,18 @@ def keep_grants(workspace: str, grants: Sequence[str]) -> None:
         kept = _table(document, ("projects", workspace, "policy")).setdefault("grants", [])
         kept.extend([grant for grant in grants if grant not in kept])
 
-    _edit(folders.user_config(), change, _check)
+    _edit(folders.user_config(), change)
 
 
 def save_key(name: str, key: str) -> None:
     path = secrets.key_file()
     if path.exists():
-        _edit(path, lambda document: document.update({name: key}), private=True)
+        _edit(path, lambda document: document.update({name: key}), holds_keys=True)
     else:
         _write(path, tomli_w.dumps({name: key}).encode())
 
 
-def _edit(
-    path: Path,
-    change: Callable[[Table], None],
-    check: Callable[[layers.Layer], None] | None = None,
-    private: bool = False,
-) -> None:
+def _edit(path: Path, change: Callable[[Table], None], holds_keys: bool = False) -> None:
     real = Path(os.path.realpath(path))  # a link into a dotfiles repository stays a link
     old, text = (real.read_bytes(), disk.read_text(real)) if real.is_file() else (b"", "")
     try:
@@ -77,14 +73,11 @@ def _edit(
         text = tomlkit.dumps(document)
     except (TOMLKitError, ValueError, AttributeError) as error:
         raise InputError(f"Cannot change {path}: {error}") from None
-    layer = layers.from_toml(str(path), text)
-    try:
-        if check:
-            check(layer)
-    except InputError as error:
-        raise InputError(f"{error} Nothing was changed.") from None
+    layer = sources.from_toml(str(path), text)
+    if not holds_keys:
+        _check(layer)
     content = text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
-    private = private or not old or secrets.concealed(layer.values) != layer.values
+    private = holds_keys or not old or secrets.concealed(layer.values) != layer.values
     _write(real, codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8) + content, None if private else real.stat().st_mode)
 
 
@@ -111,10 +104,10 @@ def _holds(tree: Any, key: Key) -> bool:
     return not key or (isinstance(tree, Mapping) and key[0] in tree and _holds(tree[key[0]], key[1:]))
 
 
-def _check(user: layers.Layer) -> None:
-    values = dict(user.values)
-    projects = values.pop("projects", {})
-    if not (isinstance(projects, dict) and all(isinstance(own, dict) for own in projects.values())):
-        raise InputError('projects must hold tables like [projects."/path/to/it".policy].')
-    for own in layers.Tree(), *projects.values():
-        checked([layers.defaults(), layers.Layer(user.source, values), layers.Layer(user.source, own)])
+def _check(file: Layer) -> None:
+    try:
+        user, projects = sources.without_projects(file)
+        for own in {}, *projects.values():
+            checked([sources.defaults(), user, Layer(user.source, own)])
+    except InputError as error:
+        raise InputError(f"{error} Nothing was changed.") from None

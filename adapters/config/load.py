@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import folders
-from runtime.adapters.config import layers as sources
-from runtime.adapters.config.check import check_shapes, checked, flattened, takes_text
-from runtime.adapters.config.layers import Layer, Tree
+from runtime.adapters.config import sources
+from runtime.adapters.config.check import check_shapes, checked, flattened
+from runtime.adapters.config.layers import Layer, Tree, leaves, merged
 from runtime.adapters.config.trust import project_layer
 from runtime.adapters.secrets import revealed
 from runtime.errors import InputError
@@ -36,18 +36,20 @@ class Loaded(NamedTuple):
 
 
 def explicit(specs: Sequence[Spec]) -> list[Layer]:
-    found = []
-    for spec in specs:
-        if isinstance(spec, str):
-            key, _, text = spec.partition("=")
-            # `agent.check=true` names a command, though it parses as JSON.
-            plain = text and takes_text(key) and not isinstance(sources.parse_value(text), str)
-            found += [Layer(f"-c {key}", sources.nested(key, text))] if plain else sources.from_spec(spec)
-        elif isinstance(spec, Layer | dict):
-            found.append(spec if isinstance(spec, Layer) else Layer("the arguments", spec))
-        else:
-            found += sources.from_spec(os.path.abspath(spec))
-    return sources.translated([sources.shallow(layer) for layer in found])
+    layers = [sources.shallow(_layer(spec)) for spec in specs]
+    if not any(layer.mini for layer in layers):
+        return layers
+    from runtime.adapters.config.mini.translate import translated
+
+    return translated(layers)  # what a mini-swe-agent config means depends on the layers around it
+
+
+def _layer(spec: Spec) -> Layer:
+    if isinstance(spec, Layer):
+        return spec
+    if isinstance(spec, dict):
+        return Layer("the arguments", spec)
+    return sources.from_spec(spec if isinstance(spec, str) else os.path.abspath(spec))
 
 
 def load(given: Sequence[Layer]) -> Loaded:
@@ -60,7 +62,7 @@ def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
     recorded = flattened(msgspec.to_builtins(logged))
     standing, _ = _standing([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
     check_shapes([*standing, *given])
-    today = sources.merged([*standing, *given])
+    today = merged([*standing, *given])
     additions = {"policy": {"deny": today.get("policy", {}).get("deny", [])}}
     providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
     layers = [Layer("config", providers), Layer("log", revealed(recorded, today)), Layer("config", additions)]
@@ -70,16 +72,12 @@ def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
 def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
     """The layers that hold without being asked for."""
     path = folders.user_config()
-    user = sources.from_file(path) if path.exists() else Layer(str(path), {})
-    projects = user.values.pop("projects", {})
-    workspace = _workspace(sources.merged([user, *given]))
-    own = projects.get(workspace, {}) if isinstance(projects, dict) else None
-    if not isinstance(own, dict):
-        raise InputError(f'projects (from {path}) must hold tables like [projects."{workspace}".policy].')
-    below = [sources.defaults(), PLANNER, user]
-    project, ignored = project_layer(workspace, sources.merged([*below, Layer("", own)]))
+    user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
+    workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
+    layers = [sources.defaults(), PLANNER, user, Layer(f"{path} [projects]", projects.get(workspace, {}))]
+    project, ignored = project_layer(workspace, merged(layers))
     notice = f"{project.source} is not trusted, so this is ignored: {', '.join(ignored)}. To accept it: runtime trust"
-    layers = [*below, Layer(f"{path} [projects]", own), project]
+    layers.append(project)
     if model := os.environ.get("RUNTIME_MODEL"):
         layers.append(Layer("RUNTIME_MODEL", {"model": {"model_name": model}}))
     return layers, [notice] if ignored else []
@@ -88,14 +86,13 @@ def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
 def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
     """Exactly these layers, checked."""
     config = checked(layers)
-    cwd = _workspace({"environment": {"cwd": config.environment.cwd}})
+    cwd = _workspace(config.environment.cwd)
     if re.search("[\ud800-\udfff]", cwd):
         raise InputError(f"The workspace's path, {os.fsencode(cwd)!r}, is not UTF-8, so no log can hold it. Rename it.")
     return Loaded(replace(config, environment=replace(config.environment, cwd=cwd)), layers, list(notices))
 
 
-def _workspace(tree: Tree) -> str:
-    cwd = dict(sources.leaves(tree)).get("environment.cwd")
+def _workspace(cwd: object) -> str:
     try:
         return folders.real(os.path.expanduser(cwd if isinstance(cwd, str | PurePath) else ""))
     except ValueError as error:

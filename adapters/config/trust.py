@@ -10,7 +10,8 @@ from typing import Any, get_args
 import msgspec
 
 from runtime.adapters import disk, folders
-from runtime.adapters.config.layers import Layer, Tree, from_file, from_toml, leaves, merged, nested
+from runtime.adapters.config.layers import Layer, Tree, leaves, merged, nested
+from runtime.adapters.config.sources import from_file, from_toml
 from runtime.errors import Failure
 from runtime.schemas.config import AgentConfig, Mode
 

@@ -65,8 +65,7 @@ def set_(
 ) -> None:
     """Change one setting in your config, or save an API key."""
     from runtime.adapters import folders, secrets
-    from runtime.adapters.config import edit, layers
-    from runtime.adapters.config.check import takes_text
+    from runtime.adapters.config import edit, sources
     from runtime.cli.firstrun import ask
 
     if value is None and "=" in key:
@@ -74,9 +73,9 @@ def set_(
     if KEY_NAME.fullmatch(key):
         edit.save_key(key, (value or "").strip() or ask(key, secret=True))
         return out(f"{key} is saved in {secrets.key_file()}.")
-    if value is None or (parsed := layers.parse_value(value)) is None:
+    if value is None or value == "null":
         raise InputError(f"Give {key} a value, or take it out with: runtime config unset {key}")
-    edit.put({edit.parse_key(key): value if takes_text(key) and not isinstance(parsed, str) else parsed})
+    edit.put({edit.parse_key(key): sources.parse_value(key, value)})
     return out(f"{key} is set in {folders.user_config()}.")
 
 

@@ -12,7 +12,7 @@ def command(
 ) -> None:
     """Trust this project's runtime.toml, as it is now."""
     from runtime.adapters import disk, folders
-    from runtime.adapters.config import layers, trust
+    from runtime.adapters.config import layers, sources, trust
     from runtime.adapters.secrets import concealed
 
     path = trust.project_file(folders.real(cwd or "."))
@@ -22,7 +22,7 @@ def command(
     if not path.is_file():
         raise InputError(f"There is no {path} to trust.")
     text = disk.read_text(path)
-    settings = layers.leaves(concealed(layers.from_toml(str(path), text).values))
+    settings = layers.leaves(concealed(sources.from_toml(str(path), text).values))
     trust.trust(path, text)
     listing = "".join(f"\n  {key} = {line(repr(value), 200)}" for key, value in settings)
     return out(f"{path} is trusted until it changes. It sets:{listing}")

@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from runtime.adapters.config.layers import MAX_FILE_BYTES, Layer
+from runtime.adapters.config.layers import Layer
+from runtime.adapters.config.sources import MAX_FILE_BYTES
 from runtime.errors import InputError
 
 MAX_VALUES = 200_000

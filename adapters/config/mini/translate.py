@@ -1,14 +1,15 @@
 """Turns a stack of layers that holds the `mini` preset or a mini-swe-agent YAML file into plain settings."""
 
-import re
 from contextlib import suppress
 
 import msgspec
 
-from runtime.adapters.config.layers import Layer, preset
+from runtime.adapters.config.check import regex_problem
+from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.mini.classes import CONTAINERS, DEPLOYMENTS, short_name
 from runtime.adapters.config.mini.models import translate_model
 from runtime.adapters.config.mini.stack import Stack
+from runtime.adapters.config.sources import preset
 from runtime.schemas.config import AgentConfig, EnvironmentConfig
 
 PLAIN_NEWLINES = r"""{% set output = dict(output, output=output.output.replace("\r\n", "\n").replace("\r", "\n")) %}"""
@@ -18,6 +19,7 @@ def translated(layers: list[Layer]) -> list[Layer]:
     """The preset lies once, under all the others, wherever it was named."""
     ground = preset("mini")
     stack = Stack([layer for layer in layers if layer != ground])
+    _task_and_output(stack)
     _agent(stack)
     _environment(stack)
     translate_model(stack)
@@ -25,11 +27,19 @@ def translated(layers: list[Layer]) -> list[Layer]:
     return [ground._replace(mini=False, implied=ground not in layers), *stack.finished()]
 
 
-def _agent(stack: Stack) -> None:
+def _task_and_output(stack: Stack) -> None:
     if stack.get("run", "task"):
         stack.refuse("run", "task", 'a config holds no task here. Give it as an argument: runtime start "TASK"')
     if stack.get("agent", "output_path"):
         stack.refuse("agent", "output_path", "a config names no output here. Give it with -o FILE.")
+    stack.take("run", "task")
+    stack.take("agent", "output_path")
+    for layer in stack.layers:
+        if layer.values.get("run") == {}:
+            del layer.values["run"]
+
+
+def _agent(stack: Stack) -> None:
     instead = "Use default or interactive; policy.confirm and policy.exit take the place of a subclass."
     kind = stack.kind("agent", instead)
     if kind not in ("", "default", "interactive"):
@@ -39,15 +49,11 @@ def _agent(stack: Stack) -> None:
         for layer, table in stack.tables("agent"):
             if layer.mini or table is named:
                 table.update(mode="yolo", confirm_exit=False)
-    for name, key in ("agent", "agent_class"), ("agent", "output_path"), ("run", "task"):
-        stack.take(name, key)
+    stack.take("agent", "agent_class")
     for layer, table in stack.tables("agent"):
         if "whitelist_actions" in table and isinstance(policy := layer.values.setdefault("policy", {}), dict):
             policy["allow_regex"] = _whitelist(stack, table["whitelist_actions"] or [])
             del table["whitelist_actions"]
-    for layer in stack.layers:
-        if layer.values.get("run") == {}:
-            del layer.values["run"]
     _read_numbers(stack, "agent", AgentConfig)
 
 
@@ -58,10 +64,8 @@ def _whitelist(stack: Stack, patterns: object) -> list[str]:
     for pattern in patterns:
         if not pattern.strip():
             stack.refuse("agent", "whitelist_actions", "an empty pattern would allow everything. For that, use --yolo.")
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            stack.refuse("agent", "whitelist_actions", f"{pattern!r} is no regex: {error}.")
+        if problem := regex_problem(pattern):
+            stack.refuse("agent", "whitelist_actions", problem)
     return patterns
 
 
