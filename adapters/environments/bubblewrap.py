@@ -5,17 +5,10 @@ one does, and can reach the server that an earlier one started. File operations 
 """
 
 import errno
-import fcntl
-import json
 import os
-import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from functools import cache
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -24,22 +17,18 @@ import msgspec
 from runtime.adapters.environments import files
 from runtime.adapters.environments.local import Local, require_folder, require_still_there
 from runtime.adapters.environments.mounts import Mounts
-from runtime.adapters.environments.processes import HERE, PYTHON, GuardLost, Keeper, Processes, python_environ
+from runtime.adapters.environments.processes import HERE, PYTHON, GuardLost, python_environ
 from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.sandbox import FILES, SCRIPTS, Sandbox, launcher
 from runtime.adapters.environments.shell import invocation
-from runtime.adapters.environments.sweep import sweep
-from runtime.adapters.environments.will import Will, ended
+from runtime.adapters.environments.will import Will
 from runtime.errors import InputError
 
-ISOLATION = "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"
-SCRIPTS = "/run/runtime-scripts"
-FILES = f"{SCRIPTS}/files.py"
 TEMPORARY = {
     "TMPDIR": "/tmp", "TMP": "/tmp", "TEMP": "/tmp", "GOCACHE": "/tmp/.cache/go", "UV_CACHE_DIR": "/tmp/.cache/uv",
     "npm_config_cache": "/tmp/.cache/npm",
 }  # fmt: skip
 """These tools fail if their cache is read-only."""
-INSTALL = "Install it (apt install bubblewrap, or dnf install bubblewrap)"
 
 
 class Bubblewrap:
@@ -130,7 +119,7 @@ class Bubblewrap:
         return b"".join(chunks)
 
     @asynccontextmanager
-    async def _entered(self, writing: bool) -> AsyncIterator["Sandbox"]:
+    async def _entered(self, writing: bool) -> AsyncIterator[Sandbox]:
         require_still_there(self._source or self.workspace)
         await self._check(thorough=writing)
         async with self._lock:
@@ -148,12 +137,11 @@ class Bubblewrap:
                 with anyio.CancelScope(shield=True):
                     await self._check()
 
-    async def _start(self) -> "Sandbox":
+    async def _start(self) -> Sandbox:
         site, options = self._site, self._options
-        if why := problem(options.executable):
-            raise OSError(why)
+        bubblewrap = launcher(options.executable)
         mounts = await anyio.to_thread.run_sync(Mounts, site, self._private, self._source, self._read_only)
-        argv = [*_launcher(options.executable), *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
+        argv = [*bubblewrap, *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
         env = site.environ | TEMPORARY | {"PWD": self.workspace} | site.variables
         sandbox = Sandbox(argv, env, mounts, self._private)
         try:
@@ -165,7 +153,7 @@ class Bubblewrap:
             raise
         return sandbox
 
-    async def _check(self, thorough: bool = True, lost: "Sandbox | None" = None) -> None:
+    async def _check(self, thorough: bool = True, lost: Sandbox | None = None) -> None:
         """Stops the sandbox if its mounts no longer hold. The next command starts one that fits."""
         async with self._lock:
             if not (sandbox := self._sandbox):
@@ -191,82 +179,10 @@ class Bubblewrap:
             self._news += f" The sandbox was restarted because {why}, which ended what ran in the background."
 
 
-class Sandbox:
-    """One bubblewrap. It leaves notes in the private folder, from which `sweep` can finish if the runtime dies."""
-
-    def __init__(self, argv: list[str], env: dict[str, str], mounts: Mounts, private: str) -> None:
-        self.mounts, self.ending = mounts, ""
-        self.refused: dict[str, str] = {}
-        self._private, self._busy = private, False
-        Path(private, "watched").write_text(json.dumps(mounts.watched))
-        with open(f"{private}/output", "wb") as output, open(f"{private}/info", "wb") as info:
-            fcntl.flock(output, fcntl.LOCK_SH)
-            keeper = ["--info-fd", str(info.fileno()), "--chdir", "/", *PYTHON, f"{SCRIPTS}/keeper.py", FILES]
-            self._keeper = Keeper([*argv, *keeper], output.fileno(), [info.fileno()])
-        self.processes = Processes(env, self._keeper)
-
-    @property
-    def alive(self) -> bool:
-        return self._keeper.process.poll() is None
-
-    def mark(self, busy: bool) -> None:
-        """What appears in the workspace while nothing runs in here is the user's, and is not swept."""
-        if busy != self._busy:
-            flag = Path(self._private, "busy")
-            flag.touch() if busy else flag.unlink(missing_ok=True)
-            self._busy = busy
-
-    def newcomer(self) -> str:
-        """A repository or a socket that the mounts do not allow for."""
-        return self.mounts.new_mark(self._busy) or next(iter(self.mounts.new_sockets()), "")
-
-    def complaint(self) -> str:
-        return Path(self._private, "output").read_text(errors="replace").strip()
-
-    async def stop(self) -> None:
-        """The death of its first process kills all the others, and bubblewrap ends only after the last."""
-        await self.processes.close()
-        if self.alive:
-            try:
-                first = json.loads(Path(self._private, "info").read_bytes())["child-pid"]
-            except (OSError, ValueError):
-                first = self._keeper.process.pid
-            with suppress(ProcessLookupError):
-                os.kill(first, signal.SIGKILL)
-        await ended(self._keeper.process)
-        self._keeper.close()
-        if self._busy:
-            self.refused = sweep(self.mounts.watched)
-            self.mark(busy=False)
-
-
 def problem(executable: str = "bwrap") -> str:
     """Nothing if a sandbox works here. Otherwise why not, and what to do."""
     try:
-        _launcher(executable)
+        launcher(executable)
     except OSError as error:
         return str(error)
     return ""
-
-
-def _launcher(executable: str) -> tuple[str, ...]:
-    return _tried(executable, os.environ.get("PATH"))
-
-
-@cache
-def _tried(executable: str, path: str | None) -> tuple[str, ...]:
-    """A failure is not cached, so that installing it helps at once."""
-    if sys.platform != "linux":
-        raise OSError("The sandbox needs bubblewrap, which runs only on Linux.")
-    if not (found := shutil.which(executable, path=path)):
-        raise OSError(f"The sandbox needs bubblewrap, and {executable} was not found. {INSTALL}.")
-    for more in ["--disable-userns"], []:  # it came with version 0.8
-        argv = os.path.abspath(found), *ISOLATION, *more
-        trial = [*argv, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "/bin/sh", "-c", "echo works"]
-        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True, env={})
-        if done.stdout == "works\n":
-            return argv
-    raise OSError(
-        f"bubblewrap cannot make a sandbox here: {done.stderr.strip() or 'it gave no reason'}."
-        f" It needs unprivileged user namespaces. {INSTALL} from your distribution, whose package permits them."
-    )
