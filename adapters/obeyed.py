@@ -6,12 +6,13 @@ from pathlib import Path
 
 from runtime.adapters import folders
 from runtime.adapters.environments.repositories import obeyed_in
-from runtime.core.policies.paths import within
+from runtime.core.policies.paths import OBEYED, within
 
 
 def is_obeyed_here(path: str, workspace: str) -> bool:
     """Both are real paths."""
-    places = *_ours(path, workspace), *_of_git(path, workspace), *_of_the_shell(path, workspace)
+    links = filter(os.path.islink, (f"{workspace}/{name}" for name in OBEYED))
+    places = *links, *_ours(path, workspace), *_of_git(path, workspace), *_of_the_shell(path, workspace)
     return any(within(path.lower(), os.path.realpath(place).lower()) for place in places)
 
 

@@ -20,6 +20,9 @@ from runtime.schemas.config import Config
 
 PLUGGABLE = {"model": (MODELS, Model), "environment": (ENVIRONMENTS, Environment)}
 """The tables whose class declares keys of its own."""
+QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
+NO_COMMAND = re.compile(r"[|&;<>]|^\w+\(")
+"""A rule such as `curl * | sh` or `Bash(rm:*)` would never match."""
 
 
 def checked(layers: Sequence[Layer]) -> Config:
@@ -32,6 +35,7 @@ def checked(layers: Sequence[Layer]) -> Config:
         tree["agents"] = {name: _sorted_out(values) for name, values in tree["agents"].items()}
     config: Config = _convert(tree, Config, "", layers)
     _check_patterns(config, layers)
+    _check_rules(config, layers)
     return config
 
 
@@ -93,7 +97,7 @@ def _gather_options(table: str, values: Tree, layers: Sequence[Layer]) -> Tree:
     return {key: value for key, value in values.items() if key in shared} | {"options": options}
 
 
-def _convert(tree: Tree, schema: type, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> Any:
+def _convert(tree: Any, schema: type, prefix: str, layers: Sequence[Layer], also: Sequence[str] = ()) -> Any:
     _check_keys(tree, schema, prefix, layers, also)
     try:
         return msgspec.convert(msgspec.to_builtins(tree, enc_hook=_as_text), schema)
@@ -139,7 +143,10 @@ def _check_keys(tree: Any, schema: Any, prefix: str, layers: Sequence[Layer], al
                 f"Unknown setting {prefix}{key} (from {source_of(prefix + key, layers)})."
                 f" The nearest is {_nearest(prefix, key, [*known, *also])}."
             )
-        _check_keys(value, known[key], f"{prefix}{key}.", layers)
+        if named_freely and known[key] is not Any:  # msgspec would not say which entry is the wrong one
+            _convert(value, known[key], f"{prefix}{key}.", layers)
+        else:
+            _check_keys(value, known[key], f"{prefix}{key}.", layers)
 
 
 def _nearest(prefix: str, key: str, siblings: list[str]) -> str:
@@ -164,3 +171,14 @@ def _check_patterns(config: Config, layers: Sequence[Layer]) -> None:
     for key, listed in patterns.items():
         for problem in filter(None, map(regex_problem, listed)):
             raise InputError(f"{key} (from {source_of(key, layers)}): {problem}")
+
+
+def _check_rules(config: Config, layers: Sequence[Layer]) -> None:
+    for key in "allow", "ask", "deny":
+        for rule in getattr(config.policy, key):
+            if NO_COMMAND.search(QUOTED.sub("", rule)):
+                source = next(each.source for each in layers if rule in each.values.get("policy", {}).get(key, ()))
+                raise InputError(
+                    f"policy.{key} (from {source}): {rule!r} can match nothing. A rule holds the words of one command,"
+                    ' such as "git push *". Put a word in quotes if | & ; < or > is part of it.'
+                )

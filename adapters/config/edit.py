@@ -12,6 +12,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from runtime.adapters import disk, folders, secrets
+from runtime.adapters.concealing import concealed
 from runtime.adapters.config import sources
 from runtime.adapters.config.check import checked
 from runtime.adapters.config.layers import Layer
@@ -77,7 +78,7 @@ def _edit(path: Path, change: Callable[[Table], None], holds_keys: bool = False)
     if not holds_keys:
         _check(layer)
     content = text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
-    private = holds_keys or not old or secrets.concealed(layer.values) != layer.values
+    private = holds_keys or not old or concealed(layer.values) != layer.values
     _write(real, codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8) + content, None if private else real.stat().st_mode)
 
 

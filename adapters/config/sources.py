@@ -54,7 +54,15 @@ def from_toml(source: str, text: str) -> Layer:
     except RecursionError:
         raise _too_deep(source) from None
     except ValueError as error:
-        raise InputError(f"{source} is not valid TOML: {error}") from None
+        raise InputError(f"{source} is not valid TOML: {error}{pasted(text)}") from None
+
+
+def pasted(text: str) -> str:
+    """A hint for a file that does not parse. These come from web pages, and look like what was meant."""
+    if not (found := re.search("[\xa0\u201c\u201d]", text)):
+        return ""
+    line, what = text.count("\n", 0, found.start()) + 1, "no-break space" if found[0] == "\xa0" else "curly quote"
+    return f"\nLine {line} has a {what}. If that is the cause, type a plain one."
 
 
 def shallow(layer: Layer) -> Layer:

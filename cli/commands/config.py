@@ -32,6 +32,7 @@ def show(
     import msgspec
 
     from runtime.adapters import secrets
+    from runtime.adapters.concealing import concealed
     from runtime.adapters.config import layers
     from runtime.adapters.config.check import flattened
     from runtime.adapters.config.load import load
@@ -39,7 +40,7 @@ def show(
     from runtime.core.patch import tree
 
     loaded = load(Settings(config=config, cwd=cwd).layers())
-    masked = secrets.Secrets(loaded.config).mask(msgspec.json.encode(secrets.concealed(flattened(tree(loaded.config)))))
+    masked = secrets.Secrets(loaded.config).mask(msgspec.json.encode(concealed(flattened(tree(loaded.config)))))
     rows = [
         (key, value, layers.source_of(key, loaded.layers)) for key, value in layers.leaves(msgspec.json.decode(masked))
     ]

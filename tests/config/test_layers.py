@@ -69,6 +69,13 @@ def test_a_bare_name_is_a_preset_and_never_a_file_of_the_project(user, workspace
         ('[agent]\nmode = "yollo"', "It takes: human, confirm"),
         ('[policy]\ndeny = "rm *"', "policy.deny .*array"),
         ('[policy]\nallow = [" "]', "cannot be blank"),
+        ('[policy]\ndeny = ["curl * | sh"]', r"policy.deny \(from .*config.toml\).* can match nothing"),
+        ('[policy]\nask = ["Bash(rm:*)"]', "can match nothing"),
+        ("[environment.env]\nPORT = 80", r"environment.env.PORT \(from .*config.toml\): Expected `str`"),
+        ("[providers.p]\nbase_url = 1", "providers.p.base_url"),
+        ("[agent]\nstep_limit =\xa01", "Line 2 has a no-break space"),
+        ("[agent]\nmode = \u201cedits\u201d", "Line 2 has a curly quote"),
+        ("projects = 1", "projects .*must hold tables"),
         ("agent = 3", "agent .*must be a table"),
         ('[environment]\ncwd = "\\u0000"', "environment.cwd is no path"),
         ('[model]\naction_regex = "a{99999999999999}"', "is no regex"),
@@ -76,7 +83,7 @@ def test_a_bare_name_is_a_preset_and_never_a_file_of_the_project(user, workspace
     ],
 )
 def test_a_mistake_is_named_with_its_source(user, text, said):
-    user.write_text(text)
+    user.write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=said):
         config()
 

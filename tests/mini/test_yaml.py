@@ -156,6 +156,7 @@ ROULETTE = "model_class: minisweagent.models.extra.roulette.RouletteModel"
         ("environment: {env: {1: a}}", "environment.env .* quotes"),
         ("agent: {a: b", "not valid YAML"),
         ("agent: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("agent:\n  step_limit:\xa01\n  mode: yolo", "Line 2 has a no-break space"),
         ("- a", "should hold the sections"),
         ("agent: &a {x: *a}", "too large or too deeply nested"),
         pytest.param(BOMB, "too large", id="aliases"),

@@ -93,6 +93,7 @@ def test_a_rule_in_any_spelling_holds_for_the_others(same, other):
         ("curl -X POST", "curl a --request=POST"),
         ("curl --request POST", "curl -XPOST a"),
         ("rm -r /", "rm -r a b /"),
+        ("git\N{NO-BREAK SPACE}push", "git push"),
         ("rm notes.txt", "rm a notes.txt"),
         ("pip install", "python3.12 -m pip install a"),
     ],
@@ -251,11 +252,12 @@ def test_edits_mode_asks_for_what_this_machine_is_set_up_to_run(own_project, mon
     def asked(*paths):
         return [path for path in paths if decision(own_project, use("write_file", path=path), "edits") == "ask"]
 
-    paths = "gates/pre-commit", "shared.conf", "lint.sh", "lib/own/pre-push", "bin/ls", ".bashrc", ".config/a/b"
+    paths = "gates/pre-commit", "shared.conf", "lint.sh", "lib/own/pre-push", "bin/ls", ".bashrc", "ide/tasks.json"
     assert asked(*paths) == []
     git(own_project, "config", "core.hooksPath", "gates")
     git(own_project, "config", "include.path", "../shared.conf")
     (own_project / ".git/hooks/pre-push").symlink_to("../../lint.sh")
+    (own_project / ".vscode").symlink_to("ide")
     git(own_project / "lib", "init")
     git(own_project / "lib", "config", "core.hooksPath", "own")
     monkeypatch.setenv("PATH", f"{own_project}/bin", prepend=":")

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from runtime.adapters.config.layers import Layer
-from runtime.adapters.config.sources import MAX_FILE_BYTES
+from runtime.adapters.config.sources import MAX_FILE_BYTES, pasted
 from runtime.errors import InputError
 
 MAX_VALUES = 200_000
@@ -19,7 +19,7 @@ def from_yaml(source: str, text: str) -> Layer:
         document = yaml.safe_load(text)
     except Exception as error:  # a value that does not fit its tag raises whatever its constructor does
         problem = str(error).replace('in "<unicode string>", ', "at ")
-        raise InputError(f"{source} is not valid YAML: {problem}") from None
+        raise InputError(f"{source} is not valid YAML: {problem}{pasted(text)}") from None
     if not isinstance(document, dict | None):
         raise InputError(f"{source} should hold the sections `agent`, `model` and `environment`.")
     _check_plain(source, document)

@@ -12,6 +12,7 @@ from runtime.schemas.actions import ToolSpec
 
 @functools.lru_cache(maxsize=1024)
 def words_of(rule: str) -> tuple[str, ...]:
+    rule = rule.replace("\N{NO-BREAK SPACE}", " ")  # as in a rule that was copied from a web page
     try:
         return tuple(shlex.split(rule)) or ("",)
     except ValueError:
