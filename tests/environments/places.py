@@ -6,7 +6,6 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 
-import anyio
 import msgspec
 
 from runtime.adapters.environments.protocol import Site, environment_class
@@ -45,12 +44,6 @@ async def out(environment, command):
     code, output = await sh(environment, command)
     assert code == 0, output
     return output
-
-
-async def until(condition):
-    with anyio.fail_after(20):
-        while not condition():
-            await anyio.sleep(0.02)
 
 
 def nap():

@@ -6,8 +6,9 @@ import pytest
 
 from runtime.adapters.environments import containers
 from runtime.errors import InputError
-from tests.environments.places import containers_of, made, nap, opened, out, podman, running, sh, until
+from tests.environments.places import containers_of, made, nap, opened, out, podman, running, sh
 from tests.program import script, wait_for
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

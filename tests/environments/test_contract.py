@@ -7,8 +7,9 @@ import stat
 import anyio
 import pytest
 
-from tests.environments.places import hard_to_kill, nap, opened, out, running, sh, until
+from tests.environments.places import hard_to_kill, nap, opened, out, running, sh
 from tests.program import script, wait_for
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 

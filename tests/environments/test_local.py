@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.adapters.environments import files
-from runtime.adapters.environments.processes import Keeper
+from runtime.adapters.environments.processes import SPARE_GUARDS, Keeper
 from runtime.adapters.environments.remote import Ending
-from tests.environments.places import nap, opened, out, running, sh, until
+from tests.environments.places import nap, opened, out, running, sh
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
@@ -56,7 +57,7 @@ async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descripto
         async with anyio.create_task_group() as group:
             for number in range(100):
                 group.start_soon(echo, number)
-        assert len(os.listdir("/dev/fd")) <= before
+        assert len(os.listdir("/dev/fd")) <= before + SPARE_GUARDS
 
 
 @pytest.mark.parametrize("hard_link", [False, True])

@@ -13,8 +13,9 @@ import pytest
 
 from runtime import Agent
 from runtime.errors import InputError
-from tests.environments.places import nap, opened, out, running, sh, until
+from tests.environments.places import nap, opened, out, running, sh
 from tests.program import call, script, scripted, wait_for
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"

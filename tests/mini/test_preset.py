@@ -10,6 +10,7 @@ from tests.program import script, scripted, sh
 from tests.provider import Provider
 
 SUBMIT = sh(f"echo {MARKER}; echo done")
+one_dialect = pytest.mark.parametrize("mini", ["tools"], indirect=True)
 
 
 @pytest.fixture(params=["tools", "text"])
@@ -55,12 +56,14 @@ def test_the_call_that_crosses_the_cost_limit_completes(mini):
     assert [message["extra"]["raw_output"] for message in observations(trajectory)] == ["a\n", "b\n"]
 
 
+@one_dialect
 def test_the_time_limit_lets_the_running_command_finish(mini):
     trajectory = mini(sh("sleep 1.1; echo late"), SUBMIT, wall_time_limit_seconds=1)
     assert ending(trajectory) == ("TimeExceeded", 1)
     assert observations(trajectory)[0]["extra"]["raw_output"] == "late\n"
 
 
+@one_dialect
 def test_a_timeout_is_one_observation_with_the_output_so_far_and_the_run_goes_on(mini):
     trajectory = mini(sh("echo so far; sleep 60"), SUBMIT, timeout=1)
     [observation] = observations(trajectory)

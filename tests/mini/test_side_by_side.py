@@ -7,6 +7,8 @@ import json
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -84,16 +86,14 @@ CASES = {
 }
 
 
-def theirs(*arguments, folder, url=""):
+def their_python(script, *arguments, folder):
     environ = {
-        "PATH": os.environ["PATH"], "HOME": str(folder), "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "none",
-        "MSWEA_CONFIGURED": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true",
-        "DO_NOT_TRACK": "1", "MSWEA_COST_TRACKING": "ignore_errors",
+        "PATH": os.environ["PATH"], "HOME": str(folder), "OPENAI_API_KEY": "none", "MSWEA_CONFIGURED": "1",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_OFFLINE_MODE": "true", "DO_NOT_TRACK": "1",
+        "MSWEA_COST_TRACKING": "ignore_errors",
     }  # fmt: skip
-    program, *rest = map(str, arguments)
-    done = subprocess.run(
-        [VENV / "bin" / program, *rest], cwd=folder, env=environ, stdin=subprocess.DEVNULL, capture_output=True
-    )
+    argv = [VENV / "bin/python", "-c", script, *arguments]
+    done = subprocess.run(argv, cwd=folder, env=environ, stdin=subprocess.DEVNULL, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()[-3000:]
     return done.stdout
 
@@ -122,29 +122,55 @@ def sent(request):
     ]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_model_is_sent_the_same_messages_and_their_trajectory_comes_back_whole(case, tmp_path, workspace):
-    name, (model_class, replies) = case.split()[0], CASES[case]
-    here = tmp_path / "here.yaml"
-    here.write_text(
-        f"agent: {{step_limit: 30, mode: yolo, confirm_exit: false}}\n"
-        f"model: {{model_class: '{model_class}', model_name: openai/gpt-4o}}\n"
-        f"environment: {{environment_class: local, cwd: {workspace}, timeout: 2, env: {{BASH_ENV: ''}}}}\n"
-    )
-    task, output = "Fix {{ this }}.\n", tmp_path / "theirs.traj.json"
-    with Provider(*map(unstreamed, replies, count(1))) as real:
-        theirs("mini", "-c", shipped()[name], "-c", here, "-t", task, "-o", output, folder=tmp_path, url=real.url)
-    with Provider(*replies) as ours:
-        run = Agent(shipped()[name], here, {"model": {"base_url": ours.url}}).run(task)
+TASK = "Fix {{ this }}.\n"
+EACH_IN_A_FORK = """
+import json, os, sys
+import litellm
+from minisweagent.run.mini import app
 
-    assert len(real.requests) == len(replies)
-    assert list(map(sent, ours.requests)) == list(map(sent, real.requests))
-    original = json.loads(output.read_text())
-    assert run.state.finish.answer == original["info"]["submission"] == "the result\n"
+runs = json.loads(sys.argv[1])
+for url, *arguments in runs:
+    if os.fork() == 0:
+        os.environ["OPENAI_BASE_URL"] = url
+        app(arguments)
+sys.exit(any([os.wait()[1] for _ in runs]))
+"""
 
-    back = exported(imported(output).name)
-    assert list(map(gist, back["messages"])) == list(map(gist, original["messages"]))
-    assert back["info"] == original["info"]
+
+def test_the_model_is_sent_the_same_messages_and_their_trajectory_comes_back_whole(tmp_path, workspace):
+    """The cases run together, since their program is slow to import, and each case waits for a timeout."""
+
+    def files(case):
+        (here := tmp_path / f"{case} here.yaml").write_text(
+            f"agent: {{step_limit: 30, mode: yolo, confirm_exit: false}}\n"
+            f"model: {{model_class: '{CASES[case][0]}', model_name: openai/gpt-4o}}\n"
+            f"environment: {{environment_class: local, cwd: {workspace}, timeout: 3, env: {{BASH_ENV: ''}}}}\n"
+        )
+        return str(shipped()[case.split()[0]]), str(here)
+
+    def ours(case):
+        with Provider(*CASES[case][1]) as provider:
+            return Agent(*files(case), {"model": {"base_url": provider.url}}).run(TASK), provider.requests
+
+    real, runs = {}, []
+    with ExitStack() as servers:
+        for case, (_, replies) in CASES.items():
+            real[case] = servers.enter_context(Provider(*map(unstreamed, replies, count(1))))
+            first, second = files(case)
+            runs.append([real[case].url, "-c", first, "-c", second, "-t", TASK, "-o", f"{case}.json"])
+        their_python(EACH_IN_A_FORK, json.dumps(runs), folder=tmp_path)
+    with ThreadPoolExecutor(len(CASES)) as threads:
+        results = list(threads.map(ours, CASES))
+
+    for case, (run, requests) in zip(CASES, results, strict=True):
+        assert len(real[case].requests) == len(CASES[case][1]), case
+        assert list(map(sent, requests)) == list(map(sent, real[case].requests)), case
+        original = json.loads((output := tmp_path / f"{case}.json").read_text())
+        assert run.state.finish.answer == original["info"]["submission"] == "the result\n", case
+
+        back = exported(imported(output).name)
+        assert list(map(gist, back["messages"])) == list(map(gist, original["messages"])), case
+        assert back["info"] == original["info"], case
 
 
 def test_every_shipped_file_loads_or_is_refused_by_naming_the_setting():
@@ -180,7 +206,7 @@ def test_an_export_opens_in_their_inspector(tmp_path, workspace):
     with Provider(*replies) as provider:
         settings = {"agent": {"mode": "yolo"}, "environment": {"cwd": str(workspace)}}
         run = Agent("mini", provider.settings(), settings).run("The task.")
-    printed = theirs("python", "-c", INSPECT, saved(tmp_path, exported(run.id)), folder=tmp_path)
+    printed = their_python(INSPECT, saved(tmp_path, exported(run.id)), folder=tmp_path)
     opening, first, last = json.loads(printed.splitlines()[-1])
     assert "The task." in opening
     assert all(text in first for text in ("Look.", "Hmm.", "echo $((6 * 7))", "42", "was discarded"))
