@@ -27,6 +27,12 @@ record=$1 name=$2; shift 2
 [ -s "$record" ] || { "$@" rm --force --volumes "$name"; rm "$record"; rmdir "${record%/*}"; }
 """
 """A container in which nothing was done has an empty record, and is not worth keeping."""
+WATCHER = """
+me=$(exec sh -c 'echo $PPID')
+({{ read -r _ <&3 || {{ {stop} }}; }} 2>/dev/null &)
+exec 3<&-
+"""
+"""Killing the client would leave a command running. So this kills it if stdin closes before a line has come."""
 
 
 class Docker(Remote):
@@ -75,18 +81,24 @@ class Docker(Remote):
         await self._processes.close()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        """Killing the client would leave the command running. So a watcher inside kills it when stdin closes."""
-        tag = posix.new_tag()
-        watcher = f"""
-me=$(exec sh -c 'echo $PPID')
-({{ read -r _ <&3 || {{ {posix.stop(tag, "$me")} }}; }} 2>/dev/null &)
-exec 3<&-
-"""
-        # `cat` keeps the client there for as long as something in the background may write.
-        script = os.fsencode(f"exec 3<&0; {{ {self._launch(command, tag, watcher)} }} | cat")
-        argv = [*self._engine, "exec", "-i", self._name, "sh", "-c", f'eval "$(head -c {len(script)})"']
-        ending = Ending(tag, sink)
+        ending = Ending(tag := posix.new_tag(), sink)
+        launch = self._launch(command, tag, WATCHER.format(stop=posix.stop(tag, "$me")))
         self._keep()
+        # `cat` keeps the client there for as long as something in the background may write.
+        why = await self._exec(os.fsencode(f"exec 3<&0; {{ {launch} }} | cat"), ending)
+        if ending.code is not None:
+            return self._exit_code(ending.code)
+        back = not (await self._ask("start", self._name)).code
+        state = "It is running now, with its files." if back else "It cannot be started. A resume makes a new one."
+        raise OSError(f"The container stopped or lost the command, which may have run in part. {state} {why}".strip())
+
+    async def write(self, path: str, content: bytes) -> None:
+        self._keep()
+        await super().write(path, content)
+
+    async def _exec(self, script: bytes, ending: Ending) -> str:
+        """The script goes through stdin, which then stays open for the watcher. Returns the client's complaints."""
+        argv = [*self._engine, "exec", "-i", self._name, "sh", "-c", f'eval "$(head -c {len(script)})"']
         stdin, lifeline = _pipe()
         with stdin, lifeline, tempfile.TemporaryFile() as errors:
             async with self._processes.start(argv, ending.feed, stdin.fileno(), errors=errors.fileno()) as client:
@@ -101,17 +113,8 @@ exec 3<&-
                     raise
                 with suppress(OSError):
                     lifeline.write(b"\n")
-            if ending.code is not None:
-                return self._exit_code(ending.code)
             errors.seek(0)
-            why = errors.read().decode(errors="replace").strip()
-        back = not (await self._ask("start", self._name)).code
-        state = "It is running now, with its files." if back else "It cannot be started. A resume makes a new one."
-        raise OSError(f"The container stopped or lost the command, which may have run in part. {state} {why}".strip())
-
-    async def write(self, path: str, content: bytes) -> None:
-        self._keep()
-        await super().write(path, content)
+            return errors.read().decode(errors="replace").strip()
 
     async def _capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
         """It is tried again if the container had stopped, as after `container_timeout`."""

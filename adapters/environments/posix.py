@@ -85,15 +85,16 @@ def launch(command: str, tag: str, workspace: str, variables: dict[str, str], in
     """Becomes the command. All that it starts inherits the tag, as a variable and as a limit that Linux never uses."""
     argv, given = invocation(command, interpreter or ["-c"])
     shell = "" if interpreter else '"$(command -v bash >/dev/null && echo bash || echo sh)"'
-    named = {name: name.isascii() and name.isidentifier() for name in variables}
-    exported = join(f"{name}={value}" for name, value in variables.items() if named[name])
-    others = join(f"{name}={value}" for name, value in variables.items() if not named[name])
+    # A name that the shell cannot export goes through `env`.
+    odd = [name for name in variables if not (name.isascii() and name.isidentifier())]
+    exported = join(f"{name}={value}" for name, value in variables.items() if name not in odd)
+    env = join(["env", *(f"{name}={variables[name]}" for name in odd)]) if odd else ""
+    start = f"printf %s {quote(os.fsdecode(given))} |" if given else "exec"
     return f"""
 {{ ulimit -S -x {tag} || ulimit -S -w {tag}; }} 2>/dev/null
 export RUNTIME_COMMAND={tag} {exported}
 cd {quote(workspace)} || exit
-{f"printf %s {quote(os.fsdecode(given))} |" if given else "exec"} \\
-  $(command -v setsid) {others and f"env {others}"} {shell} {join(argv)}
+{start} $(command -v setsid) {env} {shell} {join(argv)}
 """
 
 
