@@ -38,15 +38,19 @@ from minisweagent.models import get_model
 url, runs, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 config = get_config_from_spec("mini.yaml")
 
+def model():
+    kwargs = {"api_base": url, "api_key": "none"}
+    return get_model("openai/fake", config["model"] | {"model_kwargs": kwargs, "cost_tracking": "ignore_errors"})
+
 def one(number):
     (cwd := folder / str(number)).mkdir()
-    kwargs = {"api_base": url, "api_key": "none"}
-    model = get_model("openai/fake", config["model"] | {"model_kwargs": kwargs, "cost_tracking": "ignore_errors"})
-    agent = DefaultAgent(model, LocalEnvironment(cwd=str(cwd)), **config["agent"])
+    agent = DefaultAgent(model(), LocalEnvironment(cwd=str(cwd)), **config["agent"])
     status = agent.run("Count.")["exit_status"]
     agent.save(folder / f"{number}.traj.json")
     return status
 
+# Left to the threads, what is imported on first use would have them all fight over Python's import locks.
+model().query([{"role": "user", "content": "Warm up."}])
 with ThreadPoolExecutor(runs) as pool:
     assert set(pool.map(one, range(runs))) == {"Submitted"}
 """
@@ -78,12 +82,13 @@ def serve(listener, steps, answered, most):
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
                 body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
-                await asyncio.sleep(MODEL_SECONDS)
+                counts = b"Warm up." not in body
+                await asyncio.sleep(MODEL_SECONDS * counts)
                 kind, text = reply(body, steps)
                 writer.write(
                     f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(text)}\r\n\r\n{text}".encode()
                 )
-                answered.value += 1
+                answered.value += counts
         connected -= 1
         writer.close()
 

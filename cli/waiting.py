@@ -5,18 +5,40 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-TICK_SECONDS = 0.1
-ERASE = "\r\x1b[K"
+TICK_SECONDS = 0.08
+ERASE, NO_WRAP, WRAP = "\r\x1b[K", "\x1b[?7l", "\x1b[?7h"
 
+_works: list[str] = []
 _signs: list[tuple[threading.Thread, threading.Event]] = []
+_skippable: list[tuple[str, Callable[[], None]]] = []
 
 
-def spinner() -> str:
-    return SPINNER[int(time.monotonic() / TICK_SECONDS) % len(SPINNER)]
+def sign(doing: str) -> str:
+    """A spinner, and what the person is waiting for."""
+    for words, _ in _skippable[-1:]:
+        doing = f"{words} Ctrl-C skips it."
+    return f"{SPINNER[int(time.monotonic() / TICK_SECONDS) % len(SPINNER)]} {doing}"
+
+
+@contextmanager
+def skippable(words: str, give_up: Callable[[], None]) -> Iterator[None]:
+    """A part of the work that the person may do without. Meanwhile the sign names it."""
+    _skippable.append(part := (" ".join(filter(str.isprintable, words.split())), give_up))
+    try:
+        yield
+    finally:
+        _skippable.remove(part)
+
+
+def skip() -> bool:
+    """Gives up that part, if there is one."""
+    for _, give_up in _skippable[-1:]:
+        give_up()
+    return bool(_skippable)
 
 
 @asynccontextmanager
@@ -25,16 +47,23 @@ async def waiting(doing: str) -> AsyncIterator[None]:
 
     It is drawn by a thread, since reading a log does not yield.
     """
-    dismiss()
-    if _has_the_screen():
-        over = threading.Event()
-        thread = threading.Thread(target=_draw, args=(doing, over), daemon=True)
-        thread.start()
-        _signs.append((thread, over))
+    _works.append(doing)
+    _show()
     try:
         yield
     finally:
-        dismiss()
+        _works.remove(doing)
+        _show()
+
+
+def _show() -> None:
+    """The sign of the innermost work."""
+    dismiss()
+    if _works and _has_the_screen():
+        over = threading.Event()
+        thread = threading.Thread(target=_draw, args=(_works[-1], over), daemon=True)
+        thread.start()
+        _signs.append((thread, over))
 
 
 def dismiss() -> None:
@@ -57,6 +86,6 @@ def _draw(doing: str, over: threading.Event) -> None:
     drawn = 0
     with suppress(OSError):
         while not over.wait(TICK_SECONDS):
-            drawn = os.write(sys.stderr.fileno(), f"{ERASE}{spinner()} {doing}".encode())
+            drawn = os.write(sys.stderr.fileno(), f"{ERASE}{NO_WRAP}{sign(doing)}{WRAP}".encode())
         if drawn:
             os.write(sys.stderr.fileno(), ERASE.encode())

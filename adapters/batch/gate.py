@@ -41,8 +41,8 @@ class Pace:
 
 
 class Gate:
-    def __init__(self, totals: Totals) -> None:
-        self.totals, self.pace = totals, Pace()
+    def __init__(self, totals: Totals, pace: Pace) -> None:
+        self.totals, self.pace = totals, pace
         self.in_flight, self._stakes = 0, 0.0
         self._queue = anyio.Lock(fast_acquire=True)
         self._landed = anyio.Event()

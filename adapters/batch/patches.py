@@ -32,11 +32,7 @@ tree() { git add --all && git write-tree; }
 REMEMBER = """
 git rev-parse --quiet --verify refs/runtime/start || { now=$(tree); git update-ref refs/runtime/start "$now"; }
 """
-COMPARE = f"""
-now=$(tree); git -c core.quotePath=true diff-tree -r -p --binary refs/runtime/start "$now" >"$work/patch"
-printf %s {MARK}; cat "$work/patch"; printf %s {MARK}
-"""
-READ = f"printf %s {MARK}; git cat-file blob {{}}; printf %s {MARK}"
+COMPARE = 'now=$(tree); git -c core.quotePath=true diff-tree -r -p --binary refs/runtime/start "$now"'
 SECTION = re.compile(rb"(?m)^(?=diff --git )")
 INDEX = re.compile(rb"(?m)^index (\w+)\.\.(\w+)(.*\n)")
 LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
@@ -45,12 +41,12 @@ LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 
 async def remember(environment: Environment) -> None:
     """An image may differ from its base commit, and those differences are not the run's."""
-    await _script(environment, REMEMBER)
+    await output_of(environment, REMEMBER)
 
 
 async def changes_in(environment: Environment) -> bytes:
     """Since `remember`."""
-    return await _marked(environment, COMPARE)
+    return await output_of(environment, COMPARE)
 
 
 async def patch_of(run: Run, inside: Environment | None) -> str:
@@ -62,7 +58,7 @@ async def patch_of(run: Run, inside: Environment | None) -> str:
         patch = await changes_in(inside)
         if Secrets(state.config).mask(patch) != patch:
             raise Failure("The changes hold an API key.")
-        return await _as_text(patch, lambda blob: _marked(inside, READ.format(blob)))
+        return await _as_text(patch, lambda blob: output_of(inside, f"git cat-file blob {blob}"))
     patch = await export(await run.archive.read(run.id), run.archive)
     return await _as_text(patch, partial(run.archive.snapshots().git, "cat-file", "blob"))
 
@@ -96,17 +92,14 @@ def _literal(content: bytes) -> bytes:
     return b"literal %d\n%s\n" % (len(content), b"".join(lines))
 
 
-async def _marked(environment: Environment, script: str) -> bytes:
-    """The marks set its output apart from what a login shell or git may print."""
-    return (await _script(environment, script)).partition(MARK.encode())[2].rpartition(MARK.encode())[0]
-
-
-async def _script(environment: Environment, script: str) -> bytes:
+async def output_of(environment: Environment, script: str) -> bytes:
+    """Its stdout. Marks set that apart from what a login shell or git may print. It raises `Failure`."""
+    script = f'{TREE}({script}\n) >"$work/output"; printf %s {MARK}; cat "$work/output"; printf %s {MARK}'
     chunks: list[bytes] = []
     code = None
     with anyio.move_on_after(SECONDS):
-        code = await environment.run(TREE + script, chunks.append)
+        code = await environment.run(script, chunks.append)
     if code != 0:
         why = f"it took over {SECONDS} s" if code is None else b"".join(chunks)[-500:].decode(errors="replace").strip()
         raise Failure(f"A patch needs git, and a repository at {environment.workspace} in the image: {why}")
-    return b"".join(chunks)
+    return b"".join(chunks).partition(MARK.encode())[2].rpartition(MARK.encode())[0]

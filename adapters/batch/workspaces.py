@@ -9,9 +9,10 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters.batch.jobs import Job
+from runtime.adapters.concealing import concealed
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET
-from runtime.adapters.secrets import Secrets, concealed
+from runtime.adapters.secrets import Secrets
 from runtime.errors import Failure
 
 CHECKOUTS_AT_ONCE = 4
@@ -28,16 +29,20 @@ class Workspaces:
         self._turns: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._slots = anyio.Semaphore(CHECKOUTS_AT_ONCE)
 
-    async def make(self, job: Job) -> None:
-        """It appears whole or not at all. What a deleted run left in its place is set aside."""
+    async def make(self, job: Job, commit: str = "") -> str:
+        """It appears whole or not at all, and what a deleted run left in its place is set aside.
+
+        It returns the commit that is checked out. Giving that again makes the same checkout, wherever the ref has gone.
+        """
         folder = Path(job.cwd)
         if folder.exists() and os.listdir(folder):
             folder.rename(f"{folder}.old-{os.urandom(3).hex()}")
         if not job.source:
-            return folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            return ""
         async with self._turns[job.source]:
             clone = await self._clone(job.source)
-            commit = await _commit(clone, job.source, job.task.ref or "HEAD")
+            commit = await _commit(clone, job.source, commit or job.task.ref or "HEAD")
         async with self._slots:
             draft = await _draft(folder)
             # A fetch brings the commit's past alone. A clone would bring its future too, with the answer in it.
@@ -45,7 +50,8 @@ class Workspaces:
             wanted = "--update-head-ok", "--update-shallow", "--no-write-fetch-head", clone, f"{commit}:refs/heads/main"
             await _git("-C", draft, "fetch", "--quiet", "--no-auto-gc", *wanted)
             await _git("-C", draft, "-c", "core.autocrlf=false", "reset", "--quiet", "--hard")
-            return os.rename(draft, folder)
+            os.rename(draft, folder)
+        return commit
 
     async def unmake(self, job: Job) -> None:
         """For a folder in which no run began."""

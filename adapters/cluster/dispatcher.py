@@ -1,7 +1,6 @@
 """Runs a batch's jobs on the cluster. It hands them over and then only watches, so they go on without it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,7 +9,7 @@ import anyio
 from runtime.adapters.agent import Agent
 from runtime.adapters.batch.jobs import Job
 from runtime.adapters.batch.results import Result, Results
-from runtime.adapters.batch.scheduler import Scheduler
+from runtime.adapters.batch.roster import Roster
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.cluster import budget
 from runtime.adapters.cluster.orders import Order, Standing, standings
@@ -18,10 +17,11 @@ from runtime.adapters.cluster.queue import Queue
 from runtime.adapters.cluster.snapshots import SharedSnapshots
 from runtime.adapters.cluster.store import PostgresStore
 from runtime.adapters.cluster.workspace import pack
+from runtime.adapters.concealing import concealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.load import load
 from runtime.adapters.environments.local import require_folder
-from runtime.adapters.secrets import concealed
+from runtime.adapters.logs.files import FileStore
 from runtime.core import patch
 from runtime.core.reducer import begin, reduce
 from runtime.core.state import State
@@ -40,14 +40,14 @@ class Followed:
     tail: Callable[[], Awaitable[list[ev.Event]]]
 
 
-class Dispatcher(Scheduler):
+class Dispatcher(Roster):
     def __init__(
         self, queue: Queue, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals
     ) -> None:
-        super().__init__(batch, jobs, agent, results, totals)
-        self._queue, self._layers, self._local = queue, agent.layers, self._store
-        self._store = PostgresStore(queue.database)
-        self._snapshots = SharedSnapshots(agent.kit.archive(bytes).home, queue.database)
+        super().__init__(jobs, results, totals, PostgresStore(queue.database))
+        self._queue, self._batch, self._layers = queue, batch, agent.layers
+        home = agent.kit.archive(bytes).home
+        self._local, self._snapshots = FileStore(home), SharedSnapshots(home, queue.database)
         self._standings: dict[str, Standing] = {}
         self._out: dict[str, Job] = {}
         """The jobs that the cluster has, by run."""
@@ -56,11 +56,8 @@ class Dispatcher(Scheduler):
 
     async def recall(self) -> list[Job]:
         self._standings = await standings(self._queue.database, [job.run for job in self.jobs])
-        self._known = {
-            run: standing.result or Result(run, run, "interrupted", 0, None)
-            for run, standing in self._standings.items()
-        }
-        left = [job for job in self.jobs if not self._is_done(job)]
+        unfinished = Result("", None, "interrupted", 0, None)
+        left = self._left({run: standing.result or unfinished for run, standing in self._standings.items()})
         for job in left:
             if concealed(job.source) != job.source:
                 raise InputError(
@@ -68,8 +65,7 @@ class Dispatcher(Scheduler):
                 )
             if job.run not in self._standings and await self._local.has(job.run):
                 raise InputError(f"The task on line {job.task.line} was begun here. Leave --cluster out, or change -o.")
-        await budget.set_limits(self._queue.database, self._batch, self.gate.totals)
-        self.ended["done"] = len(self.jobs) - len(left)
+        await budget.set_limits(self._queue.database, self._batch, self.totals)
         return left
 
     async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None:
@@ -97,9 +93,7 @@ class Dispatcher(Scheduler):
     async def _as_it_stands(self, job: Job) -> Result:
         if job.run in self._out:
             return Result(job.task.id, job.run, "interrupted", 0, None, "It goes on in the cluster.")
-        with suppress(Failure):  # Postgres may be why the batch is ending
-            return await super()._as_it_stands(job)
-        return Result.unstarted(job, "interrupted")
+        return await super()._as_it_stands(job)
 
     async def _hand_over(self, job: Job) -> None:
         standing = self._standings.get(job.run)
@@ -110,7 +104,7 @@ class Dispatcher(Scheduler):
                 config, files = load([*self._layers, job.layer()]).config, None
                 if job.task.cwd and not standing:
                     require_folder(job.cwd)
-                    files = await pack(self._snapshots, job.run, job.cwd, config.snapshots)
+                    files = await pack(self._snapshots, job.run, config)
             except (Failure, OSError) as error:
                 self._room.release()
                 return self._keep(Result.unstarted(job, "failed", str(error)))
@@ -122,7 +116,7 @@ class Dispatcher(Scheduler):
     async def _look(self) -> None:
         database, runs = self._queue.database, list(self._out)
         found = await standings(database, runs)
-        self.gate.totals = await budget.totals_of(database, self._batch)
+        self.totals = await budget.totals_of(database, self._batch)
         for run in runs:
             job, standing = self._out[run], found.get(run)
             if standing and standing.worker:

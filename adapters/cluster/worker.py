@@ -15,7 +15,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker as Poller
 
 from runtime.adapters import disk
-from runtime.adapters.batch.gate import Gate
+from runtime.adapters.batch.gate import Gate, Pace
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.batch.workspaces import Workspaces
 from runtime.adapters.cluster.attempt import Attempt
@@ -74,7 +74,7 @@ class Worker:
             async with self._places.setdefault(lease.run, asyncio.Lock()):
                 self._tell(f"{lease.run}: taken" + " over" * (lease.epoch % TURN > 1))
                 try:
-                    gate = self._gates.setdefault(order.batch, Gate(Totals()))
+                    gate = self._gates.setdefault(order.batch, Gate(Totals(), Pace()))
                     result = await Attempt(lease, order, files, folder, stop).carry_out(self._checkouts, gate)
                     self._tell(f"{lease.run}: {result.status}")
                 finally:

@@ -14,15 +14,18 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters.cluster.leases import Lease
+from runtime.adapters.cluster.repositories import Repositories
 from runtime.adapters.cluster.snapshots import SharedSnapshots
+from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.restore import restore
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import EMPTY
+from runtime.adapters.snapshots.withholding import withheld
 from runtime.adapters.wording import listed
 from runtime.errors import Failure
 from runtime.schemas import events as ev
-from runtime.schemas.config import SnapshotsConfig
+from runtime.schemas.config import Config, SnapshotsConfig
 
 NAMES_TOLD = 20
 
@@ -34,13 +37,17 @@ class Files(msgspec.Struct, frozen=True):
     """An action that may write has started."""
     behind: str = ""
     """Why later changes could not be stored."""
+    commit: str = ""
+    """That of the first checkout."""
+    repositories: str | None = None
+    """The tree of each `.git`, without that checkout's objects."""
 
 
-async def pack(store: SharedSnapshots, run: str, folder: str, limits: SnapshotsConfig) -> bytes:
-    """Stores a folder of this machine, for a run to start from."""
-    with closing(Camera(store, folder)) as camera:
+async def pack(store: SharedSnapshots, run: str, config: Config) -> bytes:
+    """Stores this machine's workspace, for a run to start from. Files that hold a key stay here."""
+    with closing(Camera(store, config.environment.cwd)) as camera:
         try:
-            snapshot = await camera.take(run, limits)
+            snapshot = await withheld(store, run, await camera.take(run, config.snapshots), Secrets(config))
             await store.ship(run, snapshot.tree, EMPTY)
         finally:
             store.release(run)
@@ -55,15 +62,20 @@ class Workspace:
         self.gather: Callable[[], Awaitable[None]] | None = None
         """It brings into the folder what is to be stored from elsewhere."""
         self._store, self._lease, self._camera = store, lease, Camera(store, str(folder))
+        self._repositories, self._commit = Repositories(store, folder), ""
         self._shipped = self.files.snapshot.tree if self.files.snapshot else EMPTY
         self._handled: set[str] = set()
         self._writing: set[tuple[str, int]] = set()
         self._turn = anyio.Lock()
 
-    async def restore(self) -> None:
-        """The folder holds what the task starts with."""
-        if (wanted := self.files.snapshot) is None:
-            return
+    async def restore(self, commit: str) -> None:
+        """The folder holds what the task starts with: a checkout of `commit`, or nothing."""
+        self._commit = commit
+        if self.files.snapshot:
+            await self._restore_files(self.files.snapshot)
+        await self._repositories.restore(self.files.repositories)
+
+    async def _restore_files(self, wanted: Snapshot) -> None:
         self._handled = set(await self._store.files(wanted.tree))  # some may be ignored, and held all the same
         found = await self._camera.take(self._lease.run, self.limits, self._handled)
         [changes] = await self._store.changes([(found.tree, wanted.tree)])
@@ -86,9 +98,8 @@ class Workspace:
                         changed = True
                     case ev.SnapshotTaken() if event.tree:
                         await self._ship(event.tree)
-            files = (
-                await self._look() if changed else replace(self.files, worked=self.files.worked or bool(self._writing))
-            )
+            files = await self._look() if changed else self.files
+            files = replace(files, worked=files.worked or changed or bool(self._writing), commit=self._commit)
             if files != self.files:
                 await self._lease.keep_files(msgspec.json.encode(files))
                 self.files = files
@@ -96,7 +107,9 @@ class Workspace:
     def note(self, copied: bool, inside: bool) -> str:
         """What the model must know of a workspace that has just been restored."""
         lacks = self.files.snapshot.lacks() if self.files.snapshot else []
-        skipped = f", and these ignored, unreadable or very large paths: {listed(lacks, NAMES_TOLD)}" * bool(lacks)
+        skipped = f", and these ignored, secret, unreadable or very large paths: {listed(lacks, NAMES_TOLD)}" * bool(
+            lacks
+        )
         if not self.files.worked:
             return (
                 f"The workspace is a copy of the user's folder. Left out are any .git, empty folders{skipped}." * copied
@@ -109,7 +122,7 @@ class Workspace:
         return (
             f"This run has moved to a fresh worker. The workspace's files were put back {state}. These did not travel:"
             " the changes of any action whose outcome is unknown, running processes, all outside the workspace"
-            " (such as installed packages), changes to .git (commits, branches, the index), empty folders"
+            " (such as installed packages), empty folders"
             f"{', and files that git ignores' if inside else skipped}."
         )
 
@@ -118,10 +131,13 @@ class Workspace:
             if self.gather:
                 await self.gather()
             snapshot = await self._camera.take(self._lease.run, self.limits, self._handled)
+            git = await self._repositories.take(self._lease.run, snapshot.repositories(), self.limits.max_total_bytes)
         except (Failure, OSError) as error:
-            return replace(self.files, worked=True, behind=str(error))
+            return replace(self.files, behind=str(error))
         await self._ship(snapshot.tree)
-        return Files(snapshot, worked=True)
+        if git != self.files.repositories:
+            await self._store.ship(self._lease.run, git, self.files.repositories or EMPTY)
+        return Files(snapshot, repositories=git)
 
     async def _ship(self, tree: str) -> None:
         if tree != self._shipped:

@@ -1,6 +1,5 @@
 """One life of a server. It has a task of its own, so that whatever goes wrong in the SDK ends nothing else."""
 
-import logging
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import anyio
 
 from runtime import __version__
 from runtime.adapters.mcp import settings, stdio
-from runtime.adapters.mcp.link import SLOW_SECONDS, Trace
+from runtime.adapters.mcp.link import Trace
 from runtime.adapters.mcp.listing import Listing
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.wording import line
@@ -59,6 +58,12 @@ class Connection:
         self._scope.cancel()
         await self._over.wait()
 
+    def give_up(self) -> None:
+        """Whoever waits for it goes on at once, while it is being stopped."""
+        self.problem = f"you did not wait for it. `/mcp restart {self._name}` tries again."
+        self._scope.cancel()
+        self.settled.set()
+
     def explain(self, error: BaseException) -> str:
         words = line(self._secrets.mask_text(str(error := first_of(error))), 400).rstrip(".")
         if isinstance(error, Failure):
@@ -69,11 +74,10 @@ class Connection:
 
     async def _connect(self, mode: str) -> None:
         seconds = self._config.start_timeout
-        async with self._transport() as transport, anyio.create_task_group() as group:
+        async with self._transport() as transport:
             from mcp import Client
             from mcp.types import Implementation
 
-            group.start_soon(self._say_if_slow)
             us = Implementation(name="runtime", version=__version__)
             client = Client(transport, mode=mode, client_info=us, validate_tool_results=False, middleware=[self._sift])
             with anyio.move_on_after(seconds) as starting:
@@ -85,13 +89,6 @@ class Connection:
                     await self.trace.ended.wait()
             if starting.cancelled_caught:
                 raise Failure(f"it was not ready in {seconds:g} s. mcp.{self._name}.start_timeout gives it longer.")
-
-    async def _say_if_slow(self) -> None:
-        """As a log record, since the run that would carry a notice is waiting to open."""
-        with anyio.move_on_after(SLOW_SECONDS):
-            return await self.settled.wait()
-        message = "Waiting for the MCP server %s to start, for %g s at most."
-        return logging.getLogger("runtime").warning(message, self._name, self._config.start_timeout)
 
     def _transport(self) -> AbstractAsyncContextManager["Transport"]:
         config = settings.expanded(self._config, lambda name: self._secrets.child_environ((name,)).get(name))

@@ -1,5 +1,6 @@
 """A configured server, through however many connections. One that has ended is started again by the next call."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio
@@ -8,6 +9,7 @@ from anyio.abc import TaskGroup
 from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.mcp.connection import Connection
 from runtime.adapters.mcp.listing import Listing
+from runtime.adapters.mcp.onlooker import onlooker
 from runtime.adapters.mcp.results import outcome_of
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.tools.context import Context, ToolError
@@ -37,13 +39,15 @@ class Server:
     async def settle(self) -> None:
         """Waits until it is up, or has failed."""
         if self.listing is None:
-            await self.connection.settled.wait()
+            if not self.connection.settled.is_set():
+                await self._watched(self.connection.settled.wait)
             self.listing = self.connection.listing if self.connection.client else None
 
     async def restart(self) -> None:
         await self.connection.close()
-        if (connection := await self._revived()).client:
-            self.listing = connection.listing
+        await self._watched(self._revived)
+        if self.connection.client:
+            self.listing = self.connection.listing
 
     async def call(self, context: Context, arguments: dict[str, Any]) -> Outcome:
         connection, tool = await self._revived(), context.item.action.tool
@@ -69,6 +73,11 @@ class Server:
         """For good, though a subagent at work may still hold its tools."""
         self._retired = True
         await self.connection.close()
+
+    async def _watched(self, start: Callable[[], Awaitable[object]]) -> None:
+        words = f"Waiting for the MCP server {self.name}, for {self.config.start_timeout:g} s at most."
+        with onlooker.get()(words, lambda: self.connection.give_up()):
+            await start()
 
     def _start(self) -> Connection:
         connection = Connection(self.name, self.config, self.cwd, self._secrets)

@@ -8,9 +8,8 @@ import anyio
 from acp import schema
 from anyio.abc import TaskGroup
 
-from runtime.adapters.formats.story import tell
+from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.mcp.link import SLOW_SECONDS
 from runtime.adapters.run import Run
 from runtime.cli import slash
 from runtime.cli.acp import commands, prompts
@@ -28,6 +27,7 @@ from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta, Image
 
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
+SLOW_SECONDS = 3
 SLOW = "Waiting for the run's MCP servers or its environment to start."
 
 

@@ -14,11 +14,13 @@ from runtime.adapters.agent import Agent
 from runtime.adapters.batch import tasks
 from runtime.adapters.batch.jobs import Job, plan
 from runtime.adapters.batch.results import held
+from runtime.adapters.batch.roster import Roster
 from runtime.adapters.batch.scheduler import Scheduler, room_for
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import load
 from runtime.adapters.environments.protocol import environment_class
+from runtime.adapters.mcp.onlooker import onlooker, telling
 from runtime.adapters.models.router import describe
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.session import NoModel, require_model
@@ -55,14 +57,15 @@ async def hold(orders: Orders, settings: Settings) -> int:
     with held(folder) as (batch, results):
         jobs = plan(chosen, batch, config, folder / "workspaces", base)
         totals = Totals(orders.total_cost_limit, orders.total_call_limit)
-        scheduler = schedule(batch, jobs, Agent(*layers), results, totals)
-        progress = Progress(scheduler, orders)
+        roster = schedule(batch, jobs, Agent(*layers), results, totals)
+        progress = Progress(roster, orders)
+        onlooker.set(telling(progress.notice))
         for notice in notices:
             progress.notice(notice)
-        await _serve(scheduler, progress, orders)
+        await _serve(roster, progress, orders)
     lines = [results.lines[job.task.id] for job in jobs]
     (say if orders.json else out)(summary(lines, orders.output, bool(results.predictions)))
-    return 130 if scheduler.stopping else exit_code(lines)
+    return 130 if roster.stopping else exit_code(lines)
 
 
 def _checked(
@@ -92,7 +95,7 @@ def _checked(
     return layers, config
 
 
-async def _dispatcher(notices: list[str], at_once: int | None) -> Callable[..., Scheduler]:
+async def _dispatcher(notices: list[str], at_once: int | None) -> Callable[..., Roster]:
     from runtime.adapters.cluster.database import Database
 
     database = Database.named()  # first, since it says if the extra is missing
@@ -111,10 +114,10 @@ async def _dispatcher(notices: list[str], at_once: int | None) -> Callable[..., 
     return partial(Dispatcher, queue)
 
 
-async def _serve(scheduler: Scheduler, progress: Progress, orders: Orders) -> None:
+async def _serve(roster: Roster, progress: Progress, orders: Orders) -> None:
     error: BaseException | None = None
-    left = await scheduler.recall()
-    _announce(scheduler, progress, left)
+    left = await roster.recall()
+    _announce(roster, progress, left)
     wanted = min(orders.jobs or (len(left) if orders.cluster else AT_ONCE), len(left))
     at_once = wanted if orders.cluster else room_for(wanted, left)
     if at_once < wanted:
@@ -122,10 +125,10 @@ async def _serve(scheduler: Scheduler, progress: Progress, orders: Orders) -> No
     gc.freeze()
     gc.set_threshold(*GC_THRESHOLDS)
     async with anyio.create_task_group() as group:
-        await group.start(_pass_signals, scheduler, group.cancel_scope)
+        await group.start(_pass_signals, roster, group.cancel_scope)
         group.start_soon(progress.show)
         try:
-            await scheduler.run(left, at_once)
+            await roster.run(left, at_once)
         except* Failure as failures:  # the results cannot be written
             error = failures.exceptions[0]
         group.cancel_scope.cancel()
@@ -133,22 +136,20 @@ async def _serve(scheduler: Scheduler, progress: Progress, orders: Orders) -> No
         raise error
 
 
-def _announce(scheduler: Scheduler, progress: Progress, left: Sequence[Job]) -> None:
-    if done := scheduler.ended["done"]:
+def _announce(roster: Roster, progress: Progress, left: Sequence[Job]) -> None:
+    if done := roster.ended["done"]:
         progress.notice(f"Skipping {count(done, 'task')}: done already.")
-    lines = scheduler.results.lines
+    lines = roster.results.lines
     if edited := [job for job in left if job.task.id in lines and lines[job.task.id].run not in (None, job.run)]:
         progress.notice(
             f"Starting {count(len(edited), 'task')} afresh: edited since, as on line {edited[0].task.line}."
         )
 
 
-async def _pass_signals(
-    scheduler: Scheduler, everything: anyio.CancelScope, task_status: anyio.abc.TaskStatus[None]
-) -> None:
+async def _pass_signals(roster: Roster, everything: anyio.CancelScope, task_status: anyio.abc.TaskStatus[None]) -> None:
     with anyio.open_signal_receiver(*stop_signals()) as signals:
         task_status.started()
         async for _ in signals:
-            if scheduler.stopping:
+            if roster.stopping:
                 everything.deadline = min(everything.deadline, anyio.current_time() + GRACE_SECONDS)
-            scheduler.stop()
+            roster.stop()

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from runtime.adapters.batch.jobs import Job
 from runtime.adapters.batch.results import Result
-from runtime.adapters.batch.scheduler import Scheduler
+from runtime.adapters.batch.roster import Roster
 from runtime.adapters.run import Run
 from runtime.adapters.wording import describe
 from runtime.cli.batch.orders import Orders
@@ -29,12 +28,12 @@ MAX_NOTICES = 20
 
 
 class Progress:
-    def __init__(self, scheduler: Scheduler, orders: Orders) -> None:
-        self._scheduler, self._orders = scheduler, orders
+    def __init__(self, roster: Roster, orders: Orders) -> None:
+        self._roster, self._orders = roster, orders
         self._began = time.monotonic()
         self._noticed: set[str] = set()
         self._say: Callable[[str], None] = say
-        scheduler.on_open, scheduler.on_result = self._opened, self._ended
+        roster.on_open, roster.on_result = self._opened, self._ended
 
     def notice(self, text: str) -> None:
         if not self._orders.quiet and text not in self._noticed and len(self._noticed) < MAX_NOTICES:
@@ -76,10 +75,10 @@ class Progress:
             await anyio.sleep(REFRESH_SECONDS)
 
     def _mind_pace(self) -> None:
-        if why := self._scheduler.gate.pace.why:
+        if why := self._roster.pace.why:
             self.notice(f"The batch slows down for a rate limit. {why}")
 
-    def _opened(self, job: Job, run: Run) -> None:
+    def _opened(self, run: Run) -> None:
         for notice in run.notices:
             self.notice(notice)
         if self._orders.verbose:
@@ -92,7 +91,7 @@ class Progress:
         if self._orders.json:
             out_json(result)
         elif not self._orders.quiet and (result.run or result.status == "failed") and result.status != "interrupted":
-            place = f"[{self._scheduler.ended.total()}/{len(self._scheduler.jobs)}]"
+            place = f"[{self._roster.ended.total()}/{len(self._roster.jobs)}]"
             facts = f"{count(result.steps, 'step')}, {dollars(result.cost)}"
             self._say(f"{place} {line(result.id, 80)}: {result.status}, {facts}. {gist(result)}".rstrip())
 
@@ -101,7 +100,7 @@ class Progress:
         from rich.table import Column, Table
         from rich.text import Text
 
-        runs = self._scheduler.open
+        runs = self._roster.open
         columns = (
             Column("TASK", no_wrap=True, max_width=36), Column("STEPS", justify="right", no_wrap=True),
             Column("COST", justify="right", no_wrap=True), Column("NOW", no_wrap=True, ratio=1),
@@ -114,21 +113,21 @@ class Progress:
         return Group(Text(), table, *more, Text(self._status(), "bold"))
 
     def _status(self) -> str:
-        scheduler = self._scheduler
-        totals, pace = scheduler.gate.totals, scheduler.gate.pace
-        queued = len(scheduler.jobs) - scheduler.ended.total() - len(scheduler.open)
+        roster = self._roster
+        totals, pace = roster.totals, roster.pace
+        queued = len(roster.jobs) - roster.ended.total() - len(roster.open)
         cost = dollars(None if totals.unpriced else max(totals.cost, 0))
         parts = [
-            tally({"running": len(scheduler.open), "queued": queued, **scheduler.ended}),
+            tally({"running": len(roster.open), "queued": queued, **roster.ended}),
             cost + f" of {dollars(totals.cost_limit)}" * bool(totals.cost_limit),
             count(totals.calls, "call") + f" of {totals.call_limit:,}" * bool(totals.call_limit),
             duration(time.monotonic() - self._began),
         ]
         if (pause := pace.until - anyio.current_time()) > 0:
             parts.append(f"rate limit: paused for {pause:.0f} s")
-        elif pace.window < len(scheduler.open):
+        elif pace.window < len(roster.open):
             parts.append(f"rate limit: {count(int(pace.window), 'request')} at once")
-        return " · ".join(parts + ["stopping"] * scheduler.stopping)
+        return " · ".join(parts + ["stopping"] * roster.stopping)
 
 
 def _cells(state: State) -> tuple[str, str, str]:

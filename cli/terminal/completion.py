@@ -3,8 +3,8 @@
 import os
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
 
 import anyio
@@ -21,10 +21,11 @@ ENTRIES_SEARCHED, PATHS_OFFERED = 20_000, 50
 
 
 class Completions(Completer):
-    def __init__(self, chat: Chat) -> None:
-        self._chat = chat
-        self._choices: dict[str, slash.Choices] = {}
-        """Those of the command that is being typed, which may be slow to find."""
+    def __init__(self, chat: Chat, working: Callable[[], AbstractContextManager[None]]) -> None:
+        """`working` is entered for whatever may be slow."""
+        self._chat, self._working = chat, working
+        self.choices: dict[str, slash.Choices] = {}
+        """Those of the command that is being typed."""
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         return ()
@@ -39,14 +40,17 @@ class Completions(Completer):
                 if match := next((alias for alias in command.names if alias.startswith(name)), None):
                     yield Completion(match, -len(name), display_meta=command.help)
         elif (found := slash.find(name)) and found.choices:
-            if not argument or name not in self._choices:
-                self._choices = {name: await found.choices(self._chat)}
-            for choice, meaning in self._choices[name].items():
+            if (choices := self.choices.get(name)) is None:
+                with self._working():
+                    choices = self.choices[name] = await found.choices(self._chat)
+            for choice, meaning in choices.items():
                 if argument.lower() in f"{choice} {meaning}".lower():
                     yield Completion(visible(choice), -len(argument), display_meta=visible(meaning))
         elif mention := MENTION.search(typed[-1000:]):
             cwd = self._chat.run.state.config.environment.cwd
-            for path in await anyio.to_thread.run_sync(paths, cwd, mention[1].lstrip('"')):
+            with self._working():
+                offered = await anyio.to_thread.run_sync(paths, cwd, mention[1].lstrip('"'), abandon_on_cancel=True)
+            for path in offered:
                 quoted = f'"{path}' + '"' * (not path.endswith("/")) if " " in path else path
                 yield Completion(quoted, -len(mention[1]), display=path)
 

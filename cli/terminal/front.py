@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 from prompt_toolkit.filters import Condition, has_focus
@@ -22,7 +24,7 @@ from runtime.cli.terminal.paint import cut, styled
 from runtime.cli.terminal.screen import Frame, Screen
 from runtime.cli.terminal.view import View, is_busy
 from runtime.cli.text import count, from_home, line
-from runtime.cli.waiting import TICK_SECONDS, spinner
+from runtime.cli.waiting import TICK_SECONDS, sign, skip
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
@@ -45,8 +47,8 @@ class Terminal:
         self._preview: tuple[ev.UserAsked | None, asking.Preview] = None, asking.Preview()
         self._news = anyio.Event()
         self._greeted = ""
-        self._entered = math.inf
-        """When the line that is being acted on was entered."""
+        self._works: list[float] = []
+        """When each thing began that the person is waiting for, such as a slash command."""
         self._leaving = self._ctrl_c_handled = False
         """The last key was Ctrl-C, so one more leaves."""
 
@@ -66,7 +68,7 @@ class Terminal:
 
     async def attend(self, chat: Chat) -> None:
         self._chat, self._view = chat, self._new_view()
-        self._editor.buffer.completer = Completions(chat)
+        self._editor.buffer.completer = self._completions = Completions(chat, self._working)
         chat.run.listen(self._hear)
         try:
             async with anyio.create_task_group() as group:
@@ -84,6 +86,7 @@ class Terminal:
         self._view.note(text, "yellow")
 
     async def pick(self, command: str, choices: slash.Choices) -> None:
+        self._completions.choices[command] = choices
         self.suggest(f"{command} ")
         self._editor.buffer.start_completion(select_first=False)
 
@@ -146,15 +149,23 @@ class Terminal:
             if slash.is_command(text):
                 self._view.echo(text)
             if seen == (asked.seq if asked else 0) or slash.is_command(text) or text.startswith("!"):
-                self._entered = time.monotonic()
-                try:
+                self._completions.choices.clear()  # the line may change them
+                with self._working():
                     await self._chat.enter(text)
-                finally:
-                    self._entered = math.inf
             elif text.strip().lower() in questions.APPROVALS:
                 self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
             elif text.strip():
                 run.send(text)
+            self._screen.app.invalidate()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        self._works.append(began := time.monotonic())
+        self._screen.app.invalidate()
+        try:
+            yield
+        finally:
+            self._works.remove(began)
             self._screen.app.invalidate()
 
     def _pressed(self, _: object) -> None:
@@ -162,6 +173,8 @@ class Terminal:
         self._editor.pressed()
 
     def _ctrl_c(self, _: KeyPressEvent) -> None:
+        if skip():
+            return
         state, self._ctrl_c_handled = self._chat.run.state, True
         answering = self._editor.question and self._editor.buffer.text
         if self._leaving:
@@ -175,7 +188,7 @@ class Terminal:
     def _escape(self, _: KeyPressEvent) -> None:
         if self._editor.buffer.complete_state:
             self._editor.buffer.cancel_completion()
-        elif is_busy(self._chat.run.state):
+        elif not skip() and is_busy(self._chat.run.state):
             self._chat.run.interrupt()
 
     # To the screen
@@ -190,12 +203,14 @@ class Terminal:
         state, asked = self._chat.run.state, self._question()
         self._editor.turn_to(asked.seq if asked and asked is self._preview[0] else 0)
         live = self._view.live(state)
+        if self._works and not is_busy(state) and time.monotonic() - self._works[0] > TICK_SECONDS / 2:
+            live += [Text(), cut(styled(sign("Working"), "cyan"), self._screen.size.columns)]
         if self._editor.question:
             live += self._question_card(state)
         elif asked and self._editor.buffer.text:
             live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
         prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
-        moving = is_busy(state) or self._entered < math.inf or bool(asked and not self._editor.question)
+        moving = is_busy(state) or bool(self._works or (asked and not self._editor.question))
         return Frame(live, prompt, self._placeholder(state), self._status(state), moving)
 
     def _question_card(self, state: State) -> list[Text]:
@@ -213,8 +228,6 @@ class Terminal:
     def _placeholder(self, state: State) -> str:
         if self._editor.question:
             return ""
-        if time.monotonic() - self._entered > TICK_SECONDS:
-            return f"{spinner()} Working"
         if state.config.agent.mode == "human":
             return "A command. /c or /y hands control back."
         if is_busy(state) or self._question():

@@ -10,7 +10,7 @@ from runtime.cli.plain import remark
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.paint import cut, paragraph, styled
 from runtime.cli.text import compact, count, dollars, duration, line
-from runtime.cli.waiting import spinner
+from runtime.cli.waiting import sign
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import events as ev
@@ -170,7 +170,7 @@ class View:
         so_far = 0 if state.status else state.elapsed - (self._turn or state).elapsed
         seconds = so_far + now - self._heard
         clock = f"{int(seconds)} s" if seconds < 60 else duration(seconds)
-        return styled(f"{spinner()} {doing}", "cyan") + styled(f"  {clock} · Ctrl-C stops it", "dim")
+        return styled(sign(doing), "cyan") + styled(f"  {clock} · Ctrl-C stops it", "dim")
 
     def footer(self, state: State) -> None:
         before, exact = self._turn or state, self._exact

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from runtime.adapters.agent import Agent
-from runtime.adapters.batch.gate import Gate
+from runtime.adapters.batch.gate import Gate, Pace
 from runtime.adapters.batch.totals import Totals
 from tests.program import call, script, scripted, sh, wait_for
 from tests.provider import Answer, Provider, Refusal
@@ -77,7 +77,7 @@ def test_a_rate_limit_fails_nothing_and_uses_up_no_calls(batch):
 
 @pytest.mark.anyio
 async def test_one_runs_rate_limit_holds_back_the_others_and_a_request_that_was_held_costs_nothing(workspace):
-    gate, place = Gate(Totals()), {"environment": {"cwd": str(workspace)}}
+    gate, place = Gate(Totals(), Pace()), {"environment": {"cwd": str(workspace)}}
     limited = Agent(place, scripted({"error": "Slow down.", "error_kind": "rate_limit", "retry_after": 100}))
     other = Agent(place, scripted("Done.", model={"input_price": 1000, "output_price": 1}))
     limited.kit = other.kit = other.kit._replace(models=gate.around)

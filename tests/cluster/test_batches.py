@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 from urllib.parse import urlsplit
 
@@ -18,6 +19,21 @@ from tests.program import sh, wait_for
 from tests.provider import Provider, Refusal
 
 KEY, OTHER_KEY = "sk-the-workers-own-key-0123456789", "sk-a-providers-key-0123456789"
+GIT = "git -c user.name=t -c user.email=t@example.org"
+PUT_AWAY = (
+    f"git checkout -qb side; {FIX}; git add new.txt; {GIT} commit -qm Side; git checkout -q @{{-1}};"
+    f" git add latin.txt; {GIT} stash -q -- calc.py latin.txt; git add data.bin"
+)
+"""It leaves part of the fix in a commit, part in the stash, and part in the index."""
+TAKE_OUT = (
+    f"git diff --cached --name-only; git log --format=%s side; {GIT} stash pop -q; git checkout -q side new.txt;"
+    " git fsck --no-dangling"
+)
+TAKEN_OUT = "data.bin\nSide\nA change\n"
+
+
+def prediction(cli):
+    return json.loads((cli.workspace / "out/preds.jsonl").read_text())["model_patch"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -35,7 +51,9 @@ def test_a_folder_goes_as_a_copy_and_its_run_can_be_read_forked_and_deleted(flee
 
     (folder := tmp_path / "my prøject").mkdir()
     (folder / "notes").write_text("first\n")
-    cli(*batch([sh("echo second >> notes; seq 20000"), "Done."], "-y", tasks=[{"cwd": str(folder)}]))
+    (folder / "keys").write_text(key := "sk-the-submitters-key-0123456789")
+    arguments = batch([sh("echo second >> notes; seq 20000"), "Done."], "-y", tasks=[{"cwd": str(folder)}])
+    cli(*arguments, env={"OPENAI_API_KEY": key})
     run = results(cli)[0]["run"]
     assert (folder / "notes").read_text() == "first\n" and "a copy" in logged(run, ev.Noted)[0].text
 
@@ -48,6 +66,7 @@ def test_a_folder_goes_as_a_copy_and_its_run_can_be_read_forked_and_deleted(flee
     assert "only a worker" in cli("rewind", run, "--step", 0, "--yes", code=2).stderr
     fork = cli("fork", run, "--step", 1, "--into", tmp_path / "copy").stdout.strip()
     assert (tmp_path / "copy" / "notes").read_text() == "first\nsecond\n"
+    assert not (tmp_path / "copy" / "keys").exists() and "paths: keys" in logged(run, ev.Noted)[0].text
     fresh = {"RUNTIME_HOME": str(tmp_path / "another machine")}
     kept = cli("fork", run, env=fresh).stdout.strip()
     cli("rm", fork, run)
@@ -57,15 +76,20 @@ def test_a_folder_goes_as_a_copy_and_its_run_can_be_read_forked_and_deleted(flee
         assert fleet.ask(f"select count(*) from runtime.{table}") == [(0,)], table
 
 
-def test_a_prediction_holds_what_was_committed_before_the_run_moved(fleet, cli, batch, repo):
-    commit, git = repo.commit({"calc.py": BUGGY}), "git -c user.name=t -c user.email=t@example.org"
-    arguments = batch([sh(f"{FIX}; git add -A; {git} commit -qm Fix"), sh("git log --format=%s"), "Done."], "-y")
-    (cli.workspace / "tasks.jsonl").write_text(json.dumps(instance(commit, repo=str(repo.path))))
-    cli(*arguments, "--step-limit", 1, code=3)
-    cli(*arguments, "--step-limit", 3)
-    run = results(cli)[0]["run"]
-    assert outputs(run)[-1] == "A change\n" and "changes to .git" in logged(run, ev.Noted)[-1].text
-    assert_fixes(repo, commit, json.loads((cli.workspace / "out/preds.jsonl").read_text())["model_patch"])
+def test_commits_stashes_and_the_index_move_with_a_run_though_its_branch_has_gone_on(fleet, cli, batch, repo, worker):
+    commit = repo.commit({"calc.py": BUGGY})
+    nested = f"git init -q new; git init -q inner; cd inner; {GIT} commit -q --allow-empty -m Inner"
+    look = f"{TAKE_OUT}; git -C inner log --format=%s; git -C new rev-parse --git-dir; rm -rf inner new"
+    arguments = batch([sh(f"{PUT_AWAY}; {nested}"), sh("git pack-refs --all"), sh(look), "Done."], "-y")
+    (cli.workspace / "tasks.jsonl").write_text(json.dumps(instance("trunk", repo=str(repo.path))))
+    for steps in 1, 2:
+        cli(*arguments, "--step-limit", steps, code=3)
+        repo.git("commit", "--amend", "-m", f"Rewritten {steps}")
+        for clone in worker.home.glob("home/workers/1/clones/*"):  # as on another machine
+            shutil.rmtree(clone)
+    cli(*arguments, "--step-limit", 4)
+    assert outputs(results(cli)[0]["run"])[-1] == f"{TAKEN_OUT}Inner\n.git\n"
+    assert_fixes(repo, commit, prediction(cli))
 
 
 def test_no_more_runs_are_out_at_once_than_the_batch_allows(fleet, cli, batch, tmp_path):
@@ -82,17 +106,17 @@ def test_the_total_cost_holds_when_many_requests_are_dearer_than_their_estimate(
     assert sum(result["cost"] for result in results(cli)) == 2
 
 
-def test_a_workspace_inside_an_image_travels_as_a_patch(fleet, cli, batch, repo, published, in_podman):
-    arguments = batch([sh(FIX), sh("cat new.txt; ls -a"), "Done."], "-y", *in_podman)
+def test_a_workspace_inside_an_image_travels_with_its_repository(fleet, cli, batch, repo, published, in_podman):
+    arguments = batch(
+        [sh(PUT_AWAY), sh(f"{TAKE_OUT}; ls -a"), "Done."], "-y", *in_podman, "-csnapshots.max_file_bytes=9"
+    )
     (cli.workspace / "tasks.jsonl").write_text(json.dumps(published))
     cli(*arguments, "--step-limit", 1, code=3)
     run = results(cli)[0]["run"]
     wait_for(lambda: not containers_of(run))
     cli(*arguments, "--step-limit", 3)
-    assert outputs(run)[-1].startswith("né\n") and ".runtime" not in outputs(run)[-1]
-    assert_fixes(
-        repo, published["base_commit"], json.loads((cli.workspace / "out/preds.jsonl").read_text())["model_patch"]
-    )
+    assert outputs(run)[-1].startswith(TAKEN_OUT) and ".runtime" not in outputs(run)[-1]
+    assert_fixes(repo, published["base_commit"], prediction(cli))
     wait_for(lambda: not containers_of(run))
 
 

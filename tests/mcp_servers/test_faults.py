@@ -2,7 +2,6 @@
 
 import logging
 
-import anyio
 import pytest
 
 from runtime import InputError
@@ -97,15 +96,6 @@ async def test_servers_start_together(stage, tmp_path):
     one, other = str(tmp_path / "one"), str(tmp_path / "other")
     run = await stage.run(stage.puppet("a", meet=[one, other]) | stage.puppet("b", meet=[other, one]))
     assert served(run) == ["a__act", "b__act"]
-
-
-async def test_a_server_that_keeps_the_run_waiting_is_named_meanwhile(stage, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("runtime.adapters.mcp.connection.SLOW_SECONDS", 0)
-    async with anyio.create_task_group() as group:
-        group.start_soon(stage.run, stage.puppet(meet=[str(tmp_path / "here"), str(tmp_path / "go")]))
-        await until(lambda: caplog.messages)
-        (tmp_path / "go").touch()
-    assert caplog.messages == ["Waiting for the MCP server s to start, for 30 s at most."]
 
 
 async def test_a_server_with_no_handshake_is_probed_and_one_with_it_is_not(stage):

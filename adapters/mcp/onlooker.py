@@ -1,0 +1,15 @@
+"""Whoever waits while a server starts. A program sets one for all the runs that it opens."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+
+Onlooker = Callable[[str, Callable[[], None]], AbstractContextManager[object]]
+"""It is entered for the length of the wait, with words for it and a function that gives the server up."""
+
+onlooker: ContextVar[Onlooker] = ContextVar("onlooker", default=lambda words, give_up: nullcontext())
+
+
+def telling(tell: Callable[[str], object]) -> Onlooker:
+    """For where nobody can give a server up."""
+    return lambda words, _: nullcontext(tell(words))
