@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from typing import Literal, NamedTuple
 
@@ -12,14 +12,15 @@ from msgspec.structs import replace
 
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import load, reload
+from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording, new_id
 from runtime.adapters.policies import policies_of
-from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.camera import Camera
+from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.scratch import Scratch, scratch
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
-from runtime.adapters.snapshots.store import GitStore, Missing
+from runtime.adapters.snapshots.store import Change, GitStore, Missing
 from runtime.adapters.snapshots.timeline import Span, live, spans
 from runtime.adapters.tools.toolbox import Toolbox, gather
 from runtime.core.policies import Case
@@ -64,7 +65,7 @@ class Deed(NamedTuple):
 
 async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
     """With `start`, that folder's files stand in for the starting ones."""
-    store, owner, every = archive.snapshots(), f"scratch-{new_id()}", spans(recording.events)
+    store, every = archive.snapshots(), spans(recording.events)
     deeds = list(_deeds(recording, every))
     configs: dict[int, Config] = {}
 
@@ -75,35 +76,28 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
 
     config = config_of(deeds[-1].state, deeds[-1].trusted) if deeds else load(layers).config
     deeds = [_moved(deed, config.environment.cwd) for deed in deeds]
-    try:
-        first = await _picture(store, start, owner, config) if start else await _first(store, every[0])
-        commands = [str(value) for deed in deeds for value in deed.item.action.arguments.values()]
-        async with scratch(store, first, config, commands) as copy:
-            follower = Follower(store, copy, None if start else first)
-            async with Repeater(archive, copy, config) as repeater:
-                for deed in deeds:
-                    await follower.enter(deed.span)
-                    if not await repeater.repeat(deed, config_of(deed.state, deed.trusted)) and deed.writes:
-                        follower.incomplete = True
-            if (expected := await follower.finish()) is None:
-                return Report(repeater.count, repeater.findings, False)
-            found = await _picture(store, str(copy.folder), owner, config, list(await store.files(expected.tree)))
-        [changes] = await store.changes([(expected.tree, found.tree)])
-        for path, change in changes.items():
-            if change.old or not expected.why_skipped(path):
-                diff = repeater.secrets.mask(await store.patch({path: change})).decode(errors="replace")
-                repeater.findings.append(Finding("file", diff, path=logged(path)))
-        return Report(repeater.count, repeater.findings, True)
-    finally:
-        store.release(owner)
+    first = await _picture(store, start, config) if start else await _first(store, every[0])
+    commands = [str(value) for deed in deeds for value in deed.item.action.arguments.values()]
+    with closing(Replica(store, config.environment.cwd)) as replica:
+        follower = Follower(replica, None if start else first)
+        async with scratch(replica, first, config, commands) as copy, Repeater(archive, copy, config) as repeater:
+            for deed in deeds:
+                await follower.enter(deed.span)
+                if not await repeater.repeat(deed, config_of(deed.state, deed.trusted)) and deed.writes:
+                    follower.incomplete = True
+        expected = await follower.finish()
+        changes = await _departures(replica, expected, config) if expected else {}
+    mask = repeater.scrub.keys
+    files = [Finding("file", mask(await store.patch({path: changes[path]})), path=logged(path)) for path in changes]
+    return Report(repeater.count, repeater.findings + files, expected is not None)
 
 
 class Repeater(Toolbox):
     """Judges each action afresh, carries it out in the copy, and compares what comes of it."""
 
     def __init__(self, archive: Archive, copy: Scratch, config: Config) -> None:
-        self.secrets, self.findings, self.count = Secrets(config), list[Finding](), 0
-        super().__init__(lambda _: copy.environment, archive, self.secrets)
+        self.scrub, self.findings, self.count = Scrubber(Setup(config)), list[Finding](), 0
+        super().__init__(lambda _: copy.environment, archive, self.scrub.secrets)
         self.tools = {name: tool for name, tool in gather(Config()).items() if name in REPEATABLE}
         self._workspace, self._files = copy.environment.workspace, dict[str, str]()
 
@@ -131,19 +125,24 @@ class Repeater(Toolbox):
         assert isinstance(outcome, Outcome), "none of these tools asks"
         self._files |= outcome.files
         self.count += 1
-        old = _text(recorded, deed.state.setup.workspace, str)
-        new = _text(outcome, self._workspace, self.secrets.mask_text)
+        old, new = self._text(recorded, deed.state.setup.workspace), self._text(outcome, self._workspace)
         if DURATION.sub("", old) != DURATION.sub("", new):
             lines = difflib.unified_diff(old.split("\n"), new.split("\n"), "recorded", "now", lineterm="")
             find("result", "\n".join(lines))
         return True
 
+    def _text(self, outcome: Outcome, workspace: str) -> str:
+        notes = outcome.error, outcome.code and f"exit code {outcome.code}"
+        text = outcome.output + "".join(f"\n[{note}]" for note in notes if note)
+        text = self.scrub.keys(text.encode(errors="replace"))
+        return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text
+
 
 class Follower:
     """Brings into the copy the changes that no repeated action makes, such as a person's between two turns."""
 
-    def __init__(self, store: GitStore, copy: Scratch, first: Snapshot | None) -> None:
-        self._store, self._folder, self._span = store, copy.folder, Span(first)
+    def __init__(self, replica: Replica, first: Snapshot | None) -> None:
+        self._store, self._folder, self._span = replica.store, replica.folder, Span(first)
         self._expected = first
         """What the copy holds if all has gone as recorded. None if that is not known."""
         self.incomplete = False
@@ -220,7 +219,7 @@ async def _first(store: GitStore, span: Span) -> Snapshot:
     try:
         if span.after is None or span.writes:
             raise Missing
-        await store.files(span.after.tree)
+        await store.changes([(span.after.tree, span.after.tree)])
     except Missing:
         raise InputError(
             "No snapshot here holds this run's starting files. Name a folder of them with --cwd."
@@ -228,12 +227,25 @@ async def _first(store: GitStore, span: Span) -> Snapshot:
     return span.after
 
 
-async def _picture(store: GitStore, folder: str, owner: str, config: Config, also: Sequence[str] = ()) -> Snapshot:
-    with closing(Camera(store, os.path.realpath(folder), shared=False)) as camera:
-        return await camera.take(owner, config.snapshots, also)
+async def _departures(replica: Replica, expected: Snapshot, config: Config) -> dict[str, Change]:
+    """How the copy differs. What is known to be right is cleared away first, so that only the rest is read."""
+    store, wanted = replica.store, await replica.store.files(expected.tree)
+    for path in replica.untouched(expected, wanted):
+        if os.path.basename(path) != ".gitignore":
+            os.unlink(f"{replica.folder}/{path}")
+            del wanted[path]
+    found = await store.files((await _picture(store, str(replica.folder), config, wanted)).tree)
+    paths = wanted.keys() | {path for path in found if not expected.why_skipped(path)}
+    return {
+        path: Change(wanted.get(path), found.get(path)) for path in sorted(paths) if wanted.get(path) != found.get(path)
+    }
 
 
-def _text(outcome: Outcome, workspace: str, mask: Callable[[str], str]) -> str:
-    notes = outcome.error, outcome.code and f"exit code {outcome.code}"
-    text = mask(outcome.output + "".join(f"\n[{note}]" for note in notes if note))
-    return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text
+async def _picture(store: GitStore, folder: str, config: Config, also: Collection[str] = ()) -> Snapshot:
+    """No run keeps it, so the next `rm` frees it."""
+    owner = f"scratch-{new_id()}"
+    try:
+        with closing(Camera(store, os.path.realpath(folder), shared=False)) as camera:
+            return await camera.take(owner, config.snapshots, also)
+    finally:
+        store.release(owner)

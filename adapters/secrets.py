@@ -3,21 +3,20 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from runtime.adapters import disk, folders
+from runtime.adapters.concealing import MASK, URL_PASSWORD, mask_for, secrets_in
 from runtime.adapters.mcp import settings as mcp
 from runtime.adapters.models.library import user_environ
 from runtime.core.policies.paths import is_secret
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
-MASK = re.compile(r"\[masked:[\w.-]+\]")
 SHORTEST_MASKED = 16
 """Anything shorter is taken for a placeholder, such as `ollama`, which may well be a word in honest text."""
 PROVIDER_KEY = re.compile(
@@ -25,15 +24,11 @@ PROVIDER_KEY = re.compile(
     r"AWS_SECRET_ACCESS_KEY|AWS_SESSION_TOKEN|HF_TOKEN|REPLICATE_API_TOKEN|DATABRICKS_TOKEN|WATSONX_TOKEN|"
     r"RUNTIME_CLUSTER|PGPASSWORD"
 )
-SECRET_SETTING = re.compile(r"(?i)(^|[_-])(api_?key|key|token|secret|password|authorization|credentials?|cookie)$")
-SCRIPT = "outputs"
-"""The scripted model's replies are no settings, whatever their arguments are called."""
 CREDENTIAL = re.compile(r"(?i)(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PAT|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)")
 RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
 """A value that is no path, word or number, and so is in no honest text."""
 DOTENV_LINE = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""")
 MAX_DOTENV_BYTES = 100_000
-URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
 def key_file() -> Path:
@@ -71,13 +66,17 @@ class Secrets:
             *_credentials([*_dotenv(config.environment.cwd), *self._environ.items()]),
             *mcp.secrets(config.mcp, self._environ | self._keys),
             *self._keys.items(),
-            *_in_settings(self._environ.get("RUNTIME_CLUSTER")),
-            *_in_settings(msgspec.to_builtins(config) | {"mcp": {}}),
+            *secrets_in(self._environ.get("RUNTIME_CLUSTER")),
+            *secrets_in(msgspec.to_builtins(config) | {"mcp": {}}),
         ]
+        self.add((name, value) for name, value in values if len(value) >= SHORTEST_MASKED)
+
+    def add(self, named: Iterable[tuple[str, str]]) -> None:
+        """Masks these values too, each under its name."""
         self._masks |= {
-            form: f"[masked:{_label(name)}]".encode()
-            for name, value in values
-            if len(value) >= SHORTEST_MASKED and not MASK.search(value)
+            form: mask_for(name).encode()
+            for name, value in named
+            if not MASK.search(value)
             for form in (os.fsencode(value), msgspec.json.encode(os.fsencode(value).decode(errors="replace"))[1:-1])
         }
         self._any = re.compile(b"|".join(map(re.escape, sorted(self._masks, key=len, reverse=True))))
@@ -91,12 +90,12 @@ class Secrets:
 
     def mask(self, data: bytes) -> bytes:
         """For raw bytes and for encoded JSON alike."""
-        return self._any.sub(lambda found: self._masks[found[0]], data) if self._found_in(data) else data
+        return self._any.sub(lambda found: self._masks[found[0]], data) if self.found_in(data) else data
 
     def mask_start(self, data: bytes) -> tuple[bytes, bytes]:
         """For a stream: as much as can be masked now, and the rest, which more data may turn into a secret."""
         cut = min((_partial_start(data, secret) for secret in self._masks), default=len(data))
-        if cut < len(data) and self._found_in(data):
+        if cut < len(data) and self.found_in(data):
             cut = max([cut, *(found.end() for found in self._any.finditer(data) if found.start() < cut)])
         return self.mask(data[:cut]), data[cut:]
 
@@ -112,41 +111,9 @@ class Secrets:
             if name in forward or not (name in self._keys or any(key in value for key in keys))
         }
 
-    def _found_in(self, data: bytes) -> bool:
+    def found_in(self, data: bytes) -> bool:
         """Many times quicker than the regular expression, and the answer is nearly always no."""
         return any(secret in data for secret in self._masks)
-
-
-def concealed(tree: Any, name: str = "") -> Any:
-    """Settings as they are logged and shown: with a mask for each secret, however short."""
-    if name == "mcp" and isinstance(tree, dict) and all(isinstance(server, dict) for server in tree.values()):
-        return mcp.concealed(tree)
-    if isinstance(tree, dict):
-        return {key: concealed(value, key) for key, value in tree.items()}
-    if isinstance(tree, list | tuple) and name != SCRIPT:
-        return [concealed(item, name) for item in tree]
-    if not isinstance(tree, str):
-        return tree
-    if tree and SECRET_SETTING.search(name):
-        return f"[masked:{_label(name)}]"
-    return URL_PASSWORD.sub(lambda found: found[0].replace(f":{found[1]}@", ":[masked:password]@"), tree)
-
-
-def revealed(logged: Any, today: Any, path: str = "") -> Any:
-    """Logged settings, with each masked value taken from today's."""
-    if path == ".mcp":
-        return mcp.revealed(logged, today)
-    if isinstance(logged, dict):
-        today = today if isinstance(today, dict) else {}
-        return {key: revealed(value, today.get(key), f"{path}.{key}") for key, value in logged.items()}
-    if isinstance(logged, list | tuple) and not path.endswith(f".{SCRIPT}"):
-        items = dict(enumerate(today if isinstance(today, list | tuple) else ()))
-        return [revealed(item, items.get(at), f"{path}[{at}]") for at, item in enumerate(logged)]
-    if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
-        return logged
-    if not isinstance(today, str) or not today:
-        raise InputError(f"{path[1:]} held a secret, which no log keeps. Give it again, in your config or with -c.")
-    return today
 
 
 def _credentials(variables: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
@@ -165,19 +132,6 @@ def _dotenv(workspace: str) -> Iterator[tuple[str, str]]:
                     yield from DOTENV_LINE.findall(disk.read_text(path, MAX_DOTENV_BYTES))
 
 
-def _in_settings(tree: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(tree, dict):
-        for key, value in tree.items():
-            yield from _in_settings(value, key)
-    elif isinstance(tree, list | tuple) and name != SCRIPT:
-        for item in tree:
-            yield from _in_settings(item, name)
-    elif isinstance(tree, str) and SECRET_SETTING.search(name):
-        yield name, tree.removeprefix("Bearer ")
-    elif isinstance(tree, str):
-        yield from (("password", password) for password in URL_PASSWORD.findall(tree))
-
-
 def _partial_start(data: bytes, secret: bytes) -> int:
     """Where the data ends in a beginning of the secret; if it does not, its length."""
     at = max(len(data) - len(secret), -1)
@@ -185,7 +139,3 @@ def _partial_start(data: bytes, secret: bytes) -> int:
         if secret.startswith(data[at:]):
             return at
     return len(data)
-
-
-def _label(name: str) -> str:
-    return re.sub(r"[^\w.-]", "_", name)

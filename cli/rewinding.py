@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.rewind import Rewind, after_step, before_last_rewind, before_last_turn, rewinding
+from runtime.adapters.snapshots.moments import after_step, before_last_rewind, before_last_turn
+from runtime.adapters.snapshots.plan import Plan
+from runtime.adapters.snapshots.rewind import rewinding
 from runtime.cli.text import count, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
@@ -28,19 +30,22 @@ async def rewind(
     keep: Sequence[str] = (),
     force: bool = False,
     files: bool = True,
-) -> Rewind | None:
+) -> Plan | None:
     """Takes a closed run back to a step, to before its last rewind, or else to before its last turn.
 
     With no `ask`, it goes ahead after the preview. It returns None if the person says no.
     """
-    async with rewinding(archive, run) as plan:
+    async with rewinding(archive, run) as opened:
         if step is not None:
-            moment = after_step(plan.events, step)
+            moment = after_step(opened.events, step)
         else:
-            moment = (before_last_rewind if undo else before_last_turn)(plan.events)
-        await plan.plan(moment, files)
+            moment = (before_last_rewind if undo else before_last_turn)(opened.events)
+        plan = await opened.plan(moment, files)
+        if force:
+            plan.force()
         for name in keep:
             plan.leave_out(_named(plan, name))
+        say(f"Back to step {moment.step} of run {run}, in {plan.workspace}:")
         _preview(plan, files)
         edited = [path for path, item in plan.items.items() if item.edited and not force]
         if ask is None and edited:
@@ -48,11 +53,11 @@ async def rewind(
                 f"Nothing was rewound: you have since edited {count(len(edited), 'file')} that it would change,"
                 f" such as {edited[0]}. Add --keep FILE to leave one as it is, or --force (--undo brings it back)."
             )
-        if ask and not await _agreed(plan, ask, edited):
+        if ask and not await _agreed(plan, ask):
             say("Nothing was changed.")
             return None
         async with waiting("Rewinding"):
-            await plan.apply()
+            await opened.apply(plan)
     done = "The rewind is undone" if undo else f"Rewound to step {moment.step}"
     say(f"{done}: {count(len(plan.items), 'file')} changed.")
     return plan
@@ -60,49 +65,53 @@ async def rewind(
 
 async def from_terminal(question: str) -> str:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise InputError("Nothing was rewound, since there is no terminal to ask on. Add --yes to go ahead.")
+        raise InputError("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
     import anyio
 
     say(question)
     await anyio.wait_readable(sys.stdin)
-    return sys.stdin.readline()
+    return sys.stdin.readline().strip()
 
 
-async def _agreed(plan: Rewind, ask: Ask, edited: list[str]) -> bool:
+async def _agreed(plan: Plan, ask: Ask) -> bool:
     while True:
-        edited = [path for path in edited if path in plan.items]
-        choices = "y keeps the files that you edited, `force` rewinds them too" if edited else "y goes ahead"
+        mine = [path for path, item in plan.possible.items() if item.edited or item.doubt]
+        mine = [] if plan.forced else [path for path in mine if path not in plan.impossible]
+        choices = "y keeps the files that may be yours, `force` rewinds them too" if mine else "y goes ahead"
         choices += ", `keep FILE` leaves one out" * bool(plan.items)
         word, _, name = (await ask(f"Rewind? {choices}, n cancels: ")).strip().partition(" ")
-        if word.lower() == "keep" and name:
-            try:
-                plan.leave_out(_named(plan, name.strip()))
-                _preview(plan)
-            except InputError as error:
-                say(str(error))
-        elif word.lower() in ("y", "yes") and not name:
-            plan.leave_out(edited)
-            return True
-        else:
-            return word.lower() == "force" and not name
+        match word.lower(), name.strip():
+            case "y" | "yes", "":
+                plan.leave_out([path for path in mine if path in plan.items])
+                return True
+            case "force", "":
+                plan.force()
+                return True
+            case "keep", path if path:
+                try:
+                    plan.leave_out(_named(plan, path))
+                    _preview(plan)
+                except InputError as error:
+                    say(str(error))
+            case _:
+                return False
 
 
-def _named(plan: Rewind, name: str) -> list[str]:
+def _named(plan: Plan, name: str) -> list[str]:
     """A file or a folder, from the workspace or from here. A slip must not pass, or the file would change."""
     here = Path(os.path.realpath(os.path.dirname(name) or "."), os.path.basename(name))
     for wanted in here, Path(os.path.normpath(plan.workspace / name)):
         if paths := [path for path in [*plan.items, *plan.left] if (plan.workspace / path).is_relative_to(wanted)]:
-            return [path for path in paths if path in plan.items]
+            return [path for path in paths if path in plan.possible]
     raise InputError(f"{name} is not among the files that this would change.")
 
 
-def _preview(plan: Rewind, files: bool = True) -> None:
-    say(f"Back to step {plan.moment.step} of run {plan.state.run}, in {plan.workspace}:")
+def _preview(plan: Plan, files: bool = True) -> None:
     rows, author = [], "rewind" if plan.moment.undoes else "agent"
     for path, item in sorted(plan.items.items(), key=lambda pair: not pair[1].edited):
         verb = "delete" if not item.change.new else "restore" if item.change.old else "recreate"
         whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
-        rows.append((verb, path, "YOU EDITED IT SINCE" if item.edited else whose))
+        rows.append((verb, path, "YOU EDITED IT SINCE" if item.edited else item.doubt or whose))
     left = [("leave", path, why) for path, why in plan.left.items()]
     width = min(max((len(path) for _, path, _ in rows + left), default=0), 48)
     for group in rows, left:

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from runtime import __version__
+from runtime.adapters import extras
 from runtime.adapters.formats import captions
 from runtime.adapters.formats.asides import Aside
 from runtime.adapters.formats.sharing import shared_story
 from runtime.adapters.formats.story import Act, Entry, Exchange, Said, Story, acts_of
 from runtime.adapters.logs.archive import Archive, Recording
-from runtime.errors import InputError
 
 try:
     from opentelemetry.exporter.otlp.json.common.trace_encoder import encode_spans
@@ -22,7 +22,7 @@ try:
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 except ImportError:
-    raise InputError("The otlp format needs the `otlp` extra. In runtime's folder: pip install '.[otlp]'") from None
+    raise extras.missing("otlp", "The otlp format") from None
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 """The conventions leave messages out unless they are asked for."""

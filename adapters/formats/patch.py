@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording
-from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.changes import net, no_snapshot
 from runtime.adapters.snapshots.fork import read_past
 from runtime.adapters.snapshots.project import project_of
@@ -20,13 +20,13 @@ async def export(recording: Recording, archive: Archive) -> bytes:
         raise InputError(f"No snapshot holds the files as they were at event {end}. Name a step with --step.")
     if through and through[-1].before and not through[-1].after:
         raise no_snapshot(through[-1], f"--step {through[-1].work[0].step - 1} gives the changes before it.")
-    config = state_of(recording.events).config
-    changes, mask = await net(store, through), Secrets(config).mask
+    setup, changes = state_of(recording.events).setup, await net(store, through)
     # Anywhere in a repository, `git apply` reads paths from its top, and skips in silence those outside its folder.
-    prefix = (await project_of(Path(config.environment.cwd))).prefix if recording.native else ""
+    prefix = (await project_of(Path(setup.config.environment.cwd))).prefix if recording.native else ""
     patch = await store.patch({prefix + path: change for path, change in changes.items()}, binary=True)
     blobs = [version.blob for change in changes.values() for version in change if version]
-    encoded = [mask(content) != content async for content in store.contents(blobs) if b"\0" in content]
-    if mask(patch) != patch or any(encoded):
+    scrub = Scrubber(setup)
+    encoded = [scrub.has_key(content) async for content in store.contents(blobs) if b"\0" in content]
+    if scrub.has_key(patch) or any(encoded):
         raise InputError("The changes hold an API key, which no export may. `runtime diff` shows them with it masked.")
     return patch

@@ -5,12 +5,14 @@ Each pattern is narrow, because a mask over honest text misleads whoever reads t
 
 import os
 import re
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from runtime.adapters.concealing import mask_for
 from runtime.adapters.secrets import Secrets
 from runtime.errors import InputError
 from runtime.schemas.config import Setup
@@ -68,42 +70,56 @@ LABELLED = [
 class Scrubber:
     def __init__(self, *setups: Setup, homes: bool = True) -> None:
         """A run that came from another machine has had several setups, and its first names its maker's home."""
-        self._secrets = Secrets()
+        self.secrets = Secrets()
+        self.found: set[tuple[str, str]] = set()
+        """What the patterns have masked so far, each with its label."""
         for setup in setups:
-            self._secrets.learn(setup.config)
-        own = os.path.expanduser("~").rstrip("/")
-        logged = [HOME_OF_PATH.match(path) for s in setups for path in (s.workspace, s.config.environment.cwd)]
-        paths = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
-        self._homes = [_home_pattern(home) for home in sorted(paths, key=len, reverse=True) if homes]
+            self.secrets.learn(setup.config)
+        self._homes = _home_patterns(setups) if homes else []
         self._text = lru_cache(TEXTS_REMEMBERED)(self.text)
 
     def text(self, text: str) -> str:
-        text = PRIVATE_KEY.sub("[masked:private-key]", self._secrets.mask_text(text))
-        text = TOKEN.sub("[masked:token]", _without_key_tails(text) if KEY_END.search(text) else text)
-        for label, pattern in LABELLED:
-            text = pattern.sub(rf"\1[masked:{label}]", text)
+        if "PRIVATE KEY" in text:  # first, since a mask on one of its lines would hide its shape
+            text = _without_key_tails(PRIVATE_KEY.sub(partial(self._mask, "private-key"), text))
+        text = self.secrets.mask_text(text)
+        for label, pattern in ("token", TOKEN), *LABELLED:
+            if pattern.search(text):
+                text = pattern.sub(partial(self._mask, label), text)
         for pattern in self._homes:
             text = pattern.sub(STAND_IN_HOME, text)
         return text
+
+    def keys(self, content: bytes) -> str:
+        """For files and diffs. It masks only what is surely a key, and every line keeps its number."""
+        text = self.secrets.mask(content).decode(errors="replace")
+        text = PRIVATE_KEY.sub(lambda key: "\n".join([mask_for("private-key")] * (key[0].count("\n") + 1)), text)
+        return TOKEN.sub(mask_for("token"), text)
+
+    def has_key(self, content: bytes) -> bool:
+        return self.keys(content) != content.decode(errors="replace")
+
+    def _mask(self, label: str, match: re.Match[str]) -> str:
+        before = match[1] if match.re.groups else ""
+        self.found.add((label, match[0].removeprefix(before)))
+        return before + mask_for(label)
 
     def __call__(self, value: T) -> T:
         """A copy with every text in it scrubbed, however deep, so that no field can be forgotten."""
         try:
             return cast(T, self._copy(value))
         except RecursionError:
-            raise InputError("The log holds a value that is nested too deeply to be exported.") from None
+            raise InputError("The log holds a value that is nested too deeply to be scrubbed.") from None
 
     def _copy(self, value: Any) -> Any:
         match value:
             case str():
                 return self._text(value)
-            case None | int() | float():
-                return value
             case Call():
                 rest = self._copy({"id": value.id, "name": value.name, "opaque": value.opaque})
                 return Call(arguments=self._arguments(value.arguments), **rest)
             case msgspec.Struct():
-                return replace(value, **{name: self._copy(field) for name, field in asdict(value).items()})
+                fields = (pair for pair in asdict(value).items() if pair[1] and type(pair[1]) not in (int, float))
+                return replace(value, **{name: self._copy(field) for name, field in fields})
             case dict():
                 return {self._copy(key): self._copy(item) for key, item in value.items()}
             case list() | tuple():
@@ -128,9 +144,16 @@ def _without_key_tails(text: str) -> str:
         while KEY_END.search(line) and start and KEY_LINE.fullmatch(kept[start - 1]):
             start -= 1
         if any(len(part) >= 40 for part in kept[start:]):
-            kept[start:], line = [], KEY_END.sub("[masked:private-key]", line)
+            kept[start:], line = [], KEY_END.sub(mask_for("private-key"), line)
         kept.append(line)
     return "\n".join(kept)
+
+
+def _home_patterns(setups: Sequence[Setup]) -> list[re.Pattern[str]]:
+    own = os.path.expanduser("~").rstrip("/")
+    logged = [HOME_OF_PATH.match(path) for s in setups for path in (s.workspace, s.config.environment.cwd)]
+    paths = {own, own and os.path.realpath(own), *(found[0] for found in logged if found)} - {"", "/"}
+    return list(map(_home_pattern, sorted(paths, key=len, reverse=True)))
 
 
 def _home_pattern(home: str) -> re.Pattern[str]:

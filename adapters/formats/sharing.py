@@ -1,7 +1,8 @@
 """The story of a run as it leaves the machine: with its subagents' stories, and scrubbed."""
 
 from runtime.adapters.formats.scrub import Scrubber
-from runtime.adapters.formats.story import Story, tell
+from runtime.adapters.formats.story import Story
+from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.core.reducer import begin
 from runtime.errors import InputError

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import anyio
 
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.snapshots.changes import no_snapshot
+from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.scratch import scratch
 from runtime.adapters.snapshots.snapshot import Snapshot
-from runtime.adapters.snapshots.store import GitStore
 from runtime.adapters.snapshots.timeline import live, live_steps, spans
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config
+from runtime.schemas.config import Config, Setup
 
-KEPT_OUTPUT_BYTES = 4000
+KEPT_CHARS = 4000
+SEARCHED_BYTES = 100_000
+"""Far more than is kept, since a key that is cut would go unrecognised."""
 NOT_FOUND = 127
 
 
@@ -59,16 +61,16 @@ def step_before(events: Sequence[ev.Event], step: int) -> int:
     return max(other for other in live_steps(events) if other < step)
 
 
-async def trial(store: GitStore, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
-    tail, code, secrets = bytearray(), None, Secrets(config)
+async def trial(replica: Replica, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
+    tail, code, scrub = bytearray(), None, Scrubber(Setup(config))
 
     def sink(chunk: bytes) -> None:
-        tail[:] = secrets.mask(bytes(tail + chunk))[-KEPT_OUTPUT_BYTES:]  # a cut key would go unrecognised
+        tail[:] = (tail + chunk)[-SEARCHED_BYTES:]
 
-    async with scratch(store, point.snapshot, config, [command], last.snapshot) as copy:
+    async with scratch(replica, point.snapshot, config, [command], last.snapshot) as copy:
         with anyio.move_on_after(seconds):
             code = await copy.environment.run(command, sink)
-    return Trial(code, tail.decode(errors="replace"), copy.borrowed)
+    return Trial(code, scrub.keys(bytes(tail))[-KEPT_CHARS:], copy.borrowed)
 
 
 async def search(count: int, fails: Callable[[int], Awaitable[bool]], spare_seconds: float) -> tuple[int, int]:

@@ -15,8 +15,8 @@ class Author(NamedTuple):
     step: int | None = None
 
 
-async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> list[tuple[Author, bytes]]:
-    """The file's lines as the run's last snapshot has them."""
+async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> tuple[list[Author], bytes]:
+    """The author of each line, and the file as the run's last snapshot has it."""
     closed = [(span, span.after) for span in spans(events) if span.after]
     if not closed:
         raise InputError("This run has no snapshots, so its files are not known.")
@@ -29,7 +29,7 @@ async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> list[
         raise InputError(f"No snapshot holds {path}: it is {why}." if why else f"The run ended with no file {path}.")
 
     blobs = list(dict.fromkeys(new.blob for _, (_, new) in versions if new))
-    lengths = [len(_lines(content)) async for content in store.contents(blobs)]
+    lengths = dict(zip(blobs, [_length(content) async for content in store.contents(blobs)], strict=True))
     authors: list[Author] = []
     seen: dict[str, list[Author]] = {}
     for span, (old, new) in versions:
@@ -42,7 +42,7 @@ async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> list[
         if span.is_rewind and new.blob in seen:  # the lines come back with their authors
             authors = seen[new.blob]
         elif old is None:
-            authors = [author] * lengths[blobs.index(new.blob)]
+            authors = [author] * lengths[new.blob]
         else:
             authors = list(authors)
             for start, removed, added in reversed(await store.hunks(old.blob, new.blob)):
@@ -51,9 +51,9 @@ async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> list[
     [content] = [content async for content in store.contents([final.blob])]
     if b"\0" in content:
         raise InputError(f"{path} is not text. `runtime diff --step N` shows whether a step changed it.")
-    return list(zip(authors, _lines(content), strict=True))
+    return authors, content
 
 
-def _lines(content: bytes) -> list[bytes]:
-    """As git counts them."""
-    return content.removesuffix(b"\n").split(b"\n") if content else []
+def _length(content: bytes) -> int:
+    """In lines, as git counts them."""
+    return content.removesuffix(b"\n").count(b"\n") + bool(content)

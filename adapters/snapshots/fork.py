@@ -6,6 +6,7 @@ from pathlib import Path
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.snapshots.restore import unpack
 from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.adapters.snapshots.store import GitStore
 from runtime.adapters.snapshots.timeline import files_at
 from runtime.core.fold import state_of
 from runtime.errors import InputError
@@ -41,17 +42,17 @@ async def fork(archive: Archive, recording: Recording, at: int, into: Path | Non
     then.append(ev.ConfigChanged({"config": {"environment": {"cwd": str(into)}}}))
     if not exact:
         then.append(ev.Noted(f"The files are as they were before the commands of step {state.step}."))
-    await _fill(archive, snapshot, into)
+    await _fill(archive.snapshots(), snapshot, into)
     return await archive.fork(prefix, *then, foreign=recording.outside, drop_grants=True)
 
 
-async def _fill(archive: Archive, snapshot: Snapshot, folder: Path) -> None:
+async def _fill(store: GitStore, snapshot: Snapshot, folder: Path) -> None:
     try:
         if not (new := not folder.exists()) and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty. Name a new folder with --into.")
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            await unpack(archive.snapshots(), snapshot, folder)
+            await unpack(store, snapshot, folder, await store.files(snapshot.tree))
         except BaseException:
             if new:
                 shutil.rmtree(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runtime.adapters.snapshots.project import DRAFT
 from runtime.adapters.snapshots.snapshot import Snapshot, folders_of, logged, parents
-from runtime.adapters.snapshots.store import EXECUTABLE, LINK, Change, GitStore
+from runtime.adapters.snapshots.store import EXECUTABLE, LINK, Change, GitStore, Version
 
 
 def obstacles(folder: Path, changes: Mapping[str, Change]) -> dict[str, str]:
@@ -45,10 +45,15 @@ async def restore(store: GitStore, folder: Path, changes: Mapping[str, Change], 
         _write(target, version.kind, content, modes.get(logged(path)))
 
 
-async def unpack(store: GitStore, snapshot: Snapshot, folder: Path) -> None:
-    """A whole snapshot, into an empty folder."""
-    files = await store.files(snapshot.tree)
-    await restore(store, folder, {path: Change(None, version) for path, version in files.items()}, snapshot.modes)
+async def unpack(store: GitStore, snapshot: Snapshot, folder: Path, files: Mapping[str, Version]) -> None:
+    """Writes these files of a snapshot, and its empty folders, into a folder that holds nothing else but its files."""
+    for name in sorted(folders_of(files)):  # all before any link is made, so that nothing can be written through one
+        if not _is_folder(folder / name):
+            (folder / name).mkdir(snapshot.modes.get(f"{logged(name)}/", 0o777) | 0o700)
+    remaining = iter(files.items())
+    async for content in store.contents([version.blob for version in files.values()]):
+        path, version = next(remaining)
+        _create(f"{folder}/{path}", version.kind, content, snapshot.modes.get(logged(path)))
     for name, mode in sorted(snapshot.modes.items()):
         # A log may be anybody's, so a name must lead neither up nor through a link.
         if name.endswith("/") and not {"", ".", "..", ".git"} & set(name[:-1].lower().split("/")) and "\0" not in name:
@@ -79,22 +84,29 @@ def _write(target: Path, kind: str, content: bytes, recorded: int | None) -> Non
     if _is_folder(target):
         for empty, _, _ in os.walk(target, topdown=False):
             os.rmdir(empty)
-    if kind == LINK:
-        os.symlink(content, draft)
-    else:
-        mode = _mode(target, kind == EXECUTABLE, recorded)
-        first = 0o600 if mode is not None else 0o777 if kind == EXECUTABLE else 0o666
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first), "wb") as file:
-            file.write(content)
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
+    _create(draft, kind, content, _mode(target, kind == EXECUTABLE, recorded))
     draft.replace(target)
 
 
+def _create(path: Path | str, kind: str, content: bytes, mode: int | None) -> None:
+    """With no mode, the umask decides."""
+    if kind == LINK:
+        return os.symlink(content, path)
+    first = 0o600 if mode is not None else 0o777 if kind == EXECUTABLE else 0o666
+    handle, rest = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first), memoryview(content)
+    try:
+        while rest:
+            rest = rest[os.write(handle, rest) :]
+        if mode is not None:
+            os.fchmod(handle, mode & 0o777)
+    finally:
+        os.close(handle)
+
+
 def _mode(target: Path, executable: bool, recorded: int | None) -> int | None:
-    """Others may never read or write more than they can now, or could then. None leaves it to the umask."""
+    """Others may never read or write more than they can now, or could then."""
     if target.is_symlink() or not target.is_file():
-        return None if recorded is None else recorded & 0o777
+        return recorded
     now = stat.S_IMODE(target.stat().st_mode) & 0o666 | 0o600
     widest = now | (now >> 2 & 0o111 if executable else 0)
     return widest if recorded is None else widest & recorded

@@ -1,4 +1,4 @@
-"""A throwaway copy of a snapshot in which commands can run, while the real folder stays as it is.
+"""Runs commands in a throwaway copy of a snapshot, while the real folder stays as it is.
 
 In a sandbox the copy stands at the workspace's own path, so editable installs and absolute paths lead into it.
 """
@@ -6,7 +6,6 @@ In a sandbox the copy stands at the workspace's own path, so editable installs a
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
@@ -21,9 +20,8 @@ from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.protocol import Environment, Site
 from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.project import INSTALLED
-from runtime.adapters.snapshots.restore import unpack
+from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot, parents
-from runtime.adapters.snapshots.store import GitStore
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -37,7 +35,6 @@ done"""
 
 
 class Scratch(NamedTuple):
-    folder: Path
     environment: Environment
     borrowed: list[str]
     """What no snapshot holds, and so is as it is in the real folder today."""
@@ -45,38 +42,34 @@ class Scratch(NamedTuple):
 
 @asynccontextmanager
 async def scratch(
-    store: GitStore, snapshot: Snapshot, config: Config, commands: Sequence[str], latest: Snapshot | None = None
+    replica: Replica, snapshot: Snapshot, config: Config, commands: Sequence[str], latest: Snapshot | None = None
 ) -> AsyncIterator[Scratch]:
     """`commands` are those that will run. Packages that were installed by the time of `latest` are there too."""
-    real, unsandboxed = Path(config.environment.cwd), bubblewrap.problem()
-    with tempfile.TemporaryDirectory(prefix="runtime-scratch-", ignore_cleanup_errors=True) as temporary:
-        folder = Path(temporary).resolve() / (real.name or "root")
-        folder.mkdir()
-        await unpack(store, snapshot, folder)
-        wanted = _inside(real, snapshot.lacks(), store.home)
-        later = _inside(real, latest.lacks() if latest else (), store.home)
-        shown = {top for path in wanted + later if (top := _installation(real, path))}
-        copied = [path for path in wanted if not _installation(real, path)]
-        repository = [".git"] * (not unsandboxed or not os.path.isfile(real / ".git"))  # as a file, it leads outside
-        for path in _inside(real, repository, store.home) + copied:
-            if not _copy(real / path, folder / path, folder):
-                shown.add(path)
+    real, folder, home = Path(config.environment.cwd), replica.folder, replica.store.home
+    written, unsandboxed = await replica.hold(snapshot), bubblewrap.problem()
+    wanted = _inside(real, snapshot.lacks(), home)
+    later = _inside(real, latest.lacks() if latest else (), home)
+    shown = {top for path in wanted + later if (top := _installation(real, path))}
+    repository = [".git"] * (not unsandboxed or not os.path.isfile(real / ".git"))  # as a file, it leads outside
+    copied = _inside(real, repository, home) + [path for path in wanted if not _installation(real, path)]
+    shown |= {path for path in copied if not _copy(real / path, folder / path, folder)}
 
-        environ = Secrets(config).child_environ(config.environment.forward_env)
-        environment: Environment
-        if unsandboxed:
-            environment = Local(Site("scratch", _in(config, "local", folder), environ))
-            await environment.open(False)
-        else:
-            programs = _programs(environ | config.environment.env, commands, real)
-            environment = await _sandbox(config, environ, folder, sorted(shown), programs)
-        try:
-            if unsandboxed and (risk := await _risk(config, folder, environment, commands, shown - {".git"})):
-                raise InputError(f"This needs a sandbox, since {risk}. {unsandboxed}")
-            yield Scratch(folder, environment, sorted({*shown, *copied} - {".git"}))
-        finally:
-            with anyio.CancelScope(shield=True):
-                await environment.close()
+    environ = Secrets(config).child_environ(config.environment.forward_env)
+    environment: Environment
+    if unsandboxed:
+        environment = Local(Site("scratch", _in(config, "local", folder), environ))
+        await environment.open(False)
+    else:
+        programs = _programs(environ | config.environment.env, commands, real)
+        environment = await _sandbox(config, environ, folder, sorted(shown), programs)
+    try:
+        new = (file for path in written + copied for file in _files(folder / path))
+        if unsandboxed and (risk := await _risk(config, new, environment, commands, shown - {".git"})):
+            raise InputError(f"This needs a sandbox, since {risk.removeprefix(f'{folder}/')}. {unsandboxed}")
+        yield Scratch(environment, sorted({*shown, *copied} - {".git"}))
+    finally:
+        with anyio.CancelScope(shield=True):
+            await environment.close()
 
 
 async def _sandbox(
@@ -165,7 +158,9 @@ def _programs(environ: dict[str, str], commands: Sequence[str], real: Path) -> l
     return sorted(str(path) for path in apart if path.is_relative_to("/tmp"))
 
 
-async def _risk(config: Config, folder: Path, shell: Environment, commands: Sequence[str], shown: set[str]) -> str:
+async def _risk(
+    config: Config, files: Iterable[Path], shell: Environment, commands: Sequence[str], shown: set[str]
+) -> str:
     """Why, with no sandbox, the answer could be wrong or the real folder could change."""
     real = Path(config.environment.cwd)
     if config.environment.environment_class != "local" or config.agent.mode == "auto":
@@ -187,8 +182,8 @@ async def _risk(config: Config, folder: Path, shell: Environment, commands: Sequ
     for program in ABSOLUTE_PATH.findall(" ".join(commands)):
         sites += Path(program).parent.parent.glob("lib/python*/site-packages")
     installs = [file for site in sites for kind in ("*.pth", "*.egg-link", "__editable__*") for file in site.glob(kind)]
-    for file in *installs, *_files(folder):
+    for file in *installs, *files:
         leads_there = file.is_symlink() and Path(os.path.realpath(file)).is_relative_to(real)
         if leads_there or (not file.is_symlink() and file.is_file() and mention.search(file.read_bytes())):
-            return f"{str(file).removeprefix(f'{folder}/')} names the real folder"
+            return f"{file} names the real folder"
     return ""

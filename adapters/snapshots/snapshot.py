@@ -9,6 +9,7 @@ from runtime.core.patch import difference, merge
 from runtime.schemas import events as ev
 
 IGNORED, TOO_LARGE, UNREADABLE, REPOSITORY = "ignored", "too large", "unreadable", "git's own"
+WITHHELD = "holding a secret"
 
 
 class Snapshot(NamedTuple):

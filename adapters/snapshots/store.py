@@ -8,13 +8,14 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
+from runtime.adapters import disk
 from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.git import GitFailed, git, joined
 from runtime.errors import InputError
@@ -95,6 +96,14 @@ class GitStore:
         [changes] = await self.changes([(EMPTY, tree)])
         return {path: change.new for path, change in changes.items() if change.new}
 
+    async def held(self, names: Collection[str]) -> set[str]:
+        """Those of these trees or blobs that are here."""
+        asked = list(filter(HASH.fullmatch, names))
+        if not (asked and self._folder.is_dir()):
+            return set()
+        answers = await self.git("cat-file", "--batch-check=%(objectname)", feed=_lines(asked))
+        return set(answers.decode().splitlines()).intersection(asked)
+
     async def sizes(self, blobs: Sequence[str]) -> list[int]:
         """It raises if any is missing."""
         if not blobs:
@@ -152,6 +161,12 @@ class GitStore:
             except GitFailed as error:
                 raise (Missing() if "invalid object" in str(error) else error) from None
 
+    async def kept_with(self, run: str, tree: str, versions: Mapping[str, Version | None]) -> str:
+        """The amended tree, which the run then keeps."""
+        async with self.writing():
+            self.keep(run, made := await self.amended(tree, versions))
+        return made
+
     def keep(self, run: str, tree: str) -> None:
         """Holds the tree for as long as the run exists."""
         ref = self._refs(run) / _checked(tree)
@@ -162,18 +177,18 @@ class GitStore:
     def kept(self, run: str) -> set[str]:
         return {ref.name for ref in self._refs(run).glob("*")}
 
-    def release(self, run: str) -> None:
+    def release(self, run: str, but: Collection[str] = ()) -> None:
         """What only this run kept goes at the next `free`."""
-        shutil.rmtree(self._refs(run), ignore_errors=True)
+        for tree in self.kept(run).difference(but):
+            (self._refs(run) / tree).unlink()
+        with suppress(OSError):
+            self._refs(run).rmdir()
 
-    async def free(self, runs: Collection[str], needed: Mapping[str, Iterable[str]]) -> None:
-        """Deletes what only `runs` kept. Each other run first takes over those of their trees that it `needed`."""
+    async def free(self) -> None:
+        """Deletes all that no run keeps."""
+        if not self._folder.is_dir():
+            return None
         async with self._locked(fcntl.LOCK_EX):
-            for run, its_trees in needed.items():
-                for tree in its_trees:
-                    self.keep(run, tree)
-            for run in runs:
-                self.release(run)
             shutil.rmtree(self.indexes)  # they name objects that are about to go
             if not any(self._folder.glob("refs/runs/*/*")):
                 return shutil.rmtree(self._folder)
@@ -204,10 +219,7 @@ class GitStore:
     async def _locked(self, kind: int) -> AsyncIterator[None]:
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open(self.home / "snapshots.lock", "ab") as lock:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, kind | fcntl.LOCK_NB)
-                    break
+            while not disk.try_lock(lock, kind):
                 await anyio.sleep(0.02)
             if not self._folder.is_dir():
                 self._create()

@@ -36,6 +36,8 @@ class Span:
     """A background job ran during it."""
     start: int = 0
     """The event at which the files were known to be `before`."""
+    left_at: float = 0.0
+    """If a process ended after some of its writes and took no snapshot, the time of that one's last event."""
 
     @property
     def work(self) -> list[Write]:
@@ -87,6 +89,7 @@ def spans(events: Sequence[ev.Event]) -> list[Span]:
             jobs.discard(event.job)
         elif type(event) is ev.RunResumed:
             jobs.clear()
+            span.left_at = span.left_at or (events[event.seq - 2].time if span.work else 0.0)
         elif type(event) is ev.SnapshotTaken and event.tree:
             close(snapshot.read(event, span.before), event.seq)
         elif type(event) is ev.RewindStarted and event.after and span.before:

@@ -11,6 +11,7 @@ from runtime.errors import InputError
 
 if TYPE_CHECKING:
     from runtime.adapters.logs.archive import Recording
+    from runtime.adapters.snapshots.bisect import Point
     from runtime.schemas.config import Config
 
 SPARE_SECONDS = 10
@@ -26,38 +27,44 @@ async def command(
     json: Json = False,
 ) -> None:
     """Find the first step after which a command fails, in scratch copies of the files."""
+    from runtime.adapters.formats.scrub import Scrubber
     from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.secrets import Secrets
     from runtime.adapters.snapshots import bisect
+    from runtime.adapters.snapshots.replica import Replica
     from runtime.adapters.snapshots.timeline import spans
+    from runtime.schemas.config import Setup
 
     archive, line = Archive(), words[0] if len(words) == 1 else shlex.join(words)
     store, recording = archive.snapshots(), await archive.read(run)
     recording.until(good)
     points, config = bisect.points(recording.events), _settings(recording)
     points = points[max(at for at, point in enumerate(points) if point.step + point.by_person <= good) :]
-    mask, trials = Secrets(config).mask_text, dict[int, bisect.Trial]()
     if (last := spans(recording.events)[-1]).work:
         say(f"There is no snapshot after step {last.work[0].step}, so only the steps before it are tried.")
+    replica, trials = Replica(store, config.environment.cwd), dict[int, bisect.Trial]()
 
     async def fails(at: int) -> bool:
         if at not in trials:
             async with waiting(f"Trying step {points[at].step}"):
-                tried = trials[at] = await bisect.trial(store, points[at], points[-1], config, line, timeout)
+                tried = trials[at] = await bisect.trial(replica, points[at], points[-1], config, line, timeout)
             if len(trials) == 1 and tried.borrowed:
                 say(f"In no snapshot, so as they are today: {listed(tried.borrowed, 8)}")
             result = {0: "passes", None: "times out"}.get(tried.code, f"fails ({tried.code})")
             say(f"{'your edits after' if points[at].by_person else 'after'} step {points[at].step}: {result}")
         return trials[at].code != 0
 
-    if not await fails(len(points) - 1):
-        say("The command passes at the end of the run, so there is nothing to find.")
-        if json:
-            out_json({"step": None})
-        raise typer.Exit(1)
-    if await fails(0) and trials[0].code == trials[len(points) - 1].code == bisect.NOT_FOUND:
-        raise InputError(f"The command cannot be run: {trials[0].output.rstrip()}")
-    at, untried = await bisect.search(len(points), fails, math.inf if every else SPARE_SECONDS)
+    try:
+        if not await fails(len(points) - 1):
+            say("The command passes at the end of the run, so there is nothing to find.")
+            if json:
+                out_json({"step": None})
+            raise typer.Exit(1)
+        if await fails(0) and trials[0].code == trials[len(points) - 1].code == bisect.NOT_FOUND:
+            raise InputError(f"The command cannot be run: {trials[0].output.rstrip()}")
+        at, untried = await bisect.search(len(points), fails, math.inf if every else SPARE_SECONDS)
+    finally:
+        async with waiting("Clearing the copy"):
+            replica.close()
     if not at:
         output = trials[0].output.rstrip()
         advice = " If it passes after some step, name that with --good, or add --all." * bool(untried)
@@ -66,8 +73,16 @@ async def command(
             out_json({"step": good, "already": True, "untried": untried, "output": output})
         raise typer.Exit(1)
 
-    point, [changes] = points[at], await store.changes([(points[at - 1].snapshot.tree, points[at].snapshot.tree)])
-    diff, output = mask((await store.patch(changes)).decode(errors="replace")), trials[at].output
+    [changes] = await store.changes([(points[at - 1].snapshot.tree, points[at].snapshot.tree)])
+    diff = Scrubber(Setup(config)).keys(await store.patch(changes))
+    _report(recording, points[at], diff, line, trials[at].output, untried, json)
+
+
+def _report(
+    recording: "Recording", point: "Point", diff: str, line: str, output: str, untried: int, json: bool
+) -> None:
+    from runtime.adapters.snapshots.bisect import step_before
+
     reasoning, actions = ("", []) if point.by_person else _told(recording, point.step)
     if json:
         found = {"step": point.step, "by": "person" if point.by_person else "agent", "untried": untried}
@@ -78,7 +93,7 @@ async def command(
     if untried:
         say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was mended again.")
     if not point.by_person and not recording.outside:
-        earlier = bisect.step_before(recording.events, point.step)
+        earlier = step_before(recording.events, point.step)
         say(f"\nTo go back to before it: runtime rewind {recording.name} --step {earlier}")
     return None
 
@@ -86,7 +101,7 @@ async def command(
 def _settings(recording: "Recording") -> "Config":
     """The run's workspace and variables. A log from elsewhere has no say in either."""
     from runtime.adapters import folders
-    from runtime.adapters.secrets import MASK
+    from runtime.adapters.concealing import MASK
     from runtime.core.fold import state_of
     from runtime.schemas.config import Config, EnvironmentConfig
 
@@ -103,14 +118,9 @@ def _settings(recording: "Recording") -> "Config":
 
 def _told(recording: "Recording", step: int) -> tuple[str, list[str]]:
     """What the model said at a step, and what it did."""
+    from runtime.adapters.formats.teller import tell
     from runtime.adapters.wording import describe
-    from runtime.core.fold import walk
-    from runtime.schemas import events as ev
 
-    reasoning, actions = "", list[str]()
-    for event, run in zip(recording.events, walk(recording.events), strict=True):
-        if run.state.step == step and isinstance(event, ev.ModelResponded) and not actions:
-            reasoning = "\n\n".join(filter(None, [event.reply.thinking, event.reply.text]))
-        elif run.state.step == step and isinstance(event, ev.ActionStarted):
-            actions += [describe(item.action) for item in run.state.actions if item.id == event.action]
-    return reasoning, actions
+    exchange = tell(recording.events).steps()[step - 1]
+    said = [exchange.reply.thinking, exchange.reply.text] if exchange.reply else []
+    return "\n\n".join(filter(None, said)), [describe(act.action) for act in exchange.acts if act.started]

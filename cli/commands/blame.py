@@ -1,4 +1,5 @@
 import os
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -18,21 +19,19 @@ async def command(
     json: Json = False,
 ) -> None:
     """Show the step that wrote each line of a file."""
+    from runtime.adapters.formats.scrub import Scrubber
     from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.secrets import Secrets
     from runtime.adapters.snapshots.blame import blame
     from runtime.core.fold import state_of
 
     archive = Archive()
     recording = await archive.read(run)
-    config = state_of(recording.events).config
-    here, workspace = file.parent.resolve() / file.name, config.environment.cwd
+    setup = state_of(recording.events).setup
+    here, workspace = file.parent.resolve() / file.name, setup.config.environment.cwd
     path = str(here.relative_to(workspace)) if here.is_relative_to(workspace) else os.path.normpath(file)
-    mask = Secrets(config).mask
-    rows = [
-        (number, author, mask(text).decode("utf-8-sig", "replace").removesuffix("\r"))
-        for number, (author, text) in enumerate(await blame(archive.snapshots(), recording.events, path), 1)
-    ]
+    authors, content = await blame(archive.snapshots(), recording.events, path)
+    lines = Scrubber(setup).keys(content).removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+    rows = list(zip(count(1), authors, lines, strict=False))
     if json:
         out_json([{"line": number, "step": step, "by": by, "text": text} for number, (by, step), text in rows])
     elif rows:

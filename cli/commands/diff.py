@@ -22,23 +22,22 @@ async def command(
     json: Json = False,
 ) -> None:
     """Show what a run changed in the files, or where two runs part."""
+    from runtime.adapters.formats.scrub import Scrubber
     from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.secrets import Secrets
     from runtime.adapters.snapshots.snapshot import logged
     from runtime.core.fold import state_of
 
     if other and step:
         raise InputError("--step is for one run, not two.")
     archive = Archive()
-    store, recording = archive.snapshots(), await archive.read(run)
+    store, recordings = archive.snapshots(), [await archive.read(name) for name in (run, other) if name is not None]
     report: dict[str, Any] = {}
     if other:
-        pair = recording, await archive.read(other)
-        report["parting"] = _parting(*pair, quiet=json)
-        changes = await _between(store, *pair)
+        report["parting"] = _parting(recordings[0], recordings[1], quiet=json)
+        changes = await _between(store, *recordings)
     else:
-        changes = await _within(store, recording, step)
-    patch = Secrets(state_of(recording.events).config).mask(await store.patch(changes)).decode(errors="replace")
+        changes = await _within(store, recordings[0], step)
+    patch = Scrubber(*(state_of(one.events).setup for one in recordings)).keys(await store.patch(changes))
     if json:
         out_json(report | {"files": list(map(logged, changes)), "diff": patch})
     elif patch:

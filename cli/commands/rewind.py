@@ -14,7 +14,7 @@ async def command(
     undo: Annotated[bool, typer.Option("--undo", help="Reverse the last rewind.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask after the preview.")] = False,
     keep: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Leave this as it is. Repeatable.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Rewind files that you have edited since, too.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Rewind the files that may be your own work, too.")] = False,
     no_files: Annotated[bool, typer.Option("--no-files", help="Take back the conversation alone.")] = False,
     json: Json = False,
 ) -> None:

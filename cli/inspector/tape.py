@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple, Self
 import msgspec
 
 from runtime.adapters.formats.asides import Aside
-from runtime.adapters.formats.story import Act, Entry, Exchange, Teller, failed
+from runtime.adapters.formats.scrub import Scrubber
+from runtime.adapters.formats.story import Act, Entry, Exchange, failed
+from runtime.adapters.formats.teller import Teller
 from runtime.adapters.logs.archive import Archive, Recording
-from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.changes import net
 from runtime.adapters.snapshots.fork import read_past
 from runtime.adapters.snapshots.timeline import Span, of_step, spans
@@ -109,7 +110,7 @@ class Tape:
             raise InputError("This run has no snapshots.")
         store = archive.snapshots()
         patch = await store.patch(await net(store, of_step(self._spans, step)))
-        return Secrets(self.story.state.config).mask(patch).decode(errors="replace")
+        return Scrubber(self.story.state.setup).keys(patch)
 
     def acts(self, seq: int) -> list[Act]:
         """The action that an event is about, or else those of its step."""

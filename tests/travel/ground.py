@@ -10,8 +10,11 @@ import pytest
 from typer.testing import CliRunner
 
 from runtime import Agent
+from runtime.adapters.environments import bubblewrap
+from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.cli.app import build
+from runtime.core.fold import fold
 from runtime.errors import Failure
 from tests.program import call, scripted, sh
 
@@ -67,10 +70,10 @@ def carry_on(run, message="", **options):
     return anyio.run(go)
 
 
-def runtime(*arguments, code=0):
+def runtime(*arguments, code=0, input=None):
     """A command of the program, in this process."""
     arguments = list(map(str, arguments))
-    done = CliRunner().invoke(build(arguments[:1]), arguments)
+    done = CliRunner().invoke(build(arguments[:1]), arguments, input)
     if isinstance(done.exception, Failure):
         assert done.exception.exit_code == code, done.exception
         return done.output + str(done.exception)
@@ -78,6 +81,26 @@ def runtime(*arguments, code=0):
         raise done.exception
     assert done.exit_code == code, done.output
     return done.stdout if "--json" in arguments or arguments[0] == "fork" else done.output
+
+
+def events_of(run):
+    return anyio.run(Archive().read, run).events
+
+
+def heard(run):
+    return [message.text for message in fold(events_of(run)).history.messages]
+
+
+def stored(home):
+    """All that a home holds, with the snapshots unpacked."""
+    found = [path.read_bytes() for path in home.rglob("*") if path.is_file()]
+    if (home / "snapshots").exists():
+        found.append(git(home, "--git-dir=snapshots", "cat-file", "--batch-all-objects", "--batch"))
+    return b"".join(found).decode(errors="replace")
+
+
+def texts(folder):
+    return {name: content.decode().strip() for name, (content, _) in look(folder).items()}
 
 
 def put(folder, files):
@@ -112,7 +135,5 @@ def commit(folder):
 
 
 def needs_sandbox():
-    from runtime.adapters.environments.bubblewrap import problem
-
-    if reason := problem():
+    if reason := bubblewrap.problem():
         pytest.skip(reason)

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.program import call
 from tests.travel.ground import carry_on, commit, git, look, play, play_meddling, put, runtime
 
@@ -60,12 +62,13 @@ def test_a_file_that_is_merely_no_longer_ignored_is_no_change(workspace):
     assert json.loads(runtime("diff", play(workspace, "$ rm .gitignore", "done"), "--json"))["files"] == [".gitignore"]
 
 
-def test_no_key_is_shown_or_exported_and_control_codes_stay_text(workspace, monkeypatch, tmp_path):
-    monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "a1" * 20)
-    put(tmp_path, {"source": f"{key}\n\x1b[2J\n"})
+@pytest.mark.parametrize("form", ["known-{}", "ghp_{}", "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----"])
+def test_no_key_is_shown_or_exported_and_control_codes_stay_text(workspace, monkeypatch, tmp_path, form):
+    monkeypatch.setenv("OPENAI_API_KEY", f"known-{(key := 'a1' * 20)}")
+    put(tmp_path, {"source": f"{form.format(key)}\n\x1b[2J\n"})
     run = play(workspace, f"$ cp {tmp_path}/source a", "done")
     for said in runtime("diff", run), runtime("blame", run, "a"):
-        assert key not in said and "\x1b" not in said and "[masked:" in said
+        assert key not in said and "\x1b" not in said and "[2J" in said and "[masked:" in said
     for leaking in run, play(workspace, "$ printf '\\0' | cat - a > binary", "done"):
         assert "API key" in runtime("export", leaking, "-f", "patch", code=2)
 

@@ -1,26 +1,24 @@
 import json
 import shutil
 
-import anyio
-
-from runtime.adapters.logs.archive import Archive
+from runtime.core.fold import state_of
 from runtime.schemas import events as ev
-from tests.travel.ground import carry_on, look, play, play_granting, put, runtime
+from tests.travel.ground import carry_on, events_of, heard, look, play, play_granting, put, runtime
 
 
-def read(run):
-    return anyio.run(Archive().read, run)
+def state(run):
+    return state_of(events_of(run))
 
 
 def test_a_fork_at_any_event_has_files_and_loads_and_the_parent_is_untouched(workspace, tmp_path, cli):
     parent = play(workspace, "$ echo 1 > a", "$ echo 2 > a", "done")
-    log, events, files = cli.logs()[0].read_bytes(), read(parent).events, {}
+    log, events, files = cli.logs()[0].read_bytes(), events_of(parent), {}
     for event in events:
         if isinstance(event, ev.ActionFinished):
             files = {"a": (b"%d\n" % event.action, False)}
         fork = runtime("fork", parent, "--at", event.seq, "--into", tmp_path / str(event.seq)).strip()
         assert look(tmp_path / str(event.seq)) == files, event
-        assert read(fork).at().state.forked_from == (parent, event.seq)
+        assert state(fork).forked_from == (parent, event.seq)
     assert cli.logs()[0].read_bytes() == log
 
 
@@ -31,11 +29,11 @@ def test_a_fork_carries_the_snapshot_of_its_step_not_that_of_today(workspace):
 
 def test_into_works_in_the_new_folder_tells_the_model_and_drops_grants(workspace, tmp_path):
     parent, copy = play_granting(workspace), tmp_path / "new place"
-    assert read(runtime("fork", parent, "--step", 1).strip()).at().state.grants == ("touch *",)
+    assert state(runtime("fork", parent, "--step", 1).strip()).grants == ("touch *",)
     fork = runtime("fork", parent, "--step", 1, "--into", copy).strip()
     assert carry_on(fork).status == "waiting" and set(look(copy)) == {"a"}
     assert carry_on(fork, answer=(True, "")).status == "done" and set(look(copy)) == {"a", "b"}
-    assert any(str(copy) in message.text for message in read(fork).at().history.messages)
+    assert str(copy) in "".join(heard(fork))
 
 
 def test_a_parked_question_can_be_answered_both_ways(workspace):
@@ -51,8 +49,8 @@ def test_a_fork_takes_other_settings_and_a_slip_in_them_leaves_nothing(workspace
     runtime("fork", parent, "-c", "agent.nonsense=1", code=2)
     assert len(json.loads(runtime("list", "--all", "--json"))) == 1
     fork = runtime("fork", parent, "--step", 1, "-m", "other", "-c", 'model.outputs=["", "otherwise"]').strip()
-    state = carry_on(fork)
-    assert (state.config.model.model_name, state.finish.answer) == ("other", "otherwise")
+    end = carry_on(fork)
+    assert (end.config.model.model_name, end.finish.answer) == ("other", "otherwise")
     assert "They part at step 2" in (said := runtime("diff", parent, fork)) and "otherwise" in said
 
 
@@ -61,13 +59,13 @@ def test_the_good_part_of_a_damaged_log_is_saved(workspace, cli):
     lines = cli.logs()[0].read_bytes().splitlines(keepends=True)
     cli.logs()[0].write_bytes(b"".join([*lines[:9], b"garbage\n", *lines[10:]]))
     assert "--at 9" in runtime("fork", cli.logs()[0], code=2)
-    assert read(runtime("fork", cli.logs()[0], "--at", 9).strip()).at().state.forked_from[1] == 9
+    assert state(runtime("fork", cli.logs()[0], "--at", 9).strip()).forked_from[1] == 9
 
 
 def test_a_fork_of_a_log_from_elsewhere_is_foreign_and_cannot_rewind_files(workspace, cli, tmp_path):
     play(workspace, "$ touch a", "done")
     fork = runtime("fork", shutil.copy(cli.logs()[0], tmp_path / "theirs.jsonl")).strip()
-    assert read(fork).at().state.foreign
+    assert state(fork).foreign
     assert "elsewhere" in runtime("rewind", fork, "--step", 0, "--yes", code=2)
 
 

@@ -3,6 +3,7 @@ import os
 import signal
 import stat
 import time
+from itertools import takewhile
 
 import anyio
 import pytest
@@ -13,15 +14,7 @@ from runtime.adapters.snapshots import restore
 from runtime.cli.rewinding import rewind
 from runtime.errors import InputError
 from tests.program import call, script, sh, wait_for
-from tests.travel.ground import carry_on, commit, git, look, play, play_meddling, put, runtime, settings
-
-
-def heard(run):
-    return [message.text for message in anyio.run(Archive().read, run).at().history.messages]
-
-
-def texts(folder):
-    return {name: content.decode().strip() for name, (content, _) in look(folder).items()}
+from tests.travel.ground import carry_on, commit, git, heard, look, play, play_meddling, put, runtime, settings, texts
 
 
 def answering(run, *answers, **options):
@@ -209,6 +202,40 @@ def test_an_open_run_is_refused_and_a_crashed_one_goes_back_past_its_last_step(c
     assert heard(run)[-1] == "done"
 
 
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_file_made_after_a_crash_is_not_taken_for_the_steps(workspace, cli, resumed):
+    run = play(workspace, "$ touch made", "done")
+    lines = cli.logs()[0].read_bytes().splitlines(keepends=True)
+    cli.logs()[0].write_bytes(b"".join(takewhile(lambda line: b"action.finished" not in line, lines)))
+    put(workspace, {"mine": "x"})
+    if resumed:
+        carry_on(run)
+    assert "may be yours" in runtime("rewind", run, "--step", 0, "--yes")
+    assert texts(workspace) == {"mine": "x"}
+
+
+@pytest.mark.parametrize(
+    ("command", "stays"),
+    [("mv ../old .", True), ("mv ../old . && echo >> old", True), ("sh ../fetch", True), ("cp -p ../old .", False)],
+)
+def test_a_file_that_was_moved_in_from_outside_stays(workspace, tmp_path, command, stays):
+    put(tmp_path, {"old": "mine", "fetch": "mv ../old ."})
+    os.utime(tmp_path / "old", (1e9, 1e9))
+    run = play(workspace, f"$ {command}; touch made", "done")
+    assert ("only copy" in runtime("rewind", run, "--yes")) == stays
+    assert list(texts(workspace)) == ["old"] * stays
+
+
+def test_rm_does_not_take_the_only_copy_of_what_a_rewind_was_forced_to_remove(workspace, tmp_path):
+    put(tmp_path, {"old": "mine"})
+    run = play(workspace, "$ mv ../old .", "done")
+    answering(run, "force")
+    assert texts(workspace) == {} and "only copy of old" in runtime("rm", run, code=2)
+    runtime("rewind", run, "--undo", "--yes")
+    runtime("rm", run)
+    assert texts(workspace) == {"old": "mine"}
+
+
 def test_without_snapshots_only_the_conversation_can_go_back(workspace):
     run = play(workspace, "$ touch a", "done", snapshots={"enabled": False})
     assert "no snapshot" in runtime("rewind", run, "--step", 0, "--yes", code=2)
@@ -277,8 +304,7 @@ def test_what_a_job_wrote_between_steps_is_named(workspace, tmp_path):
         async with Agent(settings(workspace, job, "done")).start("go", attended=True) as run:
             await run.rest()
             put(tmp_path, {"go": ""})
-            while not (workspace / "late").exists():
-                await anyio.sleep(0.01)
+            await anyio.to_thread.run_sync(wait_for, (workspace / "late").exists)
         return run.id
 
     assert "job" in json.loads(runtime("rewind", anyio.run(go), "--yes", "--json"))["left"]["late"]

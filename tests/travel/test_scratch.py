@@ -60,7 +60,16 @@ def test_bisect_shows_the_step_with_its_reasoning_command_and_diff(workspace, ei
     assert "-good\n+bad" in found["diff"] and look(workspace) == before
 
 
-def test_bisect_says_when_there_is_no_such_step(workspace, either):
+@pytest.mark.parametrize("harm", ["echo 2 > d/x", "mv d t; mv e d; mv t e", "chmod +x d/x", "rm -r d; ln -s e d"])
+def test_each_trial_begins_with_its_own_files_whatever_the_last_did_to_the_copy(workspace, no_sandbox, harm):
+    put(workspace, {"d/x": "1", "e/x": "2"})
+    run = play(workspace, "$ touch a", "$ touch broken", "$ touch b", "done")
+    fresh = "grep 1 d/x && test ! -x d/x -a ! -e junk && test ! -e broken"
+    command = f"{fresh}; code=$?; {harm}; mkdir -p junk/.git; touch junk/f; chmod 500 junk; exit $code"
+    assert bisect(run, command)["step"] == 2
+
+
+def test_bisect_says_when_there_is_no_such_step(workspace, no_sandbox):
     run = play(workspace, "$ touch a", "$ touch b", "$ rm a", "done")
     assert bisect(run, "true", code=1) == {"step": None}
     assert bisect(run, "false", code=1)["already"]
@@ -69,7 +78,7 @@ def test_bisect_says_when_there_is_no_such_step(workspace, either):
     assert "cannot be run" in runtime("bisect", run, "--", "no-such-program", code=2)
 
 
-def test_bisect_does_not_blame_a_step_for_a_persons_edit(workspace, either):
+def test_bisect_does_not_blame_a_step_for_a_persons_edit(workspace, no_sandbox):
     run = play(workspace, "$ touch a", "first", "$ touch b", "second")
     put(workspace, {"broken": ""})
     carry_on(run, "again")
@@ -173,7 +182,7 @@ def test_approvals_hold_for_ones_own_run_but_not_for_a_log_from_elsewhere(
     assert rerun(theirs, "-y")["repeated"] == 2
 
 
-def test_a_foreign_logs_yolo_is_void_and_its_starting_files_can_be_named(workspace, either, cli, home, tmp_path):
+def test_a_foreign_logs_yolo_is_void_and_its_starting_files_can_be_named(workspace, no_sandbox, cli, home, tmp_path):
     play(workspace, "$ touch a", "done")
     theirs = shutil.copy(cli.logs()[0], tmp_path / "theirs.jsonl")
     shutil.rmtree(home)
@@ -182,7 +191,7 @@ def test_a_foreign_logs_yolo_is_void_and_its_starting_files_can_be_named(workspa
     assert [one["kind"] for one in report["differences"]] == ["refused"] and not report["files_compared"]
 
 
-def test_a_tool_that_could_reach_past_the_copy_is_not_repeated_but_its_files_are_there(workspace, either):
+def test_a_tool_that_could_reach_past_the_copy_is_not_repeated_but_its_files_are_there(workspace, no_sandbox):
     calls = []
 
     def deploy() -> str:
@@ -205,7 +214,7 @@ def test_a_run_that_moved_is_rerun_in_one_copy_and_the_old_folder_is_safe(worksp
     assert look(workspace) == {}
 
 
-def test_bisect_leaves_rewound_steps_aside(workspace, either):
+def test_bisect_leaves_rewound_steps_aside(workspace, no_sandbox):
     run = play(workspace, "$ touch a", "$ touch broken", "done", "$ touch broken b", "done")
     runtime("rewind", run, "--step", 1, "--yes")
     carry_on(run, "again")

@@ -14,11 +14,7 @@ from runtime.adapters.snapshots.timeline import spans
 from runtime.schemas import events as ev
 from runtime.schemas.config import SnapshotsConfig
 from tests.program import call
-from tests.travel.ground import commit, git, look, play, put, runtime, settings
-
-
-def events_of(run):
-    return anyio.run(Archive().read, run).events
+from tests.travel.ground import commit, events_of, git, look, play, put, runtime, settings, stored
 
 
 def taken(run):
@@ -195,6 +191,18 @@ def test_runs_share_storage_and_rm_frees_what_no_run_or_fork_needs(workspace, ho
     assert not (home / "snapshots").exists()
 
 
+def test_rm_frees_a_key_that_lay_in_a_file_whatever_else_has_read_it(workspace, home, tmp_path):
+    (tmp_path / "other").mkdir()
+    put(workspace, {"key": "the key itself"} | dict.fromkeys(map(str, range(30)), "packed"))
+    other, run = play(tmp_path / "other", "$ touch a", "done"), play(workspace, "$ echo >> key", "done")
+    put(workspace, {"key": "the key itself, edited"})
+    runtime("rewind", run, code=2)
+    runtime("rerun", run, "--cwd", workspace)
+    assert "the key itself" in stored(home)
+    runtime("rm", run)
+    assert "the key itself" not in stored(home) and held(other) == {"a"}
+
+
 def test_a_run_goes_on_when_its_store_is_taken_away(workspace, home):
     put(workspace, {"a": "x"})
     run = play(workspace, f"$ rm -r {home}/snapshots; touch b", "done")
@@ -215,4 +223,13 @@ def test_rm_takes_a_subagent_along_once_no_fork_names_it(workspace, cli):
     runtime("rm", parent)
     assert len(cli.logs()) == 2
     runtime("rm", fork)
+    assert cli.logs() == []
+
+
+def test_rm_takes_along_a_subagent_that_a_crash_cut_off(workspace, cli):
+    agents = {"coder": {"description": "Codes.", "model": {"outputs": ["made"]}}}
+    parent = play(workspace, call("delegate", agent="coder", task="Help."), "done", agents=agents)
+    log = cli.logs()[-1]
+    log.write_bytes(log.read_bytes().partition(b'{"type":"action.finished"')[0])
+    runtime("rm", parent)
     assert cli.logs() == []

@@ -2,7 +2,8 @@
 
 import runtime
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.rewind import after_step, rewinding
+from runtime.adapters.snapshots.moments import after_step
+from runtime.adapters.snapshots.rewind import rewinding
 from runtime.schemas import events as ev
 from tests.program import call, scripted, sh
 
@@ -58,6 +59,5 @@ async def eventful(workspace):
             if then:
                 run.post(then)
     async with rewinding(Archive(), run.id) as rewind:
-        await rewind.plan(after_step(rewind.events, 7))
-        await rewind.apply()
+        await rewind.apply(await rewind.plan(after_step(rewind.events, 7)))
     return await runtime.load(run.id)

@@ -6,7 +6,7 @@ import anyio
 import atif
 from hypothesis import given, settings
 
-from runtime.adapters.formats.story import tell
+from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Recording
 from runtime.adapters.logs.codec import Codec
 from runtime.adapters.snapshots.timeline import live

@@ -12,7 +12,8 @@ from runtime.adapters.formats import FORMATS
 from runtime.adapters.formats.schema import line_schema
 from runtime.adapters.logs.archive import Archive
 from runtime.errors import InputError
-from tests.program import script, sh
+from tests.program import sh
+from tests.travel.ground import play, runtime
 from tests.views.runs import TASK, exported, record
 
 pytestmark = pytest.mark.anyio
@@ -86,7 +87,7 @@ async def test_otlp_holds_messages_only_on_request(recording, monkeypatch):
 def test_without_its_extra_otlp_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "runtime.adapters.formats.otlp", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)
-    with pytest.raises(InputError, match=r"pip install '.\[otlp\]'"):
+    with pytest.raises(InputError, match=r"pip install .*\[otlp\]"):
         registry.load("otlp", "format", FORMATS)
 
 
@@ -100,18 +101,19 @@ async def test_real_logs_validate_against_the_schema_and_wrong_lines_do_not(reco
     assert not any(validator.is_valid(judged | change) for change in wrong)
 
 
-def test_the_commands(cli, workspace):
-    cli("start", "Say it.", "-y", *script(sh("echo one"), sh("echo two"), "Said."))
-    assert cli.json("schema") == json.loads(json.dumps(line_schema()))
-    cli("export", "last", "-o", "my run.run.jsonl")
+def test_the_commands(cli, workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+    play(workspace, "$ echo one", "$ echo two", "Said.")
+    assert json.loads(runtime("schema")) == json.loads(json.dumps(line_schema()))
+    runtime("export", "last", "-o", "my run.run.jsonl")
     text = cli("export", "my run.run.jsonl", "--format", "markdown", "--step", "1").stdout
     assert "echo one" in text and "echo two" not in text
 
     log = cli.logs()[-1]
     before = log.read_bytes()
-    assert "never overwritten" in cli("export", "last", "-f", "html", "-o", log, code=2).stderr
-    assert "being exported" in cli("export", "my run.run.jsonl", "-o", "my run.run.jsonl", code=2).stderr
+    assert "never overwritten" in runtime("export", "last", "-f", "html", "-o", log, code=2)
+    assert "being exported" in runtime("export", "my run.run.jsonl", "-o", "my run.run.jsonl", code=2)
     assert log.read_bytes() == before
-    assert "--format" in cli("export", "last", code=2).stderr
-    assert "Cannot write" in cli("export", "last", "-o", workspace / "no" / "a.md", code=2).stderr
-    assert "needs a terminal" in cli("inspect", code=2).stderr
+    assert "--format" in runtime("export", "last", code=2)
+    assert "Cannot write" in runtime("export", "last", "-o", workspace / "no" / "a.md", code=2)
+    assert "needs a terminal" in runtime("inspect", code=2)

@@ -8,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 import runtime
-from runtime.adapters.formats.story import tell
+from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.logs.codec import encode_all
-from runtime.adapters.snapshots.rewind import after_step, rewinding
+from runtime.adapters.snapshots.moments import after_step
+from runtime.adapters.snapshots.rewind import rewinding
 from runtime.adapters.wording import UNSAFE
 from runtime.cli.inspector import panes, tape
 from runtime.cli.inspector.app import Inspector
@@ -21,7 +22,7 @@ from runtime.core import patch
 from runtime.core.fold import through_step, walk
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from tests.program import RUNTIME, call, script, sh
+from tests.program import RUNTIME, call, sh
 from tests.views.runs import agent, record
 
 pytestmark = pytest.mark.anyio
@@ -178,8 +179,7 @@ async def test_it_follows_a_live_run_and_a_rewind_of_it(workspace):
             assert user.event.seq == seq
     async with inspecting(run.id) as user:
         async with rewinding(Archive(), run.id) as rewind:
-            await rewind.plan(after_step(rewind.events, 0))
-            await rewind.apply()
+            await rewind.apply(await rewind.plan(after_step(rewind.events, 0)))
         await user.sees("Rewound to step 0", "↶")
 
 
@@ -211,8 +211,8 @@ async def test_a_damaged_log_is_refused_but_opens_up_to_the_damage(workspace, ho
         await user.sees("event 4/4")
 
 
-def test_in_a_real_terminal(cli):
-    cli("start", "Say it.", "-y", *script(sh("echo one"), "Said."))
+def test_in_a_real_terminal(cli, workspace):
+    agent(workspace, sh("echo one"), "Said.").run("Say it.")
     screen, environ = pyte.Screen(80, 24), os.environ | {"TERM": "xterm-256color"}
     stream = pyte.ByteStream(screen)
     with pexpect.spawn(RUNTIME[0], [*RUNTIME[1:], "inspect"], cwd=cli.workspace, env=environ) as terminal:

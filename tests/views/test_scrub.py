@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import runtime
 from runtime.adapters.formats.scrub import Scrubber
-from runtime.adapters.formats.story import tell
+from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Recording
 from runtime.adapters.what_if import differences
 from runtime.core.fold import last_request
@@ -111,6 +111,11 @@ async def test_no_export_holds_a_secret_or_a_home(leaky, format):
     text = await exported(leaky, format)
     assert [leak for leak in (BODY, BODY[::-1], "ada-lovelace") if leak in text] == []
     assert all(mask in text for mask in ("masked:token", "masked:private-key", "masked:ACME", "/home/user/project"))
+
+
+async def test_a_trajectory_holds_no_secret_not_even_as_its_submission(leaky):
+    text = await exported(leaky, "mini")
+    assert BODY not in text and "[masked:token]" in json.loads(text)["info"]["submission"]
 
 
 async def test_an_exported_log_replays_with_the_same_verdicts_and_new_digests(leaky, tmp_path):

@@ -2,9 +2,11 @@ import pytest
 
 import runtime
 from runtime.adapters.formats.sharing import shared_story
-from runtime.adapters.formats.story import Exchange, Said, tell
+from runtime.adapters.formats.story import Exchange, Said
+from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.rewind import before_last_rewind, rewinding
+from runtime.adapters.snapshots.moments import before_last_rewind
+from runtime.adapters.snapshots.rewind import rewinding
 from runtime.schemas import events as ev
 from tests.program import sh
 from tests.views.runs import TASK, agent, exported, record
@@ -43,8 +45,7 @@ async def test_a_rewind_marks_the_steps_that_it_took_back_until_it_is_undone(rec
     story = tell(recording.events)
     assert [step.step for step in story.steps() if story.undone(step.seq)] == [8, 9]
     async with rewinding(Archive(), recording.name) as rewind:
-        await rewind.plan(before_last_rewind(rewind.events))
-        await rewind.apply()
+        await rewind.apply(await rewind.plan(before_last_rewind(rewind.events)))
     story = tell(rewind.events)
     assert not any(story.undone(step.seq) for step in story.steps())
 

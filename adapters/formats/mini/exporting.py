@@ -12,7 +12,6 @@ from runtime.adapters.formats.mini.origin import Origin
 from runtime.adapters.formats.mini.shapes import FORMAT
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording
-from runtime.adapters.secrets import Secrets
 from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.state import State
@@ -43,8 +42,8 @@ async def export(recording: Recording, archive: Archive) -> bytes:
     }
     # Until it is cut or carried on, an import says of its end what its file did.
     after = events[origin.events - 1 :]
-    untouched = origin.events and after and type(after[0]) is ev.RunStopped
-    if untouched and all(type(event) is ev.RunForked for event in after[1:]):
+    carried_on = not origin.events or any(type(event) is not ev.RunForked for event in after[1:])
+    if after and type(after[0]) is ev.RunStopped and not carried_on:
         info, last = info | origin.info, origin.exit
     else:
         info, last = info | {"runtime_version": __version__}, None
@@ -53,13 +52,15 @@ async def export(recording: Recording, archive: Archive) -> bytes:
         messages.append(last or {"role": "exit", "content": state.reason, "extra": extra})
 
     document = {"info": info, "messages": messages, "trajectory_format": FORMAT, **origin.rest}
-    # A mask is a guess. It must change neither what came from a trajectory, nor a patch that will be applied.
-    if not origin.events:
-        document = Scrubber(state.setup, homes=False)(document)
-    submission = document["info"]["submission"] = state.finish.answer if state.finish and status == "Submitted" else ""
+    # A mask is a guess. It must change neither what came from a trajectory, nor a patch that a command submits.
+    scrub, submission = Scrubber(state.setup, homes=False), state.finish.answer if state.finish else ""
+    if carried_on:
+        document = scrub(document)
+        submission = submission if state.config.agent.submit_marker else scrub(submission)
+    submission = document["info"]["submission"] = submission if status == "Submitted" else ""
     if submission or status == "Submitted":
         document["messages"][-1] |= {"content": submission, "extra": extra | {"submission": submission}}
-    return Secrets(state.config).mask(json.dumps(document, indent=2).encode()) + b"\n"
+    return scrub.secrets.mask(json.dumps(document, indent=2).encode()) + b"\n"
 
 
 def _origin(first: ev.Event) -> Origin:

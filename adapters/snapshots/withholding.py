@@ -1,0 +1,69 @@
+"""Takes the files that hold a secret out of snapshots.
+
+They count as skipped, so a rewind leaves them alone. With a mask in them, it would write that over the real secret.
+"""
+
+import os
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from runtime.adapters.secrets import Secrets
+from runtime.adapters.snapshots.snapshot import WITHHELD, Snapshot, logged, read
+from runtime.adapters.snapshots.store import EMPTY, GitStore
+from runtime.schemas import events as ev
+
+Exposed = dict[str, dict[str, str]]
+"""For each tree, its files that hold a secret: the path, and the blob."""
+
+
+async def exposed(store: GitStore, trees: Sequence[str], secrets: Secrets, known: dict[str, bool]) -> Exposed:
+    """`known` says of each blob that has been read whether it holds one, and grows."""
+    steps = await store.changes(list(pairwise([EMPTY, *trees])))
+    unread = list({new.blob for changes in steps for _, new in changes.values() if new} - known.keys())
+    known.update(zip(unread, [secrets.found_in(content) async for content in store.contents(unread)], strict=True))
+    found: Exposed = {}
+    files: dict[str, str] = {}
+    for tree, changes in zip(trees, steps, strict=True):
+        files = {path: blob for path, blob in files.items() if path not in changes}
+        for path, (_, new) in changes.items():
+            if new and (known[new.blob] or secrets.found_in(os.fsencode(path))):
+                files[path] = new.blob
+        if files:
+            found[tree] = files
+    return found
+
+
+async def withheld(store: GitStore, run: str, snapshot: Snapshot, secrets: Secrets) -> Snapshot:
+    """One snapshot, fit to leave this machine."""
+    paths = (await exposed(store, [snapshot.tree], secrets, {})).get(snapshot.tree)
+    return (
+        _lacking(snapshot, await store.kept_with(run, snapshot.tree, dict.fromkeys(paths)), paths)
+        if paths
+        else snapshot
+    )
+
+
+async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], found: Exposed) -> list[ev.Event]:
+    """The events, with trees that lack those files."""
+    clean = {tree: await store.kept_with(run, tree, dict.fromkeys(paths)) for tree, paths in found.items()}
+    # A rewind's `after` has no list of its own of what it skips, and goes by that of its `before`.
+    restored = {event.seq - 1: event.after for event in events if type(event) is ev.RewindStarted}
+    result = list(events)
+    old: Snapshot | None = None
+    new: Snapshot | None = None
+    for at, event in enumerate(events if found else ()):
+        if type(event) is ev.SnapshotTaken and event.tree:
+            old, last = read(event, old), None if event.whole else new
+            paths = [*found.get(event.tree, ()), *found.get(restored.get(event.seq, ""), ())]
+            new = _lacking(old, clean.get(old.tree, old.tree), paths)
+            result[at] = replace(new.event(event.step, event.cause, last), seq=event.seq, time=event.time)
+        elif type(event) is ev.RewindStarted:
+            before, after = (clean.get(tree, tree) for tree in (event.before, event.after))
+            result[at] = replace(event, before=before, after=after)
+    return result
+
+
+def _lacking(snapshot: Snapshot, tree: str, paths: Collection[str]) -> Snapshot:
+    return Snapshot(tree, snapshot.skipped | dict.fromkeys(map(logged, paths), WITHHELD), snapshot.modes)
