@@ -1,7 +1,8 @@
 """A small process that starts commands, so that none outlives the runtime, even after SIGKILL.
 
 Each command gets a guard: a fork of this process that adopts all of the command's orphans, and holds one end of a
-socket. When the other end closes, for whatever reason, the guard kills everything below it.
+socket, its line. When the other end closes, for whatever reason, the guard kills everything below it. A guard whose
+command has left nothing behind can take another, which saves a fork.
 
 It runs as a script with `-I -S`, to start fast and fork cheaply, so it uses only the standard library. Its arguments
 are Python files to load ahead: a request to run one of them calls its `main` in a fork, and saves a Python start.
@@ -67,34 +68,45 @@ def stand_in(*_: object) -> None:
 
 
 def guard(requests: _socket.socket, take: int) -> None:
-    """Starts the command that comes down a line, reports its exit, and cleans up when the line closes."""
+    """Starts each command that comes down its line, reports its exit, and cleans up when the line closes."""
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    message, extras, *_ = requests.recvmsg(1, _socket.CMSG_SPACE(5 * 4))
-    if not message:
+    if not (given := receive(requests, 1)[1]):
         os.write(take, b"end")
         return
     requests.close()
-    line, drain, *streams = memoryview(extras[0][2]).cast("i")
-    for descriptor in line, drain, *streams:
+    os.close(take)
+    line = _socket.socket(fileno=given[0])
+    while (order := receive(line, 4))[1]:
+        size, (drain, *streams) = order
+        try:
+            program, argv, cwd, env, again = marshal.loads(line.recv(int.from_bytes(size), _socket.MSG_WAITALL))
+            os.chdir(cwd)
+            pid = call(program, argv, streams) if program in LOADED else spawn(program, argv, env, streams)
+        except (OSError, ValueError) as error:
+            line.send(f"!{error}".encode(errors="replace"))
+            return
+        try:
+            os.chdir("/")
+            for descriptor in streams:
+                os.close(descriptor)
+            if not (watch(pid, line.fileno(), wake, drain) and again):
+                return
+        finally:
+            kill_all(pid)
+        os.close(drain)
+
+
+def receive(source: _socket.socket, size: int) -> tuple[bytes, list[int]]:
+    """So many bytes, and the descriptors that came with them."""
+    message, extras, *_ = source.recvmsg(size, _socket.CMSG_SPACE(4 * 4))
+    descriptors = list(memoryview(extras[0][2]).cast("i")) if extras else []
+    for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-    try:
-        with open(line, "rb", closefd=False) as file:
-            program, argv, cwd, env = marshal.loads(file.read(int.from_bytes(file.read(4))))
-        os.chdir(cwd)
-        pid = call(program, argv, streams) if program in LOADED else spawn(program, argv, env, streams)
-    except (OSError, ValueError) as error:
-        os.write(line, f"!{error}".encode(errors="replace"))
-        return
-    try:
-        for descriptor in take, *streams:
-            os.close(descriptor)
-        watch(pid, line, wake, drain)
-    finally:
-        kill_all(pid)
+    return message, descriptors
 
 
 def spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes], streams: list[int]) -> int:
@@ -116,8 +128,9 @@ def call(program: bytes, argv: list[bytes], streams: list[int]) -> int:
         os._exit(code)
 
 
-def watch(pid: int, line: int, wake: int, drain: int) -> None:
-    """Returns when the line closes. It reports the exit code, with a `+` if the command left something running."""
+def watch(pid: int, line: int, wake: int, drain: int) -> bool:
+    """Reports the exit code, with a `+` if the command left something running. It returns when nothing is left or the
+    line closes, and says whether the command left nothing."""
     watched = [line, wake]
     while True:
         if not (readable := select.select(watched, [], [], None if sys.platform == "linux" else 1)[0]):
@@ -125,7 +138,7 @@ def watch(pid: int, line: int, wake: int, drain: int) -> None:
         for ready in readable:
             data = os.read(ready, 65536)
             if ready == line and not data:
-                return
+                return False
             if ready == line:  # The runtime has stopped reading. What was left in the background must not block.
                 watched.append(drain)
             elif ready == drain and not data:
@@ -137,7 +150,7 @@ def watch(pid: int, line: int, wake: int, drain: int) -> None:
                     code = os.waitstatus_to_exitcode(ended[pid])
                     os.write(line, b"%d%s" % (code if code >= 0 else 128 - code, b"+" * alive))
                 if not alive:
-                    os._exit(0)
+                    return pid in ended
 
 
 def kill_all(group: int) -> None:

@@ -22,6 +22,7 @@ PYTHON = os.path.realpath(sys.executable), "-I", "-S"
 CHUNK_BYTES = 1 << 16
 PIPE_BYTES = 1 << 20
 KILL_WAIT_SECONDS = 2
+SPARE_GUARDS = 4
 
 
 class GuardLost(OSError):
@@ -43,6 +44,7 @@ class Keeper:
     def __init__(self, argv: Sequence[str], output: int = subprocess.DEVNULL, pass_fds: Sequence[int] = ()) -> None:
         self.requests, theirs = socket.socketpair()
         self.requests.setblocking(False)
+        self._spare: list[socket.socket] = []
         with theirs:
             self.process = subprocess.Popen(
                 argv, stdin=theirs.fileno(), stdout=output, stderr=output, pass_fds=pass_fds, cwd="/",
@@ -52,9 +54,37 @@ class Keeper:
     @classmethod
     def shared(cls) -> "Keeper":
         with cls._lock:
-            if cls._shared is None or cls._shared.process.poll() is not None:
+            if cls._shared and cls._shared.process.poll() is not None:
+                cls._shared.close()
+                cls._shared = None
+            if cls._shared is None:
                 cls._shared = cls([*PYTHON, f"{HERE}/keeper.py"])
             return cls._shared
+
+    async def line(self) -> socket.socket:
+        """The line to a guard that has no command."""
+        with suppress(IndexError):
+            while _closed(line := self._spare.pop()):
+                line.close()
+            return line
+        line, far = socket.socketpair()
+        line.setblocking(False)
+        with far, ExitStack() as unless_sent:
+            unless_sent.enter_context(line)
+            while True:
+                with suppress(BlockingIOError):
+                    socket.send_fds(self.requests, [b"."], [far.fileno()])
+                    unless_sent.pop_all()
+                    return line
+                await anyio.sleep(0.005)  # many runs share this socket, and only one task can wait on it
+
+    def take_back(self, line: socket.socket) -> None:
+        self._spare.append(line) if len(self._spare) < SPARE_GUARDS else line.close()
+
+    def close(self) -> None:
+        """It exits, and its spare guards with it."""
+        for end in self.requests, *self._spare:
+            end.close()
 
 
 class Process:
@@ -99,19 +129,10 @@ class Process:
             if chunk := os.read(self.output, PIPE_BYTES):
                 sink(chunk)
 
-    def gone(self) -> bool:
-        """The guard closes its end of the line when nothing is left below it."""
-        try:
-            while self.line.recv(4096):
-                pass
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-        return True
-
     async def kill(self) -> None:
         with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
             self.line.shutdown(socket.SHUT_WR)
-            while not self.gone():
+            while not _closed(self.line):
                 await anyio.wait_readable(self.line)
 
 
@@ -121,6 +142,7 @@ class Processes:
     def __init__(self, env: dict[str, str], keeper: Keeper | None = None) -> None:
         self._env, self._keeper = env, keeper
         self._encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        self._programs: dict[str, str] = {}
         self._running = 0
         self._lingering: list[Process] = []
         if keeper is None:
@@ -136,7 +158,7 @@ class Processes:
     ) -> int:
         """`given` is its stdin. Cancelling kills it, with all that it started."""
         with _holding(given) as stdin:
-            async with self.start(argv, sink, stdin.fileno(), cwd, errors) as process:
+            async with self.start(argv, sink, stdin.fileno(), cwd, errors, again=True) as process:
                 return await process.wait(sink) or 0
 
     async def capture(self, argv: Sequence[str], given: bytes = b"", sink: Sink | None = None) -> Result:
@@ -149,35 +171,46 @@ class Processes:
 
     @asynccontextmanager
     async def start(
-        self, argv: Sequence[str], sink: Sink, stdin: int, cwd: str = "/", errors: int | None = None
+        self,
+        argv: Sequence[str],
+        sink: Sink,
+        stdin: int,
+        cwd: str = "/",
+        errors: int | None = None,
+        again: bool = False,
     ) -> AsyncIterator[Process]:
-        """An error in the block kills it, and `sink` gets its last words. Otherwise it may live on, unheard."""
-        program = argv[0] if os.path.isabs(argv[0]) else self._which(argv[0])
-        if program is None:
-            raise FileNotFoundError(f"{argv[0]} is not installed.")
-        request = os.fsencode(program), list(map(os.fsencode, argv)), os.fsencode(cwd), self._encoded
-        line, far = socket.socketpair()
+        """An error in the block kills it, and `sink` gets its last words. Otherwise it may live on, unheard.
+
+        With `again`, its guard stays on for another program, if this one ends in the block and leaves nothing behind.
+        """
+        program, arguments = self._which(argv[0]), list(map(os.fsencode, argv))
+        order = marshal.dumps((os.fsencode(program), arguments, os.fsencode(cwd), self._encoded, again))
+        keeper = self._keeper or Keeper.shared()
+        line = await keeper.line()
         output, inlet = os.pipe()
-        line.setblocking(False)
         os.set_blocking(output, False)
         process = Process(line, output)
         self._running += 1
         try:
-            with far, ExitStack() as theirs:
-                theirs.callback(os.close, inlet)
-                await self._hand_over([far.fileno(), output, stdin, inlet, inlet if errors is None else errors])
-            body = marshal.dumps(request)
-            await feed(line.fileno(), len(body).to_bytes(4) + body)
+            try:
+                streams = output, stdin, inlet, inlet if errors is None else errors
+                sent = socket.send_fds(line, [message := len(order).to_bytes(4) + order], streams)
+            finally:
+                os.close(inlet)
+            await feed(line.fileno(), message[sent:])
             yield process
         except BaseException:
-            process.left_something = False
+            process.left_something = again = False
             await process.kill()
             process.drain(sink)
             raise
         finally:
             self._running -= 1
             os.close(output)
-            self._release(process)
+            if process.left_something:
+                self._leave(process)
+            else:
+                keeper.take_back(line) if again else line.close()
 
     async def close(self) -> None:
         lingering, self._lingering = self._lingering, []
@@ -188,28 +221,23 @@ class Processes:
             await process.kill()
             process.line.close()
 
-    def _which(self, name: str) -> str | None:
-        found = shutil.which(name, path=self._env.get("PATH")) or shutil.which(name)
-        return found and os.path.abspath(found)
+    def _which(self, name: str) -> str:
+        if os.path.isabs(name):
+            return name
+        if name not in self._programs:
+            if not (found := shutil.which(name, path=self._env.get("PATH")) or shutil.which(name)):
+                raise FileNotFoundError(f"{name} is not installed.")
+            self._programs[name] = os.path.abspath(found)
+        return self._programs[name]
 
-    async def _hand_over(self, descriptors: list[int]) -> None:
-        while True:
-            with suppress(BlockingIOError):
-                socket.send_fds((self._keeper or Keeper.shared()).requests, [b"."], descriptors)
-                return
-            await anyio.sleep(0.005)  # many runs share the keeper's socket, and only one task can wait on it
-
-    def _release(self, process: Process) -> None:
-        if not process.left_something:
-            process.line.close()
-            return
+    def _leave(self, process: Process) -> None:
         with suppress(OSError):
             process.line.send(b".")
         self._lingering.append(process)
         self._forget_ended()
 
     def _forget_ended(self) -> None:
-        for process in [process for process in self._lingering if process.gone()]:
+        for process in [process for process in self._lingering if _closed(process.line)]:
             self._lingering.remove(process)
             process.line.close()
 
@@ -218,13 +246,23 @@ async def feed(descriptor: int, content: bytes) -> None:
     """Writes to a pipe or socket that does not block. If the reader has gone, its exit will say why."""
     unsent = memoryview(content)
     with suppress(ConnectionError):
-        while unsent := unsent[os.write(descriptor, unsent) :]:
+        while unsent and (unsent := unsent[os.write(descriptor, unsent) :]):
             await anyio.wait_writable(descriptor)
 
 
 def python_environ() -> dict[str, str]:
     """All that `PYTHON` may need to start."""
     return {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+
+
+def _closed(line: socket.socket) -> bool:
+    """A guard closes its end when it exits, with nothing left below it."""
+    try:
+        while line.recv(4096):
+            pass
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _holding(content: bytes) -> IO[Any]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 from runtime.adapters import folders, registry
 from runtime.adapters.environments import ENVIRONMENTS
@@ -89,10 +90,15 @@ def environment_class(config: Config) -> Callable[[Site], Environment]:
         if why := problem(config.environment.options.get("executable", "bwrap")):
             raise InputError(f"The auto mode cannot start. {why} Or use --mode edits, which needs no sandbox.")
         return Bubblewrap
-    found: Callable[[Site], Environment] = registry.load(name, "environment", ENVIRONMENTS, Environment)
+    found = _named(name)
     if auto and not getattr(found, "can_leave", False):
         raise InputError(
             f"The auto mode needs a sandbox, and the environment {name!r} is not one. Install bubblewrap and use"
             " --env bubblewrap, or choose another mode."
         )
     return found
+
+
+@cache
+def _named(name: str) -> Callable[[Site], Environment]:
+    return cast(Callable[[Site], Environment], registry.load(name, "environment", ENVIRONMENTS, Environment))
