@@ -81,7 +81,7 @@ async def main(url):
         if label == "litellm, Chat Completions":
             once("import litellm", lambda: library.begin().result())
         router = Router(Secrets(), FileBlobs(Path("unused")))
-        router.config = Config(model=ModelConfig(name, model_class, url))
+        router.configure(Config(model=ModelConfig(name, model_class, url)))
         first = await milliseconds(router, request(name, 1), 1)
         early, late = [await milliseconds(router, request(name, steps), REPEATS) for steps in (1, STEPS)]
         chunk = (await milliseconds(router, request(name, 0), 3) - early) / CHUNKS * 1000

@@ -51,6 +51,10 @@ class Usage(Data, frozen=True):
     def prompt(self) -> int:
         return self.input + self.cache_read + self.cache_write
 
+    @property
+    def total(self) -> int:
+        return self.prompt + self.output
+
 
 class Spend(Data, frozen=True):
     cost: float = 0.0
@@ -108,6 +112,8 @@ class Request(Data, frozen=True):
     digest: str
     number: int = 0
     """How many requests of this run were answered before it, with a reply or an error."""
+    images: tuple[int, ...] = ()
+    """The positions of the messages that hold an image."""
 
 
 class Delta(Data, frozen=True):

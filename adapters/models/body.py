@@ -11,8 +11,6 @@ from runtime.adapters.models.route import Route
 from runtime.engine.ports import Blobs
 from runtime.schemas.messages import Request
 
-IMAGE = b'{"type":"image_url","image_url":{"url":"'
-"""It cannot occur inside a JSON string, where its quotes would be escaped."""
 REPLY = b'"role":"assistant"'
 MISSING_IMAGE = {"type": "text", "text": "[An image was here, but its file is gone.]"}
 MARKER = {"type": "ephemeral"}
@@ -46,17 +44,12 @@ def conversation(messages: Sequence[bytes], tools: Sequence[bytes]) -> dict[str,
 
 async def with_images(request: Request, blobs: Blobs) -> Request:
     """The request with a `data:` URL for each `blob:` URL."""
-    messages = [await _inlined(message, blobs) if _has_image(message) else message for message in request.messages]
+    if not request.images:
+        return request
+    messages = list(request.messages)
+    for at in request.images:
+        messages[at] = await _inlined(messages[at], blobs)
     return replace(request, messages=tuple(messages))
-
-
-def has_images(request: Request) -> bool:
-    return any(map(_has_image, request.messages))
-
-
-def _has_image(message: bytes) -> bool:
-    """Only a user's message in parts can have one. The first test spares a search of every text at every step."""
-    return message.startswith(b'{"role":"user","content":[') and IMAGE in message
 
 
 async def _inlined(encoded: bytes, blobs: Blobs) -> bytes:

@@ -1,7 +1,9 @@
 """Chat Completions by POST and server-sent events, with no library between."""
 
 import ssl
+import sys
 from functools import cache
+from importlib import import_module
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -81,6 +83,7 @@ class Direct(Transport):
 
 
 def http_client(url: str) -> httpx2.AsyncClient:
+    _load_without_http2()
     return httpx2.AsyncClient(
         headers={"user-agent": f"runtime/{__version__}"},
         verify=_tls(url.startswith("https")),
@@ -88,6 +91,18 @@ def http_client(url: str) -> httpx2.AsyncClient:
         timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
         limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
     )
+
+
+@cache
+def _load_without_http2() -> None:
+    """httpcore2 loads HTTP/2 ahead wherever that is installed, which is slow. It still does for a client that asks."""
+    blocked = dict.fromkeys({"httpcore2._sync.http2", "httpcore2._async.http2"} - sys.modules.keys())
+    sys.modules.update(blocked)  # type: ignore[arg-type]
+    try:
+        import_module("httpcore2")
+    finally:
+        for name in blocked:
+            del sys.modules[name]
 
 
 @cache

@@ -32,11 +32,14 @@ def describe(config: Config, secrets: Secrets) -> dict[str, ModelInfo]:
 
 class Router:
     def __init__(self, secrets: Secrets, blobs: Blobs) -> None:
-        self.config = Config()
-        """The run's settings with their secrets, which the logged ones lack."""
-        self._secrets, self._blobs = secrets, blobs
+        self._config, self._secrets, self._blobs = Config(), secrets, blobs
+        self._routes: dict[str, Route] = {}
         self._models: dict[str, tuple[Route, Model]] = {}
         self._stack = AsyncExitStack()
+
+    def configure(self, config: Config) -> None:
+        """It takes the run's settings with their secrets, which the logged ones lack."""
+        self._config, self._routes = config, {}
 
     async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
         way, model = await self._model(request.model)
@@ -54,7 +57,7 @@ class Router:
 
     async def _model(self, name: str) -> tuple[Route, Model]:
         """A model lasts as long as its route does, with its connection and its turn among the keys."""
-        way = route(self.config, name, self._secrets)
+        way = self._routes[name] = self._routes.get(name) or route(self._config, name, self._secrets)
         if name not in self._models or self._models[name][0] != way:
             model = registry.load(way.model_class, "model", MODELS, Model)(way)
             if isinstance(model, AbstractAsyncContextManager):

@@ -63,7 +63,7 @@ class Transport(ABC):
             done = await self._attempt(request, key, assembler)
         except failures.Refused as refused:
             self._seen = True
-            attempt = failures.Attempt(self.route, self.place, name, body.has_images(request))
+            attempt = failures.Attempt(self.route, self.place, name, bool(request.images))
             error = failures.refusal(refused, attempt)
             if error.kind == "stale_reasoning" and (new := demands.found_in(str(error)) - self._demands):
                 self._demands |= new

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import anyio
+
 from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import GitStore
@@ -9,6 +11,9 @@ from runtime.adapters.snapshots.survey import TooLarge
 from runtime.core.state import SnapshotDue, State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
+
+HEAD_START_SECONDS = 0.002
+"""For the request that falls due with a snapshot. Walking the files would fight it for the interpreter."""
 
 
 class WorkspaceSnapshots:
@@ -29,6 +34,7 @@ class WorkspaceSnapshots:
             self._camera = Camera(self._store, workspace)
         root = state.setup.workspace.rstrip("/") + "/"
         handled = [path.removeprefix(root) for path in files if path.startswith(root)]
+        await anyio.sleep(HEAD_START_SECONDS if state.request else 0)
         try:
             snapshot = await self._camera.take(state.run, limits, handled)
         except (Failure, OSError) as error:

@@ -15,13 +15,13 @@ from runtime.schemas.messages import Request
 def step_request(state: State, history: History, model: str) -> ev.ModelRequested:
     tools = offered(state)
     digest = history.wire(model, bool(tools)).digest(tools)
-    return ev.ModelRequested(model, digest, estimate(state, model, context_tokens(state, history)))
+    return intent(state, model, digest, context_tokens(state, history))
 
 
 def build(state: State, history: History, model: str) -> Request:
     tools = offered(state)
     wire = history.wire(model, bool(tools))
-    return Request(model, tuple(wire.encoded), tools, wire.digest(tools), state.answered)
+    return Request(model, tuple(wire.encoded), tools, wire.digest(tools), state.answered, tuple(wire.images))
 
 
 def single(state: State, model: str, text: str) -> Request:
@@ -34,9 +34,10 @@ def offered(state: State) -> tuple[bytes, ...]:
     return tuple(map(render_tool, state.setup.offered)) if state.config.model.dialect == "tools" else ()
 
 
-def estimate(state: State, model: str, tokens: int) -> float | None:
+def intent(state: State, model: str, digest: str, tokens: int, summarize: int = 0) -> ev.ModelRequested:
     price = state.setup.model(model).input_price
-    return None if price is None else round(tokens * price / 1e6, 6)
+    estimate = None if price is None else round(tokens * price / 1e6, 6)
+    return ev.ModelRequested(model, digest, estimate, summarize, tokens if state.config.agent.token_limit else 0)
 
 
 def fixed_tokens(state: State, history: History) -> int:

@@ -19,6 +19,7 @@ class Wire:
 
     def __init__(self, system: str, model: str, tools: bool, bound_after: int) -> None:
         self.encoded: list[bytes] = []
+        self.images: list[int] = []
         self._model, self._tools, self._bound_after = model, tools, bound_after
         self._hash = hashlib.sha256()
         self._count = 0
@@ -37,6 +38,8 @@ class Wire:
         return whole.hexdigest()[:16]
 
     def _add(self, message: dict[str, Any]) -> None:
+        if isinstance(message["content"], list):
+            self.images.append(len(self.encoded))
         self.encoded.append(msgspec.json.encode(message))
         self._hash.update(self.encoded[-1])
 

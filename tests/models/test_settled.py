@@ -49,7 +49,7 @@ async def test_the_bodies_are_those_of_the_whole_conversation(route, monkeypatch
     async def bodies():
         with Provider(then="Done.", strict=False) as p:
             router = Router(Secrets(), None)
-            router.config = Config(model=ModelConfig(**route, base_url=p.url))
+            router.configure(Config(model=ModelConfig(**route, base_url=p.url)))
             for messages in CONVERSATIONS:
                 wire = Wire("Be brief.", "m", True, 0)
                 wire.extend(messages)
