@@ -14,6 +14,7 @@ from runtime.adapters.config.load import Loaded, Spec, explicit, load, reload, s
 from runtime.adapters.logs.archive import Archive, new_id, stamped
 from runtime.adapters.run import Run
 from runtime.adapters.session import Kit, Session, changes, require_model
+from runtime.adapters.subagents import unreported
 from runtime.adapters.tools.tool import Tool
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
@@ -111,6 +112,7 @@ class Agent:
             else:
                 setup = await session.prepare(run, self._settings(state.config), state.setup, resumed=True)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
+            inputs += await unreported(archive.store, state)
             if answer and state.question:
                 inputs.append(ev.UserAnswered(answer[0], (state.question.action,), answer[1]))
             if message:

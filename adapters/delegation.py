@@ -13,7 +13,7 @@ from runtime.engine.ports import Question
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config, Mode
 
-LIMITS = "step_limit", "cost_limit", "wall_time_limit_seconds"
+LIMITS = "step_limit", "cost_limit", "token_limit", "wall_time_limit_seconds"
 NOTHING = 1e-9
 """As a limit, since 0 would be none."""
 
@@ -54,6 +54,9 @@ def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:
     if limit := parent.config.agent.cost_limit:
         most = max(limit - parent.spend.cost + delegation.spend.cost, NOTHING)
         limits["cost_limit"] = min(limits["cost_limit"] or most, most)
+    if tokens := parent.config.agent.token_limit:
+        most = max(tokens - parent.spend.usage.total + delegation.spend.usage.total, 1)
+        limits["token_limit"] = min(limits["token_limit"] or most, most)
     return Layer("its budget", {"agent": limits})
 
 
@@ -77,7 +80,7 @@ def result_of(state: State, agent: str) -> Outcome | Question:
 
 
 def _share(state: State, delegation: OpenAction) -> Tree:
-    """The dollars that are left are split evenly among the parent and the subagents of its reply."""
+    """The dollars and tokens that are left are split evenly among the parent and the subagents of its reply."""
     limits, own = state.config.agent, state.config.agents[delegation.action.arguments["agent"]]
     siblings = [item for item in state.actions if item.action.tool == "delegate"]
     if state.children + sum(item.id <= delegation.id for item in siblings) > state.config.delegation.max_children:
@@ -85,6 +88,7 @@ def _share(state: State, delegation: OpenAction) -> Tree:
     left = {
         "step_limit": limits.step_limit and limits.step_limit - state.step,
         "cost_limit": limits.cost_limit and (limits.cost_limit - state.spend.cost) / (len(siblings) + 1),
+        "token_limit": limits.token_limit and (limits.token_limit - state.spend.usage.total) // (len(siblings) + 1),
         "wall_time_limit_seconds": limits.wall_time_limit_seconds and limits.wall_time_limit_seconds - state.elapsed,
     }
     if any(getattr(limits, key) and left[key] <= 0 for key in LIMITS):

@@ -11,16 +11,18 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import instructions, subagents
+from runtime.adapters.concealing import concealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, settle
 from runtime.adapters.environments.protocol import Environment, Site, environment_class
 from runtime.adapters.logs.archive import Archive
+from runtime.adapters.logs.patience import PatientLog
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
 from runtime.adapters.policies import naming, policies_of
 from runtime.adapters.run import Run
-from runtime.adapters.secrets import Secrets, concealed
+from runtime.adapters.secrets import Secrets
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
 from runtime.adapters.subagents import Opener, Subagents
 from runtime.adapters.tools.tool import Tool
@@ -146,7 +148,8 @@ class Session:
         tools |= {tool.spec.name: tool for tool in served}
         setup = replace(setup, tools=tuple(tool.spec for tool in tools.values()))
 
-        self._setup, self._toolbox.tools, self._router.config = setup, tools, config
+        self._router.configure(config)
+        self._setup, self._toolbox.tools = setup, tools
         self._added, self._subagents.config = [*self._kit.tools, *served], config
         self._policies = policies
         self._notices += loaded.notices + _unpriced(setup, old)
@@ -160,7 +163,8 @@ class Session:
         snapshots = WorkspaceSnapshots(self.archive.home)
         self.defer(snapshots.close)
         tools = await self._stack.enter_async_context(self._toolbox)
-        ports = Ports(log, self._kit.models(self._router), tools, snapshots, _clock())
+        patient = PatientLog(log, waits=lambda: run.state.attended and not engine.told_to_stop)
+        ports = Ports(patient, self._kit.models(self._router), tools, snapshots, _clock())
         engine = self._engine = Engine(run, ports, self._policies)
 
         def post(*inputs: ev.Input) -> None:
@@ -169,7 +173,7 @@ class Session:
 
         async def configure(specs: Sequence[Spec]) -> None:
             async with self._configuring:  # each change is a patch over the last
-                old, live = self._setup, Layer("log", flattened(patch.tree(self._router.config)))
+                old, live = self._setup, Layer("log", flattened(patch.tree(self._subagents.config)))
                 new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
                 post(ev.ConfigChanged(changes(old, new)))
             await self._subagents.follow()
@@ -216,11 +220,11 @@ def _platform() -> dict[str, str]:
 
 def _unpriced(setup: Setup, old: Setup | None) -> list[str]:
     config = setup.config
-    if not config.agent.cost_limit or config.model.model_class == "deterministic":
+    if not config.agent.cost_limit or config.agent.token_limit or config.model.model_class == "deterministic":
         return []
     return [
         f"The price of {name} is unknown, so the ${config.agent.cost_limit:g} limit cannot hold."
-        " model.input_price and model.output_price set one."
+        " model.input_price and model.output_price set one, and --token-limit needs none."
         for name, info in setup.models.items()
         if name and None in (info.input_price, info.output_price) and not (old and name in old.models)
     ]

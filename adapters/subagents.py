@@ -5,7 +5,8 @@ the child has a question, the child parks and the action pauses with it.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import reduce as accumulate
 from typing import Protocol
 
 import anyio
@@ -15,6 +16,7 @@ from runtime.adapters.config.check import checked
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.delegation import answer_for, budget, child_id, result_of, settings
 from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.logs.archive import stamped
 from runtime.adapters.run import Run
 from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.tool import Tool, as_tool, tool
@@ -22,8 +24,9 @@ from runtime.adapters.tools.toolbox import gather
 from runtime.adapters.wording import describe, line
 from runtime.core import patch
 from runtime.core.fold import state_of
+from runtime.core.reducer import reduce
 from runtime.core.state import State
-from runtime.engine.ports import Question
+from runtime.engine.ports import Question, Store
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
@@ -52,6 +55,18 @@ def check(config: Config, tools: list[Tool]) -> None:
             gather(own, tools)
         except InputError as error:
             raise InputError(f"agents.{name}.tools cannot be used: {error}") from None
+
+
+async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
+    """What a closed run's subagents spent before a crash. It counts even if they are never carried on."""
+    found = []
+    for item in state.actions:
+        if item.stage == "running" and await store.has(run := child_id(state.run, item.id)):
+            with suppress(InputError):  # carrying it on will say what is wrong with its log
+                child = state_of(await store.read(run))
+                closing: list[ev.Event] = [*await unreported(store, child), ev.RunResumed()]
+                found.append(ev.SpendFound(item.id, accumulate(reduce, stamped(closing, child.seq), child).spend))
+    return found
 
 
 class Subagents:

@@ -14,6 +14,7 @@ from runtime.adapters import registry
 from runtime.adapters.agent import Agent
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.formats import FORMATS
+from runtime.adapters.mcp.onlooker import onlooker, telling
 from runtime.adapters.run import Run
 from runtime.adapters.session import NoModel
 from runtime.cli.chat import Chat, Front, Opening, is_empty
@@ -23,7 +24,7 @@ from runtime.cli.options import LIMIT_FLAGS, Talk
 from runtime.cli.questions import asked_about
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import say
-from runtime.cli.waiting import waiting
+from runtime.cli.waiting import skip, skippable, waiting
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
@@ -61,6 +62,8 @@ async def hold(open_run: Callable[[Agent], Opening], layers: Sequence[Layer], ta
         from runtime.cli.headless import Headless
 
         front = Headless(talk)
+    if front.attended or not talk.quiet:
+        onlooker.set(skippable if front.attended else telling(say))
     host = Host(front, layers, talk)
     with logging_to(front.warn, talk.verbose):
         try:
@@ -121,7 +124,9 @@ class Host:
 
     async def _pass_signals(self, everything: anyio.CancelScope) -> None:
         with anyio.open_signal_receiver(*stop_signals()) as signals:
-            async for _ in signals:
+            async for number in signals:
+                if number == signal.SIGINT and skip():
+                    continue
                 self.interrupted = True
                 if self.chat and not self.chat.scope.cancel_called:
                     self.chat.leave()

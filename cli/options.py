@@ -21,7 +21,7 @@ Configs = Annotated[
 ]
 MODES = "confirm", "edits", "auto", "yolo", "human"
 ModeName = Annotated[str | None, Option("--mode", metavar="MODE", help=" | ".join(MODES), autocompletion=lambda: MODES)]
-LIMIT_FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "time": "--time-limit"}
+LIMIT_FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "tokens": "--token-limit", "time": "--time-limit"}
 Cwd = Annotated[Path | None, Option("--cwd", metavar="DIR", help="The workspace.")]
 
 
@@ -45,6 +45,7 @@ class Settings:
     model_class: Annotated[str | None, Option(metavar="NAME", help="A short name, entry point or import path.")] = None
     step_limit: Annotated[int | None, Option(metavar="STEPS", help="0 is no limit.")] = None
     cost_limit: Annotated[float | None, Option("-l", "--cost-limit", metavar="USD", help="0 is no limit.")] = None
+    token_limit: Annotated[int | None, Option(metavar="TOKENS", help="Sent and received; 0 is no limit.")] = None
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Time at work; 0 is no limit.")] = None
     check: Annotated[str | None, Option(metavar="CMD", help="A finish stands only if this passes.")] = None
     exit_immediately: Annotated[bool, Option("--exit-immediately", help="Do not ask before finishing.")] = False
@@ -65,6 +66,7 @@ class Settings:
             ("--env", "environment.environment_class", self.env),
             ("--step-limit", "agent.step_limit", self.step_limit),
             ("--cost-limit", "agent.cost_limit", self.cost_limit),
+            ("--token-limit", "agent.token_limit", self.token_limit),
             ("--time-limit", "agent.wall_time_limit_seconds", self.time_limit),
             ("--check", "agent.check", self.check),
             ("--exit-immediately", "agent.confirm_exit", False if self.exit_immediately else None),

@@ -23,10 +23,11 @@ class AgentConfig(Table, frozen=True):
     mode: Mode = "confirm"
     step_limit: Count = 250
     cost_limit: Amount = 3.0
+    token_limit: Count = 0
     wall_time_limit_seconds: Amount = 0.0
     max_consecutive_format_errors: Count = 3
     stuck_limit: Count = 5
-    """How often the same calls may bring the same results."""
+    """How often the same calls may bring the same results, or the context be compacted with nothing new in it."""
     confirm_exit: bool = True
     check: str = ""
     submit_marker: str = ""
@@ -50,7 +51,7 @@ class ModelConfig(Table, frozen=True):
     max_retries: Count = 5
     max_retry_wait: Amount = 120.0
     wait_out_rate_limits: bool = False
-    """A rate limit uses up no retry, however long it lasts."""
+    """A rate limit uses up no retry, for up to an hour."""
     silence_timeout: Seconds = 300.0
     fallbacks: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()

@@ -169,6 +169,13 @@ class ActionFinished(Record, tag="action.finished", frozen=True):
     outcome: Outcome
 
 
+class SpendFound(Record, tag="spend.found", frozen=True):
+    """All that an action had spent when its process died, as the log of its subagent shows."""
+
+    action: int
+    spend: Spend
+
+
 class JobExited(Record, tag="job.exited", frozen=True):
     job: int
     """The action that started it."""
@@ -207,6 +214,8 @@ class RewindStarted(Record, tag="rewind.started", frozen=True):
     paths: tuple[str, ...] = ()
     undoes: int = 0
     """The `rewind.started` that this one reverses."""
+    forced: tuple[str, ...] = ()
+    """The paths that may be the person's own work, of which `before` is then the only copy."""
 
 
 class Rewound(Record, tag="run.rewound", frozen=True):
@@ -232,6 +241,8 @@ class ModelRequested(Record, tag="model.requested", frozen=True):
     """What it is taken to cost if the provider never says."""
     summarize: int = 0
     """If not 0, this is no step: it asks for a summary of so many messages."""
+    tokens: int = 0
+    """Under a token limit, what it is taken to hold if the provider never says."""
 
 
 class RetryScheduled(Record, tag="retry.scheduled", frozen=True):
@@ -343,7 +354,7 @@ Input = (
     | UserMessage | UserCommand | UserAnswered | UserContinued | Interrupted | UserLeft
     | CompactionRequested | MessageDropped
     | ModelResponded | ModelFailed | DeadlinePassed | FactsObserved | ActionPaused | ActionFinished | JobExited
-    | Noted | SnapshotTaken | RewindStarted | Rewound
+    | SpendFound | Noted | SnapshotTaken | RewindStarted | Rewound
 )  # fmt: skip
 Decision = (
     PromptRendered | ModelRequested | RetryScheduled | ActionsProposed | ReplyRejected

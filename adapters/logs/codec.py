@@ -88,10 +88,6 @@ class Codec:
             self._crc, self.offset, self.lines = crc, offset, number
         return events
 
-    def decode(self, line: bytes) -> ev.Event:
-        """One whole line."""
-        return self.read([line + b"\n"])[0]
-
 
 def encode_all(events: Iterable[ev.Event], mask: Callable[[bytes], bytes] = bytes) -> bytes:
     codec = Codec(mask)
@@ -102,12 +98,14 @@ def _is_hole(line: bytes, later: Iterable[bytes]) -> bool:
     """Whether these may be zeros that a power cut left in the last write, whose blocks reach the disk in any order.
 
     Each write begins with an input. One after the zeros may be a later write, and then what they hide was acted on.
+    Facts do not count, since they are most often written with the reply before them.
     """
     if b"\0" not in line:
         return False
     for rest in chain([line], later):
         with suppress(*UNREADABLE):
-            if isinstance(_decode(rest.rpartition(b"\0")[2]), ev.Input):
+            event = _decode(rest.rpartition(b"\0")[2])
+            if isinstance(event, ev.Input) and not isinstance(event, ev.FactsObserved):
                 return False
     return True
 

@@ -1,5 +1,6 @@
 """Logs as files: `runs/ID/events.jsonl`."""
 
+import errno
 import fcntl
 import os
 import re
@@ -18,6 +19,7 @@ from runtime.adapters import disk
 from runtime.adapters.logs import handover
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
 from runtime.adapters.logs.outlines import Outline, Shelf, outline
+from runtime.adapters.logs.patience import NoRoom
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
@@ -57,31 +59,37 @@ class FileLog:
     def __init__(self, run: str, file: BinaryIO, codec: Codec, repaired: str) -> None:
         self.repaired = repaired
         self._run, self._file, self._codec = run, file, codec
-        self._unsynced: list[bytes] = []
+        self._advice = f" Once that is fixed: runtime resume {run}"
+        self._unsynced = bytearray()
         self._seconds = QUICK_SYNC_SECONDS
         """How long the last sync took."""
 
     def append(self, event: ev.Event) -> ev.Event:
         line, event = self._codec.encode(event)
-        self._unsynced.append(line)
+        self._unsynced += line
         return event
 
     async def sync(self) -> None:
         if self._unsynced:
-            data, self._unsynced = b"".join(self._unsynced), []
-            with _writing(f"the log of run {self._run}", f" Once that is fixed: runtime resume {self._run}"):
+            with _writing(f"the log of run {self._run}", self._advice):
                 if self._seconds < QUICK_SYNC_SECONDS:
-                    self._write(memoryview(data))
+                    self._write()
                 else:
-                    await anyio.to_thread.run_sync(self._write, memoryview(data))
+                    await anyio.to_thread.run_sync(self._write)
 
     async def close(self) -> None:
         self._file.close()
 
-    def _write(self, data: memoryview) -> None:
+    def _write(self) -> None:
+        """A write that found no room can go on later. A failed sync cannot: the kernel may have dropped the pages."""
         began = time.perf_counter()
-        while data:
-            data = data[self._file.write(data) :]
+        while self._unsynced:
+            try:
+                del self._unsynced[: self._file.write(self._unsynced)]
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise NoRoom(f"Cannot write the log of run {self._run}: {error.strerror}.{self._advice}") from error
         getattr(os, "fdatasync", os.fsync)(self._file.fileno())
         self._seconds = time.perf_counter() - began
 
@@ -165,19 +173,18 @@ class FileStore:
         return f"{self._folder}/{run}/events.jsonl"
 
     async def _lock(self, run: str) -> BinaryIO:
-        with _writing(str(self.path(run))):
-            file = self.path(run).open("r+b", buffering=0)
-        with ExitStack() as unless_locked:
-            unless_locked.enter_context(file)
-            tries = LOCK_TRIES
-            while tries := tries - 1:
-                if disk.try_lock(file):
+        path, tries = self.path(run), LOCK_TRIES
+        while tries := tries - 1:
+            with _writing(str(path)), ExitStack() as unless_locked:
+                file = unless_locked.enter_context(path.open("r+b", buffering=0))
+                # `runtime scrub` may have replaced the file, and the old one's lock is worth nothing.
+                if disk.try_lock(file) and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                     unless_locked.pop_all()
                     return file
-                if handover.ask(self.path(run)):
-                    tries = int(handover.PATIENCE_SECONDS / LOCK_PAUSE_SECONDS)
-                await anyio.sleep(LOCK_PAUSE_SECONDS)
-        writer = self.path(run).with_name("writer")
+            if handover.ask(path):
+                tries = int(handover.PATIENCE_SECONDS / LOCK_PAUSE_SECONDS)
+            await anyio.sleep(LOCK_PAUSE_SECONDS)
+        writer = path.with_name("writer")
         holder = f"process {writer.read_text()}" if writer.exists() else "another process"
         raise InputError(
             f"Run {run} is open in {holder}. Watch it with `runtime show {run} --follow`, or copy it with "

@@ -13,6 +13,9 @@ from runtime.errors import InputError
 async def command(
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, `last`, logs, or folders of logs.")],
     config: Configs = None,
+    replace_rules: Annotated[
+        bool, typer.Option("--replace-rules", help="A deny or ask list in -c replaces the run's own.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Make a run's decisions again, offline. With -c, list those that the new settings would change."""
@@ -25,7 +28,7 @@ async def command(
     for name in [name for given in runs for name in _logs(given)]:
         try:
             recording = await archive.read(name)
-            found = differences(recording.events, layers, trusted=recording.native)
+            found = differences(recording.events, layers, trusted=recording.native, replace_rules=replace_rules)
         except InputError as error:  # one bad log must not hide what the others show
             refusals.setdefault(str(error), name)
             continue

@@ -63,7 +63,7 @@ def begin(state: State, history: History, model: str) -> ev.Decision:
         return conclude(state, history, model, cut, "")
     digest = summary_request(state, history, model, cut).digest
     tokens = min(budget.material, history.tokens_from(0) - history.tokens_from(cut))
-    return ev.ModelRequested(model, digest, request.estimate(state, model, tokens), summarize=cut)
+    return request.intent(state, model, digest, tokens, summarize=cut)
 
 
 def summary_request(state: State, history: History, model: str, cut: int) -> Request:

@@ -58,6 +58,11 @@ class History:
         """So many tokens did the provider count for the first so many messages."""
         self.compactions: tuple[int, ...] = ()
         """The `seq` of each since the model last replied or a person last spoke."""
+        self.fruitless = 0
+        """The compactions in a row between which no action brought a new result."""
+        self._known: set[int] = set()
+        """The fingerprint of each action and result since a person last spoke."""
+        self._known_before = 0
         self._step: list[Message] = []
         self._held: list[Message] = []
         self._task_dropped = False
@@ -69,7 +74,7 @@ class History:
         """The history without the step in progress."""
         twin = copy.copy(self)
         twin.messages, twin.files, twin.call_ids = self.messages + self._held, dict(self.files), set(self.call_ids)
-        twin._step, twin._held, twin._wires, twin._totals = [], [], {}, [0]
+        twin._step, twin._held, twin._wires, twin._totals, twin._known = [], [], {}, [0], set(self._known)
         return twin
 
     def everything(self) -> list[Message]:
@@ -133,6 +138,7 @@ class History:
     def _start_afresh(self) -> None:
         """A person has stepped in, so earlier repeats and compactions no longer count against the run."""
         self.traces, self.compactions = (), ()
+        self.fruitless, self._known, self._known_before = 0, set(), 0
 
     def _say(self, kind: Literal["user", "note"], seq: int, text: str, images: tuple[Image, ...] = ()) -> None:
         self._held.append(Message(kind, seq, text, images=images))
@@ -171,6 +177,9 @@ class History:
 
     def _trace(self, trace: Trace) -> None:
         self.traces = (*self.traces[-TRACES_KEPT:], trace)
+        if trace.fingerprint not in self._known:
+            self._known.add(trace.fingerprint)
+            self.fruitless = 0
 
     def _prompt(self, event: ev.PromptRendered, instructions: str) -> None:
         system = join(event.system, instructions)
@@ -192,6 +201,8 @@ class History:
         text = join(event.summary, summary)
         self.messages = head + [Message("summary", event.seq, text)] * bool(text) + kept[event.cut :]
         self.call_ids = {call.id for message in self.messages for call in message.calls}
+        self.fruitless += not self.compactions and len(self._known) == self._known_before > 0
+        self._known_before = len(self._known)
         self.compactions += (event.seq,)
         self._edit(event.seq)
 

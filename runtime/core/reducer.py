@@ -11,7 +11,7 @@ from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 
 CHECK_TIMEOUT_SECONDS = 3600
-AFTER_A_PAUSE = {ev.RunResumed, ev.RunForked, ev.RewindStarted, ev.Rewound}
+AFTER_A_PAUSE = {ev.RunResumed, ev.RunForked, ev.SpendFound, ev.RewindStarted, ev.Rewound}
 """No process had the run open before these, so the time up to them is not the run's."""
 
 
@@ -68,6 +68,8 @@ def _apply(state: State, event: ev.Event) -> State:
             return actions.skip(state, event)
         case ev.ActionAbandoned():
             return actions.abandon(state, event)
+        case ev.SpendFound():
+            return actions.charge(state, event)
         case ev.JobExited():
             return replace(state, jobs=tuple(job for job in state.jobs if job != event.job))
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runtime.core.decide import decide
 from runtime.core.fold import Fold
-from runtime.core.pending import Effect, WatchJob, pending
+from runtime.core.pending import Effect, Observe, WatchJob, pending
 from runtime.core.policies import Policies
 from runtime.core.state import State
 from runtime.engine.effects import Task
@@ -48,10 +48,10 @@ class Engine:
 
     async def _loop(self, group: TaskGroup) -> None:
         while True:
-            logged = [self._record(event) for event in self._inputs()]
-            while decision := decide(self.run.state, self.run.history, self.policies):
-                logged.append(self._record(decision))
-            await self._ports.log.sync()  # nothing is done or shown before it is on disk
+            logged = self._advance()
+            while await self._looked(group):  # so a reply and the start of its actions share one sync
+                logged += self._advance()
+            await self._ports.log.sync()  # nothing is changed or shown before it is on disk
             self._match(pending(self.run.state), group)
             for event, state in logged:
                 self._tell(event, state)
@@ -62,7 +62,6 @@ class Engine:
             self._turned.set()
             self._turned = anyio.Event()
             await self._wake.wait()
-            self._wake = anyio.Event()
 
     def post(self, *inputs: ev.Input) -> None:
         """Inputs that are posted together are all logged before anything is decided."""
@@ -70,6 +69,11 @@ class Engine:
             if self._closed and not isinstance(event, ev.Interrupted | ev.UserLeft):
                 raise InputError(f"Run {self.run.state.run} is closed. To carry it on, resume it.")
             self._deliver(None, event)
+
+    @property
+    def told_to_stop(self) -> bool:
+        """Even while a sync holds the loop up."""
+        return self._closing or any(isinstance(report, ev.Interrupted) for _, report in self._inbox)
 
     async def turn(self) -> None:
         """Waits for the end of the loop's next round."""
@@ -87,8 +91,24 @@ class Engine:
         self._closing = True
         self._deliver(None, ev.UserLeft() if busy and not state.left else None)
 
+    def _advance(self) -> list[tuple[ev.Event, State]]:
+        """Appends the inputs, and then all that is decided of them."""
+        logged = [self._record(event) for event in self._inputs()]
+        while decision := decide(self.run.state, self.run.history, self.policies):
+            logged.append(self._record(decision))
+        return logged
+
+    async def _looked(self, group: TaskGroup) -> bool:
+        """Gathering facts changes nothing, so it need not wait for a sync. Says whether they came at once."""
+        looks = [effect for effect in pending(self.run.state) if isinstance(effect, Observe)]
+        if not self._start(looks, group):
+            return False
+        await anyio.lowlevel.checkpoint()
+        return all(effect in looks for effect, _ in self._inbox) and bool(self._inbox)
+
     def _inputs(self) -> Iterator[ev.Input]:
         """Empties the inbox. An effect that has reported, even with nothing, is no longer running."""
+        self._wake = anyio.Event()
         while self._inbox:
             effect, report = self._inbox.popleft()
             if effect:
@@ -105,10 +125,14 @@ class Engine:
         for effect, task in self._tasks.items():
             if effect not in wanted:
                 task.scope.cancel()
-        for effect in wanted:
-            if effect not in self._tasks:
-                self._tasks[effect] = Task(effect, self.run, self._ports, self._emit)
-                group.start_soon(self._carry_out, effect)
+        self._start(wanted, group)
+
+    def _start(self, wanted: Sequence[Effect], group: TaskGroup) -> bool:
+        new = [effect for effect in wanted if effect not in self._tasks]
+        for effect in new:
+            self._tasks[effect] = Task(effect, self.run, self._ports, self._emit)
+            group.start_soon(self._carry_out, effect)
+        return bool(new)
 
     async def _carry_out(self, effect: Effect) -> None:
         self._deliver(effect, await self._tasks[effect].run())

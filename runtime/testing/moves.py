@@ -80,6 +80,7 @@ def configure(run: Simulator, draw: Draw) -> None:
         *({"agent": {"mode": mode}} for mode in get_args(Mode)),
         *({"agent": {"step_limit": run.state.step + more}} for more in (1, 20)),
         {"agent": {"cost_limit": run.state.spend.cost + 0.5}},
+        {"agent": {"token_limit": run.state.spend.usage.total + 3000}},
         {"agent": {"wall_time_limit_seconds": run.state.elapsed + 30}},
         {"agent": {"check": "make test"}},
         {"model": {"model_name": "another", "fallbacks": ["spare"]}},

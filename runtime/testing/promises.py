@@ -95,6 +95,7 @@ class Watcher:
         state, limits = run.state, run.state.config.agent
         require(not 0 < limits.step_limit <= self._steps, "No request follows the step limit.")
         require(not 0 < limits.cost_limit <= state.spend.cost, "No request follows the cost limit.")
+        require(not 0 < limits.token_limit <= state.spend.usage.total, "No request follows the token limit.")
         require(not 0 < limits.wall_time_limit_seconds <= state.elapsed - 1, "No request follows the time limit.")
         require(request.digest == event.digest, "A request can be built again from the log.")
         require(

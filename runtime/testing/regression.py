@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from runtime.adapters import disk
-from runtime.adapters.config.layers import from_file
+from runtime.adapters.config.load import explicit
 from runtime.adapters.logs.files import Reader
 from runtime.adapters.what_if import differences, explain
 from runtime.adapters.wording import visible
@@ -20,7 +20,7 @@ def complaint(log: Path, root: Path, accept: bool = False) -> str:
     folders = [folder for folder in log.parents if folder.is_relative_to(root)] or [log.parent]
     files = [folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")]
     try:
-        found = differences(Reader(log).read(), [from_file(file) for file in files[:1]], trusted=True)
+        found = differences(Reader(log).read(), explicit(files[:1]), trusted=True, replace_rules=True)
         if accept:
             accepted_file.unlink(missing_ok=True)
             if found:

@@ -73,6 +73,24 @@ def test_a_stuck_run_tells_the_model_before_it_stops(workspace):
     assert sum("Try another way" in message.text for message in done.history.messages) == 2
 
 
+def test_a_model_that_only_reads_the_same_things_again_after_each_compaction_is_stuck(workspace):
+    def reading(numbers):
+        tables = {"agent": {"mode": "yolo"}, "environment": {"cwd": str(workspace)}, "context": {"summarize": False}}
+        replies = [sh(f"seq {number}000 {number}400") for number in numbers]
+        return Agent(scripted(*replies, "Done.", **tables), "model.context_window=5000").run("task")
+
+    stuck = reading([1, 2, 3, 4, 5, 6] * 6)
+    assert "the context has filled 5 times with nothing new" in stuck.state.reason
+    assert reading(range(1, stuck.state.step + 5)).result == "Done."
+
+
+@pytest.mark.parametrize("usage", [{"input": 700, "cache_read": 200, "output": 100}, None])
+def test_a_token_limit_holds_with_no_price_and_even_with_no_count(workspace, usage):
+    done = run(workspace, *[sh(f"echo {n}", usage=usage) for n in range(9)], token_limit=2500)
+    assert (done.state.status, done.state.limit.limit) == ("limit", "tokens")
+    assert done.state.step == 3 if usage else done.state.step <= 3
+
+
 def test_a_finish_stands_only_once_the_check_passes(workspace):
     done = run(workspace, "Too soon.", sh("touch fixed"), "Now.", check="echo checking; test -f fixed")
     assert done.result == "Now."

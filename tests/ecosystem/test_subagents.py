@@ -22,6 +22,7 @@ from runtime.testing.laws import STRICTNESS, case_of
 from runtime.testing.promises import check_log
 from runtime.testing.simulator import setup_of
 from tests.program import alive, call, scripted, sh, wait_for
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -44,12 +45,6 @@ def results(run):
 
 async def child(run, action=1):
     return (await runtime.load(child_id(run.id, action))).at()
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():
-            await anyio.sleep(0.01)
 
 
 async def test_a_subagent_is_an_ordinary_run_whose_answer_and_cost_come_back(workspace):
@@ -171,6 +166,27 @@ def test_a_parent_killed_while_its_child_works_resumes_it_and_repeats_nothing(cl
     assert cli("resume").stdout == "Done.\n"
     assert (workspace / "ran").read_text().split() == ["1", "2", "3"] and len(cli.logs()) == 2
     assert "echo 3" in cli("show", "last").stdout
+
+
+async def test_what_a_child_spent_before_a_crash_counts_though_it_is_never_carried_on(workspace):
+    agents = {"coder": helper(sh("touch began; sleep 600", cost=0.5))}
+    with anyio.CancelScope() as crash:
+        async with Agent(config(workspace, delegate("coder"), agents=agents)).start("Task.") as run:
+            await until((workspace / "began").exists)
+            crash.cancel()
+    assert run.state.spend.cost == 0
+    for _ in range(2):
+        async with Agent().resume(run.id, paused=True) as run:
+            run.interrupt()
+            assert (await run.rest()).spend.cost == 0.5 and not run.state.actions
+
+
+async def test_a_token_limit_is_shared_with_a_child(workspace):
+    agents = {"coder": helper(*[sh(f"echo {n}", usage={"input": 900, "output": 100}) for n in range(9)])}
+    run = await Agent(config(workspace, delegate("coder"), "Done.", agents=agents), "agent.token_limit=9000").arun("T.")
+    state = (await child(run)).state
+    assert (state.status, state.limit.limit) == ("limit", "tokens") and state.config.agent.token_limit <= 4500
+    assert run.state.spend.usage.total > state.spend.usage.total == 1000 * state.step
 
 
 async def test_depth_number_and_budget_are_bounded(workspace):

@@ -1,8 +1,10 @@
 """The machine lets a run down: its disk, its clock, or the folder that it works in."""
 
+import json
 import os
 import shlex
 import subprocess
+import sys
 import time
 from itertools import repeat
 
@@ -43,6 +45,38 @@ def test_a_disk_that_fills_stops_the_run_and_it_resumes_once_there_is_room(on_a_
     assert done.stdout.split() == ["1", "one", "Done."]
     assert "No space left on device. Once that is fixed: runtime resume" in done.stderr
     assert (workspace / "ran").read_text().split() == ["one", "two"]
+
+
+PATIENT = """
+import anyio, json, logging, os, sys, runtime
+
+class Person(logging.Handler):
+    def emit(self, record):
+        print(record.getMessage(), *open("ran").read().split())
+        os.remove(os.environ["RUNTIME_HOME"] + "/fill") if sys.argv[1] == "frees" else run.interrupt()
+
+async def main():
+    global run
+    logging.root.addHandler(Person())
+    async with runtime.Agent(json.loads(sys.argv[2])).start("Task.", attended=True) as run:
+        await run.rest()
+    print(run.result, run.history.messages[2].text.split()[-1])
+
+try:
+    anyio.run(main)
+except runtime.Failure as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize(("person", "end"), [("frees", "Done. 4000"), ("interrupts", "runtime resume")])
+def test_with_a_person_there_a_full_disk_pauses_the_run_and_loses_no_result(on_a_small_disk, workspace, person, end):
+    fill = 'echo one >> ran; head -c 2000000 /dev/zero > "$RUNTIME_HOME/fill"; seq 4000'
+    settings = scripted(sh(fill), sh("echo two >> ran"), "Done.", agent={"mode": "yolo", "confirm_exit": False})
+    program = shlex.join([sys.executable, "-c", PATIENT, person, json.dumps(settings)])
+    paused, ended = on_a_small_disk(program).stdout.splitlines()
+    assert paused.startswith("The disk is full") and paused.endswith("leaves. one") and end in ended
+    assert (workspace / "ran").read_text().split() == ["one", "two"][: 1 + (person == "frees")]
 
 
 def test_a_read_only_home_can_be_read_and_says_why_it_cannot_be_written(on_a_small_disk, workspace):

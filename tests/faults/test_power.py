@@ -32,10 +32,10 @@ async def recorded(agent, workspace, home, monkeypatch):
     writes, write = [], FileLog._write
     (workspace / "ran").touch()
 
-    def spy(self, data):
+    def spy(self):
         (log,) = home.glob("runs/*/events.jsonl")
-        writes.append((log.read_bytes(), bytes(data), (workspace / "ran").read_text()))
-        write(self, data)
+        writes.append((log.read_bytes(), bytes(self._unsynced), (workspace / "ran").read_text()))
+        write(self)
 
     with monkeypatch.context() as patch:
         patch.setattr(FileLog, "_write", spy)

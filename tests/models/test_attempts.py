@@ -42,6 +42,14 @@ def test_waiting_out_a_rate_limit_uses_up_no_retry():
     assert wait(*[("rate_limit", None)] * 50, ("transient", None)) == 0.5
 
 
+def test_waiting_out_a_rate_limit_ends_after_an_hour():
+    config, failures, now = ModelConfig("a", wait_out_rate_limits=True), (), 0.0
+    while attempt := next_attempt(config, 0, failures):
+        now += attempt.wait
+        failures += (Failed("a", ev.ModelFailed(1, "rate_limit", "Slow down.", 0.001, time=now)),)
+    assert 3600 <= now < 3700 and len(failures) < 130
+
+
 @given(st.data(), st.integers(0, 4), st.lists(st.sampled_from("abc"), max_size=3))
 def test_attempts_and_waits_are_bounded_and_every_model_gets_a_turn(data, retries, fallbacks):
     config, failures = ModelConfig("a", max_retries=retries, max_retry_wait=10, fallbacks=tuple(fallbacks)), ()

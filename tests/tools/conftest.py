@@ -1,4 +1,3 @@
-import anyio
 import pytest
 
 from runtime import Agent
@@ -41,11 +40,6 @@ class Bench:
             self.run.listen(self.hear)
             await self.run.rest()
         return self.outcomes
-
-    async def until(self, condition):
-        with anyio.fail_after(60):
-            while not condition():
-                await anyio.sleep(0.005)
 
     def logged(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

@@ -14,6 +14,7 @@ from runtime.adapters.tools.toolbox import gather
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, EnvironmentConfig, ToolsConfig
 from tests.program import alive, call, script, sh, wait_for
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -36,7 +37,7 @@ async def test_an_environments_error_with_no_message_is_named_by_its_type(bench,
 async def test_output_is_on_the_screen_while_the_command_runs_and_survives_an_interrupt(bench):
     async with bench.agent(sh("echo one; sleep 0.01; echo two; sleep 600")).start("Go.") as run:
         run.listen(bench.hear)
-        await bench.until(lambda: "".join(bench.live) == "one\ntwo\n")
+        await until(lambda: "".join(bench.live) == "one\ntwo\n")
         run.interrupt()
         await run.rest()
     assert [(outcome.output, outcome.ended) for outcome in bench.outcomes] == [("one\ntwo\n", "interrupted")]
@@ -171,7 +172,7 @@ async def test_a_job_outlives_the_turn_and_its_exit_reaches_the_model_unasked(be
     async with bench.agent(job, "Started.", "Seen.").start("Go.") as bench.run:
         assert (await bench.run.rest()).jobs == (1,)
         (workspace / "go").touch()
-        await bench.until(lambda: not bench.run.state.jobs)
+        await until(lambda: not bench.run.state.jobs)
         bench.run.send("And?")
         await bench.run.rest()
     assert "Job 1 exited with code 0." in bench.told and "42x" in bench.told

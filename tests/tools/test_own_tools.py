@@ -21,6 +21,7 @@ from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config, ToolsConfig
 from runtime.schemas.messages import Delta, Image
 from tests.program import call
+from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
 
@@ -142,7 +143,7 @@ async def test_an_interrupt_does_not_wait_for_a_blocked_function(bench):
 
     async with bench.agent(call("block"), own=[block]).start("Go.") as run:
         run.listen(bench.hear)
-        await bench.until(entered.is_set)
+        await until(entered.is_set)
         run.interrupt()
         await run.rest()
     release.set()

@@ -10,6 +10,8 @@ from runtime.schemas.events import ModelFailed
 FIRST_WAIT_SECONDS = {"transient": 0.5, "rate_limit": 2.0}
 """It doubles each time. Rate limits are counted by the minute, which five waits should outlast."""
 LONGEST_BACKOFF_SECONDS = 30.0
+LONGEST_RATE_LIMIT_SECONDS = 3600.0
+"""One that lasts longer is a quota, and waiting it out ends."""
 REPAIRS = {"stale_reasoning": 1, "bad_image": 2}
 """These failures take what was refused out of the history, so the next request is another: how often that is tried."""
 
@@ -42,8 +44,10 @@ def _wait(config: ModelConfig, failures: list[ModelFailed]) -> float | None:
     backoff = min(doubled, LONGEST_BACKOFF_SECONDS, config.max_retry_wait)
     wait = backoff if last.retry_after is None else last.retry_after
     if config.wait_out_rate_limits and last.kind == "rate_limit":
-        # With no end to the retries, a server that keeps saying "now" must not be taken at its word.
-        return min(wait if len(retried) <= config.max_retries else wait or backoff, config.max_retry_wait)
+        if last.time - failures[0].time >= LONGEST_RATE_LIMIT_SECONDS:
+            return None
+        # With so many retries, a server that keeps saying "now" must not be taken at its word.
+        return min(wait if len(retried) <= config.max_retries else max(wait, backoff), config.max_retry_wait)
     used = retried.count("transient") if config.wait_out_rate_limits else len(retried)
     return wait if used <= config.max_retries and wait <= config.max_retry_wait else None
 

@@ -29,12 +29,16 @@ class Progress(Struct, frozen=True):
     traces: tuple[Trace, ...] = ()
     """The latest actions and results, since a person last spoke."""
     jobs: int = 0
+    tokens: int = 0
+    fruitless: int = 0
+    """The compactions in a row between which no action brought a new result."""
 
     @classmethod
     def of(cls, state: State, history: History, finishing: bool = True) -> Self:
         return cls(
             state.config.agent, state.step, state.spend.cost, state.elapsed, state.format_errors,
-            state.finish if finishing else None, history.traces, len(state.jobs),
+            state.finish if finishing else None, history.traces, len(state.jobs), state.spend.usage.total,
+            history.fruitless,
         )  # fmt: skip
 
 
@@ -52,6 +56,8 @@ def limits(progress: Progress) -> Ruling | None:
         return Ruling("check") if config.check and not progress.finish.checked else None
     if 0 < config.wall_time_limit_seconds <= progress.seconds:
         return Ruling("stop", f"The time limit of {config.wall_time_limit_seconds:g} s is reached.", "time")
+    if 0 < config.token_limit <= progress.tokens:
+        return Ruling("stop", f"The limit of {config.token_limit:,} tokens is reached ({progress.tokens:,}).", "tokens")
     if 0 < config.step_limit <= progress.steps:
         return Ruling("ask", f"The step limit of {config.step_limit} is reached.", "steps")
     if 0 < config.cost_limit <= progress.cost:
@@ -67,16 +73,21 @@ def exit_policy(progress: Progress) -> Ruling:
         return ruling
     if 0 < config.max_consecutive_format_errors <= progress.format_errors:
         return Ruling("stop", f"{progress.format_errors} replies in a row could not be used.", "format")
-    if not config.stuck_limit:
-        return Ruling("continue")
-    rounds, limit = _rounds(progress), max(config.stuck_limit, 3) * (PATIENCE_WITH_A_JOB if progress.jobs else 1)
+    return _stuck(progress) if config.stuck_limit else Ruling("continue")
+
+
+def _stuck(progress: Progress) -> Ruling:
+    """A short cycle shows in the latest steps. One that is longer than the window shows in the compactions."""
+    limit = max(progress.config.stuck_limit, 3) * (PATIENCE_WITH_A_JOB if progress.jobs else 1)
+    rounds = _rounds(progress)
+    if progress.fruitless > rounds:
+        rounds, sign = progress.fruitless, f"the context has filled {progress.fruitless} times with nothing new"
+    else:
+        sign = f"the same actions have now had the same results {rounds} times"
     if rounds >= limit:
-        return Ruling("stop", f"The run is stuck: the same actions had the same results {rounds} times.", "stuck")
+        return Ruling("stop", f"The run is stuck: {sign}.", "stuck")
     if rounds >= max(limit - 2, 2):
-        warning = (
-            f"The same actions have now had the same results {rounds} times. Try another way, or say what blocks you."
-        )
-        return Ruling("warn", warning, "stuck")
+        return Ruling("warn", f"{sign.capitalize()}. Try another way, or say what blocks you.", "stuck")
     return Ruling("continue")
 
 

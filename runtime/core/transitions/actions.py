@@ -60,6 +60,10 @@ def finish(state: State, event: ev.ActionFinished) -> State:
     return _put_and_charge(state, item, event.outcome.spend)
 
 
+def charge(state: State, event: ev.SpendFound) -> State:
+    return _put_and_charge(state, _at(state, event.action, "running", "paused", "lost"), event.spend)
+
+
 def skip(state: State, event: ev.ActionSkipped) -> State:
     item = _at(state, event.action, "proposed", "paused")
     outcome = Outcome(error=event.reason, ended="skipped" if item.stage == "proposed" else "interrupted")

@@ -6,11 +6,12 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.core.state import Failed, Finish, OpenAction, State
+from runtime.core.tokens import text_tokens
 from runtime.core.transitions import require
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action
-from runtime.schemas.messages import Spend, Usage
+from runtime.schemas.messages import Reply, Spend, Usage
 
 _arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -23,7 +24,8 @@ def begin(state: State, event: ev.ModelRequested) -> State:
 
 def respond(state: State, event: ev.ModelResponded) -> State:
     request = _awaited(state, event.request)
-    spend = _charge(state.spend, event.cost, event.usage, request.estimate, event.uncounted)
+    usage = event.usage or _guess(request, event.reply)
+    spend = _charge(state.spend, event.cost, usage, request.estimate, event.uncounted)
     state = replace(state, response=event, spend=spend, answered=state.answered + 1)
     return state if request.summarize else replace(state, step=state.step + 1, failures=(), warned=False)
 
@@ -69,7 +71,8 @@ def drop(state: State, uncounted: float = 0.0) -> State:
     """A request whose reply never came may have been paid for all the same."""
     if state.request is None or state.response:
         return state
-    return replace(state, request=None, spend=_charge(state.spend, None, None, state.request.estimate, uncounted))
+    spend = _charge(state.spend, None, _guess(state.request, Reply()), state.request.estimate, uncounted)
+    return replace(state, request=None, spend=spend)
 
 
 def end_compaction(state: State) -> State:
@@ -84,7 +87,15 @@ def _awaited(state: State, seq: int) -> ev.ModelRequested:
     return state.request
 
 
-def _charge(spend: Spend, cost: float | None, usage: Usage | None, estimate: float | None, uncounted: float) -> Spend:
+def _guess(request: ev.ModelRequested, reply: Reply) -> Usage:
+    """Tokens that nobody counted must still meet a limit on them."""
+    if not request.tokens:
+        return Usage()
+    said = "".join([reply.thinking, reply.text, *(call.arguments for call in reply.calls)])
+    return Usage(request.tokens, text_tokens(said))
+
+
+def _charge(spend: Spend, cost: float | None, usage: Usage, estimate: float | None, uncounted: float) -> Spend:
     if cost is None:
-        return spend.plus(Spend((estimate or 0) + uncounted, estimate is not None, estimate is None, usage or Usage()))
-    return spend.plus(Spend(cost, usage=usage or Usage()))
+        return spend.plus(Spend((estimate or 0) + uncounted, estimate is not None, estimate is None, usage))
+    return spend.plus(Spend(cost, usage=usage))
