@@ -13,7 +13,8 @@ from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, load, reload, settle
 from runtime.adapters.logs.archive import Archive, new_id, stamped
 from runtime.adapters.run import Run
-from runtime.adapters.session import Kit, Session, changes, require_model
+from runtime.adapters.session import Kit, Session
+from runtime.adapters.setups import changes, require_model
 from runtime.adapters.subagents import unreported
 from runtime.adapters.tools.tool import Tool
 from runtime.core.fold import fold

@@ -1,21 +1,19 @@
 """The one place that wires a run: its settings, log, models, environment, tools and policies."""
 
-import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, Self
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import instructions, subagents
-from runtime.adapters.concealing import concealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, settle
-from runtime.adapters.environments.protocol import Environment, Site, environment_class
+from runtime.adapters.environments.places import Places
+from runtime.adapters.environments.protocol import Environment, Site
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.logs.patience import PatientLog
 from runtime.adapters.mcp.servers import Servers
@@ -23,38 +21,20 @@ from runtime.adapters.models.router import Router, describe
 from runtime.adapters.policies import naming, policies_of
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets
+from runtime.adapters.setups import NoModel as NoModel
+from runtime.adapters.setups import changes, for_the_log, unpriced
+from runtime.adapters.setups import require_model as require_model
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
 from runtime.adapters.subagents import Opener, Subagents
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import Toolbox, gather
-from runtime.core import patch, prompts
+from runtime.core import patch
 from runtime.core.fold import Fold
 from runtime.core.policies import Policies
 from runtime.engine.loop import Engine
 from runtime.engine.ports import Log, Models, Ports
-from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config, EnvironmentConfig, Setup
-
-NO_MODEL = """\
-No model is set. Name one in any of these ways:
-  runtime start -m anthropic/claude-sonnet-5-5               a provider, with its key (ANTHROPIC_API_KEY) set
-  runtime start -m NAME --base-url http://127.0.0.1:8080/v1  a local server
-  runtime config setup                                       saves your choice
-Or take the tour, which needs no key: runtime demo"""
-
-
-class NoModel(InputError):
-    pass
-
-
-def require_model(config: Config) -> None:
-    if not (config.model.model_name or config.model.model_class or config.agent.mode == "human"):
-        raise NoModel(NO_MODEL)
-
-
-def changes(old: Setup, new: Setup) -> ev.Changes:
-    return patch.difference(patch.tree(old), patch.tree(new))
+from runtime.schemas.config import Config, Setup
 
 
 class Kit(NamedTuple):
@@ -88,10 +68,10 @@ class Session:
         self._notes: list[ev.Input] = []
         self._notices: list[str] = []
         self._servers = Servers(self._secrets, self._notices)
-        self._environments: dict[object, tuple[EnvironmentConfig, Environment]] = {}
-        self._router = Router(self._secrets, self.archive.blobs)
-        self._toolbox = Toolbox(self._opened, self.archive, self._secrets)
         self._stack, self._resources = AsyncExitStack(), AsyncExitStack()
+        self._places = Places(self._resources, kit.borrowed, kit.entered)
+        self._router = Router(self._secrets, self.archive.blobs)
+        self._toolbox = Toolbox(self._places.of, self.archive, self._secrets)
         self._engine: Engine | None = None
         self._configuring = anyio.Lock(fast_acquire=True)
 
@@ -120,39 +100,25 @@ class Session:
 
     async def prepare(self, run: str, loaded: Loaded, old: Setup | None = None, resumed: bool = False) -> Setup:
         """Checks the settings, and makes the ports follow them. If it raises, the ports are as they were."""
-        config = naming(loaded.config, self._kit.policies)
-        require_model(config)
-        if not config.model.model_name:
-            config = replace(config, model=replace(config.model, model_name=config.model.model_class))
+        config = require_model(naming(loaded.config, self._kit.policies))
         self._secrets.learn(config)
         models, policies = describe(config, self._secrets), policies_of(config, self._kit.policies)
-        environment = await self._environment(run, config, resumed)
+        environment = await self._enter(run, config, resumed)
         if not environment.shares_files:
             config = replace(config, snapshots=replace(config.snapshots, enabled=False))
-        if self._instructions is None:
-            self._instructions = instructions.read(config.environment.cwd if environment.shares_files else None)
-            self._notices += self._instructions.notices
-        tools = gather(config, [*self._kit.tools, *self._instructions.tools, *self._subagents.tools(config)])
-        subagents.check(config, list(tools.values()))
-        setup = Setup(
-            msgspec.convert(concealed(patch.tree(config)), Config),
-            tuple(tool.spec for tool in tools.values()),
-            models,
-            environment.workspace,
-            (old.platform if old else _platform()) | prompts.forwarded(config, self._secrets.child_environ()),
-            old.instructions if old else self._instructions.text,
-        )
-        if problem := prompts.problem(setup, old):
-            raise InputError(problem)
-        served = await self._servers.tools(config, setup, old)
-        tools |= {tool.spec.name: tool for tool in served}
-        setup = replace(setup, tools=tuple(tool.spec for tool in tools.values()))
 
+        tools, told = self._gather(config, environment)
+        draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
+        setup = for_the_log(draft, old, self._secrets.child_environ())
+        served = await self._servers.tools(config, setup, old)
+        setup = replace(setup, tools=(*setup.tools, *(tool.spec for tool in served)))
+
+        # Nothing can fail from here on.
+        self._config, self._setup, self._policies = config, setup, policies
         self._router.configure(config)
-        self._setup, self._toolbox.tools = setup, tools
+        self._toolbox.tools = tools | {tool.spec.name: tool for tool in served}
         self._added, self._subagents.config = [*self._kit.tools, *served], config
-        self._policies = policies
-        self._notices += loaded.notices + _unpriced(setup, old)
+        self._notices += loaded.notices + unpriced(setup, old)
         if old and old.workspace != setup.workspace:
             self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
         return setup
@@ -173,58 +139,32 @@ class Session:
 
         async def configure(specs: Sequence[Spec]) -> None:
             async with self._configuring:  # each change is a patch over the last
-                old, live = self._setup, Layer("log", flattened(patch.tree(self._subagents.config)))
+                old, live = self._setup, Layer("log", flattened(patch.tree(self._config)))
                 new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
                 post(ev.ConfigChanged(changes(old, new)))
             await self._subagents.follow()
 
         post(*inputs)
         (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unheard)
-        return Run(engine, self.archive, self._notices, configure, self._servers.named, self._opened)
+        return Run(engine, self.archive, self._notices, configure, self._servers.named, self._places.of)
 
-    def _opened(self, config: Config) -> Environment:
-        """An action runs in the environment of the settings that it was judged under, whatever has changed since."""
-        return self._environments[_place(config)][1]
+    def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
+        """All tools but those of MCP servers, and the instructions. Their files are read once."""
+        if self._instructions is None:
+            self._instructions = instructions.read(config.environment.cwd if environment.shares_files else None)
+            self._notices += self._instructions.notices
+        tools = gather(config, [*self._kit.tools, *self._instructions.tools, *self._subagents.tools(config)])
+        subagents.check(config, list(tools.values()))
+        return tools, self._instructions.text
 
-    async def _environment(self, run: str, config: Config, resumed: bool) -> Environment:
-        if self._kit.borrowed:
-            self._environments[_place(config)] = config.environment, self._kit.borrowed
-        kind = environment_class(config)
-        settings, environment = self._environments.get(_place(config), (None, None))
-        if environment is None or settings != config.environment:
-            environment = kind(
-                Site(run, config, self._secrets.child_environ(config.environment.forward_env), self.archive.home)
-            )
-            if lost := await environment.open(resumed):
-                self._notes.append(ev.Noted(lost))
-            self.defer(environment.close)
-            if self._kit.entered:
-                await self._kit.entered(environment)
-            self._environments[_place(config)] = config.environment, environment
-        return environment
-
-
-def _place(config: Config) -> object:
-    return environment_class(config), config.environment.cwd, config.environment.image
+    async def _enter(self, run: str, config: Config, resumed: bool) -> Environment:
+        site = Site(run, config, self._secrets.child_environ(config.environment.forward_env), self.archive.home)
+        if lost := await self._places.open(site, resumed):
+            self._notes.append(ev.Noted(lost))
+        return self._places.of(config)
 
 
 def _clock() -> Callable[[], float]:
     """The time of day, which within a session never jumps."""
     offset = time.time() - time.monotonic()
     return lambda: round(offset + time.monotonic(), 3)
-
-
-def _platform() -> dict[str, str]:
-    return dict(zip(("system", "node", "release", "version", "machine"), os.uname(), strict=True)) | {"processor": ""}
-
-
-def _unpriced(setup: Setup, old: Setup | None) -> list[str]:
-    config = setup.config
-    if not config.agent.cost_limit or config.agent.token_limit or config.model.model_class == "deterministic":
-        return []
-    return [
-        f"The price of {name} is unknown, so the ${config.agent.cost_limit:g} limit cannot hold."
-        " model.input_price and model.output_price set one, and --token-limit needs none."
-        for name, info in setup.models.items()
-        if name and None in (info.input_price, info.output_price) and not (old and name in old.models)
-    ]

@@ -16,7 +16,7 @@ from runtime.adapters.config.layers import Layer
 from runtime.adapters.formats import FORMATS
 from runtime.adapters.mcp.onlooker import onlooker, telling
 from runtime.adapters.run import Run
-from runtime.adapters.session import NoModel
+from runtime.adapters.setups import NoModel
 from runtime.cli.chat import Chat, Front, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.images import image

@@ -12,8 +12,8 @@ from runtime.adapters.snapshots.moments import Moment
 from runtime.adapters.snapshots.plan import Plan, plan_files, undone_by
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
-from runtime.adapters.snapshots.store import GitStore
 from runtime.adapters.snapshots.timeline import spans
+from runtime.adapters.subagents import unreported
 from runtime.adapters.wording import listed
 from runtime.core.fold import state_of
 from runtime.engine.ports import Log
@@ -25,7 +25,8 @@ ALONE = "`runtime rewind --no-files` takes back the conversation alone."
 
 
 class Rewind:
-    def __init__(self, store: GitStore, log: Log, events: list[ev.Event]) -> None:
+    def __init__(self, archive: Archive, log: Log, events: list[ev.Event]) -> None:
+        store, self._logs = archive.snapshots(), archive.store
         self.events, self.state = events, state_of(events)
         self._workspace = Path(self.state.config.environment.cwd)
         self._store, self._log, self._camera = store, log, Camera(store, str(self._workspace))
@@ -49,6 +50,7 @@ class Rewind:
     async def apply(self, plan: Plan) -> None:
         state, moment, changes = self.state, plan.moment, plan.changes
         opening: list[ev.Input] = [] if state.status else [ev.RunResumed(paused=True)]
+        opening += await unreported(self._logs, state)
         before = after = ""
         if plan.now:
             now = await self._take()  # the person may have been at the preview for long
@@ -97,7 +99,7 @@ async def rewinding(archive: Archive, run: str) -> AsyncIterator[Rewind]:
     """Holds the run's lock, so that nothing else carries it on meanwhile."""
     log, events = await archive.store.open(run)
     try:
-        with closing(Rewind(archive.snapshots(), log, events)) as rewind:
+        with closing(Rewind(archive, log, events)) as rewind:
             if rewind.state.foreign:
                 raise InputError(f"Run {run} is from elsewhere. For its past: runtime fork {run} --step N")
             yield rewind

@@ -16,7 +16,7 @@ from runtime.adapters.config.check import checked
 from runtime.adapters.config.load import Spec, explicit, load
 from runtime.adapters.logs.codec import Codec, encode_all
 from runtime.adapters.policies import policies_of
-from runtime.adapters.session import changes
+from runtime.adapters.setups import changes
 from runtime.adapters.subagents import Subagents
 from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.toolbox import gather
