@@ -55,6 +55,8 @@ up=$(git rev-parse --show-cdup) && {
 } | while IFS= read -rd '' name; do printf '%s\0' "$up$name"; done ||
     [ $# = 0 ] || find -H "${starts[@]}" -type f -print0
 """
+# If git is cut off by SIGPIPE, there is too much to check. Any other failure will be the command's too.
+HISTORY = r"""git "${options[@]}" "$@" | head -c 1000000 | tr '\n' '\0'; [ "${PIPESTATUS[0]}" != 141 ] || exit"""
 SCRIPTS = {
     "names": MATCHES,
     "contents": MATCHES,
@@ -66,6 +68,7 @@ SCRIPTS = {
     "repository": r'top=$(git rev-parse --show-toplevel) && printf "%s\0" "$top" || ! git rev-parse || exit',
     "tracked": TRACKED,
     "changed": CHANGED,
+    "history": HISTORY,
 }
 
 

@@ -1,6 +1,7 @@
 """What is allowed in confirm mode with no rules at all."""
 
 import hashlib
+import subprocess
 
 import msgspec
 import pytest
@@ -236,6 +237,26 @@ def test_git_asks_only_when_it_would_show_a_tracked_secret(own_project):
     named = f"show {blob} -- src", f"diff {blob} README.md", f"grep a {blob} src", "show 'HEAD^{/s|:}'", "grep a"
     lines = [*(f"git {words}" for words in top[:4] + named), *(f"git -C src {words}" for words in top)]
     assert [line for line in lines if decision(own_project, line) != "ask"] == []
+
+
+def test_git_asks_when_it_would_show_a_secret_that_is_only_in_its_history(own_project):
+    for change in ("add", "-f", ".env"), ("rm", "-q", ".env"), ("add", "README.md"):
+        git(own_project, *change)
+        git(own_project, "commit", "-m", change[0])
+    git(own_project, "tag", "-m", "a note", "gone", "HEAD~1")
+    showing = "log -p", "log -2 -p --graph --oneline", "log -p -n 1 --skip 1", "log -1 -p --grep rm", "log -p -S canary"
+    showing += (
+        "show HEAD~1",
+        "show gone --stat -p",
+        "diff HEAD~2",
+        "diff HEAD~2 HEAD -- .",
+        "-C src log -p",
+        "log -p --grep=",
+    )
+    quiet = "log -p -1", "log -p -- src", "log --stat", "show", "diff HEAD~1", "diff HEAD~3", "show absent"
+    for words in *showing, *quiet:
+        shown = subprocess.run(["git", *words.split()], cwd=own_project, capture_output=True, text=True).stdout
+        assert (CANARY in shown) == (words in showing) == (decision(own_project, f"git {words}") == "ask"), words
 
 
 def test_in_part_of_a_repository_git_may_list_but_not_show(project):

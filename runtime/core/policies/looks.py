@@ -38,12 +38,15 @@ class Place(NamedTuple):
 class Survey(NamedTuple):
     """The files that a command reaches without naming them."""
 
-    kind: Literal["names", "contents", "files", "fenced", "strays", "rg", "git", "repository", "tracked", "changed"]
-    """
-    names, contents: what the patterns match. files, rg: what `find` or `rg --files` lists. fenced: as files, where
-    only rules matter. strays: what `find` lists, when there must be none. git: settings that make git run a program.
-    repository: its top folder. tracked, changed: what git would show.
-    """
+    kind: Literal[
+        "names", "contents",  # what the patterns match
+        "files", "rg",  # what `find` or `rg --files` lists
+        "fenced",  # as files, where only rules matter
+        "strays",  # what `find` lists, when there must be none
+        "git",  # settings that make git run a program
+        "repository",  # its top folder
+        "tracked", "changed", "history",  # what git would show: from the index, the work, or commits
+    ]  # fmt: skip
     words: tuple[Word, ...] = ()
     options: tuple[str, ...] = ()
     folder: str = ""

@@ -40,7 +40,9 @@ def parse(words: Sequence[Word], listed: str, mixed: bool = False) -> Arguments:
                 break
         elif word.glob and not word.source.startswith("--include="):  # a file of such a name only narrows that one
             raise Unclear(f"the pattern {word.source} could become any option")
-        elif not (text[1:].isdigit() and "-0..9" in kinds):
+        elif text[1:].isdigit() and "-0..9" in kinds:
+            found.options.append((text, ""))
+        else:
             for name, kind, value in _split(text, kinds):
                 if value is None and kind in ("=", "#"):
                     value = _value(name, next(rest, None))

@@ -25,6 +25,9 @@ LISTING = "-l", "--list", "--contains", "--no-contains", "--merged", "--no-merge
 SUMMARIES = kinds_of(GIT_SUMMARIES).keys() - {"-z"}
 PATCHES = kinds_of(GIT_DIFFS).keys() - kinds_of(GIT_SUMMARIES).keys() - kinds_of(GIT_COMMITS).keys()
 PATCHES -= {"--color", "--no-color", "--diff-filter", "--no-renames"}
+LAYOUT = kinds_of(GIT_DIFFS).keys() - {"--diff-filter"}
+LAYOUT |= {"--", "--oneline", "--graph", "--decorate", "--pretty", "--format", "--parents"}
+"""Options that choose no commit and no file."""
 
 
 def git_looks(words: Sequence[Word]) -> list[Look]:
@@ -63,7 +66,10 @@ def _shown(name: str, arguments: Arguments) -> list[Look]:
     only_objects = operands and all(OBJECT.fullmatch(word.text) for word in operands)
     if name == "blame" or (name in ("show", "cat-file") and only_objects):
         return looks
-    return [*looks, _reached(name, arguments)]
+    reached = _reached(name, arguments)
+    if reached.kind == "changed" or name not in ("diff", "log", "show"):
+        return [*looks, reached]
+    return [*looks, reached, _history(name, arguments)]
 
 
 def _shows_contents(name: str, arguments: Arguments) -> bool:
@@ -86,3 +92,15 @@ def _reached(name: str, arguments: Arguments) -> Survey:
     if unsure and not (divided and name == "log"):
         return Survey("tracked", () if divided else unsure)
     return Survey("tracked", (HERE,) if name == "grep" and not paths else paths, ("--",))
+
+
+def _history(name: str, arguments: Arguments) -> Survey:
+    """The same command, for names alone. A secret that was committed and then deleted is in no index."""
+    kinds, choosing = kinds_of(GIT[name]), list[str]()
+    for option, value in arguments.options:
+        if option not in LAYOUT:
+            choosing += (option, value) if kinds.get(option) in ("=", "#") else [f"{option}={value}".rstrip("=")]
+    words = list(arguments.operands)
+    for divide in arguments.values("--"):
+        words.insert(int(divide), Word("--", "--"))
+    return Survey("history", tuple(words), (name, "--name-only", "--no-renames", "--format=", "-z", *choosing))
