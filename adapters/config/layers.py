@@ -66,9 +66,3 @@ def source_of(key: str, layers: Sequence[Layer]) -> str:
         if any(f"{name}.".startswith(f"{key}.") for name, _ in leaves(layer.values)):
             return layer.source
     return "default"
-
-
-def from_file(path: Any) -> Layer:
-    from runtime.adapters.config import sources
-
-    return sources.from_file(path)

@@ -1,6 +1,7 @@
 """Reads a YAML file as plain data."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -28,24 +29,31 @@ def from_yaml(source: str, text: str) -> Layer:
 
 def _check_plain(source: str, document: Any) -> None:
     """Aliases let a small file stand for a huge or endless one, and YAML has types that no setting takes."""
-    waiting, chars = [("", document, 0)], 0
-    for _ in range(MAX_VALUES):
-        if not waiting:
-            return
-        key, value, depth = waiting.pop()
+    chars = 0
+    for count, (path, value) in enumerate(_values(document, ())):
         chars += len(value) if isinstance(value, str) else 0
-        if chars > MAX_FILE_BYTES or depth > MAX_DEPTH or len(waiting) > MAX_VALUES:
-            break
-        if isinstance(value, dict):
-            if odd := [name for name in value if not isinstance(name, str)]:
-                raise InputError(
-                    f"{key[1:] or 'The top level'} (from {source}) has the key {odd[0]}. Put it in quotes."
-                )
-            waiting += ((f"{key}.{name}", item, depth + 1) for name, item in value.items())
-        elif isinstance(value, list):
-            waiting += ((key, item, depth + 1) for item in value)
-        elif isinstance(value, str) and SURROGATE.search(key + value):
-            raise InputError(f"{key[1:]!a} (from {source}) holds a \\uD800 to \\uDFFF escape. Write the character.")
-        elif not isinstance(value, str | int | float | None):
-            raise InputError(f"{key[1:]} (from {source}) is read as a {type(value).__name__}. Put it in quotes.")
-    raise InputError(f"{source} is too large or too deeply nested for a config file, once its aliases are expanded.")
+        if count > MAX_VALUES or chars > MAX_FILE_BYTES or len(path) > MAX_DEPTH:
+            raise InputError(f"{source} is too large or too deeply nested for a config, once its aliases are expanded.")
+        if problem := _problem(value):
+            raise InputError(f"{'.'.join(filter(None, path)) or 'The top level'} (from {source}) {problem}")
+
+
+def _values(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    yield path, value
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield path, name
+            yield from _values(item, (*path, name))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(item, (*path, ""))
+
+
+def _problem(value: Any) -> str:
+    if isinstance(value, dict) and (odd := [name for name in value if not isinstance(name, str)]):
+        return f"has the key {odd[0]}. Put it in quotes."
+    if isinstance(value, str) and SURROGATE.search(value):
+        return "holds a \\uD800 to \\uDFFF escape. Write the character."
+    if not isinstance(value, dict | list | str | int | float | None):
+        return f"is read as a {type(value).__name__}. Put it in quotes."
+    return ""

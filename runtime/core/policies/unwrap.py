@@ -1,15 +1,17 @@
 """Finds every command that a line may run, for deny and ask rules: in substitutions, behind wrappers, in `bash -c`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from runtime.core.policies import shell
 from runtime.core.policies.flatten import UNKNOWN, flatten
 from runtime.core.policies.options import Unclear, parse
-from runtime.core.policies.shell import ASSIGNMENT, Command, Word
+from runtime.core.policies.shell import ASSIGNMENT, Word
 
 Words = tuple[Word, ...]
+Part = str | Words | None
+"""A line, a command, or None for what cannot be read."""
 
 WRAPPERS: dict[str, tuple[str, int]] = {
     # Its options, and how many operands come before the command.
@@ -64,22 +66,18 @@ class Found(NamedTuple):
 
 def unwrap(start: str | Words) -> Found:
     """`start` is a line, or the words of one command."""
-    todo: list[str | Words | None] = [start] if isinstance(start, str) else [*_started((Command(start),))]
+    todo: list[Part] = [start] if isinstance(start, str) else [*_started([start])]
     size = len(start) if isinstance(start, str) else sum(len(word.source) + 1 for word in start)
-    commands, complete, budget = [], True, min(REREADINGS * (size + 20), MOST_WORK)
+    budget = min(REREADINGS * (size + 20), MOST_WORK)
+    done: list[Part] = []
     while todo and budget > 0:
-        item = todo.pop()
-        if item is None:
-            complete = False
-            continue
-        for part in _in_line(item) if isinstance(item, str) else _in_command(item):
+        done.append(item := todo.pop())
+        for part in _inside(item):
             todo.append(part)
-            if (budget := budget - len(part or "") - 1) <= 0:
+            budget -= len(part or "") + 1
+            if budget <= 0:
                 break
-        if isinstance(item, tuple):
-            commands.append(item)
-    commands += [item for item in todo if isinstance(item, tuple)]
-    return Found(tuple(commands), complete and not todo)
+    return Found(tuple(item for item in done + todo if isinstance(item, tuple)), None not in done and not todo)
 
 
 def program(word: Word) -> str:
@@ -88,26 +86,33 @@ def program(word: Word) -> str:
     return "" if (word.glob or not word.known) and re.search(r"[$*?\[{}~]", name) else name
 
 
-def _in_line(text: str) -> Iterator[str | Words | None]:
-    """The commands and the inner lines. None stands for what cannot be read."""
+def _inside(part: Part) -> Iterable[Part]:
+    return () if part is None else _in_line(part) if isinstance(part, str) else _in_command(part)
+
+
+def _in_line(text: str) -> Iterator[Part]:
     line = shell.read(text)
-    if not line.whole:
-        yield from _started(line.commands)
-        flat, inner, sure = flatten(text)
-        line = shell.read(flat, gaps=True)
-        yield from inner
-        if not (sure and line.whole):
-            yield None
-            # A denial needs no proof that the words are a command, so a rough cut still finds some.
-            parts = dict.fromkeys(re.split(r"[\n;&|()`{}]", re.sub(r"""\\\n|['"\\]""", "", text)))
-            yield from _started(tuple(Command(tuple(Word(word, word) for word in part.split())) for part in parts))
-    yield from _started(line.commands)
+    yield from _started(command.words for command in line.commands)
+    if line.whole:
+        return
+    flat, inner, sure = flatten(text)
+    line = shell.read(flat, gaps=True)
+    yield from inner
+    if not (sure and line.whole):
+        yield None
+        yield from _started(_roughly(text))
+    yield from _started(command.words for command in line.commands)
 
 
-def _started(commands: tuple[Command, ...]) -> Iterator[Words]:
-    for command in commands:
-        if words := _from_program(command.words):
-            yield words
+def _roughly(text: str) -> Iterator[Words]:
+    """A denial needs no proof that the words are a command, so a rough cut still finds some."""
+    unquoted = re.sub(r"""\\\n|['"\\]""", "", text)
+    for piece in dict.fromkeys(re.split(r"[\n;&|()`{}]", unquoted)):
+        yield tuple(Word(word, word) for word in piece.split())
+
+
+def _started(commands: Iterable[Words]) -> Iterator[Words]:
+    return filter(None, map(_from_program, commands))
 
 
 def _from_program(words: Words) -> Words:
@@ -117,7 +122,7 @@ def _from_program(words: Words) -> Words:
     return words[next(starts, len(words)) :]
 
 
-def _in_command(words: Words) -> Iterator[str | Words | None]:
+def _in_command(words: Words) -> Iterator[Part]:
     name, rest = program(words[0]), words[1:]
     if rest and f"{name} {rest[0].text}" in WRAPPERS:
         name, rest = f"{name} {rest[0].text}", rest[1:]
@@ -139,7 +144,7 @@ def _in_command(words: Words) -> Iterator[str | Words | None]:
         yield rest[1:]
 
 
-def _wrapped(name: str, rest: Words) -> Iterator[str | Words | None]:
+def _wrapped(name: str, rest: Words) -> Iterator[Part]:
     listed, skipped = WRAPPERS[name]
     try:
         arguments = parse(rest, listed)
@@ -158,7 +163,7 @@ def _wrapped(name: str, rest: Words) -> Iterator[str | Words | None]:
         yield words
 
 
-def _given_to_shell(rest: Words) -> Iterator[str | Words | None]:
+def _given_to_shell(rest: Words) -> Iterator[Part]:
     if any(re.fullmatch(r"-[a-zA-Z]+|--command", word.text) and "c" in word.text for word in rest):
         for word in rest:
             yield from _text((word,))
