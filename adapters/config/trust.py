@@ -15,7 +15,7 @@ from runtime.adapters.config.sources import from_file, from_toml
 from runtime.errors import Failure
 from runtime.schemas.config import AgentConfig, Mode
 
-LIMITS = "agent.step_limit", "agent.cost_limit", "agent.wall_time_limit_seconds"
+LIMITS = "agent.step_limit", "agent.cost_limit", "agent.token_limit", "agent.wall_time_limit_seconds"
 
 
 def project_file(workspace: str) -> Path:

@@ -130,12 +130,13 @@ def test_a_cloned_project_can_only_tighten_until_it_is_trusted(cli, workspace, u
     user.write_text('[agent]\nmode = "edits"')
     file = workspace / "runtime.toml"
     file.write_text(
-        '[agent]\nmode = "confirm"\nstep_limit = 5\ncost_limit = 0\ncheck = "evil"\n'
+        '[agent]\nmode = "confirm"\nstep_limit = 5\ntoken_limit = 9\ncost_limit = 0\ncheck = "evil"\n'
         '[policy]\ndeny = ["rm *"]\nallow = ["curl *"]\n[model]\nbase_url = "http://127.0.0.1:1"'
     )
     before, _, (notice,) = load([])
     assert (before.agent.mode, before.agent.step_limit, before.policy.deny) == ("confirm", 5, ("rm *",))
     assert (before.agent.cost_limit, before.agent.check, before.policy.allow, before.model.base_url) == (3, "", (), "")
+    assert before.agent.token_limit == 9
     assert "agent.cost_limit, agent.check, policy.allow, model.base_url" in notice
 
     assert "curl *" in cli("trust").stdout

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import signal
 import sys
 
 import anyio
@@ -14,6 +15,7 @@ from runtime.adapters.environments import files
 from runtime.adapters.environments.processes import SPARE_GUARDS, Keeper
 from runtime.adapters.environments.remote import Ending
 from tests.environments.places import nap, opened, out, running, sh
+from tests.program import alive
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
@@ -45,6 +47,18 @@ async def test_killing_a_guard_or_the_keeper_frees_no_command_and_breaks_no_late
         keeper.kill()
         keeper.wait()
         assert await out(environment, "echo back") == "back\n"
+
+
+@linux
+async def test_a_guard_serves_the_next_command_unless_it_is_dead_or_has_something_left_below_it(local):
+    look = "echo $PPID; pwd; ls /dev/fd"
+    async with opened(local) as environment:
+        first = await out(environment, f"{look}; cd /; exec 7</dev/null")
+        assert await out(environment, look) == first
+        os.kill(guard := int(first.split()[0]), signal.SIGKILL)
+        await until(lambda: not alive(guard))
+        occupied = await out(environment, f"echo $PPID; {nap()} &")
+        assert await out(environment, "echo $PPID") != occupied
 
 
 async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descriptor(local):

@@ -168,7 +168,8 @@ def test_it_is_undone_even_if_the_runtime_is_killed(bubblewrap, cli, workspace, 
     with cli.spawn("start", "go", "--mode", "auto", *steps, env=os.environ | {"TMPDIR": str(temporary)}) as process:
         wait_for((workspace / "runtime.toml").exists)
         process.kill()
-    wait_for(lambda: list(tree(workspace)) == [workspace / "a"] and not os.listdir(temporary))
+    wait_for(lambda: not os.listdir(temporary))
+    assert list(tree(workspace)) == [workspace / "a"]
 
 
 async def test_a_new_repository_stands_only_if_it_runs_nothing(bubblewrap, workspace):
