@@ -47,6 +47,9 @@ class Stdin:
             raise InputError(f"A message on stdin can be {MAX_BYTES:,} bytes at most. Name a file in the task instead.")
 
     def _take(self, size: int) -> str:
-        text = self._buffer[:size].decode("utf-8-sig", "replace")
+        try:
+            text = self._buffer[:size].decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"stdin is not UTF-8 text ({error.reason} at byte {error.start}). Convert it.") from None
         del self._buffer[:size]
         return text.replace("\r\n", "\n")

@@ -1,6 +1,9 @@
 """What people really have: odd paths, a bare locale, a log that git converted, and the secrets of other programs."""
 
 import json
+import subprocess
+
+import pytest
 
 from runtime import Agent
 from tests.program import Program, call, script, scripted, sh
@@ -27,6 +30,17 @@ def test_any_path_the_c_locale_and_a_crlf_log_work_in_every_command(tmp_path, mo
     assert (tmp_path / "cöpie 2/子/ü b").read_bytes() == "ü\n".encode()
     cli("rewind", log.parent.name, "--step", 0, "--yes")
     assert not list(workspace.iterdir())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_task_on_stdin_arrives_as_it_was_written_or_not_at_all(cli, encoding):
+    with cli.spawn("start", *script("Done."), stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        _, said = process.communicate("Café\r\nà côté\r\n".encode(encoding))
+    tasks = [event["text"] for event in cli.events("user.message")]
+    if encoding.startswith("utf-8"):
+        assert (process.returncode, tasks) == (0, ["Café\nà côté"])
+    else:
+        assert (process.returncode, tasks) == (2, []) and b"not UTF-8" in said
 
 
 def test_commands_keep_the_secrets_of_other_programs_but_no_log_does(workspace, home, monkeypatch):
