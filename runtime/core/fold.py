@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce as accumulate
 
 from runtime.core import compaction, request
-from runtime.core.history import History
+from runtime.core.history import MID_STEP, History
 from runtime.core.reducer import begin, reduce
 from runtime.core.state import State
 from runtime.errors import Failure, IllegalEvent, InputError
@@ -27,7 +27,7 @@ class Fold:
             if event.to not in self._past:
                 raise IllegalEvent("a run must be closed to be rewound")
             self.history = self._past[event.to].copy()
-        else:
+        elif type(event) not in MID_STEP:
             self.history.apply(event, before, self.state)
         if event.seq in self._revisited:
             self._past[event.seq] = self.history.copy()

@@ -2,8 +2,9 @@
 
 import copy
 import zlib
+from collections import deque
 from itertools import takewhile
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +27,7 @@ MID_STEP = {
     ev.ActionStarted,
     ev.ActionFinished,
 }
-"""Most events are these, and they leave the history as it is."""
+"""Most events are these, and they leave the history as it is, so it is not shown them."""
 TRACES_KEPT = 128
 FAILED_CHECK = Action("check", {})
 DROPPED = "[The user took this out of the context.]"
@@ -34,7 +35,7 @@ NO_ROOM_FOR_IMAGES = "\n[The images are left out to save room.]"
 REFUSED_IMAGE = "[The image is left out: the model refused it.]"
 
 
-class Trace(NamedTuple):
+class Trace(msgspec.Struct, frozen=True, gc=False):
     """One action of the model's with its result, or a failed check, for telling a loop from progress."""
 
     step: int
@@ -53,7 +54,7 @@ class History:
         self.files: dict[str, str] = {}
         """The hash of each file when the model last saw it."""
         self.call_ids: set[str] = set()
-        self.traces: tuple[Trace, ...] = ()
+        self.traces: deque[Trace] = deque(maxlen=TRACES_KEPT)
         self.measured = (0, 0)
         """So many tokens did the provider count for the first so many messages."""
         self.compactions: tuple[int, ...] = ()
@@ -74,7 +75,8 @@ class History:
         """The history without the step in progress."""
         twin = copy.copy(self)
         twin.messages, twin.files, twin.call_ids = self.messages + self._held, dict(self.files), set(self.call_ids)
-        twin._step, twin._held, twin._wires, twin._totals, twin._known = [], [], {}, [0], set(self._known)
+        twin._step, twin._held, twin._wires, twin._totals = [], [], {}, [0]
+        twin.traces, twin._known = self.traces.copy(), set(self._known)
         return twin
 
     def everything(self) -> list[Message]:
@@ -100,8 +102,6 @@ class History:
         return wire
 
     def apply(self, event: ev.Event, before: State, after: State) -> None:
-        if type(event) in MID_STEP:
-            return
         match event:
             case ev.ActionsProposed() if before.request and before.response:
                 self._reply(before.request.model, before.response, event)
@@ -137,8 +137,8 @@ class History:
 
     def _start_afresh(self) -> None:
         """A person has stepped in, so earlier repeats and compactions no longer count against the run."""
-        self.traces, self.compactions = (), ()
-        self.fruitless, self._known, self._known_before = 0, set(), 0
+        self.traces.clear()
+        self.compactions, self.fruitless, self._known, self._known_before = (), 0, set(), 0
 
     def _say(self, kind: Literal["user", "note"], seq: int, text: str, images: tuple[Image, ...] = ()) -> None:
         self._held.append(Message(kind, seq, text, images=images))
@@ -176,7 +176,7 @@ class History:
             self._say("note", item.ended_at, f"The image from {item.action.tool}:", outcome.images)
 
     def _trace(self, trace: Trace) -> None:
-        self.traces = (*self.traces[-TRACES_KEPT:], trace)
+        self.traces.append(trace)
         if trace.fingerprint not in self._known:
             self._known.add(trace.fingerprint)
             self.fruitless = 0

@@ -37,7 +37,7 @@ class Progress(Struct, frozen=True):
     def of(cls, state: State, history: History, finishing: bool = True) -> Self:
         return cls(
             state.config.agent, state.step, state.spend.cost, state.elapsed, state.format_errors,
-            state.finish if finishing else None, history.traces, len(state.jobs), state.spend.usage.total,
+            state.finish if finishing else None, tuple(history.traces), len(state.jobs), state.spend.usage.total,
             history.fruitless,
         )  # fmt: skip
 
