@@ -26,8 +26,8 @@ from server import TEXT, Model
 NAMES = "runtime", "pi", "codex", "mini", "langgraph", "runtime (litellm)", "mini (Anthropic)"
 SHORT = "mini", "langgraph", "runtime (litellm)", "mini (Anthropic)"
 """These stop after step 200 unless --full is given: they slow down with every step, and LangGraph writes gigabytes."""
-FILES, OUTPUT_BYTES, STARTS = 1000, 2000, 5
-MARKS = 10, 200, 1000
+FILES, OUTPUT_BYTES, ROUNDS = 1000, 2000, 7
+MARKS = 200, 1000
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
@@ -99,28 +99,37 @@ def megabytes(pid):
     return (field(pid, "status", "VmHWM") + sum(field(child, "smaps_rollup", "Pss") for child in family[1:])) / 1024
 
 
-def measure(name, steps, full):
-    """The table's column for one agent, and its time per step along the run."""
-    row, last = {}, (steps if full or name not in SHORT else min(steps, 200)) + 15
+def measure_early(name):
+    """One round of what is short, and so is repeated."""
+    row = {}
     with trial(name) as t:
-        row["Spawn to first request, ms"] = median([t.run(t.driver.start, 0) for _ in range(STARTS + 1)][1:]) * 1000
+        t.run(t.driver.start, 15)
+        row["Reading step 10, ms"] = t.step_ms(10)
+        row["Spawn to first request, ms"] = t.run(t.driver.start, 0) * 1000
         if name in ("runtime", "pi", "codex", "mini"):
-            times = []
-            for _ in range(STARTS):
-                began = time.perf_counter()
-                subprocess.run([t.driver.start[0], "--help"], env=t.env, capture_output=True, check=True)
-                times.append(time.perf_counter() - began)
-            row["`--help`, ms"] = median(times) * 1000
+            began = time.perf_counter()
+            subprocess.run([t.driver.start[0], "--help"], env=t.env, capture_output=True, check=True)
+            row["`--help`, ms"] = (time.perf_counter() - began) * 1000
+    if "(" not in name:
+        with trial(name, writes=True) as t:
+            t.run(t.driver.start, 15)
+            row["Writing step 10, ms"] = t.step_ms(10)
+    return row
+
+
+def measure_late(name, steps, full):
+    """What takes a long run, and the time per step along it."""
+    row, last = {}, (steps if full or name not in SHORT else min(steps, 200)) + 15
     with trial(name) as t:
         if resumes := t.driver.resume and last > 500:
             t.run(t.driver.start, 500)
-            row["Resume of 500 steps, ms"] = median(t.run(t.driver.resume, 500) for _ in range(STARTS)) * 1000
+            row["Resume of 500 steps, ms"] = median(t.run(t.driver.resume, 500) for _ in range(ROUNDS)) * 1000
         t.run(t.driver.resume if resumes else t.driver.start, last)
         row |= {f"Reading step {mark:,}, ms": t.step_ms(mark) for mark in MARKS} | {"Memory at step 200, MB": t.memory}
         if name == "runtime":
             log = next(t.home.rglob("events.jsonl")).stat().st_size
             row["Log beyond the text, bytes a step"] = log / last - len(TEXT) - OUTPUT_BYTES
-        curve = {mark: t.step_ms(mark) for mark in (10, *range(50, last - 14, 50))}
+        curve = {mark: t.step_ms(mark) for mark in range(50, last - 14, 50)}
     if "(" not in name:
         with trial(name, writes=True) as t:
             t.run(t.driver.start, last)
@@ -143,8 +152,11 @@ def main():
         fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
 
     rows, curves = {}, {}
+    rounds = [{name: measure_early(name) for name in options.only} for _ in range(ROUNDS)]  # in turn, as machines drift
     for name in options.only:
-        rows[name], curves[name] = measure(name, options.steps, options.full)
+        late, curves[name] = measure_late(name, options.steps, options.full)
+        rows[name] = {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} | late
+        curves[name][10] = rows[name]["Reading step 10, ms"]
         print(name, {key: round(value, 1) for key, value in rows[name].items() if value}, file=sys.stderr)
     print(", ".join(f"{name} {version}" for name, version in agents.versions().items()), end="\n\n")
     print("| | " + " | ".join(rows) + " |\n|---" + "|---:" * len(rows) + "|")

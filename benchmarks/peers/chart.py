@@ -24,7 +24,7 @@ def chart(curves):
         parts.append(f'<text x="{LEFT - 6}" y="{y(ms) + 4}" text-anchor="end">{ms}</text>')
     parts += (f'<text x="{x(n)}" y="{BOTTOM + 18}" text-anchor="middle">{n}</text>' for n in range(0, steps + 1, 200))
     for (name, curve), colour in zip(curves.items(), COLOURS, strict=False):
-        points, (step, ms) = " ".join(f"{x(n)},{y(value)}" for n, value in curve.items()), max(curve.items())
+        points, (step, ms) = " ".join(f"{x(n)},{y(value)}" for n, value in sorted(curve.items())), max(curve.items())
         parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
         parts.append(f'<text x="{x(step) + 6}" y="{y(ms) + 4}" fill="{colour}">{name}</text>')
     return "\n".join([*parts, "</svg>\n"])
