@@ -7,8 +7,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -18,26 +16,17 @@ def run(*command, **options):
     return done
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_demo_from_outside_the_checkout(tmp_path, workspace, source):
+def test_a_wheel_made_from_git_runs_the_demo_from_outside_the_checkout(tmp_path, workspace):
     copy, site = tmp_path / "checkout", tmp_path / "site"
     for name in "runtime", "adapters", "schemas", "cli":
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", ".gitignore":
         shutil.copy(ROOT / name, copy)
     pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, copy)
-        target = next(tmp_path.glob("*.whl"))
-    else:
-        for command in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=t", "-c", "user.email=t@t.example", "commit", "-m", "t"],
-        ):
-            run("git", *command, cwd=copy)
-        target = f"git+{copy.as_uri()}"
-    run(*pip, "install", "--no-deps", "--target", site, target)
+    for command in "init", "add .", "-c user.name=t -c user.email=t@t.example commit -m t":
+        run("git", *command.split(), cwd=copy)
+    run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{copy.as_uri()}")
+    run(*pip, "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
     shutil.rmtree(copy)
     assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"bin", "runtime"}
 
