@@ -13,6 +13,10 @@ from runtime.engine.ports import Question
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config, Mode
 
+BRIEF = (
+    "\n\nAnother agent gave you this task, and sees nothing of your work but your last reply. Make that reply "
+    "complete: what you found or did, with paths and line numbers."
+)
 LIMITS = "step_limit", "cost_limit", "token_limit", "wall_time_limit_seconds"
 NOTHING = 1e-9
 """As a limit, since 0 would be none."""
@@ -35,8 +39,9 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[La
     if mode == "auto" != parent.agent.mode:  # it works in its parent's environment, which is no sandbox
         mode = "edits"
     withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
+    task = str(own.agent.get("instance_template", parent.agent.instance_template)).removesuffix(BRIEF) + BRIEF
     fixed = {
-        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", "")},
+        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), "instance_template": task},
         "policy": {"read_only": own.read_only or parent.policy.read_only, "grants": [*parent.policy.grants, *grants]},
         "tools": {"only": own.tools or parent.tools.only, "disabled": [*parent.tools.disabled, *withheld]},
         "snapshots": {"enabled": False},  # the parent's step covers what its child changes

@@ -33,11 +33,6 @@ from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
 
-BRIEF = (
-    "\n\nAnother agent gave you this task, and sees nothing of your work but your last reply. Make that reply "
-    "complete: what you found or did, with paths and line numbers."
-)
-
 
 class Opener(Protocol):
     """An `Agent` with exactly the given settings, in a borrowed environment."""
@@ -122,7 +117,7 @@ class Subagents:
         layers = [*settings(self.config, agent, context.state.grants), budget(context.state, item, child)]
         opener = self._opener(layers, context.environment)
         if child is None:
-            return opener.start(task + BRIEF, role="subagent", id=run)
+            return opener.start(task, role="subagent", id=run)
         return opener.resume(run, answer=answer_for(item, child))
 
     async def _hold(self, context: Context, agent: str, task: str) -> State:

@@ -1,6 +1,8 @@
 """The models port: sends each request to the model that it names, and prices the reply."""
 
+import json
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from runtime.adapters.models.route import Model, Route, route
 from runtime.adapters.secrets import Secrets
 from runtime.core.state import State
 from runtime.core.text import clip
+from runtime.core.wire import UNBOUND
 from runtime.engine.ports import Blobs, Emit, ModelError
 from runtime.schemas.config import Config, ModelInfo
 from runtime.schemas.messages import Completion, Request
@@ -50,10 +53,18 @@ class Router:
             masked = ModelError(error.kind, message, error.retry_after, error.billed)
             masked.uncounted = error.uncounted
             raise masked from None
+        if done.reply.opaque:
+            done = replace(done, reply=replace(done.reply, opaque=self._sendable(done.reply.opaque)))
         return replace(done, cost=prices.cost(way, done.usage)) if done.cost is None and done.usage else done
 
     async def close(self) -> None:
         await self._stack.aclose()
+
+    def _sendable(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The log will mask a key in the model's reasoning, and a signature over that would no longer hold."""
+        texts = {name: json.dumps(value, default=str) for name, value in fields.items() if name not in UNBOUND}
+        spoiled = [name for name, text in texts.items() if self._secrets.mask_text(text) != text]
+        return {name: value for name, value in fields.items() if name not in spoiled}
 
     async def _model(self, name: str) -> tuple[Route, Model]:
         """A model lasts as long as its route does, with its connection and its turn among the keys."""

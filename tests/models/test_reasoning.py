@@ -86,6 +86,14 @@ async def test_thinking_without_its_signature_is_kept_for_people_but_not_sent(ru
     assert runs.replies[0].thinking == "Thought 1." and thoughts(p.requests[1]) == []
 
 
+@signed
+async def test_signed_thinking_that_quotes_a_key_is_not_sent_back_masked(runs, route, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "marker0abcdefghijklmnop")
+    with Provider(sh("true", thinking=f"It is {key}."), "Done.") as p:
+        assert (await runs(p.settings(**route))).status == "done"
+    assert len(p.requests) == 2 and "It is" not in json.dumps(p.requests[1])
+
+
 async def test_several_thinking_blocks_keep_their_order_and_their_own_signatures(runs):
     blocks = [
         {"type": "thinking", "thinking": "First.", "signature": "one"},
