@@ -5,6 +5,7 @@ one does, and can reach the server that an earlier one started. File operations 
 """
 
 import errno
+import logging
 import os
 import tempfile
 from collections.abc import AsyncIterator, Sequence
@@ -29,6 +30,8 @@ TEMPORARY = {
     "npm_config_cache": "/tmp/.cache/npm",
 }  # fmt: skip
 """These tools fail if their cache is read-only."""
+
+log = logging.getLogger(__name__)
 
 
 class Bubblewrap:
@@ -75,6 +78,8 @@ class Bubblewrap:
         with anyio.CancelScope(shield=True):
             await self._host.close()
             await self._stop("the run stopped")
+            if self._news:  # no command is left to say it, and what was moved may be the person's
+                log.warning(self._news.strip())
             await self._will.execute()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:

@@ -20,8 +20,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 PLAIN_SETTING = re.compile(
-    rb"\s*(\[(core|user|extensions|(remote|branch) \"[\w./-]+\")\]|(repositoryformatversion|filemode|bare|ignorecase"
-    rb"|logallrefupdates|symlinks|autocrlf|name|email|objectformat|refstorage|url|fetch|remote|merge) = [^\\\r]*)?\s*"
+    rb"(?i)\s*(\[(core|user|extensions|commit|tag|pull|push|init|gc|receive|submodule"
+    rb'|(remote|branch) "[^"\\\0\r]+")\]'
+    rb"|(repositoryformatversion|filemode|bare|ignorecase|logallrefupdates|symlinks|autocrlf|quotepath|sharedrepository"
+    rb"|name|email|objectformat|refstorage|url|fetch|remote|merge|tagopt|mirror|gpgsign|rebase|ff|default|defaultbranch"
+    rb"|auto|denynonfastforwards|active) = [^\\\r]*)?\s*"
 )
 """A line of a git config that names no program and no other config."""
 MOST_BYTES = 10_000
@@ -110,6 +113,8 @@ def named_in(path: str) -> str:
 def is_harmless(mark: str) -> bool:
     """Whether it is as `git init`, `git clone` or `git worktree add` makes it."""
     folder, name = os.path.split(mark)
+    if name == "runtime.toml":  # At a repository's top it hides no other, and until it is trusted it only tightens.
+        return os.path.exists(f"{folder}/.git")
     if name not in (".git", "HEAD") or os.path.islink(mark):
         return False
     if name == "HEAD" or os.path.isdir(mark):

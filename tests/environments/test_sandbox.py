@@ -229,6 +229,26 @@ async def test_a_harmless_repository_comes_and_goes_and_one_of_the_users_is_guar
     assert (repository / "theirs/.git/config").exists()
 
 
+async def test_everyday_clones_and_settings_stand(bubblewrap, repository):
+    shell(repository, f"touch runtime.toml && git add . && {GIT} commit -qm rules && git branch 'fix/#1+é'")
+    async with opened(bubblewrap) as environment:
+        for command in [
+            "git worktree add -q tree",
+            "git clone -q --mirror . mirror",
+            "git clone -q --no-tags --recurse-submodules -b 'fix/#1+é' . copy",
+            "git init -q --shared new && cd new && git config commit.gpgSign false && git config pull.rebase true",
+        ]:
+            assert await out(environment, command) == ""
+        assert "copy/runtime.toml be written" in (await sh(environment, "rm -rf copy/.git"))[1]
+
+
+async def test_the_person_is_told_of_what_is_moved_as_the_run_ends(bubblewrap, workspace, caplog):
+    async with opened(bubblewrap) as environment:
+        await out(environment, f"{nap()} &")
+        (workspace / ".envrc").write_text("mine")
+    assert Path(caplog.messages[0].split()[-1].rstrip(".")).read_text() == "mine"
+
+
 async def test_news_of_a_restart_waits_for_the_models_next_command(bubblewrap, repository):
     def configure() -> None:
         shell(repository, "git config a.b c")
