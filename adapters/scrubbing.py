@@ -31,6 +31,7 @@ BLOB_NAME = re.compile(r"[0-9a-f]{64}|output-[0-9a-f]+")
 KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
 UNMISTAKABLE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
 """`PASSWORD=postgres` is masked where it stands, but is no reason to mask that word everywhere."""
+NEEDED = "A secret that was given is also a word that the log itself needs, such as its workspace's name."
 
 
 class Finding(NamedTuple):
@@ -65,19 +66,24 @@ class Scrub:
         self.lingers = False
         """An output or a file that holds a secret is still stored, since some other run refers to it."""
         self._archive, self._runs, self._logs, self._store = archive, runs, FileStore(archive.home), archive.snapshots()
-        self._scrub, self._holds = _Renaming(), dict[str, bool]()
+        self._scrub, self._holds, self._given = _Renaming(), dict[str, bool](), given
         self._scrub.secrets.add(("secret", value) for value in given)
 
     async def plan(self) -> None:
         """A value that a pattern gives away in one place is looked for in every other."""
+        needed = set(self._runs)
         for run in self._runs:
             with self._trying(run):
                 events = await self._logs.read(run)
                 for setup in begin(events[0]).setup, state_of(events).setup:
                     self._scrub.secrets.learn(setup.config)
+                    names = setup.workspace, setup.config.environment.cwd, setup.config.model.model_name
+                    if any(value in name for value in self._given for name in (run, *names)):
+                        raise InputError(NEEDED)
+                    needed.update(names)
                 self._scrub(events)
                 await self._outputs(events)
-        self._scrub.generalise()
+        self._scrub.generalise(needed)
         for run in self._reachable():
             with self._trying(run):
                 events = await self._logs.read(run)
@@ -87,6 +93,12 @@ class Scrub:
                     self.findings[run] = found
 
     async def apply(self) -> None:
+        """No run that holds a secret may be open: once the others are scrubbed, nothing might give that secret away."""
+        for run in self.findings:
+            try:
+                await (await self._logs.open(run))[0].close()
+            except InputError:
+                raise InputError(f"Nothing was changed, since run {run} is open. Close it, and scrub again.") from None
         every = await outlines(self._archive)
         others = [every[run] for run in every.keys() - set(self._reachable())]
         shared = {digest for found in others if found for digest in found.blobs}
@@ -127,7 +139,7 @@ class Scrub:
             try:
                 return encode_all(made), drifts
             except msgspec.ValidationError:
-                raise InputError("A secret that was given is also a word that the log itself needs.") from None
+                raise InputError(NEEDED) from None
 
         native = Recording(run, events).native
         content, drifts = work() if native else confined(work, patience(events))
@@ -185,8 +197,10 @@ class _Renaming(Scrubber):
         self._names |= {old: new, spill_id(old): spill_id(new)}
         self._text.cache_clear()
 
-    def generalise(self) -> None:
-        """From now on, what the patterns have found is masked wherever it stands."""
+    def generalise(self, needed: set[str]) -> None:
+        """From now on, what the patterns have found is masked wherever it stands, unless a needed name holds it."""
+        names = "\0".join(needed)
+        values = [(label, value) for label, value in self.found if UNMISTAKABLE.fullmatch(value) and value not in names]
         keys = [(label, line) for label, key in self.found if label == "private-key" for line in KEY_LINE.findall(key)]
-        self.secrets.add([*keys, *((label, value) for label, value in self.found if UNMISTAKABLE.fullmatch(value))])
+        self.secrets.add(keys + values)
         self._text.cache_clear()

@@ -53,7 +53,7 @@ async def command(
     for run, seq in scrub.drifted.items():
         say(f"Run {run} loads and resumes, but `runtime replay` finds a difference at event {seq}.")
     if scrub.lingers:
-        say("Other runs hold the same outputs or files. `runtime scrub --all` reaches those too.")
+        say("Other runs hold the same outputs or files. Give the secrets to: runtime scrub --all --stdin")
     if done:
         say(f"Scrubbed {count(len(done), 'run')}.")
         say("The workspace, images, exports and what a provider was sent are as they were, so revoke each secret too.")

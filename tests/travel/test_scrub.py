@@ -104,15 +104,19 @@ def test_a_run_that_would_not_be_decided_again_keeps_its_decisions(workspace, ho
 
 def test_what_cannot_be_reached_is_said(workspace, home, tmp_path):
     put(workspace, {"a": TOKEN})
-    run, other = play(workspace, "$ cat a", "done"), play(workspace, "done")
+    run, other = play(workspace, "$ cat a", "done"), play(workspace, "$ touch a", "done")
     fork = runtime("fork", run).strip()
     log, _ = anyio.run(Archive().store.open, fork)
-    report = scrub(run, code=1)
+    before = stored(home)
+    assert f"{fork} is open" in runtime("scrub", run, "--yes", code=2) and stored(home).count(BODY) == before.count(
+        BODY
+    )
     anyio.run(log.close)
-    assert report["scrubbed"] == [run] and "is open" in report["failed"][fork] and report["in_other_runs"]
-    runtime("fork", fork, "--into", tmp_path / "copy")
+    report = scrub(run)
+    assert set(report["scrubbed"]) == {run, fork} and report["in_other_runs"]
+    runtime("fork", other, "--into", tmp_path / "copy")
     assert texts(tmp_path / "copy") == {"a": TOKEN}
-    assert other in scrub("--all")["scrubbed"] and BODY not in stored(home)
+    assert other in scrub("--all", "--stdin", input=TOKEN)["scrubbed"] and BODY not in stored(home)
 
 
 def test_a_given_word_that_the_log_needs_changes_nothing(workspace, cli):
@@ -120,6 +124,14 @@ def test_a_given_word_that_the_log_needs_changes_nothing(workspace, cli):
     log = cli.logs()[0].read_bytes()
     assert "log itself needs" in scrub(run, "--stdin", input="confirm", code=1)["failed"][run]
     assert cli.logs()[0].read_bytes() == log
+
+
+def test_a_password_that_is_also_the_workspaces_name_leaves_the_run_its_workspace(tmp_path):
+    put(workspace := tmp_path / "shop2024", {"a": "PASSWORD=shop2024"})
+    run = play(workspace, "$ cat a", "first", "second")
+    assert "log itself needs" in scrub(run, "--stdin", input="shop2024", code=1)["failed"][run]
+    assert scrub(run)["scrubbed"] == [run] and "PASSWORD=[masked:secret]" in heard(run)[2]
+    assert carry_on(run, "again").finish.answer == "second"
 
 
 @pytest.mark.anyio
