@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -23,7 +24,11 @@ from runtime.adapters.cluster.store import PostgresStore
 from runtime.core.replay import replay
 from runtime.schemas import events as ev
 
-RUNTIME = [sys.executable, "-P", "-m", "runtime"]
+sys.path.append(str(Path(__file__).parents[1]))
+
+from tests.program import RUNTIME, script, wait_for
+
+until = partial(wait_for, seconds=600)
 STEPS, MODEL_SECONDS, WINDOW_SECONDS = 10, 1.0, 24
 
 
@@ -68,8 +73,7 @@ class Fleet:
     def batch(self, name, runs, outputs):
         tasks = self.folder / f"{name}.jsonl"
         tasks.write_text("".join(json.dumps({"id": f"t{n}", "task": f"Task {n}."}) + "\n" for n in range(runs)))
-        model = "--model-class", "deterministic", "-c", f"model.outputs={json.dumps(outputs)}"
-        return self.spawn("batch", tasks, "-o", self.folder / name, "--cluster", "--yolo", *model)
+        return self.spawn("batch", tasks, "-o", self.folder / name, "--cluster", "--yolo", *script(*outputs))
 
     def logs(self, name):
         results = map(json.loads, (self.folder / name / "results.jsonl").read_text().splitlines())
@@ -80,13 +84,6 @@ class Fleet:
 
     def load(self, worker):
         return sum(n for name, n in anyio.run(workloads, self.database).items() if f"{name}".endswith(f":{worker.pid}"))
-
-
-def until(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
 
 
 def steps(count, witness, delay):
@@ -106,7 +103,8 @@ def chaos(cluster, fleet, workers, runs, count, delay):
     def past(share):
         return len(witness.read_text().splitlines()) >= share * runs * count
 
-    until(lambda: past(0.15) and fleet.load(killed) and fleet.load(frozen))
+    until(lambda: past(0.15) and fleet.ask("select count(*) from runtime.runs") == [(runs,)])
+    until(lambda: fleet.load(killed) and fleet.load(frozen))
     killed.kill()
     frozen.send_signal(signal.SIGSTOP)
     until(lambda: not fleet.load(frozen))

@@ -28,7 +28,7 @@ def start(folder: Path, *outputs: object, task: bool = True) -> pexpect.spawn:
     return program
 
 
-def until(program: pexpect.spawn, keys: str, text: str) -> float:
+def answer_ms(program: pexpect.spawn, keys: str, text: str) -> float:
     began = time.perf_counter()
     program.send(keys)
     program.expect_exact(text.encode())
@@ -57,7 +57,7 @@ def under_load(folder: Path, output: dict[str, object], sign: str) -> tuple[floa
     with start(folder, output) as program:
         program.expect_exact(sign.encode())
         time.sleep(0.3)
-        return until(program, "§", "§"), until(program, "\x03", "Interrupted.")
+        return answer_ms(program, "§", "§"), answer_ms(program, "\x03", "Interrupted.")
 
 
 def main(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import sys
 from typing import NamedTuple
 
@@ -93,7 +94,9 @@ def ask(question: str, default: str | None = None, secret: bool = False) -> str:
             answer = _read(prompt, secret).strip()
         except EOFError:
             raise InputError("The input ended, so nothing is saved.") from None
-        if answer or default is not None:
+        if secret and not re.fullmatch(r"[!-~]*", answer):
+            say("That is no key: a key is one word, in ASCII.")
+        elif answer or default is not None:
             return answer or default or ""
 
 

@@ -43,6 +43,7 @@ def median(values):
     return (ordered[middle] + ordered[~middle]) / 2
 END"""
 TIDY = "sed 's/sorted(values)/list(values)/' stats.py > new; mv new stats.py"
+STOPPED = "The tour stopped early; the cause is above."
 BREAKING_STEP = 8
 PYTHON = "python -B"
 RUNTIME = sys.executable, "-P", "-m", "runtime"
@@ -90,7 +91,7 @@ def tour() -> None:
 
     def finish(process: subprocess.Popen[bytes]) -> None:
         if process.wait():
-            raise Failure("The tour stopped early; the cause is above.")
+            raise Failure(STOPPED)
 
     say("The model in this tour is a script, so it needs no key. The engine, the shell and the log are real.")
     say(f"The project is in {project}.")
@@ -98,7 +99,7 @@ def tour() -> None:
         while first.poll() is None and not ((project / "CHANGES").exists() and (project / "CHANGES").stat().st_size):
             time.sleep(0.02)
         if first.poll() is not None:
-            raise Failure("The tour stopped early; the cause is above.")
+            raise Failure(STOPPED)
         time.sleep(pace * 2)
         first.kill()
     say(f"\n$ kill -9 {first.pid}\nThe process died in the middle of a command, and the command died with it.")

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import anyio
 
 from runtime.adapters.batch.totals import Totals, stake
+from runtime.core.policies.attempts import LONGEST_RATE_LIMIT_SECONDS
 from runtime.core.state import State
 from runtime.engine.ports import Emit, ModelError, Models
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Completion, Request
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30.0
+LULL_SECONDS = 300.0
+"""After so long with no refusal, the next is of a new rate limit."""
 GROWTH = 0.1
 """How much each reply widens the window."""
 
@@ -27,15 +30,28 @@ class Pace:
     round: int = 0
     """The requests that were in flight together meet the same limit, and count as one."""
     pause: float = FIRST_PAUSE_SECONDS
+    since: float = math.inf
+    """When the first refusal after the last reply came."""
+    last: float = -math.inf
+
+    @property
+    def hopeless(self) -> str:
+        """A run gives up on such a limit by itself, but each task in the queue would then wait it out afresh."""
+        if self.last - self.since < LONGEST_RATE_LIMIT_SECONDS or anyio.current_time() > self.last + LULL_SECONDS:
+            return ""
+        return f"A rate limit has refused every request for {LONGEST_RATE_LIMIT_SECONDS / 60:g} minutes. {self.why}"
 
     def refused(self, round: int, in_flight: int, error: ModelError, longest: float) -> None:
-        self.until = max(self.until, anyio.current_time() + min(max(error.retry_after or 0, self.pause), longest))
+        now = anyio.current_time()
+        self.since, self.last = now if now > self.until + LULL_SECONDS else min(self.since, now), now
+        self.until = max(self.until, now + min(max(error.retry_after or 0, self.pause), longest))
         self.why = self.why or str(error)
         if round == self.round:
             self.round, self.window = round + 1, max(min(self.window, in_flight) / 2, 1)
             self.pause = min(self.pause * 2, LONGEST_PAUSE_SECONDS)
 
     def answered(self, round: int) -> None:
+        self.since = math.inf
         if round == self.round:
             self.window, self.pause = self.window + GROWTH, FIRST_PAUSE_SECONDS
 
@@ -50,7 +66,7 @@ class Gate:
     @property
     def closed(self) -> str:
         """Why no request will pass again, if that is so."""
-        return "" if self.in_flight else self.totals.reached()
+        return "" if self.in_flight else self.totals.reached() or self.pace.hopeless
 
     def around(self, models: Models) -> Models:
         return _Gated(self, models)

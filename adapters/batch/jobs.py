@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from runtime.adapters.batch.tasks import Task
 from runtime.adapters.config.layers import Layer, Tree
 from runtime.errors import InputError
-from runtime.schemas.config import Config
+from runtime.schemas.config import Config, EnvironmentConfig
 
 ON_THIS_MACHINE = "local", "bubblewrap"
 OWNER_AND_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
@@ -38,6 +39,10 @@ class Job(msgspec.Struct, frozen=True):
     """The model hands in its own patch, as under the mini preset."""
 
     @property
+    def batch(self) -> str:
+        return self.run.partition("-")[0]
+
+    @property
     def inside(self) -> bool:
         return "workdir" in self.environment
 
@@ -46,24 +51,28 @@ class Job(msgspec.Struct, frozen=True):
         return Layer(f"the task on line {self.task.line}", {"environment": self.environment, **check})
 
 
-def run_id(batch: str, task: Task) -> str:
-    """The same task always finds its run again, with nothing to record first. An edited task is a new one."""
-    return f"{batch}-{_digest(task)}"
-
-
 def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, base: Path) -> list[Job]:
-    """Relative paths start from `base`. It raises `InputError` if a task has no place, or two would share one."""
-    jobs = [_job(task, run_id(batch, task), config, workspaces, base) for task in tasks]
+    """Relative paths start from `base`. It raises `InputError` if a task has no place, or two would share one.
+
+    A run's id comes from its task, so that is found again with nothing recorded first. An edited task is a new one.
+    """
+    jobs = [_job(task, f"{batch}-{_digest(task)}", config, workspaces, base) for task in tasks]
     _require_apart(jobs)
     if len(jobs) > 1 and config.environment.options.get("deployment", {}).get("type") == "remote":
         raise InputError("The tasks would share one SWE-ReX machine. Use a deployment that makes one for each.")
     return jobs
 
 
-def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> Job:
-    settings, source = config.environment, _source(task.repo, base)
+class Place(NamedTuple):
+    kind: str
+    image: str
+    workdir: str
+    """Set if the workspace is inside the image."""
+    testbed: bool
+
+
+def _place(task: Task, source: str, settings: EnvironmentConfig) -> Place:
     kind, image = settings.environment_class, task.image or settings.image
-    workdir = task.workdir or settings.options.get("workdir") or "/workspace" * (kind == "swerex")
     if kind in ON_THIS_MACHINE:
         kind, image = "docker" if task.image else kind, task.image
     elif task.instance and not image:
@@ -71,8 +80,13 @@ def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> 
     # An instance's own image has its repository built and installed, which a checkout has not.
     its_own = task.instance and image not in ("", settings.image)
     testbed = its_own and not task.cwd and (not task.repo or source.startswith("https://github.com/"))
-    if testbed:
-        workdir = task.workdir or settings.options.get("workdir") or TESTBED
+    usual = TESTBED if testbed else "/workspace" if kind == "swerex" else ""
+    return Place(kind, image, task.workdir or settings.options.get("workdir") or usual, testbed)
+
+
+def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> Job:
+    settings, source = config.environment, _source(task.repo, base)
+    kind, image, workdir, testbed = _place(task, source, settings)
     if workdir and kind in ON_THIS_MACHINE:
         raise InputError(f"The task on line {task.line} has a workdir, which is a folder in an image, but no image.")
     if workdir and (task.cwd or (task.repo and not task.instance)):

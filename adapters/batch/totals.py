@@ -64,9 +64,9 @@ class Totals:
     def reached(self) -> str:
         """Why no more requests may be made, if that is so."""
         if 0 < self.call_limit <= self.calls:
-            return f"The batch's limit of {self.call_limit:,} calls is reached (--total-call-limit)."
+            return f"The batch's limit of {self.call_limit:,} calls is reached. Raise --total-call-limit."
         if 0 < self.cost_limit <= round(self.cost, 9):
-            return f"The batch's cost limit of ${self.cost_limit:g} is reached (--total-cost-limit)."
+            return f"The batch's cost limit of ${self.cost_limit:g} is reached. Raise --total-cost-limit."
         if self.cost_limit and self.unpriced:
             return (
                 f"The price of {self.unpriced} is unknown, so --total-cost-limit cannot hold."

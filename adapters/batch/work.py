@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from copy import copy
 
 import anyio
@@ -43,7 +43,7 @@ async def perform(
         nonlocal inside
         if job.task.instance and not environment.shares_files:
             inside = environment
-            with suppress(*[Failure] * job.submits):
+            with suppress(Failure) if job.submits else nullcontext():  # a submission needs no repository
                 await patches.remember(environment)
         if kit.entered:
             await kit.entered(environment)

@@ -18,11 +18,12 @@ from runtime.errors import Failure
 CHECKOUTS_AT_ONCE = 4
 PROTOCOLS = "file:git:http:https:ssh"
 """Any other is a program that the address names."""
+REFS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
 ELSEWHERE = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE"
 
 
 class Workspaces:
-    """Each repository is cloned once, into `clones`, however many tasks use it."""
+    """Each repository is cloned once, into `clones`, and brought up to date once for each batch that uses it."""
 
     def __init__(self, clones: Path) -> None:
         self._clones = clones
@@ -41,7 +42,7 @@ class Workspaces:
             folder.mkdir(parents=True, exist_ok=True)
             return ""
         async with self._turns[job.source]:
-            clone = await self._clone(job.source)
+            clone = await self._clone(job.source, job.batch)
             commit = await _commit(clone, job.source, commit or job.task.ref or "HEAD")
         async with self._slots:
             draft = await _draft(folder)
@@ -57,16 +58,20 @@ class Workspaces:
         """For a folder in which no run began."""
         await anyio.to_thread.run_sync(shutil.rmtree, job.cwd, True)
 
-    async def _clone(self, source: str) -> str:
+    async def _clone(self, source: str, batch: str) -> str:
         clone = self._clones / hashlib.sha256(os.fsencode(source)).hexdigest()[:16]
-        if not clone.exists():
-            draft = await _draft(clone)
-            try:
+        fetched = clone / f"fetched-for-{batch}"
+        try:
+            if not clone.exists():
+                draft = await _draft(clone)
                 await _git("clone", "--quiet", "--bare", "--origin=origin", "--", source, draft)
-            except Failure as error:
-                raise Failure(f"Cannot clone {concealed(source)}: {error}") from None
-            await _git("--git-dir", draft, "config", "--remove-section", "remote.origin")  # it may hold a password
-            os.rename(draft, clone)
+                await _git("--git-dir", draft, "config", "--remove-section", "remote.origin")  # it may hold a password
+                os.rename(draft, clone)
+            elif not fetched.exists():  # a worker's clones outlast a batch
+                await _git("--git-dir", str(clone), "fetch", "--quiet", "--no-auto-gc", "--prune", "--", source, *REFS)
+        except Failure as error:
+            raise Failure(f"Cannot clone {concealed(source)}: {error}") from None
+        fetched.touch()
         return str(clone)
 
 

@@ -58,6 +58,8 @@ class Attempt:
         else:
             unheard = (order.message, order.answer) if state and state.seq == order.after else (None, None)
             result = await perform(job, agent, checkouts, self._attend, *unheard)
+            if result.status == "done" and (why := self._workspace.files.behind) and not job.inside:
+                result = replace(result, status="failed", reason=f"The run ended, but its files cannot be kept. {why}")
         await lease.finish(Secrets().mask(msgspec.json.encode(replace(result, cwd=""))))
         return result
 
@@ -69,7 +71,7 @@ class Attempt:
         agent = Agent(*(layer._replace(values=revealed(layer.values, own)) for layer in layers))
         agent.kit = agent.kit._replace(
             archive=self._archive, entered=self._entered,
-            models=lambda models: gate.around(Budgeted(lease, order.batch, models)),
+            models=lambda models: gate.around(Budgeted(lease, order.job.batch, models)),
         )  # fmt: skip
         return agent
 

@@ -108,7 +108,7 @@ class Dispatcher(Roster):
             except (Failure, OSError) as error:
                 self._room.release()
                 return self._keep(Result.unstarted(job, "failed", str(error)))
-            order = Order(self._batch, job, flattened(patch.tree(config)), self._layers)
+            order = Order(job, flattened(patch.tree(config)), self._layers)
             await self._queue.hand_over(order, standing.turn + 1 if standing else 1, files)
         self._out[job.run] = job
         return None

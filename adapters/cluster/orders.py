@@ -17,7 +17,6 @@ from runtime.schemas import events as ev
 
 
 class Order(msgspec.Struct, frozen=True):
-    batch: str
     job: Job
     settings: Tree
     """All of them, to start the run with."""

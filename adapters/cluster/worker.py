@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import timedelta
@@ -35,7 +36,7 @@ class Worker:
         self.name = f"{os.uname().nodename}:{os.getpid()}"
         self._queue, self._folder, self._tell = queue, folder, tell
         self._checkouts = Workspaces(folder / "clones")
-        self._gates: WeakValueDictionary[str, Gate] = WeakValueDictionary()
+        self._gates: dict[str, Gate] = defaultdict(lambda: Gate(Totals(), Pace()))
         self._places: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
@@ -74,7 +75,7 @@ class Worker:
             async with self._places.setdefault(lease.run, asyncio.Lock()):
                 self._tell(f"{lease.run}: taken" + " over" * (lease.epoch % TURN > 1))
                 try:
-                    gate = self._gates.setdefault(order.batch, Gate(Totals(), Pace()))
+                    gate = self._gates[order.job.batch]
                     result = await Attempt(lease, order, files, folder, stop).carry_out(self._checkouts, gate)
                     self._tell(f"{lease.run}: {result.status}")
                 finally:

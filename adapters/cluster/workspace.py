@@ -107,9 +107,8 @@ class Workspace:
     def note(self, copied: bool, inside: bool) -> str:
         """What the model must know of a workspace that has just been restored."""
         lacks = self.files.snapshot.lacks() if self.files.snapshot else []
-        skipped = f", and these ignored, secret, unreadable or very large paths: {listed(lacks, NAMES_TOLD)}" * bool(
-            lacks
-        )
+        names = listed(lacks, NAMES_TOLD)
+        skipped = f", and these ignored, secret, unreadable or very large paths: {names}" * bool(lacks)
         if not self.files.worked:
             return (
                 f"The workspace is a copy of the user's folder. Left out are any .git, empty folders{skipped}." * copied

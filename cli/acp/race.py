@@ -5,6 +5,8 @@ from typing import TypeVar
 
 import anyio
 
+from runtime.errors import first_of
+
 T = TypeVar("T")
 
 
@@ -23,5 +25,6 @@ async def first(work: Callable[[], Awaitable[T]], *ends: Callable[[], Awaitable[
             result = await work()
             group.cancel_scope.cancel()
     except ExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        error = first_of(errors)
+        raise error from error.__cause__
     return result

@@ -1,6 +1,5 @@
 """One thread of an editor, and its run. The run is first written with the first prompt, and opened only when needed."""
 
-import base64
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -8,7 +7,6 @@ import anyio
 from acp import schema
 from anyio.abc import TaskGroup
 
-from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.run import Run
 from runtime.cli import slash
@@ -16,15 +14,15 @@ from runtime.cli.acp import commands, prompts
 from runtime.cli.acp.lease import Lease
 from runtime.cli.acp.outbox import Outbox
 from runtime.cli.acp.race import first
+from runtime.cli.acp.retelling import follow, retell
 from runtime.cli.acp.settings import SessionSettings
 from runtime.cli.acp.turn import StopReason, Turn, Watch
 from runtime.cli.acp.updates import Narrator
 from runtime.cli.slash.settings import MODES
-from runtime.core.fold import state_of, walk
+from runtime.core.fold import state_of
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
-from runtime.schemas.messages import Delta, Image
 
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
 SLOW_SECONDS = 3
@@ -59,7 +57,7 @@ class Session:
     async def recall(self, events: Sequence[ev.Event], replay: bool) -> None:
         if not replay:
             return self._narrator.skip(state_of(events))
-        state = await self._retell(events)
+        state = await retell(events, self._archive.blobs, self._narrator, self.outbox)
         if state.question and state.question.kind == "approval":
             self._narrator.remark(PARKED)
         return None
@@ -165,45 +163,9 @@ class Session:
         else:
             opening, narrator.seen = self._settings.agent().start(attended=True, id=self.id), 0
         async with opening as run:
-            held: list[tuple[ev.Event | Delta, State]] | None = []
-
-            def hear(news: ev.Event | Delta, state: State) -> None:
-                if held is not None:
-                    return held.append((news, state))
-                narrator.hear(news, state)
-                if isinstance(news, ev.ConfigChanged | ev.RunResumed | ev.RunStarted):
-                    narrator.set_mode(state.config.agent.mode)
-                elif isinstance(news, ev.ActionsProposed | ev.ContextCompacted | ev.RunStopped) and state.step:
-                    narrator.measure(run.state, run.history)
-                return None
-
-            run.listen(hear)
             self._watch, self._opened = Watch(run), True
-            if narrator.seen < run.state.seq > 1:
-                await self._retell(await store.read(self.id, run.state.seq))
-            early, held = held or [], None
-            for news, state in early:
-                hear(news, state)
+            await follow(run, narrator, self.outbox)
             yield run
-
-    async def _retell(self, events: Sequence[ev.Event]) -> State:
-        """Tells the events that the editor has not seen. A whole run is told without what a rewind took back."""
-        narrator = self._narrator
-        seen = narrator.seen
-        story = tell(events) if not seen and any(isinstance(event, ev.Rewound) for event in events) else None
-        for event, run in zip(events, walk(events), strict=True):
-            if event.seq > seen and not (story and story.undone(event.seq)):
-                narrator.retell(event, run.state)
-                for image in event.images if isinstance(event, ev.UserMessage) else ():
-                    narrator.show(schema.UserMessageChunk(content=await self._image(image), message_id=str(event.seq)))
-                await self.outbox.flush()
-        narrator.measure(run.state, run.history)
-        return run.state
-
-    async def _image(self, image: Image) -> schema.ImageContentBlock | schema.TextContentBlock:
-        if (content := await self._archive.blobs.get(image.blob)) is None:
-            return schema.TextContentBlock(text="[An image, which is missing.]")
-        return schema.ImageContentBlock(data=base64.b64encode(content).decode(), mime_type=image.media_type)
 
 
 def waits_for_text(state: State) -> bool:

@@ -11,7 +11,7 @@ from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer, Tree, merged
 from runtime.adapters.config.load import load
 from runtime.adapters.mcp.settings import REFERENCE
-from runtime.adapters.session import NoModel, require_model
+from runtime.adapters.setups import NoModel, require_model
 from runtime.cli import firstrun
 from runtime.core.patch import tree
 from runtime.core.state import State

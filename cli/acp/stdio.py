@@ -1,7 +1,6 @@
 """The process's side: it keeps stdin and stdout for the protocol, and closes every run when the editor goes."""
 
 import os
-import signal
 import stat
 import sys
 from asyncio import StreamReader, StreamWriter
@@ -16,6 +15,7 @@ from runtime.adapters.config.layers import Layer
 from runtime.cli.acp.race import first
 from runtime.cli.acp.server import Server
 from runtime.cli.options import Settings
+from runtime.cli.signals import stop_signals
 from runtime.errors import InputError
 
 GRACE_SECONDS = 10
@@ -24,7 +24,7 @@ GRACE_SECONDS = 10
 
 async def serve(settings: Settings) -> None:
     reader, writer = await _streams()
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+    with anyio.open_signal_receiver(*stop_signals()) as signals:
         await attend(settings.layers(), reader, writer, signals.__anext__)
 
 

@@ -1,8 +1,7 @@
-"""Checks all that can be checked before a batch starts, holds it open, and passes signals on."""
+"""Holds a batch open, passes signals on, and gives the exit code."""
 
 import gc
 import math
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,13 +17,8 @@ from runtime.adapters.batch.roster import Roster
 from runtime.adapters.batch.scheduler import Scheduler, room_for
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.config.layers import Layer
-from runtime.adapters.config.load import load
-from runtime.adapters.environments.protocol import environment_class
 from runtime.adapters.mcp.onlooker import onlooker, telling
-from runtime.adapters.models.router import describe
-from runtime.adapters.secrets import Secrets
-from runtime.adapters.session import NoModel, require_model
-from runtime.cli import firstrun
+from runtime.cli.batch.checks import checked
 from runtime.cli.batch.orders import Orders
 from runtime.cli.batch.progress import Progress
 from runtime.cli.batch.summary import exit_code, summary
@@ -32,7 +26,6 @@ from runtime.cli.options import Settings
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import count, out, say
 from runtime.errors import Failure, InputError
-from runtime.schemas.config import Config
 
 AT_ONCE = 4
 PATIENT = Layer("batch", {"model": {"wait_out_rate_limits": True}})
@@ -48,7 +41,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
     chosen = tasks.select(listed, orders.filter, orders.slice)
     folder = Path(folders.real(orders.output))
     base = (settings.cwd or orders.tasks.parent).absolute()
-    layers, config = _checked([PATIENT, *settings.layers()], chosen, folder, base, notices, orders.cluster)
+    layers, config = checked([PATIENT, *settings.layers()], chosen, folder, base, notices, orders.cluster)
     plan(chosen, "", config, folder / "workspaces", base)  # so that a refusal leaves no folder behind
     if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
         notices.append('--cwd is only where relative paths start. A task with no "cwd" or "repo" gets an empty folder.')
@@ -66,33 +59,6 @@ async def hold(orders: Orders, settings: Settings) -> int:
     lines = [results.lines[job.task.id] for job in jobs]
     (say if orders.json else out)(summary(lines, orders.output, bool(results.predictions)))
     return 130 if roster.stopping else exit_code(lines)
-
-
-def _checked(
-    layers: list[Layer], chosen: Sequence[tasks.Task], folder: Path, base: Path, notices: list[str], elsewhere: bool
-) -> tuple[list[Layer], Config]:
-    """What would fail every task alike is refused once. The settings are those of a task in a fresh folder."""
-
-    def settings(cwd: Path) -> Config:
-        return load([*layers, Layer("batch", {"environment": {"cwd": str(cwd)}})]).config
-
-    config = settings(folder / "workspaces")
-    if config.agent.mode == "human":
-        raise InputError("In human mode the commands are a person's, and a batch has nobody. Choose another --mode.")
-    if not elsewhere:  # workers have their own programs and keys
-        environment_class(config)
-    try:
-        require_model(config)
-    except NoModel:
-        if any(settings(base / os.path.expanduser(task.cwd)).model != config.model for task in chosen if task.cwd):
-            return layers, config  # a trusted project names its own
-        if (found := firstrun.from_key()) is None:
-            raise
-        notices.append(found[1])
-        return _checked([*layers, found[0]], chosen, folder, base, notices, elsewhere)
-    if not elsewhere:
-        describe(config, Secrets(config))
-    return layers, config
 
 
 async def _dispatcher(notices: list[str], at_once: int | None) -> Callable[..., Roster]:

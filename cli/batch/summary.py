@@ -11,7 +11,6 @@ from runtime.cli.text import count, dollars, line, listed
 
 WORST_FIRST = "interrupted", "failed", "waiting", "limit", "done"
 WORDS = {"limit": "at a limit"}
-FLAGS = LIMIT_FLAGS | {"shared": "total limit"}
 MAX_SHOWN = 10
 
 
@@ -40,7 +39,7 @@ def summary(results: Sequence[Result], folder: Path, predicted: bool) -> str:
     lines += _waiting([result for result in results if result.status == "waiting"])
     lines.append(f"Results: {folder / RESULTS}" + f"\nPredictions: {folder / PREDICTIONS}" * predicted)
     if statuses["done"] < len(results):
-        flags = " or ".join(sorted({FLAGS[result.limit] for result in results if result.limit in FLAGS}))
+        flags = " or ".join(sorted({LIMIT_FLAGS[each.limit] for each in results if each.limit in LIMIT_FLAGS}))
         lines.append("To carry on, run the same command again" + f", with a higher {flags}" * bool(flags) + ".")
     return "\n".join(lines)
 

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from runtime.cli.signals import stop_signals
 from runtime.cli.text import count, say
 
 
@@ -14,7 +15,6 @@ async def command(
     database = Database.named()
 
     import logging
-    import signal
 
     import anyio
 
@@ -29,7 +29,7 @@ async def command(
     queue, at_once = await Queue.connect(database), room_for(jobs, [])
     with own_folder(folders.home()) as folder:
         worker = Worker(queue, folder, say)
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        with anyio.open_signal_receiver(*stop_signals()) as signals:
             async with worker.serving(at_once):
                 say(f"Worker {worker.name} takes {count(at_once, 'run')} at once, in {folder}.")
                 await anext(signals)

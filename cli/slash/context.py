@@ -30,7 +30,7 @@ async def cost(chat: Chat, _: str) -> str:
     budget = f" of ${limits.cost_limit:g}" if limits.cost_limit and not spend.unpriced else ""
     cached = f"{usage.cache_read:,} read from the cache, {usage.cache_write:,} written to it"
     return columns([
-        ("Cost", dollars(spend.total, spend.estimated) + budget),
+        ("Cost", "unknown" if spend.total is None else dollars(spend.total, spend.estimated) + budget),
         ("Steps", f"{state.step}" + f" of {limits.step_limit}" * bool(limits.step_limit)),
         ("Time", duration(state.elapsed)),
         ("Tokens in", f"{usage.prompt:,} ({cached})"),
@@ -44,7 +44,7 @@ async def context(chat: Chat, _: str) -> str:
     run = chat.run
     heading = "", "TOKENS", "", ""
     rows = [heading, ("", f"{fixed_tokens(run.state, run.history):>6,}", "fixed", "the system prompt and the tools")]
-    for number, message in enumerate(list(run.history.messages), 1):
+    for number, message in _numbered(chat).items():
         if len(rows) > ROWS_A_PAGE:
             chat.front.tell(columns(rows))
             rows = [heading]
@@ -56,7 +56,7 @@ async def context(chat: Chat, _: str) -> str:
 @command("/drop", usage="N")
 async def drop(chat: Chat, number: str) -> str:
     """Take message N of /context out."""
-    messages = {str(at): message for at, message in enumerate(chat.run.history.messages, 1)}
+    messages = _numbered(chat)
     if (message := messages.get(number)) is None:
         raise InputError(f"Type /drop N, with a number from /context. It lists {count(len(messages), 'message')}.")
     chat.run.post(ev.MessageDropped(message.seq))
@@ -75,11 +75,15 @@ async def compact_(chat: Chat, focus: str) -> None:
 @command("/output", "/o", usage="[N]")
 async def output(chat: Chat, number: str) -> str:
     """Unfold the last result, or N of /context."""
-    messages = {str(at): message for at, message in enumerate(chat.run.history.messages, 1)}
+    messages = _numbered(chat)
     number = number or next((at for at in reversed(messages) if messages[at].kind == "result"), "")
     if number not in messages:
         raise InputError("There is no such result. /context lists the messages.")
     return messages[number].text
+
+
+def _numbered(chat: Chat) -> dict[str, Message]:
+    return {str(at): message for at, message in enumerate(chat.run.history.messages, 1)}
 
 
 def _gist(message: Message) -> str:

@@ -26,13 +26,14 @@ class Editor:
         self.multiline = False
         self.question = 0
         self._submit = submit
-        self._draft = ""
+        self._draft = self._suggested = ""
         self._resting_at = 0.0
 
         bind, here = self.keys.add, has_focus(self.buffer)
         bind("enter", filter=here)(self._enter)
         bind("escape", "enter", filter=here)(lambda _: self._send() if self.multiline else self.buffer.newline(False))
         bind("c-d", filter=Condition(lambda: self.multiline and bool(self.buffer.text)))(lambda _: self._send())
+        bind("/", filter=here & Condition(lambda: self.buffer.text == self._suggested))(self._begin_command)
         bind("c-z")(lambda event: event.app.suspend_to_background())
 
     def pressed(self) -> None:
@@ -53,9 +54,21 @@ class Editor:
         if text != self.buffer.text:
             self.buffer.document = Document(text)
 
+    def suggest(self, text: str) -> None:
+        """What the person has typed comes first."""
+        if not self.buffer.text:
+            self._suggested = "" if is_command(text) else text
+            self.put(text)
+
     def clear(self) -> None:
-        self.multiline = False
+        self.multiline, self._suggested = False, ""
         self.buffer.reset()
+
+    def _begin_command(self, _: KeyPressEvent) -> None:
+        """It replaces a suggestion that is untouched, or `/redo` after `/undo` would go to the model."""
+        self._suggested = ""
+        self.put("")
+        self.buffer.insert_text("/")
 
     def _enter(self, event: KeyPressEvent) -> None:
         buffer, document = self.buffer, self.buffer.document

@@ -13,23 +13,20 @@ from rich.text import Text
 from runtime import __version__
 from runtime.adapters.secrets import Secrets
 from runtime.cli import questions, slash
-from runtime.cli.chat import Chat, just_interrupted
+from runtime.cli.chat import Chat
 from runtime.cli.options import Talk
-from runtime.cli.slash.context import context_use
-from runtime.cli.terminal import asking
+from runtime.cli.terminal import asking, status
 from runtime.cli.terminal.completion import Completions
 from runtime.cli.terminal.editor import Editor
 from runtime.cli.terminal.history import Typed
 from runtime.cli.terminal.paint import cut, styled
 from runtime.cli.terminal.screen import Frame, Screen
 from runtime.cli.terminal.view import View, is_busy
-from runtime.cli.text import count, from_home, line
+from runtime.cli.text import from_home, line
 from runtime.cli.waiting import TICK_SECONDS, sign, skip
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
-
-MODE_STYLES = {"confirm": "green", "edits": "cyan", "auto": "cyan", "yolo": "bold red", "human": "magenta"}
 
 
 class Terminal:
@@ -94,7 +91,7 @@ class Terminal:
         return await self._screen.ask(question)
 
     def suggest(self, text: str) -> None:
-        self._editor.put(self._editor.buffer.text or text)
+        self._editor.suggest(text)
 
     def _masked(self, text: str) -> str:
         return Secrets(self._chat.run.state.config).mask_text(text)
@@ -211,7 +208,8 @@ class Terminal:
             live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
         prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
         moving = is_busy(state) or bool(self._works or (asked and not self._editor.question))
-        return Frame(live, prompt, self._placeholder(state), self._status(state), moving)
+        hint = "" if self._editor.question else status.hint(self._chat.run, bool(asked))
+        return Frame(live, prompt, hint, self._status(), moving)
 
     def _question_card(self, state: State) -> list[Text]:
         """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
@@ -225,28 +223,8 @@ class Terminal:
             self._card = (question, size), rows
         return self._card[1]
 
-    def _placeholder(self, state: State) -> str:
-        if self._editor.question:
-            return ""
-        if state.config.agent.mode == "human":
-            return "A command. /c or /y hands control back."
-        if is_busy(state) or self._question():
-            return "Type to steer."
-        if just_interrupted(state):
-            return "What should it do instead? Enter alone goes on."
-        if state.status != "done" and state.title and (state.actions or self._chat.run.history.awaits_reply):
-            return "Type a message, or /continue."
-        return "" if state.title else "What should be done?"
-
-    def _status(self, state: State) -> Text:
-        width, mode = self._screen.size.columns, state.config.agent.mode
-        if self._leaving:
-            return cut(styled("  Ctrl-C again leaves.", "yellow"), width)
-        if self._editor.multiline:
-            return cut(styled("  Enter is a new line. Alt-Enter, Ctrl-D or a lone . sends.", "yellow"), width)
-        if self._quiet:
-            return Text()
-        jobs = [count(len(state.jobs), "job")] if state.jobs else []
-        rest = " · ".join(["", f"context {context_use(self._chat.run)}", *jobs, f"run {state.run}"])
-        model = line(state.config.model.model_name or "no model", max(width - len(mode) - len(rest) - 5, 8))
-        return cut(styled(f"  {mode}", MODE_STYLES[mode]) + styled(f" · {model}{rest}", "dim"), width)
+    def _status(self) -> Text:
+        width = self._screen.size.columns
+        if self._leaving or self._editor.multiline:
+            return cut(styled(f"  {status.LEAVING if self._leaving else status.MULTILINE}", "yellow"), width)
+        return Text() if self._quiet else cut(status.summary(self._chat.run, width), width)

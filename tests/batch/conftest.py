@@ -1,45 +1,16 @@
-import gc
 import json
-import os
 import subprocess
-import sys
-from contextlib import chdir
-from tempfile import TemporaryFile
-from unittest.mock import patch
 
 import pytest
 
-from runtime.cli.app import main
 from tests.environments.conftest import image, rootfs  # noqa: F401
-from tests.program import Program
-
-
-class InProcess(Program):
-    """A command that is run to its end saves starting a process. `spawn` still starts one."""
-
-    def __call__(self, *arguments, code=0, env=None):
-        argv, thresholds = ["runtime", *map(str, arguments)], gc.get_threshold()
-        with (
-            open(os.devnull) as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr,
-            chdir(self.workspace), patch.dict(os.environ, env or {}),
-            patch.multiple(sys, argv=argv, stdin=stdin, stdout=stdout, stderr=stderr),
-        ):  # fmt: skip
-            try:
-                with pytest.raises(SystemExit) as leaving:
-                    main()
-            finally:
-                gc.unfreeze()
-                gc.set_threshold(*thresholds)
-            stdout.seek(0), stderr.seek(0)
-            done = subprocess.CompletedProcess(argv, leaving.value.code, stdout.read(), stderr.read())
-        assert done.returncode == code and "\nTraceback (most" not in f"\n{done.stderr}", done
-        return done
+from tests.in_process import cli  # noqa: F401
 
 
 class Batch:
     """The program, on one file of tasks and one output folder."""
 
-    def __init__(self, cli):
+    def __init__(self, cli):  # noqa: F811
         self.cli, self.file, self.folder = cli, cli.workspace / "tasks.jsonl", cli.workspace / "out"
         self.command = "batch", self.file, "-o", self.folder
 
@@ -84,12 +55,7 @@ class Repository:
 
 
 @pytest.fixture
-def cli(workspace, home):
-    return InProcess(workspace, home)
-
-
-@pytest.fixture
-def batch(cli):
+def batch(cli):  # noqa: F811
     return Batch(cli)
 
 

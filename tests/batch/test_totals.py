@@ -75,6 +75,19 @@ def test_a_rate_limit_fails_nothing_and_uses_up_no_calls(batch):
     assert batch.column("status") == ["done", "done"] and "slows down for a rate limit" in done.stderr
 
 
+def test_a_rate_limit_that_never_lifts_ends_the_whole_batch_which_can_be_carried_on(batch, monkeypatch):
+    monkeypatch.setattr("runtime.adapters.batch.gate.LONGEST_RATE_LIMIT_SECONDS", 0.05)
+    batch.write(*"abcdef")
+    lifted = []
+    with Provider(then=lambda _: "Done." if lifted else Refusal(429, "Slow down.")) as provider:
+        flags = "-m", "fake", "--base-url", provider.url, "-cmodel.max_retry_wait=0.05", "-j", 2
+        said = batch(*flags, code=3).stdout
+        assert "A rate limit has refused every request" in said and "run the same command again." in said
+        assert batch.column("run")[2:] == [None] * 4
+        lifted.append(True)
+        batch(*flags)
+
+
 @pytest.mark.anyio
 async def test_one_runs_rate_limit_holds_back_the_others_and_a_request_that_was_held_costs_nothing(workspace):
     gate, place = Gate(Totals(), Pace()), {"environment": {"cwd": str(workspace)}}

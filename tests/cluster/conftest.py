@@ -39,6 +39,7 @@ def servers(public_folder):
             anyio.run(Database(cluster.environ["RUNTIME_CLUSTER"]), statement)
         yield cluster
         cluster.stop("temporal", signal.SIGKILL)
+        cluster.stop("postgres", signal.SIGQUIT)
 
 
 @pytest.fixture

@@ -92,6 +92,19 @@ def test_commits_stashes_and_the_index_move_with_a_run_though_its_branch_has_gon
     assert_fixes(repo, commit, prediction(cli))
 
 
+def test_a_later_batch_finds_a_branch_where_it_is_now(fleet, cli, batch, repo):
+    for version in "12":
+        repo.commit({"version": version})
+        shutil.rmtree(cli.workspace / "out", ignore_errors=True)
+        cli(*batch([sh("cat version"), "Done."], tasks=[{"repo": str(repo.path)}]))
+        assert outputs(results(cli)[0]["run"]) == [version]
+
+
+def test_a_run_whose_files_cannot_be_kept_is_not_done(fleet, cli, batch):
+    said = cli(*batch([sh("touch a b"), "Done."], "-y", "-csnapshots.max_files=1"), code=1).stdout
+    assert "its files cannot be kept" in said and "snapshots.max_files" in said
+
+
 def test_no_more_runs_are_out_at_once_than_the_batch_allows(fleet, cli, batch, tmp_path):
     alone = sh(f"mkdir {tmp_path}/busy && sleep 0.2 && rmdir {tmp_path}/busy && echo alone")
     cli(*batch([alone, "Done."], "-y", "-j", 1, tasks=[{"cwd": str(tmp_path / "none")}, {}, {}]), code=1)

@@ -10,11 +10,11 @@ import anyio
 
 from benchmarks.cluster import chaos
 from runtime.adapters.cluster.budget import totals_of
-from runtime.adapters.cluster.local import end
+from runtime.adapters.cluster.local import LocalCluster, end
 from runtime.adapters.cluster.orders import order_of, place
 from runtime.schemas import events as ev
 from tests.cluster.looks import hang, logged, outputs, results
-from tests.program import call, sh, wait_for
+from tests.program import RUNTIME, call, sh, wait_for
 
 
 async def give_up_on(run):
@@ -141,22 +141,16 @@ def test_total_limits_hold_across_workers_and_can_be_raised(fleet, cli, batch):
 
 
 def test_one_command_starts_a_cluster_that_keeps_its_runs(public_folder, cli, batch):
-    def up(workers):
-        flags = "--dir", public_folder / "up", "--workers", workers
-        process = cli.spawn("cluster", "up", *flags, stdout=subprocess.PIPE, text=True)
-        return process, process.stdout.readline().strip()
-
-    def in_another_shell(*arguments):
-        argv = ["sh", "-c", f'{source} && exec "$@"', "sh", sys.executable, "-P", "-m", "runtime", *arguments]
-        return subprocess.run(argv, cwd=cli.workspace, capture_output=True, text=True, check=True).stdout
-
-    for workers, arguments in (1, batch(["Done."])), (0, ["list"]):
-        process, source = up(workers)
+    with cli.spawn("cluster", "up", "--dir", public_folder / "up", stdout=subprocess.PIPE, text=True) as process:
         try:
-            assert "done" in in_another_shell(*arguments)
+            another_shell = ["sh", "-c", f'{process.stdout.readline().strip()} && exec "$@"', "sh"]
+            subprocess.run([*another_shell, *RUNTIME, *batch(["Done."])], cwd=cli.workspace, check=True)
         finally:
             end(process)
-        assert process.returncode == 0
+    assert process.returncode == 0
+    with LocalCluster(public_folder / "up") as again:
+        again.stop("temporal", signal.SIGKILL)  # it takes seconds to stop by itself
+        assert "done" in cli("list", env=again.environ).stdout
 
 
 def test_runs_of_this_machine_need_no_server_and_import_none(workspace):

@@ -42,7 +42,7 @@ def mask(data):
 
 
 async def leased(database, attempt=1, turn=1):
-    await place(database, Order("batch", Job(Task("id", "Task."), "root", ""), {}), turn)
+    await place(database, Order(Job(Task("id", "Task."), "root", ""), {}), turn)
     lease = Lease(database, "root", turn * TURN + attempt)
     assert await lease.claim("a worker")
     return PostgresStore(database, lease, mask)

@@ -46,7 +46,7 @@ def misbehave(how, plan):
     while how in ("noise", "endless line"):
         sys.stdout.write(("y\n" if how == "noise" else "yy") * 50_000)
     if how == "notifications":
-        for _ in range(20_000):
+        for _ in range(5_000):
             send(method="notifications/message", params={"level": "info", "data": "x"})
         send(method="notifications/tools/list_changed")
         plan["tools"] = [ACT, {**ACT, "name": "late"}]

@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 
 import pexpect
 import pyte
@@ -6,20 +8,36 @@ import pytest
 
 from runtime.adapters.logs.files import Reader
 from runtime.core.fold import last_request
+from tests.in_process import cli  # noqa: F401
 from tests.program import RUNTIME, wait_for
+
+HASTY = "import runtime.cli.terminal.editor as e; e.PAUSE_SECONDS = 0; from runtime.cli.app import main; main()"
+"""The program, without the pause that a question leaves after the last key."""
+
+
+class Screen(pyte.Screen):
+    """pyte's own screen with a scrollback is several times slower."""
+
+    def __init__(self):
+        super().__init__(80, 24)
+        self.scrolled = []
+
+    def index(self):
+        if self.cursor.y == self.lines - 1:
+            self.scrolled.append(self.buffer[0])
+        super().index()
 
 
 class Window:
     """The program in a terminal of 80 by 24, as a person sees it."""
 
-    def __init__(self, arguments, cwd, env):
-        self.screen = pyte.HistoryScreen(80, 24, history=10_000)
+    def __init__(self, argv, cwd, env):
+        self.screen = Screen()
         self.raw, self._rows = b"", None
         self._stream = pyte.ByteStream(self.screen)
-        self.process = pexpect.spawn(
-            RUNTIME[0], [*RUNTIME[1:], *map(str, arguments)], cwd=cwd, env=env, dimensions=(24, 80)
-        )
+        self.process = pexpect.spawn(argv[0], argv[1:], cwd=cwd, env=env, dimensions=(24, 80))
         self.process.delaybeforesend = None
+        self.process.ptyproc.delayafterclose = self.process.ptyproc.delayafterterminate = 0
 
     @property
     def rows(self):
@@ -36,7 +54,7 @@ class Window:
     @property
     def prompt(self):
         """The row that the cursor is on."""
-        return self.rows[len(self.screen.history.top) + self.screen.cursor.y]
+        return self.rows[len(self.screen.scrolled) + self.screen.cursor.y]
 
     def until(self, condition):
         try:
@@ -70,7 +88,7 @@ class Window:
         return self.process.exitstatus
 
     def _lines(self):
-        return [*self.screen.history.top, *(self.screen.buffer[y] for y in range(self.screen.lines))]
+        return [*self.screen.scrolled, *(self.screen.buffer[y] for y in range(self.screen.lines))]
 
     def _read(self):
         try:
@@ -86,17 +104,20 @@ class Window:
 def terminal(workspace):
     windows = []
 
-    def open_(*arguments, **env):
+    def open_(*arguments, hasty=True, **env):
+        argv = [*([sys.executable, "-Pc", HASTY] if hasty else RUNTIME), *map(str, arguments)]
         inherited = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
-        windows.append(Window(arguments, workspace, inherited | {"TERM": "xterm-256color"} | env))
+        windows.append(Window(argv, workspace, inherited | {"TERM": "xterm-256color"} | env))
         return windows[-1]
 
     yield open_
     for window in windows:
-        window.process.close(force=True)
+        window.process.kill(signal.SIGKILL)
+        window.process.wait()
+        window.process.close()
 
 
 @pytest.fixture
-def sent(cli):
+def sent(cli):  # noqa: F811
     """The messages of the last request, as JSON."""
     return lambda: (b"[%b]" % b",".join(last_request(Reader(cli.logs()[-1]).read()).messages)).decode()

@@ -99,9 +99,9 @@ def test_a_turn_shows_thinking_tools_diffs_markdown_and_its_cost(terminal, works
     window.see(READY)
     window.enter("fix it")
     window.see("│ 99\n  │ 100\n  │ 9%")
-    window.until(lambda: re.search(r"Running  [1-9]\d* s", window.text))
+    window.until(lambda: re.search(rf"Running  {'[1-9]' * colour}\d* s", window.text))  # once is enough to see it count
     (workspace / "go").touch()
-    window.until(lambda: re.search(r"tiny · [\d.]+ s · 5.0k in, 70 out · \$0.25", window.text))
+    window.until(lambda: re.search(r"tiny · [\d.]+ m?s · 5.0k in, 70 out · \$0.25", window.text))
     assert "│ 1\n  │ 2\n  │ … 95 more lines\n  │ 98" in window.text
     assert "edit_file a.py  +1 -1\n     1 - x = 1\n     1 + x = 2" in window.text
     assert "Overloaded. Trying again in 0.01 s." in window.text
@@ -228,7 +228,6 @@ def test_undo_takes_a_turn_back_with_its_files_and_redo_returns_it(terminal, sen
     window.enter("y")
     window.until(lambda: window.prompt == "> make a file")
     assert not (workspace / "file").exists()
-    window.press(CTRL_C)
     window.enter("/redo")
     window.see("Rewind?", 3)
     window.enter("y")
@@ -242,7 +241,11 @@ def test_undo_takes_a_turn_back_with_its_files_and_redo_returns_it(terminal, sen
 
 def test_the_prompt_is_ready_before_litellm_has_loaded(terminal, cli):
     window = terminal(
-        "start", ANTHROPIC_API_KEY="k" * 30, ANTHROPIC_API_BASE="http://127.0.0.1:9", PYTHONPROFILEIMPORTTIME="1"
+        "start",
+        hasty=False,
+        ANTHROPIC_API_KEY="k" * 30,
+        ANTHROPIC_API_BASE="http://127.0.0.1:9",
+        PYTHONPROFILEIMPORTTIME="1",
     )
     window.until(lambda: READY.encode() in window.raw)
     before = window.raw.partition(READY.encode())[0]

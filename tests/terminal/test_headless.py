@@ -9,12 +9,13 @@ import subprocess
 import pytest
 from PIL import Image
 
-from tests.program import alive, call, script, sh, wait_for
+from tests.program import Program, alive, call, script, sh, wait_for
 
 
 def test_the_answer_goes_to_stdout_alone_and_progress_to_stderr(cli):
     flags = "-y", "--check", "true", *script(sh("echo hi", text="Looking."), "The answer.")
-    done = cli("start", *flags, input="\ufeffa task\r\nof two lines\r\n", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    real = Program(cli.workspace, cli.home)
+    done = real("start", *flags, input="\ufeffa task\r\nof two lines\r\n", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.stdout == "The answer.\n"
     progress = re.sub(r"import time:.*\n", "", done.stderr)
     assert "Looking.\n$ echo hi" in progress and "The answer." not in progress

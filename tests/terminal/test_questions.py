@@ -41,7 +41,7 @@ def test_only_a_yes_approves(terminal, cli, sent, workspace):
 
 def test_type_ahead_never_approves_and_the_draft_is_kept(terminal, cli, workspace):
     wait = sh("until [ -e go ]; do sleep 0.05; done")
-    window = terminal("start", "task", *script(wait, sh("touch a"), sh("touch b"), "Done."))
+    window = terminal("start", "task", *script(wait, sh("touch a"), sh("touch b"), "Done."), hasty=False)
     window.answer("┃ $ until", "y")
     window.see("Running")
     window.enter("y")
