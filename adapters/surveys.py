@@ -56,7 +56,8 @@ up=$(git rev-parse --show-cdup) && {
     [ $# = 0 ] || find -H "${starts[@]}" -type f -print0
 """
 # If git is cut off by SIGPIPE, there is too much to check. Any other failure will be the command's too.
-HISTORY = r"""git "${options[@]}" "$@" | head -c 1000000 | tr '\n' '\0'; [ "${PIPESTATUS[0]}" != 141 ] || exit"""
+# `git grep` prints REVISION:PATH.
+HISTORY = r"""git "${options[@]}" "$@" | head -c 1000000 | tr '\n:' '\0/'; [ "${PIPESTATUS[0]}" != 141 ] || exit"""
 SCRIPTS = {
     "names": MATCHES,
     "contents": MATCHES,

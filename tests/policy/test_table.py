@@ -252,8 +252,12 @@ def test_git_asks_when_it_would_show_a_secret_that_is_only_in_its_history(own_pr
         "diff HEAD~2 HEAD -- .",
         "-C src log -p",
         "log -p --grep=",
+        "grep . HEAD~2",
+        "grep -e . HEAD~2 -- .",
+        "grep . HEAD~2 -- .",
     )
     quiet = "log -p -1", "log -p -- src", "log --stat", "show", "diff HEAD~1", "diff HEAD~3", "show absent"
+    quiet += "grep .", "grep . HEAD", "grep . src", "grep . HEAD~2 -- src"
     for words in *showing, *quiet:
         shown = subprocess.run(["git", *words.split()], cwd=own_project, capture_output=True, text=True).stdout
         assert (CANARY in shown) == (words in showing) == (decision(own_project, f"git {words}") == "ask"), words

@@ -54,8 +54,8 @@ def git_looks(words: Sequence[Word]) -> list[Look]:
 
 
 def _shown(name: str, arguments: Arguments) -> list[Look]:
-    if name == "grep":
-        take_patterns(arguments, "-e")
+    if name == "grep" and take_patterns(arguments, "-e") and not arguments.has("-e"):  # one operand less is before `--`
+        arguments.options[:] = [(key, str(max(int(at) - 1, 0)) if key == "--" else at) for key, at in arguments.options]
     operands = arguments.operands
     if any(word.text.startswith(":") for word in operands):
         raise Unclear("a path of that form may start at the top of the repository")
@@ -67,7 +67,8 @@ def _shown(name: str, arguments: Arguments) -> list[Look]:
     if name == "blame" or (name in ("show", "cat-file") and only_objects):
         return looks
     reached = _reached(name, arguments)
-    if reached.kind == "changed" or name not in ("diff", "log", "show"):
+    only_paths = not operands or "0" in arguments.values("--")
+    if reached.kind == "changed" or name == "cat-file" or (name == "grep" and only_paths):
         return [*looks, reached]
     return [*looks, reached, _history(name, arguments)]
 
@@ -96,11 +97,13 @@ def _reached(name: str, arguments: Arguments) -> Survey:
 
 def _history(name: str, arguments: Arguments) -> Survey:
     """The same command, for names alone. A secret that was committed and then deleted is in no index."""
+    words = list(arguments.operands)
+    for divide in arguments.values("--"):
+        words.insert(int(divide), Word("--", "--"))
+    if name == "grep":
+        return Survey("history", tuple(words), (name, "--no-color", "-lz", "-e", ""))
     kinds, choosing = kinds_of(GIT[name]), list[str]()
     for option, value in arguments.options:
         if option not in LAYOUT:
             choosing += (option, value) if kinds.get(option) in ("=", "#") else [f"{option}={value}".rstrip("=")]
-    words = list(arguments.operands)
-    for divide in arguments.values("--"):
-        words.insert(int(divide), Word("--", "--"))
     return Survey("history", tuple(words), (name, "--name-only", "--no-renames", "--format=", "-z", *choosing))
