@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.logs.codec import encode_all
 from runtime.adapters.logs.files import FileStore
-from runtime.adapters.logs.outlines import SUFFIX, outline
+from runtime.adapters.logs.outlines import SUFFIX, Outline, outline
 from runtime.adapters.snapshots.removal import Outlines, let_go, outlines, subagents
 from runtime.adapters.snapshots.timeline import spans
 from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_from
@@ -100,12 +100,13 @@ class Scrub:
             except InputError:
                 raise InputError(f"Nothing was changed, since run {run} is open. Close it, and scrub again.") from None
         every = await outlines(self._archive)
-        others = [every[run] for run in every.keys() - set(self._reachable())]
-        shared = {digest for found in others if found for digest in found.blobs}
+        stored, shared = _blobs(every.values()), _blobs(every[run] for run in every.keys() - set(self._reachable()))
         for run in self._reachable():
             with self._trying(run):
                 await self._rewrite(run, every, shared)
                 every[run] = await self._archive.outline(run)
+        for digest in stored - _blobs(every.values()):
+            await self._archive.blobs.remove(digest)
         await self._store.free()
         self._rewrite_prompts()
         self.lingers |= bool(await self._store.held([blob for blob, holds in self._holds.items() if holds]))
@@ -122,8 +123,8 @@ class Scrub:
             for digest, output in outputs.items():
                 await self._archive.blobs.put(output)
                 self.lingers |= digest in shared
-                if digest not in shared:
-                    await self._archive.blobs.remove(digest)
+                if digest not in shared:  # its old name must serve until no log has it
+                    disk.write_private(self._archive.home / "blobs" / digest, output)
             if content:
                 written = path.stat()
                 disk.write_private(path, content)
@@ -177,6 +178,10 @@ class Scrub:
             yield
         except (Failure, OSError) as error:
             self.failed[run] = self._scrub(str(error))
+
+
+def _blobs(runs: Iterable[Outline | None]) -> set[str]:
+    return {digest for found in runs if found for digest in found.blobs}
 
 
 class _Renaming(Scrubber):

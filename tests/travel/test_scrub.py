@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import anyio
 import pytest
@@ -52,6 +53,20 @@ def test_a_secret_leaves_the_run_and_its_kin_which_still_replay_and_resume(works
     assert carry_on(run, "again").finish.answer == "second"
     runtime("rewind", run, "--step", 0, "--yes")
     assert texts(workspace) == {"token": TOKEN, "other": "0"}
+
+
+def test_a_scrub_that_is_cut_short_loses_no_stored_output(workspace, home, monkeypatch):
+    def stop_at_log(path, content, write=disk.write_private):
+        sys.exit(9) if path.name == "events.jsonl" else write(path, content)
+
+    run = play(workspace, f"$ seq 9999; echo {TOKEN}; seq 9999", "done")
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "write_private", stop_at_log)
+        runtime("scrub", run, "--yes", code=9)
+    assert scrub(run)["scrubbed"] == [run] and BODY not in stored(home)
+    [spill] = re.findall(r"output-(\w+)", heard(run)[2])
+    [blob] = (home / "blobs").glob(f"{spill}*")
+    assert "[masked:token]" in blob.read_text()
 
 
 def test_a_secret_of_any_shape_can_be_given_on_stdin(workspace, home):
