@@ -21,9 +21,7 @@ from runtime.adapters.models.router import Router, describe
 from runtime.adapters.policies import naming, policies_of
 from runtime.adapters.run import Run
 from runtime.adapters.secrets import Secrets
-from runtime.adapters.setups import NoModel as NoModel
-from runtime.adapters.setups import changes, for_the_log, unpriced
-from runtime.adapters.setups import require_model as require_model
+from runtime.adapters.setups import changes, for_the_log, require_model, unpriced
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
 from runtime.adapters.subagents import Opener, Subagents
 from runtime.adapters.tools.tool import Tool

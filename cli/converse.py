@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -106,7 +106,7 @@ class Host:
 
     async def _attend(self, opening: Opening) -> Opening | None:
         async with AsyncExitStack() as stack:
-            async with waiting("Opening the run") if self._front.attended else nullcontext():
+            async with self._waiting("Opening the run"):
                 run = await stack.enter_async_context(opening)
             chat = self.chat = Chat(run, self._front, self._layers)
             if self._talk.verbose:
@@ -115,12 +115,17 @@ class Host:
                 if not self.interrupted:
                     await self._front.attend(chat)
             chat.scope.cancel()
+            async with self._waiting("Closing the run"):
+                await stack.aclose()
         self.interrupted |= chat.interrupted
         if is_empty(run.state):
             await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
         else:
             self.last = run
         return chat.then and _or_back(chat.then, chat)
+
+    def _waiting(self, doing: str) -> AbstractAsyncContextManager[None]:
+        return waiting(doing) if self._front.attended else nullcontext()
 
     async def _pass_signals(self, everything: anyio.CancelScope) -> None:
         with anyio.open_signal_receiver(*stop_signals()) as signals:

@@ -2,8 +2,8 @@
 
 from typing import TextIO
 
-from runtime.adapters.wording import describe
-from runtime.cli.text import count, dollars, line, visible, write
+from runtime.adapters.wording import count, describe, dollars, line, visible
+from runtime.cli.text import write
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import events as ev

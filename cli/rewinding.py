@@ -9,7 +9,8 @@ from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.moments import after_step, before_last_rewind, before_last_turn
 from runtime.adapters.snapshots.plan import Plan
 from runtime.adapters.snapshots.rewind import rewinding
-from runtime.cli.text import count, say
+from runtime.adapters.wording import count
+from runtime.cli.text import say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 

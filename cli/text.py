@@ -6,13 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from runtime.adapters.wording import UNSAFE
-from runtime.adapters.wording import count as count
-from runtime.adapters.wording import dollars as dollars
-from runtime.adapters.wording import duration as duration
-from runtime.adapters.wording import line as line
-from runtime.adapters.wording import listed as listed
-from runtime.adapters.wording import visible as visible
+from runtime.adapters.wording import UNSAFE, visible
 from runtime.cli.waiting import dismiss
 
 lost: list[str] = []

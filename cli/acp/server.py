@@ -15,12 +15,12 @@ from runtime import __version__
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.formats.captions import when
 from runtime.adapters.logs.archive import Archive, new_id
+from runtime.adapters.wording import line
 from runtime.cli.acp.outbox import Outbox
 from runtime.cli.acp.prompts import Block
 from runtime.cli.acp.session import Session
 from runtime.cli.acp.settings import McpServer, SessionSettings
 from runtime.cli.acp.updates import TITLE_CHARS
-from runtime.cli.text import line
 from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
 

@@ -18,13 +18,14 @@ from runtime.adapters.batch.scheduler import Scheduler, room_for
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.mcp.onlooker import onlooker, telling
+from runtime.adapters.wording import count
 from runtime.cli.batch.checks import checked
 from runtime.cli.batch.orders import Orders
 from runtime.cli.batch.progress import Progress
 from runtime.cli.batch.summary import exit_code, summary
 from runtime.cli.options import Settings
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
-from runtime.cli.text import count, out, say
+from runtime.cli.text import out, say
 from runtime.errors import Failure, InputError
 
 AT_ONCE = 4

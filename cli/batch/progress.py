@@ -12,10 +12,10 @@ import anyio
 from runtime.adapters.batch.results import Result
 from runtime.adapters.batch.roster import Roster
 from runtime.adapters.run import Run
-from runtime.adapters.wording import describe
+from runtime.adapters.wording import count, describe, dollars, duration, line, visible
 from runtime.cli.batch.orders import Orders
 from runtime.cli.batch.summary import gist, tally
-from runtime.cli.text import count, dollars, duration, line, out_json, say, visible
+from runtime.cli.text import out_json, say
 from runtime.core.state import State
 
 if TYPE_CHECKING:

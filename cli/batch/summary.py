@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runtime.adapters.batch.results import PREDICTIONS, RESULTS, Result
+from runtime.adapters.wording import count, dollars, line, listed
 from runtime.cli.converse import EXIT_CODES
 from runtime.cli.options import LIMIT_FLAGS
-from runtime.cli.text import count, dollars, line, listed
 
 WORST_FIRST = "interrupted", "failed", "waiting", "limit", "done"
 WORDS = {"limit": "at a limit"}

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runtime.adapters.wording import count, listed
 from runtime.cli.options import Json, RunName
-from runtime.cli.text import count, listed, out, out_json, say
+from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 

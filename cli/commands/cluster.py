@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import count
 from runtime.cli.options import Json
 from runtime.cli.signals import stop_signals
-from runtime.cli.text import columns, count, out, out_json, say
+from runtime.cli.text import columns, out, out_json, say
 from runtime.errors import Failure, InputError
 
 ROOT_FOLDER = Path("/var/lib/runtime-cluster")

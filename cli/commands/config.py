@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import line
 from runtime.cli.options import Configs, Cwd, Json, Settings
-from runtime.cli.text import from_home, line, out, out_json, say
+from runtime.cli.text import from_home, out, out_json, say
 from runtime.errors import InputError
 
 KEY_NAME = re.compile(r"[A-Z][A-Z0-9_]*")

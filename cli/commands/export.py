@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from runtime.adapters.formats import FORMATS, SUFFIXES
+from runtime.adapters.wording import visible
 from runtime.cli.options import At, RunName, Step
-from runtime.cli.text import visible, write
+from runtime.cli.text import write
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 

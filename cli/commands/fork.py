@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import listed
 from runtime.cli.options import At, Configs, Json, RunName, Settings, Step
-from runtime.cli.text import listed, out, out_json, say
+from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
 
 

@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import dollars, line
 from runtime.cli.options import Json
-from runtime.cli.text import dollars, line, out, out_json, say
+from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
 
 

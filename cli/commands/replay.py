@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import count
 from runtime.cli.options import Configs, Json
-from runtime.cli.text import count, out, out_json
+from runtime.cli.text import out, out_json
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 

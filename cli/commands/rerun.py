@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import count, line
 from runtime.cli.options import Configs, Json, ModeName, RunName, Settings
-from runtime.cli.text import count, line, out, out_json, say
+from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
 
 SHOWN_CHARS = 4000

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from runtime.cli.text import listed, say
+from runtime.adapters.wording import listed
+from runtime.cli.text import say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 

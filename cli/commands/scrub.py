@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import count, listed
 from runtime.cli.options import Json
-from runtime.cli.text import count, listed, out_json, say
+from runtime.cli.text import out_json, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 

@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import line
 from runtime.cli.options import Cwd
-from runtime.cli.text import line, out
+from runtime.cli.text import out
 from runtime.errors import InputError
 
 

@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
+from runtime.adapters.wording import count
 from runtime.cli.signals import stop_signals
-from runtime.cli.text import count, say
+from runtime.cli.text import say
 
 
 async def command(

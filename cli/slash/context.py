@@ -3,9 +3,10 @@
 import anyio
 
 from runtime.adapters.run import Run
+from runtime.adapters.wording import count, dollars, duration, line
 from runtime.cli.chat import Chat
 from runtime.cli.slash import command
-from runtime.cli.text import columns, compact, count, dollars, duration, line
+from runtime.cli.text import columns, compact
 from runtime.core.request import context_tokens, fixed_tokens
 from runtime.core.tokens import message_tokens
 from runtime.errors import InputError

@@ -2,9 +2,10 @@
 
 from runtime.adapters.mcp.names import prefix
 from runtime.adapters.mcp.server import Server
+from runtime.adapters.wording import line
 from runtime.cli.chat import Chat
 from runtime.cli.slash import Choices, command
-from runtime.cli.text import columns, line
+from runtime.cli.text import columns
 from runtime.errors import InputError
 from runtime.schemas.config import Setup
 

@@ -1,9 +1,10 @@
 """Commands that move between runs, and the help."""
 
 from runtime.adapters.agent import Agent
+from runtime.adapters.wording import count, line
 from runtime.cli.chat import Chat
 from runtime.cli.slash import Choices, command, commands
-from runtime.cli.text import columns, count, line
+from runtime.cli.text import columns
 from runtime.errors import InputError
 
 RUNS_OFFERED = 20

@@ -2,10 +2,9 @@
 
 from rich.text import Text
 
-from runtime.adapters.wording import subject
+from runtime.adapters.wording import count, line, subject
 from runtime.cli.terminal.diffs import SIGNS, changed, numbered
 from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled
-from runtime.cli.text import count, line
 from runtime.core.state import OpenAction, State
 from runtime.schemas.actions import Outcome
 

@@ -11,9 +11,9 @@ import anyio
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from runtime.adapters.wording import visible
 from runtime.cli import slash
 from runtime.cli.chat import Chat
-from runtime.cli.text import visible
 
 MENTION = re.compile(r'(?:^|\s)@("[^"]*|[^\s"]*)\Z')
 NOT_SEARCHED = {"node_modules", "__pycache__", "venv", "target"}

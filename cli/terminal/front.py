@@ -12,6 +12,7 @@ from rich.text import Text
 
 from runtime import __version__
 from runtime.adapters.secrets import Secrets
+from runtime.adapters.wording import line
 from runtime.cli import questions, slash
 from runtime.cli.chat import Chat
 from runtime.cli.options import Talk
@@ -22,7 +23,7 @@ from runtime.cli.terminal.history import Typed
 from runtime.cli.terminal.paint import cut, styled
 from runtime.cli.terminal.screen import Frame, Screen
 from runtime.cli.terminal.view import View, is_busy
-from runtime.cli.text import from_home, line
+from runtime.cli.text import from_home
 from runtime.cli.waiting import TICK_SECONDS, sign, skip
 from runtime.core.state import State
 from runtime.schemas import events as ev

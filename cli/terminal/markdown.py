@@ -10,10 +10,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from runtime.adapters.wording import visible
 from runtime.cli.terminal.code import Code
 from runtime.cli.terminal.inline import inline
 from runtime.cli.terminal.paint import CONSOLE, cut, fold, styled, wrap
-from runtime.cli.text import visible
 
 LONGEST_LINE, TABLE_CHARS, HELD_LINES = 2000, 20_000, 200
 """A block past these is drawn as far as it has come, and the rest is read afresh."""

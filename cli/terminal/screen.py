@@ -35,8 +35,9 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
 
+from runtime.adapters.wording import line
 from runtime.cli.terminal.paint import ansi
-from runtime.cli.text import line, write
+from runtime.cli.text import write
 from runtime.cli.waiting import TICK_SECONDS
 
 FRAME_SECONDS = 0.03

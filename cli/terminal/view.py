@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from runtime.adapters.wording import count, dollars, duration, line
 from runtime.cli.plain import remark
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.paint import cut, paragraph, styled
-from runtime.cli.text import compact, count, dollars, duration, line
+from runtime.cli.text import compact
 from runtime.cli.waiting import sign
 from runtime.core.state import State
 from runtime.core.text import clip
