@@ -1,11 +1,17 @@
+import gc
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from runtime.adapters.secrets import PROVIDER_KEY
+from runtime.cli.app import YOUNG_OBJECTS
 from tests.program import Program
 
+gc.set_threshold(YOUNG_OBJECTS)
+# The tests that start pytest in another folder would each build hypothesis's table of Unicode again.
+os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(Path(__file__).parents[1] / ".hypothesis"))
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -66,9 +66,10 @@ async def test_a_message_in_place_of_an_approval_is_told_as_a_rejection(workspac
 async def test_an_export_holds_a_subagents_run_or_says_that_it_is_missing(recording, format):
     [child] = [act.child for act in tell(recording.events).acts() if act.child]
     whole = await exported(recording, format)
-    assert "Another agent gave you this task" in whole and "is missing" not in whole
     await Archive().remove([child])
-    assert f"The log of subagent {child} is missing." in await exported(recording, format)
+    without = await exported(recording, format)
+    assert whole.count("Review the change") > without.count("Review the change") and "is missing" not in whole
+    assert f"The log of subagent {child} is missing." in without
 
 
 async def test_a_log_cannot_pull_another_run_into_its_export(workspace):
