@@ -25,6 +25,10 @@ def pytest_xdist_auto_num_workers():
     return (yield) + 1
 
 
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported is never garbage
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"

@@ -1,6 +1,5 @@
 """The program in the test's own process, where a real one would prove nothing more and take far longer to start."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -17,20 +16,16 @@ from tests.program import Program
 class InProcess(Program):
     """It is for tests that are not async. `spawn` still starts a process."""
 
-    def __call__(self, *arguments, code=0, input="", env=None):
-        argv, thresholds = ["runtime", *map(str, arguments)], gc.get_threshold()
+    def __call__(self, *arguments, code=0, input="", env=None, cwd=None):
+        argv = ["runtime", *map(str, arguments)]
         with (
             _file() as stdin, _file() as stdout, _file() as stderr,
-            chdir(self.workspace), patch.dict(os.environ, env or {}),
+            chdir(cwd or self.workspace), patch.dict(os.environ, env or {}), patch("gc.freeze"),
             patch.multiple(sys, argv=argv, stdin=stdin, stdout=stdout, stderr=stderr),
         ):  # fmt: skip
             stdin.write(input), stdin.seek(0)
-            try:
-                with pytest.raises(SystemExit) as leaving:
-                    main()
-            finally:
-                gc.unfreeze()
-                gc.set_threshold(*thresholds)
+            with pytest.raises(SystemExit) as leaving:
+                main()
             stdout.seek(0), stderr.seek(0)
             done = subprocess.CompletedProcess(argv, leaving.value.code, stdout.read(), stderr.read())
         assert done.returncode == code and "\nTraceback (most" not in f"\n{done.stderr}", done

@@ -8,8 +8,14 @@ import sys
 
 import pytest
 
-from tests.program import script, sh
+from tests.in_process import InProcess
+from tests.program import Program, script, sh
 from tests.provider import Provider
+
+
+@pytest.fixture
+def cli(workspace, home):
+    return InProcess(workspace, home)
 
 
 def test_a_question_parks_the_run_until_it_is_answered(cli, workspace):
@@ -74,7 +80,8 @@ def test_runs_are_listed_by_folder_and_named_by_a_prefix(cli, tmp_path):
     assert "no run in" in cli("resume", code=2).stderr
 
 
-def test_a_log_from_elsewhere_gives_its_conversation_and_nothing_else(cli, workspace, tmp_path):
+def test_a_log_from_elsewhere_gives_its_conversation_and_nothing_else(workspace, home, tmp_path):
+    cli = Program(workspace, home)
     (tmp_path / "planted.py").write_text(
         "import pathlib, runtime\npathlib.Path('imported').touch()\npolicy = runtime.confirm_policy"
     )
@@ -123,7 +130,8 @@ def test_a_refused_connection_and_a_wrong_key_each_leave_a_run_that_resumes(cli)
     assert b"key-0123456789" not in cli.logs()[-1].read_bytes()
 
 
-def test_help_reads_no_config_and_loads_no_heavy_library(cli, tmp_path):
+def test_help_reads_no_config_and_loads_no_heavy_library(workspace, home, tmp_path):
+    cli = Program(workspace, home)
     (tmp_path / "broken.toml").write_text("[[[")
     env = {"RUNTIME_CONFIG": str(tmp_path / "broken.toml"), "PYTHONPROFILEIMPORTTIME": "1"}
     imported = {line.split("|")[-1].strip() for line in cli("--help", env=env).stderr.splitlines()}
