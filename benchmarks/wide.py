@@ -186,7 +186,7 @@ def long_log(bench, events):
         ("!expr 400 + 56\r", "456"), ("/m\r", "Enter is a new line"), (".\r/quit\r", pexpect.EOF, "/quit"),
     )  # fmt: skip
     bench.run(f"rewind long --step {step} -y --force", name="rewind long --step HALF")
-    bench.run("rm long")
+    bench.run("rm long --force")
 
 
 def many_runs(bench, runs):

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
+from anyio.abc import TaskGroup
 
 from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.git import GitFailed, joined, split
@@ -17,12 +18,14 @@ from runtime.adapters.snapshots.project import project_of
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, Missing, Version
 from runtime.adapters.snapshots.survey import Stamp, Survey, Surveyor, TooLarge
-from runtime.errors import Failure
+from runtime.errors import Failure, first_of
 from runtime.schemas.config import SnapshotsConfig
 
 LISTING_SECONDS, NAP_SECONDS = 10, 0.1
 MANY_FILES = 20
 """From so many on, git is quicker, and puts them into one pack."""
+PACK_FILES, PACKS_AT_ONCE = 5000, 4
+"""git compares each file with all that its pack already holds, so a large tree goes into several."""
 
 
 class Camera:
@@ -69,7 +72,7 @@ class Camera:
             changed, gone = await anyio.to_thread.run_sync(self._compare, survey)
             versions: dict[str, Version | None] = dict.fromkeys(gone)
             if many := len(changed) >= MANY_FILES:
-                versions |= await self._pack(changed)
+                versions |= await self._pack_all(sorted(changed))
                 await self._store.amended(self._tree, versions)
             if changed or versions:
                 await anyio.to_thread.run_sync(self._amend, versions, [] if many else changed)
@@ -92,13 +95,10 @@ class Camera:
                 await anyio.sleep(NAP_SECONDS)
             raise TooLarge(self.workspace, f"takes over {LISTING_SECONDS} s to list")
 
-        try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(count_down)
-                yield
-                group.cancel_scope.cancel()
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        async with _together() as group:
+            group.start_soon(count_down)
+            yield
+            group.cancel_scope.cancel()
 
     async def _begin(self) -> Surveyor:
         excludes, tracked, _ = await project_of(self.workspace)
@@ -137,11 +137,34 @@ class Camera:
                 kind, content = EXECUTABLE if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else FILE, file.read()
         return Version(kind, trees.put(self._store.objects, b"blob", content))
 
+    async def _pack_all(self, paths: list[str]) -> dict[str, Version]:
+        versions: dict[str, Version] = {}
+        turns = anyio.Semaphore(PACKS_AT_ONCE)
+
+        async def pack(some: list[str]) -> None:
+            async with turns:
+                versions.update(await self._pack(some))
+
+        async with _together() as group:
+            for start in range(0, len(paths), PACK_FILES):
+                group.start_soon(pack, paths[start : start + PACK_FILES])
+        return versions
+
     async def _pack(self, paths: list[str]) -> dict[str, Version]:
         with tempfile.TemporaryDirectory(dir=self._store.indexes) as folder:
             env = {"GIT_WORK_TREE": str(self.workspace), "GIT_INDEX_FILE": f"{folder}/index"}
             options = "-C", str(self.workspace), "-c", "core.bigFileThreshold=1"
-            await self._store.git(*options, "update-index", "--add", "-z", "--stdin", feed=joined(sorted(paths)), **env)
+            await self._store.git(*options, "update-index", "--add", "-z", "--stdin", feed=joined(paths), **env)
             listing = await self._store.git(*options, "ls-files", "--stage", "-z", feed=b"", **env)
         records = (record.split("\t", 1) for record in split(listing))
         return {path: Version(*about.split()[:2]) for about, path in records}
+
+
+@asynccontextmanager
+async def _together() -> AsyncIterator[TaskGroup]:
+    """A task group whose first error comes out as it is."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+    except ExceptionGroup as errors:
+        raise first_of(errors) from None

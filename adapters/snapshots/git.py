@@ -9,6 +9,9 @@ import anyio
 
 from runtime.errors import Failure
 
+SPARE_HEAP_BYTES = "4000000"
+"""Or glibc hands zlib's memory back after each file and faults it in again, which is most of a small file's time."""
+
 
 class GitFailed(Failure):
     pass
@@ -16,7 +19,7 @@ class GitFailed(Failure):
 
 async def git(*arguments: str, cwd: str | Path, env: dict[str, str], feed: bytes = b"") -> bytes:
     """Its output. A thread waits for it, since asyncio's child watcher complains of one that ends as it is killed."""
-    env = env | {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
+    env = env | {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "MALLOC_TOP_PAD_": SPARE_HEAP_BYTES}
     await anyio.lowlevel.checkpoint_if_cancelled()
     try:
         # In a session of its own, Ctrl-C does not reach it: an interrupted step still gets its snapshot.

@@ -102,6 +102,7 @@ def test_a_rule_that_comes_or_goes_holds_from_then_on_and_a_held_file_stays_held
 @pytest.mark.parametrize("many", [1, 1000])
 def test_a_tree_is_the_one_that_git_makes(workspace, monkeypatch, many):
     monkeypatch.setattr(camera, "MANY_FILES", many)
+    monkeypatch.setattr(camera, "PACK_FILES", 2)
     put(workspace, dict.fromkeys(["a.b", "a/x", "a-", "a0", "é", "f", "g/h/i", "q/r"], "x"))
     run = play(workspace, "$ rm -r f g/h q; mkdir f; touch f/y q; chmod +x a0; ln -s a l", "done")
     commit(workspace)
