@@ -1,24 +1,25 @@
 """The snapshots port: takes the snapshot that is due, and makes an event of it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
-from runtime.adapters.snapshots.camera import Camera
-from runtime.adapters.snapshots.snapshot import Snapshot
-from runtime.adapters.snapshots.store import GitStore
-from runtime.adapters.snapshots.survey import TooLarge
 from runtime.core.state import SnapshotDue, State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 
+if TYPE_CHECKING:
+    from runtime.adapters.snapshots.camera import Camera
+    from runtime.adapters.snapshots.snapshot import Snapshot
+
 HEAD_START_SECONDS = 0.002
-"""For the request that falls due with a snapshot. Walking the files would fight it for the interpreter."""
+"""For the request that falls due with a snapshot, which would otherwise fight it for the interpreter."""
 
 
 class WorkspaceSnapshots:
     def __init__(self, home: Path) -> None:
-        self._store = GitStore(home)
+        self._home = home
         self._camera: Camera | None = None
         self._last: Snapshot | None = None
         self._error = ""
@@ -26,15 +27,19 @@ class WorkspaceSnapshots:
         """The workspace and limits that were too large from the start. Looking again would slow every step."""
 
     async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
+        await anyio.sleep(HEAD_START_SECONDS if state.request else 0)
+        from runtime.adapters.snapshots.camera import Camera
+        from runtime.adapters.snapshots.store import GitStore
+        from runtime.adapters.snapshots.survey import TooLarge
+
         workspace, limits = state.config.environment.cwd, state.config.snapshots
         if self._hopeless == (workspace, limits):
             return ev.SnapshotTaken(due.step, due.cause)
         if self._camera is None or self._camera.workspace != Path(workspace):
             await self.close()
-            self._camera = Camera(self._store, workspace)
+            self._camera = Camera(GitStore(self._home), workspace)
         root = state.setup.workspace.rstrip("/") + "/"
         handled = [path.removeprefix(root) for path in files if path.startswith(root)]
-        await anyio.sleep(HEAD_START_SECONDS if state.request else 0)
         try:
             snapshot = await self._camera.take(state.run, limits, handled)
         except (Failure, OSError) as error:
