@@ -44,6 +44,7 @@ class Trial:
         for path, text in (texts | {self.home / name: text for name, text in self.driver.files.items()}).items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
+        os.sync()  # or an agent that syncs its log would also pay for writing out the workspace
         self.env = agents.QUIET | self.driver.env | {"HOME": str(self.home), "PATH": agents.path(), "LANG": "C.UTF-8"}
 
     def run(self, argv, until):
