@@ -15,7 +15,7 @@ from runtime.adapters.logs.archive import Archive, new_id, stamped
 from runtime.adapters.run import Run
 from runtime.adapters.session import Kit, Session
 from runtime.adapters.setups import changes, require_model
-from runtime.adapters.subagents import unreported
+from runtime.adapters.subagents.delegate import unreported
 from runtime.adapters.tools.tool import Tool
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies

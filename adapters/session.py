@@ -8,22 +8,22 @@ from typing import Any, NamedTuple, Self
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters import instructions, subagents
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import Loaded, Spec, explicit, settle
 from runtime.adapters.environments.places import Places
 from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.instructions.files import Instructions, read_instructions
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.logs.patience import PatientLog
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
-from runtime.adapters.policies import naming, policies_of
+from runtime.adapters.policies.own import naming, policies_of
 from runtime.adapters.run import Run
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.setups import changes, for_the_log, require_model, unpriced
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
-from runtime.adapters.subagents import Opener, Subagents
+from runtime.adapters.subagents.delegate import Opener, Subagents, check_subagents
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import Toolbox, gather
 from runtime.core import patch
@@ -62,7 +62,7 @@ class Session:
             lambda layers, place: opener(layers, kit._replace(tools=self._added, borrowed=place, secrets=self._secrets))
         )
         self._added: list[Tool | Callable[..., Any]] = []
-        self._instructions: instructions.Instructions | None = None
+        self._instructions: Instructions | None = None
         self._notes: list[ev.Input] = []
         self._notices: list[str] = []
         self._servers = Servers(self._secrets, self._notices)
@@ -149,10 +149,10 @@ class Session:
     def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
         """All tools but those of MCP servers, and the instructions. Their files are read once."""
         if self._instructions is None:
-            self._instructions = instructions.read(config.environment.cwd if environment.shares_files else None)
+            self._instructions = read_instructions(config.environment.cwd if environment.shares_files else None)
             self._notices += self._instructions.notices
         tools = gather(config, [*self._kit.tools, *self._instructions.tools, *self._subagents.tools(config)])
-        subagents.check(config, list(tools.values()))
+        check_subagents(config, list(tools.values()))
         return tools, self._instructions.text
 
     async def _enter(self, run: str, config: Config, resumed: bool) -> Environment:

@@ -5,7 +5,7 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.concealing import concealed
+from runtime.adapters.secrets.concealing import concealed
 from runtime.core import patch, prompts
 from runtime.errors import InputError
 from runtime.schemas import events as ev

@@ -14,7 +14,7 @@ import anyio
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.models import library
 from runtime.adapters.models.router import Router, describe
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core.wire import Wire, render_tool
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config, ModelConfig

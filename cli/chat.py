@@ -7,11 +7,11 @@ from typing import Protocol
 import anyio
 
 from runtime.adapters.agent import Agent
-from runtime.adapters.concealing import revealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer, merged
 from runtime.adapters.config.load import load
 from runtime.adapters.run import Run
+from runtime.adapters.secrets.concealing import revealed
 from runtime.cli import images, questions, slash
 from runtime.core.patch import tree
 from runtime.core.state import State

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import typer
 
-from runtime.adapters import folders, secrets
+from runtime.adapters import folders
 from runtime.adapters.config.layers import Layer, nested
+from runtime.adapters.secrets import keys
 from runtime.cli.text import say, write
 from runtime.errors import InputError
 from runtime.schemas.config import Config
@@ -36,7 +37,7 @@ PROVIDERS = (
 
 def from_key() -> tuple[Layer, str] | None:
     """The model of the first provider whose key is at hand, and a line that says so."""
-    known = secrets.Secrets()
+    known = keys.Secrets()
     for provider in PROVIDERS:
         if known.key(provider.key):
             notice = f"Found {provider.key}, so the model is {provider.model}. To choose: runtime config setup"
@@ -45,8 +46,8 @@ def from_key() -> tuple[Layer, str] | None:
 
 
 def key_sources(config: Config) -> dict[str, str]:
-    known = secrets.Secrets(config)
-    saved = dict.fromkeys(secrets.saved_keys(), str(secrets.key_file()))
+    known = keys.Secrets(config)
+    saved = dict.fromkeys(keys.saved_keys(), str(keys.key_file()))
     return saved | {name: "the environment" for name, value in os.environ.items() if value.strip() and known.key(name)}
 
 
@@ -69,7 +70,7 @@ def set_up() -> None:
     if int(choice) <= len(PROVIDERS):
         _, key_name, model = PROVIDERS[int(choice) - 1]
         model = ask("Model", model)
-        at_hand = secrets.Secrets().key(key_name)
+        at_hand = keys.Secrets().key(key_name)
         key = ask(f"{key_name} (Enter keeps the one you have)", "", True) if at_hand else ask(key_name, secret=True)
     else:
         while not (url := ask("URL", LOCAL_URL)).startswith(("http://", "https://")):
@@ -83,7 +84,7 @@ def set_up() -> None:
     say(f"Saved in {folders.user_config()}.")
     if key:
         edit.save_key(key_name, key)
-        say(f"The key is in {secrets.key_file()}, which only you can read.")
+        say(f"The key is in {keys.key_file()}, which only you can read.")
 
 
 def ask(question: str, default: str | None = None, secret: bool = False) -> str:

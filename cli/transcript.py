@@ -37,7 +37,7 @@ class Transcript:
         """The subagents that have not answered: at work, waiting for a person, or cut off by a crash."""
         for item in self._state.actions:
             if item.action.tool == "delegate" and item.stage in ("running", "paused"):
-                from runtime.adapters.delegation import child_id
+                from runtime.adapters.subagents.terms import child_id
 
                 child = item.pause.child if item.pause else child_id(self._state.run, item.id)
                 if await self._archive.store.has(child):

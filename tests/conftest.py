@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from runtime.adapters.secrets import PROVIDER_KEY
+from runtime.adapters.secrets.keys import PROVIDER_KEY
 from runtime.cli.app import YOUNG_OBJECTS
 from tests.program import Program
 

@@ -12,7 +12,7 @@ import anyio
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.formats.patch import export
 from runtime.adapters.run import Run
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots import trees
 from runtime.errors import Failure
 

@@ -16,9 +16,9 @@ from runtime.adapters.batch.roster import Roster
 from runtime.adapters.batch.totals import Totals
 from runtime.adapters.batch.work import perform
 from runtime.adapters.batch.workspaces import Workspaces
-from runtime.adapters.delegation import child_id
 from runtime.adapters.environments.processes import Keeper
 from runtime.adapters.run import Run
+from runtime.adapters.subagents.terms import child_id
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev

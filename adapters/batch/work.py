@@ -15,7 +15,7 @@ from runtime.adapters.batch.results import Result
 from runtime.adapters.batch.workspaces import Workspaces
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.run import Run
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core.fold import state_of
 from runtime.errors import Failure
 from runtime.schemas import events as ev

@@ -9,10 +9,10 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters.batch.jobs import Job
-from runtime.adapters.concealing import concealed
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.concealing import concealed
+from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import Failure
 
 CHECKOUTS_AT_ONCE = 4

@@ -21,14 +21,14 @@ from runtime.adapters.cluster.orders import Order
 from runtime.adapters.cluster.snapshots import SharedSnapshots
 from runtime.adapters.cluster.store import PostgresBlobs, PostgresStore
 from runtime.adapters.cluster.workspace import Workspace
-from runtime.adapters.concealing import revealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import load
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.logs.archive import Archive
 from runtime.adapters.run import Run
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.concealing import revealed
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.errors import Failure

@@ -17,11 +17,11 @@ from runtime.adapters.cluster.queue import Queue
 from runtime.adapters.cluster.snapshots import SharedSnapshots
 from runtime.adapters.cluster.store import PostgresStore
 from runtime.adapters.cluster.workspace import pack
-from runtime.adapters.concealing import concealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.load import load
 from runtime.adapters.environments.local import require_folder
 from runtime.adapters.logs.files import FileStore
+from runtime.adapters.secrets.concealing import concealed
 from runtime.core import patch
 from runtime.core.reducer import begin, reduce
 from runtime.core.state import State

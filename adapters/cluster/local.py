@@ -17,7 +17,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from runtime.adapters import disk
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import Failure, InputError
 
 HOST = "127.0.0.1"

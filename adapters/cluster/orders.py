@@ -9,9 +9,9 @@ from runtime.adapters.batch.jobs import Job
 from runtime.adapters.batch.results import Result
 from runtime.adapters.cluster.database import Database
 from runtime.adapters.cluster.leases import TURN
-from runtime.adapters.concealing import concealed
 from runtime.adapters.config.layers import Layer, Tree
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.concealing import concealed
+from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 

@@ -25,7 +25,7 @@ from runtime.adapters.cluster.orders import order_of
 from runtime.adapters.cluster.queue import Queue
 from runtime.adapters.cluster.workflow import ATTEMPT, QUEUE, Turn
 from runtime.adapters.environments import containers, sweep
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import Failure, InputError
 
 BEATS_PER_TIMEOUT = 5

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from runtime.adapters.cluster.leases import Lease
 from runtime.adapters.cluster.repositories import Repositories
 from runtime.adapters.cluster.snapshots import SharedSnapshots
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.restore import restore
 from runtime.adapters.snapshots.snapshot import Snapshot

@@ -11,11 +11,12 @@ import tomli_w
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from runtime.adapters import disk, folders, secrets
-from runtime.adapters.concealing import concealed
+from runtime.adapters import disk, folders
 from runtime.adapters.config import sources
 from runtime.adapters.config.check import checked
 from runtime.adapters.config.layers import Layer
+from runtime.adapters.secrets import keys
+from runtime.adapters.secrets.concealing import concealed
 from runtime.errors import Failure, InputError
 
 Key = tuple[str, ...]
@@ -58,7 +59,7 @@ def keep_grants(workspace: str, grants: Sequence[str]) -> None:
 
 
 def save_key(name: str, key: str) -> None:
-    path = secrets.key_file()
+    path = keys.key_file()
     if path.exists():
         _edit(path, lambda document: document.update({name: key}), holds_keys=True)
     else:

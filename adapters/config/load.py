@@ -10,11 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import folders
-from runtime.adapters.concealing import revealed
 from runtime.adapters.config import sources
 from runtime.adapters.config.check import check_shapes, checked, flattened
 from runtime.adapters.config.layers import Layer, Tree, leaves, merged
 from runtime.adapters.config.trust import project_layer
+from runtime.adapters.secrets.concealing import revealed
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 

@@ -14,7 +14,7 @@ from runtime.core.patch import too_deep
 from runtime.errors import InputError
 
 PRESETS = Path(__file__).with_name("presets")
-PROMPTS = Path(__file__).parent.with_name("prompts")
+PROMPTS = Path(__file__).with_name("prompts")
 MAX_FILE_BYTES = 20_000_000
 MAX_YAML_BYTES = 256_000
 """YAML is read in pure Python, and can take seconds for this much."""

@@ -13,7 +13,7 @@ from runtime.adapters.environments import repositories
 from runtime.adapters.environments.credentials import credentials
 from runtime.adapters.environments.protocol import Site
 from runtime.adapters.environments.sweep import Finder, Watched, is_harmless, link_at
-from runtime.adapters.secrets import key_file
+from runtime.adapters.secrets.keys import key_file
 from runtime.core.policies.paths import OBEYED, within
 
 PACKAGES = "runtime", "runtime.adapters", "runtime.cli", "runtime.schemas"

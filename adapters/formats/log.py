@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runtime.adapters.confined import confined
 from runtime.adapters.formats.remake import gist, remade
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.logs.codec import encode_all
-from runtime.adapters.what_if import differences, explain, patience
+from runtime.adapters.replays.confined import confined
+from runtime.adapters.replays.what_if import differences, explain, patience
 from runtime.core.fold import state_of
 from runtime.core.reducer import begin
 from runtime.errors import Failure

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from runtime.adapters.formats.scrub import Scrubber
-from runtime.adapters.policies import policies_of
+from runtime.adapters.policies.own import policies_of
 from runtime.core.decide import decide
 from runtime.core.fold import Fold, rewound_to
 from runtime.core.policies import Policies

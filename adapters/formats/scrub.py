@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import asdict, replace
 
-from runtime.adapters.concealing import mask_for
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.concealing import mask_for
+from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import InputError
 from runtime.schemas.config import Setup
 from runtime.schemas.messages import Call

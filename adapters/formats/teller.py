@@ -138,7 +138,7 @@ def _child_at_work(act: Act, state: State) -> str:
     """No event names a subagent's run until it pauses or ends."""
     if act.action.tool != "delegate":
         return ""
-    from runtime.adapters.delegation import child_id
+    from runtime.adapters.subagents.terms import child_id
 
     return child_id(state.run, act.id)
 

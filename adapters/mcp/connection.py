@@ -9,7 +9,7 @@ from runtime import __version__
 from runtime.adapters.mcp import settings, stdio
 from runtime.adapters.mcp.link import Trace
 from runtime.adapters.mcp.listing import Listing
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.wording import line
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import McpConfig

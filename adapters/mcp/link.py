@@ -7,7 +7,7 @@ from importlib import import_module
 import anyio
 
 from runtime.adapters.models.library import IMPORTING
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.output import Ends, Masked
 
 MAX_MESSAGE_BYTES = 32_000_000

@@ -11,7 +11,7 @@ from runtime.adapters.mcp.connection import Connection
 from runtime.adapters.mcp.listing import Listing
 from runtime.adapters.mcp.onlooker import onlooker
 from runtime.adapters.mcp.results import outcome_of
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.output import live
 from runtime.adapters.wording import visible

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runtime.adapters.background import Background
 from runtime.adapters.mcp.listing import fitting
 from runtime.adapters.mcp.names import prefix
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.wording import count, line
 from runtime.core.policies.rules import bars_tool, fits, names_only

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runtime.adapters import registry
 from runtime.adapters.models import MODELS, body, library, prices
 from runtime.adapters.models.route import Model, Route, route
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.core.wire import UNBOUND

@@ -13,7 +13,7 @@ from runtime.adapters.snapshots.plan import Plan, plan_files, undone_by
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.adapters.snapshots.timeline import spans
-from runtime.adapters.subagents import unreported
+from runtime.adapters.subagents.delegate import unreported
 from runtime.adapters.wording import listed
 from runtime.core.fold import state_of
 from runtime.engine.ports import Log

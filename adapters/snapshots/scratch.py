@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from runtime.adapters.environments import bubblewrap
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.protocol import Environment, Site
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.project import INSTALLED
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot, parents

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.snapshot import WITHHELD, Snapshot, logged, read
 from runtime.adapters.snapshots.store import EMPTY, GitStore
 from runtime.schemas import events as ev

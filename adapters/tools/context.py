@@ -4,10 +4,10 @@ import posixpath
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from runtime.adapters.concealing import MASK
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.concealing import MASK
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from runtime.adapters.environments.protocol import Sink
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.context import Context
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta

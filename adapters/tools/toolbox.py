@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runtime.adapters import registry
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.logs.archive import Archive
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools import TOOLS, bash
 from runtime.adapters.tools.context import Context, ToolError, refuse_masks
 from runtime.adapters.tools.entries import Entries
@@ -72,7 +72,7 @@ class Toolbox:
         await self._jobs.__aexit__()
 
     async def observe(self, action: Action, state: State) -> Facts:
-        from runtime.adapters.facts import observe
+        from runtime.adapters.policies.facts import observe
 
         return await observe(action, state.setup, self._environment(state.config))
 

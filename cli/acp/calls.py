@@ -10,7 +10,7 @@ from acp import schema
 from runtime.adapters.environments import files
 from runtime.adapters.formats.markdown import fenced, inline
 from runtime.adapters.formats.story import result
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.edits import MAX_FILE_BYTES
 from runtime.adapters.wording import describe, line, subject, visible
 from runtime.core.state import OpenAction, State

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from acp import schema
 
 from runtime.adapters.agent import Agent
-from runtime.adapters.concealing import revealed
 from runtime.adapters.config.check import flattened
 from runtime.adapters.config.layers import Layer, Tree, merged
 from runtime.adapters.config.load import load
 from runtime.adapters.mcp.settings import REFERENCE
+from runtime.adapters.secrets.concealing import revealed
 from runtime.adapters.setups import NoModel, require_model
 from runtime.cli import firstrun
 from runtime.core.patch import tree

@@ -9,7 +9,7 @@ from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import load
 from runtime.adapters.environments.protocol import environment_class
 from runtime.adapters.models.router import describe
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.setups import NoModel, require_model
 from runtime.cli import firstrun
 from runtime.errors import InputError

@@ -102,7 +102,7 @@ def _report(
 def _settings(recording: "Recording") -> "Config":
     """The run's workspace and variables. A log from elsewhere has no say in either."""
     from runtime.adapters import folders
-    from runtime.adapters.concealing import MASK
+    from runtime.adapters.secrets.concealing import MASK
     from runtime.core.fold import state_of
     from runtime.schemas.config import Config, EnvironmentConfig
 

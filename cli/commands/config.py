@@ -32,16 +32,16 @@ def show(
     """Print each setting with its source. Keys are hidden."""
     import msgspec
 
-    from runtime.adapters import secrets
-    from runtime.adapters.concealing import concealed
     from runtime.adapters.config import layers
     from runtime.adapters.config.check import flattened
     from runtime.adapters.config.load import load
+    from runtime.adapters.secrets import keys
+    from runtime.adapters.secrets.concealing import concealed
     from runtime.cli.firstrun import key_sources
     from runtime.core.patch import tree
 
     loaded = load(Settings(config=config, cwd=cwd).layers())
-    masked = secrets.Secrets(loaded.config).mask(msgspec.json.encode(concealed(flattened(tree(loaded.config)))))
+    masked = keys.Secrets(loaded.config).mask(msgspec.json.encode(concealed(flattened(tree(loaded.config)))))
     rows = [
         (key, value, layers.source_of(key, loaded.layers)) for key, value in layers.leaves(msgspec.json.decode(masked))
     ]
@@ -66,15 +66,16 @@ def set_(
     value: Annotated[str | None, typer.Argument(help="JSON if it parses. Leave out an API key to be asked.")] = None,
 ) -> None:
     """Change one setting in your config, or save an API key."""
-    from runtime.adapters import folders, secrets
+    from runtime.adapters import folders
     from runtime.adapters.config import edit, sources
+    from runtime.adapters.secrets import keys
     from runtime.cli.firstrun import ask
 
     if value is None and "=" in key:
         key, _, value = key.partition("=")
     if KEY_NAME.fullmatch(key):
         edit.save_key(key, (value or "").strip() or ask(key, secret=True))
-        return out(f"{key} is saved in {secrets.key_file()}.")
+        return out(f"{key} is saved in {keys.key_file()}.")
     if value is None or value == "null":
         raise InputError(f"Give {key} a value, or take it out with: runtime config unset {key}")
     edit.put({edit.parse_key(key): sources.parse_value(key, value)})

@@ -21,7 +21,7 @@ async def command(
     With --json and no command, it reads a JSON string per line and prints a verdict per line.
     """
     from runtime.adapters.config.load import load
-    from runtime.adapters.judge import judging
+    from runtime.adapters.policies.judge import judging
 
     if line is None and not json:
         raise InputError("Name a command, as in: runtime policy 'git status'")

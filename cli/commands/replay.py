@@ -22,7 +22,7 @@ async def command(
     """Make a run's decisions again, offline. With -c, list those that the new settings would change."""
     from runtime.adapters.config.load import explicit
     from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.what_if import differences, explain
+    from runtime.adapters.replays.what_if import differences, explain
 
     archive, layers, reports = Archive(), explicit(config or ()), []
     refusals: dict[str, str] = {}

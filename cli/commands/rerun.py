@@ -22,7 +22,7 @@ async def command(
 ) -> None:
     """Execute a run's recorded replies again in a scratch copy, and report what differs. No model is called."""
     from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.rerun import rerun
+    from runtime.adapters.replays.rerun import rerun
     from runtime.adapters.wording import describe
     from runtime.core.text import clip
 

@@ -23,7 +23,7 @@ async def command(
     """Take secrets out of a stored run, and out of its forks, subagents and snapshots."""
     from runtime.adapters.logs.archive import Archive
     from runtime.adapters.logs.files import FileStore
-    from runtime.adapters.scrubbing import Scrub, relatives
+    from runtime.adapters.secrets.scrubbing import Scrub, relatives
     from runtime.cli.rewinding import from_terminal
 
     if bool(names) == every:

@@ -13,8 +13,8 @@ def command(
 ) -> None:
     """Trust this project's runtime.toml, as it is now."""
     from runtime.adapters import disk, folders
-    from runtime.adapters.concealing import concealed
     from runtime.adapters.config import layers, sources, trust
+    from runtime.adapters.secrets.concealing import concealed
 
     path = trust.project_file(folders.real(cwd or "."))
     if revoke:

@@ -8,7 +8,7 @@ import anyio
 from rich.text import Text
 
 from runtime.adapters.run import Run
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.edits import edited, rewritten, unified_diff
 from runtime.adapters.wording import describe

@@ -11,7 +11,7 @@ from prompt_toolkit.key_binding import KeyPressEvent
 from rich.text import Text
 
 from runtime import __version__
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.wording import line
 from runtime.cli import questions, slash
 from runtime.cli.chat import Chat

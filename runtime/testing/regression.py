@@ -8,7 +8,7 @@ import msgspec
 from runtime.adapters import disk
 from runtime.adapters.config.load import explicit
 from runtime.adapters.logs.files import Reader
-from runtime.adapters.what_if import differences, explain
+from runtime.adapters.replays.what_if import differences, explain
 from runtime.adapters.wording import visible
 from runtime.core.replay import Difference
 from runtime.errors import InputError

@@ -11,13 +11,14 @@ from typing import Any, NoReturn, assert_never
 
 from msgspec.structs import replace
 
-from runtime.adapters import delegation, disk
+from runtime.adapters import disk
 from runtime.adapters.config.check import checked
 from runtime.adapters.config.load import Spec, explicit, load
 from runtime.adapters.logs.codec import Codec, encode_all
-from runtime.adapters.policies import policies_of
+from runtime.adapters.policies.own import policies_of
 from runtime.adapters.setups import changes
-from runtime.adapters.subagents import Subagents
+from runtime.adapters.subagents import terms
+from runtime.adapters.subagents.delegate import Subagents
 from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.toolbox import gather
 from runtime.core import pending as effects
@@ -215,12 +216,12 @@ class Simulator:
         state, child = self.state, self.children.get(item.id)
         if child:
             child._load()  # its process has ended too
-        layers = delegation.settings(state.config, item.action.arguments["agent"], state.grants)
-        setup = _setup(checked([*layers, delegation.budget(state, item, child.state if child else None)]))
+        layers = terms.settings(state.config, item.action.arguments["agent"], state.grants)
+        setup = _setup(checked([*layers, terms.budget(state, item, child.state if child else None)]))
         if child is None:
             child = self.children[item.id] = Simulator(setup, self.policies, self.world, attended=False)
             return child.post(ev.UserMessage(item.action.arguments["task"]))
-        question, answer = child.state.question, delegation.answer_for(item, child.state)
+        question, answer = child.state.question, terms.answer_for(item, child.state)
         answered = [ev.UserAnswered(answer[0], (question.action,), answer[1])] if answer and question else []
         return child.post(ev.RunResumed(changes=changes(child.state.setup, setup)), *answered)
 
@@ -243,7 +244,7 @@ class Simulator:
                 item := self.state.action(number)
             ):
                 child.post(*[ev.Interrupted()] * cancelled)
-                return reported(number, delegation.result_of(child.settle(), item.action.arguments["agent"]))
+                return reported(number, terms.result_of(child.settle(), item.action.arguments["agent"]))
             case effects.Perform(number):
                 item = self.state.action(number)
                 stopped = Outcome(error="It was interrupted.", ended="interrupted")

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 import runtime
 from runtime import Agent, InputError
-from runtime.adapters import delegation
 from runtime.adapters.config.check import checked
-from runtime.adapters.delegation import child_id
 from runtime.adapters.logs.archive import Archive
+from runtime.adapters.subagents import terms
+from runtime.adapters.subagents.terms import child_id
 from runtime.core.policies import Policies
 from runtime.schemas import events as ev
 from runtime.schemas.config import Mode
@@ -53,7 +53,7 @@ async def test_a_subagent_is_an_ordinary_run_whose_answer_and_cost_come_back(wor
     assert results(run) == ["I made it."] and run.state.spend.total == 0.5 and (workspace / "made").exists()
     state = (await child(run)).state
     assert (state.role, state.status, state.config.agent.cost_limit) == ("subagent", "done", 1.5)
-    assert state.title == "Help." and (await child(run)).history.messages[0].text == "Help." + delegation.BRIEF
+    assert state.title == "Help." and (await child(run)).history.messages[0].text == "Help." + terms.BRIEF
     assert await Archive().find("last", cwd=str(workspace)) == run.id
     for name in run.id, state.run:
         check_log((await runtime.load(name)).events)
@@ -230,6 +230,6 @@ def test_whatever_a_child_may_do_unasked_its_parent_may_too(parents_mode, own_mo
     parent = setup_of(
         {"agent": {"mode": parents_mode}, "agents": agents, "policy": {"deny": ["rm *"], "ask": ["ls *"]}}
     )
-    own = replace(parent, config=checked(delegation.settings(parent.config, "child")))
+    own = replace(parent, config=checked(terms.settings(parent.config, "child")))
     verdicts = [Policies().confirm(case_of(action, setup)).decision for setup in (parent, own)]
     assert STRICTNESS.index(verdicts[1]) >= STRICTNESS.index(verdicts[0])

@@ -9,8 +9,8 @@ import tomli_w
 import runtime
 from runtime import Agent
 from runtime.adapters import folders
-from runtime.adapters.delegation import child_id
 from runtime.adapters.mcp.names import tool_name
+from runtime.adapters.subagents.terms import child_id
 from runtime.testing.promises import check_log
 from tests.mcp_servers.stage import act, entry, results, served
 from tests.program import alive, call, script, wait_for

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from runtime.adapters.secrets import key_file
+from runtime.adapters.secrets.keys import key_file
 from runtime.schemas import events as ev
 from tests.models.runs import GEMINI, MESSAGES, ROUTES
 from tests.program import sh

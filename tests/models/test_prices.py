@@ -3,7 +3,7 @@ import pytest
 from runtime.adapters.models import library, prices
 from runtime.adapters.models.route import route
 from runtime.adapters.models.router import describe
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.schemas.config import Config, ModelConfig, ModelInfo
 from runtime.schemas.messages import Usage
 from tests.models.runs import MESSAGES, stream

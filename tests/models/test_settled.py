@@ -4,7 +4,7 @@ import pytest
 
 from runtime.adapters.models import library, litellm
 from runtime.adapters.models.router import Router
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core.wire import Wire, render_tool
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config, ModelConfig

@@ -3,7 +3,7 @@
 from runtime import Agent
 from runtime.adapters.config.load import explicit
 from runtime.adapters.logs.files import Reader
-from runtime.adapters.what_if import differences
+from runtime.adapters.replays.what_if import differences
 from tests.program import scripted, sh
 
 

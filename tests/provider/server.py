@@ -116,7 +116,9 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_POST(self):
-        data = self.rfile.read(int(self.headers["content-length"]))
+        data = self.rfile.read(length := int(self.headers["content-length"]))
+        if len(data) < length:
+            raise ConnectionAbortedError
         api = APIS.get(self.path.partition("?")[0])
         headers = {name.lower(): value for name, value in self.headers.items()}
         step, body, number = self.server.step(api, self.path, headers, data)

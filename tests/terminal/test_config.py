@@ -6,8 +6,9 @@ import tomllib
 
 import pytest
 
-from runtime.adapters import folders, secrets
+from runtime.adapters import folders
 from runtime.adapters.config import edit
+from runtime.adapters.secrets import keys
 from runtime.errors import InputError
 
 KEY = "sk-" + "x1" * 20
@@ -66,10 +67,10 @@ def test_show_gives_each_source_and_hides_keys(cli, config):
     assert shown["agent.check"] == {"value": "true", "source": str(config)}
     assert shown["agent.step_limit"] == {"value": 0, "source": "-c agent.step_limit"}
     assert [shown[key]["source"] for key in ("model.model_name", "agent.mode", "OPENAI_API_KEY")] == [
-        "RUNTIME_MODEL", "default", str(secrets.key_file()),
+        "RUNTIME_MODEL", "default", str(keys.key_file()),
     ]  # fmt: skip
     assert KEY not in done.stdout + cli("config", "show").stdout
-    assert secrets.saved_keys() == {"OPENAI_API_KEY": KEY + "2"}
+    assert keys.saved_keys() == {"OPENAI_API_KEY": KEY + "2"}
 
 
 def test_the_first_run_asks_for_a_model_and_then_opens_the_prompt(terminal):
@@ -85,7 +86,7 @@ def test_the_first_run_asks_for_a_model_and_then_opens_the_prompt(terminal):
     assert KEY.encode() not in window.raw
     saved = tomllib.loads(folders.user_config().read_text())
     assert saved["providers"] == {"local": {"base_url": "http://127.0.0.1:9/v1", "api_key_env": "LOCAL_API_KEY"}}
-    assert secrets.saved_keys() == {"LOCAL_API_KEY": KEY} and secrets.key_file().stat().st_mode & 0o777 == 0o600
+    assert keys.saved_keys() == {"LOCAL_API_KEY": KEY} and keys.key_file().stat().st_mode & 0o777 == 0o600
 
 
 def test_ctrl_c_in_the_set_up_saves_nothing(terminal):
@@ -100,7 +101,7 @@ def test_choosing_a_provider_forgets_the_local_server(cli, config):
     config.write_text('[model]\nbase_url = "http://127.0.0.1:9/v1"\n')
     assert "That is no key" in cli("config", "setup", input=f"1\n\nWhat is this?\n{KEY}\n").stderr
     assert tomllib.loads(config.read_text()) == {"model": {"model_name": "anthropic/claude-sonnet-5-5"}}
-    assert secrets.saved_keys() == {"ANTHROPIC_API_KEY": KEY}
+    assert keys.saved_keys() == {"ANTHROPIC_API_KEY": KEY}
 
 
 def test_the_shell_completes_commands(cli):

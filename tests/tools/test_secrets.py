@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import Context, InputError
-from runtime.adapters.secrets import Secrets, key_file
+from runtime.adapters.secrets.keys import Secrets, key_file
 from runtime.adapters.tools.output import Masked
 from runtime.schemas.messages import Delta
 from tests.program import call, script, sh

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Recording
 from runtime.adapters.logs.codec import Codec
+from runtime.adapters.replays.what_if import differences
 from runtime.adapters.snapshots.timeline import live
-from runtime.adapters.what_if import differences
 from runtime.adapters.wording import UNSAFE
 from runtime.cli.inspector import panes
 from runtime.cli.inspector.rows import row

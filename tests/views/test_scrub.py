@@ -8,7 +8,7 @@ import runtime
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.formats.teller import tell
 from runtime.adapters.logs.archive import Recording
-from runtime.adapters.what_if import differences
+from runtime.adapters.replays.what_if import differences
 from runtime.core.fold import last_request
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev

@@ -11,14 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import disk, folders
-from runtime.adapters.concealing import concealed
 from runtime.adapters.config.mini.shell import SPEC
 from runtime.adapters.formats.mini import templates
 from runtime.adapters.formats.mini.reenact import OBSERVATIONS, Reenactment
 from runtime.adapters.formats.mini.shapes import FORMATS, MARKER, File, Settings
 from runtime.adapters.formats.mini.trajectory import Said, Trajectory, understood
 from runtime.adapters.logs.archive import Archive, new_id
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.secrets.concealing import concealed
+from runtime.adapters.secrets.keys import Secrets
 from runtime.core import patch
 from runtime.errors import InputError
 from runtime.schemas import config as settings

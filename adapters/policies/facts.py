@@ -7,7 +7,7 @@ from contextlib import suppress
 import anyio
 
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.surveys import survey
+from runtime.adapters.policies.surveys import survey
 from runtime.core.policies.confirm import wanted
 from runtime.core.policies.looks import LONGEST_PATH_CHARS, OBEYED_FLAG, Look, Place, Survey, objections
 from runtime.core.policies.readers import MOST_LOOKS
@@ -47,6 +47,6 @@ def _flags(action: Action, reals: list[str], setup: Setup) -> tuple[str, ...]:
     tool = setup.tool(action.tool)
     if not (tool and tool.paths) or tool.kind == "read":
         return ()
-    from runtime.adapters.obeyed import is_obeyed_here
+    from runtime.adapters.policies.obeyed import is_obeyed_here
 
     return (OBEYED_FLAG,) if any(is_obeyed_here(real, setup.workspace) for real in reals) else ()

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.protocol import Site
-from runtime.adapters.facts import observe
-from runtime.adapters.policies import policies_of
-from runtime.adapters.secrets import Secrets
+from runtime.adapters.policies.facts import observe
+from runtime.adapters.policies.own import policies_of
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.toolbox import gather
 from runtime.core.policies import Case
 from runtime.schemas.actions import Action, Verdict

@@ -14,7 +14,7 @@ from runtime.adapters.config.layers import Layer
 from runtime.adapters.config.load import load, reload
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording, new_id
-from runtime.adapters.policies import policies_of
+from runtime.adapters.policies.own import policies_of
 from runtime.adapters.snapshots.camera import Camera
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.restore import obstacles, restore

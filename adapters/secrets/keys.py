@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from runtime.adapters import disk, folders
-from runtime.adapters.concealing import MASK, URL_PASSWORD, mask_for, secrets_in
 from runtime.adapters.mcp import settings as mcp
 from runtime.adapters.models.library import user_environ
+from runtime.adapters.secrets.concealing import MASK, URL_PASSWORD, mask_for, secrets_in
 from runtime.core.policies.paths import is_secret
 from runtime.errors import InputError
 from runtime.schemas.config import Config

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from runtime.adapters.config.check import check_shapes, checked, flattened
 from runtime.adapters.config.layers import ADDITIVE, Layer, Tree, merged
-from runtime.adapters.confined import confined
-from runtime.adapters.policies import policies_of
+from runtime.adapters.policies.own import policies_of
+from runtime.adapters.replays.confined import confined
 from runtime.core import patch, prompts
 from runtime.core.replay import Difference, replay
 from runtime.errors import InputError

@@ -1,11 +1,12 @@
-"""What the user and the project tell every agent: `AGENTS.md` files and skills. They are text, never templates."""
+"""Finds `AGENTS.md` files and skills. They are text, never templates."""
 
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from runtime.adapters import folders, skills
+from runtime.adapters import folders
+from runtime.adapters.instructions import skills
 from runtime.adapters.tools.tool import Tool
 
 NAMES = "AGENTS.override.md", "AGENTS.md"
@@ -18,7 +19,7 @@ class Instructions(NamedTuple):
     notices: list[str]
 
 
-def read(workspace: str | None) -> Instructions:
+def read_instructions(workspace: str | None) -> Instructions:
     """The user's, and then the project's from its root down, so that the nearest has the last word."""
     own, project = folders.user_config().parent, folders.down_to(workspace) if workspace else []
     notices: list[str] = []

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from runtime.adapters.config.check import checked
 from runtime.adapters.config.layers import Layer
-from runtime.adapters.delegation import answer_for, budget, child_id, result_of, settings
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.logs.archive import stamped
 from runtime.adapters.run import Run
+from runtime.adapters.subagents.terms import answer_for, budget, child_id, result_of, settings
 from runtime.adapters.tools.context import Context, ToolError
 from runtime.adapters.tools.tool import Tool, as_tool, tool
 from runtime.adapters.tools.toolbox import gather
@@ -42,7 +42,7 @@ class Opener(Protocol):
     def resume(self, name: str, *, answer: tuple[bool, str] | None) -> AbstractAsyncContextManager[Run]: ...
 
 
-def check(config: Config, tools: list[Tool]) -> None:
+def check_subagents(config: Config, tools: list[Tool]) -> None:
     """Refuses a subagent's settings now, and not when the model first calls on it."""
     for name in config.agents if config.delegation.max_depth else ():
         own = checked(settings(config, name))

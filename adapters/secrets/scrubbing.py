@@ -10,18 +10,18 @@ from typing import NamedTuple
 import msgspec
 
 from runtime.adapters import disk
-from runtime.adapters.confined import confined
 from runtime.adapters.formats.remake import remade
 from runtime.adapters.formats.scrub import Scrubber
 from runtime.adapters.logs.archive import Archive, Recording
 from runtime.adapters.logs.codec import encode_all
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.logs.outlines import SUFFIX, Outline, outline
+from runtime.adapters.replays.confined import confined
+from runtime.adapters.replays.what_if import patience
 from runtime.adapters.snapshots.removal import Outlines, let_go, outlines, subagents
 from runtime.adapters.snapshots.timeline import spans
 from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_from
 from runtime.adapters.tools.output import spill_id
-from runtime.adapters.what_if import patience
 from runtime.core.fold import state_of
 from runtime.core.reducer import begin
 from runtime.errors import Failure, InputError

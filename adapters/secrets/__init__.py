@@ -1,0 +1,1 @@
+"""Keys and other secrets: finding them, and keeping them out of what is stored or shown."""

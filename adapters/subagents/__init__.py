@@ -1,0 +1,1 @@
+"""Runs that work for another run."""
