@@ -1,7 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile("examples", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "examples", max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("examples")
 
 

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from functools import cache
 
+import msgspec
 from hypothesis import strategies as st
 
 from runtime.schemas.actions import Action, Outcome, ToolSpec
@@ -22,6 +24,7 @@ PATHS = "README.md", "src/app.py", "../outside.txt", "/etc/passwd", ".env", ".gi
 AWKWARD = "", " \n", "\ud800", "\x00\x1b[2J", "a\u2028b", "{{ task }}", '"\\', "long line of output\n" * 120
 
 
+@cache
 def texts() -> st.SearchStrategy[str]:
     """Ordinary text, and the kinds that have broken agents: blank, long, control codes, lone surrogates."""
     return st.sampled_from(("All done.", *AWKWARD)) | st.text(max_size=20)
@@ -68,10 +71,18 @@ def replies(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Reply]:
 
 
 def completions(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Completion]:
+    return _completions(msgspec.json.encode(tools))
+
+
+@cache
+def _completions(encoded: bytes) -> st.SearchStrategy[Completion]:
+    """A machine asks for it at every reply, and building it costs more than drawing from it."""
+    tools = msgspec.json.decode(encoded, type=list[ToolSpec])
     usage = st.none() | st.builds(Usage, st.integers(0, 3000), st.integers(0, 300))
     return st.builds(Completion, replies(tools), usage, st.sampled_from((0.25, 0.0, 1.0, None)))
 
 
+@cache
 def outcomes() -> st.SearchStrategy[Outcome]:
     return st.one_of(
         st.builds(Outcome, texts(), st.sampled_from((0, 1))),

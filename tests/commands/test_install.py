@@ -26,7 +26,7 @@ def test_a_wheel_made_from_git_runs_the_demo_from_outside_the_checkout(tmp_path,
     for command in "init", "add .", "-c user.name=t -c user.email=t@t.example commit -m t":
         run("git", *command.split(), cwd=copy)
     run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{copy.as_uri()}")
-    run(*pip, "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl"))
+    run(*pip, "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
     shutil.rmtree(copy)
     assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"bin", "runtime"}
 
