@@ -15,7 +15,6 @@ from runtime.schemas import events as ev
 
 SEAL = b',"crc":"%08x"}'
 SEAL_BYTES = len(SEAL % 0)
-NEWLINE = ord("\n")
 BOM = b"\xef\xbb\xbf"
 MAX_LINE_BYTES = 256_000_000
 UNREADABLE = msgspec.DecodeError, RecursionError, UnicodeDecodeError
@@ -62,23 +61,22 @@ class Codec:
 
     def read(self, lines: Iterable[bytes], upto: int | None = None) -> list[ev.Event]:
         """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
-        events, line, crc, offset, number = [], b"", self._crc, self.offset, self.lines
+        events, line, last, crc, offset, number = [], b"", b"", self._crc, self.offset, self.lines
         lines = iter(partial(lines.readline, MAX_LINE_BYTES + 1), b"") if isinstance(lines, io.IOBase) else iter(lines)
         try:
             for line in lines:
                 if number == upto:
                     break
-                if len(line) > MAX_LINE_BYTES:
+                if (size := len(line)) > MAX_LINE_BYTES:
                     raise Damaged(number + 1, f"is over {MAX_LINE_BYTES:,} bytes")
                 if body := line.rstrip():
                     body = body if number else _first(body)
                     chained = crc32(body[:-SEAL_BYTES], crc)
-                    if not body.endswith(SEAL % chained):
+                    if body[-SEAL_BYTES:] != SEAL % chained:
                         raise Damaged(number + 1, "does not match its checksum")
                     events.append(_decode(body))
                     crc, number = chained, number + 1
-                offset += len(line)
-                self.unterminated = line[-1] != NEWLINE
+                offset, last = offset + size, line
         except UNREADABLE as error:
             raise Damaged(number + 1, f"is not an event that this version knows ({error})") from None
         except Damaged:
@@ -86,6 +84,7 @@ class Codec:
                 raise
         finally:
             self._crc, self.offset, self.lines = crc, offset, number
+            self.unterminated = not last.endswith(b"\n") if last else self.unterminated
         return events
 
 

@@ -39,7 +39,7 @@ class Reader:
 
     def read(self, upto: int | None = None) -> list[ev.Event]:
         try:
-            with self.path.open("rb") as file:
+            with self.path.open("rb", buffering=1 << 16) as file:
                 file.seek(self.codec.offset)
                 events = self.codec.read(file, upto)
         except Damaged as error:

@@ -1,6 +1,5 @@
 """A run at one moment: the state and the history, folded from a prefix of its log."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import reduce as accumulate
 
@@ -54,7 +53,10 @@ def walk(events: Sequence[ev.Event]) -> Iterator[Fold]:
 
 
 def fold(events: Sequence[ev.Event]) -> Fold:
-    return deque(walk(events), maxlen=1)[0]
+    run = Fold(events[0], rewound_to(events))
+    for event in events[1:]:
+        run.apply(event)
+    return run
 
 
 def state_of(events: Sequence[ev.Event]) -> State:

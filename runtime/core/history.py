@@ -146,7 +146,9 @@ class History:
     def _reply(self, model: str, response: ev.ModelResponded, event: ev.ActionsProposed) -> None:
         reply = response.reply
         ids = [proposal.call_id for proposal in event.actions if proposal.call_id]
-        calls = tuple([replace(call, id=call_id) for call, call_id in zip(reply.calls, ids, strict=False)])
+        calls = reply.calls
+        if [call.id for call in calls] != ids:
+            calls = tuple(replace(call, id=call_id) for call, call_id in zip(calls, ids, strict=False))
         if ids and not (len(set(ids)) == len(event.actions) and all(map(self._is_portable, calls))):
             raise IllegalEvent(f"event {event.seq} accepts a call with an id or a name that providers refuse")
         self.call_ids.update(ids)
