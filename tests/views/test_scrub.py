@@ -153,8 +153,12 @@ async def test_the_export_fails_if_the_run_does_not_replay(workspace):
 
 
 @pytest.mark.parametrize("format", ["html", "markdown", "atif", "otlp", "mini", "log"])
-async def test_settings_too_deep_to_scrub_are_refused(workspace, format):
-    events, deep = (await record(workspace, "Done.")).events, json.loads('{"a":' * 600 + "1" + "}" * 600)
+async def test_deep_settings_are_scrubbed_to_the_bottom_or_refused(workspace, format):
+    """Which of the two depends on how many frames this Python spends on a level."""
+    token = "ghp_" + "a1B2" * 9
+    events, deep = (await record(workspace, "Done.")).events, json.loads('{"a":' * 600 + f'"{token}"' + "}" * 600)
     events.append(ev.ConfigChanged({"config": {"model": {"model_kwargs": deep}}}, seq=len(events) + 1))
-    with pytest.raises(InputError, match="nested too deeply"):
-        await exported(Recording("run", events), format)
+    try:
+        assert token not in await exported(Recording("run", events), format)
+    except InputError as error:
+        assert "nested too deeply" in str(error)
