@@ -98,12 +98,13 @@ def chaos(cluster, fleet, workers, runs, count, delay):
     witness = fleet.folder / "witness"
     witness.touch()
     killed, frozen, _ = workers
+    earlier = fleet.ask("select count(*) from runtime.runs")[0][0]
     batch = fleet.batch("chaos", runs, steps(count, witness, delay))
 
     def past(share):
         return len(witness.read_text().splitlines()) >= share * runs * count
 
-    until(lambda: past(0.15) and fleet.ask("select count(*) from runtime.runs") == [(runs,)])
+    until(lambda: past(0.15) and fleet.ask("select count(*) from runtime.runs") == [(earlier + runs,)])
     until(lambda: fleet.load(killed) and fleet.load(frozen))
     killed.kill()
     frozen.send_signal(signal.SIGSTOP)
