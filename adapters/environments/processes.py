@@ -42,8 +42,8 @@ class Keeper:
     _shared: ClassVar["Keeper | None"] = None
 
     def __init__(self, argv: Sequence[str], output: int = subprocess.DEVNULL, pass_fds: Sequence[int] = ()) -> None:
-        self.requests, theirs = socket.socketpair()
-        self.requests.setblocking(False)
+        self._requests, theirs = socket.socketpair()
+        self._requests.setblocking(False)
         self._spare: list[socket.socket] = []
         with theirs:
             self.process = subprocess.Popen(
@@ -73,17 +73,20 @@ class Keeper:
             unless_sent.enter_context(line)
             while True:
                 with suppress(BlockingIOError):
-                    socket.send_fds(self.requests, [b"."], [far.fileno()])
+                    socket.send_fds(self._requests, [b"."], [far.fileno()])
                     unless_sent.pop_all()
                     return line
                 await anyio.sleep(0.005)  # many runs share this socket, and only one task can wait on it
 
     def take_back(self, line: socket.socket) -> None:
-        self._spare.append(line) if len(self._spare) < SPARE_GUARDS else line.close()
+        if len(self._spare) < SPARE_GUARDS:
+            self._spare.append(line)
+        else:
+            line.close()
 
     def close(self) -> None:
         """It exits, and its spare guards with it."""
-        for end in self.requests, *self._spare:
+        for end in self._requests, *self._spare:
             end.close()
 
 
@@ -209,8 +212,10 @@ class Processes:
             os.close(output)
             if process.left_something:
                 self._leave(process)
+            elif again:
+                keeper.take_back(line)
             else:
-                keeper.take_back(line) if again else line.close()
+                line.close()
 
     async def close(self) -> None:
         lingering, self._lingering = self._lingering, []

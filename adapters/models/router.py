@@ -62,9 +62,11 @@ class Router:
 
     def _sendable(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The log will mask a key in the model's reasoning, and a signature over that would no longer hold."""
-        texts = {name: json.dumps(value, default=str) for name, value in fields.items() if name not in UNBOUND}
-        spoiled = [name for name, text in texts.items() if self._secrets.mask_text(text) != text]
-        return {name: value for name, value in fields.items() if name not in spoiled}
+        return {
+            name: value
+            for name, value in fields.items()
+            if name in UNBOUND or not self._secrets.found_in(json.dumps(value, default=str).encode())
+        }
 
     async def _model(self, name: str) -> tuple[Route, Model]:
         """A model lasts as long as its route does, with its connection and its turn among the keys."""
