@@ -133,7 +133,7 @@ class Bubblewrap:
             sandbox.mark(busy=True)
         try:
             yield sandbox
-        except (GuardLost, ConnectionError):
+        except GuardLost:
             with anyio.CancelScope(shield=True):
                 await self._check(lost=sandbox)
             raise OSError(f"The command was stopped with the sandbox, because {sandbox.ending}.") from None

@@ -8,18 +8,20 @@ It runs as a script with `-I -S`, to start fast and fork cheaply, so it uses onl
 are Python files to load ahead: a request to run one of them calls its `main` in a fork, and saves a Python start.
 """
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` would bring in enum, which doubles the start
 import _socket
 import marshal
 import os
 import select
+import signal
+import subprocess
 import sys
 import time
 
 GRACE_SECONDS = 0.08
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
-IGNORED = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM
-"""A `pkill -f python` that is meant for a server leaves the guards alone. Commands get the defaults back."""
+IGNORED = signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM
+"""A `pkill -f python` that is meant for a server leaves the guards alone. They get a handler that does
+nothing, since `exec` resets a handler and would pass SIG_IGN on to the command."""
 LOADED = {os.fsencode(path): type(sys)(path) for path in sys.argv[1:]}
 
 if sys.platform == "linux":
@@ -37,7 +39,7 @@ def main() -> None:
         with open(path, "rb") as file:
             exec(file.read(), vars(module))
     for number in IGNORED:
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, stand_in)
     for setting, value in (PR_SET_DUMPABLE, 0), (PR_SET_NAME, b"runtime-keeper"), (PR_SET_CHILD_SUBREAPER, 1):
         prctl(setting, value, 0, 0, 0)
@@ -48,6 +50,8 @@ def main() -> None:
             try:
                 os.close(taken)
                 guard(requests, take)
+            except Exception:
+                sys.excepthook(*sys.exc_info())
             finally:
                 os._exit(0)
         os.close(take)
@@ -110,8 +114,13 @@ def receive(source: _socket.socket, size: int) -> tuple[bytes, list[int]]:
 
 
 def spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes], streams: list[int]) -> int:
-    actions = [(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(streams)]
-    return os.posix_spawn(program, argv, env, file_actions=actions, setsid=True, setsigdef=IGNORED)
+    """Starts a program in a new session. `os.posix_spawn` cannot, in builds for an old libc such as conda-forge's."""
+    stdin, stdout, stderr = streams
+    process = subprocess.Popen(
+        argv, executable=program, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
+    )
+    process.returncode = 0  # `reap` collects the real one, so Popen must not
+    return process.pid
 
 
 def call(program: bytes, argv: list[bytes], streams: list[int]) -> int:

@@ -41,7 +41,10 @@ class Keeper:
     _lock = threading.Lock()
     _shared: ClassVar["Keeper | None"] = None
 
-    def __init__(self, argv: Sequence[str], output: int = subprocess.DEVNULL, pass_fds: Sequence[int] = ()) -> None:
+    def __init__(self, argv: Sequence[str], output: int | None = None, pass_fds: Sequence[int] = ()) -> None:
+        """Starts it. Its own errors go to `output`, or else to a temporary file that `lost` quotes."""
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        output = self._errors.fileno() if output is None else output
         self._requests, theirs = socket.socketpair()
         self._requests.setblocking(False)
         self._spare: list[socket.socket] = []
@@ -72,11 +75,23 @@ class Keeper:
         with far, ExitStack() as unless_sent:
             unless_sent.enter_context(line)
             while True:
-                with suppress(BlockingIOError):
+                try:
                     socket.send_fds(self._requests, [b"."], [far.fileno()])
+                except BlockingIOError:
+                    await anyio.sleep(0.005)  # many runs share this socket, and only one task can wait on it
+                except ConnectionError:
+                    raise self.lost() from None
+                else:
                     unless_sent.pop_all()
                     return line
-                await anyio.sleep(0.005)  # many runs share this socket, and only one task can wait on it
+
+    def lost(self) -> GuardLost:
+        """The error for a command whose guard is gone, with the last line of the traceback if it crashed."""
+        if crash := os.pread(self._errors.fileno(), CHUNK_BYTES, 0).decode(errors="replace").strip():
+            self._errors.seek(0)
+            self._errors.truncate()
+            return GuardLost(f"The process supervisor failed on {PYTHON[0]}: {crash.splitlines()[-1]}")
+        return GuardLost("The command's supervisor was killed, and the command with it.")
 
     def take_back(self, line: socket.socket) -> None:
         if len(self._spare) < SPARE_GUARDS:
@@ -93,8 +108,8 @@ class Keeper:
 class Process:
     """A program, with all that it starts."""
 
-    def __init__(self, line: socket.socket, output: int) -> None:
-        self.line, self.output = line, output
+    def __init__(self, keeper: Keeper, line: socket.socket, output: int) -> None:
+        self._keeper, self.line, self.output = keeper, line, output
         self.left_something = True
 
     async def wait(self, sink: Sink, enough: Callable[[], bool] = lambda: False) -> int | None:
@@ -122,7 +137,7 @@ class Process:
         if report.startswith("!"):
             raise OSError(f"The command could not be started: {report[1:]}")
         if not report:
-            raise GuardLost("The process that watched over the command was killed, and the command with it.")
+            raise self._keeper.lost()
         self.left_something = report.endswith("+")
         return int(report.rstrip("+"))
 
@@ -192,12 +207,14 @@ class Processes:
         line = await keeper.line()
         output, inlet = os.pipe()
         os.set_blocking(output, False)
-        process = Process(line, output)
+        process = Process(keeper, line, output)
         self._running += 1
         try:
             try:
                 streams = output, stdin, inlet, inlet if errors is None else errors
                 sent = socket.send_fds(line, [message := len(order).to_bytes(4) + order], streams)
+            except ConnectionError:
+                raise keeper.lost() from None
             finally:
                 os.close(inlet)
             await feed(line.fileno(), message[sent:])

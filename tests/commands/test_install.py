@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from tests.program import scripted
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -16,7 +18,7 @@ def run(*command, **options):
     return done
 
 
-def test_a_wheel_made_from_git_runs_the_demo_from_outside_the_checkout(tmp_path, workspace):
+def test_a_wheel_made_from_git_works_outside_the_checkout_and_inside_a_fresh_clone(tmp_path, workspace):
     copy, site = tmp_path / "checkout", tmp_path / "site"
     for name in "runtime", "adapters", "schemas", "cli":
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
@@ -27,6 +29,7 @@ def test_a_wheel_made_from_git_runs_the_demo_from_outside_the_checkout(tmp_path,
         run("git", *command.split(), cwd=copy)
     run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{copy.as_uri()}")
     run(*pip, "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
+    run("git", "clone", copy, tmp_path / "clone")
     shutil.rmtree(copy)
     assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"bin", "runtime"}
 
@@ -39,6 +42,9 @@ def test_a_wheel_made_from_git_runs_the_demo_from_outside_the_checkout(tmp_path,
     assert "may have run" in tour.stderr and "every decision matches" in tour.stdout + tour.stderr
     assert "Fixed: `median`" in tour.stdout and "Tidied: " in tour.stdout
 
+    # In a clone, Python finds the folder `runtime` before the installed package.
+    program = f"import runtime; print(runtime.Agent({scripted('Hello.')}).run('Hi').result)"
+    assert run(tmp_path / "venv/bin/python", "-c", program, cwd=tmp_path / "clone", env=env).stdout == "Hello.\n"
     # The hints work as they are printed, though `runtime` is not on the PATH. The inspector would need a terminal.
     hints = tour.stderr.partition("To explore that run:")[2].replace("  runtime inspect\n", "")
     assert "step 8" in run("sh", "-ec", hints.replace(" --undo", " --undo --yes") + "runtime show", env=env).stdout

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.adapters.environments import files
-from runtime.adapters.environments.processes import SPARE_GUARDS, Keeper
+from runtime.adapters.environments.processes import HERE, PYTHON, SPARE_GUARDS, Keeper, Processes
 from runtime.adapters.environments.remote import Ending
 from tests.environments.places import nap, opened, out, running, sh
 from tests.program import alive
@@ -109,3 +109,23 @@ def test_the_end_of_a_remote_command_is_found_however_its_output_is_cut(output, 
     for at in range(0, len(stream), size):
         ending.feed(stream[at : at + size])
     assert (b"".join(chunks), ending.code) == (output, 42)
+
+
+@pytest.mark.parametrize(
+    "breakage", ["sys.modules['select'] = None", "import subprocess; del subprocess.Popen"], ids=["start", "spawn"]
+)
+async def test_a_supervisor_that_crashes_is_reported_with_its_own_error(breakage):
+    script = f"import sys; {breakage}; exec(open({HERE + '/keeper.py'!r}).read())"
+    keeper = Keeper([*PYTHON, "-c", script])
+    with pytest.raises(OSError, match=r"supervisor failed .*(import of select halted|no attribute 'Popen')"):
+        await Processes({}, keeper).capture(["/bin/sh", "-c", "true"])
+    keeper.close()
+    keeper.process.wait()
+
+
+@linux
+async def test_a_command_has_a_session_of_its_own_and_ignores_no_signal(local):
+    async with opened(local) as environment:
+        pid, session = (await out(environment, "echo $$; ps -o sid= -p $$; :")).split()
+        assert pid == session
+        assert int(await out(environment, "sed -n 's/^SigIgn:.//p' /proc/self/status"), 16) & 0x7FFFFFFF == 0
