@@ -1,1 +1,1 @@
-"""Everything that touches the world: models, environments, tools, logs and config."""
+"""Implementations of the engine's ports: models, environments, tools, logs, snapshots and secrets."""

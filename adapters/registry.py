@@ -1,13 +1,18 @@
 """From a name to a class or a function: a short name, an entry point's name, or an import path."""
 
 import pkgutil
+from importlib.util import find_spec
 from typing import Any
 
 from runtime.errors import Failure, InputError
 
+MOVED = {"runtime.adapters.config.mini.shell:bash": "runtime.adapters.tools.mini:bash"}
+"""Import paths that logs of format 1 hold, and where each leads now."""
+
 
 def load(name: str, what: str, built_in: dict[str, str] | None = None, protocol: type | None = None) -> Any:
     """`what` is the kind of thing, such as `model`. Packages add theirs to the entry point group `runtime.models`."""
+    name = MOVED.get(name, name)
     path = (built_in or {}).get(name) or (name if "." in name or ":" in name else _entry_point(name, what, built_in))
     try:
         found = pkgutil.resolve_name(path if ":" in path else ":".join(path.rsplit(".", 1)))
@@ -33,3 +38,18 @@ def _entry_point(name: str, what: str, built_in: dict[str, str] | None) -> str:
             f"There is no {what} {name!r}. Use {known and known + 'or '}an import path like package.module:Name."
         )
     return installed[name]
+
+
+def require_extra(extra: str, feature: str, *packages: str) -> None:
+    """`packages` are the top-level import names that the extra brings. None of them is imported."""
+    if not all(map(find_spec, packages)):
+        raise missing_extra(extra, feature)
+
+
+def missing_extra(extra: str, feature: str) -> InputError:
+    return InputError(
+        f"{feature} needs the `{extra}` extra. In runtime's folder, add it the way that you installed runtime:\n"
+        f"  scripts/setup {extra}\n"
+        f"  pipx install --force '.[{extra}]'\n"
+        f"  pip install '.[{extra}]'"
+    )

@@ -17,10 +17,10 @@ from pathlib import Path
 
 import anyio
 
-from runtime.adapters.cluster.database import Database
-from runtime.adapters.cluster.local import LocalCluster, end
-from runtime.adapters.cluster.orders import workloads
-from runtime.adapters.cluster.store import PostgresStore
+from runtime.adapters.postgres.database import Database
+from runtime.adapters.postgres.store import PostgresStore
+from runtime.app.cluster.local import LocalCluster, end
+from runtime.app.cluster.orders import workloads
 from runtime.core.replay import replay
 from runtime.schemas import events as ev
 

@@ -16,7 +16,7 @@ import anyio
 
 from runtime import Agent, events
 from runtime.adapters.logs.files import Reader
-from runtime.adapters.replays.what_if import differences
+from runtime.app.travel.what_if import differences
 from runtime.core.fold import fold
 
 AGENT = {"mode": "yolo", "step_limit": 0, "cost_limit": 0}

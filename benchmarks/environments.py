@@ -19,7 +19,8 @@ import msgspec
 
 from runtime.adapters.environments import containers
 from runtime.adapters.environments.bubblewrap import problem
-from runtime.adapters.environments.protocol import Site, environment_class
+from runtime.adapters.environments.pool import environment_class
+from runtime.adapters.environments.protocol import Site
 from runtime.schemas.config import Config
 
 RESISTS = "trap '' TERM; setsid sleep 999 & sleep 999 & echo ready; wait"

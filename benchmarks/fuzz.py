@@ -22,11 +22,11 @@ import atheris
 import msgspec
 
 with atheris.instrument_imports(include=["runtime"]):
-    from runtime.adapters.formats.mini.exporting import export
-    from runtime.adapters.formats.mini.importing import import_trajectory
-    from runtime.adapters.logs.archive import Archive, Recording
     from runtime.adapters.logs.codec import SEAL, Codec, encode_all
     from runtime.adapters.models.stream import Assembler, decoded
+    from runtime.app.archive import Archive, Recording
+    from runtime.app.export.mini.exporting import export
+    from runtime.app.export.mini.importing import import_trajectory
     from runtime.core import dialect
     from runtime.core.fold import fold
     from runtime.core.policies import Case, confirm_policy

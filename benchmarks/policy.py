@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from runtime.core.policies import confirm_policy
-from runtime.core.policies.readers import readings
+from runtime.core.policies.shell.readers import readings
 from tests.policy.scratch import case, contents, git, sandboxed
 
 WORKSPACE = "/testbed"

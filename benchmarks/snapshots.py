@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from runtime import Agent
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
 from runtime.schemas import events as ev
 
 STEPS = 20

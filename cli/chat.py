@@ -6,23 +6,23 @@ from typing import Protocol
 
 import anyio
 
-from runtime.adapters.agent import Agent
-from runtime.adapters.config.check import flattened
-from runtime.adapters.config.layers import Layer, merged
-from runtime.adapters.config.load import load
-from runtime.adapters.run import Run
-from runtime.adapters.secrets.concealing import revealed
-from runtime.cli import images, questions, slash
+from runtime.adapters.secrets.settings import revealed
+from runtime.app.agent import Agent
+from runtime.app.config.check import flattened
+from runtime.app.config.layers import Layer, merged
+from runtime.app.config.load import load
+from runtime.app.run import Run
 from runtime.core.patch import tree
 from runtime.core.state import State
-from runtime.errors import Failure
 from runtime.schemas import events as ev
 
 Opening = AbstractAsyncContextManager[Run]
+Choices = dict[str, str]
+"""A slash command's arguments, each with what it means."""
 INTERRUPTED = "The user interrupted you, and now lets you go on."
 
 
-class Front(Protocol):
+class Frontend(Protocol):
     """Where a conversation takes place. It outlasts any one run."""
 
     attended: bool
@@ -37,7 +37,7 @@ class Front(Protocol):
 
     def warn(self, text: str) -> None: ...
 
-    async def pick(self, command: str, choices: slash.Choices) -> None:
+    async def pick(self, command: str, choices: Choices) -> None:
         """Offers the arguments that a slash command can take."""
 
     async def ask(self, question: str) -> str:
@@ -57,8 +57,8 @@ def just_interrupted(state: State) -> bool:
 
 
 class Chat:
-    def __init__(self, run: Run, front: Front, layers: Sequence[Layer]) -> None:
-        self.run, self.front, self.layers = run, front, layers
+    def __init__(self, run: Run, frontend: Frontend, layers: Sequence[Layer]) -> None:
+        self.run, self.frontend, self.layers = run, frontend, layers
         self.scope = anyio.CancelScope()
         self.then: Opening | None = None
         self.interrupted = False
@@ -68,29 +68,6 @@ class Chat:
         """Closes the run. `then` is opened once it is closed; with none, the program ends."""
         self.then = then
         self.scope.cancel()
-
-    async def enter(self, line: str) -> None:
-        run, state = self.run, self.run.state
-        heard = len(run.notices)
-        try:
-            if slash.is_command(line):
-                await slash.call(self, line)
-            elif line.startswith("!"):
-                self._command(line[1:])
-            elif state.question and not state.status:
-                if remark := await questions.answer(run, line.strip()):
-                    self.front.tell(remark)
-            elif state.config.agent.mode == "human":
-                self._command(line)
-            elif line.strip():
-                text = line.strip("\n").rstrip()
-                run.post(ev.UserMessage(text, await images.mentioned(text, state.config.environment.cwd)))
-            elif self.front.attended and just_interrupted(state):
-                self.go_on()
-        except Failure as error:
-            self.front.warn(str(error))
-        for notice in run.notices[heard:]:
-            self.front.warn(notice)
 
     def go_on(self) -> None:
         notice = [ev.Noted(INTERRUPTED)] if just_interrupted(self.run.state) else []
@@ -103,10 +80,4 @@ class Chat:
         return Agent(Layer("log", revealed(settings, merged(load(self.layers).layers))))
 
     def reopened(self) -> Opening:
-        return self.agent().resume(self.run.id, attended=self.front.attended, paused=True)
-
-    def _command(self, command: str) -> None:
-        if command.strip():
-            # In human mode each command is a turn of its own, so that it can submit an answer.
-            turn = [ev.UserContinued()] if self.run.state.config.agent.mode == "human" else []
-            self.run.post(ev.UserCommand(command.strip()), *turn)
+        return self.agent().resume(self.run.id, attended=self.frontend.attended, paused=True)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import typer
 
 from runtime.adapters import folders
-from runtime.adapters.config.layers import Layer, nested
 from runtime.adapters.secrets import keys
+from runtime.app.config.layers import Layer, nested
 from runtime.cli.text import say, write
 from runtime.errors import InputError
 from runtime.schemas.config import Config
@@ -53,7 +53,7 @@ def key_sources(config: Config) -> dict[str, str]:
 
 def set_up() -> None:
     """Nothing is saved before the last answer. Choosing the tour ends the program."""
-    from runtime.adapters.config import edit
+    from runtime.app.config import edit
 
     options = [*(provider.name for provider in PROVIDERS), "A local server, or any Chat Completions URL"]
     options.append("The tour, which needs no key")

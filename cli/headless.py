@@ -3,10 +3,11 @@
 import os
 import sys
 
-from runtime.cli.chat import Chat
-from runtime.cli.options import Talk
+from runtime.cli import lines
+from runtime.cli.chat import Chat, Choices
+from runtime.cli.options import SessionOptions
 from runtime.cli.plain import Plain
-from runtime.cli.slash import END_OF_MESSAGE, Choices, menu
+from runtime.cli.slash import END_OF_MESSAGE, menu
 from runtime.cli.stdin import Stdin
 from runtime.cli.text import out, out_answer, out_json, say
 from runtime.core.state import State
@@ -17,10 +18,10 @@ from runtime.schemas.messages import Delta
 class Headless:
     attended = False
 
-    def __init__(self, talk: Talk) -> None:
+    def __init__(self, options: SessionOptions) -> None:
         self.multiline = False
-        self._talk = talk
-        self._lines = Stdin() if talk.lines else None
+        self._options = options
+        self._lines = Stdin() if options.lines else None
         # Where both streams lead to one screen, replies stream to it; elsewhere stderr never gets the answer.
         self._one_screen = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
         self._progress = Plain(sys.stderr, live=True)
@@ -31,22 +32,22 @@ class Headless:
     async def attend(self, chat: Chat) -> None:
         run = chat.run
         run.listen(self._hear)
-        for notice in () if self._talk.quiet else run.notices:
+        for notice in () if self._options.quiet else run.notices:
             say(notice)
         state = await run.rest()
         if self._lines is None:
-            if state.status == "done" and not (self._answered or self._talk.json):
+            if state.status == "done" and not (self._answered or self._options.json):
                 self._answer(state)  # it was done before it was resumed
             return
         # A line that was written before the question is no answer to it, so a parked run ends the input.
         while (
             not (run.state.question or chat.scope.cancel_called) and (line := await self._line(self._lines)) is not None
         ):
-            await chat.enter(line)
+            await lines.enter(chat, line)
             await run.rest()
 
     def tell(self, text: str) -> None:
-        (say if self._talk.json else out)(text)
+        (say if self._options.json else out)(text)
 
     def warn(self, text: str) -> None:
         say(text)
@@ -69,12 +70,12 @@ class Headless:
         return "\n".join(message)
 
     def _hear(self, news: ev.Event | Delta, state: State) -> None:
-        if self._talk.json:
+        if self._options.json:
             if not isinstance(news, Delta):
                 out_json(news)
         elif isinstance(news, ev.RunStopped) and news.status == "done":
             self._answer(state)
-        if not (self._talk.quiet or self._talk.json):
+        if not (self._options.quiet or self._options.json):
             self._show(news, state)
         elif isinstance(news, ev.RunStopped) and news.status != "done":
             self._progress.show(news, state)

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
 from runtime.errors import InputError
 from runtime.schemas.messages import Image
 

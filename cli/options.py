@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from runtime.adapters.config.layers import Layer
+    from runtime.app.config.layers import Layer
 
 RunName = Annotated[str, Argument(metavar="RUN", help="An id, the start of one, `last`, or the path of a log.")]
 Step = Annotated[int | None, Option("--step", min=0, help="After this step; 0 is the start.")]
@@ -51,8 +51,8 @@ class Settings:
     exit_immediately: Annotated[bool, Option("--exit-immediately", help="Do not ask before finishing.")] = False
 
     def layers(self) -> list["Layer"]:
-        from runtime.adapters.config.layers import Layer, nested
-        from runtime.adapters.config.load import explicit
+        from runtime.app.config.layers import Layer, nested
+        from runtime.app.config.load import explicit
         from runtime.errors import InputError
 
         if self.yolo and self.mode not in (None, "yolo"):
@@ -76,7 +76,7 @@ class Settings:
 
 
 @dataclasses.dataclass(frozen=True)
-class Talk:
+class SessionOptions:
     """The flags for what goes into a run, and how it is shown."""
 
     task: Annotated[str | None, Option("-t", "--task", metavar="TEXT", help="The task or message.")] = None

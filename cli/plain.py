@@ -2,13 +2,13 @@
 
 from typing import TextIO
 
-from runtime.adapters.wording import count, describe, dollars, line, visible
 from runtime.cli.text import write
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta
+from runtime.view.wording import count, describe, dollars, line, visible
 
 LIVE_OUTPUT_CHARS = 1200
 

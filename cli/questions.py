@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from runtime.adapters.run import Run
-from runtime.adapters.wording import describe
+from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.core.state import OpenAction, State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
+from runtime.view.wording import describe
 
 YES, ALWAYS, PROJECT, BATCH, NO = ("y", "yes"), ("a", "always"), ("p", "project"), ("b", "batch"), ("n", "no")
 APPROVALS = *YES, *ALWAYS, *PROJECT, *BATCH
@@ -97,7 +97,7 @@ def _approval(run: Run, item: OpenAction, rules: tuple[str, ...], text: str) -> 
         run.answer(True, grants=rules)
         return f"Allowed for the rest of this run: {_quoted(rules)}"
     else:
-        from runtime.adapters.config.edit import keep_grants
+        from runtime.app.config.edit import keep_grants
 
         keep_grants(run.state.config.environment.cwd, rules)
         run.answer(True, grants=rules)

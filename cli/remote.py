@@ -5,16 +5,16 @@ import sys
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.agent import require_question
-from runtime.adapters.cluster.database import Database
-from runtime.adapters.cluster.orders import Standing, order_of, standings
-from runtime.adapters.cluster.store import PostgresBlobs, PostgresStore
-from runtime.adapters.config.check import flattened
-from runtime.adapters.config.layers import Layer, merged
-from runtime.adapters.config.load import settle
-from runtime.adapters.logs.archive import Archive
-from runtime.cli.converse import EXIT_CODES, way_back
-from runtime.cli.options import Talk
+from runtime.adapters.postgres.database import Database
+from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
+from runtime.app.agent import require_question
+from runtime.app.archive import Archive
+from runtime.app.cluster.orders import Standing, order_of, standings
+from runtime.app.config.check import flattened
+from runtime.app.config.layers import Layer, merged
+from runtime.app.config.load import settle
+from runtime.cli.host import EXIT_CODES, way_back
+from runtime.cli.options import SessionOptions
 from runtime.cli.plain import Plain
 from runtime.cli.text import out_answer, out_json, say
 from runtime.core import patch
@@ -37,16 +37,20 @@ async def cluster_run(name: str) -> str | None:
 
 
 async def resume(
-    run: str, layers: list[Layer], talk: Talk, message: ev.UserMessage | None, answer: tuple[bool, str] | None
+    run: str,
+    layers: list[Layer],
+    options: SessionOptions,
+    message: ev.UserMessage | None,
+    answer: tuple[bool, str] | None,
 ) -> int:
     """It returns the exit code."""
     environment = merged(layers).get("environment")
-    if talk.lines or talk.output or (isinstance(environment, dict) and "cwd" in environment):
+    if options.lines or options.output or (isinstance(environment, dict) and "cwd" in environment):
         raise InputError(
             f"Run {run} is the cluster's, so it takes no --cwd, --lines or -o. To work on a copy here:"
             f" runtime fork {run} --into DIR"
         )
-    from runtime.adapters.cluster.queue import Queue
+    from runtime.app.cluster.queue import Queue
 
     queue = await Queue.connect(Database.named())
     database, store = queue.database, PostgresStore(queue.database)
@@ -67,7 +71,7 @@ async def resume(
     order = replace(order, changes=layers, message=message, answer=answer, after=state.seq)
     if standing.busy or not await queue.hand_over(order, standing.turn + 1):
         raise InputError(f"Run {run} is queued or at work. Watch it with `runtime show {run} --follow`.")
-    if not talk.quiet:
+    if not options.quiet:
         say(f"It is queued for a worker, and goes on if you leave. To end it: runtime cluster stop {run}")
 
     progress, busy = Plain(sys.stderr, live=True), True
@@ -76,11 +80,11 @@ async def resume(
         busy = (standing := await _standing(database, run)).busy
         for event in await tail():
             state = reduce(state, event)
-            if talk.json:
+            if options.json:
                 out_json(event)
-            elif not talk.quiet:
+            elif not options.quiet:
                 progress.show(event, state)
-    return _conclude(state, standing, talk)
+    return _conclude(state, standing, options)
 
 
 async def _standing(database: Database, run: str) -> Standing:
@@ -89,11 +93,11 @@ async def _standing(database: Database, run: str) -> Standing:
     return standing
 
 
-def _conclude(state: State, standing: Standing, talk: Talk) -> int:
+def _conclude(state: State, standing: Standing, options: SessionOptions) -> int:
     result = standing.result
     if result and result.status == "failed" and result.reason != state.reason:  # it is not in the log
         raise Failure(result.reason)
-    if result and result.answer and not talk.json:
+    if result and result.answer and not options.json:
         out_answer(result.answer)
     if advice := way_back(state, attended=False):
         say(advice)

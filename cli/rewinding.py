@@ -5,14 +5,14 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.moments import after_step, before_last_rewind, before_last_turn
-from runtime.adapters.snapshots.plan import Plan
-from runtime.adapters.snapshots.rewind import rewinding
-from runtime.adapters.wording import count
+from runtime.app.archive import Archive
+from runtime.app.travel.moments import after_step, before_last_rewind, before_last_turn
+from runtime.app.travel.plan import Plan
+from runtime.app.travel.rewind import rewinding
 from runtime.cli.text import say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
+from runtime.view.wording import count
 
 ROWS_SHOWN = 200
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from runtime.adapters.wording import UNSAFE, visible
 from runtime.cli.waiting import dismiss
+from runtime.view.wording import UNSAFE, visible
 
 lost: list[str] = []
 """Why output was lost, other than to a reader that left."""

@@ -4,7 +4,7 @@ import io
 import textwrap
 from collections.abc import Iterable
 
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
 from runtime.cli.plain import Plain
 from runtime.core.reducer import begin, reduce
 from runtime.core.state import State
@@ -37,7 +37,7 @@ class Transcript:
         """The subagents that have not answered: at work, waiting for a person, or cut off by a crash."""
         for item in self._state.actions:
             if item.action.tool == "delegate" and item.stage in ("running", "paused"):
-                from runtime.adapters.subagents.terms import child_id
+                from runtime.core.state import child_id
 
                 child = item.pause.child if item.pause else child_id(self._state.run, item.id)
                 if await self._archive.store.has(child):

@@ -4,13 +4,12 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all the rest
 if TYPE_CHECKING:
-    from runtime.adapters.agent import Agent as Agent
-    from runtime.adapters.logs.archive import Recording as Recording
-    from runtime.adapters.logs.archive import load as load
-    from runtime.adapters.run import Run as Run
     from runtime.adapters.tools.context import Context as Context
-    from runtime.adapters.tools.context import ToolError as ToolError
     from runtime.adapters.tools.tool import tool as tool
+    from runtime.app.agent import Agent as Agent
+    from runtime.app.archive import Recording as Recording
+    from runtime.app.archive import load as load
+    from runtime.app.run import Run as Run
     from runtime.core.policies import Case as Case
     from runtime.core.policies import Progress as Progress
     from runtime.core.policies import Ruling as Ruling
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from runtime.core.policies import exit_policy as exit_policy
     from runtime.errors import Failure as Failure
     from runtime.errors import InputError as InputError
+    from runtime.errors import ToolError as ToolError
     from runtime.schemas import events as events
     from runtime.schemas.actions import Outcome as Outcome
     from runtime.schemas.actions import Verdict as Verdict
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "adapters.agent": ["Agent"],
-    "adapters.logs.archive": ["Recording", "load"],
-    "adapters.run": ["Run"],
-    "adapters.tools.context": ["Context", "ToolError"],
+    "app.agent": ["Agent"],
+    "app.archive": ["Recording", "load"],
+    "app.run": ["Run"],
+    "adapters.tools.context": ["Context"],
     "adapters.tools.tool": ["tool"],
     "core.policies": ["Case", "Progress", "Ruling", "confirm_policy", "exit_policy"],
-    "errors": ["Failure", "InputError"],
+    "errors": ["Failure", "InputError", "ToolError"],
     "schemas.actions": ["Outcome", "Verdict"],
 }
 __all__ = ["events", *(name for names in _EXPORTS.values() for name in names)]

@@ -17,6 +17,10 @@ class IllegalEvent(InputError):
     """An event that no run could have produced at its place in the log."""
 
 
+class ToolError(Exception):
+    """A tool cannot do what was asked. The model is shown the message as it is."""
+
+
 def first_of(error: BaseException) -> BaseException:
     """The error itself, or the first that a task group has wrapped."""
     return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

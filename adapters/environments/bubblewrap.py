@@ -1,6 +1,6 @@
 """The sandbox: this machine's programs, with no network, and writes only in the workspace and a private /tmp.
 
-One bubblewrap serves all of a run's commands, with a keeper as its first process. So a command costs what a local
+One bubblewrap serves all of a run's commands, with a supervisor as its first process. So a command costs what a local
 one does, and can reach the server that an earlier one started. File operations run in there too.
 """
 
@@ -16,13 +16,13 @@ import anyio
 import msgspec
 
 from runtime.adapters.environments import files
+from runtime.adapters.environments.cleanup import ExitCleanup
 from runtime.adapters.environments.local import Local, require_folder, require_still_there
 from runtime.adapters.environments.mounts import Mounts
 from runtime.adapters.environments.processes import HERE, PYTHON, GuardLost, python_environ
 from runtime.adapters.environments.protocol import Sink, Site
 from runtime.adapters.environments.sandbox import FILES, SCRIPTS, Sandbox, launcher
 from runtime.adapters.environments.shell import invocation
-from runtime.adapters.environments.will import Will
 from runtime.errors import InputError
 
 TEMPORARY = {
@@ -63,7 +63,7 @@ class Bubblewrap:
             )
         self._site.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._private = os.path.realpath(tempfile.mkdtemp(prefix="runtime-sandbox-"))
-        self._will = Will([*PYTHON, f"{HERE}/sweep.py", self._private], python_environ())
+        self._will = ExitCleanup([*PYTHON, f"{HERE}/quarantine.py", self._private], python_environ())
         try:
             os.mkdir(f"{self._private}/tmp")
             await self.resolve(["/"])

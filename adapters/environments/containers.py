@@ -40,7 +40,7 @@ async def discard(home: Path, run: str) -> None:
     """Removes the containers of a run that is being deleted."""
     if not (folder := folder_of(home, run)).exists():
         return
-    from runtime.adapters.environments.sweep import remove
+    from runtime.adapters.environments.quarantine import remove
 
     for record in folder.glob(f"*{RECORD}"):
         if not (command := json.loads(record.read_bytes() or b"[]")):

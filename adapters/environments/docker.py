@@ -14,10 +14,10 @@ import msgspec
 
 from runtime.adapters import disk
 from runtime.adapters.environments import containers, posix
+from runtime.adapters.environments.cleanup import WAIT_SECONDS, ExitCleanup
 from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Processes, Result, feed
 from runtime.adapters.environments.protocol import Sink, Site
 from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
-from runtime.adapters.environments.will import WAIT_SECONDS, Will
 from runtime.errors import InputError
 from runtime.schemas.config import Seconds
 
@@ -53,7 +53,7 @@ class Docker(Remote):
         super().__init__(site, options)
         place = containers.place(site, self.workspace, self.shares_files, options.run_args, options.container_timeout)
         self._name, self._record = place.name, place.with_suffix(containers.RECORD)
-        self._will: Will | None = None
+        self._will: ExitCleanup | None = None
 
     async def open(self, resumed: bool) -> str:
         image = self._require_image()
@@ -132,7 +132,7 @@ class Docker(Remote):
                 with suppress(FileNotFoundError), open(self._record, "ab") as record:
                     if disk.try_lock(record) and os.fstat(record.fileno()).st_nlink:
                         argv = ["sh", "-c", FAREWELL, "sh", str(self._record), self._name, *self._engine]
-                        self._will = Will(argv, self._site.environ, record.fileno())
+                        self._will = ExitCleanup(argv, self._site.environ, record.fileno())
                         return self._held.add(self._record)
                 await anyio.sleep(0.02)
         raise InputError(f"The container {self._name} is in use by another process. Try again when that has ended.")

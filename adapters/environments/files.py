@@ -1,6 +1,6 @@
 """Reads and writes this machine's files for the tools.
 
-A sandbox's keeper runs this same file inside, so it uses only a few modules of the standard library.
+A sandbox's supervisor runs this same file inside, so it uses only a few modules of the standard library.
 """
 
 import errno

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from runtime.adapters import folders
 from runtime.adapters.environments import repositories
-from runtime.adapters.environments.credentials import credentials
 from runtime.adapters.environments.protocol import Site
-from runtime.adapters.environments.sweep import Finder, Watched, is_harmless, link_at
+from runtime.adapters.environments.quarantine import Finder, Watched, is_harmless, link_at
 from runtime.adapters.secrets.keys import key_file
 from runtime.core.policies.paths import OBEYED, within
 
@@ -20,6 +19,21 @@ PACKAGES = "runtime", "runtime.adapters", "runtime.cli", "runtime.schemas"
 MOST_LINKS = 40
 LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$", re.MULTILINE)
 """A line of /proc/net/unix for a socket with a path, which accepts connections or datagrams."""
+
+
+FROM_HOME = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".oci", ".kube", ".docker", ".password-store", ".pki", ".mozilla", ".claude",
+    ".claude.json", ".codex", ".gemini", ".netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".my.cnf",
+    ".vault-token", ".s3cfg", ".boto", ".databrickscfg", ".Xauthority", ".bash_history", ".zsh_history",
+    ".terraform.d/credentials.tfrc.json", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials",
+    ".m2/settings.xml", ".gradle/gradle.properties", ".modal.toml", ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens", ".local/share/keyrings", ".local/share/kwalletd", ".local/share/runtime",
+    "/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private",
+)  # fmt: skip
+FROM_CONFIG = (
+    "gcloud", "gh", "hub", "glab-cli", "git/credentials", "op", "rclone", "doctl", "sops", "containers/auth.json",
+    "github-copilot", "google-chrome", "chromium", "BraveSoftware", "mini-swe-agent", "runtime",
+)  # fmt: skip
 
 
 class Mounts:
@@ -202,3 +216,10 @@ class Mounts:
     def _holds(self, folder: str) -> bool:
         """A temp folder that is also the home folder, or in the workspace, is no place to hide whole."""
         return self._inside(folder) or Path.home().is_relative_to(folder) or folder == "/"
+
+
+def credentials(environ: dict[str, str]) -> list[str]:
+    home = os.path.expanduser("~")
+    configs = {f"{home}/.config", environ.get("XDG_CONFIG_HOME") or f"{home}/.config"}
+    paths = [os.path.join(home, name) for name in FROM_HOME]
+    return paths + [os.path.join(folder, name) for folder in configs for name in FROM_CONFIG]

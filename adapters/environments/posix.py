@@ -1,4 +1,4 @@
-"""Shell scripts that give a container what `files` and `keeper` give this machine. They need only what BusyBox has."""
+"""Shell scripts for file access and process supervision inside a container. They need only what BusyBox has."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Runs programs on this machine, each under a guard from `keeper`."""
+"""Runs programs on this machine, each under a guard from `supervisor`."""
 
 import marshal
 import os
@@ -35,11 +35,11 @@ class Result(NamedTuple):
     errors: str
 
 
-class Keeper:
-    """A keeper process. It holds nothing of any run, so one serves all that are not in a sandbox."""
+class Supervisor:
+    """A supervisor process. It holds nothing of any run, so one serves all that are not in a sandbox."""
 
     _lock = threading.Lock()
-    _shared: ClassVar["Keeper | None"] = None
+    _shared: ClassVar["Supervisor | None"] = None
 
     def __init__(self, argv: Sequence[str], output: int | None = None, pass_fds: Sequence[int] = ()) -> None:
         """Starts it. Its own errors go to `output`, or else to a temporary file that `lost` quotes."""
@@ -55,13 +55,13 @@ class Keeper:
             )  # fmt: skip
 
     @classmethod
-    def shared(cls) -> "Keeper":
+    def shared(cls) -> "Supervisor":
         with cls._lock:
             if cls._shared and cls._shared.process.poll() is not None:
                 cls._shared.close()
                 cls._shared = None
             if cls._shared is None:
-                cls._shared = cls([*PYTHON, f"{HERE}/keeper.py"])
+                cls._shared = cls([*PYTHON, f"{HERE}/supervisor.py"])
             return cls._shared
 
     async def line(self) -> socket.socket:
@@ -108,8 +108,8 @@ class Keeper:
 class Process:
     """A program, with all that it starts."""
 
-    def __init__(self, keeper: Keeper, line: socket.socket, output: int) -> None:
-        self._keeper, self.line, self.output = keeper, line, output
+    def __init__(self, supervisor: Supervisor, line: socket.socket, output: int) -> None:
+        self._supervisor, self.line, self.output = supervisor, line, output
         self.left_something = True
 
     async def wait(self, sink: Sink, enough: Callable[[], bool] = lambda: False) -> int | None:
@@ -137,7 +137,7 @@ class Process:
         if report.startswith("!"):
             raise OSError(f"The command could not be started: {report[1:]}")
         if not report:
-            raise self._keeper.lost()
+            raise self._supervisor.lost()
         self.left_something = report.endswith("+")
         return int(report.rstrip("+"))
 
@@ -157,14 +157,14 @@ class Process:
 class Processes:
     """One environment's programs. What they leave in the background lives until `close`."""
 
-    def __init__(self, env: dict[str, str], keeper: Keeper | None = None) -> None:
-        self._env, self._keeper = env, keeper
+    def __init__(self, env: dict[str, str], supervisor: Supervisor | None = None) -> None:
+        self._env, self._supervisor = env, supervisor
         self._encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
         self._programs: dict[str, str] = {}
         self._running = 0
         self._lingering: list[Process] = []
-        if keeper is None:
-            Keeper.shared()  # so that it is ready by the first command
+        if supervisor is None:
+            Supervisor.shared()  # so that it is ready by the first command
 
     @property
     def idle(self) -> bool:
@@ -203,18 +203,18 @@ class Processes:
         """
         program, arguments = self._which(argv[0]), list(map(os.fsencode, argv))
         order = marshal.dumps((os.fsencode(program), arguments, os.fsencode(cwd), self._encoded, again))
-        keeper = self._keeper or Keeper.shared()
-        line = await keeper.line()
+        supervisor = self._supervisor or Supervisor.shared()
+        line = await supervisor.line()
         output, inlet = os.pipe()
         os.set_blocking(output, False)
-        process = Process(keeper, line, output)
+        process = Process(supervisor, line, output)
         self._running += 1
         try:
             try:
                 streams = output, stdin, inlet, inlet if errors is None else errors
                 sent = socket.send_fds(line, [message := len(order).to_bytes(4) + order], streams)
             except ConnectionError:
-                raise keeper.lost() from None
+                raise supervisor.lost() from None
             finally:
                 os.close(inlet)
             await feed(line.fileno(), message[sent:])
@@ -230,7 +230,7 @@ class Processes:
             if process.left_something:
                 self._leave(process)
             elif again:
-                keeper.take_back(line)
+                supervisor.take_back(line)
             else:
                 line.close()
 

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol
 
-from runtime.adapters import folders, registry
-from runtime.adapters.environments import ENVIRONMENTS
-from runtime.errors import InputError
+from runtime.adapters import folders
 from runtime.schemas.config import Config
 
 Sink = Callable[[bytes], None]
@@ -79,26 +76,3 @@ class Environment(Protocol):
 async def run_own(environment: Environment, script: str, sink: Sink) -> int:
     """For a script whose output the runtime parses. A sandbox keeps its news for the model's next command."""
     return await getattr(environment, "run_quietly", environment.run)(script, sink)
-
-
-def environment_class(config: Config) -> Callable[[Site], Environment]:
-    """In `auto` mode it is a sandbox, or this raises `InputError`."""
-    name, auto = config.environment.environment_class, config.agent.mode == "auto"
-    if auto and name in ("local", "bubblewrap"):
-        from runtime.adapters.environments.bubblewrap import Bubblewrap, problem
-
-        if why := problem(config.environment.options.get("executable", "bwrap")):
-            raise InputError(f"The auto mode cannot start. {why} Or use --mode edits, which needs no sandbox.")
-        return Bubblewrap
-    found = _named(name)
-    if auto and not getattr(found, "can_leave", False):
-        raise InputError(
-            f"The auto mode needs a sandbox, and the environment {name!r} is not one. Install bubblewrap and use"
-            " --env bubblewrap, or choose another mode."
-        )
-    return found
-
-
-@cache
-def _named(name: str) -> Callable[[Site], Environment]:
-    return cast(Callable[[Site], Environment], registry.load(name, "environment", ENVIRONMENTS, Environment))

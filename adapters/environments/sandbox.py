@@ -1,4 +1,4 @@
-"""One bubblewrap process, with a keeper as the first process inside it."""
+"""One bubblewrap process, with a supervisor as the first process inside it."""
 
 import fcntl
 import json
@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from runtime.adapters.environments.cleanup import ended
 from runtime.adapters.environments.mounts import Mounts
-from runtime.adapters.environments.processes import PYTHON, Keeper, Processes
-from runtime.adapters.environments.sweep import sweep
-from runtime.adapters.environments.will import ended
+from runtime.adapters.environments.processes import PYTHON, Processes, Supervisor
+from runtime.adapters.environments.quarantine import sweep
 
 ISOLATION = "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"
 SCRIPTS = "/run/runtime-scripts"
@@ -32,13 +32,13 @@ class Sandbox:
         Path(private, "watched").write_text(json.dumps(mounts.watched))
         with open(f"{private}/output", "wb") as output, open(f"{private}/info", "wb") as info:
             fcntl.flock(output, fcntl.LOCK_SH)
-            keeper = ["--info-fd", str(info.fileno()), "--chdir", "/", *PYTHON, f"{SCRIPTS}/keeper.py", FILES]
-            self._keeper = Keeper([*argv, *keeper], output.fileno(), [info.fileno()])
-        self.processes = Processes(env, self._keeper)
+            supervisor = ["--info-fd", str(info.fileno()), "--chdir", "/", *PYTHON, f"{SCRIPTS}/supervisor.py", FILES]
+            self._supervisor = Supervisor([*argv, *supervisor], output.fileno(), [info.fileno()])
+        self.processes = Processes(env, self._supervisor)
 
     @property
     def alive(self) -> bool:
-        return self._keeper.process.poll() is None
+        return self._supervisor.process.poll() is None
 
     def mark(self, busy: bool) -> None:
         """What appears in the workspace while nothing runs in here is the user's, and is not swept."""
@@ -61,11 +61,11 @@ class Sandbox:
             try:
                 first = json.loads(Path(self._private, "info").read_bytes())["child-pid"]
             except (OSError, ValueError):
-                first = self._keeper.process.pid
+                first = self._supervisor.process.pid
             with suppress(ProcessLookupError):
                 os.kill(first, signal.SIGKILL)
-        await ended(self._keeper.process)
-        self._keeper.close()
+        await ended(self._supervisor.process)
+        self._supervisor.close()
         if self._busy:
             self.refused = sweep(self.mounts.watched)
             self.mark(busy=False)

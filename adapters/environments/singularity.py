@@ -12,8 +12,8 @@ import msgspec
 from runtime.adapters.environments import containers, posix
 from runtime.adapters.environments.processes import Processes, Result
 from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.quarantine import remove
 from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
-from runtime.adapters.environments.sweep import remove
 from runtime.errors import InputError
 
 
@@ -55,7 +55,7 @@ class Singularity(Remote):
                 self._root.parent.rmdir()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        """Its processes are this machine's, so the keeper's guard reaches them all."""
+        """Its processes are this machine's, so the supervisor's guard reaches them all."""
         ending = Ending(tag := posix.new_tag(), sink)
         script = os.fsencode(self._launch(command, tag))
         self._used.touch()

@@ -17,12 +17,12 @@ from typing import Any
 import anyio
 import msgspec
 
-from runtime.adapters import extras
+from runtime.adapters import registry
 from runtime.adapters.environments import containers, posix
+from runtime.adapters.environments.cleanup import ended
 from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Result
 from runtime.adapters.environments.protocol import Sink, Site
 from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
-from runtime.adapters.environments.will import ended
 from runtime.errors import InputError
 
 DEPLOYMENTS = "remote", "docker", "modal", "fargate", "daytona"
@@ -57,7 +57,7 @@ class Swerex(Remote):
         self._folder = f"/tmp/runtime-{self._tag}"
 
     async def open(self, resumed: bool) -> str:
-        extras.require("swerex", "The swerex environment", "swerex")
+        registry.require_extra("swerex", "The swerex environment", "swerex")
         if (kind := self._deployment["type"]) not in DEPLOYMENTS:
             raise InputError(f"environment.deployment.type is one of {', '.join(DEPLOYMENTS)}, not {kind!r}.")
         settings = self._deployment | ({} if kind == "remote" else {"image": self._require_image()})

@@ -18,8 +18,8 @@ import anyio
 from runtime.adapters import disk
 from runtime.adapters.logs import handover
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
+from runtime.adapters.logs.disk_full import NoRoom
 from runtime.adapters.logs.outlines import Outline, Shelf, outline
-from runtime.adapters.logs.patience import NoRoom
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 

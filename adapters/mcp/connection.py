@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from runtime import __version__
-from runtime.adapters.mcp import settings, stdio
+from runtime.adapters.mcp import stdio
 from runtime.adapters.mcp.link import Trace
 from runtime.adapters.mcp.listing import Listing
+from runtime.adapters.secrets import servers
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.wording import line
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import McpConfig
+from runtime.view.wording import line
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -91,7 +92,7 @@ class Connection:
                 raise Failure(f"it was not ready in {seconds:g} s. mcp.{self._name}.start_timeout gives it longer.")
 
     def _transport(self) -> AbstractAsyncContextManager["Transport"]:
-        config = settings.expanded(self._config, lambda name: self._secrets.child_environ((name,)).get(name))
+        config = servers.expanded(self._config, lambda name: self._secrets.child_environ((name,)).get(name))
         if config.command:
             return stdio.opened(config, self._cwd, self._secrets.child_environ(), self.trace)
         from runtime.adapters.mcp import http

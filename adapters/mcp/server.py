@@ -1,24 +1,35 @@
 """A configured server, through however many connections. One that has ended is started again by the next call."""
 
+import base64
 from collections.abc import Awaitable, Callable
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import anyio
+import msgspec
 from anyio.abc import TaskGroup
 
 from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.mcp.connection import Connection
 from runtime.adapters.mcp.listing import Listing
-from runtime.adapters.mcp.onlooker import onlooker
-from runtime.adapters.mcp.results import outcome_of
+from runtime.adapters.mcp.startup import startup_progress
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.tools.context import Context, ToolError
-from runtime.adapters.tools.output import live
-from runtime.adapters.wording import visible
+from runtime.adapters.tools.commands import live
+from runtime.adapters.tools.context import Context
+from runtime.adapters.tools.images import BadImage, store_image
+from runtime.adapters.tools.toolbox import MAX_IMAGES
+from runtime.engine.ports import Blobs
+from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import McpConfig
+from runtime.schemas.messages import Image
+from runtime.view.wording import visible
 
 MAY_HAVE_RUN = "The call may have had some of its effects."
+
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult
 
 
 class Server:
@@ -76,7 +87,7 @@ class Server:
 
     async def _watched(self, start: Callable[[], Awaitable[object]]) -> None:
         words = f"Waiting for the MCP server {self.name}, for {self.config.start_timeout:g} s at most."
-        with onlooker.get()(words, lambda: self.connection.give_up()):
+        with startup_progress.get()(words, lambda: self.connection.give_up()):
             await start()
 
     def _start(self) -> Connection:
@@ -108,3 +119,49 @@ class Server:
             screen(self._secrets.mask(f"{text}\n".encode()))
 
         return report
+
+
+async def outcome_of(result: "CallToolResult", blobs: Blobs) -> Outcome:
+    images: list[Image] = []
+
+    async def keep(data: str) -> str:
+        if len(images) == MAX_IMAGES:
+            return f"[An image is left out: only the first {MAX_IMAGES} are shown.]"
+        try:
+            images.append(await store_image(blobs, base64.b64decode(data)))
+        except (BadImage, ValueError) as error:
+            return f"[An image is left out: it is {error if isinstance(error, BadImage) else 'not base64'}.]"
+        return f"[Image {len(images)}]"
+
+    async def shown(block: dict[str, Any]) -> str:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                return text
+            case {"type": "image", "data": data}:
+                return await keep(data)
+            case {"resource": {"uri": uri, "text": text}}:
+                return f"[Resource {uri}]\n{text}"
+            case {"resource": {"uri": uri, "blob": data, "mime_type": str(kind)}} if kind.startswith("image/"):
+                return f"[Resource {uri}]\n{await keep(data)}"
+            case {"resource": {"uri": uri, "mime_type": kind}}:
+                return f"[Resource {uri} is left out: it is {kind or 'binary'}.]"
+            case {"type": "resource_link", "uri": uri, "name": name, "description": description}:
+                return f"[Link to {name}: {uri}] {description or ''}".strip()
+        return f"[Content of type {block['type']} is left out.]"
+
+    texts = [await shown(block.model_dump()) for block in result.content]
+    if result.structured_content is not None and not _repeats(result.structured_content, texts):
+        texts.append(msgspec.json.encode(result.structured_content).decode())
+    return Outcome("\n".join(texts), error="The tool reported an error." * result.is_error, images=tuple(images))
+
+
+def _repeats(structured: object, texts: list[str]) -> bool:
+    """Most servers give the same as text: whole, or without an object that only wraps it."""
+    values = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        values += structured.values()
+    parsed: list[object] = list(texts)
+    for at, text in enumerate(texts):
+        with suppress(msgspec.DecodeError, RecursionError):
+            parsed[at] = msgspec.json.decode(text)
+    return any(value in (texts, parsed) or value in texts or value in parsed for value in values)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from runtime.adapters.background import Background
 from runtime.adapters.mcp.listing import fitting
 from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.tasks import Background
 from runtime.adapters.tools.tool import Tool
-from runtime.adapters.wording import count, line
 from runtime.core.policies.rules import bars_tool, fits, names_only
 from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.errors import InputError
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config, McpConfig, Setup
+from runtime.view.wording import count, line
 
 if TYPE_CHECKING:
     from runtime.adapters.mcp.server import Server

@@ -10,6 +10,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from runtime.adapters.secrets.keys import DISPLACED
+
 SWITCHES = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -21,18 +23,11 @@ SWITCH_INTERVAL_SECONDS = 0.0002
 IMPORTING = threading.Lock()
 """Held for a long import in a thread. Two threads that import pydantic at once can see half a module."""
 
-_displaced: dict[str, str | None] = {}
-
-
-def user_environ() -> dict[str, str]:
-    """The environment as it would be without litellm, which reads its variables at each call, so they must stay."""
-    return {name: value for name, value in (dict(os.environ) | _displaced).items() if value is not None}
-
 
 @cache
 def begin() -> Future[Any]:
     """Starts the import. Its thread is a daemon, so that leaving the program never waits for it."""
-    _displaced.update({name: os.environ.get(name) for name in (*SWITCHES, *SET_BY_LITELLM)})
+    DISPLACED.update({name: os.environ.get(name) for name in (*SWITCHES, *SET_BY_LITELLM)})
     os.environ.update(SWITCHES)
     loading: Future[Any] = Future()
     loading.set_running_or_notify_cancel()  # a run that stops waiting must not cancel it for the others

@@ -11,7 +11,7 @@ from runtime.adapters.models import body, failures, library, outgoing
 from runtime.adapters.models.route import Route
 from runtime.adapters.models.settled import Settled
 from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
-from runtime.adapters.secrets.concealing import concealed
+from runtime.adapters.secrets.settings import concealed
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Completion, Request
 

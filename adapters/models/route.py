@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from runtime.adapters.models import table
-from runtime.adapters.secrets.concealing import concealed
 from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.secrets.settings import concealed
 from runtime.engine.ports import Emit
 from runtime.errors import InputError
 from runtime.schemas.config import Config, ModelConfig

@@ -7,7 +7,7 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.models import body, demands, failures, prices
+from runtime.adapters.models import body, failures, prices, quirks
 from runtime.adapters.models.route import Route
 from runtime.adapters.models.stream import Assembler
 from runtime.core.tokens import BYTES_PER_TOKEN
@@ -33,7 +33,7 @@ class Transport(ABC):
     def __init__(self, route: Route) -> None:
         self.route = route
         self._seen = False
-        self._demands: set[demands.Demand] = set()
+        self._demands: set[quirks.Demand] = set()
         self._turn = 0
         self._limited: list[ModelError] = []
         """The refusals of the keys that have been tried in this round."""
@@ -65,7 +65,7 @@ class Transport(ABC):
             self._seen = True
             attempt = failures.Attempt(self.route, self.place, name, bool(request.images))
             error = failures.refusal(refused, attempt)
-            if error.kind == "stale_reasoning" and (new := demands.found_in(str(error)) - self._demands):
+            if error.kind == "stale_reasoning" and (new := quirks.found_in(str(error)) - self._demands):
                 self._demands |= new
                 raise ModelError("transient", str(error), 0.0) from None
             raise self._rotate(error) from None
@@ -83,7 +83,7 @@ class Transport(ABC):
                 most = EPILOGUE_SECONDS if assembler.finish_reason else config.silence_timeout
                 silence.deadline = anyio.current_time() + min(most, config.silence_timeout)
 
-        request, parameters = demands.met(request, body.parameters(self.route, request), self._demands)
+        request, parameters = quirks.met(request, body.parameters(self.route, request), self._demands)
         with anyio.move_on_after(config.silence_timeout) as silence:
             await self.send(request, parameters, key, feed)
         if silence.cancelled_caught and not assembler.finish_reason:

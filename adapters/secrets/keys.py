@@ -10,9 +10,8 @@ from pathlib import Path
 import msgspec
 
 from runtime.adapters import disk, folders
-from runtime.adapters.mcp import settings as mcp
-from runtime.adapters.models.library import user_environ
-from runtime.adapters.secrets.concealing import MASK, URL_PASSWORD, mask_for, secrets_in
+from runtime.adapters.secrets import servers as mcp
+from runtime.adapters.secrets.settings import MASK, URL_PASSWORD, mask_for, secrets_in
 from runtime.core.policies.paths import is_secret
 from runtime.errors import InputError
 from runtime.schemas.config import Config
@@ -29,6 +28,8 @@ RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
 """A value that is no path, word or number, and so is in no honest text."""
 DOTENV_LINE = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""")
 MAX_DOTENV_BYTES = 100_000
+DISPLACED: dict[str, str | None] = {}
+"""The user's own values of the variables that are set for litellm, which reads them at each call."""
 
 
 def key_file() -> Path:
@@ -48,7 +49,7 @@ class Secrets:
     """The secrets of one process and config."""
 
     def __init__(self, config: Config | None = None) -> None:
-        self._environ = user_environ()
+        self._environ = {name: value for name, value in (dict(os.environ) | DISPLACED).items() if value is not None}
         self._keys: dict[str, str] = {}
         self._masks: dict[bytes, bytes] = {}
         self.learn(config or Config())

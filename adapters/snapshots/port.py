@@ -10,8 +10,8 @@ from runtime.errors import Failure
 from runtime.schemas import events as ev
 
 if TYPE_CHECKING:
-    from runtime.adapters.snapshots.camera import Camera
     from runtime.adapters.snapshots.snapshot import Snapshot
+    from runtime.adapters.snapshots.snapshotter import Snapshotter
 
 HEAD_START_SECONDS = 0.002
 """For the request that falls due with a snapshot, which would otherwise fight it for the interpreter."""
@@ -20,7 +20,7 @@ HEAD_START_SECONDS = 0.002
 class WorkspaceSnapshots:
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._camera: Camera | None = None
+        self._camera: Snapshotter | None = None
         self._last: Snapshot | None = None
         self._error = ""
         self._hopeless: object = None
@@ -28,7 +28,7 @@ class WorkspaceSnapshots:
 
     async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
         await anyio.sleep(HEAD_START_SECONDS if state.request else 0)
-        from runtime.adapters.snapshots.camera import Camera
+        from runtime.adapters.snapshots.snapshotter import Snapshotter
         from runtime.adapters.snapshots.store import GitStore
         from runtime.adapters.snapshots.survey import TooLarge
 
@@ -37,7 +37,7 @@ class WorkspaceSnapshots:
             return ev.SnapshotTaken(due.step, due.cause)
         if self._camera is None or self._camera.workspace != Path(workspace):
             await self.close()
-            self._camera = Camera(GitStore(self._home), workspace)
+            self._camera = Snapshotter(GitStore(self._home), workspace)
         root = state.setup.workspace.rstrip("/") + "/"
         handled = [path.removeprefix(root) for path in files if path.startswith(root)]
         try:

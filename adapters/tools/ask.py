@@ -1,8 +1,9 @@
 """The `ask_user` tool."""
 
-from runtime.adapters.tools.context import Context, ToolError
+from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.tool import tool
 from runtime.engine.ports import Question
+from runtime.errors import ToolError
 
 
 @tool("read", resumable=True)

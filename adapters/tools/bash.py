@@ -6,10 +6,10 @@ import anyio
 from msgspec import Meta
 from msgspec.structs import replace
 
-from runtime.adapters.environments.protocol import environment_class
-from runtime.adapters.tools.commands import execute
+from runtime.adapters.environments.pool import environment_class
+from runtime.adapters.tools.commands import capped, collector, execute, live
 from runtime.adapters.tools.context import Context, refuse_masks
-from runtime.adapters.tools.output import capped, collector, live
+from runtime.adapters.tools.jobs import Job
 from runtime.adapters.tools.tool import tool
 from runtime.schemas.actions import Outcome, ToolSpec
 from runtime.schemas.config import Config
@@ -31,7 +31,10 @@ async def bash(
     """
     refuse_masks(command)
     if background:
-        started = context.jobs.start(context, command, timeout or None, outside)
+        started = Job(context.item.id, command, collector(context))
+        context.jobs.start(
+            started, lambda sink: execute(context, command, [sink], timeout or None, outside), context.state.jobs
+        )
         return Outcome(f"Started job {started.id}.", job=True)
     output, seconds = collector(context), timeout or context.state.config.environment.timeout
     async with live(context) as screen:
@@ -58,7 +61,10 @@ async def job(
                 await found.wait()
     finally:
         found.waiters -= 1
-    return await found.read(context)
+    status, unread = found.take()
+    outcome = await capped(context, unread)
+    more = f"New output:\n{outcome.output}" if outcome.output else "No new output."
+    return replace(outcome, output=f"{status} {more}")
 
 
 def fitted(spec: ToolSpec, config: Config) -> ToolSpec:

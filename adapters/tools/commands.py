@@ -1,13 +1,19 @@
-"""Runs one command to its end, whatever that is."""
+"""Runs a command for a tool, and collects, caps and streams its output."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 
 from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.tools.context import Context
-from runtime.adapters.tools.output import Masked
+from runtime.adapters.tools.output import Ends, Masked, spill_id
 from runtime.schemas.actions import Outcome
+from runtime.schemas.messages import Delta
+
+BINARY_BYTES = 400
+LIVE_BYTES = 4000
+LIVE_SECONDS = 0.1
 
 
 async def execute(
@@ -25,3 +31,54 @@ async def execute(
         return Outcome(error=f"The command could not be run: {str(error) or type(error).__name__}")
     finally:
         masked.close()
+
+
+def collector(context: Context) -> Ends:
+    """It holds enough for `capped`."""
+    tools = context.state.config.tools
+    return Ends(max(tools.output_limit, tools.spill_limit))
+
+
+async def capped(context: Context, output: Ends) -> Outcome:
+    """The output as the model is to see it, with a blob for more. It is done even if the caller is cancelled."""
+    tools = context.state.config.tools
+    limit, hint = tools.output_limit, ""
+    if output.binary:
+        limit, hint = min(limit, BINARY_BYTES), " (binary data)"
+    spill = ""
+    if output.total > limit and tools.spill_limit > limit:
+        with anyio.CancelScope(shield=True), suppress(OSError):  # on a full disk, the ends are still worth having
+            spill = await context.archive.blobs.put(output.cut(tools.spill_limit, " for good"))
+    if spill and context.offers("read_output"):
+        hint += f'; read_output(id="{spill_id(spill)}", offset={{offset}}) has more'
+    return Outcome(output.cut(limit, hint).decode(errors="replace"), spill=spill)
+
+
+@asynccontextmanager
+async def live(context: Context) -> AsyncIterator[Sink]:
+    """A sink for the screen, which gets a bounded piece a few times a second however much is written."""
+    unshown, written = Ends(LIVE_BYTES), anyio.Event()
+
+    def sink(data: bytes) -> None:
+        unshown.add(data)
+        written.set()
+
+    def show() -> None:
+        nonlocal unshown, written
+        if unshown.total:
+            context.emit(Delta("output", unshown.cut(LIVE_BYTES).decode(errors="replace"), context.item.id))
+        unshown, written = Ends(LIVE_BYTES), anyio.Event()
+
+    async def keep_showing() -> None:
+        while True:
+            await written.wait()
+            show()
+            await anyio.sleep(LIVE_SECONDS)
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(keep_showing)
+        try:
+            yield sink
+        finally:
+            group.cancel_scope.cancel()
+            show()

@@ -2,22 +2,15 @@
 
 import posixpath
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.secrets.concealing import MASK
 from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.secrets.settings import MASK
+from runtime.adapters.tools.entries import Entries
+from runtime.adapters.tools.jobs import Jobs
 from runtime.core.state import OpenAction, State
-from runtime.engine.ports import Emit
-
-if TYPE_CHECKING:
-    from runtime.adapters.tools.entries import Entries
-    from runtime.adapters.tools.jobs import Jobs
-
-
-class ToolError(Exception):
-    """A tool cannot do what was asked. The model is shown the message as it is."""
+from runtime.engine.ports import Emit, Stores
+from runtime.errors import ToolError
 
 
 @dataclass(frozen=True)
@@ -30,10 +23,10 @@ class Context:
     files: dict[str, str]
     """The hash of each file when the model last saw it, by its real path."""
     emit: Emit
-    archive: Archive
+    archive: Stores
     secrets: Secrets
-    jobs: "Jobs"
-    entries: "Entries"
+    jobs: Jobs
+    entries: Entries
 
     def offers(self, tool: str) -> bool:
         """Whether the model can call that tool, so that it is worth a mention."""

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from codecs import BOM_UTF8
 from itertools import pairwise
 
-from runtime.adapters.tools.context import ToolError
 from runtime.core.text import clip
+from runtime.errors import ToolError
 
 MAX_FILE_BYTES = 20_000_000
 CONTEXT_LINES = 3

@@ -6,14 +6,15 @@ from typing import Annotated
 import anyio
 from msgspec import Meta
 
-from runtime.adapters.tools.context import Context, ToolError, refuse_masks
+from runtime.adapters.tools.context import Context, refuse_masks
 from runtime.adapters.tools.edits import MAX_FILE_BYTES, edited, lines_of, places, rewritten, unified_diff
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.output import spill_id
 from runtime.adapters.tools.tool import tool
-from runtime.core.policies.looks import fence
 from runtime.core.policies.paths import is_secret, shown
+from runtime.core.policies.shell.probes import fence
 from runtime.core.text import clip
+from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Count
 

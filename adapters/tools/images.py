@@ -5,8 +5,8 @@ import zlib
 
 import anyio
 
-from runtime.adapters.tools.context import ToolError
 from runtime.engine.ports import Blobs
+from runtime.errors import ToolError
 from runtime.schemas.messages import Image
 
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP")

@@ -1,13 +1,14 @@
 """Commands that go on in the background. They live until they end, are stopped, or the session closes."""
 
-import anyio
-from msgspec.structs import replace
+from collections.abc import Awaitable, Callable, Collection
 
-from runtime.adapters.background import Background
-from runtime.adapters.tools.commands import execute
-from runtime.adapters.tools.context import Context, ToolError
-from runtime.adapters.tools.output import Ends, capped, collector
+import anyio
+
+from runtime.adapters.environments.protocol import Sink
+from runtime.adapters.tasks import Background
+from runtime.adapters.tools.output import Ends
 from runtime.core.text import clip
+from runtime.errors import ToolError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 
@@ -18,18 +19,18 @@ FLOOD_BYTES = 100_000_000
 
 
 class Job:
-    def __init__(self, context: Context, command: str) -> None:
-        self.id, self.command = context.item.id, command
+    def __init__(self, id: int, command: str, unread: Ends) -> None:
+        self.id, self.command = id, command
         self.exit: ev.JobExited | None = None
         self.waiters = 0
         """The calls that are about to show its output, so that its exit need not."""
-        self._unread, self._scope, self._ended = collector(context), anyio.CancelScope(), anyio.Event()
+        self._unread, self._scope, self._ended = unread, anyio.CancelScope(), anyio.Event()
         self._status = f"Job {self.id} is still running."
         self._stopped = "was stopped."
 
-    async def run(self, context: Context, seconds: float | None, outside: bool) -> None:
+    async def run(self, execute: Callable[[Sink], Awaitable[Outcome]]) -> None:
         with self._scope:
-            end = await execute(context, self.command, [self._hear], seconds, outside)
+            end = await execute(self._hear)
         how = f"exited with code {end.code}." if end.code is not None else f"ended. {end.error}"
         self._status = f"Job {self.id} {self._stopped if end.ended == 'interrupted' else how}"
         text = f"{self._status} Its command: {clip(self.command, 200)}"
@@ -56,12 +57,10 @@ class Job:
             await self._ended.wait()
         return await self.wait()
 
-    async def read(self, context: Context) -> Outcome:
-        """Its status, and what it has written since the last read."""
-        status, unread, self._unread = self._status, self._unread, Ends(self._unread.limit)
-        outcome = await capped(context, unread)
-        more = f"New output:\n{outcome.output}" if outcome.output else "No new output."
-        return replace(outcome, output=f"{status} {more}")
+    def take(self) -> tuple[str, Ends]:
+        """Returns its status, and what it has written since the last call."""
+        unread, self._unread = self._unread, Ends(self._unread.limit)
+        return self._status, unread
 
 
 class Jobs(Background):
@@ -70,15 +69,15 @@ class Jobs(Background):
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
 
-    def start(self, context: Context, command: str, seconds: float | None, outside: bool) -> Job:
-        ended = [number for number, job in self._jobs.items() if job.exit and number not in context.state.jobs]
-        if sum(job.exit is None for job in self._jobs.values()) >= MAX_RUNNING:
+    def start(self, job: Job, execute: Callable[[Sink], Awaitable[Outcome]], watched: Collection[int]) -> None:
+        """Runs the job. Old ones are forgotten, unless the run has yet to log their exit."""
+        ended = [number for number, old in self._jobs.items() if old.exit and number not in watched]
+        if sum(old.exit is None for old in self._jobs.values()) >= MAX_RUNNING:
             raise ToolError(f"{MAX_RUNNING} jobs are running already. Stop one, or wait for one.")
         for number in ended[:-ENDED_KEPT]:
             del self._jobs[number]
-        job = self._jobs[context.item.id] = Job(context, command)
-        self._group.start_soon(job.run, context, seconds, outside)
-        return job
+        self._jobs[job.id] = job
+        self._group.start_soon(job.run, execute)
 
     def find(self, number: int) -> Job:
         if number not in self._jobs:

@@ -12,9 +12,9 @@ from contextlib import suppress
 import anyio
 
 from runtime.adapters.environments.protocol import Environment, run_own
-from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.patterns import Rule, rules_of
 from runtime.core.policies.paths import within
+from runtime.errors import ToolError
 
 IGNORE_FILES = (".ignore", ".gitignore", ".git/info/exclude")
 """The strongest first."""

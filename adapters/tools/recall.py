@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import anyio
 
-from runtime.adapters.tools.context import Context, ToolError
+from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.entries import Entry
 from runtime.adapters.tools.output import boundary
 from runtime.adapters.tools.tool import tool
+from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Count
 

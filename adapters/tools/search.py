@@ -8,12 +8,13 @@ from contextlib import contextmanager
 import anyio
 
 from runtime.adapters.environments.protocol import run_own
-from runtime.adapters.tools.context import Context, ToolError
+from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.listing import batches, files_under
 from runtime.adapters.tools.output import Masked, boundary
 from runtime.adapters.tools.patterns import matcher
 from runtime.adapters.tools.tool import tool
 from runtime.core.policies.paths import is_secret, shown, within
+from runtime.errors import ToolError
 
 MAX_RESULTS = 1000
 LINE_BYTES = 500

@@ -10,19 +10,18 @@ from msgspec.structs import replace
 
 from runtime.adapters import registry
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools import TOOLS, bash
-from runtime.adapters.tools.context import Context, ToolError, refuse_masks
+from runtime.adapters.tools.commands import capped, collector
+from runtime.adapters.tools.context import Context, refuse_masks
 from runtime.adapters.tools.entries import Entries
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
-from runtime.adapters.tools.output import capped, collector
 from runtime.adapters.tools.tool import Tool, as_tool
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
-from runtime.engine.ports import Emit, Question
-from runtime.errors import Failure, InputError, first_of
+from runtime.engine.ports import Emit, Question, Stores
+from runtime.errors import Failure, InputError, ToolError, first_of
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config
@@ -58,7 +57,7 @@ def _built_in(path: str) -> Tool:
 
 
 class Toolbox:
-    def __init__(self, environment: Callable[[Config], Environment], archive: Archive, secrets: Secrets) -> None:
+    def __init__(self, environment: Callable[[Config], Environment], archive: Stores, secrets: Secrets) -> None:
         self.tools: dict[str, Tool] = {}
         """They are replaced when the settings change."""
         self._environment, self._archive, self._secrets = environment, archive, secrets
@@ -72,7 +71,7 @@ class Toolbox:
         await self._jobs.__aexit__()
 
     async def observe(self, action: Action, state: State) -> Facts:
-        from runtime.adapters.policies.facts import observe
+        from runtime.adapters.facts.observe import observe
 
         return await observe(action, state.setup, self._environment(state.config))
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 from acp import schema
 
 from runtime.adapters.environments import files
-from runtime.adapters.formats.markdown import fenced, inline
-from runtime.adapters.formats.story import result
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.edits import MAX_FILE_BYTES
-from runtime.adapters.wording import describe, line, subject, visible
+from runtime.app.export.markdown import fenced, inline
 from runtime.core.state import OpenAction, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
+from runtime.view.transcript import result
+from runtime.view.wording import describe, line, subject, visible
 
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 TITLE_CHARS = 200

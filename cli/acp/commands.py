@@ -4,11 +4,11 @@ from typing import cast
 
 from acp import schema
 
-from runtime.adapters.formats.markdown import fenced
-from runtime.adapters.run import Run
-from runtime.cli import questions, slash
+from runtime.app.export.markdown import fenced
+from runtime.app.run import Run
+from runtime.cli import lines, questions, slash
 from runtime.cli.acp.updates import Narrator
-from runtime.cli.chat import Chat, Front
+from runtime.cli.chat import Chat, Choices, Frontend
 from runtime.errors import InputError
 
 OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /quit /tool /tools".split()  # noqa: SIM905
@@ -28,8 +28,8 @@ async def enter(run: Run, line: str, narrator: Narrator) -> bool:
     """A slash command, or a line in human mode. It returns whether the person wants the run closed."""
     if slash.is_command(line) and not ((found := slash.find(name := line.split()[0])) and found.names[0] in OFFERED):
         raise InputError(f"There is no command {name} in an editor. There are: {', '.join(OFFERED)}.")
-    chat = Chat(run, cast(Front, Thread(narrator)), ())
-    await chat.enter(line)
+    chat = Chat(run, cast(Frontend, Thread(narrator)), ())
+    await lines.enter(chat, line)
     return chat.scope.cancel_called
 
 
@@ -41,7 +41,7 @@ async def answer(run: Run, text: str, narrator: Narrator) -> None:
 
 
 class Thread:
-    """As much of a front as these commands speak to."""
+    """As much of a frontend as these commands speak to."""
 
     attended = True
 
@@ -54,5 +54,5 @@ class Thread:
     def warn(self, text: str) -> None:
         self._narrator.remark(text)
 
-    async def pick(self, command: str, choices: slash.Choices) -> None:
+    async def pick(self, command: str, choices: Choices) -> None:
         self.tell(slash.menu(command, choices))

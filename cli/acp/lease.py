@@ -13,8 +13,8 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from runtime.adapters.logs import handover
 from runtime.adapters.logs.files import FileStore
-from runtime.adapters.run import Run
-from runtime.cli.acp.race import first
+from runtime.adapters.tasks import first
+from runtime.app.run import Run
 from runtime.cli.chat import is_empty
 from runtime.cli.text import say
 from runtime.core.state import State

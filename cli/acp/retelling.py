@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from acp import schema
 
-from runtime.adapters.formats.teller import tell
-from runtime.adapters.run import Run
+from runtime.app.run import Run
 from runtime.cli.acp.outbox import Outbox
 from runtime.cli.acp.updates import Narrator
 from runtime.core.fold import walk
@@ -14,6 +13,7 @@ from runtime.core.state import State
 from runtime.engine.ports import Blobs
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta, Image
+from runtime.view.builder import tell
 
 
 async def retell(events: Sequence[ev.Event], blobs: Blobs, narrator: Narrator, outbox: Outbox) -> State:

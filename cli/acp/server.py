@@ -12,10 +12,8 @@ from acp import RequestError, schema
 from anyio.abc import TaskGroup
 
 from runtime import __version__
-from runtime.adapters.config.layers import Layer
-from runtime.adapters.formats.captions import when
-from runtime.adapters.logs.archive import Archive, new_id
-from runtime.adapters.wording import line
+from runtime.app.archive import Archive, new_id
+from runtime.app.config.layers import Layer
 from runtime.cli.acp.outbox import Outbox
 from runtime.cli.acp.prompts import Block
 from runtime.cli.acp.session import Session
@@ -23,6 +21,8 @@ from runtime.cli.acp.settings import McpServer, SessionSettings
 from runtime.cli.acp.updates import TITLE_CHARS
 from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
+from runtime.view.captions import when
+from runtime.view.wording import line
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,13 +7,13 @@ import anyio
 from acp import schema
 from anyio.abc import TaskGroup
 
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.run import Run
+from runtime.adapters.tasks import first
+from runtime.app.archive import Archive
+from runtime.app.run import Run
 from runtime.cli import slash
 from runtime.cli.acp import commands, prompts
 from runtime.cli.acp.lease import Lease
 from runtime.cli.acp.outbox import Outbox
-from runtime.cli.acp.race import first
 from runtime.cli.acp.retelling import follow, retell
 from runtime.cli.acp.settings import SessionSettings
 from runtime.cli.acp.turn import StopReason, Turn, Watch

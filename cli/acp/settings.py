@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from acp import schema
 
-from runtime.adapters.agent import Agent
-from runtime.adapters.config.check import flattened
-from runtime.adapters.config.layers import Layer, Tree, merged
-from runtime.adapters.config.load import load
-from runtime.adapters.mcp.settings import REFERENCE
-from runtime.adapters.secrets.concealing import revealed
-from runtime.adapters.setups import NoModel, require_model
+from runtime.adapters.secrets.servers import REFERENCE
+from runtime.adapters.secrets.settings import revealed
+from runtime.app.agent import Agent
+from runtime.app.config.check import flattened
+from runtime.app.config.layers import Layer, Tree, merged
+from runtime.app.config.load import load
+from runtime.app.setups import NoModel, require_model
 from runtime.cli import firstrun
 from runtime.core.patch import tree
 from runtime.core.state import State

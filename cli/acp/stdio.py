@@ -11,8 +11,8 @@ from typing import cast
 import acp
 import anyio
 
-from runtime.adapters.config.layers import Layer
-from runtime.cli.acp.race import first
+from runtime.adapters.tasks import first
+from runtime.app.config.layers import Layer
 from runtime.cli.acp.server import Server
 from runtime.cli.options import Settings
 from runtime.cli.signals import stop_signals

@@ -6,17 +6,17 @@ from typing import Literal
 import anyio
 from acp import RequestError, schema
 
-from runtime.adapters.run import Run
-from runtime.adapters.wording import visible
+from runtime.adapters.tasks import first
+from runtime.app.run import Run
 from runtime.cli import questions
 from runtime.cli.acp import calls
 from runtime.cli.acp.outbox import Outbox
-from runtime.cli.acp.race import first
 from runtime.cli.acp.updates import Narrator
 from runtime.core.state import OpenAction, State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
+from runtime.view.wording import visible
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 REFUSALS = "refusal", "content_filter"

@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 from acp import schema
 
-from runtime.adapters.formats.captions import readable
-from runtime.adapters.formats.markdown import prose
-from runtime.adapters.wording import line
+from runtime.app.export.markdown import prose
 from runtime.cli.acp import calls
 from runtime.cli.plain import remark
 from runtime.core.history import History
@@ -14,6 +12,8 @@ from runtime.core.request import context_tokens
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
+from runtime.view.captions import readable
+from runtime.view.wording import line
 
 Update = (
     schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk | schema.ToolCallStart

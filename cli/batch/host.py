@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,17 +10,22 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters import folders
-from runtime.adapters.agent import Agent
-from runtime.adapters.batch import tasks
-from runtime.adapters.batch.jobs import Job, plan
-from runtime.adapters.batch.results import held
-from runtime.adapters.batch.roster import Roster
-from runtime.adapters.batch.scheduler import Scheduler, room_for
-from runtime.adapters.batch.totals import Totals
-from runtime.adapters.config.layers import Layer
-from runtime.adapters.mcp.onlooker import onlooker, telling
-from runtime.adapters.wording import count
-from runtime.cli.batch.checks import checked
+from runtime.adapters.environments.pool import environment_class
+from runtime.adapters.mcp.startup import startup_progress, telling
+from runtime.adapters.models.router import describe
+from runtime.adapters.secrets.keys import Secrets
+from runtime.app.agent import Agent
+from runtime.app.batch import tasks
+from runtime.app.batch.jobs import Job, plan
+from runtime.app.batch.results import held
+from runtime.app.batch.roster import Roster
+from runtime.app.batch.scheduler import Scheduler, room_for
+from runtime.app.batch.tasks import Task
+from runtime.app.batch.totals import Totals
+from runtime.app.config.layers import Layer
+from runtime.app.config.load import load
+from runtime.app.setups import NoModel, require_model
+from runtime.cli import firstrun
 from runtime.cli.batch.orders import Orders
 from runtime.cli.batch.progress import Progress
 from runtime.cli.batch.summary import exit_code, summary
@@ -27,6 +33,8 @@ from runtime.cli.options import Settings
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import out, say
 from runtime.errors import Failure, InputError
+from runtime.schemas.config import Config
+from runtime.view.wording import count
 
 AT_ONCE = 4
 PATIENT = Layer("batch", {"model": {"wait_out_rate_limits": True}})
@@ -53,7 +61,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
         totals = Totals(orders.total_cost_limit, orders.total_call_limit)
         roster = schedule(batch, jobs, Agent(*layers), results, totals)
         progress = Progress(roster, orders)
-        onlooker.set(telling(progress.notice))
+        startup_progress.set(telling(progress.notice))
         for notice in notices:
             progress.notice(notice)
         await _serve(roster, progress, orders)
@@ -63,12 +71,12 @@ async def hold(orders: Orders, settings: Settings) -> int:
 
 
 async def _dispatcher(notices: list[str], at_once: int | None) -> Callable[..., Roster]:
-    from runtime.adapters.cluster.database import Database
+    from runtime.adapters.postgres.database import Database
 
     database = Database.named()  # first, since it says if the extra is missing
 
-    from runtime.adapters.cluster.dispatcher import Dispatcher
-    from runtime.adapters.cluster.queue import Queue
+    from runtime.app.cluster.dispatcher import Dispatcher
+    from runtime.app.cluster.queue import Queue
 
     queue = await Queue.connect(database)
     if not await queue.has_workers():
@@ -120,3 +128,30 @@ async def _pass_signals(roster: Roster, everything: anyio.CancelScope, task_stat
             if roster.stopping:
                 everything.deadline = min(everything.deadline, anyio.current_time() + GRACE_SECONDS)
             roster.stop()
+
+
+def checked(
+    layers: list[Layer], chosen: Sequence[Task], folder: Path, base: Path, notices: list[str], elsewhere: bool
+) -> tuple[list[Layer], Config]:
+    """The layers, with a model if one had to be found, and the settings of a task in a fresh folder."""
+
+    def settings(cwd: Path) -> Config:
+        return load([*layers, Layer("batch", {"environment": {"cwd": str(cwd)}})]).config
+
+    config = settings(folder / "workspaces")
+    if config.agent.mode == "human":
+        raise InputError("In human mode the commands are a person's, and a batch has nobody. Choose another --mode.")
+    if not elsewhere:  # workers have their own programs and keys
+        environment_class(config)
+    try:
+        require_model(config)
+    except NoModel:
+        if any(settings(base / os.path.expanduser(task.cwd)).model != config.model for task in chosen if task.cwd):
+            return layers, config  # a trusted project names its own
+        if (found := firstrun.from_key()) is None:
+            raise
+        notices.append(found[1])
+        return checked([*layers, found[0]], chosen, folder, base, notices, elsewhere)
+    if not elsewhere:
+        describe(config, Secrets(config))
+    return layers, config

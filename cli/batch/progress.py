@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from runtime.adapters.batch.results import Result
-from runtime.adapters.batch.roster import Roster
-from runtime.adapters.run import Run
-from runtime.adapters.wording import count, describe, dollars, duration, line, visible
+from runtime.app.batch.results import Result
+from runtime.app.batch.roster import Roster
+from runtime.app.run import Run
 from runtime.cli.batch.orders import Orders
 from runtime.cli.batch.summary import gist, tally
 from runtime.cli.text import out_json, say
 from runtime.core.state import State
+from runtime.view.wording import count, describe, dollars, duration, line, visible
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

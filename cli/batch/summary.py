@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runtime.adapters.batch.results import PREDICTIONS, RESULTS, Result
-from runtime.adapters.wording import count, dollars, line, listed
-from runtime.cli.converse import EXIT_CODES
+from runtime.app.batch.results import PREDICTIONS, RESULTS, Result
+from runtime.cli.host import EXIT_CODES
 from runtime.cli.options import LIMIT_FLAGS
+from runtime.view.wording import count, dollars, line, listed
 
 WORST_FIRST = "interrupted", "failed", "waiting", "limit", "done"
 WORDS = {"limit": "at a limit"}

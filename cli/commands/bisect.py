@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runtime.adapters.wording import count, listed
 from runtime.cli.options import Json, RunName
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
+from runtime.view.wording import count, listed
 
 if TYPE_CHECKING:
-    from runtime.adapters.logs.archive import Recording
-    from runtime.adapters.snapshots.bisect import Point
+    from runtime.app.archive import Recording
+    from runtime.app.travel.bisect import Point
     from runtime.schemas.config import Config
 
 SPARE_SECONDS = 10
@@ -28,11 +28,11 @@ async def command(
     json: Json = False,
 ) -> None:
     """Find the first step after which a command fails, in scratch copies of the files."""
-    from runtime.adapters.formats.scrub import Scrubber
-    from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.snapshots import bisect
+    from runtime.adapters.secrets.scrubber import Scrubber
     from runtime.adapters.snapshots.replica import Replica
-    from runtime.adapters.snapshots.timeline import spans
+    from runtime.app.archive import Archive
+    from runtime.app.travel import bisect
+    from runtime.app.travel.timeline import spans
     from runtime.schemas.config import Setup
 
     archive, line = Archive(), words[0] if len(words) == 1 else shlex.join(words)
@@ -82,7 +82,7 @@ async def command(
 def _report(
     recording: "Recording", point: "Point", diff: str, line: str, output: str, untried: int, json: bool
 ) -> None:
-    from runtime.adapters.snapshots.bisect import step_before
+    from runtime.app.travel.bisect import step_before
 
     reasoning, actions = ("", []) if point.by_person else _told(recording, point.step)
     if json:
@@ -102,7 +102,7 @@ def _report(
 def _settings(recording: "Recording") -> "Config":
     """The run's workspace and variables. A log from elsewhere has no say in either."""
     from runtime.adapters import folders
-    from runtime.adapters.secrets.concealing import MASK
+    from runtime.adapters.secrets.settings import MASK
     from runtime.core.fold import state_of
     from runtime.schemas.config import Config, EnvironmentConfig
 
@@ -119,8 +119,8 @@ def _settings(recording: "Recording") -> "Config":
 
 def _told(recording: "Recording", step: int) -> tuple[str, list[str]]:
     """What the model said at a step, and what it did."""
-    from runtime.adapters.formats.teller import tell
-    from runtime.adapters.wording import describe
+    from runtime.view.builder import tell
+    from runtime.view.wording import describe
 
     exchange = tell(recording.events).steps()[step - 1]
     said = [exchange.reply.thinking, exchange.reply.text] if exchange.reply else []

@@ -19,9 +19,9 @@ async def command(
     json: Json = False,
 ) -> None:
     """Show the step that wrote each line of a file."""
-    from runtime.adapters.formats.scrub import Scrubber
-    from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.snapshots.blame import blame
+    from runtime.adapters.secrets.scrubber import Scrubber
+    from runtime.app.archive import Archive
+    from runtime.app.travel.blame import blame
     from runtime.core.fold import state_of
 
     archive = Archive()

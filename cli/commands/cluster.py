@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import count
 from runtime.cli.options import Json
 from runtime.cli.signals import stop_signals
 from runtime.cli.text import columns, out, out_json, say
 from runtime.errors import Failure, InputError
+from runtime.view.wording import count
 
 ROOT_FOLDER = Path("/var/lib/runtime-cluster")
 """PostgreSQL will not run as root, and no other user can reach root's home."""
@@ -34,8 +34,8 @@ def up(
     from contextlib import ExitStack, suppress
 
     from runtime.adapters import folders
-    from runtime.adapters.cluster.database import require_extra
-    from runtime.adapters.cluster.local import LocalCluster, end
+    from runtime.adapters.postgres.database import require_extra
+    from runtime.app.cluster.local import LocalCluster, end
 
     def leave(*_: object) -> None:
         for number in signals:  # a second one must not leave a server behind
@@ -63,8 +63,8 @@ def status(json: Json = False) -> None:
     """Count the runs that are queued, and those that each worker has."""
     import anyio
 
-    from runtime.adapters.cluster.database import Database
-    from runtime.adapters.cluster.orders import workloads
+    from runtime.adapters.postgres.database import Database
+    from runtime.app.cluster.orders import workloads
 
     loads = anyio.run(workloads, Database.named())
     queued = loads.pop(None, 0)
@@ -78,13 +78,13 @@ def stop(name: Annotated[str, typer.Argument(metavar="RUN", help="An id; or a ba
     """Interrupt runs, whether they are queued or at work. They can be resumed."""
     import anyio
 
-    from runtime.adapters.cluster.database import Database
+    from runtime.adapters.postgres.database import Database
 
     if len(name) < 8:
         raise InputError("Give a run's id, or a batch's: the first 8 characters of its runs' ids.")
     database = Database.named()
 
-    from runtime.adapters.cluster.queue import Queue
+    from runtime.app.cluster.queue import Queue
 
     async def interrupt() -> list[str]:
         return await (await Queue.connect(database)).stop(name)

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import line
 from runtime.cli.options import Configs, Cwd, Json, Settings
 from runtime.cli.text import from_home, out, out_json, say
 from runtime.errors import InputError
+from runtime.view.wording import line
 
 KEY_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 VALUE_CHARS = 36
@@ -32,11 +32,11 @@ def show(
     """Print each setting with its source. Keys are hidden."""
     import msgspec
 
-    from runtime.adapters.config import layers
-    from runtime.adapters.config.check import flattened
-    from runtime.adapters.config.load import load
     from runtime.adapters.secrets import keys
-    from runtime.adapters.secrets.concealing import concealed
+    from runtime.adapters.secrets.settings import concealed
+    from runtime.app.config import layers
+    from runtime.app.config.check import flattened
+    from runtime.app.config.load import load
     from runtime.cli.firstrun import key_sources
     from runtime.core.patch import tree
 
@@ -67,8 +67,8 @@ def set_(
 ) -> None:
     """Change one setting in your config, or save an API key."""
     from runtime.adapters import folders
-    from runtime.adapters.config import edit, sources
     from runtime.adapters.secrets import keys
+    from runtime.app.config import edit, sources
     from runtime.cli.firstrun import ask
 
     if value is None and "=" in key:
@@ -86,7 +86,7 @@ def set_(
 def unset(key: str) -> None:
     """Take one setting out of your config."""
     from runtime.adapters import folders
-    from runtime.adapters.config import edit
+    from runtime.app.config import edit
 
     edit.put({edit.parse_key(key): None})
     out(f"{key} is not set in {folders.user_config()}.")

@@ -8,8 +8,8 @@ from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from runtime.adapters.logs.archive import Recording
     from runtime.adapters.snapshots.store import Change, GitStore
+    from runtime.app.archive import Recording
 
 SHOWN_CHARS = 2000
 
@@ -22,9 +22,9 @@ async def command(
     json: Json = False,
 ) -> None:
     """Show what a run changed in the files, or where two runs part."""
-    from runtime.adapters.formats.scrub import Scrubber
-    from runtime.adapters.logs.archive import Archive
+    from runtime.adapters.secrets.scrubber import Scrubber
     from runtime.adapters.snapshots.snapshot import logged
+    from runtime.app.archive import Archive
     from runtime.core.fold import state_of
 
     if other and step:
@@ -47,8 +47,8 @@ async def command(
 
 
 async def _within(store: "GitStore", recording: "Recording", step: int | None) -> dict[str, "Change"]:
-    from runtime.adapters.snapshots.changes import net
-    from runtime.adapters.snapshots.timeline import of_step, spans
+    from runtime.app.travel.changes import net
+    from runtime.app.travel.timeline import of_step, spans
 
     if step:
         recording.until(step)
@@ -61,7 +61,7 @@ async def _within(store: "GitStore", recording: "Recording", step: int | None) -
 
 async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Change"]:
     from runtime.adapters.snapshots.store import Missing
-    from runtime.adapters.snapshots.timeline import spans
+    from runtime.app.travel.timeline import spans
 
     left, right = (spans(recording.events)[-1].before for recording in recordings)
     try:
@@ -77,9 +77,9 @@ async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Ch
 
 
 def _parting(one: "Recording", other: "Recording", quiet: bool) -> list[dict[str, Any] | None] | None:
-    from runtime.adapters.snapshots.parting import parting
-    from runtime.adapters.wording import describe
+    from runtime.app.travel.divergence import parting
     from runtime.core.text import clip
+    from runtime.view.wording import describe
 
     beats = parting(one.events, other.events)
     lines = [f"They part at step {min(beat.step for beat in beats if beat)}." if beats else "They say and do the same."]

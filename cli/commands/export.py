@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.formats import FORMATS, SUFFIXES
-from runtime.adapters.wording import visible
+from runtime.app.export import FORMATS, SUFFIXES
 from runtime.cli.options import At, RunName, Step
 from runtime.cli.text import write
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
+from runtime.view.wording import visible
 
 
 @waiting("Exporting")
@@ -28,7 +28,7 @@ async def command(
     import dataclasses
 
     from runtime.adapters import registry
-    from runtime.adapters.logs.archive import Archive
+    from runtime.app.archive import Archive
 
     output = None if str(output) == "-" else output
     export = registry.load(format or _suggested(output), "format", FORMATS)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import listed
 from runtime.cli.options import At, Configs, Json, RunName, Settings, Step
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
+from runtime.view.wording import listed
 
 
 @waiting("Forking")
@@ -24,11 +24,11 @@ async def command(
     json: Json = False,
 ) -> None:
     """Make a new run from any moment of another, and print its id."""
-    from runtime.adapters.agent import Agent
-    from runtime.adapters.config.load import load, reload
-    from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.snapshots.fork import fork, read_past
-    from runtime.adapters.snapshots.timeline import files_at, spans
+    from runtime.app.agent import Agent
+    from runtime.app.archive import Archive
+    from runtime.app.config.load import load, reload
+    from runtime.app.travel.fork import fork, read_past
+    from runtime.app.travel.timeline import files_at, spans
     from runtime.core.fold import state_of
 
     archive = Archive()

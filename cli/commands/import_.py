@@ -12,8 +12,8 @@ async def command(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Trajectories, such as run.traj.json.")],
 ) -> None:
     """Make a run of a mini-swe-agent trajectory, and print its id."""
-    from runtime.adapters.formats.mini.importing import import_trajectory
-    from runtime.adapters.logs.archive import Archive
+    from runtime.app.archive import Archive
+    from runtime.app.export.mini.importing import import_trajectory
 
     archive = Archive()
     for file in files:

@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import dollars, line
 from runtime.cli.options import Json
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
+from runtime.view.wording import dollars, line
 
 
 @waiting("Reading the logs")
@@ -14,7 +14,7 @@ async def command(
 ) -> None:
     """List the runs of this folder, the latest first."""
     from runtime.adapters import folders
-    from runtime.adapters.logs.archive import Archive
+    from runtime.app.archive import Archive
 
     here = folders.real()
     runs = [run async for run in Archive().summaries() if everywhere or run.cwd in (here, "")]

@@ -20,8 +20,8 @@ async def command(
 
     With --json and no command, it reads a JSON string per line and prints a verdict per line.
     """
-    from runtime.adapters.config.load import load
-    from runtime.adapters.policies.judge import judging
+    from runtime.app.config.load import load
+    from runtime.app.judge import judging
 
     if line is None and not json:
         raise InputError("Name a command, as in: runtime policy 'git status'")

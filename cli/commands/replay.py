@@ -3,11 +3,11 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import count
 from runtime.cli.options import Configs, Json
 from runtime.cli.text import out, out_json
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
+from runtime.view.wording import count
 
 
 @waiting("Replaying")
@@ -20,9 +20,9 @@ async def command(
     json: Json = False,
 ) -> None:
     """Make a run's decisions again, offline. With -c, list those that the new settings would change."""
-    from runtime.adapters.config.load import explicit
-    from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.replays.what_if import differences, explain
+    from runtime.app.archive import Archive
+    from runtime.app.config.load import explicit
+    from runtime.app.travel.what_if import differences, explain
 
     archive, layers, reports = Archive(), explicit(config or ()), []
     refusals: dict[str, str] = {}

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import count, line
 from runtime.cli.options import Configs, Json, ModeName, RunName, Settings
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
+from runtime.view.wording import count, line
 
 SHOWN_CHARS = 4000
 
@@ -21,10 +21,10 @@ async def command(
     json: Json = False,
 ) -> None:
     """Execute a run's recorded replies again in a scratch copy, and report what differs. No model is called."""
-    from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.replays.rerun import rerun
-    from runtime.adapters.wording import describe
+    from runtime.app.archive import Archive
+    from runtime.app.travel.rerun import rerun
     from runtime.core.text import clip
+    from runtime.view.wording import describe
 
     archive, layers = Archive(), Settings(config=config, mode=mode, yolo=yolo, cwd=cwd).layers()
     recording = await archive.read(run)

@@ -19,8 +19,8 @@ async def command(
     json: Json = False,
 ) -> None:
     """Put the files and the conversation back to a step; by default, to before the last turn."""
-    from runtime.adapters.logs.archive import Archive
     from runtime.adapters.snapshots.snapshot import logged
+    from runtime.app.archive import Archive
     from runtime.cli.rewinding import from_terminal, rewind
 
     if undo and step is not None:

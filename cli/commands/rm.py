@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import listed
 from runtime.cli.text import say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
+from runtime.view.wording import listed
 
 
 @waiting("Deleting")
@@ -17,8 +17,8 @@ async def command(
     ] = False,
 ) -> None:
     """Delete runs, and the snapshots, subagents and stored files that no other run refers to."""
-    from runtime.adapters.logs.archive import Archive
-    from runtime.adapters.snapshots.removal import only_copies, remove
+    from runtime.app.archive import Archive
+    from runtime.app.travel.removal import only_copies, remove
 
     archive, ids = Archive(), []
     for name in runs:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import count, listed
 from runtime.cli.options import Json
 from runtime.cli.text import out_json, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
+from runtime.view.wording import count, listed
 
 SHORTEST_SECRET = 6
 
@@ -21,9 +21,9 @@ async def command(
     json: Json = False,
 ) -> None:
     """Take secrets out of a stored run, and out of its forks, subagents and snapshots."""
-    from runtime.adapters.logs.archive import Archive
     from runtime.adapters.logs.files import FileStore
-    from runtime.adapters.secrets.scrubbing import Scrub, relatives
+    from runtime.app.archive import Archive
+    from runtime.app.scrub import Scrub, relatives
     from runtime.cli.rewinding import from_terminal
 
     if bool(names) == every:

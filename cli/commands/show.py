@@ -25,7 +25,7 @@ async def command(
     """Print a run's conversation, or its request or state at any moment."""
     import msgspec
 
-    from runtime.adapters.logs.archive import Archive
+    from runtime.app.archive import Archive
     from runtime.cli.transcript import Transcript
     from runtime.core.fold import last_request, state_of
     from runtime.schemas.events import Event

@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import line
 from runtime.cli.options import Cwd
 from runtime.cli.text import out
 from runtime.errors import InputError
+from runtime.view.wording import line
 
 
 def command(
@@ -13,8 +13,8 @@ def command(
 ) -> None:
     """Trust this project's runtime.toml, as it is now."""
     from runtime.adapters import disk, folders
-    from runtime.adapters.config import layers, sources, trust
-    from runtime.adapters.secrets.concealing import concealed
+    from runtime.adapters.secrets.settings import concealed
+    from runtime.app.config import layers, sources, trust
 
     path = trust.project_file(folders.real(cwd or "."))
     if revoke:

@@ -2,16 +2,16 @@ from typing import Annotated
 
 import typer
 
-from runtime.adapters.wording import count
 from runtime.cli.signals import stop_signals
 from runtime.cli.text import say
+from runtime.view.wording import count
 
 
 async def command(
     jobs: Annotated[int, typer.Option("-j", "--jobs", min=1, metavar="N", help="How many runs at once.")] = 16,
 ) -> None:
     """Carry out the cluster's runs, with this machine's keys. When it stops, other workers take them over."""
-    from runtime.adapters.cluster.database import Database
+    from runtime.adapters.postgres.database import Database
 
     database = Database.named()
 
@@ -20,10 +20,10 @@ async def command(
     import anyio
 
     from runtime.adapters import folders
-    from runtime.adapters.batch.scheduler import room_for
-    from runtime.adapters.cluster.queue import Queue
-    from runtime.adapters.cluster.worker import Worker, own_folder
-    from runtime.adapters.config.load import load
+    from runtime.app.batch.scheduler import room_for
+    from runtime.app.cluster.queue import Queue
+    from runtime.app.cluster.worker import Worker, own_folder
+    from runtime.app.config.load import load
 
     load([])  # a broken config would fail every run that it took
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it repeats each failure, with a traceback

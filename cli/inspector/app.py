@@ -5,7 +5,7 @@ from typing import Self
 
 from textual.app import App
 
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
 from runtime.cli.inspector.screen import RunScreen
 from runtime.cli.inspector.tape import Tape
 

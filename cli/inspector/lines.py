@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from runtime.adapters.formats.captions import readable
+from runtime.view.captions import readable
 
 LONGEST_PIECE = 2000
 

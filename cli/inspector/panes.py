@@ -6,14 +6,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from runtime.adapters.formats import captions
-from runtime.adapters.formats.asides import Aside
-from runtime.adapters.formats.story import Act, Exchange, Said
-from runtime.adapters.wording import count, describe, dollars, duration, line
 from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Lines, Tone, block, labelled, split
 from runtime.cli.inspector.tape import Tape
 from runtime.core.replay import DECISIONS
 from runtime.schemas import events as ev
+from runtime.view import captions
+from runtime.view.notices import Aside
+from runtime.view.transcript import Act, Exchange, Said
+from runtime.view.wording import count, describe, dollars, duration, line
 
 GUTTER = "│ "
 JSON_KEY = re.compile(r'( *)("(?:[^"\\]|\\.)*": )?(.*)')

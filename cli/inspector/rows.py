@@ -1,12 +1,12 @@
 """An event as one line of the timeline."""
 
-from runtime.adapters.formats import captions
-from runtime.adapters.formats.asides import Aside
-from runtime.adapters.formats.story import Act, Entry, Exchange, Said, result
-from runtime.adapters.wording import count, line
 from runtime.cli.inspector.lines import VERDICT_TONES, Line, Tone
 from runtime.cli.inspector.tape import Tape, is_error
 from runtime.schemas import events as ev
+from runtime.view import captions
+from runtime.view.notices import Aside
+from runtime.view.transcript import Act, Entry, Exchange, Said, result
+from runtime.view.wording import count, line
 
 LABELS: dict[type, str] = {
     ev.RetryScheduled: "retry", ev.DeadlinePassed: "waited", ev.CompactionRequested: "compact",

@@ -10,17 +10,17 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal, Vertical
 from textual.screen import Screen
 
-from runtime.adapters.formats import captions
-from runtime.adapters.formats.sharing import child_recording
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.fork import fork
-from runtime.adapters.wording import line, visible
+from runtime.app.archive import Archive
+from runtime.app.export.sharing import child_recording
+from runtime.app.travel.fork import fork
 from runtime.cli.inspector import panes
 from runtime.cli.inspector.dialogs import Help, Prompt
 from runtime.cli.inspector.lines import Line, Tone, block
 from runtime.cli.inspector.tape import Mark, Tape
 from runtime.cli.inspector.widgets import Bar, Chart, Pager, Seek, Timeline
 from runtime.errors import Failure
+from runtime.view import captions
+from runtime.view.wording import line, visible
 
 FOLLOW_SECONDS = 0.2
 

@@ -8,14 +8,11 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 
-from runtime.adapters.formats.asides import Aside
-from runtime.adapters.formats.scrub import Scrubber
-from runtime.adapters.formats.story import Act, Entry, Exchange, failed
-from runtime.adapters.formats.teller import Teller
-from runtime.adapters.logs.archive import Archive, Recording
-from runtime.adapters.snapshots.changes import net
-from runtime.adapters.snapshots.fork import read_past
-from runtime.adapters.snapshots.timeline import Span, of_step, spans
+from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.app.archive import Archive, Recording
+from runtime.app.travel.changes import net
+from runtime.app.travel.fork import read_past
+from runtime.app.travel.timeline import Span, of_step, spans
 from runtime.core.fold import Fold
 from runtime.core.reducer import reduce
 from runtime.core.request import offered
@@ -23,6 +20,9 @@ from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Setup
+from runtime.view.builder import TranscriptBuilder
+from runtime.view.notices import Aside
+from runtime.view.transcript import Act, Entry, Exchange, failed
 
 EVENTS_PER_CHECKPOINT = 128
 Mark = Literal["step", "error", "approval", "file change"]
@@ -142,7 +142,7 @@ class Tape:
         return chain(reversed(self.events[: seq - 1]), reversed(self.events[seq - 1 :]))
 
     def _begin(self) -> None:
-        self._teller = Teller(self.events)
+        self._teller = TranscriptBuilder(self.events)
         self.story = self._teller.story
         self.steps: list[Exchange] = []
         self.changed: dict[int, int] = {}

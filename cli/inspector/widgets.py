@@ -13,12 +13,12 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from runtime.adapters.formats import captions
-from runtime.adapters.formats.story import Exchange
-from runtime.adapters.wording import dollars
 from runtime.cli.inspector.lines import Line, Lines, Tone
 from runtime.cli.inspector.rows import row
 from runtime.cli.inspector.tape import Tape
+from runtime.view import captions
+from runtime.view.transcript import Exchange
+from runtime.view.wording import dollars
 
 WHEEL_LINES = 3
 LINES_SEARCHED = 1000

@@ -6,13 +6,11 @@ import re
 from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from runtime.cli.chat import Chat, Choices
 from runtime.cli.text import columns
 from runtime.errors import InputError
-
-if TYPE_CHECKING:
-    from runtime.cli.chat import Chat
 
 COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
 """A line that starts with a path, such as /etc/hosts, is a message."""
@@ -20,9 +18,7 @@ COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
 END_OF_MESSAGE = "."
 """After /m, a line with only this ends the message."""
 
-Choices = dict[str, str]
-"""Arguments, each with what it means."""
-Handler = Callable[["Chat", str], Awaitable[str | None]]
+Handler = Callable[[Chat, str], Awaitable[str | None]]
 """It gets the rest of the line, and returns what to tell the person. The first line of its docstring is its help."""
 
 
@@ -31,14 +27,14 @@ class Command(NamedTuple):
     usage: str
     help: str
     handler: Handler
-    choices: Callable[["Chat"], Awaitable[Choices]] | None
+    choices: Callable[[Chat], Awaitable[Choices]] | None
 
 
 _COMMANDS: list[Command] = []
 
 
 def command(
-    *names: str, usage: str = "", choices: Callable[["Chat"], Awaitable[Choices]] | None = None
+    *names: str, usage: str = "", choices: Callable[[Chat], Awaitable[Choices]] | None = None
 ) -> Callable[[Handler], Handler]:
     """The names after the first are aliases. With no `usage`, it takes no argument."""
 
@@ -68,7 +64,7 @@ def menu(name: str, choices: Choices) -> str:
     return columns([(f"{name} {choice}", meaning) for choice, meaning in choices.items()])
 
 
-async def call(chat: "Chat", line: str) -> None:
+async def call(chat: Chat, line: str) -> None:
     name, *rest = line.split(maxsplit=1)
     argument = "".join(rest).strip()
     if (found := find(name)) is None:
@@ -79,4 +75,4 @@ async def call(chat: "Chat", line: str) -> None:
     if argument and not found.usage:
         raise InputError(f"{name} takes no argument.")
     if remark := await found.handler(chat, argument):
-        chat.front.tell(remark)
+        chat.frontend.tell(remark)

@@ -2,8 +2,7 @@
 
 import anyio
 
-from runtime.adapters.run import Run
-from runtime.adapters.wording import count, dollars, duration, line
+from runtime.app.run import Run
 from runtime.cli.chat import Chat
 from runtime.cli.slash import command
 from runtime.cli.text import columns, compact
@@ -12,6 +11,7 @@ from runtime.core.tokens import message_tokens
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Message
+from runtime.view.wording import count, dollars, duration, line
 
 ROWS_A_PAGE = 200
 """Thousands of rows take a while to lay out, so each page is shown as soon as it is ready."""
@@ -47,7 +47,7 @@ async def context(chat: Chat, _: str) -> str:
     rows = [heading, ("", f"{fixed_tokens(run.state, run.history):>6,}", "fixed", "the system prompt and the tools")]
     for number, message in _numbered(chat).items():
         if len(rows) > ROWS_A_PAGE:
-            chat.front.tell(columns(rows))
+            chat.frontend.tell(columns(rows))
             rows = [heading]
             await anyio.lowlevel.checkpoint()
         rows.append((f"{number:>3}", f"{message_tokens(message):>6,}", message.kind, _gist(message)))

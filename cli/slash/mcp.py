@@ -2,12 +2,12 @@
 
 from runtime.adapters.mcp.names import prefix
 from runtime.adapters.mcp.server import Server
-from runtime.adapters.wording import line
-from runtime.cli.chat import Chat
-from runtime.cli.slash import Choices, command
+from runtime.cli.chat import Chat, Choices
+from runtime.cli.slash import command
 from runtime.cli.text import columns
 from runtime.errors import InputError
 from runtime.schemas.config import Setup
+from runtime.view.wording import line
 
 
 async def _choices(chat: Chat) -> Choices:

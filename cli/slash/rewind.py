@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from runtime.adapters.run import Run
+from runtime.app.run import Run
 from runtime.cli.chat import Chat, is_empty
 from runtime.cli.slash import command
 from runtime.errors import InputError
@@ -29,11 +29,11 @@ async def _rewound(chat: Chat, step: int | None, back: bool) -> AsyncIterator[Ru
 
     if is_empty(chat.run.state):
         raise InputError("Nothing has happened yet.")
-    front = chat.front
-    await rewind(chat.run.archive, chat.run.id, step=step, undo=back, ask=front.ask if front.attended else None)
+    frontend = chat.frontend
+    await rewind(chat.run.archive, chat.run.id, step=step, undo=back, ask=frontend.ask if frontend.attended else None)
     async with chat.reopened() as run:
         latest = max((message.seq for message in run.history.messages), default=0)
         if undone := [said for said in chat.run.history.messages if said.kind == "user" and said.seq > latest]:
             task = chat.run.history.task  # which the transcript holds inside its template
-            front.suggest(task.text if task and task.seq == undone[0].seq else undone[0].text)
+            frontend.suggest(task.text if task and task.seq == undone[0].seq else undone[0].text)
         yield run

@@ -1,11 +1,11 @@
 """Commands that move between runs, and the help."""
 
-from runtime.adapters.agent import Agent
-from runtime.adapters.wording import count, line
-from runtime.cli.chat import Chat
-from runtime.cli.slash import Choices, command, commands
+from runtime.app.agent import Agent
+from runtime.cli.chat import Chat, Choices
+from runtime.cli.slash import command, commands
 from runtime.cli.text import columns
 from runtime.errors import InputError
+from runtime.view.wording import count, line
 
 RUNS_OFFERED = 20
 KEYS = [
@@ -22,7 +22,7 @@ KEYS = [
 async def help_(chat: Chat, _: str) -> str:
     """Show this."""
     rows = [(f"{', '.join(entry.names)} {entry.usage}", entry.help) for entry in commands()]
-    rows += [("", ""), *(KEYS if chat.front.attended else KEYS[:1])]
+    rows += [("", ""), *(KEYS if chat.frontend.attended else KEYS[:1])]
     return f"{columns(rows)}\n\nThe mode is {chat.run.state.config.agent.mode}."
 
 
@@ -35,7 +35,7 @@ async def quit_(chat: Chat, _: str) -> None:
 @command("/new", "/clear")
 async def new(chat: Chat, _: str) -> None:
     """Start a new run: same settings, no grants."""
-    chat.leave(chat.agent().start(attended=chat.front.attended))
+    chat.leave(chat.agent().start(attended=chat.frontend.attended))
 
 
 async def _other_runs(chat: Chat) -> Choices:
@@ -55,11 +55,11 @@ async def resume(chat: Chat, name: str) -> None:
         if not (runs := await _other_runs(chat)):
             raise InputError("There is no other run in this folder.")
         if not name:
-            return await chat.front.pick("/resume", runs)
+            return await chat.frontend.pick("/resume", runs)
         name = next(iter(runs))
     if await chat.run.archive.find(name) == chat.run.id:
         raise InputError("That is this run.")
-    return chat.leave(Agent(*chat.layers).resume(name, attended=chat.front.attended, paused=True))
+    return chat.leave(Agent(*chat.layers).resume(name, attended=chat.frontend.attended, paused=True))
 
 
 @command("/continue", "/retry")
@@ -71,4 +71,4 @@ async def continue_(chat: Chat, _: str) -> None:
 @command("/m", "/multiline")
 async def multiline(chat: Chat, _: str) -> None:
     """Write one message of several lines."""
-    chat.front.multiline = True
+    chat.frontend.multiline = True

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from runtime.adapters.config.layers import Layer
-from runtime.cli.chat import Chat, just_interrupted
-from runtime.cli.slash import Choices, command
+from runtime.app.config.layers import Layer
+from runtime.cli.chat import Chat, Choices, just_interrupted
+from runtime.cli.slash import command
 from runtime.cli.text import columns
 from runtime.core.state import State
 from runtime.errors import InputError
@@ -33,8 +33,8 @@ async def mode(chat: Chat, name: str) -> str | None:
     """Show or change how much is asked."""
     before, name = chat.run.state, name.lower()
     if not name:
-        chat.front.tell(f"The mode is {before.config.agent.mode}.")
-        await chat.front.pick("/mode", MODES)
+        chat.frontend.tell(f"The mode is {before.config.agent.mode}.")
+        await chat.frontend.pick("/mode", MODES)
         return None
     if name == before.config.agent.mode:
         return f"Already in {name} mode."

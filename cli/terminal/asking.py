@@ -7,17 +7,17 @@ from typing import NamedTuple
 import anyio
 from rich.text import Text
 
-from runtime.adapters.run import Run
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.edits import edited, rewritten, unified_diff
-from runtime.adapters.wording import describe
+from runtime.app.run import Run
 from runtime.cli import questions
-from runtime.cli.terminal.diffs import changed, numbered
+from runtime.cli.terminal.cards import changed, numbered
 from runtime.cli.terminal.paint import fold, paragraph, split, styled, wrap
 from runtime.core.policies.paths import is_secret, shown
 from runtime.core.state import OpenAction, State
+from runtime.errors import ToolError
 from runtime.schemas.actions import Action
+from runtime.view.wording import describe
 
 LONG_ROWS = 12
 COMPARED_BYTES, PATIENCE_SECONDS = 1_000_000, 2

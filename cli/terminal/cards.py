@@ -1,15 +1,21 @@
 """How an action looks while it runs, and when it has ended."""
 
+import re
+from collections.abc import Iterator
+
 from rich.text import Text
 
-from runtime.adapters.wording import count, line, subject
-from runtime.cli.terminal.diffs import SIGNS, changed, numbered
 from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled
 from runtime.core.state import OpenAction, State
 from runtime.schemas.actions import Outcome
+from runtime.view.wording import count, line, subject
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
 GUTTER = styled("  │ ", "dim")
+
+
+HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
+SIGNS = {"+": "green", "-": "red"}
 
 
 def title(item: OpenAction, mark: Text, width: int, note: str = "") -> Text:
@@ -60,3 +66,20 @@ def ended(item: OpenAction, state: State, width: int, quiet: bool = False) -> li
 
 def _output_row(text: str, width: int) -> Text:
     return cut(GUTTER + styled(text[: width + 1], "dim"), width)
+
+
+def numbered(diff: str) -> Iterator[tuple[str, str]]:
+    """The lines of a unified diff, each with its number in the old file if it is taken out, else in the new."""
+    old = new = None
+    for text in split(diff):
+        if hunk := HUNK.match(text):
+            if old is not None:
+                yield "⋮", ""
+            old, new = int(hunk[1]), int(hunk[2])
+        elif old is not None and new is not None and not text.startswith("\\"):
+            yield str(old if text.startswith("-") else new), text
+            old, new = old + (not text.startswith("+")), new + (not text.startswith("-"))
+
+
+def changed(text: str) -> Text:
+    return styled(f"{text[:1]} {text[1:]}", SIGNS.get(text[:1], "dim"))

@@ -8,7 +8,7 @@ from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 from rich.text import Text
 
-from runtime.adapters.wording import visible
+from runtime.view.wording import visible
 
 STYLES = {
     token.Comment: "dim",

@@ -11,9 +11,9 @@ import anyio
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from runtime.adapters.wording import visible
 from runtime.cli import slash
-from runtime.cli.chat import Chat
+from runtime.cli.chat import Chat, Choices
+from runtime.view.wording import visible
 
 MENTION = re.compile(r'(?:^|\s)@("[^"]*|[^\s"]*)\Z')
 NOT_SEARCHED = {"node_modules", "__pycache__", "venv", "target"}
@@ -24,7 +24,7 @@ class Completions(Completer):
     def __init__(self, chat: Chat, working: Callable[[], AbstractContextManager[None]]) -> None:
         """`working` is entered for whatever may be slow."""
         self._chat, self._working = chat, working
-        self.choices: dict[str, slash.Choices] = {}
+        self.choices: dict[str, Choices] = {}
         """Those of the command that is being typed."""
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:

@@ -1,21 +1,52 @@
 """The line editor, and the rule that keys meant for a draft never answer a question."""
 
+import os
 import select
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 
+import msgspec
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from runtime.adapters import folders
 from runtime.cli.slash import END_OF_MESSAGE, is_command
+from runtime.errors import Failure
+
+LONGEST_KEPT, BYTES_LOADED = 10_000, 1_000_000
+
 
 PAUSE_SECONDS, DRAFT_PAUSE_SECONDS = 0.3, 1.0
 """How long the keys must rest before a question takes them: after any key, and in the middle of a draft."""
 SHIFT_ENTER = "\x1b[27;2;13~"
+
+
+class Typed(History):
+    """It is a convenience, so a file that cannot be read or written stops nothing."""
+
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        super().__init__()
+        self._mask, self._path = mask, folders.home() / "history.jsonl"
+
+    def load_history_strings(self) -> Iterable[str]:
+        lines = []
+        with suppress(OSError), open(self._path, "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - BYTES_LOADED, 0))
+            lines = file.readlines()
+        for line in reversed(lines):
+            with suppress(ValueError, msgspec.DecodeError):
+                yield msgspec.json.decode(line, type=str)
+
+    def store_string(self, string: str) -> None:
+        if len(string) <= LONGEST_KEPT:
+            with suppress(OSError, Failure), open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
+                file.write(msgspec.json.encode(self._mask(string)) + b"\n")
 
 
 class Editor:

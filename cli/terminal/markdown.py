@@ -1,19 +1,20 @@
 """Markdown as it streams. Only the open block is held, so a token costs the same however long the reply."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, paragraph
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Node
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from runtime.adapters.wording import visible
 from runtime.cli.terminal.code import Code
-from runtime.cli.terminal.inline import inline
 from runtime.cli.terminal.paint import CONSOLE, cut, fold, styled, wrap
+from runtime.view.wording import visible
 
 LONGEST_LINE, TABLE_CHARS, HELD_LINES = 2000, 20_000, 200
 """A block past these is drawn as far as it has come, and the rest is read afresh."""
@@ -21,6 +22,11 @@ DEEPEST = 12
 LIVE_TABLE_ROWS, NARROWEST_COLUMN = 8, 6
 BLOCKS = MarkdownIt("zero").enable(["blockquote", "code", "fence", "heading", "hr", "list", "table"]).disable("inline")
 BAR, NOTHING = styled("│ ", "dim"), Text()
+
+
+STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+JOINED_BEFORE = re.compile(r"[\w/\\.]\Z", re.ASCII)
+JOINED_AFTER = re.compile(r"[\w/]|\.\w", re.ASCII)
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -188,3 +194,48 @@ def _table(node: Node, lines: Sequence[str], width: int) -> list[Text]:
         table.add_row(*map(inline, row))
     rows = CONSOLE.render_lines(table, CONSOLE.options.update_width(width), pad=False)
     return [Text.assemble(*((part.text, part.style or "") for part in row)) for row in rows]
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return "://" in url  # `handlers[name](event)` is no link
+
+
+# HTML, entities and backslashes stay too, so that nothing a model says is hidden.
+PARSER = _Parser("zero").enable(["backticks", "emphasis", "strikethrough", "link", "escape"]).disable("text_join")
+
+
+def inline(source: str) -> Text:
+    parts = [part for part in PARSER.parseInline(source)[0].children or () if part.content or part.nesting]
+    text, marks = Text(), _marks(parts)
+    starts: list[tuple[int, str]] = []
+    for at, part in enumerate(parts):
+        if at not in marks:
+            literal = part.markup if part.nesting or part.type == "text_special" else part.content
+            text.append(literal, "cyan" if part.type == "code_inline" else "")
+        elif part.nesting > 0:
+            starts.append((len(text), str(part.attrs.get("href", ""))))
+        else:
+            start, target = starts.pop()
+            text.stylize(STYLES[part.tag], start)
+            if target and target != text.plain[start:]:
+                text.append(f" ({target})", "dim")
+    return text
+
+
+def _marks(parts: Sequence[Token]) -> set[int]:
+    """Those that are meant as marks: not the stars of `2*3*4` or `src/**/*.py`, nor the lines of `__init__`."""
+    marks, opened = set[int](), []
+    for at, part in enumerate(parts):
+        if part.nesting > 0:
+            opened.append(at)
+        elif part.nesting < 0:
+            start = opened.pop()
+            before, after = _beside(parts, range(start, -1, -1))[-1:], _beside(parts, range(at, len(parts)))
+            if part.tag == "a" or not (part.markup == "__" or JOINED_BEFORE.match(before) or JOINED_AFTER.match(after)):
+                marks |= {start, at}
+    return marks
+
+
+def _beside(parts: Sequence[Token], places: range) -> str:
+    return next((parts[at].content for at in places if not parts[at].nesting), "")

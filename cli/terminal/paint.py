@@ -8,7 +8,7 @@ from rich.color import ColorSystem
 from rich.console import Console
 from rich.text import Text
 
-from runtime.adapters.wording import visible
+from runtime.view.wording import visible
 
 CONSOLE = Console(color_system="standard", markup=False, emoji=False, highlight=False)
 """It lays text out. It never prints."""

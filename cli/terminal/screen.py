@@ -35,10 +35,10 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
 
-from runtime.adapters.wording import line
 from runtime.cli.terminal.paint import ansi
 from runtime.cli.text import write
 from runtime.cli.waiting import TICK_SECONDS
+from runtime.view.wording import line
 
 FRAME_SECONDS = 0.03
 MENU_ROWS = 8

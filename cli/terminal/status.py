@@ -2,12 +2,12 @@
 
 from rich.text import Text
 
-from runtime.adapters.run import Run
-from runtime.adapters.wording import count, line
+from runtime.app.run import Run
 from runtime.cli.chat import just_interrupted
 from runtime.cli.slash.context import context_use
 from runtime.cli.terminal.paint import styled
 from runtime.cli.terminal.view import is_busy
+from runtime.view.wording import count, line
 
 MODE_STYLES = {"confirm": "green", "edits": "cyan", "auto": "cyan", "yolo": "bold red", "human": "magenta"}
 LEAVING = "Ctrl-C again leaves."

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from runtime.adapters.wording import count, dollars, duration, line
 from runtime.cli.plain import remark
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.paint import cut, paragraph, styled
@@ -17,6 +16,7 @@ from runtime.core.text import clip
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta, Message, Spend
+from runtime.view.wording import count, dollars, duration, line
 
 if TYPE_CHECKING:
     from runtime.cli.terminal.markdown import Markdown

@@ -1,5 +1,6 @@
 """Where a run stands. It stays small however long the run gets; what grows is in `history`."""
 
+import hashlib
 from typing import Literal
 
 from msgspec import Struct
@@ -135,3 +136,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
             if item.stage != "ended":
                 busy.append(item)
         return None
+
+
+def child_id(parent: str, action: int) -> str:
+    """The id of the subagent run that works for an action. It is derived, so a crash cannot lose it."""
+    return hashlib.sha256(f"{parent} {action}".encode()).hexdigest()[:10]

@@ -62,6 +62,16 @@ class Blobs(Protocol):
     async def remove(self, digest: str) -> None: ...
 
 
+class Stores(Protocol):
+    """The stores that a tool can reach."""
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def blobs(self) -> Blobs: ...
+
+
 class ModelError(Exception):
     """A failed attempt. Whether to try again is the core's decision, never an adapter's."""
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import msgspec
 
 from runtime.adapters import disk
-from runtime.adapters.config.load import explicit
 from runtime.adapters.logs.files import Reader
-from runtime.adapters.replays.what_if import differences, explain
-from runtime.adapters.wording import visible
+from runtime.app.config.load import explicit
+from runtime.app.travel.what_if import differences, explain
 from runtime.core.replay import Difference
 from runtime.errors import InputError
+from runtime.view.wording import visible
 
 
 def complaint(log: Path, root: Path, accept: bool = False) -> str:

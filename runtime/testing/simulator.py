@@ -12,23 +12,24 @@ from typing import Any, NoReturn, assert_never
 from msgspec.structs import replace
 
 from runtime.adapters import disk
-from runtime.adapters.config.check import checked
-from runtime.adapters.config.load import Spec, explicit, load
 from runtime.adapters.logs.codec import Codec, encode_all
-from runtime.adapters.policies.own import policies_of
-from runtime.adapters.setups import changes
-from runtime.adapters.subagents import terms
-from runtime.adapters.subagents.delegate import Subagents
-from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.toolbox import gather
+from runtime.app.archive import Archive
+from runtime.app.config.check import checked
+from runtime.app.config.load import Spec, explicit, load
+from runtime.app.policies import policies_of
+from runtime.app.setups import changes
+from runtime.app.subagents import terms
+from runtime.app.subagents.delegate import Subagents
 from runtime.core import pending as effects
 from runtime.core.decide import decide
 from runtime.core.fold import Fold, fold, walk
 from runtime.core.policies import Policies
 from runtime.core.policies.confirm import wanted
-from runtime.core.policies.looks import Place
+from runtime.core.policies.shell.probes import Place
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.engine.effects import reported
+from runtime.errors import ToolError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config, ModelInfo, Setup
@@ -48,9 +49,10 @@ def _setup(settings: Config, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
     settings = replace(settings, model=replace(settings.model, model_name=settings.model.model_name or "simulated"))
     model = settings.model
     info = ModelInfo(model.context_window or None, model.input_price, model.output_price)
+    delegate = Subagents(Archive(), _no_subagent).tools(settings)
     return Setup(
         settings,
-        tuple(tool.spec for tool in gather(settings, [*tools, *Subagents(_no_subagent).tools(settings)]).values()),
+        tuple(tool.spec for tool in gather(settings, [*tools, *delegate]).values()),
         dict.fromkeys((model.model_name, *model.alternatives, *model.fallbacks), info),
         settings.environment.cwd,
         dict.fromkeys(("system", "node", "release", "version", "machine", "processor"), "simulated"),

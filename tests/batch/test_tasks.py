@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runtime.adapters.batch.jobs import plan
-from runtime.adapters.batch.tasks import Task, read, select
+from runtime.app.batch.jobs import plan
+from runtime.app.batch.tasks import Task, read, select
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 

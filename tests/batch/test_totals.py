@@ -5,9 +5,9 @@ import threading
 import anyio
 import pytest
 
-from runtime.adapters.agent import Agent
-from runtime.adapters.batch.gate import Gate, Pace
-from runtime.adapters.batch.totals import Totals
+from runtime.app.agent import Agent
+from runtime.app.batch.gate import Gate, Pace
+from runtime.app.batch.totals import Totals
 from tests.program import call, script, scripted, sh, wait_for
 from tests.provider import Answer, Provider, Refusal
 
@@ -76,7 +76,7 @@ def test_a_rate_limit_fails_nothing_and_uses_up_no_calls(batch):
 
 
 def test_a_rate_limit_that_never_lifts_ends_the_whole_batch_which_can_be_carried_on(batch, monkeypatch):
-    monkeypatch.setattr("runtime.adapters.batch.gate.LONGEST_RATE_LIMIT_SECONDS", 0.05)
+    monkeypatch.setattr("runtime.app.batch.gate.LONGEST_RATE_LIMIT_SECONDS", 0.05)
     batch.write(*"abcdef")
     lifted = []
     with Provider(then=lambda _: "Done." if lifted else Refusal(429, "Slow down.")) as provider:

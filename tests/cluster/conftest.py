@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from benchmarks.cluster import Fleet
-from runtime.adapters.cluster.database import Database, require_extra
-from runtime.adapters.cluster.local import LocalCluster, program
+from runtime.adapters.postgres.database import Database, require_extra
+from runtime.app.cluster.local import LocalCluster, program
 from runtime.errors import InputError
 from tests.batch.conftest import cli, image, repo, rootfs  # noqa: F401
 from tests.batch.test_repositories import in_podman, published  # noqa: F401

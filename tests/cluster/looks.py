@@ -4,7 +4,7 @@ import json
 
 import anyio
 
-from runtime.adapters.logs.archive import load
+from runtime.app.archive import load
 from runtime.schemas import events as ev
 from tests.program import sh
 

@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from benchmarks.cluster import Fleet
-from runtime.adapters.logs.archive import load
+from runtime.app.archive import load
 from runtime.schemas import events as ev
 from tests.batch.test_repositories import BUGGY, FIX, assert_fixes, instance
 from tests.cluster.looks import logged, outputs, results

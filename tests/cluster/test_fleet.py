@@ -9,9 +9,9 @@ import sys
 import anyio
 
 from benchmarks.cluster import chaos
-from runtime.adapters.cluster.budget import totals_of
-from runtime.adapters.cluster.local import LocalCluster, end
-from runtime.adapters.cluster.orders import order_of, place
+from runtime.app.cluster.budget import totals_of
+from runtime.app.cluster.local import LocalCluster, end
+from runtime.app.cluster.orders import order_of, place
 from runtime.schemas import events as ev
 from tests.cluster.looks import hang, logged, outputs, results
 from tests.program import RUNTIME, call, sh, wait_for

@@ -8,18 +8,18 @@ import anyio
 import pytest
 
 from runtime import Agent, InputError
-from runtime.adapters.batch.jobs import Job
-from runtime.adapters.batch.tasks import Task
-from runtime.adapters.cluster import snapshots
-from runtime.adapters.cluster.database import Database, Unreachable
-from runtime.adapters.cluster.leases import TURN, Fenced, Lease
-from runtime.adapters.cluster.orders import Order, place, withdraw
-from runtime.adapters.cluster.store import PostgresBlobs, PostgresStore
-from runtime.adapters.logs.archive import Archive, stamped
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore
-from runtime.adapters.snapshots.camera import Camera
+from runtime.adapters.postgres import snapshots
+from runtime.adapters.postgres.database import Database, Unreachable
+from runtime.adapters.postgres.leases import TURN, Fenced, Lease
+from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
+from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import EMPTY, Missing
+from runtime.app.archive import Archive, stamped
+from runtime.app.batch.jobs import Job
+from runtime.app.batch.tasks import Task
+from runtime.app.cluster.orders import Order, place, withdraw
 from runtime.core.fold import fold
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup, SnapshotsConfig
@@ -251,7 +251,7 @@ async def test_a_snapshot_ships_only_what_is_new_and_lasts_while_a_run_needs_it(
     monkeypatch.setattr(snapshots, "PART_BYTES", 30_000)
     database, large = Database(url), b"".join(hashlib.sha256(b"%d" % n).digest() for n in range(3000))
     here, there, later = (snapshots.SharedSnapshots(tmp_path / name, database) for name in "abc")
-    camera, trees = Camera(here, str(workspace)), [EMPTY]
+    camera, trees = Snapshotter(here, str(workspace)), [EMPTY]
     (workspace / "large").write_bytes(large)
     for step in range(5):
         (workspace / "small").write_text(str(step))

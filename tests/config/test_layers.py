@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from runtime import Agent, InputError
-from runtime.adapters.config.load import explicit, load, reload
+from runtime.app.config.load import explicit, load, reload
 from tests.program import scripted, sh
 
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 import runtime
 from runtime import Agent, InputError
-from runtime.adapters.config.check import checked
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.subagents import terms
-from runtime.adapters.subagents.terms import child_id
+from runtime.app.archive import Archive
+from runtime.app.config.check import checked
+from runtime.app.subagents import terms
 from runtime.core.policies import Policies
+from runtime.core.state import child_id
 from runtime.schemas import events as ev
 from runtime.schemas.config import Mode
 from runtime.testing import strategies

@@ -12,7 +12,7 @@ import anyio
 import typer
 from acp import schema
 
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
 from runtime.cli.acp.stdio import attend
 from runtime.cli.app import build
 from runtime.cli.options import Settings

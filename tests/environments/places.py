@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from runtime.adapters.environments.protocol import Site, environment_class
+from runtime.adapters.environments.pool import environment_class
+from runtime.adapters.environments.protocol import Site
 from runtime.schemas.config import Config, EnvironmentConfig
 
 # Podman's defaults need systemd and cgroups of version 2, which a CI machine may not have.

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.adapters.environments import files
-from runtime.adapters.environments.processes import HERE, PYTHON, SPARE_GUARDS, Keeper, Processes
+from runtime.adapters.environments.processes import HERE, PYTHON, SPARE_GUARDS, Processes, Supervisor
 from runtime.adapters.environments.remote import Ending
 from tests.environments.places import nap, opened, out, running, sh
 from tests.program import alive
@@ -43,9 +43,9 @@ async def test_killing_a_guard_or_the_keeper_frees_no_command_and_breaks_no_late
         with pytest.raises(OSError, match="was killed"):
             await sh(environment, f"setsid {sleep} & sleep 0.1; kill -KILL $PPID; {sleep}")
         await until(lambda: not running(sleep))
-        keeper = Keeper.shared().process
-        keeper.kill()
-        keeper.wait()
+        supervisor = Supervisor.shared().process
+        supervisor.kill()
+        supervisor.wait()
         assert await out(environment, "echo back") == "back\n"
 
 
@@ -115,12 +115,12 @@ def test_the_end_of_a_remote_command_is_found_however_its_output_is_cut(output, 
     "breakage", ["sys.modules['select'] = None", "import subprocess; del subprocess.Popen"], ids=["start", "spawn"]
 )
 async def test_a_supervisor_that_crashes_is_reported_with_its_own_error(breakage):
-    script = f"import sys; {breakage}; exec(open({HERE + '/keeper.py'!r}).read())"
-    keeper = Keeper([*PYTHON, "-c", script])
+    script = f"import sys; {breakage}; exec(open({HERE + '/supervisor.py'!r}).read())"
+    supervisor = Supervisor([*PYTHON, "-c", script])
     with pytest.raises(OSError, match=r"supervisor failed .*(import of select halted|no attribute 'Popen')"):
-        await Processes({}, keeper).capture(["/bin/sh", "-c", "true"])
-    keeper.close()
-    keeper.process.wait()
+        await Processes({}, supervisor).capture(["/bin/sh", "-c", "true"])
+    supervisor.close()
+    supervisor.process.wait()
 
 
 @linux

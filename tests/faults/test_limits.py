@@ -7,8 +7,8 @@ import pytest
 
 from runtime import InputError
 from runtime.adapters import disk
-from runtime.adapters.config.load import explicit, load
 from runtime.adapters.logs import codec
+from runtime.app.config.load import explicit, load
 from runtime.schemas import events as ev
 from tests.program import script
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 
 from runtime import Agent, Failure, InputError
-from runtime.adapters.logs.archive import Archive, stamped
 from runtime.adapters.logs.codec import Codec, encode_all
 from runtime.adapters.logs.files import FileStore, Reader
+from runtime.app.archive import Archive, stamped
 from runtime.core.fold import fold
 from runtime.schemas import events as ev
 from runtime.testing.runs import logs

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from runtime import InputError
-from runtime.adapters.replays import what_if
+from runtime.app.travel import what_if
 from runtime.core import patch
 from runtime.core.fold import fold
 from runtime.schemas import events as ev

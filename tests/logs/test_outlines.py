@@ -5,8 +5,8 @@ import pytest
 
 from runtime import Agent
 from runtime.adapters.logs import files
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.removal import remove
+from runtime.app.archive import Archive
+from runtime.app.travel.removal import remove
 from tests.program import scripted, sh
 
 pytestmark = pytest.mark.anyio

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from runtime import Agent
-from runtime.adapters.config.load import explicit, load
+from runtime.app.config.load import explicit, load
 from runtime.errors import InputError
 from tests.mini.trips import MARKER, exported, gist, imported, saved
 from tests.provider import Answer, Call, Provider, Raw, chat, responses

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import Agent
-from runtime.adapters.formats.mini import templates
+from runtime.app.export.mini import templates
 from runtime.core.fold import fold, last_request, state_of
 from runtime.core.prompts import compiled
 from runtime.errors import InputError

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from runtime import Agent
-from runtime.adapters.config.load import explicit, load, reload
+from runtime.app.config.load import explicit, load, reload
 from runtime.errors import InputError
 from tests.mini.trips import MARKER, exported
 from tests.program import scripted, sh

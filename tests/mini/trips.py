@@ -5,9 +5,9 @@ import os
 
 import anyio
 
-from runtime.adapters.formats.mini import export
-from runtime.adapters.formats.mini.importing import import_trajectory
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
+from runtime.app.export.mini import export
+from runtime.app.export.mini.importing import import_trajectory
 from runtime.core.replay import replay
 
 MARKER = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"

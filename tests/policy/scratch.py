@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from runtime.adapters.environments import files
-from runtime.adapters.policies.facts import observe
+from runtime.adapters.facts.observe import observe
 from runtime.adapters.tools.toolbox import gather
 from runtime.core.policies import Case, confirm_policy
 from runtime.schemas.actions import Action, Facts, ToolSpec

@@ -4,9 +4,9 @@ import os
 import random
 import shlex
 
-from runtime.core.policies import shell
-from runtime.core.policies.options import kinds_of
-from runtime.core.policies.readers.table import FIND_TESTS, GIT, READERS
+from runtime.core.policies.shell import lexer
+from runtime.core.policies.shell.options import kinds_of
+from runtime.core.policies.shell.readers.table import FIND_TESTS, GIT, READERS
 from tests.policy.scratch import CANARY, blind, contents, decision, needs_bubblewrap, sandboxed
 
 pytestmark = needs_bubblewrap
@@ -26,7 +26,7 @@ def test_a_plain_line_is_read_as_bash_reads_it(tmp_path):
     chance, expected = random.Random(1), {}
     while len(expected) < 400 * SCALE:
         text = "p " + "".join(chance.choices(SCRAPS, k=chance.randint(1, 9)))
-        commands, whole = shell.read(text)
+        commands, whole = lexer.read(text)
         words = [word for command in commands for word in command.words]
         files = any(
             target.text not in ("/dev/null", "1") and "<<" not in operator

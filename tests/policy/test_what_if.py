@@ -1,9 +1,9 @@
 """Replay under other rules."""
 
 from runtime import Agent
-from runtime.adapters.config.load import explicit
 from runtime.adapters.logs.files import Reader
-from runtime.adapters.replays.what_if import differences
+from runtime.app.config.load import explicit
+from runtime.app.travel.what_if import differences
 from tests.program import scripted, sh
 
 

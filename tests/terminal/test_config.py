@@ -7,8 +7,8 @@ import tomllib
 import pytest
 
 from runtime.adapters import folders
-from runtime.adapters.config import edit
 from runtime.adapters.secrets import keys
+from runtime.app.config import edit
 from runtime.errors import InputError
 
 KEY = "sk-" + "x1" * 20

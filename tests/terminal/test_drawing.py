@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from runtime.adapters.wording import UNSAFE, visible
 from runtime.cli.terminal import asking, markdown
 from runtime.cli.terminal.markdown import Markdown
 from runtime.cli.terminal.paint import ansi
@@ -17,6 +16,7 @@ from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome, Verdict
 from runtime.schemas.config import Config, Setup
 from runtime.schemas.messages import Delta, Reply, Spend
+from runtime.view.wording import UNSAFE, visible
 
 STYLE = re.compile(r"\x1b\[[\d;]+m")
 TRICKS = [

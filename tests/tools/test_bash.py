@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from runtime import tool
 from runtime.adapters.environments.local import Local
-from runtime.adapters.tools.output import LIVE_BYTES, Ends
+from runtime.adapters.tools.commands import LIVE_BYTES
+from runtime.adapters.tools.output import Ends
 from runtime.adapters.tools.toolbox import gather
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, EnvironmentConfig, ToolsConfig

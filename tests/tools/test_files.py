@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from runtime.adapters.tools import files
-from runtime.adapters.tools.context import ToolError
 from runtime.adapters.tools.edits import edited, unified_diff
 from runtime.adapters.tools.images import SENT_BYTES, SENT_SIDE
+from runtime.errors import ToolError
 from tests.program import call, sh
 
 pytestmark = pytest.mark.anyio

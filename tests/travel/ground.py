@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from runtime import Agent
 from runtime.adapters.environments import bubblewrap
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots.survey import TICK_SECONDS
+from runtime.app.archive import Archive
 from runtime.cli.app import build
 from runtime.core.fold import fold
 from runtime.errors import Failure

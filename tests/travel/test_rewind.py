@@ -9,8 +9,8 @@ import anyio
 import pytest
 
 from runtime import Agent
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.snapshots import restore
+from runtime.app.archive import Archive
 from runtime.cli.rewinding import rewind
 from runtime.errors import InputError
 from tests.program import call, script, sh, wait_for

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from runtime import Agent, Verdict
 from runtime.adapters import disk
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.logs.codec import encode_all
 from runtime.adapters.logs.files import FileStore
+from runtime.app.archive import Archive
 from runtime.core.fold import last_request
 from runtime.core.patch import patched
 from runtime.schemas import events as ev

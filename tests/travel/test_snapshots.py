@@ -7,10 +7,10 @@ import anyio
 import pytest
 
 from runtime import Agent
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots import camera
+from runtime.adapters.snapshots import snapshotter
 from runtime.adapters.snapshots.store import GitStore
-from runtime.adapters.snapshots.timeline import spans
+from runtime.app.archive import Archive
+from runtime.app.travel.timeline import spans
 from runtime.schemas import events as ev
 from runtime.schemas.config import SnapshotsConfig
 from tests.program import call
@@ -101,8 +101,8 @@ def test_a_rule_that_comes_or_goes_holds_from_then_on_and_a_held_file_stays_held
 
 @pytest.mark.parametrize("many", [1, 1000])
 def test_a_tree_is_the_one_that_git_makes(workspace, monkeypatch, many):
-    monkeypatch.setattr(camera, "MANY_FILES", many)
-    monkeypatch.setattr(camera, "PACK_FILES", 2)
+    monkeypatch.setattr(snapshotter, "MANY_FILES", many)
+    monkeypatch.setattr(snapshotter, "PACK_FILES", 2)
     put(workspace, dict.fromkeys(["a.b", "a/x", "a-", "a0", "é", "f", "g/h/i", "q/r"], "x"))
     run = play(workspace, "$ rm -r f g/h q; mkdir f; touch f/y q; chmod +x a0; ln -s a l", "done")
     commit(workspace)
@@ -111,7 +111,7 @@ def test_a_tree_is_the_one_that_git_makes(workspace, monkeypatch, many):
 
 def test_a_step_that_makes_no_new_name_starts_no_git(workspace, home, monkeypatch):
     async def twice():
-        with closing(camera.Camera(GitStore(home), str(workspace))) as eye:
+        with closing(snapshotter.Snapshotter(GitStore(home), str(workspace))) as eye:
             first = await eye.take("run", SnapshotsConfig())
             put(workspace, {"d/a": "2"})
             monkeypatch.setenv("PATH", "")
@@ -134,7 +134,7 @@ def test_the_users_git_variables_and_settings_have_no_say(workspace, tmp_path, m
 def test_a_huge_folder_gets_one_notice_and_the_run_goes_on(workspace, limit, monkeypatch):
     put(workspace, dict.fromkeys("abc", "x"))
     if not limit:
-        monkeypatch.setattr(camera, "LISTING_SECONDS", 0)
+        monkeypatch.setattr(snapshotter, "LISTING_SECONDS", 0)
     run = play(workspace, "$ touch d", "$ touch e", "done", snapshots=limit)
     assert [(event.tree, "cannot be rewound" in event.error) for event in taken(run)] == [
         ("", True), ("", False), ("", False),

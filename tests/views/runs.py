@@ -1,9 +1,9 @@
 """Real runs for the views to show."""
 
 import runtime
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.moments import after_step
-from runtime.adapters.snapshots.rewind import rewinding
+from runtime.app.archive import Archive
+from runtime.app.travel.moments import after_step
+from runtime.app.travel.rewind import rewinding
 from runtime.schemas import events as ev
 from tests.program import call, scripted, sh
 
@@ -24,7 +24,7 @@ async def record(workspace, *outputs, task="Go.", **settings):
 
 
 async def exported(recording, format):
-    module = __import__(f"runtime.adapters.formats.{format}", fromlist=["export"])
+    module = __import__(f"runtime.app.export.{format}", fromlist=["export"])
     return (await module.export(recording, Archive())).decode()
 
 

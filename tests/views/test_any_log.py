@@ -6,18 +6,18 @@ import anyio
 import atif
 from hypothesis import given, settings
 
-from runtime.adapters.formats.teller import tell
-from runtime.adapters.logs.archive import Recording
 from runtime.adapters.logs.codec import Codec
-from runtime.adapters.replays.what_if import differences
-from runtime.adapters.snapshots.timeline import live
-from runtime.adapters.wording import UNSAFE
+from runtime.app.archive import Recording
+from runtime.app.travel.timeline import live
+from runtime.app.travel.what_if import differences
 from runtime.cli.inspector import panes
 from runtime.cli.inspector.rows import row
 from runtime.cli.inspector.tape import Tape
 from runtime.core.fold import state_of, through_step
 from runtime.schemas import events as ev
 from runtime.testing.runs import logs
+from runtime.view.builder import tell
+from runtime.view.wording import UNSAFE
 from tests.views.runs import exported
 
 

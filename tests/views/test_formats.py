@@ -8,9 +8,9 @@ import pytest
 from opentelemetry.proto_json.collector.trace.v1.trace_service import ExportTraceServiceRequest
 
 from runtime.adapters import registry
-from runtime.adapters.formats import FORMATS
-from runtime.adapters.formats.schema import line_schema
-from runtime.adapters.logs.archive import Archive
+from runtime.app.archive import Archive
+from runtime.app.export import FORMATS
+from runtime.app.export.schema import line_schema
 from runtime.errors import InputError
 from tests.program import sh
 from tests.travel.ground import play, runtime
@@ -85,7 +85,7 @@ async def test_otlp_holds_messages_only_on_request(recording, monkeypatch):
 
 
 def test_without_its_extra_otlp_says_what_to_install(monkeypatch):
-    monkeypatch.delitem(sys.modules, "runtime.adapters.formats.otlp", raising=False)
+    monkeypatch.delitem(sys.modules, "runtime.app.export.otlp", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.resources", None)
     with pytest.raises(InputError, match=r"pip install .*\[otlp\]"):
         registry.load("otlp", "format", FORMATS)

@@ -8,12 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 import runtime
-from runtime.adapters.formats.teller import tell
-from runtime.adapters.logs.archive import Archive
 from runtime.adapters.logs.codec import encode_all
-from runtime.adapters.snapshots.moments import after_step
-from runtime.adapters.snapshots.rewind import rewinding
-from runtime.adapters.wording import UNSAFE
+from runtime.app.archive import Archive
+from runtime.app.travel.moments import after_step
+from runtime.app.travel.rewind import rewinding
 from runtime.cli.inspector import panes, tape
 from runtime.cli.inspector.app import Inspector
 from runtime.cli.inspector.rows import row
@@ -22,6 +20,8 @@ from runtime.core import patch
 from runtime.core.fold import through_step, walk
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.view.builder import tell
+from runtime.view.wording import UNSAFE
 from tests.program import RUNTIME, call, sh
 from tests.views.runs import agent, record
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from runtime.adapters.formats import html, markdown
-from runtime.adapters.formats.sharing import shared_story
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.wording import UNSAFE
+from runtime.app.archive import Archive
+from runtime.app.export import html, markdown
+from runtime.app.export.sharing import shared_story
+from runtime.view.wording import UNSAFE
 from tests.views.runs import exported
 
 pytestmark = pytest.mark.anyio

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import runtime
-from runtime.adapters.formats.scrub import Scrubber
-from runtime.adapters.formats.teller import tell
-from runtime.adapters.logs.archive import Recording
-from runtime.adapters.replays.what_if import differences
+from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.app.archive import Recording
+from runtime.app.travel.what_if import differences
 from runtime.core.fold import last_request
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup
 from runtime.schemas.messages import Call
+from runtime.view.builder import tell
 from tests.program import call, sh
 from tests.views.runs import agent, exported, record
 

@@ -1,13 +1,13 @@
 import pytest
 
 import runtime
-from runtime.adapters.formats.sharing import shared_story
-from runtime.adapters.formats.story import Exchange, Said
-from runtime.adapters.formats.teller import tell
-from runtime.adapters.logs.archive import Archive
-from runtime.adapters.snapshots.moments import before_last_rewind
-from runtime.adapters.snapshots.rewind import rewinding
+from runtime.app.archive import Archive
+from runtime.app.export.sharing import shared_story
+from runtime.app.travel.moments import before_last_rewind
+from runtime.app.travel.rewind import rewinding
 from runtime.schemas import events as ev
+from runtime.view.builder import tell
+from runtime.view.transcript import Exchange, Said
 from tests.program import sh
 from tests.views.runs import TASK, agent, exported, record
 

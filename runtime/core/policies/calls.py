@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from runtime.core.policies import grants
 from runtime.core.policies.case import Case
-from runtime.core.policies.looks import OBEYED_FLAG, Look, Place, Survey, fences, objections
 from runtime.core.policies.paths import is_obeyed, shown
 from runtime.core.policies.rules import allows_path, bars_path, bars_tool, fits, names_only, words_of
-from runtime.core.policies.shell import Word
+from runtime.core.policies.shell import grants
+from runtime.core.policies.shell.lexer import Word
+from runtime.core.policies.shell.probes import OBEYED_FLAG, Look, Place, Survey, fences, objections
 from runtime.core.policies.verdicts import allowed, asked, barred, brief, strictest, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
 from runtime.schemas.config import Setup

@@ -5,9 +5,9 @@ The first of these that matches decides: deny rule, grant, ask rule, allow rule,
 
 from runtime.core.policies.calls import beneath, judge_call, places
 from runtime.core.policies.case import Case
-from runtime.core.policies.lines import judge_line, only_reads
-from runtime.core.policies.looks import Look
-from runtime.core.policies.readers import readings
+from runtime.core.policies.shell.lines import judge_line, only_reads
+from runtime.core.policies.shell.probes import Look
+from runtime.core.policies.shell.readers import readings
 from runtime.schemas.actions import Action, Verdict
 from runtime.schemas.config import Setup
 

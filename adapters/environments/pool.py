@@ -1,0 +1,69 @@
+"""The environments that one session has opened. A change of settings may call for another."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import cache
+from typing import cast
+
+from runtime.adapters import registry
+from runtime.adapters.environments import ENVIRONMENTS
+from runtime.adapters.environments.protocol import Environment, Site
+from runtime.errors import InputError
+from runtime.schemas.config import Config, EnvironmentConfig
+
+
+class EnvironmentPool:
+    def __init__(
+        self,
+        closing: AsyncExitStack,
+        borrowed: Environment | None = None,
+        entered: Callable[[Environment], Awaitable[None]] | None = None,
+    ) -> None:
+        """A `borrowed` one serves for any settings, and stays open. `entered` is given each other once it is open."""
+        self._closing, self._borrowed, self._entered = closing, borrowed, entered
+        self._open: dict[object, tuple[EnvironmentConfig, Environment]] = {}
+
+    def of(self, config: Config) -> Environment:
+        """An action runs in the environment of the settings that it was judged under, whatever has changed since."""
+        return self._borrowed or self._open[_key(config)][1]
+
+    async def open(self, site: Site, resumed: bool) -> str:
+        """Opens one unless one fits. Returns what the model must be told about what a resume has lost."""
+        config = site.config
+        settings, _ = self._open.get(_key(config), (None, None))
+        if self._borrowed or settings == config.environment:
+            return ""
+        environment = environment_class(config)(site)
+        lost = await environment.open(resumed)
+        self._closing.push_async_callback(environment.close)
+        if self._entered:
+            await self._entered(environment)
+        self._open[_key(config)] = config.environment, environment
+        return lost
+
+
+def _key(config: Config) -> object:
+    return environment_class(config), config.environment.cwd, config.environment.image
+
+
+def environment_class(config: Config) -> Callable[[Site], Environment]:
+    """In `auto` mode it is a sandbox, or this raises `InputError`."""
+    name, auto = config.environment.environment_class, config.agent.mode == "auto"
+    if auto and name in ("local", "bubblewrap"):
+        from runtime.adapters.environments.bubblewrap import Bubblewrap, problem
+
+        if why := problem(config.environment.options.get("executable", "bwrap")):
+            raise InputError(f"The auto mode cannot start. {why} Or use --mode edits, which needs no sandbox.")
+        return Bubblewrap
+    found = _named(name)
+    if auto and not getattr(found, "can_leave", False):
+        raise InputError(
+            f"The auto mode needs a sandbox, and the environment {name!r} is not one. Install bubblewrap and use"
+            " --env bubblewrap, or choose another mode."
+        )
+    return found
+
+
+@cache
+def _named(name: str) -> Callable[[Site], Environment]:
+    return cast(Callable[[Site], Environment], registry.load(name, "environment", ENVIRONMENTS, Environment))

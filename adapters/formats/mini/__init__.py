@@ -1,5 +1,0 @@
-"""mini-swe-agent's trajectories: a run as one, and one as a run."""
-
-from runtime.adapters.formats.mini.exporting import export
-
-__all__ = ["export"]

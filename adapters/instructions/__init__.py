@@ -1,1 +1,0 @@
-"""What the user and the project tell every agent."""

@@ -1,0 +1,170 @@
+"""Copies a workspace into the store. It only reads the workspace, and rereads only what has changed."""
+
+import hashlib
+import marshal
+import os
+import stat
+import tempfile
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from runtime.adapters.snapshots import trees
+from runtime.adapters.snapshots.git import GitFailed, joined, split
+from runtime.adapters.snapshots.project import project_of
+from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
+from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, Missing, Version
+from runtime.adapters.snapshots.survey import Stamp, Survey, Surveyor, TooLarge
+from runtime.errors import Failure, first_of
+from runtime.schemas.config import SnapshotsConfig
+
+LISTING_SECONDS, NAP_SECONDS = 10, 0.1
+MANY_FILES = 20
+"""From so many on, git is quicker, and puts them into one pack."""
+PACK_FILES, PACKS_AT_ONCE = 5000, 4
+"""git compares each file with all that its pack already holds, so a large tree goes into several."""
+
+
+class Snapshotter:
+    """What it knows is its own, so runs that share a workspace never wait for each other."""
+
+    def __init__(self, store: GitStore, workspace: str, shared: bool = True) -> None:
+        """If it is `shared`, it leaves what it knows for the workspace's next run."""
+        self.workspace, self._store, self._shared = Path(workspace), store, shared
+        self._memo = store.indexes / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
+        self._excludes = store.indexes / f"{os.urandom(8).hex()}.excludes"
+        """It goes when the store frees anything, and so says that what is known may no longer be there."""
+        self._surveyor: Surveyor | None = None
+        self._stamps: dict[str, Stamp] = {}
+        self._folders: trees.Folders = {}
+        self._tree = EMPTY
+
+    async def take(self, run: str, limits: SnapshotsConfig, also: Collection[str] = ()) -> Snapshot:
+        """`also` are paths to hold even if they are ignored. It raises `Failure` or `OSError`."""
+        if not self.workspace.is_dir():
+            raise Failure(f"The workspace {self.workspace} is not a folder.")
+        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.workspace):
+            raise TooLarge(self.workspace, "holds your whole home folder", "Work in a project's own folder.")
+        if self._store.home.resolve() == self.workspace:
+            raise Failure("RUNTIME_HOME is the workspace itself. Name another folder for it.")
+        async with self._store.writing():
+            try:
+                return await self._take(run, limits, also)
+            except (GitFailed, Missing, OSError):  # a file went while it was read, or a crash spoiled the memo
+                self._memo.unlink(missing_ok=True)
+                return await self._take(run, limits, also)
+
+    def close(self) -> None:
+        self._surveyor = None
+        with suppress(OSError):
+            self._excludes.unlink()
+
+    async def _take(self, run: str, limits: SnapshotsConfig, also: Collection[str]) -> Snapshot:
+        last = self._surveyor if self._excludes.exists() else None
+        try:
+            async with self._in_time():
+                surveyor = self._surveyor = last or await self._begin()
+                surveyor.want(also)
+                survey = await surveyor.survey(limits)
+            changed, gone = await anyio.to_thread.run_sync(self._compare, survey)
+            versions: dict[str, Version | None] = dict.fromkeys(gone)
+            if many := len(changed) >= MANY_FILES:
+                versions |= await self._pack_all(sorted(changed))
+                await self._store.amended(self._tree, versions)
+            if changed or versions:
+                await anyio.to_thread.run_sync(self._amend, versions, [] if many else changed)
+            self._store.keep(run, self._tree)
+        except BaseException:
+            self.close()
+            raise
+        self._stamps = survey.stamps
+        surveyor.want(changed if last else survey.stamps)  # a file that is held stays so when a new rule ignores it
+        if self._shared and (many or (changed and not last)):
+            self._remember()
+        return Snapshot(self._tree, survey.skipped, survey.modes)
+
+    @asynccontextmanager
+    async def _in_time(self) -> AsyncIterator[None]:
+        """The time is counted in naps, which stretch when many runs slow the event loop."""
+
+        async def count_down() -> None:
+            for _ in range(round(LISTING_SECONDS / NAP_SECONDS)):
+                await anyio.sleep(NAP_SECONDS)
+            raise TooLarge(self.workspace, f"takes over {LISTING_SECONDS} s to list")
+
+        async with _together() as group:
+            group.start_soon(count_down)
+            yield
+            group.cancel_scope.cancel()
+
+    async def _begin(self) -> Surveyor:
+        excludes, tracked, _ = await project_of(self.workspace)
+        self._excludes.write_bytes(os.fsencode("\n".join([*excludes, ""])))
+        try:
+            self._tree, self._stamps, self._folders = marshal.loads(self._memo.read_bytes())
+        except (OSError, EOFError, ValueError, TypeError):
+            self._tree, self._stamps, self._folders = EMPTY, {}, {}
+        return Surveyor(self._store, self.workspace, self._excludes, tracked)
+
+    def _remember(self) -> None:
+        with suppress(OSError):
+            draft = self._excludes.with_suffix(".draft")
+            draft.write_bytes(marshal.dumps((self._tree, self._stamps, self._folders)))
+            draft.replace(self._memo)
+
+    def _compare(self, survey: Survey) -> tuple[list[str], set[str]]:
+        """The files to read, and those to drop. Those that cannot be read leave the survey."""
+        known = self._stamps
+        changed = [path for path, stamp in survey.stamps.items() if not stamp or known.get(path) != stamp]
+        for path in changed:
+            if not os.access(file := f"{self.workspace}/{path}", os.R_OK) and not os.path.islink(file):
+                del survey.stamps[path]
+                survey.skipped |= {logged(path): UNREADABLE} if os.path.exists(file) else {}
+        return [path for path in changed if path in survey.stamps], known.keys() - survey.stamps.keys()
+
+    def _amend(self, versions: dict[str, Version | None], unread: list[str]) -> None:
+        versions = versions | {path: self._read(self.workspace / path) for path in unread}
+        self._tree = trees.amend(self._store.objects, self._folders, versions)
+
+    def _read(self, path: Path) -> Version:
+        if path.is_symlink():
+            kind, content = LINK, os.fsencode(os.readlink(path))
+        else:
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                kind, content = EXECUTABLE if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else FILE, file.read()
+        return Version(kind, trees.put(self._store.objects, b"blob", content))
+
+    async def _pack_all(self, paths: list[str]) -> dict[str, Version]:
+        versions: dict[str, Version] = {}
+        turns = anyio.Semaphore(PACKS_AT_ONCE)
+
+        async def pack(some: list[str]) -> None:
+            async with turns:
+                versions.update(await self._pack(some))
+
+        async with _together() as group:
+            for start in range(0, len(paths), PACK_FILES):
+                group.start_soon(pack, paths[start : start + PACK_FILES])
+        return versions
+
+    async def _pack(self, paths: list[str]) -> dict[str, Version]:
+        with tempfile.TemporaryDirectory(dir=self._store.indexes) as folder:
+            env = {"GIT_WORK_TREE": str(self.workspace), "GIT_INDEX_FILE": f"{folder}/index"}
+            options = "-C", str(self.workspace), "-c", "core.bigFileThreshold=1"
+            await self._store.git(*options, "update-index", "--add", "-z", "--stdin", feed=joined(paths), **env)
+            listing = await self._store.git(*options, "ls-files", "--stage", "-z", feed=b"", **env)
+        records = (record.split("\t", 1) for record in split(listing))
+        return {path: Version(*about.split()[:2]) for about, path in records}
+
+
+@asynccontextmanager
+async def _together() -> AsyncIterator[TaskGroup]:
+    """A task group whose first error comes out as it is."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+    except ExceptionGroup as errors:
+        raise first_of(errors) from None

@@ -1,0 +1,42 @@
+"""Task groups that raise an error as itself, where anyio would wrap it in a group."""
+
+from collections.abc import Awaitable, Callable
+from typing import Self, TypeVar
+
+import anyio
+
+from runtime.errors import first_of
+
+T = TypeVar("T")
+
+
+class Background:
+    """Leaving it cancels the tasks of its group. An error passes through as itself, where a group would wrap it."""
+
+    async def __aenter__(self) -> Self:
+        self._group = await anyio.create_task_group().__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._group.cancel_scope.cancel()
+        await self._group.__aexit__(None, None, None)
+
+
+async def first(work: Callable[[], Awaitable[T]], *ends: Callable[[], Awaitable[object]]) -> T | None:
+    """The work's result, or None if one of the others returns first. An error is raised as itself, in no group."""
+    result: T | None = None
+
+    async def watch(end: Callable[[], Awaitable[object]]) -> None:
+        await end()
+        group.cancel_scope.cancel()
+
+    try:
+        async with anyio.create_task_group() as group:
+            for end in ends:
+                group.start_soon(watch, end)
+            result = await work()
+            group.cancel_scope.cancel()
+    except ExceptionGroup as errors:
+        error = first_of(errors)
+        raise error from error.__cause__
+    return result

@@ -1,0 +1,195 @@
+"""Holds runs open for `start` and `resume`: picks the frontend, passes signals on, and gives the exit code."""
+
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from pathlib import Path
+
+import anyio
+import typer
+
+from runtime.adapters import registry
+from runtime.adapters.mcp.startup import startup_progress, telling
+from runtime.app.agent import Agent
+from runtime.app.config.layers import Layer
+from runtime.app.export import FORMATS
+from runtime.app.run import Run
+from runtime.app.setups import NoModel
+from runtime.cli.chat import Chat, Frontend, Opening, is_empty
+from runtime.cli.diagnostics import listener, logging_to
+from runtime.cli.images import image
+from runtime.cli.options import LIMIT_FLAGS, SessionOptions
+from runtime.cli.questions import asked_about
+from runtime.cli.signals import GRACE_SECONDS, stop_signals
+from runtime.cli.text import say
+from runtime.cli.waiting import skip, skippable, waiting
+from runtime.core.state import State
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+
+EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
+
+
+def attended(options: SessionOptions) -> bool:
+    terminal = sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+    return terminal and not (options.json or options.lines)
+
+
+async def message(text: str | None, options: SessionOptions) -> ev.UserMessage | None:
+    if text is not None and options.task is not None:
+        raise InputError("The task is given twice: as an argument, and with --task.")
+    text = options.task if text is None else text
+    if text is None:
+        if options.image:
+            raise InputError('--image goes with a message, such as "What is wrong in this picture?"')
+        return None
+    if not text.strip():
+        raise InputError("The task is blank.")
+    return ev.UserMessage(text, tuple([await image(path) for path in options.image or ()]))
+
+
+async def hold(
+    open_run: Callable[[Agent], Opening], layers: Sequence[Layer], options: SessionOptions, has_task: bool
+) -> None:
+    """With a task, the program ends when that is done; with none, when the person leaves."""
+    if options.output and (options.output.is_dir() or not os.access(options.output.parent, os.W_OK)):
+        raise InputError(f"Cannot write {options.output}. Name a file in a folder that exists.")
+    if attended(options):
+        from runtime.cli.terminal.frontend import Terminal
+
+        frontend: Frontend = Terminal(options, has_task)
+    else:
+        from runtime.cli.headless import Headless
+
+        frontend = Headless(options)
+    if frontend.attended or not options.quiet:
+        startup_progress.set(skippable if frontend.attended else telling(say))
+    host = Host(frontend, layers, options)
+    with logging_to(frontend.warn, options.verbose):
+        try:
+            await host.serve(open_run(Agent(*layers)))
+        except NoModel:
+            if (found := _find_model(frontend)) is None:
+                raise
+            await host.serve(open_run(Agent(*layers, *found)))
+    if host.last and options.output:
+        await _export(host.last, options.output)
+    if host.last and (advice := way_back(host.last.state, frontend.attended)):
+        say("\n" * frontend.attended + advice)
+    if host.interrupted or host.chat is None:
+        raise typer.Exit(EXIT_CODES["interrupted"])
+    raise typer.Exit(_exit_code(host.chat.run.state, frontend.attended or options.lines))
+
+
+class Host:
+    """Opens one run after another, as slash commands ask for them."""
+
+    def __init__(self, frontend: Frontend, layers: Sequence[Layer], options: SessionOptions) -> None:
+        self.chat: Chat | None = None
+        self.last: Run | None = None
+        """The latest run in which anything happened."""
+        self.interrupted = False
+        self._frontend, self._layers, self._options = frontend, layers, options
+
+    async def serve(self, opening: Opening | None) -> None:
+        error = None
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._pass_signals, group.cancel_scope)
+            try:
+                while opening and not self.interrupted:
+                    opening = await self._attend(opening)
+            except Failure as failure:  # which the task group would wrap
+                error = failure
+            group.cancel_scope.cancel()
+        if error:
+            raise error
+
+    async def _attend(self, opening: Opening) -> Opening | None:
+        async with AsyncExitStack() as stack:
+            async with self._waiting("Opening the run"):
+                run = await stack.enter_async_context(opening)
+            chat = self.chat = Chat(run, self._frontend, self._layers)
+            if self._options.verbose:
+                run.listen(listener(self._frontend.warn if sys.stderr.isatty() else say))
+            with chat.scope:
+                if not self.interrupted:
+                    await self._frontend.attend(chat)
+            chat.scope.cancel()
+            async with self._waiting("Closing the run"):
+                await stack.aclose()
+        self.interrupted |= chat.interrupted
+        if is_empty(run.state):
+            await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
+        else:
+            self.last = run
+        return chat.then and _or_back(chat.then, chat)
+
+    def _waiting(self, doing: str) -> AbstractAsyncContextManager[None]:
+        return waiting(doing) if self._frontend.attended else nullcontext()
+
+    async def _pass_signals(self, everything: anyio.CancelScope) -> None:
+        with anyio.open_signal_receiver(*stop_signals()) as signals:
+            async for number in signals:
+                if number == signal.SIGINT and skip():
+                    continue
+                self.interrupted = True
+                if self.chat and not self.chat.scope.cancel_called:
+                    self.chat.leave()
+                else:
+                    grace = GRACE_SECONDS if self.chat else 0
+                    everything.deadline = min(everything.deadline, anyio.current_time() + grace)
+
+
+@asynccontextmanager
+async def _or_back(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
+    """The run that was asked for; or, if that cannot be opened, the one that was left."""
+    async with AsyncExitStack() as stack:
+        try:
+            run = await stack.enter_async_context(opening)
+        except Failure as error:
+            chat.frontend.warn(str(error))
+            back = chat.agent().start(attended=chat.frontend.attended) if is_empty(chat.run.state) else chat.reopened()
+            run = await stack.enter_async_context(back)
+        yield run
+
+
+def _find_model(frontend: Frontend) -> list[Layer] | None:
+    from runtime.cli import firstrun
+
+    if found := firstrun.from_key():
+        frontend.warn(found[1])
+        return [found[0]]
+    if not frontend.attended:
+        return None
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the questions block, so Ctrl-C must break in
+    firstrun.set_up()
+    return []
+
+
+@waiting("Exporting")
+async def _export(run: Run, path: Path) -> None:
+    content = await registry.load("mini", "format", FORMATS)(await run.archive.read(run.id), run.archive)
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        retry = f"runtime export {run.id} --format mini -o FILE"
+        raise Failure(f"Cannot write {path}: {error.strerror}. The run is kept: {retry}") from None
+
+
+def _exit_code(state: State, conversing: bool) -> int:
+    """Someone who leaves at the prompt has kept nothing waiting."""
+    return 0 if conversing and state.status == "waiting" and not state.question else EXIT_CODES[state.status]
+
+
+def way_back(state: State, attended: bool) -> str:
+    resume = f"runtime resume {state.run}"
+    if state.status == "done" and not attended:
+        return ""
+    if state.question and asked_about(state) and state.status == "waiting":
+        if state.question.kind == "question":
+            return f'To answer: {resume} "ANSWER"'
+        return f'To allow it:  {resume} --approve\nTo reject it: {resume} --reject "WHY"'
+    flag = LIMIT_FLAGS.get(state.limit.limit if state.limit else "")
+    return f"To carry on: {resume}" + (f" {flag} MORE" if flag else "")

@@ -1,0 +1,37 @@
+"""What a typed line does: a slash command, a shell command, an answer or a message."""
+
+from runtime.cli import images, questions, slash
+from runtime.cli.chat import Chat, just_interrupted
+from runtime.errors import Failure
+from runtime.schemas import events as ev
+
+
+async def enter(chat: Chat, line: str) -> None:
+    run, state = chat.run, chat.run.state
+    heard = len(run.notices)
+    try:
+        if slash.is_command(line):
+            await slash.call(chat, line)
+        elif line.startswith("!"):
+            _command(chat, line[1:])
+        elif state.question and not state.status:
+            if remark := await questions.answer(run, line.strip()):
+                chat.frontend.tell(remark)
+        elif state.config.agent.mode == "human":
+            _command(chat, line)
+        elif line.strip():
+            text = line.strip("\n").rstrip()
+            run.post(ev.UserMessage(text, await images.mentioned(text, state.config.environment.cwd)))
+        elif chat.frontend.attended and just_interrupted(state):
+            chat.go_on()
+    except Failure as error:
+        chat.frontend.warn(str(error))
+    for notice in run.notices[heard:]:
+        chat.frontend.warn(notice)
+
+
+def _command(chat: Chat, command: str) -> None:
+    if command.strip():
+        # In human mode each command is a turn of its own, so that it can submit an answer.
+        turn = [ev.UserContinued()] if chat.run.state.config.agent.mode == "human" else []
+        chat.run.post(ev.UserCommand(command.strip()), *turn)

@@ -1,0 +1,230 @@
+"""The terminal as a frontend: it joins the view, the editor and the screen to one run after another."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyPressEvent
+from rich.text import Text
+
+from runtime import __version__
+from runtime.adapters.secrets.keys import Secrets
+from runtime.cli import lines, questions, slash
+from runtime.cli.chat import Chat, Choices
+from runtime.cli.options import SessionOptions
+from runtime.cli.terminal import asking, status
+from runtime.cli.terminal.completion import Completions
+from runtime.cli.terminal.editor import Editor, Typed
+from runtime.cli.terminal.paint import cut, styled
+from runtime.cli.terminal.screen import Frame, Screen
+from runtime.cli.terminal.view import View, is_busy
+from runtime.cli.text import from_home
+from runtime.cli.waiting import TICK_SECONDS, sign, skip
+from runtime.core.state import State
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Delta
+from runtime.view.wording import line
+
+
+class Terminal:
+    attended = True
+    _chat: Chat
+
+    def __init__(self, options: SessionOptions, has_task: bool) -> None:
+        self._quiet, self._has_task = options.quiet, has_task
+        self._submitted, self._lines = anyio.create_memory_object_stream[tuple[str, int]](math.inf)
+        self._editor = Editor(lambda *line: self._submitted.send_nowait(line), Typed(self._masked))
+        self._screen = Screen(self._editor.buffer, self._editor.keys, self._compose)
+        self._view = self._new_view()
+        self._card: tuple[object, list[Text]] = None, []
+        self._printed: object = None
+        self._preview: tuple[ev.UserAsked | None, asking.Preview] = None, asking.Preview()
+        self._news = anyio.Event()
+        self._greeted = ""
+        self._works: list[float] = []
+        """When each thing began that the person is waiting for, such as a slash command."""
+        self._leaving = self._ctrl_c_handled = False
+        """The last key was Ctrl-C, so one more leaves."""
+
+        buffer, bind = self._editor.buffer, self._editor.keys.add
+        bind("c-c", filter=has_focus(buffer))(self._ctrl_c)
+        bind("escape", filter=has_focus(buffer))(self._escape)
+        bind("c-d", filter=has_focus(buffer) & Condition(lambda: not buffer.text))(lambda _: self._chat.leave())
+        self._screen.app.key_processor.after_key_press += self._pressed
+
+    @property
+    def multiline(self) -> bool:
+        return self._editor.multiline
+
+    @multiline.setter
+    def multiline(self, on: bool) -> None:
+        self._editor.multiline = on
+
+    async def attend(self, chat: Chat) -> None:
+        self._chat, self._view = chat, self._new_view()
+        self._editor.buffer.completer = self._completions = Completions(chat, self._working)
+        chat.run.listen(self._hear)
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._pass_lines)
+                group.start_soon(self._look_ahead)
+                await self._screen.run()
+                group.cancel_scope.cancel()
+        finally:
+            self._has_task = False
+
+    def tell(self, text: str) -> None:
+        self._view.note(text, "")
+
+    def warn(self, text: str) -> None:
+        self._view.note(text, "yellow")
+
+    async def pick(self, command: str, choices: Choices) -> None:
+        self._completions.choices[command] = choices
+        self.suggest(f"{command} ")
+        self._editor.buffer.start_completion(select_first=False)
+
+    async def ask(self, question: str) -> str:
+        return await self._screen.ask(question)
+
+    def suggest(self, text: str) -> None:
+        self._editor.suggest(text)
+
+    def _masked(self, text: str) -> str:
+        return Secrets(self._chat.run.state.config).mask_text(text)
+
+    def _new_view(self) -> View:
+        return View(self._screen.print, lambda: self._screen.size.columns, self._quiet)
+
+    # From the run
+
+    def _hear(self, news: ev.Event | Delta, state: State) -> None:
+        run = self._chat.run
+        if isinstance(news, ev.RunStarted | ev.RunResumed) and state.run != self._greeted:  # /undo opens it again
+            self._greeted = state.run
+            self._greet(news, state)
+        self._view.hear(news, state)
+        if news is run.state.question and news.kind == "finish":
+            # In a conversation, the prompt that follows is question enough.
+            self._view.footer(state) if self._has_task else run.approve()
+        ends = ("done", "limit") if run.state.config.agent.confirm_exit else ("done", "limit", "failed")
+        if self._has_task and run.state.status in ends and not is_busy(run.state):
+            self._chat.leave()
+        if run.state.question:
+            self._news.set()
+        self._screen.app.invalidate()
+
+    async def _look_ahead(self) -> None:
+        """A question is shown once its preview is ready."""
+        while True:
+            self._news = anyio.Event()
+            if (asked := self._question()) and asked is not self._preview[0]:
+                self._preview = asked, await asking.preview(self._chat.run)
+                self._screen.app.invalidate()
+            else:
+                await self._news.wait()
+
+    def _greet(self, event: ev.RunStarted | ev.RunResumed, state: State) -> None:
+        resumed, place = isinstance(event, ev.RunResumed), from_home(state.config.environment.cwd)
+        if not self._quiet:
+            about = f"run {state.run} resumed in {state.config.agent.mode} mode" if resumed else "/help for commands"
+            heading = styled("runtime", "bold") + styled(f" {__version__} · {about} · {line(place, 200)}", "dim")
+            self._view.block([cut(heading, self._screen.size.columns)])
+            for notice in self._chat.run.notices:
+                self.warn(notice)
+        if resumed:
+            self._view.recap([message for message in self._chat.run.history.messages if message.seq < event.seq])
+
+    # From the keys
+
+    async def _pass_lines(self) -> None:
+        async for text, seen in self._lines:
+            run, asked = self._chat.run, self._question()
+            if slash.is_command(text):
+                self._view.echo(text)
+            if seen == (asked.seq if asked else 0) or slash.is_command(text) or text.startswith("!"):
+                self._completions.choices.clear()  # the line may change them
+                with self._working():
+                    await lines.enter(self._chat, text)
+            elif text.strip().lower() in questions.APPROVALS:
+                self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
+            elif text.strip():
+                run.send(text)
+            self._screen.app.invalidate()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        self._works.append(began := time.monotonic())
+        self._screen.app.invalidate()
+        try:
+            yield
+        finally:
+            self._works.remove(began)
+            self._screen.app.invalidate()
+
+    def _pressed(self, _: object) -> None:
+        self._leaving, self._ctrl_c_handled = self._ctrl_c_handled, False
+        self._editor.pressed()
+
+    def _ctrl_c(self, _: KeyPressEvent) -> None:
+        if skip():
+            return
+        state, self._ctrl_c_handled = self._chat.run.state, True
+        answering = self._editor.question and self._editor.buffer.text
+        if self._leaving:
+            self._chat.interrupted = True
+            self._chat.leave()
+        elif not answering and (is_busy(state) or (self._question() and questions.asked_about(state))):
+            self._chat.run.interrupt()
+        else:
+            self._editor.clear()
+
+    def _escape(self, _: KeyPressEvent) -> None:
+        if self._editor.buffer.complete_state:
+            self._editor.buffer.cancel_completion()
+        elif not skip() and is_busy(self._chat.run.state):
+            self._chat.run.interrupt()
+
+    # To the screen
+
+    def _question(self) -> ev.UserAsked | None:
+        """The one that is the person's to answer."""
+        state = self._chat.run.state
+        ours = state.question and not state.status and (self._has_task or state.question.kind != "finish")
+        return state.question if ours else None
+
+    def _compose(self) -> Frame:
+        state, asked = self._chat.run.state, self._question()
+        self._editor.turn_to(asked.seq if asked and asked is self._preview[0] else 0)
+        live = self._view.live(state)
+        if self._works and not is_busy(state) and time.monotonic() - self._works[0] > TICK_SECONDS / 2:
+            live += [Text(), cut(styled(sign("Working"), "cyan"), self._screen.size.columns)]
+        if self._editor.question:
+            live += self._question_card(state)
+        elif asked and self._editor.buffer.text:
+            live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
+        prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
+        moving = is_busy(state) or bool(self._works or (asked and not self._editor.question))
+        hint = "" if self._editor.question else status.hint(self._chat.run, bool(asked))
+        return Frame(live, prompt, hint, self._status(), moving)
+
+    def _question_card(self, state: State) -> list[Text]:
+        """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
+        size, question = self._screen.size, (state.run, self._editor.question)
+        if self._card[0] != (question, size):
+            body, choices = asking.question(state, self._preview[1], size.columns)
+            rows = next(rows for rows in ([Text(), *body, *choices], choices, []) if len(rows) <= max(size.rows, 0))
+            if len(rows) <= len(choices) and self._printed != question:
+                self._view.block(body if rows else body + choices)
+                self._printed = question
+            self._card = (question, size), rows
+        return self._card[1]
+
+    def _status(self) -> Text:
+        width = self._screen.size.columns
+        if self._leaving or self._editor.multiline:
+            return cut(styled(f"  {status.LEAVING if self._leaving else status.MULTILINE}", "yellow"), width)
+        return Text() if self._quiet else cut(status.summary(self._chat.run, width), width)

@@ -1,0 +1,210 @@
+"""The runs that a person can name: finding, listing, forking and deleting them."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters import folders
+from runtime.adapters.logs.blobs import FileBlobs
+from runtime.adapters.logs.files import FileStore, Reader
+from runtime.adapters.logs.outlines import Outline, Summary, outline
+from runtime.core.fold import Fold, fold, state_of, through_step
+from runtime.engine.ports import Blobs, Store
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+if TYPE_CHECKING:
+    from runtime.adapters.postgres.database import Database
+    from runtime.adapters.snapshots.store import GitStore
+
+RUNS_A_TURN = 50
+"""How many are listed before the prompt gets a turn."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A log as it was read."""
+
+    name: str
+    """A run's id in the store, or the path of a log from outside it."""
+    events: list[ev.Event]
+    outside: bool = False
+
+    @property
+    def native(self) -> bool:
+        """All of it was written here, so the import paths and commands in its settings are the user's own."""
+        return not (self.outside or any(getattr(event, "foreign", False) for event in self.events))
+
+    def at(self, step: int | None = None, seq: int | None = None) -> Fold:
+        """The run after a step, or after an event; with neither, at its end. See `.state`, `.history`, `.request()`."""
+        return fold(self.until(step, seq))
+
+    def until(self, step: int | None = None, at: int | None = None) -> list[ev.Event]:
+        """The events up to the end of a step, or up to and with one event."""
+        if step is not None and at is not None:
+            raise InputError("Give a step or an event, not both.")
+        if step is not None and (at := through_step(self.events, step)) is None:
+            raise InputError(f"There is no step {step}: the run has {state_of(self.events).step}.")
+        if at is not None and not 1 <= at <= len(self.events):
+            raise InputError(f"There is no event {at}: the run has {len(self.events)}.")
+        return self.events[:at]
+
+
+def new_id() -> str:
+    return os.urandom(5).hex()
+
+
+def stamped(events: Sequence[ev.Event], after: int = 0) -> list[ev.Event]:
+    """New events, numbered to follow event `after`."""
+    now = round(time.time(), 3)
+    return [replace(event, seq=seq, time=now) for seq, event in enumerate(events, after + 1)]
+
+
+class Archive:
+    def __init__(self, home: Path | None = None, mask: Callable[[bytes], bytes] = bytes) -> None:
+        self.home = home or folders.home()
+        self._here = FileStore(self.home, mask)
+        self.store: Store = self._here
+        self.blobs: Blobs = FileBlobs(self.home)
+        self.cluster: Database | None = None
+        if url := os.environ.get("RUNTIME_CLUSTER"):
+            from runtime.adapters.postgres import database, joined
+
+            self.cluster = database.Database(url)
+            self.store = joined.JoinedStore(self.store, self.cluster)
+            self.blobs = joined.JoinedBlobs(self.blobs, self.cluster)
+
+    def snapshots(self) -> "GitStore":
+        if self.cluster:
+            from runtime.adapters.postgres.snapshots import SharedSnapshots
+
+            return SharedSnapshots(self.home, self.cluster)
+        from runtime.adapters.snapshots.store import GitStore
+
+        return GitStore(self.home)
+
+    async def on_cluster(self, run: str | Path) -> bool:
+        """For what `find` gives."""
+        return self.cluster is not None and isinstance(run, str) and not await self._here.has(run)
+
+    async def find(self, name: str, cwd: str | None = None) -> str | Path:
+        """The id that an id, a prefix, `last` or a path names; for a log outside the store, its path.
+
+        `last` is the latest run in `cwd`. With none given, it is the latest here, or else anywhere.
+        """
+        if await self._here.has(name):
+            return name
+        if name == "last":
+            return await self._last(cwd)
+        path = Path(name) / "events.jsonl" if os.path.isdir(name) else Path(name)
+        if os.path.isfile(path):
+            real = path.resolve()
+            ours = real.name == "events.jsonl" and real.parent.parent == (self.home / "runs").resolve()
+            return real.parent.name if ours else path
+        if await self.store.has(name):
+            return name
+        matches = [run for run in await self.store.runs() if name and run.startswith(name)]
+        if len(matches) > 1:
+            raise InputError(f"{name!r} is the start of several runs: {', '.join(matches[:5])}.")
+        if not matches:
+            raise InputError(f"There is no run or log {name!r}. `runtime list --all` shows the runs.")
+        return matches[0]
+
+    async def read(self, name: str, upto: int | None = None) -> Recording:
+        found = await self.find(name)
+        if isinstance(found, Path):
+            return Recording(str(found), Reader(found).read(upto), outside=True)
+        return Recording(found, await self.store.read(found, upto))
+
+    async def follow(self, recording: Recording, seconds: float) -> AsyncIterator[ev.Event]:
+        """What is added to a run, until no process has it open."""
+        if recording.outside:
+            return
+        seen, live = len(recording.events), True
+        tail = self.store.tail(recording.name)
+        while live:
+            live = await self.store.has_writer(recording.name)
+            for event in await tail():
+                if event.seq > seen:
+                    yield event
+            await anyio.sleep(seconds * live)
+
+    async def outline(self, run: str) -> Outline:
+        if await self.on_cluster(run):
+            return outline(run, await self.store.read(run))
+        return await self._here.outline(run)
+
+    async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[Summary]:
+        """The latest first; then the cluster's, which are in no folder. A log that cannot be loaded has the reason."""
+        for number, run in enumerate(await (self.store if cluster else self._here).runs(), 1):
+            if number % RUNS_A_TURN == 0:
+                await anyio.lowlevel.checkpoint()
+            if run == but:
+                continue
+            try:
+                found = await self.outline(run)
+            except InputError as error:
+                yield Summary(run, "damaged", reason=str(error))
+                continue
+            summary = found.summary
+            if not (found.stopped or await self.store.has_writer(run)):
+                summary = replace(summary, status="crashed")
+            yield replace(summary, cwd="") if await self.on_cluster(run) else summary
+
+    async def fork(
+        self,
+        prefix: Sequence[ev.Event],
+        *then: ev.Input,
+        foreign: bool = False,
+        drop_grants: bool = False,
+        id: str = "",
+        role: ev.Role = "main",
+    ) -> str:
+        """A new run that begins with a copy of these events."""
+        run = id or new_id()
+        events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role), *then], len(prefix))]
+        parent = state_of(events).forked_from
+        if parent and not foreign and await self.on_cluster(parent[0]):
+            from runtime.adapters.postgres.joined import bring
+
+            await bring(run, events, self.blobs, self.snapshots())
+        await self.store.create(run, events)
+        return run
+
+    async def remove(self, runs: Sequence[str]) -> None:
+        """Deletes the runs, and the blobs that no other run refers to."""
+        blobs: set[str] = set()
+        for run in runs:
+            with suppress(InputError):
+                blobs |= (await self.outline(run)).blobs
+            await self.store.remove(run)
+        for run in await self.store.runs() if blobs else ():
+            try:
+                blobs -= (await self.outline(run)).blobs
+            except InputError:
+                return  # a damaged log may yet be rescued, and may need any of them
+        for digest in blobs:
+            await self.blobs.remove(digest)
+
+    async def _last(self, cwd: str | None) -> str:
+        here, elsewhere = folders.real(cwd or "."), None
+        async for summary in self.summaries(cluster=False):
+            if summary.role == "main" and summary.cwd in (here, ""):
+                return summary.id
+            if summary.role == "main" and cwd is None:
+                elsewhere = elsewhere or summary.id
+        if elsewhere is None:
+            raise InputError(f"There is no run in {here} yet. Try `runtime start`, or `runtime list --all`.")
+        return elsewhere
+
+
+async def load(name: str | os.PathLike[str] = "last", home: str | os.PathLike[str] | None = None) -> Recording:
+    """Reads a run by its id, or a log by its path."""
+    return await Archive(Path(home) if home else None).read(os.fspath(name))

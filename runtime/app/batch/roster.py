@@ -1,0 +1,89 @@
+"""Keeps account of a batch's jobs, wherever they run: which are done, which are under way, and what came of each."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.app.batch.gate import Pace
+from runtime.app.batch.jobs import Job
+from runtime.app.batch.results import Result, Results
+from runtime.app.batch.totals import Totals
+from runtime.app.run import Run
+from runtime.core.fold import state_of
+from runtime.core.state import State
+from runtime.engine.ports import Store
+from runtime.errors import Failure
+
+
+class Watched(Protocol):
+    @property
+    def state(self) -> State: ...
+
+
+class Roster(ABC):
+    def __init__(self, jobs: Sequence[Job], results: Results, totals: Totals, store: Store) -> None:
+        self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
+        self.pace = Pace()
+        self.ended: Counter[str] = Counter()
+        """How many jobs have each status, with those that were done before."""
+        self.open: dict[str, Watched | None] = {}
+        """The tasks under way, by id. One whose workspace is being made has no run yet."""
+        self.stopping = False
+        self.on_open: Callable[[Run], None] = lambda run: None
+        self.on_result: Callable[[Result], None] = lambda result: None
+
+    @abstractmethod
+    async def recall(self) -> list[Job]:
+        """Finds what the batch has done before, and returns the jobs that are left."""
+
+    @abstractmethod
+    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None: ...
+
+    async def run(self, jobs: Sequence[Job], at_once: int) -> None:
+        """However it ends, short of a kill, every job has its line afterwards."""
+        self.results.withdraw(job.task.id for job in jobs)
+        try:
+            await self._carry_out(jobs, at_once)
+        finally:
+            for job in jobs:
+                if job.task.id not in self.results.lines:
+                    self._keep(await self._as_it_stands(job))
+            self.results.rewrite([job.task.id for job in self.jobs])
+
+    def stop(self) -> None:
+        """No more jobs are started."""
+        self.stopping = True
+
+    def _keep(self, result: Result) -> None:
+        self.results.add(result)
+        self.ended[result.status] += 1
+        self.on_result(self.results.lines[result.id])
+
+    def _left(self, logged: Mapping[str, Result]) -> list[Job]:
+        """The log has the last word, since a person may have carried a run on. With no log, the line stands."""
+
+        def is_done(job: Job) -> bool:
+            line = self.results.lines.get(job.task.id)
+            if not (line and line.run == job.run and line.status == "done"):
+                return False
+            now = logged.get(job.run, line)
+            predicted = job.task.id in self.results.predictions or not job.task.instance
+            return predicted and (now.status, now.steps) == ("done", line.steps)
+
+        left = [job for job in self.jobs if not is_done(job)]
+        self.ended["done"] = len(self.jobs) - len(left)
+        return left
+
+    async def _as_it_stands(self, job: Job) -> Result:
+        """For a job that never got its turn, or was cut off. The store may be why the batch is ending."""
+        with anyio.CancelScope(shield=True), suppress(Failure):
+            if await self._store.has(job.run):
+                result = Result.of(job, state_of(await self._store.read(job.run)))
+                lacks_patch = result.status == "done" and job.task.instance
+                return replace(result, status="interrupted") if lacks_patch else result
+        return Result.unstarted(job, "interrupted")

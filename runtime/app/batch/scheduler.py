@@ -1,0 +1,119 @@
+"""Runs a batch's jobs in this process, so many at a time."""
+
+import resource
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.environments.processes import Supervisor
+from runtime.app.agent import Agent
+from runtime.app.batch.gate import Gate
+from runtime.app.batch.jobs import Job
+from runtime.app.batch.results import Result, Results
+from runtime.app.batch.roster import Roster
+from runtime.app.batch.totals import Totals
+from runtime.app.batch.work import perform
+from runtime.app.batch.workspaces import Workspaces
+from runtime.app.run import Run
+from runtime.core.fold import state_of
+from runtime.core.state import child_id
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 7, 6, 64
+"""At its busiest a run holds its log, a connection, and what it takes to start a command or git."""
+FEW, SLOW_ROUND_SECONDS = 32, 0.25
+
+
+class Scheduler(Roster):
+    def __init__(self, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals) -> None:
+        super().__init__(jobs, results, totals, agent.kit.archive(bytes).store)
+        self._batch, self._agent, self._gate = batch, copy(agent), Gate(totals, self.pace)
+        self._agent.kit = agent.kit._replace(models=self._gate.around)
+        self._workspaces = Workspaces(results.folder / "clones")
+        self._begun: dict[str, Result] = {}
+        self._scopes: dict[str, anyio.CancelScope] = {}
+
+    async def recall(self) -> list[Job]:
+        """The totals are rebuilt from the logs."""
+        stored, jobs = set(await self._store.runs()), {job.run: job for job in self.jobs}
+        runs = [run for run in stored if run.startswith(f"{self._batch}-")]
+        for run in runs:  # it grows, by their subagents and theirs
+            await anyio.lowlevel.checkpoint()
+            with suppress(InputError):  # a damaged log fails its own task
+                events = await self._store.read(run)
+                self.totals.count(events)
+                started = (event.action for event in events if isinstance(event, ev.ActionStarted))
+                runs += stored.intersection(child_id(run, action) for action in started)
+                if run in jobs:
+                    self._begun[run] = Result.of(jobs[run], state_of(events))
+        self.totals.unpriced = ""  # it may have been given a price since
+        return self._left(self._begun)
+
+    def stop(self) -> None:
+        """Interrupts the runs, which log that, and starts no more."""
+        super().stop()
+        for scope in self._scopes.values():
+            scope.cancel()
+
+    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None:
+        queue = iter(jobs)
+        async with anyio.create_task_group() as group:
+            for number in range(min(at_once, len(jobs))):
+                group.start_soon(self._work, queue)
+                if number >= FEW and not self.stopping:
+                    await _breathe()
+
+    async def _work(self, queue: Iterator[Job]) -> None:
+        while not self.stopping and (job := next(queue, None)):
+            # A run that has begun may have actions to finish, even when no request can pass.
+            if job.run not in self._begun and (why := self._gate.closed):
+                self._keep(replace(Result.unstarted(job, "limit", why), limit="shared"))
+            elif result := await self._perform(job):
+                self._keep(result)
+
+    async def _perform(self, job: Job) -> Result | None:
+        """A stop cancels a job that is still being set up. Once its run is open, it only ends the wait for that."""
+        id, result = job.task.id, None
+
+        async def attend(run: Run) -> None:
+            self.open[id] = run
+            self.on_open(run)
+            with anyio.CancelScope() as self._scopes[id]:
+                if not self.stopping:
+                    await run.rest()
+
+        self.open[id] = None
+        with anyio.CancelScope() as self._scopes[id]:
+            result = await perform(job, self._agent, self._workspaces, attend)
+        del self.open[id], self._scopes[id]
+        return result
+
+
+async def _breathe() -> None:
+    """Runs join one for each round of the event loop, and more slowly if it lags: there, more would only time out."""
+    began = anyio.current_time()
+    await anyio.lowlevel.checkpoint()
+    if anyio.current_time() - began > SLOW_ROUND_SECONDS:
+        await anyio.sleep(1)
+
+
+def room_for(wanted: int, jobs: Sequence[Job]) -> int:
+    """How many of these runs the limit on open files lets run at once, after it has been raised as far as needed."""
+    each = FILES_PER_RUN + FILES_PER_CONTAINER * any("image" in job.environment for job in jobs)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return wanted
+    Supervisor.shared()  # commands inherit its limit, and so keep the user's own
+    ample = SPARE_FILES + 4 * each * wanted  # subagents and background jobs need more
+    limit = ample if hard == resource.RLIM_INFINITY else min(ample, hard)
+    while limit > soft:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            soft = limit
+        except (ValueError, OSError):  # macOS has a ceiling that it does not report
+            limit //= 2
+    return max(min(wanted, (soft - SPARE_FILES) // each), 1)

@@ -1,0 +1,88 @@
+"""A batch's totals, in Postgres, so that its limits hold across workers and with nobody watching.
+
+Requests stand in one line. Each counts those ahead of it as in flight, and goes by the same rule as on one machine.
+One whose lease has ended will never be settled, so it stays a call, at its estimate.
+"""
+
+import os
+from dataclasses import asdict, dataclass
+
+import anyio
+
+from runtime.adapters.postgres.database import Database
+from runtime.adapters.postgres.leases import Lease
+from runtime.app.batch.totals import Totals, stake
+from runtime.core.state import State
+from runtime.engine.ports import Emit, ModelError, Models
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Completion, Request
+
+POLL_SECONDS, LONGEST_POLL_SECONDS = 0.02, 2.0
+JOIN = """
+with batch as (update runtime.batches set tickets = tickets + 1 where id = %(batch)s returning *),
+joined as (
+    insert into runtime.requests select %(id)s, id, tickets, %(task)s, %(epoch)s, %(estimate)s, %(stake)s from batch
+    on conflict do nothing
+) select cost_limit > 0 or call_limit > 0 from batch"""
+"""The lock on the batch's row lasts until the commit, so whoever has a ticket sees all earlier ones."""
+AHEAD = """
+select cost_limit, call_limit, cost + estimates, calls + number, unpriced, dearest, in_flight, stakes
+from runtime.batches, (
+    select coalesce(sum(estimate), 0) estimates, count(*) number,
+        count(run) in_flight, coalesce(sum(stake) filter (where busy), 0) stakes
+    from runtime.requests left join runtime.tasks on run = task and tasks.epoch = requests.epoch and busy
+    where batch = %(batch)s and (ticket < (select ticket from runtime.requests where id = %(id)s)) is not false
+) ahead where id = %(batch)s"""
+SETTLE = """
+with gone as (delete from runtime.requests where id = %(id)s returning batch)
+update runtime.batches set cost = cost + %(cost)s, calls = calls + %(calls)s,
+    unpriced = greatest(unpriced, %(unpriced)s), dearest = greatest(dearest, %(dearest)s)
+from gone where id = batch"""
+
+
+async def set_limits(database: Database, batch: str, totals: Totals) -> None:
+    await database(
+        "insert into runtime.batches values (%(id)s, %(cost_limit)s, %(call_limit)s) on conflict (id)"
+        " do update set cost_limit = excluded.cost_limit, call_limit = excluded.call_limit, unpriced = ''",
+        id=batch, cost_limit=totals.cost_limit, call_limit=totals.call_limit,
+    )  # fmt: skip
+
+
+async def totals_of(database: Database, batch: str) -> Totals:
+    [row] = await database(AHEAD, batch=batch, id="")
+    return Totals(*row[:-2])
+
+
+@dataclass(frozen=True)
+class Budgeted:
+    lease: Lease
+    batch: str
+    models: Models
+
+    async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
+        intent = state.request or ev.ModelRequested(request.model, request.digest)
+        id, change = os.urandom(12).hex(), Totals()
+        try:
+            await self._wait_for_turn(id, float(intent.estimate or 0), stake(intent, state))
+            change.requested(intent)
+            done = await self.models.complete(request, state, emit)
+            change.answered(intent, done)
+            return done
+        except ModelError as error:
+            if change.calls:
+                change.failed(intent, error)
+            raise
+        finally:
+            with anyio.CancelScope(shield=True):  # or the rest of the line would wait for it
+                await self.lease.database(SETTLE, id=id, **asdict(change))
+
+    async def _wait_for_turn(self, id: str, estimate: float, stake: float) -> None:
+        [(limited,)] = await self.lease.ask(JOIN, id=id, batch=self.batch, estimate=estimate, stake=stake)
+        while limited:
+            [(*row, in_flight, stakes)] = await self.lease.database(AHEAD, id=id, batch=self.batch)
+            if (totals := Totals(*row)).at_risk(in_flight, stakes):
+                await anyio.sleep(min(POLL_SECONDS * (1 + in_flight), LONGEST_POLL_SECONDS))
+            elif reason := totals.reached():
+                raise ModelError("withheld", reason)
+            else:
+                return

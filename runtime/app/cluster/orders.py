@@ -1,0 +1,93 @@
+"""What a worker is asked to do with a run, and what came of it. An order holds no secret."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from runtime.adapters.postgres.database import Database
+from runtime.adapters.postgres.leases import TURN
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.secrets.settings import concealed
+from runtime.app.batch.jobs import Job
+from runtime.app.batch.results import Result
+from runtime.app.config.layers import Layer, Tree
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+
+class Order(msgspec.Struct, frozen=True):
+    job: Job
+    settings: Tree
+    """All of them, to start the run with."""
+    changes: Sequence[Layer] = ()
+    """To resume it with."""
+    message: ev.UserMessage | None = None
+    answer: tuple[bool, str] | None = None
+    after: int = 0
+    """The end of the log when the person spoke. If the log is longer, it holds what they said."""
+
+    def encoded(self) -> bytes:
+        changes = [layer._replace(values=concealed(layer.values)) for layer in self.changes]
+        order = msgspec.structs.replace(self, settings=concealed(self.settings), changes=changes)
+        return Secrets().mask(msgspec.json.encode(order))
+
+
+class Standing(NamedTuple):
+    turn: int
+    busy: bool
+    worker: str | None
+    result: Result | None
+
+
+async def order_of(database: Database, run: str) -> tuple[Order, bytes | None]:
+    """With the run's files."""
+    rows = await database('select "order", files from runtime.tasks where run = %(run)s', run=run)
+    if not rows:
+        raise InputError(f"Run {run} is a subagent's. Resume the run that delegated to it.")
+    return msgspec.json.decode(rows[0][0], type=Order), rows[0][1]
+
+
+async def standings(database: Database, runs: Sequence[str]) -> dict[str, Standing]:
+    rows = await database(
+        "select run, epoch, busy, worker, result from runtime.tasks where run = any(%(runs)s)", runs=list(runs)
+    )
+    return {
+        run: Standing(epoch // TURN, busy, worker, result and msgspec.json.decode(result, type=Result))
+        for run, epoch, busy, worker, result in rows
+    }
+
+
+async def place(database: Database, order: Order, turn: int, files: bytes | None = None) -> bool:
+    """Begins that turn, unless somebody else has. `files` are what a new run starts with."""
+    statement = """
+        insert into runtime.tasks (run, epoch, busy, "order", files)
+        values (%(run)s, %(epoch)s, true, %(order)s, %(files)s)
+        on conflict (run) do update set
+            epoch = excluded.epoch, busy = true, "order" = excluded."order", worker = null, result = null,
+            files = coalesce(excluded.files, tasks.files)
+        where tasks.epoch < excluded.epoch or tasks.epoch = excluded.epoch and tasks."order" = excluded."order"
+        returning run"""
+    values = {"run": order.job.run, "order": order.encoded(), "files": files}
+    return bool(await database(statement, epoch=turn * TURN, **values))
+
+
+async def turns(database: Database, prefix: str) -> list[tuple[str, int]]:
+    """The busy runs whose ids start so, each with its turn."""
+    statement = "select run, epoch / %(turn)s from runtime.tasks where busy and starts_with(run, %(prefix)s)"
+    return await database(statement, prefix=prefix, turn=TURN)
+
+
+async def withdraw(database: Database, prefix: str, at_work: bool = True) -> list[tuple[str, int]]:
+    """Ends the turns of the busy runs whose ids start so, and returns them. Their workers can write no more."""
+    return await database(
+        "update runtime.tasks set epoch = epoch | %(last)s, busy = false, worker = null"
+        " where busy and starts_with(run, %(prefix)s) and (%(at_work)s or worker is null)"
+        " returning run, epoch / (%(last)s + 1)",
+        prefix=prefix, last=TURN - 1, at_work=at_work,
+    )  # fmt: skip
+
+
+async def workloads(database: Database) -> dict[str | None, int]:
+    """How many runs each worker has. Those of None are queued."""
+    return dict(await database("select worker, count(*) from runtime.tasks where busy group by worker order by worker"))

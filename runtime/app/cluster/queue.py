@@ -1,0 +1,111 @@
+"""Hands runs to workers, through Temporal."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+import anyio
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from runtime.adapters.postgres.database import Database
+from runtime.app.cluster import orders
+from runtime.app.cluster.workflow import QUEUE, Turn
+from runtime.errors import Failure, InputError
+
+CONNECT_SECONDS = 15
+FAILOVER_SECONDS = 30.0
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Queue:
+    database: Database
+    client: Client
+    failover_seconds: float
+
+    @classmethod
+    async def connect(cls, database: Database) -> Self:
+        """Both servers must answer now. From then on it is patient."""
+        seconds = _failover_seconds()
+        await database("select run from runtime.tasks limit 0")
+        try:
+            settings = ClientConfig.load_client_connect_config()
+            if not settings.get("target_host"):
+                raise InputError("Set TEMPORAL_ADDRESS to the HOST:PORT of the cluster's Temporal.")
+            with anyio.fail_after(CONNECT_SECONDS):
+                client = await Client.connect(**settings)
+                await client.count_workflows("WorkflowId = 'none'")  # the namespace may be wrong
+        except (RuntimeError, ValueError, TimeoutError, RPCError) as error:
+            why = str(error).partition("\n")[0][:300] or "It does not answer."
+            raise Failure(f"Cannot use the Temporal that TEMPORAL_ADDRESS names: {why}") from None
+        return cls(database.patient(), client, seconds)
+
+    async def has_workers(self) -> bool:
+        """Whether any has asked for work in the last few minutes."""
+        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=QUEUE))
+        with _asking():
+            return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
+        return False
+
+    async def hand_over(self, order: orders.Order, turn: int, files: bytes | None = None) -> bool:
+        """It fails if somebody else has begun that turn."""
+        if placed := await orders.place(self.database, order, turn, files):
+            with _asking(), suppress(WorkflowAlreadyStartedError):
+                arguments = order.job.run, turn, self.failover_seconds
+                await self.client.start_workflow(Turn.run, args=arguments, id=_id(*arguments[:2]), task_queue=QUEUE)
+        return placed
+
+    async def revive(self, run: str, turn: int) -> bool:
+        """Hands a busy run over again if Temporal is not at it, as after a crash in the middle of `hand_over`."""
+        with _asking():
+            described = await self.client.get_workflow_handle(_id(run, turn)).describe()
+            if described.status == WorkflowExecutionStatus.RUNNING:
+                return False
+        order, _ = await orders.order_of(self.database, run)
+        return (await orders.standings(self.database, [run]))[run].busy and await self.hand_over(order, turn + 1)
+
+    async def stop(self, prefix: str) -> list[str]:
+        """Workers get as long to log an interruption as they may be silent. Then their runs are cut off."""
+        queued = await self._cut_off(prefix, at_work=False)
+        for run, turn in (at_work := await orders.turns(self.database, prefix)):
+            with _asking():
+                await self.client.get_workflow_handle(_id(run, turn)).cancel()
+        with anyio.move_on_after(self.failover_seconds):
+            while await orders.turns(self.database, prefix):
+                await anyio.sleep(POLL_SECONDS)
+        await self._cut_off(prefix, at_work=True)
+        return [run for run, _ in queued + at_work]
+
+    async def _cut_off(self, prefix: str, at_work: bool) -> list[tuple[str, int]]:
+        for run, turn in (turns := await orders.withdraw(self.database, prefix, at_work)):
+            with _asking():
+                await self.client.get_workflow_handle(_id(run, turn)).terminate()
+        return turns
+
+
+def _id(run: str, turn: int) -> str:
+    return f"{run}/{turn}"
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    """A workflow that is not there is no error."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise Failure(f"Temporal failed: {error}. Once that is fixed, run the same command.") from None
+
+
+def _failover_seconds() -> float:
+    with suppress(ValueError):
+        if 1 <= (seconds := float(os.environ.get("RUNTIME_FAILOVER_SECONDS") or FAILOVER_SECONDS)) <= 86400:
+            return seconds
+    raise InputError("RUNTIME_FAILOVER_SECONDS takes a number from 1 to 86400.")

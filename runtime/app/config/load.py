@@ -1,0 +1,99 @@
+"""The settings of a new run, and of a resumed one."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters import folders
+from runtime.adapters.secrets.settings import revealed
+from runtime.app.config import sources
+from runtime.app.config.check import check_shapes, checked, flattened
+from runtime.app.config.layers import Layer, Tree, leaves, merged
+from runtime.app.config.trust import project_layer
+from runtime.errors import InputError
+from runtime.schemas.config import Config
+
+Spec = str | os.PathLike[str] | Tree | Layer
+"""What `-c` takes, or settings as a dict."""
+
+
+PLANNER = Layer("default", {"agents": {"planner": {
+    "description": "Explores the code without changing it, and returns findings or a plan. Use it for a wide search.",
+    "read_only": True,
+    "tools": ["bash", "read_file", "grep", "glob", "read_output", "recall", "ask_user", "skill"],
+}}})  # fmt: skip
+
+
+class Loaded(NamedTuple):
+    config: Config
+    layers: list[Layer]
+    notices: list[str]
+
+
+def explicit(specs: Sequence[Spec]) -> list[Layer]:
+    layers = [sources.shallow(_layer(spec)) for spec in specs]
+    if not any(layer.mini for layer in layers):
+        return layers
+    from runtime.app.config.mini.translate import translated
+
+    return translated(layers)  # what a mini-swe-agent config means depends on the layers around it
+
+
+def _layer(spec: Spec) -> Layer:
+    if isinstance(spec, Layer):
+        return spec
+    if isinstance(spec, dict):
+        return Layer("the arguments", spec)
+    return sources.from_spec(spec if isinstance(spec, str) else os.path.abspath(spec))
+
+
+def load(given: Sequence[Layer]) -> Loaded:
+    standing, notices = _standing(given)
+    return settle([*standing, *given], notices)
+
+
+def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
+    """The logged settings, changed only by `given`. Today's deny rules are added, and secrets are read again."""
+    recorded = flattened(msgspec.to_builtins(logged))
+    standing, _ = _standing([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
+    check_shapes([*standing, *given])
+    today = merged([*standing, *given])
+    additions = {"policy": {"deny": today.get("policy", {}).get("deny", [])}}
+    providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
+    layers = [Layer("config", providers), Layer("log", revealed(recorded, today)), Layer("config", additions)]
+    return settle([*layers, *given])
+
+
+def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
+    """The layers that hold without being asked for."""
+    path = folders.user_config()
+    user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
+    workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
+    layers = [sources.defaults(), PLANNER, user, Layer(f"{path} [projects]", projects.get(workspace, {}))]
+    project, ignored = project_layer(workspace, merged(layers))
+    notice = f"{project.source} is not trusted, so this is ignored: {', '.join(ignored)}. To accept it: runtime trust"
+    layers.append(project)
+    if model := os.environ.get("RUNTIME_MODEL"):
+        layers.append(Layer("RUNTIME_MODEL", {"model": {"model_name": model}}))
+    return layers, [notice] if ignored else []
+
+
+def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
+    """Exactly these layers, checked."""
+    config = checked(layers)
+    cwd = _workspace(config.environment.cwd)
+    if re.search("[\ud800-\udfff]", cwd):
+        raise InputError(f"The workspace's path, {os.fsencode(cwd)!r}, is not UTF-8, so no log can hold it. Rename it.")
+    return Loaded(replace(config, environment=replace(config.environment, cwd=cwd)), layers, list(notices))
+
+
+def _workspace(cwd: object) -> str:
+    try:
+        return folders.real(os.path.expanduser(cwd if isinstance(cwd, str | PurePath) else ""))
+    except ValueError as error:
+        raise InputError(f"environment.cwd is no path: {error}.") from None

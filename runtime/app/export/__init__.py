@@ -1,0 +1,23 @@
+"""Other forms of a run. Each export is `async def export(recording: Recording, archive: Archive) -> bytes`."""
+
+FORMATS = {
+    "log": "runtime.app.export.log:export",
+    "html": "runtime.app.export.html:export",
+    "markdown": "runtime.app.export.markdown:export",
+    "patch": "runtime.app.export.patch:export",
+    "atif": "runtime.app.export.atif:export",
+    "mini": "runtime.app.export.mini:export",
+    "otlp": "runtime.app.export.otlp:export",
+}
+
+SUFFIXES = {
+    ".run.jsonl": "log",
+    ".html": "html",
+    ".md": "markdown",
+    ".patch": "patch",
+    ".diff": "patch",
+    ".atif.json": "atif",
+    ".traj.json": "mini",
+    ".otlp.json": "otlp",
+}
+"""The format that a file's name suggests."""

@@ -1,0 +1,175 @@
+"""A run as OpenTelemetry spans in the GenAI conventions: one trace for each turn, in OTLP's JSON encoding."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from runtime import __version__
+from runtime.adapters import registry
+from runtime.app.archive import Archive, Recording
+from runtime.app.export.sharing import shared_story
+from runtime.view import captions
+from runtime.view.notices import Aside
+from runtime.view.transcript import Act, Entry, Exchange, Said, Transcript, acts_of
+
+try:
+    from opentelemetry.exporter.otlp.json.common.trace_encoder import encode_spans
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import Event, ReadableSpan
+    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+    from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+except ImportError:
+    raise registry.missing_extra("otlp", "The otlp format") from None
+
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+"""The conventions leave messages out unless they are asked for."""
+CONTENT = frozenset({
+    "gen_ai.system_instructions", "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.call.arguments",
+    "gen_ai.tool.call.result",
+})  # fmt: skip
+PROVIDERS = {
+    "azure": "azure.ai.openai", "bedrock": "aws.bedrock", "gemini": "gcp.gemini", "mistral": "mistral_ai",
+    "vertex_ai": "gcp.vertex_ai", "xai": "x_ai",
+}  # fmt: skip
+"""Where the conventions' name is not litellm's."""
+RESOURCE = Resource({"service.name": "runtime", "service.version": __version__})
+SCOPE = InstrumentationScope("runtime", __version__)
+
+
+async def export(recording: Recording, archive: Archive) -> bytes:
+    content = os.environ.get(CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
+    spans = list(_Tracer(await shared_story(recording, archive), content).turns(None))
+    return msgspec.json.encode(encode_spans(spans).to_dict()) + b"\n"
+
+
+class _Tracer:
+    """Spans are made whole from the log, so no sampler or limit of this process's can thin them out."""
+
+    def __init__(self, story: Transcript, content: bool) -> None:
+        self._story, self._content = story, content
+
+    def turns(self, parent: SpanContext | None) -> Iterator[ReadableSpan]:
+        story = self._story
+        for number, entries in enumerate(story.turns(), 1):
+            turn = self._context(f"turn {number}", parent)
+            spans = [span for entry in entries for span in self._entry(entry, turn)]
+            asides = [entry for entry in entries if isinstance(entry, Aside)]
+            status = next((aside.status for aside in reversed(asides) if aside.status), "unfinished")
+            times = [entry.time for entry in entries] or [story.time]
+            said = [_message("user", [_text(entry.text)]) for entry in entries if isinstance(entry, Said)]
+            attributes = {
+                "gen_ai.agent.name": "runtime",
+                "gen_ai.agent.id": story.state.run,
+                "gen_ai.agent.version": __version__,
+                **_model(story.state.config.model.model_name),
+                "gen_ai.system_instructions": _json([_text(story.system)]),
+                "gen_ai.input.messages": _json(said),
+                "runtime.status": status,
+            }
+            end = max([*times, *((span.end_time or 0) / 1e9 for span in spans)])
+            events = [Event(aside.title, {"runtime.kind": aside.kind}, _nanoseconds(aside.time)) for aside in asides]
+            error = "failed" if status == "failed" else ""
+            yield self._span("invoke_agent", "runtime", turn, parent, times[0], end, attributes, error, events)
+            yield from spans
+
+    def _entry(self, entry: Entry, turn: SpanContext) -> Iterator[ReadableSpan]:
+        if isinstance(entry, Exchange):
+            yield self._chat(entry, turn)
+        for act in acts_of(entry):
+            yield from self._tool(act, turn)
+
+    def _chat(self, exchange: Exchange, turn: SpanContext) -> ReadableSpan:
+        attributes = _model(exchange.model) | {
+            "runtime.seq": exchange.seq,
+            "runtime.step": exchange.step if exchange.is_step else None,
+            "runtime.summary": exchange.summary or None,
+            "runtime.rewound": self._story.undone(exchange.seq) or None,
+            "runtime.cost": exchange.cost,
+            "runtime.cost_estimated": exchange.estimated or None,
+        }
+        if usage := exchange.usage:
+            attributes |= {
+                "gen_ai.usage.input_tokens": usage.prompt,
+                "gen_ai.usage.output_tokens": usage.output,
+                "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
+                "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
+            }
+        if reply := exchange.reply:
+            parts = [_text(text, kind) for kind, text in (("reasoning", reply.thinking), ("text", reply.text)) if text]
+            parts += [
+                {"type": "tool_call", "id": act.key, "name": act.action.tool, "arguments": act.action.arguments}
+                for act in exchange.acts
+            ]
+            message = _message("assistant", parts) | {"finish_reason": reply.finish_reason}
+            attributes["gen_ai.output.messages"] = _json([message])
+            attributes["gen_ai.response.finish_reasons"] = [reply.finish_reason] if reply.finish_reason else None
+        error = exchange.failure.kind if exchange.failure else "" if reply else "no_reply"
+        context, end = self._context(f"request {exchange.seq}", turn), exchange.ended or exchange.time
+        return self._span("chat", exchange.model, context, turn, exchange.time, end, attributes, error)
+
+    def _tool(self, act: Act, turn: SpanContext) -> Iterator[ReadableSpan]:
+        attributes = {
+            "gen_ai.tool.name": act.action.tool,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": act.key,
+            "gen_ai.tool.call.arguments": _json(act.action.arguments),
+            "gen_ai.tool.call.result": act.shown,
+            "process.exit.code": act.outcome and act.outcome.code,
+            "runtime.by": act.by,
+            "runtime.verdict": act.verdict and act.verdict.decision,
+            "runtime.approved": act.answer and act.answer.allow,
+            "runtime.result": act.result,
+            "runtime.note": captions.left_out(act) or None,
+        }
+        error = (act.outcome.ended or "tool_error") if act.outcome and act.failed else ""
+        context, start = self._context(f"action {act.id}", turn), act.started or act.ended or act.time
+        yield self._span("execute_tool", act.action.tool, context, turn, start, act.ended or start, attributes, error)
+        if act.child_story:
+            yield from _Tracer(act.child_story, self._content).turns(context)
+
+    def _context(self, name: str, parent: SpanContext | None) -> SpanContext:
+        """Ids follow from the run, so exporting it twice gives the same spans."""
+        digest = hashlib.sha256(f"{self._story.state.run} {name}".encode()).digest()
+        trace = parent.trace_id if parent else int.from_bytes(digest[:16])
+        return SpanContext(trace, int.from_bytes(digest[16:24]), False, TraceFlags(TraceFlags.SAMPLED))
+
+    def _span(
+        self, operation: str, target: str, context: SpanContext, parent: SpanContext | None, start: float, end: float,
+        attributes: dict[str, Any], error: str, events: list[Event] | None = None,
+    ) -> ReadableSpan:  # fmt: skip
+        common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self._story.state.run}
+        wanted = {
+            name: value
+            for name, value in (common | attributes | {"error.type": error or None}).items()
+            if value is not None and (self._content or name not in CONTENT)
+        }
+        return ReadableSpan(
+            f"{operation} {target}", context, parent, RESOURCE, wanted, events or (),
+            kind=SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
+            status=Status(StatusCode.ERROR if error else StatusCode.UNSET),
+            start_time=_nanoseconds(start), end_time=_nanoseconds(max(start, end)), instrumentation_scope=SCOPE,
+        )  # fmt: skip
+
+
+def _model(name: str) -> dict[str, Any]:
+    provider = name.partition("/")[0] if "/" in name else "unknown"
+    return {"gen_ai.provider.name": PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
+
+
+def _message(role: str, parts: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"role": role, "parts": parts}
+
+
+def _text(text: str, kind: str = "text") -> dict[str, Any]:
+    return {"type": kind, "content": text}
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _nanoseconds(time: float) -> int:
+    return round(captions.when(time).timestamp() * 1e6) * 1000

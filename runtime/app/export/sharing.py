@@ -1,0 +1,37 @@
+"""The story of a run as it leaves the machine: with its subagents' stories, and scrubbed."""
+
+from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.app.archive import Archive, Recording
+from runtime.core.reducer import begin
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.view.builder import tell
+from runtime.view.transcript import Transcript
+
+SCRUBBED = "Known keys, common token shapes and home paths are masked. Other secrets are not, so read before you share."
+
+
+async def shared_story(recording: Recording, archive: Archive) -> Transcript:
+    story = await _with_children(recording, archive, {recording.name})
+    return Scrubber(begin(recording.events[0]).setup, story.state.setup)(story)
+
+
+async def child_recording(child: str, archive: Archive) -> Recording | None:
+    """A log from elsewhere can name anything, so only a subagent's run in the store counts, by its whole id."""
+    if not await archive.store.has(child):
+        return None
+    try:
+        recording = await archive.read(child)
+    except InputError:
+        return None
+    first = recording.events[0]
+    return recording if isinstance(first, ev.RunStarted) and first.role == "subagent" else None
+
+
+async def _with_children(recording: Recording, archive: Archive, seen: set[str]) -> Transcript:
+    story = tell(recording.events)
+    for act in story.acts():
+        if act.child and act.child not in seen and (child := await child_recording(act.child, archive)):
+            seen.add(act.child)
+            act.child_story = await _with_children(child, archive, seen)
+    return story

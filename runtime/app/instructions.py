@@ -1,0 +1,140 @@
+"""Finds `AGENTS.md` files and skills. They are text, never templates."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from runtime.adapters import disk, folders
+from runtime.adapters.tools.tool import Tool, as_tool, tool
+from runtime.core.policies.paths import is_secret
+from runtime.errors import InputError, ToolError
+
+NAMES = "AGENTS.override.md", "AGENTS.md"
+SHELVES = ".agents/skills", ".claude/skills"
+
+
+MAX_FILE_BYTES = 256_000
+MAX_SKILLS = 200
+MAX_NAME_CHARS = 64
+MAX_DESCRIPTION_CHARS = 1024
+FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
+
+
+class Instructions(NamedTuple):
+    text: str
+    tools: list[Tool]
+    notices: list[str]
+
+
+def read_instructions(workspace: str | None) -> Instructions:
+    """The user's, and then the project's from its root down, so that the nearest has the last word."""
+    own, project = folders.user_config().parent, folders.down_to(workspace) if workspace else []
+    notices: list[str] = []
+
+    def readable(paths: Iterable[Path], cloned: bool) -> Iterator[Path]:
+        """A cloned project could link either kind of file to a secret of the user's."""
+        for path in filter(os.path.isfile, paths):
+            if cloned and not is_public(path.resolve(), project[0]):
+                notices.append(f"{path} is a link to a secret or out of the project, so it is not read.")
+            else:
+                yield path
+
+    parts = []
+    for folder in own, *project:
+        file = next(readable((folder / name for name in NAMES), cloned=folder is not own), None)
+        if file and (text := text_of(file).strip()):
+            parts.append(f"Instructions from {file}:\n\n{text}")
+
+    files = [*readable(_on([Path.home() / SHELVES[0], own / "skills"]), cloned=False)]
+    files += readable(_on(folder / shelf for folder in project for shelf in SHELVES), cloned=True)
+    found = by_name(files, notices)
+    return Instructions("\n\n".join(parts), [loader(found)] if found else [], notices)
+
+
+def _on(shelves: Iterable[Path]) -> Iterator[Path]:
+    return (file for shelf in shelves for file in sorted(shelf.glob("*/SKILL.md")))
+
+
+class Skill(NamedTuple):
+    description: str
+    folder: Path
+    file: Path
+    """Where its `SKILL.md` really was when that was checked."""
+
+
+def by_name(files: Iterable[Path], notices: list[str]) -> dict[str, Skill]:
+    """A later one takes the place of an earlier one of its name."""
+    skills: dict[str, Skill] = {}
+    for file in files:
+        try:
+            name, skill = _skill(file)
+        except InputError as error:
+            notices.append(f"A skill is left out. {error}")
+            continue
+        if name in skills and skills[name].folder != skill.folder:
+            notices.append(f"Two skills are named {name}: {skill.folder} is used, not {skills[name].folder}.")
+        skills[name] = skill
+    if len(skills) > MAX_SKILLS:
+        raise InputError(f"There are {len(skills)} skills, and the limit is {MAX_SKILLS}.")
+    return skills
+
+
+def loader(skills: dict[str, Skill]) -> Tool:
+    @tool("read")
+    def skill(name: str, file: str = "SKILL.md") -> str:
+        if name not in skills:
+            raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(skills)}.")
+        folder = skills[name].folder
+        path = (folder / file).resolve()
+        if not (path.is_file() and (is_public(path, folder) or path == skills[name].file)):
+            raise ToolError(f"The skill {name} has no file {file}.")
+        return f"[From {folder}]\n{text_of(path)}"
+
+    skill.__doc__ = (
+        "Load a skill's instructions, or a `file` that they name. Do so first if one of these fits the task:"
+    )
+    made = as_tool(skill)
+    catalogue = "".join(f"\n- {name}: {entry.description}" for name, entry in sorted(skills.items()))
+    return Tool(replace(made.spec, description=made.spec.description + catalogue), made.call)
+
+
+def is_public(real: Path, root: Path) -> bool:
+    """Git's own files count as secrets, since the address of a remote often holds a token."""
+    if not real.is_relative_to(root):
+        return False
+    inside = real.relative_to(root)
+    return not is_secret(str(inside)) and ".git" not in map(str.lower, inside.parts)
+
+
+def text_of(path: Path) -> str:
+    return disk.read_text(path, MAX_FILE_BYTES, "a prompt")
+
+
+def _skill(file: Path) -> tuple[str, Skill]:
+    front = FRONT_MATTER.match(text_of(file))
+    fields = _fields(front[1]) if front else {}
+    if "description" not in fields:
+        raise InputError(f"{file} must begin with front matter, between --- lines, that has a description.")
+    description = _one_line(fields["description"], MAX_DESCRIPTION_CHARS)
+    name = _one_line(fields.get("name", file.parent.name), MAX_NAME_CHARS)
+    return name, Skill(description, file.parent.resolve(), file.resolve())
+
+
+def _fields(front: str) -> dict[str, str]:
+    """Those that hold some text."""
+    import yaml
+
+    try:
+        fields = yaml.load(front, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):  # real skills have unquoted colons in their descriptions
+        fields = dict(re.findall(r"(?m)^(\w+):(.*(?:\n[ \t].*)*)", front))
+    pairs = fields.items() if isinstance(fields, dict) else ()
+    return {key: value for key, value in pairs if isinstance(value, str) and value.strip()}
+
+
+def _one_line(text: str, chars: int) -> str:
+    return " ".join(text.split())[:chars]

@@ -1,0 +1,211 @@
+"""Takes secrets out of stored runs: their logs, outputs and snapshots. Nothing else ever rewrites a log."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import msgspec
+
+from runtime.adapters import disk
+from runtime.adapters.logs.codec import encode_all
+from runtime.adapters.logs.files import FileStore
+from runtime.adapters.logs.outlines import SUFFIX, Outline, outline
+from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_from
+from runtime.adapters.tools.output import spill_id
+from runtime.app.archive import Archive, Recording
+from runtime.app.export.remake import remade
+from runtime.app.travel.confined import confined
+from runtime.app.travel.removal import Outlines, let_go, outlines, subagents
+from runtime.app.travel.timeline import spans
+from runtime.app.travel.what_if import patience
+from runtime.core.fold import state_of
+from runtime.core.reducer import begin
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+
+BLOB_NAME = re.compile(r"[0-9a-f]{64}|output-[0-9a-f]+")
+KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
+UNMISTAKABLE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
+"""`PASSWORD=postgres` is masked where it stands, but is no reason to mask that word everywhere."""
+NEEDED = "A secret that was given is also a word that the log itself needs, such as its workspace's name."
+
+
+class Finding(NamedTuple):
+    """What holds a secret in one run."""
+
+    events: int
+    outputs: int
+    files: list[str]
+
+
+async def relatives(archive: Archive, runs: Sequence[str]) -> list[str]:
+    """These runs, all that begin with a copy of the same events, and the subagents of each."""
+    every, firsts = await outlines(archive), {}
+    for run in await FileStore(archive.home).runs():
+        with suppress(InputError):
+            firsts[run] = begin((await archive.store.read(run, 1))[0]).run
+    roots = {firsts.get(run) for run in runs}
+    found = list(dict.fromkeys([*runs, *(run for run, root in firsts.items() if root in roots)]))
+    for parent in found:  # it grows, by their children and theirs
+        found += sorted(firsts.keys() & await subagents(archive, every, parent) - set(found))
+    return found
+
+
+class Scrub:
+    """`plan` changes nothing, and says what `apply` will do. A run that one of them cannot reach goes into `failed`."""
+
+    def __init__(self, archive: Archive, runs: Sequence[str], given: Sequence[str]) -> None:
+        self.findings: dict[str, Finding] = {}
+        self.failed: dict[str, str] = {}
+        self.drifted: dict[str, int] = {}
+        """The first decision of a run that no longer replays."""
+        self.lingers = False
+        """An output or a file that holds a secret is still stored, since some other run refers to it."""
+        self._archive, self._runs, self._logs, self._store = archive, runs, FileStore(archive.home), archive.snapshots()
+        self._scrub, self._holds, self._given = _Renaming(), dict[str, bool](), given
+        self._scrub.secrets.add(("secret", value) for value in given)
+
+    async def plan(self) -> None:
+        """A value that a pattern gives away in one place is looked for in every other."""
+        needed = set(self._runs)
+        for run in self._runs:
+            with self._trying(run):
+                events = await self._logs.read(run)
+                for setup in begin(events[0]).setup, state_of(events).setup:
+                    self._scrub.secrets.learn(setup.config)
+                    names = setup.workspace, setup.config.environment.cwd, setup.config.model.model_name
+                    if any(value in name for value in self._given for name in (run, *names)):
+                        raise InputError(NEEDED)
+                    needed.update(names)
+                self._scrub(events)
+                await self._outputs(events)
+        self._scrub.generalise(needed)
+        for run in self._reachable():
+            with self._trying(run):
+                events = await self._logs.read(run)
+                outputs, trees = await self._outputs(events), await self._exposed(events)
+                files = sorted({self._scrub(path) for paths in trees.values() for path in paths})
+                if any(found := Finding(sum(self._scrub(one) != one for one in events), len(outputs), files)):
+                    self.findings[run] = found
+
+    async def apply(self) -> None:
+        """No run that holds a secret may be open: once the others are scrubbed, nothing might give that secret away."""
+        for run in self.findings:
+            try:
+                await (await self._logs.open(run))[0].close()
+            except InputError:
+                raise InputError(f"Nothing was changed, since run {run} is open. Close it, and scrub again.") from None
+        every = await outlines(self._archive)
+        stored, shared = _blobs(every.values()), _blobs(every[run] for run in every.keys() - set(self._reachable()))
+        for run in self._reachable():
+            with self._trying(run):
+                await self._rewrite(run, every, shared)
+                every[run] = await self._archive.outline(run)
+        for digest in stored - _blobs(every.values()):
+            await self._archive.blobs.remove(digest)
+        await self._store.free()
+        self._rewrite_prompts()
+        self.lingers |= bool(await self._store.held([blob for blob, holds in self._holds.items() if holds]))
+
+    async def _rewrite(self, run: str, every: Outlines, shared: set[str]) -> None:
+        """The log is replaced after all that only it can lead to, so a scrub that is cut short can be repeated."""
+        path, (log, events) = self._logs.path(run), await self._logs.open(run)
+        try:
+            for leftover in *path.parent.glob("torn-after-*"), path.with_name(path.name + SUFFIX):
+                leftover.unlink(missing_ok=True)
+            outputs = await self._outputs(events)
+            clean = await withheld_from(self._store, run, events, await self._exposed(events))
+            content = self._encoded(run, clean) if self._scrub(clean) != events else b""
+            for digest, output in outputs.items():
+                await self._archive.blobs.put(output)
+                self.lingers |= digest in shared
+                if digest not in shared:  # its old name must serve until no log has it
+                    disk.write_private(self._archive.home / "blobs" / digest, output)
+            if content:
+                written = path.stat()
+                disk.write_private(path, content)
+                os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))  # or it would become the `last` run
+            await let_go(self._archive, run, every, but=outline(run, clean).trees)
+        finally:
+            await log.close()
+
+    def _encoded(self, run: str, events: list[ev.Event]) -> bytes:
+        def work() -> tuple[bytes, list[int]]:
+            drifts: list[int] = []
+            made = remade(events, self._scrub, native, lambda recorded, _: drifts.append(recorded.seq))
+            try:
+                return encode_all(made), drifts
+            except msgspec.ValidationError:
+                raise InputError(NEEDED) from None
+
+        native = Recording(run, events).native
+        content, drifts = work() if native else confined(work, patience(events))
+        if drifts:
+            self.drifted[run] = drifts[0]
+        return content
+
+    async def _outputs(self, events: Sequence[ev.Event]) -> dict[str, bytes]:
+        """The stored outputs that hold a secret, as they are without it."""
+        found = {}
+        for digest in {event.outcome.spill for event in events if type(event) is ev.ActionFinished}:
+            if (old := await self._archive.blobs.get(digest)) and (new := self._scrub.raw(old)) != old:
+                found[digest], name = new, hashlib.sha256(new).hexdigest()
+                self._scrub.rename(digest, name)
+        return found
+
+    async def _exposed(self, events: Sequence[ev.Event]) -> Exposed:
+        trees = list(dict.fromkeys(span.after.tree for span in spans(events) if span.after))
+        here = await self._store.held(trees)
+        return await exposed(self._store, [tree for tree in trees if tree in here], self._scrub.secrets, self._holds)
+
+    def _rewrite_prompts(self) -> None:
+        """What was typed at the prompt is also kept for the Up key."""
+        with suppress(FileNotFoundError):
+            lines = (path := self._archive.home / "history.jsonl").read_bytes()
+            if (clean := self._scrub.raw(lines)) != lines:
+                disk.write_private(path, clean)
+
+    def _reachable(self) -> list[str]:
+        return [run for run in self._runs if run not in self.failed]
+
+    @contextmanager
+    def _trying(self, run: str) -> Iterator[None]:
+        try:
+            yield
+        except (Failure, OSError) as error:
+            self.failed[run] = self._scrub(str(error))
+
+
+def _blobs(runs: Iterable[Outline | None]) -> set[str]:
+    return {digest for found in runs if found for digest in found.blobs}
+
+
+class _Renaming(Scrubber):
+    """A stored output is named by its hash, so one that is scrubbed has a new name in the log."""
+
+    def __init__(self) -> None:
+        super().__init__(homes=False)
+        self._names: dict[str, str] = {}
+
+    def text(self, text: str) -> str:
+        return BLOB_NAME.sub(lambda name: self._names.get(name[0], name[0]), super().text(text))
+
+    def raw(self, content: bytes) -> bytes:
+        """Bytes that are no text stay as they are."""
+        return self.secrets.mask(super().text(content.decode("latin-1")).encode("latin-1"))
+
+    def rename(self, old: str, new: str) -> None:
+        self._names |= {old: new, spill_id(old): spill_id(new)}
+        self._text.cache_clear()
+
+    def generalise(self, needed: set[str]) -> None:
+        """From now on, what the patterns have found is masked wherever it stands, unless a needed name holds it."""
+        names = "\0".join(needed)
+        values = [(label, value) for label, value in self.found if UNMISTAKABLE.fullmatch(value) and value not in names]
+        keys = [(label, line) for label, key in self.found if label == "private-key" for line in KEY_LINE.findall(key)]
+        self.secrets.add(keys + values)
+        self._text.cache_clear()

@@ -1,0 +1,64 @@
+"""From settings to a run's `Setup`: what the log holds of them, what they lack, and how they changed."""
+
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters.secrets.settings import concealed
+from runtime.core import patch, prompts
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import Config, Setup
+
+NO_MODEL = """\
+No model is set. Name one in any of these ways:
+  runtime start -m anthropic/claude-sonnet-5-5               a provider, with its key (ANTHROPIC_API_KEY) set
+  runtime start -m NAME --base-url http://127.0.0.1:8080/v1  a local server
+  runtime config setup                                       saves your choice
+Or take the tour, which needs no key: runtime demo"""
+
+
+class NoModel(InputError):
+    pass
+
+
+def require_model(config: Config) -> Config:
+    """The settings with a name for their model. A model class needs none of its own."""
+    if not (config.model.model_name or config.model.model_class or config.agent.mode == "human"):
+        raise NoModel(NO_MODEL)
+    return replace(config, model=replace(config.model, model_name=config.model.model_name or config.model.model_class))
+
+
+def for_the_log(draft: Setup, old: Setup | None, environ: dict[str, str]) -> Setup:
+    """Without secrets, and with templates that work. A run keeps the platform and instructions that it began with."""
+    setup = replace(
+        draft,
+        config=msgspec.convert(concealed(patch.tree(draft.config)), Config),
+        platform=(old.platform if old else _platform()) | prompts.forwarded(draft.config, environ),
+        instructions=(old or draft).instructions,
+    )
+    if problem := prompts.problem(setup, old):
+        raise InputError(problem)
+    return setup
+
+
+def changes(old: Setup, new: Setup) -> ev.Changes:
+    return patch.difference(patch.tree(old), patch.tree(new))
+
+
+def unpriced(setup: Setup, old: Setup | None) -> list[str]:
+    """A notice for each new model whose use nothing bounds but steps and time."""
+    agent = setup.config.agent
+    if not agent.cost_limit or agent.token_limit or setup.config.model.model_class == "deterministic":
+        return []
+    return [
+        f"The price of {name} is unknown, so the ${agent.cost_limit:g} limit cannot hold."
+        " model.input_price and model.output_price set one, and --token-limit needs none."
+        for name, info in setup.models.items()
+        if name and None in (info.input_price, info.output_price) and not (old and name in old.models)
+    ]
+
+
+def _platform() -> dict[str, str]:
+    return dict(zip(("system", "node", "release", "version", "machine"), os.uname(), strict=True)) | {"processor": ""}

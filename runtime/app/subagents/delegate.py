@@ -1,0 +1,161 @@
+"""`delegate`: a subagent is an ordinary run, with a share of its parent's budget and never a looser policy.
+
+The tool is resumable. It finds its child again by an id made from the action's, so a crash repeats nothing; and when
+the child has a question, the child parks and the action pauses with it.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import reduce as accumulate
+from typing import Protocol
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.tools.context import Context
+from runtime.adapters.tools.tool import Tool, as_tool, tool
+from runtime.adapters.tools.toolbox import gather
+from runtime.app.archive import Archive, stamped
+from runtime.app.config.check import checked
+from runtime.app.config.layers import Layer
+from runtime.app.run import Run
+from runtime.app.subagents.terms import answer_for, budget, result_of, settings
+from runtime.core import patch
+from runtime.core.fold import state_of
+from runtime.core.reducer import reduce
+from runtime.core.state import State, child_id
+from runtime.engine.ports import Question, Store
+from runtime.errors import InputError, ToolError
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Outcome
+from runtime.schemas.config import Config
+from runtime.schemas.messages import Delta
+from runtime.view.wording import describe, line
+
+
+class Opener(Protocol):
+    """An `Agent` with exactly the given settings, in a borrowed environment."""
+
+    def start(self, task: str, *, role: ev.Role, id: str) -> AbstractAsyncContextManager[Run]: ...
+
+    def resume(self, name: str, *, answer: tuple[bool, str] | None) -> AbstractAsyncContextManager[Run]: ...
+
+
+def check_subagents(config: Config, tools: list[Tool]) -> None:
+    """Refuses a subagent's settings now, and not when the model first calls on it."""
+    for name in config.agents if config.delegation.max_depth else ():
+        own = checked(settings(config, name))
+        try:
+            gather(own, tools)
+        except InputError as error:
+            raise InputError(f"agents.{name}.tools cannot be used: {error}") from None
+
+
+async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
+    """What a closed run's subagents spent before a crash. It counts even if they are never carried on."""
+    found = []
+    for item in state.actions:
+        if item.stage == "running" and await store.has(run := child_id(state.run, item.id)):
+            with suppress(InputError):  # carrying it on will say what is wrong with its log
+                child = state_of(await store.read(run))
+                closing: list[ev.Event] = [*await unreported(store, child), ev.RunResumed()]
+                found.append(ev.SpendFound(item.id, accumulate(reduce, stamped(closing, child.seq), child).spend))
+    return found
+
+
+class Subagents:
+    def __init__(self, archive: Archive, opener: Callable[[list[Layer], Environment], Opener]) -> None:
+        self.config = Config()
+        """The parent's settings, with their secrets."""
+        self._archive, self._opener = archive, opener
+        self._live: dict[Run, str] = {}
+        self._slots: anyio.Semaphore | None = None
+
+    def tools(self, config: Config) -> list[Tool]:
+        if not (config.delegation.max_depth and config.agents):
+            return []
+        made = as_tool(self.delegate)
+        catalogue = "".join(f"\n- {name}: {agent.description}" for name, agent in config.agents.items())
+        writers = tuple(
+            name for name, agent in config.agents.items() if not (agent.read_only or config.policy.read_only)
+        )
+        spec = replace(made.spec, description=made.spec.description + catalogue, writes_with={"agent": writers})
+        return [Tool(spec, made.call)]
+
+    async def follow(self) -> None:
+        """Passes the parent's new mode and rules on to the children that are at work."""
+        for child, name in tuple(self._live.items()):
+            try:
+                await self._pass_on(child, name)
+            except InputError:
+                if child in self._live:  # if not, it has ended meanwhile
+                    raise
+
+    async def _pass_on(self, child: Run, name: str) -> None:
+        fixed = settings(self.config, name)[-1].values if name in self.config.agents else {}
+        await child.configure({"policy": patch.tree(self.config.policy)}, fixed)
+
+    @tool("read", resumable=True)
+    async def delegate(self, context: Context, agent: str, task: str) -> Outcome | Question:
+        """Hand a task to a subagent, and get its answer. It sees nothing of this conversation, so say all it needs.
+
+        Read-only subagents called in one reply work at the same time. The agents are:
+        """
+        if agent not in self.config.agents:
+            raise ToolError(f"There is no agent {agent!r}. The agents are: {', '.join(self.config.agents)}.")
+        self._slots = self._slots or anyio.Semaphore(self.config.delegation.max_parallel)
+        async with self._slots:
+            return result_of(await self._hold(context, agent, task), agent)
+
+    async def _opening(self, context: Context, agent: str, task: str) -> AbstractAsyncContextManager[Run]:
+        item, archive = context.item, self._archive
+        run, has = child_id(context.state.run, item.id), archive.store.has
+        if item.pause and not await has(run) and await has(item.pause.child):  # a fork leaves its parent's child alone
+            await archive.fork(await archive.store.read(item.pause.child), id=run, role="subagent")
+        child = state_of(await archive.store.read(run)) if await has(run) else None
+        layers = [*settings(self.config, agent, context.state.grants), budget(context.state, item, child)]
+        opener = self._opener(layers, context.environment)
+        if child is None:
+            return opener.start(task, role="subagent", id=run)
+        return opener.resume(run, answer=answer_for(item, child))
+
+    async def _hold(self, context: Context, agent: str, task: str) -> State:
+        """Runs the child until it rests. If the parent is interrupted, so is the child, which logs that."""
+
+        def report(news: ev.Event | Delta, state: State) -> None:
+            if isinstance(news, ev.ActionStarted) and (item := state.action(news.action)):
+                context.emit(Delta("output", f"{agent}: {line(describe(item.action), 200)}\n"))
+
+        config, opening = self.config, await self._opening(context, agent, task)
+        opened: list[Run] = []
+        over = anyio.Event()
+
+        async def hold() -> None:
+            with anyio.CancelScope(shield=True):
+                async with opening as child, anyio.create_task_group() as group:
+                    opened.append(child)
+                    self._live[child] = agent
+                    child.listen(report)
+                    if self.config is not config:  # the parent's settings changed while it was opening
+                        await self._pass_on(child, agent)
+                    group.start_soon(rest, child)
+                    await over.wait()
+                    del self._live[child]
+                    group.cancel_scope.cancel()
+
+        async def rest(child: Run) -> None:
+            await child.rest()
+            over.set()
+
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(hold)
+                try:
+                    await over.wait()
+                finally:
+                    over.set()
+        except anyio.get_cancelled_exc_class():
+            if not opened:
+                raise
+        return opened[0].state

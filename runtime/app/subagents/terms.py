@@ -1,0 +1,96 @@
+"""The terms between a parent and its subagent: settings, budget, questions and results. They need no I/O."""
+
+from typing import get_args
+
+from runtime.app.config.check import flattened
+from runtime.app.config.layers import Layer, Tree
+from runtime.core import patch
+from runtime.core.state import OpenAction, State
+from runtime.engine.ports import Question
+from runtime.errors import ToolError
+from runtime.schemas.actions import Outcome
+from runtime.schemas.config import Config, Mode
+from runtime.view.wording import describe
+
+BRIEF = (
+    "\n\nAnother agent gave you this task, and sees nothing of your work but your last reply. Make that reply "
+    "complete: what you found or did, with paths and line numbers."
+)
+LIMITS = "step_limit", "cost_limit", "token_limit", "wall_time_limit_seconds"
+NOTHING = 1e-9
+"""As a limit, since 0 would be none."""
+
+
+def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[Layer]:
+    """A subagent's own settings over its parent's, and over both, what it may not change."""
+    own = parent.agents[name]
+    inherited: Tree = flattened(patch.tree(parent)) | {"mcp": {}}
+    if "model_class" in own.model:  # another class has other keys
+        inherited["model"] = {
+            key: value for key, value in inherited["model"].items() if key not in parent.model.options
+        }
+    modes = get_args(Mode)
+    mode = min(parent.agent.mode, own.agent.get("mode", "yolo"), key=lambda m: modes.index(m) if m in modes else -1)
+    if mode == "auto" != parent.agent.mode:  # it works in its parent's environment, which is no sandbox
+        mode = "edits"
+    withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
+    task = str(own.agent.get("instance_template", parent.agent.instance_template)).removesuffix(BRIEF) + BRIEF
+    fixed = {
+        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), "instance_template": task},
+        "policy": {"read_only": own.read_only or parent.policy.read_only, "grants": [*parent.policy.grants, *grants]},
+        "tools": {"only": own.tools or parent.tools.only, "disabled": [*parent.tools.disabled, *withheld]},
+        "snapshots": {"enabled": False},  # the parent's step covers what its child changes
+        "delegation": {"max_depth": parent.delegation.max_depth - 1},
+    }
+    source = f"agents.{name}"
+    return [Layer("log", inherited), Layer(source, {"agent": own.agent, "model": own.model}), Layer(source, fixed)]
+
+
+def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:
+    """A new child's share, which a resumed one keeps unless its parent's limit has been lowered since."""
+    if child is None:
+        return Layer("its budget", {"agent": _share(parent, delegation)})
+    limits = {key: getattr(child.config.agent, key) for key in LIMITS}
+    if limit := parent.config.agent.cost_limit:
+        most = max(limit - parent.spend.cost + delegation.spend.cost, NOTHING)
+        limits["cost_limit"] = min(limits["cost_limit"] or most, most)
+    if tokens := parent.config.agent.token_limit:
+        most = max(tokens - parent.spend.usage.total + delegation.spend.usage.total, 1)
+        limits["token_limit"] = min(limits["token_limit"] or most, most)
+    return Layer("its budget", {"agent": limits})
+
+
+def answer_for(delegation: OpenAction, child: State) -> tuple[bool, str] | None:
+    """After a crash, the child may have used the answer already, and have another question."""
+    current = delegation.pause and child.question and child.question.seq == delegation.pause.about
+    return (delegation.answer.allow, delegation.answer.text) if delegation.answer and current else None
+
+
+def result_of(state: State, agent: str) -> Outcome | Question:
+    if state.status == "waiting" and (question := state.question):
+        item = state.action(question.action)
+        about = f"{describe(item.action)}\n" if item and item.stage == "proposed" else ""
+        text = f"Subagent {agent} asks: {about}{question.text}"
+        return Question(text, question.kind == "approval", state.run, question.seq, state.spend)
+    if state.status == "done" and state.finish:
+        return Outcome(state.finish.answer, child=state.run, spend=state.spend)
+    error = f"The subagent did not finish ({state.status}). {state.reason}".strip()
+    interrupted = state.status == "interrupted"
+    return Outcome(error=error, ended="interrupted" if interrupted else "", child=state.run, spend=state.spend)
+
+
+def _share(state: State, delegation: OpenAction) -> Tree:
+    """The dollars and tokens that are left are split evenly among the parent and the subagents of its reply."""
+    limits, own = state.config.agent, state.config.agents[delegation.action.arguments["agent"]]
+    siblings = [item for item in state.actions if item.action.tool == "delegate"]
+    if state.children + sum(item.id <= delegation.id for item in siblings) > state.config.delegation.max_children:
+        raise ToolError(f"This run has had its {state.config.delegation.max_children} subagents. Do the work yourself.")
+    left = {
+        "step_limit": limits.step_limit and limits.step_limit - state.step,
+        "cost_limit": limits.cost_limit and (limits.cost_limit - state.spend.cost) / (len(siblings) + 1),
+        "token_limit": limits.token_limit and (limits.token_limit - state.spend.usage.total) // (len(siblings) + 1),
+        "wall_time_limit_seconds": limits.wall_time_limit_seconds and limits.wall_time_limit_seconds - state.elapsed,
+    }
+    if any(getattr(limits, key) and left[key] <= 0 for key in LIMITS):
+        raise ToolError("The run has reached a limit, so nothing is left for a subagent.")
+    return {key: min(filter(None, (left[key], own.agent.get(key))), default=0) for key in LIMITS}

@@ -1,0 +1,1 @@
+"""Time travel over stored runs: fork, rewind, diff, blame, bisect, replay and rerun."""

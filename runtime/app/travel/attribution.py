@@ -1,0 +1,97 @@
+"""Whose a change is. Snapshots say only between which two it came about; files' times and the commands say more."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from runtime.adapters.snapshots.survey import TICK_SECONDS, changed_by
+from runtime.app.travel.changes import Trail
+from runtime.app.travel.timeline import Span
+from runtime.core.state import State
+from runtime.schemas import events as ev
+
+WORD = re.compile(r"[^\s/'\"`;&|<>()=,]+")
+MOVES = re.compile(r"\b(mv|move|rename)\b")
+MOVE_FROM_OUTSIDE = re.compile(r"\bmv\s+(?:-\S+\s+)*[\"']?(?:[/~$]|\.\./)[^;&|\n]*")
+KEEPS_TIMES = re.compile(r"\b(cp -\w*[ap]|touch -\w*[drt]|(rsync|tar|unzip|7z|wget)\b)")
+"""These make new files that look old."""
+
+
+class Attribution:
+    """For the work that began with event `first`, and the workspace as it is now."""
+
+    def __init__(self, events: Sequence[ev.Event], state: State, first: int) -> None:
+        self._events, self._state, self._since = events, state, events[first - 1].time
+        self._workspace = Path(state.config.environment.cwd)
+
+    def exists(self, path: str) -> bool:
+        return self._stat(path) is not None
+
+    def touched(self, path: str, since: float | None = None) -> bool:
+        """By default, since the work began."""
+        found = self._stat(path)
+        return bool(found and max(changed_by(found), found.st_mtime) >= (since or self._since))
+
+    def certainly_the_runs(self, path: str, trail: Trail) -> bool:
+        """Only the file tools or a rewind changed it. A shell's work looks just like a person's save in that step."""
+        real, last = os.path.join(self._state.setup.workspace, path), trail.spans[-1]
+        if not all(span.is_rewind or real in span.edited for span in trail.spans):
+            return False
+        if last.is_rewind or not os.path.isfile(file := self._workspace / path):
+            return last.is_rewind
+        return hashlib.sha256(file.read_bytes()).hexdigest().startswith(last.edited[real])
+
+    def saved_before_work(self, path: str, span: Span) -> bool:
+        """It was saved while the model thought or a question waited. A file that was only moved is older than that."""
+        if span.is_rewind or span.jobs or not span.start or not (found := self._stat(path)):
+            return False
+        opened, begun = self._events[span.start - 1].time, self._events[span.writes[0].seq - 1].time
+        return opened < found.st_ctime and changed_by(found) < begun
+
+    def saved_after_crash(self, path: str, span: Span) -> bool:
+        """No snapshot marks the end of a step that crashed, but its command cannot have outlasted its timeout."""
+        return bool(span.left_at) and self.touched(path, span.left_at + self._state.config.environment.timeout)
+
+    def may_follow_crash(self, path: str, trail: Trail) -> bool:
+        """It changed at a time when the run may have been dead already, and none of its commands names it."""
+        cut_off = any(span.left_at and self.touched(path, span.left_at) for span in trail.spans)
+        return cut_off and os.path.basename(path) not in self._words
+
+    def older_than_work(self, path: str) -> bool:
+        return bool((found := self._stat(path)) and found.st_mtime < self._since - TICK_SECONDS)
+
+    def moved_in(self, path: str, new: bool) -> bool:
+        """For content that no earlier snapshot holds. A move keeps a file's time, unless it is then edited."""
+        if self.older_than_work(path):
+            return self._moves_or_copies_nothing
+        return new and not self._named_in_moves.isdisjoint(path.split("/"))
+
+    @cached_property
+    def _commands(self) -> str:
+        from runtime.view.builder import tell
+
+        acts = (act for act in tell(self._events).acts() if act.started and act.started >= self._since)
+        commands = "\n".join(str(act.action.arguments.get("command", "")) for act in acts)
+        return commands.replace(f"{self._state.setup.workspace}/", "./")
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(WORD.findall(self._commands))
+
+    @cached_property
+    def _moves_or_copies_nothing(self) -> bool:
+        return bool(MOVES.search(self._commands) or not KEEPS_TIMES.search(self._commands))
+
+    @cached_property
+    def _named_in_moves(self) -> set[str]:
+        moves = (move.split()[1:] for move in MOVE_FROM_OUTSIDE.findall(self._commands))
+        return {os.path.basename(word.strip("'\"").rstrip("/")) for words in moves for word in words}
+
+    def _stat(self, path: str) -> os.stat_result | None:
+        with suppress(OSError):
+            return os.lstat(self._workspace / path)
+        return None

@@ -1,0 +1,105 @@
+"""Finds the first step after which a command fails."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+import anyio
+
+from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.adapters.snapshots.replica import Replica
+from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.app.travel.changes import no_snapshot
+from runtime.app.travel.scratch import scratch
+from runtime.app.travel.timeline import live, live_steps, spans
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import Config, Setup
+
+KEPT_CHARS = 4000
+SEARCHED_BYTES = 100_000
+"""Far more than is kept, since a key that is cut would go unrecognised."""
+NOT_FOUND = 127
+
+
+class Point(NamedTuple):
+    """One state of the files."""
+
+    step: int
+    snapshot: Snapshot
+    by_person: bool = False
+    """The step did not make it: a person did, some time after that step."""
+
+
+class Trial(NamedTuple):
+    code: int | None
+    """None if it timed out."""
+    output: str
+    borrowed: list[str]
+
+
+def points(events: Sequence[ev.Event]) -> list[Point]:
+    """The start, and each different state since. Steps that were rewound are not among them."""
+    standing, every = {event.seq for event in live(events)}, spans(events)
+    if (first := every[0].after) is None:
+        raise InputError("This run has no snapshots, so there are no files to try.")
+    found = [Point(0, first)]
+    for span in every:
+        if span.work and not span.is_rewind and span.work[-1].seq in standing:
+            if not span.before:
+                raise no_snapshot(span)
+            if span.before.tree != found[-1].snapshot.tree:
+                found.append(Point(step_before(events, span.step), span.before, by_person=True))
+            if span.after and span.after.tree != span.before.tree:
+                if span.work[0].step != span.step:
+                    raise InputError(f"There is no snapshot of the files after step {span.work[0].step}.")
+                found.append(Point(span.step, span.after))
+    return found
+
+
+def step_before(events: Sequence[ev.Event], step: int) -> int:
+    return max(other for other in live_steps(events) if other < step)
+
+
+async def trial(replica: Replica, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
+    tail, code, scrub = bytearray(), None, Scrubber(Setup(config))
+
+    def sink(chunk: bytes) -> None:
+        tail[:] = (tail + chunk)[-SEARCHED_BYTES:]
+
+    async with scratch(replica, point.snapshot, config, [command], last.snapshot) as copy:
+        with anyio.move_on_after(seconds):
+            code = await copy.environment.run(command, sink)
+    return Trial(code, scrub.keys(bytes(tail))[-KEPT_CHARS:], copy.borrowed)
+
+
+async def search(count: int, fails: Callable[[int], Awaitable[bool]], spare_seconds: float) -> tuple[int, int]:
+    """Of `count` states, the last fails. The first that fails after one that passes, or 0 if none passes.
+
+    Halving can miss an earlier failure that was mended again, so the states before it are tried too, while there is
+    time to spare. The second number is how many were left untried. `fails` is asked about each state once at most.
+    """
+
+    async def scan(states: Sequence[int], until: bool) -> tuple[int, int]:
+        deadline = time.monotonic() + spare_seconds
+        for done, state in enumerate(states):
+            if time.monotonic() >= deadline:
+                return 0, len(states) - done
+            if await fails(state) == until:
+                return state, 0
+        return 0, 0
+
+    good, bad = 0, count - 1
+    if await fails(0):  # as it does when the task is to make it pass
+        good, untried = await scan(range(1, bad), until=False)
+        if not good:
+            return 0, untried
+    leapt: list[int] = []
+    while bad - good > 1:
+        if await fails(middle := (good + bad) // 2):
+            bad = middle
+        else:
+            leapt += range(good + 1, middle)
+            good = middle
+    earlier, untried = await scan(leapt, until=True)
+    return earlier or bad, untried

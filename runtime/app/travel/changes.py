@@ -1,0 +1,59 @@
+"""What a run changed in the files: at one step, or in all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.adapters.snapshots.store import Change, GitStore, Version
+from runtime.app.travel.timeline import Span
+from runtime.errors import InputError
+
+
+@dataclass
+class Trail:
+    """One path, through the spans in which the run changed it."""
+
+    first: Version | None
+    start: Snapshot
+    """The snapshot that `first` is from."""
+    last: Version | None = None
+    spans: list[Span] = field(default_factory=list)
+    expected: tuple[Version | None, ...] = ()
+    """What it may be now, if nobody else has touched it."""
+    edited: bool = False
+    """Somebody else changed it between two of those spans."""
+
+
+async def net(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
+    """What the run's own work came to. A file that some snapshot skipped is left out: its change is not known."""
+    for span in through:
+        if span.work and not (span.before and span.after):
+            raise no_snapshot(span)
+    return {
+        path: Change(trail.first, trail.last)
+        for path, trail in (await trails(store, through)).items()
+        if trail.first != trail.last
+        and (trail.first or not trail.start.why_skipped(path))
+        and (trail.last or not ((end := trail.spans[-1].after) and end.why_skipped(path)))
+    }
+
+
+async def trails(store: GitStore, through: Sequence[Span]) -> dict[str, Trail]:
+    worked = [(span, span.before, span.after) for span in through if span.before and span.after and span.changed]
+    differences = await store.changes([(before.tree, after.tree) for _, before, after in worked])
+    found: dict[str, Trail] = {}
+    for (span, before, _), changes in zip(worked, differences, strict=True):
+        for path, (old, new) in changes.items():
+            if not span.owns(path):
+                continue
+            trail = found.setdefault(path, Trail(old, before, expected=(old,)))
+            trail.edited = (trail.edited or old not in trail.expected) and new != trail.first
+            trail.last, trail.expected = new, (new,) if span.end else (old, new)
+            trail.spans.append(span)
+    return found
+
+
+def no_snapshot(span: Span, advice: str = "`runtime show` says if one failed.") -> InputError:
+    side = "after" if span.before else "before"
+    step = span.step if span.before else span.work[0].step
+    return InputError(f"There is no snapshot of the files {side} step {step}. {advice}")

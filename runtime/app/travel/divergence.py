@@ -1,0 +1,46 @@
+"""Where two runs part. Times, ids, costs and the order in which results arrived do not count."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from runtime.app.travel.timeline import live
+from runtime.core.fold import walk
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action
+
+
+class Beat(NamedTuple):
+    """One thing that was said or done."""
+
+    step: int
+    seq: int
+    kind: str
+    content: str | Action
+
+
+def parting(one: Sequence[ev.Event], other: Sequence[ev.Event]) -> tuple[Beat | None, Beat | None] | None:
+    """The first beats that differ; None for a run that has ended by then. None if nothing differs."""
+    for left, right in zip_longest(_beats(one), _beats(other)):
+        if not (left and right) or (left.kind, left.content) != (right.kind, right.content):
+            return left, right
+    return None
+
+
+def _beats(events: Sequence[ev.Event]) -> Iterator[Beat]:
+    standing, before = {event.seq for event in live(events)}, None
+    for event, run in zip(events, walk(events), strict=True):
+        state, said = run.state, list[tuple[str, str | Action]]()
+        match event:
+            case ev.UserMessage():
+                said = [("user", event.text)]
+            case ev.ModelResponded() if state.request and not state.request.summarize:
+                said = [("reply", event.reply.text)]
+            case ev.ActionsProposed() | ev.UserCommand() if before:
+                said = [("action", item.action) for item in state.actions if item.id > before.last_action]
+            case ev.ObservationShown() if before and (item := before.action(event.action)) and (end := item.outcome):
+                parts = end.output.replace(state.setup.workspace, "."), end.error, end.code and f"exit code {end.code}"
+                said = [("result", "\n".join(part for part in parts if part))]
+        if event.seq in standing:
+            yield from (Beat(state.step, event.seq, *beat) for beat in said)
+        before = state

@@ -1,0 +1,61 @@
+"""Forks a run, with the snapshot that belongs to the moment, and on request with its files."""
+
+import shutil
+from pathlib import Path
+
+from runtime.adapters.snapshots.restore import unpack
+from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.adapters.snapshots.store import GitStore
+from runtime.app.archive import Archive, Recording
+from runtime.app.travel.timeline import files_at
+from runtime.core.fold import state_of
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+
+
+async def read_past(archive: Archive, name: str, at: int | None) -> Recording:
+    """All of a log, since a moment's snapshot is logged after it. If it is damaged, what it holds up to `at`."""
+    try:
+        return await archive.read(name)
+    except InputError:
+        if at is None:
+            raise
+        return await archive.read(name, at)
+
+
+async def fork(archive: Archive, recording: Recording, at: int, into: Path | None = None) -> str:
+    """A new run of the events up to `at`. With `into`, a new or empty folder, it works there on that moment's files."""
+    prefix = recording.events[:at]
+    state = state_of(prefix)
+    snapshot, exact = files_at(recording.events, at)
+    then: list[ev.Input] = []
+    if due := state.snapshot_due:  # it was logged late, and taking it now would show the files of today
+        failed = ev.SnapshotTaken(due.step, due.cause)
+        then.append(snapshot.event(due.step, due.cause) if snapshot and exact else failed)
+    if into is None:
+        return await archive.fork(prefix, *then, foreign=recording.outside)
+
+    if snapshot is None or not (exact or state.actions):
+        raise InputError(
+            "No snapshot holds the files of that moment. Without --into, the conversation is forked alone."
+        )
+    then.append(ev.ConfigChanged({"config": {"environment": {"cwd": str(into)}}}))
+    if not exact:
+        then.append(ev.Noted(f"The files are as they were before the commands of step {state.step}."))
+    await _fill(archive.snapshots(), snapshot, into)
+    return await archive.fork(prefix, *then, foreign=recording.outside, drop_grants=True)
+
+
+async def _fill(store: GitStore, snapshot: Snapshot, folder: Path) -> None:
+    try:
+        if not (new := not folder.exists()) and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty. Name a new folder with --into.")
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            await unpack(store, snapshot, folder, await store.files(snapshot.tree))
+        except BaseException:
+            if new:
+                shutil.rmtree(folder)
+            raise
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror}.") from None

@@ -1,0 +1,74 @@
+"""Deletes runs, together with their subagents, containers and snapshots."""
+
+from collections.abc import Collection, Sequence
+
+from runtime.adapters.environments.containers import discard
+from runtime.adapters.logs.outlines import Outline
+from runtime.app.archive import Archive
+from runtime.app.travel.moments import standing_rewinds
+from runtime.errors import InputError
+
+Outlines = dict[str, Outline | None]
+"""None for a damaged log, which may yet be rescued, and may need anything."""
+
+
+async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
+    """What another run or fork refers to stays. It returns the runs that went, with the subagents among them."""
+    every, doomed = await outlines(archive), list(runs)
+    for parent in doomed:  # it grows, by their children and theirs
+        for child in sorted(await subagents(archive, every, parent) - set(doomed)):
+            if all(run in doomed for run, found in every.items() if found and child in found.children):
+                doomed.append(child)
+    try:
+        await archive.remove(doomed)
+    finally:  # one of them may be open, and stay
+        remaining = await outlines(archive, every)
+        for run in (gone := set(doomed) - remaining.keys()):
+            await let_go(archive, run, remaining)
+            await discard(archive.home, run)
+        if gone:
+            await archive.snapshots().free()
+    return doomed
+
+
+async def only_copies(archive: Archive, run: str) -> list[str]:
+    """The files that may be the person's own, which a rewind that still stands was forced to take away."""
+    try:
+        return [path for rewind in standing_rewinds(await archive.store.read(run)) for path in rewind.forced]
+    except InputError:
+        return []
+
+
+async def let_go(archive: Archive, run: str, every: Outlines, but: Collection[str] = ()) -> None:
+    """Releases a run's trees. Each other run first takes over those that it needs, as a fork does its parent's."""
+    store = archive.snapshots()
+    if trees := store.kept(run).difference(but):
+        async with store.writing():
+            for other in every.keys() - {run}:
+                for tree in trees & found.trees if (found := every[other]) else trees:
+                    store.keep(other, tree)
+            store.release(run, but)
+
+
+async def outlines(archive: Archive, known: Outlines | None = None) -> Outlines:
+    """Of every run."""
+    found: Outlines = {}
+    for run in await archive.store.runs():
+        try:
+            found[run] = known[run] if known and run in known else await archive.outline(run)
+        except InputError:
+            found[run] = None
+    return found
+
+
+async def subagents(archive: Archive, every: Outlines, parent: str) -> set[str]:
+    """A log from elsewhere could name any run as its child, so the child has to agree."""
+    if (own := every.get(parent)) is None:
+        return set()
+    readable = [found for found in every.values() if found]
+    children = {found.summary.id for found in readable if found.summary.role == "subagent"}
+    if children.difference(*(found.children for found in readable)):  # no event names one that was cut off at work
+        from runtime.view.builder import tell
+
+        return children & {act.child for act in tell(await archive.store.read(parent)).acts()}
+    return children & own.children

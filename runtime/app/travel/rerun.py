@@ -1,0 +1,251 @@
+"""Executes a run's recorded actions again in a scratch copy of its starting files, and finds what differs."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.adapters.snapshots.replica import Replica
+from runtime.adapters.snapshots.restore import obstacles, restore
+from runtime.adapters.snapshots.snapshot import Snapshot, logged
+from runtime.adapters.snapshots.snapshotter import Snapshotter
+from runtime.adapters.snapshots.store import Change, GitStore, Missing
+from runtime.adapters.tools.toolbox import Toolbox, gather
+from runtime.app.archive import Archive, Recording, new_id
+from runtime.app.config.layers import Layer
+from runtime.app.config.load import load, reload
+from runtime.app.policies import policies_of
+from runtime.app.travel.scratch import Scratch, scratch
+from runtime.app.travel.timeline import Span, live, spans
+from runtime.core.policies import Case
+from runtime.core.reducer import begin, reduce
+from runtime.core.state import OpenAction, State
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.config import Config, Setup
+
+REPEATABLE = "bash", "job", "read_file", "write_file", "edit_file", "grep", "glob"
+"""These act only through the environment. Any other tool could reach past the copy."""
+DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
+
+
+class Finding(msgspec.Struct, frozen=True):
+    kind: Literal["result", "refused", "file", "skipped"]
+    """All but `skipped` are differences."""
+    detail: str
+    step: int | None = None
+    action: Action | None = None
+    path: str | None = None
+
+
+class Report(NamedTuple):
+    repeated: int
+    findings: list[Finding]
+    files_compared: bool
+
+
+class Deed(NamedTuple):
+    """An action that was started."""
+
+    item: OpenAction
+    state: State
+    span: Span
+    outcome: Outcome | None
+    writes: bool
+    trusted: bool
+    """It was started here, so its approval and the settings around it are the user's own."""
+
+
+async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
+    """With `start`, that folder's files stand in for the starting ones."""
+    store, every = archive.snapshots(), spans(recording.events)
+    deeds = list(_deeds(recording, every))
+    configs: dict[int, Config] = {}
+
+    def config_of(state: State, trusted: bool) -> Config:
+        if (key := id(state.config) if trusted else 0) not in configs:
+            configs[key] = reload(state.config, layers).config if trusted else load(layers).config
+        return configs[key]
+
+    config = config_of(deeds[-1].state, deeds[-1].trusted) if deeds else load(layers).config
+    deeds = [_moved(deed, config.environment.cwd) for deed in deeds]
+    first = await _picture(store, start, config) if start else await _first(store, every[0])
+    commands = [str(value) for deed in deeds for value in deed.item.action.arguments.values()]
+    with closing(Replica(store, config.environment.cwd)) as replica:
+        follower = Follower(replica, None if start else first)
+        async with scratch(replica, first, config, commands) as copy, Repeater(archive, copy, config) as repeater:
+            for deed in deeds:
+                await follower.enter(deed.span)
+                if not await repeater.repeat(deed, config_of(deed.state, deed.trusted)) and deed.writes:
+                    follower.incomplete = True
+        expected = await follower.finish()
+        changes = await _departures(replica, expected, config) if expected else {}
+    mask = repeater.scrub.keys
+    files = [Finding("file", mask(await store.patch({path: changes[path]})), path=logged(path)) for path in changes]
+    return Report(repeater.count, repeater.findings + files, expected is not None)
+
+
+class Repeater(Toolbox):
+    """Judges each action afresh, carries it out in the copy, and compares what comes of it."""
+
+    def __init__(self, archive: Archive, copy: Scratch, config: Config) -> None:
+        self.scrub, self.findings, self.count = Scrubber(Setup(config)), list[Finding](), 0
+        super().__init__(lambda _: copy.environment, archive, self.scrub.secrets)
+        self.tools = {name: tool for name, tool in gather(Config()).items() if name in REPEATABLE}
+        self._workspace, self._files = copy.environment.workspace, dict[str, str]()
+
+    async def repeat(self, deed: Deed, config: Config) -> bool:
+        """False if it cannot be repeated, so that its recorded effect on the files has to stand in."""
+        action, recorded = deed.item.action, deed.outcome
+
+        def find(kind: Literal["result", "refused", "skipped"], detail: str) -> None:
+            self.findings.append(Finding(kind, detail, deed.state.step, action))
+
+        if action.tool not in self.tools or action.arguments.get("outside"):
+            find("skipped", "It acts outside the copy.")
+            return False
+        if recorded is None or recorded.ended == "interrupted":
+            find("skipped", "It was cut short when it was recorded.")
+            return False
+        config = replace(config, environment=replace(config.environment, cwd=self._workspace))
+        setup = Setup(config, tuple(tool.spec for tool in self.tools.values()), workspace=self._workspace)
+        state = replace(deed.state, setup=setup)
+        facts = await self.observe(action, state)
+        if refusal := _refusal(deed, state, facts):
+            find("refused", refusal)
+            return True
+        outcome = await self.perform(replace(deed.item, facts=facts), state, self._files, lambda _: None)
+        assert isinstance(outcome, Outcome), "none of these tools asks"
+        self._files |= outcome.files
+        self.count += 1
+        old, new = self._text(recorded, deed.state.setup.workspace), self._text(outcome, self._workspace)
+        if DURATION.sub("", old) != DURATION.sub("", new):
+            lines = difflib.unified_diff(old.split("\n"), new.split("\n"), "recorded", "now", lineterm="")
+            find("result", "\n".join(lines))
+        return True
+
+    def _text(self, outcome: Outcome, workspace: str) -> str:
+        notes = outcome.error, outcome.code and f"exit code {outcome.code}"
+        text = outcome.output + "".join(f"\n[{note}]" for note in notes if note)
+        text = self.scrub.keys(text.encode(errors="replace"))
+        return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text
+
+
+class Follower:
+    """Brings into the copy the changes that no repeated action makes, such as a person's between two turns."""
+
+    def __init__(self, replica: Replica, first: Snapshot | None) -> None:
+        self._store, self._folder, self._span = replica.store, replica.folder, Span(first)
+        self._expected = first
+        """What the copy holds if all has gone as recorded. None if that is not known."""
+        self.incomplete = False
+        """A writing action of this span was not repeated."""
+
+    async def enter(self, span: Span) -> None:
+        if span is not self._span:
+            await self.finish()
+            await self._bring(span.before)
+            self._span, self.incomplete = span, False
+
+    async def finish(self) -> Snapshot | None:
+        if self.incomplete:
+            await self._bring(self._span.after)
+        elif self._span.writes and self._expected:
+            self._expected = self._span.after
+        return self._expected
+
+    async def _bring(self, wanted: Snapshot | None) -> None:
+        held, self._expected = self._expected, self._expected and wanted
+        if held and wanted and held.tree != wanted.tree:
+            [changes] = await self._store.changes([(held.tree, wanted.tree)])
+            for path in obstacles(self._folder, changes):
+                del changes[path]
+            await restore(self._store, self._folder, changes, wanted.modes)
+
+
+def _deeds(recording: Recording, every: list[Span]) -> Iterator[Deed]:
+    events = recording.events
+    standing = {event.seq for event in live(events)}
+    outcomes = {event.action: event.outcome for event in events if isinstance(event, ev.ActionFinished)}
+    marks = [event.seq for event in events if isinstance(event, ev.RunStarted | ev.RunForked) and event.foreign]
+    resumes = (event.seq for event in events if isinstance(event, ev.RunResumed) and event.seq > max(marks, default=0))
+    own_from = len(events) if recording.outside else next(resumes, len(events)) if marks else 0
+    state, at = begin(events[0]), 0
+    for event in events[1:]:
+        state = reduce(state, event)
+        if isinstance(event, ev.ActionStarted) and event.seq in standing and (item := state.action(event.action)):
+            while every[at].after and every[at].end < event.seq:
+                at += 1
+            # A snapshot that is due shows files that are already there.
+            span = every[at + bool(state.snapshot_due and every[at].after)]
+            yield Deed(item, state, span, outcomes.get(item.id), event.writes, event.seq > own_from)
+
+
+def _moved(deed: Deed, workspace: str) -> Deed:
+    """If it was done in another folder, that folder's path must lead into the copy too."""
+    old, action = deed.state.setup.workspace.rstrip("/"), deed.item.action
+    if old in ("", workspace):
+        return deed
+    path = re.compile(rf"(?<![\w./-]){re.escape(old)}(?![\w.-])")
+    arguments = {
+        name: path.sub(lambda _: workspace, value) if name in ("command", "path") and isinstance(value, str) else value
+        for name, value in action.arguments.items()
+    }
+    return deed._replace(item=replace(deed.item, action=Action(action.tool, arguments)))
+
+
+def _refusal(deed: Deed, state: State, facts: Facts) -> str:
+    item = deed.item
+    if deed.trusted and item.by != "model":
+        return ""
+    grants = (state.grants if deed.trusted else ()) + state.config.policy.grants
+    case = Case(item.action, facts, state.setup, grants)
+    verdict = policies_of(state.config).confirm(case)
+    approved = deed.trusted and item.verdict is not None and item.verdict.decision == "ask"
+    if verdict.decision == "allow" or (verdict.decision == "ask" and approved):
+        return ""
+    why = verdict.reason or verdict.rule
+    return f"It is denied: {why}." if verdict.decision == "deny" else f"It needs approval, which -y gives: {why}."
+
+
+async def _first(store: GitStore, span: Span) -> Snapshot:
+    try:
+        if span.after is None or span.writes:
+            raise Missing
+        await store.changes([(span.after.tree, span.after.tree)])
+    except Missing:
+        raise InputError(
+            "No snapshot here holds this run's starting files. Name a folder of them with --cwd."
+        ) from None
+    return span.after
+
+
+async def _departures(replica: Replica, expected: Snapshot, config: Config) -> dict[str, Change]:
+    """How the copy differs. What is known to be right is cleared away first, so that only the rest is read."""
+    store, wanted = replica.store, await replica.store.files(expected.tree)
+    for path in replica.untouched(expected, wanted):
+        if os.path.basename(path) != ".gitignore":
+            os.unlink(f"{replica.folder}/{path}")
+            del wanted[path]
+    found = await store.files((await _picture(store, str(replica.folder), config, wanted)).tree)
+    paths = wanted.keys() | {path for path in found if not expected.why_skipped(path)}
+    return {
+        path: Change(wanted.get(path), found.get(path)) for path in sorted(paths) if wanted.get(path) != found.get(path)
+    }
+
+
+async def _picture(store: GitStore, folder: str, config: Config, also: Collection[str] = ()) -> Snapshot:
+    """No run keeps it, so the next `rm` frees it."""
+    owner = f"scratch-{new_id()}"
+    try:
+        with closing(Snapshotter(store, os.path.realpath(folder), shared=False)) as snapshotter:
+            return await snapshotter.take(owner, config.snapshots, also)
+    finally:
+        store.release(owner)

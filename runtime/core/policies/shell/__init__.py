@@ -1,0 +1,1 @@
+"""Static analysis of shell lines, for the confirm policy."""

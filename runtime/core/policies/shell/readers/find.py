@@ -1,0 +1,91 @@
+"""What `find` reads, and what is read by the program that it or `xargs` hands its files to."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from runtime.core.policies.shell.lexer import Command, Word
+from runtime.core.policies.shell.options import Unclear, parse
+from runtime.core.policies.shell.probes import HERE, Look, Place, Survey, at
+from runtime.core.policies.shell.readers.programs import LINKS, program_looks
+from runtime.core.policies.shell.readers.table import FIND_TESTS, GIVEN_FILES, READERS
+
+VALUES = {test: count for count, tests in FIND_TESTS.items() for test in tests.split()}
+ACTIONS = {"-exec", "-ls", "-print", "-print0", "-printf"}
+OPERATORS = {"!", "-a", "-and", "-not", "-o", "-or"}
+FILE = Word("\0", "\0")
+SPLIT_NAMES = "-path", "*[[:space:]\"'\\\\]*"
+"""xargs would make other names of these."""
+
+
+class Search(NamedTuple):
+    starts: list[Word]
+    terms: list[tuple[str, ...]]
+    """Each test, operator or action, with its value."""
+    programs: list[Sequence[Word]]
+
+
+def find_looks(words: Sequence[Word]) -> list[Look]:
+    search = _search(words)
+    looks = at(search.starts, "name")
+    for command in search.programs:
+        looks += _handed(search, command, LINKS)
+    return looks
+
+
+def xargs_looks(command: Command, previous: Command | None) -> list[Look]:
+    """Only the names that `find` prints, straight from it, are known to be names in the workspace."""
+    if previous is None or command.before != "|" or [word.text for word in previous.words[:1]] != ["find"]:
+        raise Unclear("what it is given is not known")
+    quiet = all((operator, target.text) == ("2>", "/dev/null") for operator, target in previous.redirects)
+    search, arguments = _search(previous.words[1:]), parse(command.words[1:], "-0r -n# --null --no-run-if-empty")
+    printed = {term[0] for term in search.terms} & ACTIONS or {"-print"}
+    whole = arguments.has("-0", "--null")
+    if command.has_input or not quiet or printed != {"-print0" if whole else "-print"}:
+        raise Unclear("what it is given is not known")
+    return _handed(search, arguments.operands, LINKS if whole else ("(", *LINKS, "-o", *SPLIT_NAMES, ")"))
+
+
+def _search(words: Sequence[Word]) -> Search:
+    starts = list(takewhile(lambda word: not word.text.startswith(("-", "(", ")", "!", ",")), words))
+    search, rest = Search(starts or [HERE], [], []), iter(words[len(starts) :])
+    if any(word.glob for word in words[len(starts) :]):
+        raise Unclear("a pattern is unquoted")
+    if any("{}" in word.text and word.text != "{}" for word in words):
+        raise Unclear("it builds names from the files that it finds")
+    for word in rest:
+        if word.text == "-exec":
+            command = list(takewhile(lambda word: "{}" not in word.text, rest))
+            if any(word.text in (";", "+") for word in command) or next(rest, HERE).text not in (";", "+"):
+                raise Unclear("its -exec is not plain")
+            search.terms.append(("-exec",))
+            search.programs.append(command)
+        elif word.text in VALUES:
+            search.terms.append((word.text, *(next(rest, HERE).text for _ in range(VALUES[word.text]))))
+        else:
+            raise Unclear(f"{word.text} is not a known option")
+    return search
+
+
+def _handed(search: Search, command: Sequence[Word], strays: tuple[str, ...]) -> list[Look]:
+    if not command or command[0].text not in GIVEN_FILES:
+        raise Unclear("it runs another program")
+    looks = program_looks(command[0].text, [*command[1:], FILE])
+    own: list[Look] = [look for look in looks if isinstance(look, Place) and look.word != FILE]
+    if len(own) != len(looks) - 1 or any(isinstance(look, Survey) for look in looks):
+        raise Unclear("the files that it finds are not simply read")
+    starts, tests = tuple(search.starts), _narrowing(search.terms)
+    looks = [*own, *at(search.starts, "contents"), Survey("strays", starts, tests + strays)]
+    opened = READERS[command[0].text].operands == "contents"
+    return [*looks, Survey("files", starts, (*tests, "-type", "f"))] if opened else looks
+
+
+def _narrowing(terms: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """An expression that is true of every file that is handed on: the tests before the first action, if they rule."""
+    tests = list(takewhile(lambda term: term[0] not in ACTIONS, terms))
+    names = [term[0] for term in tests]
+    complete = names and names.count("(") == names.count(")") and names[-1] not in OPERATORS
+    only_actions_follow = all(term[0] in ACTIONS for term in terms[len(tests) :])
+    if not (complete and only_actions_follow) or "-quit" in names:
+        return ()
+    return "(", *(part for term in tests for part in term), ")"

@@ -1,0 +1,109 @@
+"""What a git command reads. A repository's own settings can make any of them run a program, so those are looked at."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from runtime.core.policies.shell.lexer import Word
+from runtime.core.policies.shell.options import Arguments, Unclear, kinds_of, parse
+from runtime.core.policies.shell.probes import HERE, Look, Place, Survey, at
+from runtime.core.policies.shell.readers.programs import take_patterns
+from runtime.core.policies.shell.readers.table import GIT, GIT_COMMITS, GIT_DIFFS, GIT_SUMMARIES
+
+RUNS_PROGRAMS = re.compile(
+    r"""core\.(fsmonitor|worktree|alternaterefscommand) | diff\.(external|.*\.(command|textconv)) | merge\..*\.driver
+    | (filter|hook)\..* | gpg\..*program | log\.showsignature | extensions\.partialclone | remote\..*\.promisor""",
+    re.VERBOSE | re.DOTALL,
+)
+"""Settings of a repository under which reading starts a program, fetches, or happens in another folder."""
+SIGNATURES = re.compile(r"%[-+ ]?G|%\(\*?signature")
+COMMIT = re.compile(r"HEAD[~^\d]*")
+"""Any other name may be a blob's, which git prints whole, whatever paths or options go with it."""
+OBJECT = re.compile(r"(?!.*\.\.)\w[\w./~^-]*:.*")
+"""A path in a revision. A range, or `HEAD^{/a:b}`, is not one."""
+LISTING = "-l", "--list", "--contains", "--no-contains", "--merged", "--no-merged"
+SUMMARIES = kinds_of(GIT_SUMMARIES).keys() - {"-z"}
+PATCHES = kinds_of(GIT_DIFFS).keys() - kinds_of(GIT_SUMMARIES).keys() - kinds_of(GIT_COMMITS).keys()
+PATCHES -= {"--color", "--no-color", "--diff-filter", "--no-renames"}
+LAYOUT = kinds_of(GIT_DIFFS).keys() - {"--diff-filter"}
+LAYOUT |= {"--", "--oneline", "--graph", "--decorate", "--pretty", "--format", "--parents"}
+"""Options that choose no commit and no file."""
+
+
+def git_looks(words: Sequence[Word]) -> list[Look]:
+    start = parse(words, "-P -C= --no-pager --no-optional-locks")
+    texts = [word.text for word in start.operands[:2]]
+    name = " ".join(texts) if " ".join(texts) in GIT else "".join(texts[:1])
+    folders = start.values("-C")
+    if name not in GIT or texts[:1] != name.split()[:1] or len(folders) > 1 or start.has("--"):
+        raise Unclear("")
+    if folders and any(word.glob for word in start.operands):
+        raise Unclear("the shell expands its pattern in one folder, and git reads it in another")
+    arguments = parse(start.operands[len(name.split()) :], GIT[name], mixed=True)
+    if any(SIGNATURES.search(value) for _, value in arguments.options):
+        raise Unclear("it runs gpg")
+    # With an operand, these create a branch or a tag, or have subcommands that write.
+    listing = name in ("branch", "tag") and arguments.has(*LISTING)
+    if name in ("branch", "tag", "remote", "reflog") and arguments.operands and not listing:
+        raise Unclear("with that operand it may write")
+    looks = [Place(HERE, "name"), Survey("git"), *_shown(name, arguments)]
+    if not folders:
+        return looks
+    moved = [look._replace(folder=posixpath.normpath(folders[0])) for look in looks]
+    return [Place(Word(folders[0], folders[0]), "enter"), *moved]
+
+
+def _shown(name: str, arguments: Arguments) -> list[Look]:
+    if name == "grep" and take_patterns(arguments, "-e") and not arguments.has("-e"):  # one operand less is before `--`
+        arguments.options[:] = [(key, str(max(int(at) - 1, 0)) if key == "--" else at) for key, at in arguments.options]
+    operands = arguments.operands
+    if any(word.text.startswith(":") for word in operands):
+        raise Unclear("a path of that form may start at the top of the repository")
+    if not _shows_contents(name, arguments):
+        return at(operands, "name")
+    objects = [Word(path, path) for word in operands for path in word.text.split(":")[1:]]
+    looks = [Survey("repository"), *at(operands + objects, "contents")]
+    only_objects = operands and all(OBJECT.fullmatch(word.text) for word in operands)
+    if name == "blame" or (name in ("show", "cat-file") and only_objects):
+        return looks
+    reached = _reached(name, arguments)
+    only_paths = not operands or "0" in arguments.values("--")
+    if reached.kind == "changed" or name == "cat-file" or (name == "grep" and only_paths):
+        return [*looks, reached]
+    return [*looks, reached, _history(name, arguments)]
+
+
+def _shows_contents(name: str, arguments: Arguments) -> bool:
+    if name not in ("diff", "show", "log"):
+        return name in ("blame", "cat-file", "grep")
+    if arguments.has(*PATCHES, "-S", "-G"):
+        return True
+    may_be_blob = name == "show" and not all(COMMIT.fullmatch(word.text) for word in arguments.operands)
+    return name != "log" and (may_be_blob or not arguments.has(*SUMMARIES))
+
+
+def _reached(name: str, arguments: Arguments) -> Survey:
+    """With no paths it is the whole repository, from whichever folder. Only `git grep` keeps to its own."""
+    divided = arguments.has("--")
+    divide = int(arguments.values("--")[0]) if divided else len(arguments.operands)
+    revisions, paths = arguments.operands[:divide], tuple(arguments.operands[divide:])
+    if name == "diff" and all(word.text == "HEAD" for word in revisions):
+        return Survey("changed", paths)
+    unsure = tuple(word for word in revisions if not COMMIT.fullmatch(word.text))  # each may be a path, or a blob
+    if unsure and not (divided and name == "log"):
+        return Survey("tracked", () if divided else unsure)
+    return Survey("tracked", (HERE,) if name == "grep" and not paths else paths, ("--",))
+
+
+def _history(name: str, arguments: Arguments) -> Survey:
+    """The same command, for names alone. A secret that was committed and then deleted is in no index."""
+    words = list(arguments.operands)
+    for divide in arguments.values("--"):
+        words.insert(int(divide), Word("--", "--"))
+    if name == "grep":
+        return Survey("history", tuple(words), (name, "--no-color", "-lz", "-e", ""))
+    kinds, choosing = kinds_of(GIT[name]), list[str]()
+    for option, value in arguments.options:
+        if option not in LAYOUT:
+            choosing += (option, value) if kinds.get(option) in ("=", "#") else [f"{option}={value}".rstrip("=")]
+    return Survey("history", tuple(words), (name, "--name-only", "--no-renames", "--format=", "-z", *choosing))

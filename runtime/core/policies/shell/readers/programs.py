@@ -1,0 +1,115 @@
+"""What a command in the table reads. Each function gives the looks that would clear it, or raises `Unclear`."""
+
+import re
+from collections.abc import Sequence
+
+from runtime.core.policies.shell.lexer import Word
+from runtime.core.policies.shell.options import Arguments, Unclear, kinds_of, parse
+from runtime.core.policies.shell.probes import HERE, Look, Survey, at
+from runtime.core.policies.shell.readers import scripts
+from runtime.core.policies.shell.readers.table import READERS, RG_SELECTS
+
+SCRIPTED = {"sed": scripts.sed_only_prints, "awk": scripts.awk_only_prints, "jq": scripts.jq_only_prints}
+FILE_TESTS = {"-d", "-e", "-f", "-L", "-r", "-s", "-w", "-x"}
+PRINTING = re.compile(r"(?!-)(?:[^%]|%%|%[-\d. ]*[bcdfqsx])*")
+"""A format without `-v` or `%n`, which set variables."""
+LINKS = "-type", "l"
+
+
+def program_looks(name: str, words: Sequence[Word]) -> list[Look]:
+    if name not in READERS:
+        return _builtin(name, list(words))
+    reader = READERS[name]
+    arguments = parse(words, reader.options, reader.mixed)
+    operands = arguments.operands
+    if reader.operands != "text" and not reader.mixed and any(re.match("-.", word.text) for word in operands):
+        raise Unclear("an option follows an operand")
+    if reader.most is not None and (len(operands) > reader.most or any(word.glob for word in operands)):
+        raise Unclear("it has too many operands")
+    if name == "tree" and any(re.match(r"-\w*[IP].", word.text) for word in words):
+        raise Unclear("tree takes what is attached to -I or -P for more options")
+    if name in SCRIPTED:
+        given = take_patterns(arguments, "-e", "--expression") if name == "sed" else take_patterns(arguments)
+        if not all(map(SCRIPTED[name], given)):
+            raise Unclear("its script may do more than print")
+    elif name.endswith("grep"):
+        return _grep(arguments)
+    elif name == "rg":
+        return _rg(arguments)
+    elif name == "diff":  # it opens what is in a folder, through any link
+        return at(operands, "contents") + _tree(operands, (), links=True)
+    if reader.operands == "text":
+        return at([word for word in operands if word.glob], "name")
+    return at(operands or ([HERE] if reader.operands == "name" else []), reader.operands)
+
+
+def take_patterns(arguments: Arguments, *options: str) -> list[str]:
+    """The patterns or scripts: those that the options give, or else the first operand, which is taken off."""
+    if given := arguments.values(*options):
+        return given
+    if not arguments.operands or arguments.operands[0].glob:
+        raise Unclear("its pattern is missing or unquoted")
+    return [arguments.operands.pop(0).text]
+
+
+def _builtin(name: str, words: list[Word]) -> list[Look]:
+    texts = [word.text for word in words]
+    if name == "echo":
+        return at([word for word in words if word.glob], "name")
+    if not any(word.glob for word in words):
+        match name, texts:
+            case "printf", [form, *_] if PRINTING.fullmatch(form):
+                return []
+            case ("test", [test, _]) | ("[", [test, _, "]"]) if test in FILE_TESTS:
+                return at(words[1:2], "name")
+            case ("command", ["-v", _]) | ("date", []):
+                return []
+            case "date", [form] if form.startswith("+"):
+                return []
+    raise Unclear("")
+
+
+def _grep(arguments: Arguments) -> list[Look]:
+    take_patterns(arguments, "-e", "--regexp")
+    if not arguments.has("-r", "-R", "--recursive"):
+        return at(arguments.operands, "contents")
+    starts = arguments.operands or [HERE]
+    tests = ["-mindepth", "1"]
+    for folder in filter(_is_name, arguments.values("--exclude-dir")):
+        tests += "-type", "d", "-name", folder, "-prune", "-o"
+    chosen = _name_tests(arguments.values("--include"), arguments.values("--exclude"))
+    return at(starts, "contents") + _tree(starts, tuple(tests), arguments.has("-R"), chosen)
+
+
+def _name_tests(only: list[str], skipped: list[str]) -> tuple[str, ...]:
+    """grep's `--include` and `--exclude`, for find. With both kinds their order decides, so nothing is left out."""
+    if not only:
+        return tuple(part for name in filter(_is_name, skipped) for part in ("!", "-name", name))
+    if skipped or not all(map(_is_name, only)):
+        return ()
+    return "(", *[part for name in only for part in ("-o", "-name", name)][1:], ")"
+
+
+def _is_name(pattern: str) -> bool:
+    """Whether grep and find are sure to read it alike."""
+    return bool(re.fullmatch(r"[\w.*-]+", pattern))
+
+
+def _tree(starts: list[Word], tests: tuple[str, ...], links: bool, chosen: tuple[str, ...] = ()) -> list[Look]:
+    if not (words := tuple(word for word in starts if word.text not in ("-", "/dev/null"))):
+        return []
+    files = Survey("files", words, (*tests, "-type", "f", *chosen))
+    return [files, Survey("strays", words, tests + LINKS)] if links else [files]
+
+
+def _rg(arguments: Arguments) -> list[Look]:
+    if arguments.has("--files"):
+        return at(arguments.operands or [HERE], "name")
+    take_patterns(arguments, "-e", "--regexp")
+    starts = arguments.operands or [HERE]
+    kinds = kinds_of(RG_SELECTS)
+    chosen = [(name, value) if kinds[name] else (name,) for name, value in arguments.options if name in kinds]
+    options = tuple(part for option in chosen for part in option)
+    if any(part.startswith("=") for part in options):  # unlike getopt, it drops the sign in `-g=x`
+        raise Unclear("an option has no plain value")
+    return [*at(starts, "contents"), Survey("rg", tuple(starts), options)]

@@ -1,0 +1,182 @@
+"""Finds every command that a line may run, for deny and ask rules: in substitutions, behind wrappers, in `bash -c`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from runtime.core.policies.shell import lexer
+from runtime.core.policies.shell.flatten import UNKNOWN, flatten
+from runtime.core.policies.shell.lexer import ASSIGNMENT, Word
+from runtime.core.policies.shell.options import Unclear, parse
+
+Words = tuple[Word, ...]
+Part = str | Words | None
+"""A line, a command, or None for what cannot be read."""
+
+WRAPPERS: dict[str, tuple[str, int]] = {
+    # Its options, and how many operands come before the command.
+    "builtin": ("", 0),
+    "busybox": ("", 0),
+    "caffeinate": ("-dimsu -tw=", 0),
+    "chroot": ("", 1),
+    "chrt": ("-abfior", 1),
+    "command": ("-pvV", 0),
+    "doas": ("-n -u=", 0),
+    "env": ("-i0v -uC= --ignore-environment --unset= --chdir=", 0),
+    "exec": ("-cl -a=", 0),
+    "flock": ("-nsxuo -wE=", 1),
+    "ionice": ("-t -cn=", 0),
+    "ltrace": ("-fc -eo=", 0),
+    "nice": ("-0..9 -n= --adjustment=", 0),
+    "nohup": ("", 0),
+    "npx": ("-y --yes", 0),
+    "nsenter": ("", 0),
+    "setsid": ("-cfw", 0),
+    "stdbuf": ("-ioe=", 0),
+    "strace": ("-fc -eos=", 0),
+    "sudo": ("-AbEHnPS -ugDpC= --user= --preserve-env?", 0),
+    "taskset": ("-ac", 1),
+    "time": ("-pvl -fo=", 0),
+    "timeout": ("-v -ks= --signal= --kill-after= --foreground --preserve-status", 1),
+    "unbuffer": ("", 0),
+    "unshare": ("-fimnpruU", 0),
+    "uvx": ("-q --from= --with=", 0),
+    "xargs": ("-0rtx -adEILnPs= --null --no-run-if-empty", 0),
+    "xvfb-run": ("-a", 0),
+    "bundle exec": ("", 0),
+    "conda run": ("-np=", 0),
+    "pipenv run": ("", 0),
+    "poetry run": ("", 0),
+    "uv run": ("-q --with= --frozen --no-sync", 0),
+}
+SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "runuser", "script", "sh", "su", "tcsh", "zsh", "source", "."}
+EVALUATORS = {"alias", "eval", "parallel", "trap", "watch"}
+"""Their arguments are shell text."""
+FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
+INPUT = Word(UNKNOWN, UNKNOWN, known=False)
+REREADINGS, MOST_WORK = 8, 100_000
+"""Nested text is read again at each depth. These bound that work, in characters and words."""
+
+
+class Found(NamedTuple):
+    commands: tuple[Words, ...]
+    """Each starts with its program."""
+    complete: bool
+
+
+def unwrap(start: str | Words) -> Found:
+    """`start` is a line, or the words of one command."""
+    todo: list[Part] = [start] if isinstance(start, str) else [*_started([start])]
+    size = len(start) if isinstance(start, str) else sum(len(word.source) + 1 for word in start)
+    budget = min(REREADINGS * (size + 20), MOST_WORK)
+    done: list[Part] = []
+    while todo and budget > 0:
+        done.append(item := todo.pop())
+        for part in _inside(item):
+            todo.append(part)
+            budget -= len(part or "") + 1
+            if budget <= 0:
+                break
+    return Found(tuple(item for item in done + todo if isinstance(item, tuple)), None not in done and not todo)
+
+
+def program(word: Word) -> str:
+    """Its name, wherever it is kept and however it is capitalised, or nothing if that cannot be told."""
+    name = word.text.rpartition("/")[2].lower()
+    return "" if (word.glob or not word.known) and re.search(r"[$*?\[{}~]", name) else name
+
+
+def _inside(part: Part) -> Iterable[Part]:
+    return () if part is None else _in_line(part) if isinstance(part, str) else _in_command(part)
+
+
+def _in_line(text: str) -> Iterator[Part]:
+    line = lexer.read(text)
+    yield from _started(command.words for command in line.commands)
+    if line.whole:
+        return
+    flat, inner, sure = flatten(text)
+    line = lexer.read(flat, gaps=True)
+    yield from inner
+    if not (sure and line.whole):
+        yield None
+        yield from _started(_roughly(text))
+    yield from _started(command.words for command in line.commands)
+
+
+def _roughly(text: str) -> Iterator[Words]:
+    """A denial needs no proof that the words are a command, so a rough cut still finds some."""
+    unquoted = re.sub(r"""\\\n|['"\\]""", "", text)
+    for piece in dict.fromkeys(re.split(r"[\n;&|()`{}]", unquoted)):
+        yield tuple(Word(word, word) for word in piece.split())
+
+
+def _started(commands: Iterable[Words]) -> Iterator[Words]:
+    return filter(None, map(_from_program, commands))
+
+
+def _from_program(words: Words) -> Words:
+    starts = (
+        at for at, word in enumerate(words) if not ASSIGNMENT.match(word.text) and word.text not in lexer.KEYWORDS
+    )
+    return words[next(starts, len(words)) :]
+
+
+def _in_command(words: Words) -> Iterator[Part]:
+    name, rest = program(words[0]), words[1:]
+    if rest and f"{name} {rest[0].text}" in WRAPPERS:
+        name, rest = f"{name} {rest[0].text}", rest[1:]
+    if not name:
+        yield None
+    elif name in WRAPPERS:
+        yield from _wrapped(name, rest)
+    elif name in SHELLS:
+        yield from _given_to_shell(rest)
+    elif name == "eval":
+        yield from _text(rest)
+    elif name in EVALUATORS:
+        yield from (text for at in range(len(rest)) for text in _text(rest[at:]))
+        yield from (word.text.partition("=")[2] for word in rest if name == "alias")
+    elif name == "find":
+        filled = tuple(INPUT if "{}" in word.text else word for word in rest)
+        yield from (filled[at + 1 :] for at, word in enumerate(rest[:-1]) if word.text in FIND_ACTIONS)
+    elif re.fullmatch(r"python[\d.]*", name) and len(rest) > 1 and rest[0].text == "-m":
+        yield rest[1:]
+
+
+def _wrapped(name: str, rest: Words) -> Iterator[Part]:
+    listed, skipped = WRAPPERS[name]
+    try:
+        arguments = parse(rest, listed)
+    except Unclear:
+        yield None
+        yield from (rest[at:] for at in range(len(rest)))
+        yield from (word.text for word in rest if " " in word.text)
+        return
+    words = _from_program(tuple(arguments.operands[skipped:]))
+    if name == "xargs" and words:
+        marks = arguments.values("-I")
+        words = (*(INPUT if any(mark in word.text for mark in marks) else word for word in words), INPUT)
+    if words and words[0].text.startswith("-"):  # `env - rm`, `flock FILE -c TEXT`
+        yield from _text(words[1:])
+    if words and not (name == "command" and arguments.has("-v", "-V")):
+        yield words
+
+
+def _given_to_shell(rest: Words) -> Iterator[Part]:
+    if any(re.fullmatch(r"-[a-zA-Z]+|--command", word.text) and "c" in word.text for word in rest):
+        for word in rest:
+            yield from _text((word,))
+        return
+    script = next((word for word in rest if not re.fullmatch(r"-[elnuvx]+", word.text)), INPUT)
+    if not program(script) or (script.text.startswith(("-", "+", "/dev/", "/proc/")) and script.text != "--version"):
+        yield None  # its commands may come from a pipe
+    else:
+        yield rest[rest.index(script) :]
+
+
+def _text(words: Words) -> Iterator[str | None]:
+    """Words that are read as shell text once more. The value of a variable in them is read too."""
+    yield " ".join(word.text for word in words)
+    if not all(word.known for word in words):
+        yield None

@@ -1,0 +1,1 @@
+"""Pure views of a log: events in, updates and transcripts out."""
