@@ -1,4 +1,4 @@
-"""Task groups that raise an error as itself, where anyio would wrap it in a group."""
+"""Small concurrency tools: a signal, and task groups that raise an error as itself, in no exception group."""
 
 from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
@@ -8,6 +8,24 @@ import anyio
 from runtime.errors import first_of
 
 T = TypeVar("T")
+
+
+class Signal:
+    """Wakes all the tasks that wait for it, as often as it is notified."""
+
+    def __init__(self) -> None:
+        self._event: anyio.Event | None = None
+
+    def notify(self) -> None:
+        """Wakes the tasks that wait now."""
+        if self._event:
+            self._event.set()
+            self._event = None
+
+    async def wait(self) -> None:
+        """Waits for the next `notify`."""
+        self._event = self._event or anyio.Event()
+        await self._event.wait()
 
 
 class Background:

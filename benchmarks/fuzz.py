@@ -22,11 +22,12 @@ import atheris
 import msgspec
 
 with atheris.instrument_imports(include=["runtime"]):
-    from runtime.adapters.logs.codec import SEAL, Codec, encode_all
+    from runtime.adapters.logs.codec import SEAL, Codec, sanitized
     from runtime.adapters.models.stream import Assembler, decoded
     from runtime.app.archive import Archive, Recording
     from runtime.app.export.mini.exporting import export
     from runtime.app.export.mini.importing import import_trajectory
+    from runtime.app.services import Services
     from runtime.core import dialect
     from runtime.core.fold import fold
     from runtime.core.policies import Case, confirm_policy
@@ -65,7 +66,7 @@ def stream(data: bytes, scratch: Path) -> None:
         for line in data.decode(errors="replace").split("\n"):
             assembler.add(decoded(line))
         done = assembler.finish()
-        encode_all([ev.ModelResponded(1, done.reply, done.usage)])
+        sanitized(ev.ModelResponded(1, done.reply, done.usage))
 
 
 def replies(data: bytes, scratch: Path) -> None:
@@ -95,7 +96,7 @@ def rules(data: bytes, scratch: Path) -> None:
 
 def importer(data: bytes, scratch: Path) -> None:
     async def round_trip() -> None:
-        archive = Archive(scratch / "home")
+        archive = Archive(Services(home=scratch / "home"))
         try:
             run = await import_trajectory(scratch / "in.traj.json", archive)
         except InputError:
@@ -115,7 +116,7 @@ def seeds(target: str, scratch: Path) -> list[bytes]:
     if target == "importer":
         said = {"system": "Hi.", "user": "Task.", "assistant": "```mswea_bash_command\nls\n```"}
         short = [{"role": role, "content": said[role]} for role in (*said, "user", "assistant")]
-        whole = json.loads(anyio.run(export, Recording("", EVENTS), Archive(scratch)))
+        whole = json.loads(anyio.run(export, Recording("", EVENTS), Archive(Services(home=scratch))))
         return [json.dumps(document).encode() for document in (whole, short)]
     if target == "stream":
         call = {"index": 0, "id": "a", "function": {"name": "bash", "arguments": "{}"}, "extra_content": {"a": "b"}}

@@ -10,6 +10,7 @@ import anyio
 
 from runtime import Agent
 from runtime.app.archive import Archive
+from runtime.app.services import Services
 from runtime.schemas import events as ev
 
 STEPS = 20
@@ -31,7 +32,7 @@ def measure(root: Path, home: Path, delay: float, enabled: bool) -> dict[str, fl
         "environment": {"cwd": str(root)},
         "snapshots": {"enabled": enabled},
     }
-    events = anyio.run(Archive(home).read, Agent(config, home=home).run("go").id).events
+    events = anyio.run(Archive(Services(home=home)).read, Agent(config, home=home).run("go").id).events
     requests = [event.time for event in events if isinstance(event, ev.ModelRequested)]
     taken = [event.time for event in events if isinstance(event, ev.SnapshotTaken) and event.tree]
     assert len(taken) == len(requests) * enabled

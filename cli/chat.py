@@ -1,4 +1,4 @@
-"""A person's side of an open run: what each line that they type does. The terminal and `--lines` share it."""
+"""The user's side of an open run, which the terminal, headless mode and editors share."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -8,6 +8,7 @@ import anyio
 
 from runtime.adapters.secrets.settings import revealed
 from runtime.app.agent import Agent
+from runtime.app.client import Follower, RunClient
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer, merged
 from runtime.app.config.load import load
@@ -15,6 +16,7 @@ from runtime.app.run import Run
 from runtime.core.patch import tree
 from runtime.core.state import State
 from runtime.schemas import events as ev
+from runtime.schemas.updates import Update
 
 Opening = AbstractAsyncContextManager[Run]
 Choices = dict[str, str]
@@ -29,13 +31,17 @@ class Frontend(Protocol):
     multiline: bool
     """The next message may have several lines."""
 
-    async def attend(self, chat: "Chat") -> None:
-        """Shows the run and passes lines on, until the input or the task ends, or it is cancelled."""
+    async def serve(self, chat: "Chat") -> None:
+        """Passes lines on to the run, until the input or the task ends, or it is cancelled."""
 
-    def tell(self, text: str) -> None:
+    async def show(self, update: Update) -> None:
+        """Draws an update."""
+
+    def notify(self, text: str) -> None:
         """Shows what a slash command has to say."""
 
-    def warn(self, text: str) -> None: ...
+    def warn(self, text: str) -> None:
+        """Shows a problem."""
 
     async def pick(self, command: str, choices: Choices) -> None:
         """Offers the arguments that a slash command can take."""
@@ -57,8 +63,12 @@ def just_interrupted(state: State) -> bool:
 
 
 class Chat:
-    def __init__(self, run: Run, frontend: Frontend, layers: Sequence[Layer]) -> None:
-        self.run, self.frontend, self.layers = run, frontend, layers
+    """One open run, joined to a front end. The archive and the MCP servers are the host's, for slash commands."""
+
+    def __init__(self, run: Run, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> None:
+        self.run: RunClient = run.client
+        self.archive, self.servers = run.archive, run.servers
+        self.follower, self.frontend, self.layers = follower, frontend, layers
         self.scope = anyio.CancelScope()
         self.then: Opening | None = None
         self.interrupted = False
@@ -80,4 +90,4 @@ class Chat:
         return Agent(Layer("log", revealed(settings, merged(load(self.layers).layers))))
 
     def reopened(self) -> Opening:
-        return self.agent().resume(self.run.id, attended=self.frontend.attended, paused=True)
+        return self.agent().resume(self.run.state.run, attended=self.frontend.attended, paused=True)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 
 from runtime.cli import lines
 from runtime.cli.chat import Chat, Choices
@@ -9,51 +10,70 @@ from runtime.cli.options import SessionOptions
 from runtime.cli.plain import Plain
 from runtime.cli.slash import END_OF_MESSAGE, menu
 from runtime.cli.stdin import Stdin
-from runtime.cli.text import out, out_answer, out_json, say
-from runtime.core.state import State
-from runtime.schemas import events as ev
-from runtime.schemas.messages import Delta
+from runtime.cli.text import out, out_answer, out_json, say, write
+from runtime.schemas import updates as up
 
 
 class Headless:
+    """The front end for scripts and pipes."""
+
     attended = False
 
     def __init__(self, options: SessionOptions) -> None:
         self.multiline = False
         self._options = options
-        self._lines = Stdin() if options.lines else None
+        self._stdin = Stdin() if options.lines else None
         # Where both streams lead to one screen, replies stream to it; elsewhere stderr never gets the answer.
         self._one_screen = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
-        self._progress = Plain(sys.stderr, live=True)
-        self._streamed: list[str] = []
-        self._held: ev.ModelResponded | None = None
+        self._progress = Plain(partial(write, sys.stderr), live=True)
+        self._held: list[up.Update] = []
+        """The latest reply, until it is known not to be the answer."""
+        self._on_screen = ""
         self._answered = False
 
-    async def attend(self, chat: Chat) -> None:
-        run = chat.run
-        run.listen(self._hear)
-        for notice in () if self._options.quiet else run.notices:
-            say(notice)
-        state = await run.rest()
-        if self._lines is None:
-            if state.status == "done" and not (self._answered or self._options.json):
-                self._answer(state)  # it was done before it was resumed
-            return
+    async def serve(self, chat: Chat) -> None:
+        state = await chat.follower.rest()
+        if self._stdin is None:
+            return self.conclude(state.answer)
         # A line that was written before the question is no answer to it, so a parked run ends the input.
-        while (
-            not (run.state.question or chat.scope.cancel_called) and (line := await self._line(self._lines)) is not None
-        ):
+        while not (chat.run.state.question or chat.scope.cancel_called):
+            if (line := await self._line(self._stdin)) is None:
+                break
             await lines.enter(chat, line)
-            await run.rest()
+            await chat.follower.rest()
+        return None
 
-    def tell(self, text: str) -> None:
+    async def show(self, update: up.Update) -> None:
+        options = self._options
+        if type(update) is up.Logged:
+            if options.json:
+                out_json(update.event)
+        elif type(update) is up.Notice and update.kind == "settings":
+            if not options.quiet:
+                say(update.line)
+        elif type(update) is up.Stop and update.status == "done":
+            self._held = [] if self._text() == update.answer else self._held
+            self._answered = False
+            self.conclude(update.answer)
+            if not (options.quiet or options.json):
+                self._report(update)
+        elif type(update) is up.Stop or not (options.quiet or options.json):
+            self._report(update)
+
+    def conclude(self, answer: str | None) -> None:
+        """Prints the final answer, unless that has been done. A run may be done before it is resumed."""
+        if answer and not (self._answered or self._options.json or answer == self._on_screen):
+            out_answer(answer)
+        self._answered = True
+
+    def notify(self, text: str) -> None:
         (say if self._options.json else out)(text)
 
     def warn(self, text: str) -> None:
         say(text)
 
     async def pick(self, command: str, choices: Choices) -> None:
-        self.tell(menu(command, choices))
+        self.notify(menu(command, choices))
 
     async def ask(self, question: str) -> str:
         return ""
@@ -61,48 +81,30 @@ class Headless:
     def suggest(self, text: str) -> None:
         pass
 
-    async def _line(self, lines: Stdin) -> str | None:
+    async def _line(self, stdin: Stdin) -> str | None:
         if not self.multiline:
-            return await anext(lines, None)
+            return await anext(stdin, None)
         self.multiline, message = False, []
-        while (line := await anext(lines, END_OF_MESSAGE)) != END_OF_MESSAGE:
+        while (line := await anext(stdin, END_OF_MESSAGE)) != END_OF_MESSAGE:
             message.append(line)
         return "\n".join(message)
 
-    def _hear(self, news: ev.Event | Delta, state: State) -> None:
-        if self._options.json:
-            if not isinstance(news, Delta):
-                out_json(news)
-        elif isinstance(news, ev.RunStopped) and news.status == "done":
-            self._answer(state)
-        if not (self._options.quiet or self._options.json):
-            self._show(news, state)
-        elif isinstance(news, ev.RunStopped) and news.status != "done":
-            self._progress.show(news, state)
-
-    def _show(self, news: ev.Event | Delta, state: State) -> None:
-        if state.request and state.request.summarize and isinstance(news, Delta | ev.ModelResponded):
-            return  # a summary is for the model
+    def _report(self, update: up.Update) -> None:
+        """Passes an update on to stderr. Unless that is the answer's screen too, a reply waits to be known."""
+        stage = update.stage if type(update) is up.ModelCall else ""
         if self._one_screen:
-            if isinstance(news, ev.ModelRequested):
-                self._streamed.clear()
-            elif isinstance(news, Delta) and news.kind == "text":
-                self._streamed.append(news.text)
-        elif isinstance(news, Delta):
+            if type(update) is up.ModelCall and stage in ("sent", "replied"):
+                self._on_screen = update.reply.text if update.reply else ""
+        elif type(update) is up.Chunk:
             return
-        elif isinstance(news, ev.ModelResponded):
-            self._held = news
+        elif type(update) is up.ModelCall and update.reply and stage == "replied":
+            self._held = [up.Chunk("text", update.reply.text, seq=update.seq, time=update.time), update]
             return
-        elif self._held:
-            is_answer = state.finish is not None and state.finish.answer == self._held.reply.text
-            if not is_answer or state.status not in (None, "done"):
-                self._progress.show(self._held, state)
-            if not is_answer or state.status:
-                self._held = None
-        self._progress.show(news, state)
+        elif type(update) is up.Stop or (type(update) is up.ModelCall and not update.final):
+            held, self._held = self._held, []
+            for each in held:
+                self._progress.show(each)
+        self._progress.show(update)
 
-    def _answer(self, state: State) -> None:
-        self._answered = True
-        answer = state.finish.answer if state.finish else ""
-        if answer and answer != "".join(self._streamed):
-            out_answer(answer)
+    def _text(self) -> str:
+        return "".join(update.text for update in self._held if type(update) is up.Chunk)

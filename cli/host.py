@@ -13,6 +13,7 @@ import typer
 from runtime.adapters import registry
 from runtime.adapters.mcp.startup import startup_progress, telling
 from runtime.app.agent import Agent
+from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
 from runtime.app.export import FORMATS
 from runtime.app.run import Run
@@ -21,7 +22,6 @@ from runtime.cli.chat import Chat, Frontend, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.images import image
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
-from runtime.cli.questions import asked_about
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import say
 from runtime.cli.waiting import skip, skippable, waiting
@@ -107,15 +107,17 @@ class Host:
             raise error
 
     async def _attend(self, opening: Opening) -> Opening | None:
-        async with AsyncExitStack() as stack:
+        async with Follower(self._frontend.show) as follower, AsyncExitStack() as stack:
             async with self._waiting("Opening the run"):
                 run = await stack.enter_async_context(opening)
-            chat = self.chat = Chat(run, self._frontend, self._layers)
+            chat = self.chat = Chat(run, follower, self._frontend, self._layers)
+            follower.follow(run.client)
             if self._options.verbose:
                 run.listen(listener(self._frontend.warn if sys.stderr.isatty() else say))
+            if self.interrupted:
+                chat.leave()
             with chat.scope:
-                if not self.interrupted:
-                    await self._frontend.attend(chat)
+                await self._frontend.serve(chat)
             chat.scope.cancel()
             async with self._waiting("Closing the run"):
                 await stack.aclose()
@@ -187,7 +189,7 @@ def way_back(state: State, attended: bool) -> str:
     resume = f"runtime resume {state.run}"
     if state.status == "done" and not attended:
         return ""
-    if state.question and asked_about(state) and state.status == "waiting":
+    if state.question and state.action(state.question.action) and state.status == "waiting":
         if state.question.kind == "question":
             return f'To answer: {resume} "ANSWER"'
         return f'To allow it:  {resume} --approve\nTo reject it: {resume} --reject "WHY"'

@@ -7,16 +7,16 @@ from runtime.schemas import events as ev
 
 
 async def enter(chat: Chat, line: str) -> None:
+    """Carries out a line. A `Failure` becomes a warning."""
     run, state = chat.run, chat.run.state
-    heard = len(run.notices)
     try:
         if slash.is_command(line):
             await slash.call(chat, line)
         elif line.startswith("!"):
             _command(chat, line[1:])
-        elif state.question and not state.status:
-            if remark := await questions.answer(run, line.strip()):
-                chat.frontend.tell(remark)
+        elif (question := chat.follower.question) and not state.status:
+            if remark := await questions.answer(run, question, line):
+                chat.frontend.notify(remark)
         elif state.config.agent.mode == "human":
             _command(chat, line)
         elif line.strip():
@@ -26,8 +26,6 @@ async def enter(chat: Chat, line: str) -> None:
             chat.go_on()
     except Failure as error:
         chat.frontend.warn(str(error))
-    for notice in run.notices[heard:]:
-        chat.frontend.warn(notice)
 
 
 def _command(chat: Chat, command: str) -> None:

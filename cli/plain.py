@@ -1,99 +1,125 @@
 """A run as plain text, for pipes and for `show`."""
 
-from typing import TextIO
+import textwrap
+from collections.abc import Callable, Iterable
 
-from runtime.cli.text import write
-from runtime.core.state import State
+from runtime.app.archive import Archive
+from runtime.core.reducer import begin
 from runtime.core.text import clip
+from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas import updates as up
 from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Delta
-from runtime.view.wording import count, describe, dollars, line, visible
+from runtime.view.updates import Updater
+from runtime.view.wording import count, describe, dollars, visible
 
 LIVE_OUTPUT_CHARS = 1200
 
 
-def remark(event: ev.Event, state: State) -> str:
-    """What is said of an event that happens beside the conversation."""
-    match event:
-        case ev.RetryScheduled() if state.failures:
-            return f"{line(state.failures[-1].event.message, 300).rstrip('.')}. Trying again in {event.wait:g} s."
-        case ev.ReplyRejected():
-            return f"The reply could not be used. The model is told: {event.text}"
-        case ev.ModelWarned() | ev.Noted():
-            return f"The model is told: {event.text}"
-        case ev.JobExited():
-            return event.text
-        case ev.SnapshotTaken() if event.error:
-            return f"No snapshot: {event.error}"
-        case ev.ContextCompacted():
-            return f"The context was compacted: {count(event.cut - len(event.keep), 'message')} summarised."
-        case ev.RewindStarted():
-            return "The rewind is undone." if event.undoes else f"Rewound to step {event.step}."
-    return ""
-
-
 class Plain:
-    def __init__(self, stream: TextIO, live: bool = False) -> None:
-        """If `live`, replies stream as they come, and long outputs are cut short."""
-        self._stream, self._live = stream, live
-        self._streamed = False
+    """Writes updates as lines. If `live`, it leaves out what the user has just typed, and cuts long outputs."""
 
-    def show(self, news: ev.Event | Delta, state: State) -> None:
-        if isinstance(news, Delta):
-            if news.kind == "text" and news.text:
-                write(self._stream, visible(news.text))
-                self._streamed = True
+    def __init__(self, write: Callable[[str], object], live: bool = False) -> None:
+        self._write, self._live = write, live
+        self._line_open = False
+
+    def show(self, update: up.Update) -> None:
+        """Writes what an update has to say, if anything."""
+        if type(update) is up.Chunk:
+            if update.kind == "text" and update.text:
+                self._write(visible(update.text))
+                self._line_open = not update.text.endswith("\n")
             return
-        if self._streamed and isinstance(news, ev.ModelResponded | ev.ModelFailed):
-            self._streamed = False
-            write(self._stream, "\n")
-            if isinstance(news, ev.ModelResponded):
-                return
-        if text := self._text(news, state):
-            write(self._stream, visible(text.rstrip("\n")) + "\n")
+        if self._line_open and type(update) is up.ModelCall:
+            self._line_open = False
+            self._write("\n")
+        if text := self._text(update):
+            self._write(visible(text.rstrip("\n")) + "\n")
 
-    def _text(self, event: ev.Event, state: State) -> str:
-        config = state.config
-        match event:
-            case ev.RunStarted() | ev.RunResumed() | ev.RunForked():
-                verb = ev.tag(event).removeprefix("run.")
-                return f"[run {state.run} {verb}: {config.model.model_name}, {config.agent.mode} mode]"
-            case ev.UserMessage():
-                return "" if self._live else f"> {event.text}" + " [image]" * len(event.images)
-            case ev.ModelRequested(summarize=0) if not (self._live or state.failures):
-                return f"\n[step {state.step + 1}]"
-            case ev.ModelResponded():
-                return event.reply.text
-            case ev.ModelFailed() if self._live:
-                return ""  # the retry or the stop that follows says it
-            case ev.ModelFailed():
-                return f"{event.partial}\n[{event.message}]".lstrip()
-            case ev.ActionStarted() | ev.ActionSkipped() | ev.UserAsked(kind="approval") if item := state.action(
-                event.action
-            ):
-                text = self._cut(describe(item.action))
-                if isinstance(event, ev.UserAsked):
-                    return f"{describe(item.action)}\n[This needs approval: {event.text}]"
-                return f"{text}\n[Not run. {event.reason}]" if isinstance(event, ev.ActionSkipped) else text
-            case ev.ActionFinished():
-                return self._outcome(event.outcome)
-            case ev.ActionAbandoned():
-                return "[The last action was cut off by a crash. The model is told that it may have run.]"
-            case ev.UserAnswered() if event.actions:
-                return f"[{'Approved' if event.allow else 'Rejected'}{': ' + event.text if event.text else '.'}]"
-            case ev.UserAsked() if event.kind != "finish":
-                return f"[{event.text}]"
-            case ev.RunStopped() if state.title or not self._live:
-                totals = f"{count(state.step, 'step')}, {dollars(state.spend.total, state.spend.estimated)}"
-                return f"[{event.status}: {totals}] {event.reason}".rstrip()
-        text = remark(event, state)
-        return text and f"[{self._cut(text)}]"
+    def _text(self, update: up.Update) -> str:
+        match update:
+            case up.ActionItem(stage="started"):
+                return self._cut(describe(update.action))
+            case up.ActionItem(stage="ended", outcome=Outcome() as outcome):
+                return self._outcome(update, outcome)
+            case up.ActionItem():
+                return ""
+            case up.ModelCall(stage="sent", summarizes=False, is_retry=False) if not self._live:
+                return f"\n[step {update.step}]"
+            case up.ModelCall(failure=ev.ModelFailed() as failure) if not self._live:  # live, a retry or a stop says it
+                return f"[{failure.message}]"
+            case up.Configured() if update.cause != "changed":
+                config = update.setup.config
+                return f"[run {update.run} {update.cause}: {config.model.model_name}, {config.agent.mode} mode]"
+            case up.UserInput() if not self._live:
+                return " ".join([">", update.text, *("[image]" for _ in update.images)])
+            case up.Question(kind="approval") if update.subject:
+                asker = f"Subagent {update.subagent} asks: " if update.subagent else ""
+                return f"{asker}{describe(update.subject)}\n[This needs approval: {update.reason}]"
+            case up.Question(kind="approval"):
+                return f"[This needs approval: {update.text}]"
+            case up.Question() if update.kind != "finish":
+                return f"[{update.text}]"
+            case up.Answer():
+                verb = "Approved" if update.allow else "Rejected"
+                return f"[{verb}: {update.text}]" if update.text else f"[{verb}.]"
+            case up.Stop() if update.has_task or not self._live:
+                totals = f"{count(update.steps, 'step')}, {dollars(update.spend.total, update.spend.estimated)}"
+                return f"[{update.status}: {totals}] {update.text}".rstrip()
+            case up.Notice() if update.line:
+                return f"[{self._cut(update.line)}]"
+        return ""
 
-    def _outcome(self, outcome: Outcome) -> str:
+    def _outcome(self, item: up.ActionItem, outcome: Outcome) -> str:
+        if outcome.ended == "skipped":
+            return f"{self._cut(describe(item.action))}\n[Not run. {outcome.error}]"
+        if outcome.ended == "unknown":
+            return "[The last action was cut off by a crash. The model is told that it may have run.]"
         note = outcome.error or (f"exit code {outcome.code}" if outcome.code else "")
         lines = self._cut(outcome.diff or outcome.output).replace("\r\n", "\n").rstrip("\n").split("\n")
         return "\n".join(f"  {text}" for text in [*lines, note and f"[{note}]"] if text)
 
     def _cut(self, text: str) -> str:
         return clip(text, LIVE_OUTPUT_CHARS) if self._live else text
+
+
+class StoredRun:
+    """Renders a stored run, with each subagent's run indented where it answers."""
+
+    def __init__(self, archive: Archive, first: ev.Event, within: frozenset[str] = frozenset()) -> None:
+        self._archive, self._within, self._parts = archive, within, list[str]()
+        self._updater, self._plain = Updater(begin(first)), Plain(self._parts.append)
+
+    async def add(self, events: Iterable[ev.Event]) -> None:
+        """Renders the next events."""
+        for event in events:
+            for update in self._updater.feed(event):
+                if type(update) is up.ActionItem and update.child and update.stage == "ended":
+                    await self._child(update)
+                self._plain.show(update)
+
+    async def end(self) -> None:
+        """Renders the subagents that have not answered: at work, waiting for the user, or cut off by a crash."""
+        for item in self._updater.actions.values():
+            if item.child and item.outcome is None:
+                await self._child(item)
+
+    def take(self) -> str:
+        """Returns the text that has not been taken before."""
+        text = "".join(self._parts)
+        self._parts.clear()
+        return text
+
+    async def _child(self, item: up.ActionItem) -> None:
+        named = item.outcome and item.outcome.child  # if not, the subagent may never have started
+        if item.child in self._within or not (named or await self._archive.store.has(item.child)):
+            return
+        try:
+            events = await self._archive.store.read(item.child)
+            inner = StoredRun(self._archive, events[0], self._within | {item.child})
+            await inner.add(events)
+            await inner.end()
+            text = inner.take()
+        except InputError:
+            text = "[The subagent's log is missing or damaged.]\n"
+        self._parts.append(textwrap.indent(text, "  | ", bool))

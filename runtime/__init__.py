@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from runtime.app.archive import Recording as Recording
     from runtime.app.archive import load as load
     from runtime.app.run import Run as Run
+    from runtime.app.services import Services as Services
     from runtime.core.policies import Case as Case
     from runtime.core.policies import Progress as Progress
     from runtime.core.policies import Ruling as Ruling
@@ -17,8 +18,10 @@ if TYPE_CHECKING:
     from runtime.core.policies import exit_policy as exit_policy
     from runtime.errors import Failure as Failure
     from runtime.errors import InputError as InputError
+    from runtime.errors import StaleAnswer as StaleAnswer
     from runtime.errors import ToolError as ToolError
     from runtime.schemas import events as events
+    from runtime.schemas import updates as updates
     from runtime.schemas.actions import Outcome as Outcome
     from runtime.schemas.actions import Verdict as Verdict
 
@@ -28,19 +31,20 @@ _EXPORTS = {
     "app.agent": ["Agent"],
     "app.archive": ["Recording", "load"],
     "app.run": ["Run"],
+    "app.services": ["Services"],
     "adapters.tools.context": ["Context"],
     "adapters.tools.tool": ["tool"],
     "core.policies": ["Case", "Progress", "Ruling", "confirm_policy", "exit_policy"],
-    "errors": ["Failure", "InputError", "ToolError"],
+    "errors": ["Failure", "InputError", "StaleAnswer", "ToolError"],
     "schemas.actions": ["Outcome", "Verdict"],
 }
-__all__ = ["events", *(name for names in _EXPORTS.values() for name in names)]
+__all__ = ["events", "updates", *(name for names in _EXPORTS.values() for name in names)]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "events":
-            return import_module("runtime.schemas.events")
+        if name in ("events", "updates"):
+            return import_module(f"runtime.schemas.{name}")
         for module, names in _EXPORTS.items():
             if name in names:
                 return getattr(import_module(f"runtime.{module}"), name)

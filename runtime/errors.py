@@ -17,6 +17,10 @@ class IllegalEvent(InputError):
     """An event that no run could have produced at its place in the log."""
 
 
+class StaleAnswer(InputError):
+    """An answer to a question that is no longer open. Nothing was changed."""
+
+
 class ToolError(Exception):
     """A tool cannot do what was asked. The model is shown the message as it is."""
 

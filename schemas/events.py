@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runtime.schemas.actions import Facts, Outcome, Verdict
+from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.config import Setup
 from runtime.schemas.messages import Data, Image, Reply, Spend, Usage
 
@@ -162,6 +162,9 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
     about: int = 0
     """The event of the child's log that asks it."""
     spend: Spend | None = None
+    subject: Action | None = None
+    """The subagent's action that needs approval, and its verdict."""
+    verdict: Verdict | None = None
 
 
 class ActionFinished(Record, tag="action.finished", frozen=True):

@@ -1,6 +1,6 @@
 """The environments that one session has opened. A change of settings may call for another."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from functools import cache
 from typing import cast
@@ -17,10 +17,10 @@ class EnvironmentPool:
         self,
         closing: AsyncExitStack,
         borrowed: Environment | None = None,
-        entered: Callable[[Environment], Awaitable[None]] | None = None,
+        hooks: Sequence[Callable[[Environment], Awaitable[None]]] = (),
     ) -> None:
-        """A `borrowed` one serves for any settings, and stays open. `entered` is given each other once it is open."""
-        self._closing, self._borrowed, self._entered = closing, borrowed, entered
+        """A `borrowed` one serves for any settings, and stays open. The `hooks` get each other once it is open."""
+        self._closing, self._borrowed, self._hooks = closing, borrowed, hooks
         self._open: dict[object, tuple[EnvironmentConfig, Environment]] = {}
 
     def of(self, config: Config) -> Environment:
@@ -36,8 +36,8 @@ class EnvironmentPool:
         environment = environment_class(config)(site)
         lost = await environment.open(resumed)
         self._closing.push_async_callback(environment.close)
-        if self._entered:
-            await self._entered(environment)
+        for hook in self._hooks:
+            await hook(environment)
         self._open[_key(config)] = config.environment, environment
         return lost
 

@@ -1,12 +1,13 @@
 """What the tools need from the place where they act."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from runtime.adapters import folders
-from runtime.schemas.config import Config
+from runtime.schemas.actions import Action, Facts
+from runtime.schemas.config import Config, Setup
 
 Sink = Callable[[bytes], None]
 
@@ -71,6 +72,10 @@ class Environment(Protocol):
 
     async def resolve(self, paths: Sequence[str]) -> list[str]:
         """Where each really leads, whether it exists or not. If that cannot be told, as in a loop, it raises."""
+
+
+FactProvider = Callable[[Action, Setup, Environment], Awaitable[Facts]]
+"""Looks in an environment for what the confirm policy needs to know of an action."""
 
 
 async def run_own(environment: Environment, script: str, sink: Sink) -> int:

@@ -37,27 +37,19 @@ class _Header(msgspec.Struct):
 class Codec:
     """One log's chain, for reading it and then for adding to it."""
 
-    def __init__(self, mask: Callable[[bytes], bytes] = bytes) -> None:
-        self._mask = mask
+    def __init__(self) -> None:
         self._crc = 0
         self.lines = 0
         self.offset = 0
         """Where the good lines that were read end."""
         self.unterminated = False
 
-    def encode(self, event: ev.Event) -> tuple[bytes, ev.Event]:
-        """The line, and the event as it reads back. msgspec will write what it cannot read, so it is read first."""
-        try:
-            body = _encode(event)
-        except UnicodeEncodeError:  # a lone surrogate
-            body = json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
-        body = self._mask(body)
-        if len(body) + SEAL_BYTES + len(BOM + b"\r\n") > MAX_LINE_BYTES:  # an editor may add those
-            raise InputError(f"A {ev.tag(event)} event is too large for a log: the limit is {MAX_LINE_BYTES:,} bytes.")
-        event, body = _decode(body), body[:-1]
+    def encode(self, event: ev.Event) -> bytes:
+        """Returns the log's next line, for an event that is `sanitized`."""
+        body = _json(event)[:-1]
         self._crc = crc32(body, self._crc)
         self.lines += 1
-        return body + SEAL % self._crc + b"\n", event
+        return body + SEAL % self._crc + b"\n"
 
     def read(self, lines: Iterable[bytes], upto: int | None = None) -> list[ev.Event]:
         """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
@@ -88,9 +80,28 @@ class Codec:
         return events
 
 
-def encode_all(events: Iterable[ev.Event], mask: Callable[[bytes], bytes] = bytes) -> bytes:
-    codec = Codec(mask)
-    return b"".join([codec.encode(event)[0] for event in events])
+def sanitized(event: ev.Event, mask: Callable[[bytes], bytes] = bytes) -> ev.Event:
+    """Returns the event as a log will read it back: valid Unicode, with its secrets masked.
+
+    msgspec will write what it cannot read, so this also proves that the event loads.
+    """
+    body = mask(_json(event))
+    if len(body) + SEAL_BYTES + len(BOM + b"\r\n") > MAX_LINE_BYTES:  # an editor may add those
+        raise InputError(f"A {ev.tag(event)} event is too large for a log: the limit is {MAX_LINE_BYTES:,} bytes.")
+    loaded: ev.Event = _decode(body)
+    return loaded
+
+
+def encode_all(events: Iterable[ev.Event]) -> bytes:
+    """Returns a whole log."""
+    return b"".join(map(Codec().encode, events))
+
+
+def _json(event: ev.Event) -> bytes:
+    try:
+        return _encode(event)
+    except UnicodeEncodeError:  # a lone surrogate
+        return json.dumps(msgspec.to_builtins(event), ensure_ascii=False).encode(errors="replace")
 
 
 def _is_hole(line: bytes, later: Iterable[bytes]) -> bool:

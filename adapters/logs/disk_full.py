@@ -18,13 +18,13 @@ class NoRoom(Failure):
     """The log keeps what it could not write, so its `sync` can be tried again."""
 
 
-class PatientLog:
+class RetryingLog:
     def __init__(self, inner: Log, waits: Callable[[], bool]) -> None:
         self.repaired = inner.repaired
         self._inner, self._waits = inner, waits
 
-    def append(self, event: ev.Event) -> ev.Event:
-        return self._inner.append(event)
+    def append(self, event: ev.Event) -> None:
+        self._inner.append(event)
 
     async def sync(self) -> None:
         told = False

@@ -34,8 +34,8 @@ LOCK_TRIES = 10
 class Reader:
     """Reads a log file, and then whatever is added to it."""
 
-    def __init__(self, path: Path, codec: Codec | None = None) -> None:
-        self.path, self.codec = path, codec or Codec()
+    def __init__(self, path: Path) -> None:
+        self.path, self.codec = path, Codec()
 
     def read(self, upto: int | None = None) -> list[ev.Event]:
         try:
@@ -64,10 +64,8 @@ class FileLog:
         self._seconds = QUICK_SYNC_SECONDS
         """How long the last sync took."""
 
-    def append(self, event: ev.Event) -> ev.Event:
-        line, event = self._codec.encode(event)
-        self._unsynced += line
-        return event
+    def append(self, event: ev.Event) -> None:
+        self._unsynced += self._codec.encode(event)
 
     async def sync(self) -> None:
         if self._unsynced:
@@ -95,8 +93,8 @@ class FileLog:
 
 
 class FileStore:
-    def __init__(self, home: Path, mask: Callable[[bytes], bytes] = bytes) -> None:
-        self._folder, self._mask = home / "runs", mask
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "runs"
 
     def path(self, run: str) -> Path:
         return Path(self._name(run))
@@ -104,7 +102,7 @@ class FileStore:
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
         def write() -> None:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            disk.write_private(self.path(run), encode_all(events, self._mask))
+            disk.write_private(self.path(run), encode_all(events))
             disk.sync_folder(self._folder)
 
         if await self.has(run):
@@ -116,7 +114,7 @@ class FileStore:
         path = self.path(run)
         file = await self._lock(run)
         try:
-            reader = Reader(path, Codec(self._mask))
+            reader = Reader(path)
             events = reader.read()
             aside = path.with_name(f"torn-after-{len(events)}")
             with _writing(str(path)):

@@ -41,11 +41,9 @@ class PostgresLog:
         self._lines: list[bytes] = []
         self._events: list[ev.Event] = []
 
-    def append(self, event: ev.Event) -> ev.Event:
-        line, event = self._codec.encode(event)
-        self._lines.append(line)
+    def append(self, event: ev.Event) -> None:
+        self._lines.append(self._codec.encode(event))
         self._events.append(event)
-        return event
 
     async def sync(self) -> None:
         if not self._lines:
@@ -65,18 +63,11 @@ class PostgresLog:
 
 
 class PostgresStore:
-    def __init__(
-        self,
-        database: Database,
-        lease: Lease | None = None,
-        mask: Callable[[bytes], bytes] = bytes,
-        prelude: Prelude | None = None,
-    ) -> None:
-        self._database, self._lease, self._mask, self._prelude = database, lease, mask, prelude
+    def __init__(self, database: Database, lease: Lease | None = None, prelude: Prelude | None = None) -> None:
+        self._database, self._lease, self._prelude = database, lease, prelude
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
-        codec = Codec(self._mask)
-        lines = [codec.encode(event)[0] for event in events]
+        lines = list(map(Codec().encode, events))
         mine = f"""
             insert into runtime.runs (id, task, epoch) select %(run)s, %(task)s, %(epoch)s where {HELD}
             on conflict (id) do update set written = now() where runs.epoch = excluded.epoch returning id"""
@@ -84,7 +75,7 @@ class PostgresStore:
             raise Fenced(run)
 
     async def open(self, run: str) -> tuple[PostgresLog, list[ev.Event]]:
-        lease, writer, codec = self._leased(run), os.urandom(8).hex(), Codec(self._mask)
+        lease, writer, codec = self._leased(run), os.urandom(8).hex(), Codec()
         statement = f"""
             update runtime.runs set writer = %(writer)s, epoch = %(epoch)s
             where id = %(run)s and task = %(task)s and (writer is null or writer = %(writer)s or epoch < %(epoch)s)

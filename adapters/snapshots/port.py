@@ -20,7 +20,7 @@ HEAD_START_SECONDS = 0.002
 class WorkspaceSnapshots:
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._camera: Snapshotter | None = None
+        self._snapshotter: Snapshotter | None = None
         self._last: Snapshot | None = None
         self._error = ""
         self._hopeless: object = None
@@ -35,13 +35,13 @@ class WorkspaceSnapshots:
         workspace, limits = state.config.environment.cwd, state.config.snapshots
         if self._hopeless == (workspace, limits):
             return ev.SnapshotTaken(due.step, due.cause)
-        if self._camera is None or self._camera.workspace != Path(workspace):
+        if self._snapshotter is None or self._snapshotter.workspace != Path(workspace):
             await self.close()
-            self._camera = Snapshotter(GitStore(self._home), workspace)
+            self._snapshotter = Snapshotter(GitStore(self._home), workspace)
         root = state.setup.workspace.rstrip("/") + "/"
         handled = [path.removeprefix(root) for path in files if path.startswith(root)]
         try:
-            snapshot = await self._camera.take(state.run, limits, handled)
+            snapshot = await self._snapshotter.take(state.run, limits, handled)
         except (Failure, OSError) as error:
             if isinstance(error, TooLarge) and self._last is None:
                 self._hopeless = workspace, limits
@@ -51,5 +51,5 @@ class WorkspaceSnapshots:
         return snapshot.event(due.step, due.cause, last)
 
     async def close(self) -> None:
-        if self._camera:
-            self._camera.close()
+        if self._snapshotter:
+            self._snapshotter.close()

@@ -5,7 +5,7 @@ from typing import Any
 from runtime.adapters.tools import bash as built_in
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.tool import Tool
-from runtime.engine.ports import Question
+from runtime.engine.ports import Pause
 from runtime.schemas.actions import Outcome, ToolSpec
 
 SPEC = ToolSpec(
@@ -16,7 +16,7 @@ SPEC = ToolSpec(
 )
 
 
-async def _call(context: Context, given: dict[str, Any]) -> Outcome | Question:
+async def _call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
     """Other arguments are ignored, so the model cannot lift the timeout."""
     return await built_in.bash(context, given["command"])
 

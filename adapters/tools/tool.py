@@ -12,7 +12,7 @@ import msgspec
 
 from runtime.adapters.tools.context import Context
 from runtime.core.dialect import PORTABLE_NAME
-from runtime.engine.ports import Question
+from runtime.engine.ports import Pause
 from runtime.errors import InputError, ToolError
 from runtime.schemas.actions import Kind, Outcome, ToolSpec
 
@@ -27,9 +27,9 @@ ENUM_TYPES = {str: "string", int: "integer"}
 @dataclass(frozen=True)
 class Tool:
     spec: ToolSpec
-    call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Question]]
+    call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Pause]]
 
-    def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Question]:
+    def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Pause]:
         return self.call(context, arguments)
 
 
@@ -66,7 +66,7 @@ def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
     except (TypeError, NameError, ValueError) as error:
         raise InputError(f"Cannot use {name} as a tool: {error}.") from None
 
-    async def call(context: Context, given: dict[str, Any]) -> Outcome | Question:
+    async def call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
         try:
             checked = msgspec.convert({key: value for key, value in given.items() if value is not None}, arguments)
         except msgspec.ValidationError as error:
@@ -104,8 +104,8 @@ def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict
     return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), defaults, contexts
 
 
-def _as_result(value: object) -> Outcome | Question:
-    if isinstance(value, Outcome | Question):
+def _as_result(value: object) -> Outcome | Pause:
+    if isinstance(value, Outcome | Pause):
         return value
     if value is None or isinstance(value, str):
         return Outcome(value or "")

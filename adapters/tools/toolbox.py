@@ -1,6 +1,6 @@
 """The tools port: finds a run's tools, and carries out actions so that no tool can end or poison the run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import registry
-from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.environments.protocol import Environment, FactProvider
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools import TOOLS, bash
 from runtime.adapters.tools.commands import capped, collector
@@ -20,7 +20,7 @@ from runtime.adapters.tools.jobs import Jobs
 from runtime.adapters.tools.tool import Tool, as_tool
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
-from runtime.engine.ports import Emit, Question, Stores
+from runtime.engine.ports import Emit, Pause, Stores
 from runtime.errors import Failure, InputError, ToolError, first_of
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
@@ -57,11 +57,23 @@ def _built_in(path: str) -> Tool:
 
 
 class Toolbox:
-    def __init__(self, environment: Callable[[Config], Environment], archive: Stores, secrets: Secrets) -> None:
-        self.tools: dict[str, Tool] = {}
-        """They are replaced when the settings change."""
-        self._environment, self._archive, self._secrets = environment, archive, secrets
+    """The tools port of one session."""
+
+    def __init__(
+        self,
+        tools: Mapping[str, Tool],
+        environment: Callable[[Config], Environment],
+        archive: Stores,
+        secrets: Secrets,
+        facts: FactProvider | None = None,
+    ) -> None:
+        self._tools, self._environment, self._archive = tools, environment, archive
+        self._secrets, self._facts = secrets, facts
         self._jobs, self._entries = Jobs(), Entries(archive.store)
+
+    def configure(self, tools: Mapping[str, Tool]) -> None:
+        """Replaces the tools, after a change of settings."""
+        self._tools = tools
 
     async def __aenter__(self) -> Self:
         await self._jobs.__aenter__()
@@ -73,9 +85,9 @@ class Toolbox:
     async def observe(self, action: Action, state: State) -> Facts:
         from runtime.adapters.facts.observe import observe
 
-        return await observe(action, state.setup, self._environment(state.config))
+        return await (self._facts or observe)(action, state.setup, self._environment(state.config))
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Question:
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
         def show(delta: Delta) -> None:
             emit(replace(delta, text=self._secrets.mask_text(delta.text), action=delta.action or item.id))
 
@@ -93,15 +105,15 @@ class Toolbox:
     async def watch(self, job: int) -> ev.JobExited:
         return await self._jobs.watch(job)
 
-    async def _call(self, context: Context) -> Outcome | Question:
+    async def _call(self, context: Context) -> Outcome | Pause:
         action = context.item.action
-        tool = self.tools.get(action.tool)
+        tool = self._tools.get(action.tool)
         if tool is None:
             raise ToolError(f"The tool {action.tool} is no longer there.")
         if tool.spec.external and tool.spec.kind != "read":
             refuse_masks(msgspec.json.encode(action.arguments).decode())
         result = await tool.call(context, action.arguments)
-        if isinstance(result, Question):
+        if isinstance(result, Pause):
             if not (tool.spec.resumable and isinstance(result.text, str)):
                 raise ToolError("Only a resumable tool can ask a question, and the question must be text.")
             return result

@@ -1,14 +1,11 @@
 """The terminal's slash commands that make sense in an editor, which has its own ways to move between runs."""
 
-from typing import cast
-
 from acp import schema
 
 from runtime.app.export.markdown import fenced
-from runtime.app.run import Run
-from runtime.cli import lines, questions, slash
+from runtime.cli import lines, slash
 from runtime.cli.acp.updates import Narrator
-from runtime.cli.chat import Chat, Choices, Frontend
+from runtime.cli.chat import Chat, Choices
 from runtime.errors import InputError
 
 OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /quit /tool /tools".split()  # noqa: SIM905
@@ -24,35 +21,26 @@ def available() -> schema.AvailableCommandsUpdate:
     return schema.AvailableCommandsUpdate(available_commands=offered)
 
 
-async def enter(run: Run, line: str, narrator: Narrator) -> bool:
-    """A slash command, or a line in human mode. It returns whether the person wants the run closed."""
+async def enter(chat: Chat, line: str) -> None:
+    """Carries out a line as the terminal would, but refuses the slash commands that an editor has no use for."""
     if slash.is_command(line) and not ((found := slash.find(name := line.split()[0])) and found.names[0] in OFFERED):
         raise InputError(f"There is no command {name} in an editor. There are: {', '.join(OFFERED)}.")
-    chat = Chat(run, cast(Frontend, Thread(narrator)), ())
     await lines.enter(chat, line)
-    return chat.scope.cancel_called
-
-
-async def answer(run: Run, text: str, narrator: Narrator) -> None:
-    try:
-        await questions.answer(run, text.strip())
-    except InputError as error:
-        narrator.remark(str(error))
 
 
 class Thread:
-    """As much of a frontend as these commands speak to."""
+    """As much of a `Frontend` as these commands speak to."""
 
     attended = True
 
     def __init__(self, narrator: Narrator) -> None:
         self._narrator = narrator
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         self._narrator.say(fenced(text))
 
     def warn(self, text: str) -> None:
         self._narrator.remark(text)
 
     async def pick(self, command: str, choices: Choices) -> None:
-        self.tell(slash.menu(command, choices))
+        self.notify(slash.menu(command, choices))

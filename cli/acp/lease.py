@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from runtime.adapters.logs import handover
 from runtime.adapters.logs.files import FileStore
-from runtime.adapters.tasks import first
+from runtime.adapters.tasks import Signal, first
 from runtime.app.run import Run
 from runtime.cli.chat import is_empty
 from runtime.cli.text import say
@@ -29,22 +29,22 @@ class Lease:
         self._run: Run | None = None
         self._users = 0
         self._door = anyio.Lock()
-        self._changed, self._leaving, self._closed = anyio.Event(), anyio.Event(), anyio.Event()
+        self._changed, self._leaving, self._closed = Signal(), anyio.Event(), anyio.Event()
         self._error: Exception | None = None
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[Run]:
         """The open run. Nobody can take it meanwhile."""
         async with self._door:
-            await self.settle()
+            await self.wait_closed()
             run = self._run or await self._group.start(self._hold)
             self._users += 1
-            self._changed.set()
+            self._changed.notify()
         try:
             yield run
         finally:
             self._users -= 1
-            self._changed.set()
+            self._changed.notify()
 
     async def lost(self) -> None:
         """Returns when the run closes; or raises why it did, such as that its log cannot be written."""
@@ -56,7 +56,7 @@ class Lease:
         """An open question parks the run, work is interrupted, and jobs are stopped."""
         self._leaving.set()
 
-    async def settle(self) -> None:
+    async def wait_closed(self) -> None:
         """If the run is closing, waits for that."""
         if self._run and self._leaving.is_set():
             await self._closed.wait()
@@ -66,7 +66,7 @@ class Lease:
         self._leaving, self._closed, self._error = anyio.Event(), anyio.Event(), None
         try:
             async with self._opening() as run:
-                run.listen(self._hear)
+                run.listen(self._on_event)
                 self._run = run
                 task_status.started(run)
                 await first(lambda: self._until_wanted(run), self._leaving.wait)
@@ -93,12 +93,11 @@ class Lease:
             return True
 
         while True:
-            self._changed = anyio.Event()
             if self._users or run.state.jobs:
                 await self._changed.wait()
             elif await first(wanted, self._changed.wait) and not self._users:
                 return
 
-    def _hear(self, news: ev.Event | Delta, _: State) -> None:
+    def _on_event(self, news: ev.Event | Delta, _: State) -> None:
         if isinstance(news, ev.JobExited):
-            self._changed.set()
+            self._changed.notify()

@@ -14,11 +14,10 @@ from anyio.abc import TaskGroup
 from runtime import __version__
 from runtime.app.archive import Archive, new_id
 from runtime.app.config.layers import Layer
-from runtime.cli.acp.outbox import Outbox
 from runtime.cli.acp.prompts import Block
 from runtime.cli.acp.session import Session
 from runtime.cli.acp.settings import McpServer, SessionSettings
-from runtime.cli.acp.updates import TITLE_CHARS
+from runtime.cli.acp.updates import TITLE_CHARS, Outbox
 from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
 from runtime.view.captions import when

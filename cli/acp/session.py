@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import cast
 
 import anyio
 from acp import schema
@@ -9,20 +10,22 @@ from anyio.abc import TaskGroup
 
 from runtime.adapters.tasks import first
 from runtime.app.archive import Archive
+from runtime.app.client import Follower
 from runtime.app.run import Run
-from runtime.cli import slash
+from runtime.cli import questions, slash
 from runtime.cli.acp import commands, prompts
 from runtime.cli.acp.lease import Lease
-from runtime.cli.acp.outbox import Outbox
-from runtime.cli.acp.retelling import follow, retell
 from runtime.cli.acp.settings import SessionSettings
-from runtime.cli.acp.turn import StopReason, Turn, Watch
-from runtime.cli.acp.updates import Narrator
+from runtime.cli.acp.turn import StopReason, Turn
+from runtime.cli.acp.updates import Narrator, Outbox
+from runtime.cli.chat import Chat, Frontend
 from runtime.cli.slash.settings import MODES
-from runtime.core.fold import state_of
+from runtime.core.fold import fold, state_of
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
+from runtime.schemas import updates as up
+from runtime.view.updates import catch_up
 
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
 SLOW_SECONDS = 3
@@ -35,11 +38,10 @@ class Session:
     ) -> None:
         self.id, self.outbox = id, outbox
         self._settings, self._archive = settings, archive
-        self._narrator = Narrator(outbox.put, mode)
+        self._narrator = Narrator(outbox, archive.blobs, mode)
         self._lease = Lease(self._open, group)
         self._turns, self._cancelled = anyio.Lock(), anyio.Event()
         self._opened = False
-        self._told: set[str] = set()
 
     def modes(self) -> schema.SessionModeState:
         """Human mode is listed only for a run that is in it: an editor has a terminal of its own."""
@@ -57,8 +59,11 @@ class Session:
     async def recall(self, events: Sequence[ev.Event], replay: bool) -> None:
         if not replay:
             return self._narrator.skip(state_of(events))
-        state = await retell(events, self._archive.blobs, self._narrator, self.outbox)
-        if state.question and state.question.kind == "approval":
+        for update in catch_up(events):
+            await self._narrator.show(update, past=True)
+        run = fold(events)
+        self._narrator.measure(run.state, run.history)
+        if run.state.question and run.state.question.kind == "approval":
             self._narrator.remark(PARKED)
         return None
 
@@ -70,10 +75,10 @@ class Session:
                 reason = await self._turn(blocks, cancelled)
             except Failure:
                 if not cancelled.is_set():  # the protocol allows no error after a cancel
-                    await self._settle()
+                    await self._flush()
                     raise
                 reason = "cancelled"
-            await self._settle()
+            await self._flush()
         return reason
 
     def cancel(self) -> None:
@@ -87,7 +92,8 @@ class Session:
         if self._turns.locked() or await self._archive.store.has(self.id):
             async with self._lease.use() as run:
                 await run.configure({"agent": {"mode": mode}})
-                await first(lambda: self._watch.until(lambda state: state.config.agent.mode == mode), self._lease.lost)
+                until = self._chat.follower.until
+                await first(lambda: until(lambda: run.state.config.agent.mode == mode), self._lease.lost)
         self._settings.choose(mode)
         self._narrator.set_mode(mode)
         await self.outbox.flush()
@@ -95,14 +101,14 @@ class Session:
     async def close(self) -> None:
         """The run is closed before the turn is cancelled, so that an open question parks it."""
         self._lease.release()
-        await self._lease.settle()
+        await self._lease.wait_closed()
         self.cancel()
         async with self._turns:
             self._lease.release()  # a turn may have been opening it
-            await self._lease.settle()
+            await self._lease.wait_closed()
 
-    async def _settle(self) -> None:
-        await self._lease.settle()
+    async def _flush(self) -> None:
+        await self._lease.wait_closed()
         await self.outbox.flush()
 
     async def _turn(self, blocks: Sequence[prompts.Block], cancelled: anyio.Event) -> StopReason:
@@ -114,11 +120,11 @@ class Session:
             if run is None or cancelled.is_set():
                 return "cancelled"
             try:
-                reason = await first(lambda: self._work(run, message, typed), cancelled.wait, self._lease.lost)
+                reason = await first(lambda: self._work(self._chat, message, typed), cancelled.wait, self._lease.lost)
                 if not cancelled.is_set():
                     return reason or "cancelled"
                 run.interrupt()
-                await first(run.rest, self._lease.lost)
+                await first(self._chat.follower.rest, self._lease.lost)
                 return "cancelled"
             except BaseException:
                 if not (run.state.status or waits_for_text(run.state)):
@@ -131,25 +137,26 @@ class Session:
         self._narrator.remark(SLOW)
         await anyio.sleep_forever()
 
-    async def _work(self, run: Run, message: ev.UserMessage, typed: bool) -> StopReason:
-        state = await run.rest()
-        for notice in [*self._settings.notices, *run.notices]:
-            if notice not in self._told:
-                self._narrator.remark(notice)
-        text, leaving = message.text, False
-        if slash.is_command(text) or state.config.agent.mode == "human":
+    async def _work(self, chat: Chat, message: ev.UserMessage, typed: bool) -> StopReason:
+        state = await chat.follower.rest()
+        self._narrator.forget_stop()
+        for notice in self._settings.notices:
+            self._narrator.warn_once(notice)
+        if slash.is_command(message.text) or state.config.agent.mode == "human":
             if not typed:
                 raise InputError("A command takes only typed text. Send it without the mentions and attachments.")
-            leaving = await commands.enter(run, text, self._narrator)
-        elif waits_for_text(state) and not message.images:
-            await commands.answer(run, text, self._narrator)
+            await commands.enter(chat, message.text)
+        elif waits_for_text(state) and not message.images and (question := chat.follower.question):
+            try:
+                await questions.answer(chat.run, question, message.text)
+            except InputError as error:
+                self._narrator.remark(str(error))
         else:
-            run.post(message)
-        self._told.update(self._settings.notices, run.notices)
-        if leaving:
+            chat.run.post(message)
+        if chat.scope.cancel_called:
             self._lease.release()
             return "end_turn"
-        return await Turn(self._watch, self._narrator, self.outbox).see_through()
+        return await Turn(chat, self._narrator).finish()
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Run]:
@@ -162,9 +169,16 @@ class Session:
             raise InputError(f"Run {self.id} has been deleted. Start a new thread.")
         else:
             opening, narrator.seen = self._settings.agent().start(attended=True, id=self.id), 0
-        async with opening as run:
-            self._watch, self._opened = Watch(run), True
-            await follow(run, narrator, self.outbox)
+
+        async def show(update: up.Update) -> None:
+            await narrator.show(update, past=update.seq <= opened_at)
+            if type(update) in (up.StepEnded, up.Stop) and update.seq > opened_at and run.state.step:
+                narrator.measure(run.state, run.history)
+
+        async with Follower(show) as follower, opening as run:
+            opened_at, self._opened = run.state.seq, True
+            self._chat = Chat(run, follower, cast(Frontend, commands.Thread(narrator)), ())
+            follower.follow(run.client, narrator.seen)
             yield run
 
 

@@ -1,143 +1,196 @@
-"""Events and deltas, as an editor's updates. A live run and a loaded one are told the same way."""
+"""Translates a run's updates into an editor's. A live run and a loaded one are shown in the same way."""
 
-from collections.abc import Callable
+import base64
+from collections import deque
+from contextlib import suppress
 
+import acp
+import anyio
 from acp import schema
+from anyio.abc import TaskGroup
 
 from runtime.app.export.markdown import prose
 from runtime.cli.acp import calls
-from runtime.cli.plain import remark
 from runtime.core.history import History
 from runtime.core.request import context_tokens
 from runtime.core.state import State
-from runtime.schemas import events as ev
-from runtime.schemas.messages import Delta
+from runtime.engine.ports import Blobs
+from runtime.schemas import updates as up
+from runtime.schemas.messages import Image
 from runtime.view.captions import readable
 from runtime.view.wording import line
 
-Update = (
+SessionUpdate = (
     schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk | schema.ToolCallStart
     | schema.ToolCallProgress | schema.CurrentModeUpdate | schema.UsageUpdate | schema.SessionInfoUpdate
     | schema.AvailableCommandsUpdate
 )  # fmt: skip
+
 TITLE_CHARS = 80
 LIVE_OUTPUT_CHARS = 4000
 
 
+class Outbox:
+    """A session's updates, on their way to the editor. A run never waits for an editor that reads slowly."""
+
+    def __init__(self, editor: acp.Client, session: str, group: TaskGroup) -> None:
+        self.editor, self._session, self._group = editor, session, group
+        self._updates: deque[SessionUpdate] = deque()
+        self._sending = anyio.Lock(fast_acquire=True)
+
+    def put(self, update: SessionUpdate) -> None:
+        """Queues an update."""
+        if not self._updates:
+            self._group.start_soon(self.flush)
+        self._updates.append(update)
+
+    async def flush(self) -> None:
+        """Returns when all has been written, in order, so that a question or an answer can follow it."""
+        async with self._sending:
+            while self._updates:
+                with suppress(OSError):  # the editor has gone
+                    await self.editor.session_update(session_id=self._session, update=self._updates.popleft())
+
+
 class Narrator:
-    def __init__(self, send: Callable[[Update], None], mode: str) -> None:
-        self.mode = mode
-        """As the editor knows it."""
+    """Keeps one editor's thread up to date."""
+
+    def __init__(self, outbox: Outbox, blobs: Blobs, mode: str) -> None:
+        self.outbox, self.mode, self.title = outbox, mode, ""
         self.seen = 0
-        """The last event that the editor has been told of."""
-        self._send = send
-        self._announced = 0
-        self.title = ""
-        self._asked: tuple[int, str] | None = None
-        self._streamed: dict[str, list[str]] = {}
+        """The last event that the editor has been shown."""
+        self.stopped, self.finish_reason = False, ""
+        """In this turn: whether the run has come to a stop, and how the last reply ended."""
+        self._blobs, self._workspace = blobs, ""
+        self._actions: dict[int, up.ActionItem] = {}
         self._outputs: dict[int, str] = {}
+        self._asked: tuple[int, str] | None = None
+        self._warned: set[str] = set()
         self._speaking = self._new_paragraph = False
 
-    def hear(self, news: ev.Event | Delta, state: State) -> None:
-        """What the person says is left out, since the editor has shown it."""
-        if isinstance(news, Delta):
-            self._delta(news, state)
-            return
-        self.seen = news.seq
-        for item in state.actions:
-            if item.id > self._announced:
-                self.show(calls.proposed(item, state))
-        self._announced = state.last_action
-        self._event(news, state)
-        if state.title and not self.title:
-            self.title = line(state.title, TITLE_CHARS)
-            self._send(schema.SessionInfoUpdate(title=self.title))
+    async def show(self, update: up.Update, past: bool = False) -> None:
+        """Shows an update. What the user said is shown only if it is `past`: the editor had no part in it then."""
+        match update:
+            case up.Logged():
+                self.seen = update.seq
+                if past:
+                    await self.outbox.flush()
+            case up.Chunk():
+                self._stream(update.kind, update.text)
+            case up.Output():
+                output = self._outputs.get(update.action, "") + update.text
+                self._outputs[update.action] = output[-LIVE_OUTPUT_CHARS:]
+                self.outbox.put(calls.running(update.action, self._outputs[update.action]))
+            case up.ActionItem():
+                self._action(update)
+            case up.ModelCall():
+                self._new_paragraph = True
+                self.finish_reason = update.reply.finish_reason if update.reply else self.finish_reason
+            case up.UserInput() | up.Answer():
+                await self._user(update, past)
+            case up.Question(kind="question") if self._asked != (update.action, update.text):
+                self._asked = update.action, update.text  # a change of settings asks it again
+                self.say(update.text)
+            case up.Configured():
+                self._workspace = update.setup.workspace
+                if not past:
+                    self.set_mode(update.setup.config.agent.mode)
+            case up.Stop():
+                self.stopped = True
+                if update.status == "limit" or (past and update.status == "failed"):
+                    self.remark(update.text)
+            case up.Notice(kind="settings"):
+                self.warn_once(update.line)
+            case up.Notice(kind="stop"):
+                self.remark(update.text)
+            case up.Notice() if update.line:
+                self.remark(update.line)
 
-    def retell(self, event: ev.Event, state: State) -> None:
-        """An event that the editor had no part in."""
-        if isinstance(event, ev.UserMessage | ev.UserAnswered) and event.text:
-            self.show(schema.UserMessageChunk(content=_text(event.text), message_id=str(event.seq)))
-        self.hear(event, state)
-        if isinstance(event, ev.RunStopped) and event.status == "failed":
-            self.remark(event.reason)
+    def action(self, number: int) -> up.ActionItem:
+        """Returns an action that has been asked about."""
+        return self._actions[number]
 
     def skip(self, state: State) -> None:
-        """The editor has all up to here."""
-        self.seen, self._announced, self.title = state.seq, state.last_action, line(state.title, TITLE_CHARS)
+        """Takes it that the editor has all up to this state."""
+        self.seen, self.title = state.seq, line(state.title, TITLE_CHARS)
 
     def begin_turn(self) -> None:
+        """Starts a new message in the editor's thread."""
         self._speaking = False
 
+    def forget_stop(self) -> None:
+        """Forgets how the last turn ended."""
+        self.stopped, self.finish_reason = False, ""
+
     def measure(self, state: State, history: History) -> None:
+        """Shows the context in use, and the cost."""
         window = state.setup.model(state.config.model.model_name).context_window
         cost = None if state.spend.total is None else schema.Cost(amount=state.spend.total, currency="USD")
-        self._send(schema.UsageUpdate(used=context_tokens(state, history), size=window or 0, cost=cost))
+        self.outbox.put(schema.UsageUpdate(used=context_tokens(state, history), size=window or 0, cost=cost))
 
     def set_mode(self, mode: str) -> None:
+        """Shows the mode, if it has changed."""
         if mode != self.mode:
             self.mode = mode
-            self._send(schema.CurrentModeUpdate(current_mode_id=mode))
+            self.outbox.put(schema.CurrentModeUpdate(current_mode_id=mode))
+
+    def warn_once(self, text: str) -> None:
+        """Shows a notice about the settings, however often the run is opened."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self.remark(text)
 
     def remark(self, text: str) -> None:
-        """The runtime's own words, set off from the model's."""
+        """Shows the runtime's own words, set off from the model's."""
         self.say(prose(text))
 
     def say(self, markdown: str) -> None:
+        """Shows a paragraph of its own."""
         self._new_paragraph = True
         self._stream("text", markdown)
         self._new_paragraph = True
 
-    def show(self, update: Update) -> None:
-        """Something that ends the agent's message, in the editor's thread."""
+    def _action(self, item: up.ActionItem) -> None:
+        self._actions[item.id] = item
+        if item.stage == "proposed":
+            self._end_message(calls.proposed(item, self._workspace))
+        elif item.stage in ("started", "resumed"):
+            self._asked = None
+            self.outbox.put(calls.running(item.id))
+        elif item.stage == "ended":
+            self._outputs.pop(item.id, None)
+            self.outbox.put(calls.ended(item, self._workspace))
+        elif item.stage == "shown":
+            del self._actions[item.id]
+
+    async def _user(self, update: up.UserInput | up.Answer, past: bool) -> None:
+        blocks: list[schema.TextContentBlock | schema.ImageContentBlock] = [_text(update.text)] if update.text else []
+        if isinstance(update, up.UserInput) and past:
+            blocks += [await self._image(image) for image in update.images]
+        for block in blocks if past else ():
+            self._end_message(schema.UserMessageChunk(content=block, message_id=str(update.seq)))
+        if isinstance(update, up.UserInput) and not self.title:
+            self.title = line(update.text, TITLE_CHARS)
+            self.outbox.put(schema.SessionInfoUpdate(title=self.title))
+
+    async def _image(self, image: Image) -> schema.ImageContentBlock | schema.TextContentBlock:
+        if (content := await self._blobs.get(image.blob)) is None:
+            return _text("[An image, which is missing.]")
+        return schema.ImageContentBlock(data=base64.b64encode(content).decode(), mime_type=image.media_type)
+
+    def _end_message(self, update: SessionUpdate) -> None:
+        """Shows something that ends the agent's message, in the editor's thread."""
         self._speaking = False
-        self._send(update)
-
-    def _event(self, event: ev.Event, state: State) -> None:
-        summary = state.request and state.request.summarize
-        match event:
-            case ev.ModelRequested():
-                self._streamed, self._new_paragraph = {}, True
-            case ev.ModelResponded() if not summary:
-                self._complete("thinking", event.reply.thinking)
-                self._complete("text", event.reply.text)
-            case ev.ActionStarted() | ev.ActionResumed():
-                self._asked = None
-                self._send(calls.running(event.action))
-            case ev.ActionFinished() | ev.ActionSkipped() | ev.ActionAbandoned() if item := state.action(event.action):
-                self._outputs.pop(item.id, None)
-                self._send(calls.ended(item, state))
-            case ev.UserAsked(kind="question") if self._asked != (event.action, event.text):
-                self._asked = event.action, event.text  # a change of settings asks it again
-                self.say(event.text)
-            case ev.AnswerSubmitted() if state.finish:
-                self.remark(state.finish.answer)
-            case ev.RunStopped(status="limit"):
-                self.remark(event.reason)
-            case _ if text := remark(event, state):
-                self.remark(text)
-
-    def _delta(self, delta: Delta, state: State) -> None:
-        if delta.kind == "output":
-            output = (self._outputs.get(delta.action, "") + delta.text)[-LIVE_OUTPUT_CHARS:]
-            self._outputs[delta.action] = output
-            self._send(calls.running(delta.action, output))
-        elif not (state.request and state.request.summarize):  # a summary is for the model
-            self._streamed.setdefault(delta.kind, []).append(delta.text)
-            self._stream(delta.kind, delta.text)
-
-    def _complete(self, kind: str, whole: str) -> None:
-        """What has not been streamed: all of it, from a log or from a model that does not stream."""
-        streamed = "".join(self._streamed.pop(kind, ()))
-        if whole.startswith(streamed):
-            self._stream(kind, whole[len(streamed) :])
+        self.outbox.put(update)
 
     def _stream(self, kind: str, text: str) -> None:
         if text and kind == "thinking":
-            self._send(schema.AgentThoughtChunk(content=_text(text)))
+            self.outbox.put(schema.AgentThoughtChunk(content=_text(text)))
         elif text:
-            gap = "\n\n" * (self._speaking and self._new_paragraph)  # editors join the chunks that follow each other
+            if self._speaking and self._new_paragraph:  # editors join the chunks that follow each other
+                text = "\n\n" + text
             self._speaking, self._new_paragraph = True, False
-            self._send(schema.AgentMessageChunk(content=_text(gap + text)))
+            self.outbox.put(schema.AgentMessageChunk(content=_text(text)))
 
 
 def _text(text: str) -> schema.TextContentBlock:

@@ -103,7 +103,7 @@ async def _serve(roster: Roster, progress: Progress, orders: Orders) -> None:
         await group.start(_pass_signals, roster, group.cancel_scope)
         group.start_soon(progress.show)
         try:
-            await roster.run(left, at_once)
+            await roster.run(left, at_once, progress)
         except* Failure as failures:  # the results cannot be written
             error = failures.exceptions[0]
         group.cancel_scope.cancel()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 REFRESH_SECONDS = 0.25
 MAX_ROWS = 20
+WAITS = {"backing off": "waiting to retry", "requesting": "waiting for the model"}
 MAX_NOTICES = 20
 """A notice about a workspace comes once for each, and a batch may have thousands."""
 
@@ -33,7 +34,6 @@ class Progress:
         self._began = time.monotonic()
         self._noticed: set[str] = set()
         self._say: Callable[[str], None] = say
-        roster.on_open, roster.on_result = self._opened, self._ended
 
     def notice(self, text: str) -> None:
         if not self._orders.quiet and text not in self._noticed and len(self._noticed) < MAX_NOTICES:
@@ -78,7 +78,8 @@ class Progress:
         if why := self._roster.pace.why:
             self.notice(f"The batch slows down for a rate limit. {why}")
 
-    def _opened(self, run: Run) -> None:
+    def opened(self, run: Run) -> None:
+        """Shows the run's notices."""
         for notice in run.notices:
             self.notice(notice)
         if self._orders.verbose:
@@ -86,7 +87,8 @@ class Progress:
 
             run.listen(listener(lambda text: self._say(text)))
 
-    def _ended(self, result: Result) -> None:
+    def ended(self, result: Result) -> None:
+        """Shows a line for the task."""
         self._mind_pace()
         if self._orders.json:
             out_json(result)
@@ -134,5 +136,5 @@ def _cells(state: State) -> tuple[str, str, str]:
     if running := next((item for item in state.actions if item.stage == "running"), None):
         now = line(describe(running.action), 200)
     else:
-        now = "waiting to retry" if state.retry else "waiting for the model" if state.request else ""
+        now = WAITS.get(state.phase, "")
     return str(state.step), "?" if state.spend.unpriced else dollars(state.spend.cost, state.spend.estimated), now

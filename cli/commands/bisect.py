@@ -119,9 +119,9 @@ def _settings(recording: "Recording") -> "Config":
 
 def _told(recording: "Recording", step: int) -> tuple[str, list[str]]:
     """What the model said at a step, and what it did."""
-    from runtime.view.builder import tell
+    from runtime.view.transcript import transcript_of
     from runtime.view.wording import describe
 
-    exchange = tell(recording.events).steps()[step - 1]
+    exchange = transcript_of(recording.events).steps()[step - 1]
     said = [exchange.reply.thinking, exchange.reply.text] if exchange.reply else []
-    return "\n\n".join(filter(None, said)), [describe(act.action) for act in exchange.acts if act.started]
+    return "\n\n".join(filter(None, said)), [describe(act.action) for act in exchange.actions if act.started]

@@ -26,7 +26,7 @@ async def command(
     import msgspec
 
     from runtime.app.archive import Archive
-    from runtime.cli.transcript import Transcript
+    from runtime.cli.plain import StoredRun
     from runtime.core.fold import last_request, state_of
     from runtime.schemas.events import Event
 
@@ -42,7 +42,7 @@ async def command(
     if state:
         return out_json(state_of(events), indent=2)
 
-    transcript = Transcript(archive)
+    transcript = StoredRun(archive, events[0])
 
     async def show(some: list[Event]) -> None:
         if json:

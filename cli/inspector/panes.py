@@ -10,9 +10,8 @@ from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Lines, Tone, block
 from runtime.cli.inspector.tape import Tape
 from runtime.core.replay import DECISIONS
 from runtime.schemas import events as ev
+from runtime.schemas.updates import ActionItem, ModelCall, Notice, Stop, UserInput
 from runtime.view import captions
-from runtime.view.notices import Aside
-from runtime.view.transcript import Act, Exchange, Said
 from runtime.view.wording import count, describe, dollars, duration, line
 
 GUTTER = "│ "
@@ -23,19 +22,22 @@ DIFF_TONES: dict[str, Tone] = {"added": "good", "removed": "bad", "header": "fai
 def story(tape: Tape, seq: int) -> Lines:
     """An action's events show that action first, so that what the cursor is on needs no scrolling."""
     match subject := tape.subject(seq):
-        case Said():
-            yield [("User", "strong"), (f"  with {count(subject.images, 'image')}" * bool(subject.images), "faint")]
+        case UserInput():
+            yield [
+                ("User", "strong"),
+                (f"  with {count(len(subject.images), 'image')}" * bool(subject.images), "faint"),
+            ]
             yield from block(subject.text)
-        case Aside():
+        case Notice():
             yield from block(subject.title, "bad" if subject.kind == "trouble" else "strong")
             yield from block(subject.text)
-            if subject.status and seq == len(tape.events):
+            if isinstance(subject, Stop) and seq == len(tape.events):
                 yield BLANK
                 yield from _overview(tape)
-        case Act() if subject.by != "model":
+        case ActionItem() if subject.by != "model":
             yield from _act(subject)
-        case Act() | Exchange() if exchange := tape.exchange(subject.seq):
-            yield from _exchange(tape, exchange, subject.id if isinstance(subject, Act) else 0)
+        case ActionItem() | ModelCall() if exchange := tape.exchange(subject.seq):
+            yield from _exchange(tape, exchange, subject.id if isinstance(subject, ActionItem) else 0)
         case _ if (step := tape.step(seq)) and not isinstance(tape.events[seq - 1], ev.Rewound):
             yield from _exchange(tape, tape.steps[step - 1], 0)
         case _:
@@ -118,7 +120,7 @@ def verdict(tape: Tape, seq: int) -> Lines:
 
 def diff(tape: Tape, step: int, patch: str, problem: str = "") -> Lines:
     """Where the snapshots show nothing, the file tools' own diffs stand in."""
-    acts = tape.steps[step - 1].acts if step else []
+    acts = tape.steps[step - 1].actions if step else []
     patch = patch or "".join(act.outcome.diff for act in acts if act.outcome)
     yield from block(problem, "warn")
     if patch:
@@ -129,19 +131,20 @@ def diff(tape: Tape, step: int, patch: str, problem: str = "") -> Lines:
 
 
 def _overview(tape: Tape) -> Lines:
-    for label, value in captions.facts(tape.story).items():
+    for label, value in captions.facts(tape.transcript).items():
         yield from labelled(label.lower(), value)
-    for label, text in ("Task", tape.story.task), ("System prompt", tape.story.system):
+    for label, text in ("Task", tape.transcript.task), ("System prompt", tape.transcript.system):
         if text:
             yield BLANK
             yield [(label, "strong")]
             yield from block(text, margin=GUTTER)
 
 
-def _exchange(tape: Tape, exchange: Exchange, focus: int) -> Lines:
-    rewound = "  rewound" * tape.story.undone(exchange.seq)
+def _exchange(tape: Tape, exchange: ModelCall, focus: int) -> Lines:
+    rewound = "  rewound" * tape.transcript.undone(exchange.seq)
     measures = line(captions.measures(exchange), 200)
     yield [(captions.heading(exchange), "accent"), (rewound, "warn"), (f"  {measures}", "faint")]
+    yield from block(exchange.summary or "")
     if reply := exchange.reply:
         yield from block(reply.thinking, "faint", "┊ ")
         yield from block(reply.text)
@@ -152,14 +155,14 @@ def _exchange(tape: Tape, exchange: Exchange, focus: int) -> Lines:
     if failure := exchange.failure:
         yield from block(failure.partial)
         yield from block(f"{failure.kind}: {failure.message}", "bad")
-    for act in sorted(exchange.acts, key=lambda act: act.id != focus):
+    for act in sorted(exchange.actions, key=lambda act: act.id != focus):
         yield BLANK
-        if len(exchange.acts) > 1:
-            yield [(f"action {exchange.acts.index(act) + 1} of {len(exchange.acts)}", "faint")]
+        if len(exchange.actions) > 1:
+            yield [(f"action {exchange.actions.index(act) + 1} of {len(exchange.actions)}", "faint")]
         yield from _act(act)
 
 
-def _act(act: Act) -> Lines:
+def _act(act: ActionItem) -> Lines:
     headline, arguments = captions.call(act.action)
     yield from block(headline, "strong")
     tone: Tone = "bad" if act.troubled else "good" if act.result == "ok" else "warn"

@@ -3,9 +3,9 @@
 from runtime.cli.inspector.lines import VERDICT_TONES, Line, Tone
 from runtime.cli.inspector.tape import Tape, is_error
 from runtime.schemas import events as ev
+from runtime.schemas.updates import ActionItem, ModelCall, Notice, UserInput
 from runtime.view import captions
-from runtime.view.notices import Aside
-from runtime.view.transcript import Act, Entry, Exchange, Said, result
+from runtime.view.transcript import Entry
 from runtime.view.wording import count, line
 
 LABELS: dict[type, str] = {
@@ -22,7 +22,7 @@ def row(tape: Tape, seq: int, width: int) -> Line:
     event, subject = tape.events[seq - 1], tape.subject(seq)
     label, text, tone = _words(event, subject, tape)
     tone = "bad" if is_error(event, subject) else tone
-    undone = tape.story.undone(seq) and not isinstance(event, ev.RewindStarted)
+    undone = tape.transcript.undone(seq) and not isinstance(event, ev.RewindStarted)
     tone = "faint" if undone else tone
     quiet = tone == "faint" or isinstance(event, ev.ModelRequested | ev.ActionJudged | ev.ActionFinished)
     number, label = f"{seq:{len(str(len(tape.events)))}}{'↶' if undone else ' '} ", f"{label:9} "
@@ -33,9 +33,9 @@ def row(tape: Tape, seq: int, width: int) -> Line:
 def _words(event: ev.Event, subject: Entry | None, tape: Tape) -> tuple[str, str, Tone]:
     verb = LABELS.get(type(event)) or ev.tag(event).partition(".")[2]
     match event, subject:
-        case _, Said() as said:
+        case _, UserInput() as said:
             return "user", said.text, "strong"
-        case _, Aside() as aside:
+        case _, Notice() as aside:
             return (
                 verb,
                 f"{aside.title}: {aside.text}" if aside.text else aside.title,
@@ -44,10 +44,10 @@ def _words(event: ev.Event, subject: Entry | None, tape: Tape) -> tuple[str, str
         case ev.RunStarted() as started, _:
             config = started.setup.config
             return "started", f"{config.model.model_name}, {config.agent.mode} mode", "strong"
-        case ev.ModelRequested(), Exchange() as exchange:
-            return "request", "for a summary" if exchange.summary else captions.context(exchange), "faint"
-        case ev.ModelResponded() as response, Exchange() as exchange:
-            label = "summary" if exchange.summary else f"step {exchange.step}"
+        case ev.ModelRequested(), ModelCall() as exchange:
+            return "request", "for a summary" if exchange.summarizes else captions.context(exchange), "faint"
+        case ev.ModelResponded() as response, ModelCall() as exchange:
+            label = "summary" if exchange.summarizes else f"step {exchange.step}"
             return label, response.reply.text or captions.gist(exchange), "accent"
         case ev.ModelFailed() as failure, _:
             return "failed", failure.message, "bad"
@@ -61,17 +61,17 @@ def _words(event: ev.Event, subject: Entry | None, tape: Tape) -> tuple[str, str
             return "asked", asked.text, "warn"
         case ev.UserAnswered() as answer, _:
             return "said yes" if answer.allow else "said no", answer.text, "warn"
-        case ev.ActionStarted() | ev.ActionSkipped() | ev.ActionAbandoned(), Act() as act:
+        case ev.ActionStarted() | ev.ActionSkipped() | ev.ActionAbandoned(), ActionItem() as act:
             return verb, captions.call(act.action)[0], "strong"
-        case ev.UserCommand() | ev.CheckRequested(), Act() as act:
+        case ev.UserCommand() | ev.CheckRequested(), ActionItem() as act:
             return verb, captions.call(act.action)[0], "strong"
-        case ev.ActionFinished(outcome=outcome), _:
-            return result(outcome).removeprefix("outcome "), outcome.error or outcome.output, "good"
+        case ev.ActionFinished(outcome=outcome), ActionItem() as act:
+            return act.result.removeprefix("outcome "), outcome.error or outcome.output, "good"
         case ev.SnapshotTaken() as snapshot, _:
             if tape.changed.get(snapshot.step) == snapshot.seq:
                 return "snapshot", f"step {snapshot.step} changed files", "warn"
             return "snapshot", f"after step {snapshot.step}", "faint"
-        case ev.ObservationShown(), Act() as act:
+        case ev.ObservationShown(), ActionItem() as act:
             return verb, f"{count(len(act.shown or ''), 'character')} to the model", "faint"
         case ev.FactsObserved(facts=facts), _:
             return verb, ", ".join([*facts.paths, *facts.flags]), "faint"

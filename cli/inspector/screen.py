@@ -196,9 +196,13 @@ class RunScreen(Screen[None]):
     # Drawing
 
     def _show_frame(self) -> None:
-        tape, state, step = self.tape, self.tape.story.state, self.tape.step(self.cursor)
+        tape, state, step = self.tape, self.tape.transcript.state, self.tape.step(self.cursor)
         status = (
-            "live" if self._live else "crashed" if tape.can_grow and not state.status else captions.status(tape.story)
+            "live"
+            if self._live
+            else "crashed"
+            if tape.can_grow and not state.status
+            else captions.status(tape.transcript)
         )
         self._top.show(
             [("subagent " * self._is_child + line(state.run, 40), "strong"),

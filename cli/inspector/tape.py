@@ -20,9 +20,8 @@ from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Setup
-from runtime.view.builder import TranscriptBuilder
-from runtime.view.notices import Aside
-from runtime.view.transcript import Act, Entry, Exchange, failed
+from runtime.schemas.updates import ActionItem, ModelCall, Notice
+from runtime.view.transcript import Entry, Place, TranscriptBuilder
 
 EVENTS_PER_CHECKPOINT = 128
 Mark = Literal["step", "error", "approval", "file change"]
@@ -82,13 +81,14 @@ class Tape:
         return state
 
     def subject(self, seq: int) -> Entry | None:
-        return self._subjects[seq - 1]
+        place = self._places[seq - 1]
+        return place and self.transcript.at(place)
 
-    def exchange(self, seq: int) -> Exchange | None:
+    def exchange(self, seq: int) -> ModelCall | None:
         """The latest request by then, with what came of it."""
         sent = self.sent(seq)
         found = sent and self.subject(sent.intent.seq)
-        return found if isinstance(found, Exchange) else None
+        return found if isinstance(found, ModelCall) else None
 
     def sent(self, seq: int) -> Sent | None:
         at = bisect_right(self._sent, seq, key=lambda sent: sent.intent.seq)
@@ -110,12 +110,12 @@ class Tape:
             raise InputError("This run has no snapshots.")
         store = archive.snapshots()
         patch = await store.patch(await net(store, of_step(self._spans, step)))
-        return Scrubber(self.story.state.setup).keys(patch)
+        return Scrubber(self.transcript.state.setup).keys(patch)
 
-    def acts(self, seq: int) -> list[Act]:
+    def acts(self, seq: int) -> Sequence[ActionItem]:
         """The action that an event is about, or else those of its step."""
         subject, exchange = self.subject(seq), self.exchange(seq)
-        return [subject] if isinstance(subject, Act) else exchange.acts if exchange else []
+        return [subject] if isinstance(subject, ActionItem) else exchange.actions if exchange else []
 
     def end_of(self, step: int) -> int:
         ends = self._marks["step"]
@@ -142,34 +142,33 @@ class Tape:
         return chain(reversed(self.events[: seq - 1]), reversed(self.events[seq - 1 :]))
 
     def _begin(self) -> None:
-        self._teller = TranscriptBuilder(self.events)
-        self.story = self._teller.story
-        self.steps: list[Exchange] = []
+        self._builder = TranscriptBuilder(self.events)
+        self.transcript = self._builder.transcript
+        self.steps: list[ModelCall] = []
         self.changed: dict[int, int] = {}
         """The steps that changed files, by the snapshots."""
         self.wrote: set[int] = set()
         """The steps that may have."""
         self._spans: list[Span] = []
         self._edited: set[int] = set()
-        self._subjects: list[Entry | None] = [None]
-        self._checkpoints = [self.story.state]
+        self._places: list[Place | None] = [None]
+        self._checkpoints = [self.transcript.state]
         self._sent: list[Sent] = []
         self._tools: tuple[Setup | None, tuple[bytes, ...]] = None, ()
         self._marks: dict[Mark, list[int]] = {"step": [], "error": [], "approval": [], "file change": []}
 
     def _index(self, events: Sequence[ev.Event]) -> None:
-        run, ends, snapshots = self._teller.run, self._marks["step"], False
+        run, ends, snapshots = self._builder.run, self._marks["step"], False
         for event in events:
-            subject = self._teller.add(event)
+            place = self._builder.add(event)
+            subject = place and self.transcript.at(place)
             state, kind = run.state, type(event)
-            self._subjects.append(subject)
+            self._places.append(place)
             if event.seq % EVENTS_PER_CHECKPOINT == 1:
                 self._checkpoints.append(state)
             if type(event) is ev.ModelRequested:
                 self._sent.append(self._request(event, run))
                 ends += [] if ends else [event.seq - 1]
-            elif kind is ev.ModelResponded and isinstance(subject, Exchange) and subject.is_step:
-                self.steps.append(subject)
             elif type(event) is ev.ActionStarted and event.writes:
                 self.wrote.add(state.step)
             elif type(event) is ev.ActionFinished and event.outcome.diff:
@@ -183,6 +182,7 @@ class Tape:
             if ends and state.step == len(ends) and not state.in_step:
                 ends.append(event.seq - (kind is ev.Rewound))
             snapshots = snapshots or (kind is ev.ActionStarted and bool(self._spans))
+        self.steps = self.transcript.steps()
         if snapshots:
             self._spans = spans(self.events)
             self.changed = {span.step: span.end for span in self._spans if span.changed and not span.is_rewind}
@@ -202,9 +202,9 @@ class Tape:
 
 def is_error(event: ev.Event, subject: Entry | None) -> bool:
     if type(event) is ev.ActionFinished:
-        return failed(event.outcome)
+        return isinstance(subject, ActionItem) and subject.failed
     if type(event) is ev.ActionJudged:
         return event.verdict.decision == "deny"
-    if type(subject) is Aside:
+    if isinstance(subject, Notice):
         return subject.kind == "trouble"
     return type(event) in (ev.ModelFailed, ev.ReplyRejected, ev.ActionAbandoned)

@@ -16,8 +16,8 @@ from textual.widget import Widget
 from runtime.cli.inspector.lines import Line, Lines, Tone
 from runtime.cli.inspector.rows import row
 from runtime.cli.inspector.tape import Tape
+from runtime.schemas.updates import ModelCall
 from runtime.view import captions
-from runtime.view.transcript import Exchange
 from runtime.view.wording import dollars
 
 WHEEL_LINES = 3
@@ -179,7 +179,7 @@ class Chart(Toned):
     def __init__(self, tape: Tape, id: str) -> None:
         super().__init__(id=id)
         self._tape, self._step = tape, 0
-        self._peaks: list[Exchange] = []
+        self._peaks: list[ModelCall] = []
         self._drawn_for = 0, 0
 
     def show(self, step: int) -> None:
@@ -207,7 +207,7 @@ class Chart(Toned):
         if 0 <= at < len(peaks):
             self.post_message(Seek(self._tape.end_of(peaks[at].step)))
 
-    def _columns(self) -> Sequence[Exchange]:
+    def _columns(self) -> Sequence[ModelCall]:
         steps = self._tape.steps
         if self._drawn_for != (len(steps), self.size.width):
             self._drawn_for = len(steps), self.size.width
@@ -217,11 +217,11 @@ class Chart(Toned):
     def _bar_width(self) -> int:
         return min(max(self.size.width // max(len(self._peaks), 1), 1), WIDEST_BAR)
 
-    def _value(self, step: Exchange) -> float:
+    def _value(self, step: ModelCall) -> float:
         return step.spent if self.id == "cost" else step.context
 
-    def _words(self, step: Exchange) -> str:
+    def _words(self, step: ModelCall) -> str:
         if self.id == "context":
             return captions.context(step)
-        spend = self._tape.story.state.spend
+        spend = self._tape.transcript.state.spend
         return "unknown" if spend.unpriced else f"{dollars(step.spent)} of {dollars(spend.total, spend.estimated)}"

@@ -19,7 +19,7 @@ END_OF_MESSAGE = "."
 """After /m, a line with only this ends the message."""
 
 Handler = Callable[[Chat, str], Awaitable[str | None]]
-"""It gets the rest of the line, and returns what to tell the person. The first line of its docstring is its help."""
+"""It gets the rest of the line, and returns what to notify the person. The first line of its docstring is its help."""
 
 
 class Command(NamedTuple):
@@ -75,4 +75,4 @@ async def call(chat: Chat, line: str) -> None:
     if argument and not found.usage:
         raise InputError(f"{name} takes no argument.")
     if remark := await found.handler(chat, argument):
-        chat.frontend.tell(remark)
+        chat.frontend.notify(remark)

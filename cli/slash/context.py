@@ -2,7 +2,7 @@
 
 import anyio
 
-from runtime.app.run import Run
+from runtime.app.client import RunClient
 from runtime.cli.chat import Chat
 from runtime.cli.slash import command
 from runtime.cli.text import columns, compact
@@ -17,7 +17,7 @@ ROWS_A_PAGE = 200
 """Thousands of rows take a while to lay out, so each page is shown as soon as it is ready."""
 
 
-def context_use(run: Run) -> str:
+def context_use(run: RunClient) -> str:
     tokens = context_tokens(run.state, run.history)
     window = run.state.setup.model(run.state.config.model.model_name).context_window
     return f"{tokens / window:.0%} of {compact(window).replace('.0', '')}" if window else compact(tokens)
@@ -47,7 +47,7 @@ async def context(chat: Chat, _: str) -> str:
     rows = [heading, ("", f"{fixed_tokens(run.state, run.history):>6,}", "fixed", "the system prompt and the tools")]
     for number, message in _numbered(chat).items():
         if len(rows) > ROWS_A_PAGE:
-            chat.frontend.tell(columns(rows))
+            chat.frontend.notify(columns(rows))
             rows = [heading]
             await anyio.lowlevel.checkpoint()
         rows.append((f"{number:>3}", f"{message_tokens(message):>6,}", message.kind, _gist(message)))

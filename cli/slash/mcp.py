@@ -11,14 +11,14 @@ from runtime.view.wording import line
 
 
 async def _choices(chat: Chat) -> Choices:
-    names = chat.run.servers
+    names = chat.servers
     return dict.fromkeys(names, "its tools and stderr") | {f"restart {name}": "start it again" for name in names}
 
 
 @command("/mcp", usage="[[restart] NAME]", choices=_choices)
 async def mcp(chat: Chat, argument: str) -> str:
     """Show the MCP servers, or restart one."""
-    servers, setup = chat.run.servers, chat.run.state.setup
+    servers, setup = chat.servers, chat.run.state.setup
     if not setup.config.mcp:
         return 'There is no MCP server. To add one: runtime config set mcp.NAME.command "PROGRAM"'
     if not argument:

@@ -30,7 +30,9 @@ async def _rewound(chat: Chat, step: int | None, back: bool) -> AsyncIterator[Ru
     if is_empty(chat.run.state):
         raise InputError("Nothing has happened yet.")
     frontend = chat.frontend
-    await rewind(chat.run.archive, chat.run.id, step=step, undo=back, ask=frontend.ask if frontend.attended else None)
+    await rewind(
+        chat.archive, chat.run.state.run, step=step, undo=back, ask=frontend.ask if frontend.attended else None
+    )
     async with chat.reopened() as run:
         latest = max((message.seq for message in run.history.messages), default=0)
         if undone := [said for said in chat.run.history.messages if said.kind == "user" and said.seq > latest]:

@@ -40,7 +40,7 @@ async def new(chat: Chat, _: str) -> None:
 
 async def _other_runs(chat: Chat) -> Choices:
     state, found = chat.run.state, Choices()
-    async for run in chat.run.archive.summaries(but=state.run):
+    async for run in chat.archive.summaries(but=state.run):
         if run.role == "main" and run.cwd == state.config.environment.cwd:
             found[run.id] = f"{line(run.task, 36)} ({run.status}, {count(run.steps, 'step')})"
         if len(found) == RUNS_OFFERED:
@@ -57,7 +57,7 @@ async def resume(chat: Chat, name: str) -> None:
         if not name:
             return await chat.frontend.pick("/resume", runs)
         name = next(iter(runs))
-    if await chat.run.archive.find(name) == chat.run.id:
+    if await chat.archive.find(name) == chat.run.state.run:
         raise InputError("That is this run.")
     return chat.leave(Agent(*chat.layers).resume(name, attended=chat.frontend.attended, paused=True))
 

@@ -33,7 +33,7 @@ async def mode(chat: Chat, name: str) -> str | None:
     """Show or change how much is asked."""
     before, name = chat.run.state, name.lower()
     if not name:
-        chat.frontend.tell(f"The mode is {before.config.agent.mode}.")
+        chat.frontend.notify(f"The mode is {before.config.agent.mode}.")
         await chat.frontend.pick("/mode", MODES)
         return None
     if name == before.config.agent.mode:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled
-from runtime.core.state import OpenAction, State
+from runtime.core.state import OpenAction
 from runtime.schemas.actions import Outcome
+from runtime.schemas.updates import ActionItem
 from runtime.view.wording import count, line, subject
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
@@ -18,7 +19,7 @@ HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 SIGNS = {"+": "green", "-": "red"}
 
 
-def title(item: OpenAction, mark: Text, width: int, note: str = "") -> Text:
+def title(item: OpenAction | ActionItem, mark: Text, width: int, note: str = "") -> Text:
     """One line, whatever the arguments."""
     tool, arguments = item.action.tool, item.action.arguments
     if tool == "bash":
@@ -38,8 +39,8 @@ def running(item: OpenAction, output: str, width: int) -> list[Text]:
     return [title(item, styled("○", "cyan"), width), *(_output_row(text, width) for text in tail)]
 
 
-def ended(item: OpenAction, state: State, width: int, quiet: bool = False) -> list[Text]:
-    outcome, tool = item.outcome or Outcome(), state.setup.tool(item.action.tool)
+def ended(item: ActionItem, width: int, quiet: bool = False) -> list[Text]:
+    outcome, tool = item.outcome or Outcome(), item.tool
     problem = "It was cut off by a crash. The model is told that it may have run." * (outcome.ended == "unknown")
     problem = problem or outcome.error
     mark = styled("✗", "red") if problem or outcome.code else styled("●", "green")

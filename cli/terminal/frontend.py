@@ -1,9 +1,9 @@
-"""The terminal as a frontend: it joins the view, the editor and the screen to one run after another."""
+"""The terminal as a front end: it joins the view, the editor and the screen to one run after another."""
 
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import anyio
 from prompt_toolkit.filters import Condition, has_focus
@@ -24,8 +24,9 @@ from runtime.cli.terminal.view import View, is_busy
 from runtime.cli.text import from_home
 from runtime.cli.waiting import TICK_SECONDS, sign, skip
 from runtime.core.state import State
+from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.messages import Delta
+from runtime.schemas import updates as up
 from runtime.view.wording import line
 
 
@@ -41,8 +42,6 @@ class Terminal:
         self._view = self._new_view()
         self._card: tuple[object, list[Text]] = None, []
         self._printed: object = None
-        self._preview: tuple[ev.UserAsked | None, asking.Preview] = None, asking.Preview()
-        self._news = anyio.Event()
         self._greeted = ""
         self._works: list[float] = []
         """When each thing began that the person is waiting for, such as a slash command."""
@@ -63,20 +62,18 @@ class Terminal:
     def multiline(self, on: bool) -> None:
         self._editor.multiline = on
 
-    async def attend(self, chat: Chat) -> None:
+    async def serve(self, chat: Chat) -> None:
         self._chat, self._view = chat, self._new_view()
         self._editor.buffer.completer = self._completions = Completions(chat, self._working)
-        chat.run.listen(self._hear)
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._pass_lines)
-                group.start_soon(self._look_ahead)
                 await self._screen.run()
                 group.cancel_scope.cancel()
         finally:
             self._has_task = False
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         self._view.note(text, "")
 
     def warn(self, text: str) -> None:
@@ -101,42 +98,30 @@ class Terminal:
 
     # From the run
 
-    def _hear(self, news: ev.Event | Delta, state: State) -> None:
+    async def show(self, update: up.Update) -> None:
         run = self._chat.run
-        if isinstance(news, ev.RunStarted | ev.RunResumed) and state.run != self._greeted:  # /undo opens it again
-            self._greeted = state.run
-            self._greet(news, state)
-        self._view.hear(news, state)
-        if news is run.state.question and news.kind == "finish":
-            # In a conversation, the prompt that follows is question enough.
-            self._view.footer(state) if self._has_task else run.approve()
-        ends = ("done", "limit") if run.state.config.agent.confirm_exit else ("done", "limit", "failed")
-        if self._has_task and run.state.status in ends and not is_busy(run.state):
-            self._chat.leave()
-        if run.state.question:
-            self._news.set()
+        if type(update) is up.Configured and update.cause != "changed" and update.run != self._greeted:
+            self._greeted = update.run  # /undo opens it again
+            self._greet(update)
+        self._view.show(update)
+        if type(update) is up.Question and update.kind == "finish" and not self._has_task:
+            with suppress(InputError):  # in a conversation, the prompt that follows is question enough
+                await run.answer(update, update.choices[0])
+        if type(update) is up.Logged and update.seq == run.state.seq:
+            ends = ("done", "limit") if run.state.config.agent.confirm_exit else ("done", "limit", "failed")
+            if self._has_task and run.state.status in ends and not is_busy(run.state):
+                self._chat.leave()
         self._screen.app.invalidate()
 
-    async def _look_ahead(self) -> None:
-        """A question is shown once its preview is ready."""
-        while True:
-            self._news = anyio.Event()
-            if (asked := self._question()) and asked is not self._preview[0]:
-                self._preview = asked, await asking.preview(self._chat.run)
-                self._screen.app.invalidate()
-            else:
-                await self._news.wait()
-
-    def _greet(self, event: ev.RunStarted | ev.RunResumed, state: State) -> None:
-        resumed, place = isinstance(event, ev.RunResumed), from_home(state.config.environment.cwd)
+    def _greet(self, opened: up.Configured) -> None:
+        resumed, config = opened.cause == "resumed", opened.setup.config
         if not self._quiet:
-            about = f"run {state.run} resumed in {state.config.agent.mode} mode" if resumed else "/help for commands"
-            heading = styled("runtime", "bold") + styled(f" {__version__} · {about} · {line(place, 200)}", "dim")
+            about = f"run {opened.run} resumed in {config.agent.mode} mode" if resumed else "/help for commands"
+            place = line(from_home(config.environment.cwd), 200)
+            heading = styled("runtime", "bold") + styled(f" {__version__} · {about} · {place}", "dim")
             self._view.block([cut(heading, self._screen.size.columns)])
-            for notice in self._chat.run.notices:
-                self.warn(notice)
         if resumed:
-            self._view.recap([message for message in self._chat.run.history.messages if message.seq < event.seq])
+            self._view.recap([message for message in self._chat.run.history.messages if message.seq < opened.seq])
 
     # From the keys
 
@@ -149,10 +134,10 @@ class Terminal:
                 self._completions.choices.clear()  # the line may change them
                 with self._working():
                     await lines.enter(self._chat, text)
-            elif text.strip().lower() in questions.APPROVALS:
+            elif questions.approves(text):
                 self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
             elif text.strip():
-                run.send(text)
+                run.post(ev.UserMessage(text))
             self._screen.app.invalidate()
 
     @contextmanager
@@ -177,8 +162,8 @@ class Terminal:
         if self._leaving:
             self._chat.interrupted = True
             self._chat.leave()
-        elif not answering and (is_busy(state) or (self._question() and questions.asked_about(state))):
-            self._chat.run.interrupt()
+        elif not answering and (is_busy(state) or ((asked := self._question()) and asked.action)):
+            self._chat.run.post(ev.Interrupted())
         else:
             self._editor.clear()
 
@@ -186,7 +171,7 @@ class Terminal:
         if self._editor.buffer.complete_state:
             self._editor.buffer.cancel_completion()
         elif not skip() and is_busy(self._chat.run.state):
-            self._chat.run.interrupt()
+            self._chat.run.post(ev.Interrupted())
 
     # To the screen
 
@@ -198,12 +183,13 @@ class Terminal:
 
     def _compose(self) -> Frame:
         state, asked = self._chat.run.state, self._question()
-        self._editor.turn_to(asked.seq if asked and asked is self._preview[0] else 0)
+        shown = self._chat.follower.question if asked else None
+        self._editor.turn_to(shown.seq if shown else 0)
         live = self._view.live(state)
         if self._works and not is_busy(state) and time.monotonic() - self._works[0] > TICK_SECONDS / 2:
             live += [Text(), cut(styled(sign("Working"), "cyan"), self._screen.size.columns)]
-        if self._editor.question:
-            live += self._question_card(state)
+        if shown and self._editor.question:
+            live += self._question_card(state, shown)
         elif asked and self._editor.buffer.text:
             live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
         prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
@@ -211,11 +197,11 @@ class Terminal:
         hint = "" if self._editor.question else status.hint(self._chat.run, bool(asked))
         return Frame(live, prompt, hint, self._status(), moving)
 
-    def _question_card(self, state: State) -> list[Text]:
+    def _question_card(self, state: State, asked: up.Question) -> list[Text]:
         """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
         size, question = self._screen.size, (state.run, self._editor.question)
         if self._card[0] != (question, size):
-            body, choices = asking.question(state, self._preview[1], size.columns)
+            body, choices = asking.question(asked, size.columns)
             rows = next(rows for rows in ([Text(), *body, *choices], choices, []) if len(rows) <= max(size.rows, 0))
             if len(rows) <= len(choices) and self._printed != question:
                 self._view.block(body if rows else body + choices)

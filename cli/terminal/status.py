@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from runtime.app.run import Run
+from runtime.app.client import RunClient
 from runtime.cli.chat import just_interrupted
 from runtime.cli.slash.context import context_use
 from runtime.cli.terminal.paint import styled
@@ -14,7 +14,7 @@ LEAVING = "Ctrl-C again leaves."
 MULTILINE = "Enter is a new line. Alt-Enter, Ctrl-D or a lone . sends."
 
 
-def hint(run: Run, asking: bool) -> str:
+def hint(run: RunClient, asking: bool) -> str:
     """`asking` says that a question is about to be shown."""
     state = run.state
     if state.config.agent.mode == "human":
@@ -28,7 +28,7 @@ def hint(run: Run, asking: bool) -> str:
     return "" if state.title else "What should be done?"
 
 
-def summary(run: Run, width: int) -> Text:
+def summary(run: RunClient, width: int) -> Text:
     """Where there is too little room, the model's name gives way."""
     state, mode = run.state, run.state.config.agent.mode
     jobs = [count(len(state.jobs), "job")] if state.jobs else []

@@ -1,4 +1,4 @@
-"""Turns a run's events into rows: final ones for the scrollback, and live ones that are drawn above the prompt."""
+"""Turns a run's updates into rows: final ones for the scrollback, and live ones that are drawn above the prompt."""
 
 import time
 from collections.abc import Callable
@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from runtime.cli.plain import remark
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.paint import cut, paragraph, styled
 from runtime.cli.text import compact
 from runtime.cli.waiting import sign
 from runtime.core.state import State
 from runtime.core.text import clip
-from runtime.schemas import events as ev
-from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Delta, Message, Spend
+from runtime.schemas import updates as up
+from runtime.schemas.messages import Message
 from runtime.view.wording import count, dollars, duration, line
 
 if TYPE_CHECKING:
@@ -24,20 +22,12 @@ if TYPE_CHECKING:
 LIVE_CHARS = 4000
 RECAP_MESSAGES, RECAP_CHARS = 4, 1500
 ECHO_CHARS = 4000
+WARNINGS = "settings", "retry", "trouble"
 
 
 def is_busy(state: State) -> bool:
-    working = state.request is not None or any(item.stage == "running" or item.by == "user" for item in state.actions)
-    return working or not (state.status or state.question)
-
-
-def _has_exact_cost(event: ev.Event) -> bool:
-    match event:
-        case ev.ModelResponded(cost=None) | ev.ModelFailed(billed=True):
-            return False
-        case ev.ActionFinished(outcome=Outcome(spend=Spend() as spend)):
-            return not (spend.estimated or spend.unpriced)
-    return True
+    """Whether the run is at work, so that typing steers it and Ctrl-C interrupts it."""
+    return state.phase not in ("stopped", "asking") or any(item.by == "user" for item in state.actions)
 
 
 class View:
@@ -46,15 +36,12 @@ class View:
         self._tight = False
         """The last block was one row, so another like it needs no gap."""
         self._stream: tuple[str, Markdown] | None = None
-        self._streamed: set[str] = set()
         self._fresh = False
         """The stream has put nothing in the scrollback yet."""
         self._outputs: dict[int, str] = {}
-        self._queued: list[ev.UserMessage] = []
-        self._turn: State | None = None
-        """The run as it was at the last footer."""
-        self._exact = True
-        """Every request since then came with its cost."""
+        self._queued: list[up.UserInput] = []
+        self._turn_began: float | None = None
+        """The run's active time when this turn began."""
         self._heard = time.monotonic()
 
     def block(self, rows: list[Text], tight: bool = False) -> None:
@@ -80,20 +67,37 @@ class View:
                 self._feed("text", clip(message.text, RECAP_CHARS))
                 self._end_stream()
 
-    def hear(self, news: ev.Event | Delta, state: State) -> None:
-        if isinstance(news, Delta):
-            if news.kind == "output":
-                self._outputs[news.action] = (self._outputs.get(news.action, "") + news.text)[-LIVE_CHARS:]
-            elif news.text and not (state.request and state.request.summarize):
-                self._streamed.add(news.kind)
-                self._feed(news.kind, news.text)
-            return
-        self._heard, self._turn = time.monotonic(), self._turn or state
-        self._exact &= _has_exact_cost(news)
-        self._event(news, state)
-        while self._queued and not state.in_step:
-            message = self._queued.pop(0)
-            self.echo(message.text + " [image]" * len(message.images))
+    def show(self, update: up.Update) -> None:
+        """Draws an update."""
+        match update:
+            case up.Chunk():
+                self._feed(update.kind, update.text)
+            case up.Output():
+                self._outputs[update.action] = (self._outputs.get(update.action, "") + update.text)[-LIVE_CHARS:]
+            case up.Logged():
+                self._heard = time.monotonic()
+            case up.ModelCall():
+                self._end_stream()
+            case up.ActionItem(stage="ended"):
+                self._outputs.pop(update.id, None)
+                self.block(cards.ended(update, self._width(), self._quiet), tight=True)
+            case up.UserInput(queued=True):
+                self._queued.append(update)
+            case up.UserInput():
+                self._echo_input(update)
+            case up.StepEnded():
+                while self._queued:
+                    self._echo_input(self._queued.pop(0))
+            case up.Question(kind="finish"):
+                self._footer(update.turn)
+            case up.Stop():
+                if update.status == "interrupted":
+                    self.note("Interrupted.", "yellow")
+                elif update.status in ("failed", "limit"):
+                    self.note(update.text, "red")
+                self._footer(update.turn)
+            case up.Notice() if update.line and not (self._quiet and update.kind == "settings"):
+                self.note(clip(update.line, RECAP_CHARS), "yellow" if update.kind in WARNINGS else "dim")
 
     def live(self, state: State) -> list[Text]:
         width, rows = self._width(), list[Text]()
@@ -108,33 +112,8 @@ class View:
             rows.append(cut(styled(f"  queued: {line(message.text, width)}", "dim"), width))
         return rows
 
-    def _event(self, event: ev.Event, state: State) -> None:
-        match event:
-            case ev.UserMessage():
-                self._queued.append(event)
-            case ev.ModelRequested():
-                self._streamed.clear()
-            case ev.ModelResponded() if not (state.request and state.request.summarize):
-                for kind, text in ("thinking", event.reply.thinking), ("text", event.reply.text):
-                    if text and kind not in self._streamed and "text" not in self._streamed:
-                        self._feed(kind, text)  # a model need not stream
-                self._end_stream()
-            case ev.ModelFailed():
-                self._end_stream()
-            case ev.ActionFinished() | ev.ActionSkipped() | ev.ActionAbandoned() if item := state.action(event.action):
-                self._outputs.pop(item.id, None)
-                self.block(cards.ended(item, state, self._width(), self._quiet), tight=True)
-            case ev.RunStopped():
-                if event.status == "interrupted":
-                    self.note("Interrupted.", "yellow")
-                elif event.status in ("failed", "limit"):
-                    self.note(event.reason, "red")
-                self.footer(state)
-            case _ if text := remark(event, state):
-                self.note(
-                    clip(text, RECAP_CHARS),
-                    "yellow" if isinstance(event, ev.RetryScheduled | ev.SnapshotTaken) else "dim",
-                )
+    def _echo_input(self, message: up.UserInput) -> None:
+        self.echo(" ".join([message.text, *("[image]" for _ in message.images)]))
 
     def _feed(self, kind: str, text: str) -> None:
         if kind == "thinking" and self._quiet:
@@ -164,22 +143,23 @@ class View:
         now = time.monotonic()
         if state.retry:
             doing = f"Trying again in {max(state.retry.time + state.retry.wait - time.time(), 0):.0f} s"
+        elif state.request and state.request.summarize:
+            doing = "Compacting"
         elif state.request:
-            doing = "Compacting" if state.request.summarize else "Writing" if "text" in self._streamed else "Thinking"
+            doing = "Writing" if self._stream and self._stream[0] == "text" else "Thinking"
         else:
-            doing = "Running" if any(item.stage == "running" for item in state.actions) else "Working"
-        so_far = 0 if state.status else state.elapsed - (self._turn or state).elapsed
+            doing = "Running" if state.phase == "executing" else "Working"
+        if self._turn_began is None:
+            self._turn_began = state.elapsed
+        so_far = 0 if state.status else state.elapsed - self._turn_began
         seconds = so_far + now - self._heard
         clock = f"{int(seconds)} s" if seconds < 60 else duration(seconds)
         return styled(sign(doing), "cyan") + styled(f"  {clock} · Ctrl-C stops it", "dim")
 
-    def footer(self, state: State) -> None:
-        before, exact = self._turn or state, self._exact
-        self._turn, self._exact = state, True
-        if self._quiet or (state.step == before.step and state.spend == before.spend):
-            return
-        spend = state.spend.plus(before.spend, times=-1)
-        parts = [state.config.model.model_name, duration(state.elapsed - before.elapsed)]
-        if spend.usage.prompt or spend.usage.output:
-            parts.append(f"{compact(spend.usage.prompt)} in, {compact(spend.usage.output)} out")
-        self.note(" · ".join([*parts, dollars(spend.cost) if exact else dollars(spend.total, spend.estimated)]))
+    def _footer(self, turn: up.Totals | None) -> None:
+        self._turn_began = None
+        if turn and not self._quiet:
+            parts = [turn.model, duration(turn.seconds)]
+            if turn.usage.total:
+                parts.append(f"{compact(turn.usage.prompt)} in, {compact(turn.usage.output)} out")
+            self.note(" · ".join([*parts, dollars(turn.cost, turn.estimated)]))

@@ -1,9 +1,9 @@
 """Opens runs: new ones, and old ones again."""
 
+import dataclasses
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from runtime.app.archive import Archive, new_id, stamped
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, load, reload, settle
 from runtime.app.run import Run
-from runtime.app.session import Kit, Session
+from runtime.app.services import Services
+from runtime.app.session import Session, Wiring
 from runtime.app.setups import changes, require_model
 from runtime.app.subagents.delegate import unreported
 from runtime.core.fold import fold
@@ -27,9 +28,11 @@ from runtime.schemas.config import Config
 BLANK = "The task is blank."
 
 
-def require_question(state: State) -> None:
+def require_question(state: State) -> ev.UserAsked:
+    """Returns the question that a run is parked on, or raises `InputError`."""
     if state.foreign or not (state.question and state.question.action):
         raise InputError(f"Run {state.run} is not waiting for an approval.")
+    return state.question
 
 
 def _require_whole_files(run: str, rewind: ev.RewindStarted | None) -> None:
@@ -50,9 +53,26 @@ class Agent:
         confirm: ConfirmPolicy | None = None,
         exit: ExitPolicy | None = None,
         home: str | os.PathLike[str] | None = None,
+        services: Services | None = None,
     ) -> None:
         self.layers = explicit([*config, *([{"model": {"model_name": model}}] if model else [])])
-        self.kit = Kit(tools, Policies(confirm, exit), partial(Archive, Path(home).absolute() if home else None))
+        services = services or Services()
+        if home:
+            services = dataclasses.replace(services, home=Path(home).absolute())
+        self._wiring = Wiring(services, tools, Policies(confirm, exit))
+
+    @property
+    def services(self) -> Services:
+        """What its runs are wired to."""
+        return self._wiring.services
+
+    def derive(self, *config: Spec, services: Services | None = None) -> "Agent":
+        """Returns an agent like this one, with more settings or other services."""
+        _, tools, policies, _ = self._wiring
+        return Agent(
+            *self.layers, *config, tools=tools, confirm=policies.own_confirm, exit=policies.own_exit,
+            services=services or self.services,
+        )  # fmt: skip
 
     @asynccontextmanager
     async def start(
@@ -66,16 +86,17 @@ class Agent:
         """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
         if isinstance(task, str) and task.isspace():
             raise InputError(BLANK)
-        async with Session(self.kit, _Subagent) as session:
+        async with Session(self._wiring, _Subagent) as session:
             run = id or new_id()
             setup = await session.prepare(run, self._settings())
             started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
             message = ev.UserMessage(task) if isinstance(task, str) else task
             # The task is in the first write, so that no run exists without it.
-            await session.archive.store.create(run, stamped([started, message] if message.text else [started]))
+            first = stamped([started, message] if message.text else [started])
+            await session.archive.store.create(run, list(map(session.sanitize, first)))
             log, events = await session.archive.store.open(run)
             session.defer(log.close)
-            yield await session.serve(log, fold(events), unheard=events)
+            yield await session.serve(log, fold(events), unpublished=events)
 
     @asynccontextmanager
     async def resume(
@@ -92,7 +113,7 @@ class Agent:
         `answer` is a yes or a no, with its reason, for the action that the run is parked on. If it is `paused`, the
         model does nothing until it is told to.
         """
-        async with Session(self.kit, _Subagent) as session:
+        async with Session(self._wiring, _Subagent) as session:
             archive = session.archive
             run = await archive.find(name, cwd=self._cwd())
             if isinstance(run, Path):
@@ -106,16 +127,14 @@ class Agent:
             folded = fold(events)
             state = folded.state
             _require_whole_files(run, state.rewinding)
-            if answer:
-                require_question(state)
+            answers = [ev.UserAnswered(answer[0], (require_question(state).action,), answer[1])] if answer else []
             if state.foreign:
                 setup = await session.prepare(run, self._settings(), resumed=True)
             else:
                 setup = await session.prepare(run, self._settings(state.config), state.setup, resumed=True)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
             inputs += await unreported(archive.store, state)
-            if answer and state.question:
-                inputs.append(ev.UserAnswered(answer[0], (state.question.action,), answer[1]))
+            inputs += answers
             if message:
                 inputs.append(ev.UserMessage(message) if isinstance(message, str) else message)
             yield await session.serve(log, folded, *inputs)
@@ -134,7 +153,7 @@ class Agent:
         """Carries on a copy of a run, from a step or an event. With `into`, it works there, on that moment's files."""
         from runtime.app.travel.fork import fork
 
-        archive = self.kit.archive(bytes)
+        archive = Archive(self.services)
         recording = await archive.read(name)
         run = await fork(archive, recording, len(recording.until(step, seq)), Path(into).resolve() if into else None)
         async with self.resume(run, message, attended=attended) as opened:
@@ -163,8 +182,8 @@ class Agent:
 class _Subagent(Agent):
     """Its parent gives it every setting, so it reads no file, and keeps none from its log."""
 
-    def __init__(self, layers: list[Layer], kit: Kit) -> None:
-        self.layers, self.kit = layers, kit
+    def __init__(self, layers: list[Layer], wiring: Wiring) -> None:
+        self.layers, self._wiring = layers, wiring
 
     def _settings(self, logged: Config | None = None) -> Loaded:
         return settle(self.layers)

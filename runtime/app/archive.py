@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from runtime.adapters import folders
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore, Reader
 from runtime.adapters.logs.outlines import Outline, Summary, outline
+from runtime.app.services import Services
 from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
 from runtime.errors import InputError
@@ -68,13 +69,16 @@ def stamped(events: Sequence[ev.Event], after: int = 0) -> list[ev.Event]:
 
 
 class Archive:
-    def __init__(self, home: Path | None = None, mask: Callable[[bytes], bytes] = bytes) -> None:
-        self.home = home or folders.home()
-        self._here = FileStore(self.home, mask)
-        self.store: Store = self._here
-        self.blobs: Blobs = FileBlobs(self.home)
+    """The stored runs. With `RUNTIME_CLUSTER` set, the cluster's are joined to the built-in stores."""
+
+    def __init__(self, services: Services | None = None) -> None:
+        services = services or Services()
+        self.home = services.home or folders.home()
+        self.store = self._here = services.store or FileStore(self.home)
+        self.blobs: Blobs = services.blobs or FileBlobs(self.home)
         self.cluster: Database | None = None
-        if url := os.environ.get("RUNTIME_CLUSTER"):
+        self._snapshots = services.snapshots
+        if services.store is None and (url := os.environ.get("RUNTIME_CLUSTER")):
             from runtime.adapters.postgres import database, joined
 
             self.cluster = database.Database(url)
@@ -82,6 +86,9 @@ class Archive:
             self.blobs = joined.JoinedBlobs(self.blobs, self.cluster)
 
     def snapshots(self) -> "GitStore":
+        """Returns the store of the runs' snapshots."""
+        if self._snapshots:
+            return self._snapshots
         if self.cluster:
             from runtime.adapters.postgres.snapshots import SharedSnapshots
 
@@ -91,7 +98,7 @@ class Archive:
         return GitStore(self.home)
 
     async def on_cluster(self, run: str | Path) -> bool:
-        """For what `find` gives."""
+        """Whether a result of `find` is a run that the cluster holds."""
         return self.cluster is not None and isinstance(run, str) and not await self._here.has(run)
 
     async def find(self, name: str, cwd: str | None = None) -> str | Path:
@@ -137,9 +144,10 @@ class Archive:
             await anyio.sleep(seconds * live)
 
     async def outline(self, run: str) -> Outline:
-        if await self.on_cluster(run):
-            return outline(run, await self.store.read(run))
-        return await self._here.outline(run)
+        """Returns what listing and deleting need from a run. A log file has it cached."""
+        if isinstance(self._here, FileStore) and not await self.on_cluster(run):
+            return await self._here.outline(run)
+        return outline(run, await self.store.read(run))
 
     async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[Summary]:
         """The latest first; then the cluster's, which are in no folder. A log that cannot be loaded has the reason."""
@@ -205,6 +213,8 @@ class Archive:
         return elsewhere
 
 
-async def load(name: str | os.PathLike[str] = "last", home: str | os.PathLike[str] | None = None) -> Recording:
+async def load(
+    name: str | os.PathLike[str] = "last", home: str | os.PathLike[str] | None = None, store: Store | None = None
+) -> Recording:
     """Reads a run by its id, or a log by its path."""
-    return await Archive(Path(home) if home else None).read(os.fspath(name))
+    return await Archive(Services(home=Path(home) if home else None, store=store)).read(os.fspath(name))

@@ -1,44 +1,52 @@
-"""An open run, as a program or a terminal holds it."""
+"""An open run in this process: its `RunClient`, and the `Run` that the library gives to programs."""
 
+import posixpath
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import anyio
+
 from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.tools.edits import edited, rewritten, unified_diff
 from runtime.app.archive import Archive
+from runtime.app.client import RunClient
 from runtime.app.config.load import Spec
 from runtime.core.history import History
+from runtime.core.policies.paths import is_secret, shown
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
-from runtime.errors import InputError
+from runtime.errors import InputError, ToolError
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Action
 from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
+from runtime.schemas.updates import Preview, Question
+from runtime.view.questions import question_of
 
 if TYPE_CHECKING:
     from runtime.adapters.mcp.server import Server
 
+PREVIEW_BYTES, PREVIEW_SECONDS = 1_000_000, 2
 
-class Run:
-    """It holds no state of its own: it posts inputs, and shows what is folded from the log."""
+
+class LocalClient(RunClient):
+    """The client of a run whose engine is in this process."""
 
     def __init__(
         self,
         engine: Engine,
         archive: Archive,
+        published: int,
         notices: list[str],
         configure: Callable[[Sequence[Spec]], Awaitable[None]],
-        servers: Mapping[str, "Server"],
         environment: Callable[[Config], Environment],
+        mask: Callable[[bytes], bytes],
     ) -> None:
-        self.archive, self.servers = archive, servers
-        self.notices = notices
-        """What the person should know about the settings, such as that a dollar limit cannot hold."""
-        self._engine, self._configure, self._environment = engine, configure, environment
-
-    @property
-    def id(self) -> str:
-        return self.state.run
+        super().__init__(archive.store, engine.run.state, published, notices)
+        self._engine, self._configure, self._environment, self._mask = engine, configure, environment, mask
+        engine.listeners.append(self._publish)
 
     @property
     def state(self) -> State:
@@ -50,51 +58,104 @@ class Run:
 
     @property
     def environment(self) -> Environment:
-        """Where its actions run now."""
+        """Where the run's actions run now."""
         return self._environment(self.state.config)
+
+    def post(self, *inputs: ev.Input) -> None:
+        self._engine.post(*inputs)
+
+    async def configure(self, *specs: Spec) -> None:
+        await self._configure(specs)
+
+    async def rest(self) -> State:
+        return await self._engine.rest()
+
+    async def _preview(self, question: Question) -> Preview | None:
+        """Returns None for a file that is missing, very large or likely secret, and for an edit that cannot apply."""
+        change: Callable[[bytes], bytes]
+        match question.subject if self.state.attended else None:
+            case Action("write_file", {"path": str(path), "content": str(content)}):
+                change = lambda before: rewritten(before, content)  # noqa: E731
+            case Action("edit_file", {"path": str(path), "old": str(old), "new": str(new), **rest}):
+                change = lambda before: edited(before, old, new, bool(rest.get("all")))[0]  # noqa: E731
+            case _:
+                return None
+        workspace = self.environment.workspace
+        with suppress(OSError, ToolError, ValueError), anyio.move_on_after(PREVIEW_SECONDS):
+            (real,) = await self.environment.resolve([posixpath.join(workspace, path)])
+            if is_secret(shown(path, workspace)) or is_secret(shown(real, workspace)):
+                return None
+            if len(content_now := await self.environment.read(real, PREVIEW_BYTES + 1)) > PREVIEW_BYTES:
+                return None
+            before, after = self._mask(content_now), self._mask(change(content_now))
+            diff = await anyio.to_thread.run_sync(unified_diff, "", before, after, abandon_on_cancel=True)
+            return Preview(before.decode(errors="replace"), diff)
+        return None
+
+
+class Run:
+    """An open run, as a program holds it. It has no state of its own: all that it shows is folded from the log."""
+
+    def __init__(
+        self, client: LocalClient, engine: Engine, archive: Archive, notices: list[str], servers: Mapping[str, "Server"]
+    ) -> None:
+        self.client, self.archive, self.servers, self._engine = client, archive, servers, engine
+        self.post, self.configure, self.rest = client.post, client.configure, client.rest
+        self.notices = notices
+        """What the user should know about the settings, such as that a dollar limit cannot hold."""
+
+    @property
+    def id(self) -> str:
+        """The run's id."""
+        return self.state.run
+
+    @property
+    def state(self) -> State:
+        """The run's status, step, spend and open actions."""
+        return self.client.state
+
+    @property
+    def history(self) -> History:
+        """The conversation as the model would be sent it now."""
+        return self.client.history
+
+    @property
+    def environment(self) -> Environment:
+        """Where its actions run now."""
+        return self.client.environment
 
     @property
     def result(self) -> str | None:
         """The model's final answer, once the run is done."""
-        return self.state.finish.answer if self.state.finish and self.state.status == "done" else None
-
-    def post(self, *inputs: ev.Input) -> None:
-        """Inputs that are posted together are all logged before anything is decided."""
-        self._engine.post(*inputs)
+        return self.state.answer
 
     def send(self, text: str) -> None:
-        """A task, or steering while the model works. It rejects an action that waits for approval."""
+        """Sends a task, or steers a model that is at work. It rejects an action that waits for approval."""
         self.post(ev.UserMessage(text))
 
     def approve(self, always: bool = False) -> None:
-        """Says yes to the open question. `always` keeps the rules that its verdict offers, for this run."""
-        item = self.state.action(self._question().action)
-        self.answer(True, grants=item.verdict.grants if always and item and item.verdict else ())
+        """Says yes to the open question. `always` keeps the rules that it offers, for this run."""
+        offered = self._question().choice("always") if always else None
+        self._answer(True, "", offered.grants if offered else ())
 
     def reject(self, why: str = "") -> None:
-        self.answer(False, why)
+        """Says no to the open question."""
+        self._answer(False, why)
 
-    def answer(self, allow: bool, text: str = "", grants: tuple[str, ...] = ()) -> None:
-        action = self._question().action
-        self.post(ev.UserAnswered(allow, (action,) if action else (), text, grants))
+    def answer(self, allow: bool, text: str = "") -> None:
+        """Answers the open question."""
+        self._answer(allow, text)
 
     def interrupt(self) -> None:
+        """Stops what is running, and skips what has not started."""
         self.post(ev.Interrupted())
 
-    async def configure(self, *specs: Spec) -> None:
-        """Changes settings in mid-run, as `-c` would. On `InputError`, nothing has changed."""
-        await self._configure(specs)
-
-    async def rest(self) -> State:
-        """Waits until the run has stopped, or has a question."""
-        return await self._engine.rest()
-
     def listen(self, listener: Listener) -> None:
-        """It hears all that follows. Add it before the first `await`, and it misses nothing."""
+        """Calls a function with each event and delta. Add it before the first `await`, and it misses nothing."""
         self._engine.listeners.append(listener)
 
     async def events(self) -> AsyncIterator[ev.Event]:
-        """Each event from now on, once it is durable, until the run rests with no answer on its way."""
+        """Yields each event from now on, once it is durable, until the run rests with no answer on its way."""
         queue: deque[ev.Event] = deque()
 
         def listener(news: ev.Event | Delta, _: State) -> None:
@@ -111,7 +172,11 @@ class Run:
         finally:
             self._engine.listeners.remove(listener)
 
-    def _question(self) -> ev.UserAsked:
-        if self.state.question is None:
+    def _answer(self, allow: bool, text: str, grants: tuple[str, ...] = ()) -> None:
+        action = self._question().action
+        self.post(ev.UserAnswered(allow, (action,) if action else (), text, grants))
+
+    def _question(self) -> Question:
+        if (question := question_of(self.state)) is None:
             raise InputError(f"Run {self.id} has no open question.")
-        return self.state.question
+        return question

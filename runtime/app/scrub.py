@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from runtime.adapters import disk
-from runtime.adapters.logs.codec import encode_all
+from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.logs.outlines import SUFFIX, Outline, outline
 from runtime.adapters.secrets.scrubber import Scrubber
@@ -138,7 +138,7 @@ class Scrub:
             drifts: list[int] = []
             made = remade(events, self._scrub, native, lambda recorded, _: drifts.append(recorded.seq))
             try:
-                return encode_all(made), drifts
+                return encode_all(map(sanitized, made)), drifts
             except msgspec.ValidationError:
                 raise InputError(NEEDED) from None
 

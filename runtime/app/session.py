@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from runtime.adapters.environments.pool import EnvironmentPool
 from runtime.adapters.environments.protocol import Environment, Site
-from runtime.adapters.logs.disk_full import PatientLog
+from runtime.adapters.logs.codec import sanitized
+from runtime.adapters.logs.disk_full import RetryingLog
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
 from runtime.adapters.secrets.keys import Secrets
@@ -23,7 +24,8 @@ from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, settle
 from runtime.app.instructions import Instructions, read_instructions
 from runtime.app.policies import naming, policies_of
-from runtime.app.run import Run
+from runtime.app.run import LocalClient, Run
+from runtime.app.services import Services
 from runtime.app.setups import changes, for_the_log, require_model, unpriced
 from runtime.app.subagents.delegate import Opener, Subagents, check_subagents
 from runtime.core import patch
@@ -35,44 +37,41 @@ from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup
 
 
-class Kit(NamedTuple):
-    """What a program gives its runs, beside settings."""
+class Parent(NamedTuple):
+    """What a subagent shares with the run that it works for."""
 
+    environment: Environment
+    secrets: Secrets
+
+
+class Wiring(NamedTuple):
+    """All that a program gives its runs, beside settings."""
+
+    services: Services
     tools: Sequence[Tool | Callable[..., Any]]
     policies: Policies
-    archive: Callable[[Callable[[bytes], bytes]], Archive]
-    """It is given the function that masks secrets."""
-    models: Callable[[Models], Models] = lambda models: models
-    """It may put something between a run and its models, such as a budget that many runs share."""
-    borrowed: Environment | None = None
-    """A subagent works in its parent's environment."""
-    entered: Callable[[Environment], Awaitable[None]] | None = None
-    """It is given each environment once that is open, before anything runs there."""
-    secrets: Secrets | None = None
-    """A subagent masks all that its parent does."""
+    parent: Parent | None = None
 
 
 class Session:
     """The resources of one open run."""
 
-    def __init__(self, kit: Kit, opener: Callable[[list[Layer], Kit], Opener]) -> None:
-        self._kit, self._secrets = kit, kit.secrets or Secrets()
-        self.archive = kit.archive(self._secrets.mask)
-        self._subagents = Subagents(
-            self.archive,
-            lambda layers, place: opener(
-                layers, kit._replace(tools=self._added, borrowed=place, secrets=self._secrets)
-            ),
-        )
-        self._added: list[Tool | Callable[..., Any]] = []
+    def __init__(self, wiring: Wiring, subagent: Callable[[list[Layer], Wiring], Opener]) -> None:
+        services, parent = wiring.services, wiring.parent
+        self.archive = Archive(services)
+        self._wiring, self._subagent = wiring, subagent
+        self._secrets = parent.secrets if parent else Secrets()
+        self._subagents = Subagents(self.archive, self._open_subagent)
+        self._served: Sequence[Tool] = ()
         self._instructions: Instructions | None = None
         self._notes: list[ev.Input] = []
         self._notices: list[str] = []
         self._servers = Servers(self._secrets, self._notices)
         self._stack, self._resources = AsyncExitStack(), AsyncExitStack()
-        self._places = EnvironmentPool(self._resources, kit.borrowed, kit.entered)
+        borrowed = parent.environment if parent else None
+        self._environments = EnvironmentPool(self._resources, borrowed, services.environment_hooks)
         self._router = Router(self._secrets, self.archive.blobs)
-        self._toolbox = Toolbox(self._places.of, self.archive, self._secrets)
+        self._toolbox = Toolbox({}, self._environments.of, self.archive, self._secrets, services.facts)
         self._engine: Engine | None = None
         self._configuring = anyio.Lock(fast_acquire=True)
 
@@ -99,11 +98,15 @@ class Session:
         """It is called once the engine has stopped, even if the run is cancelled."""
         self._resources.push_async_callback(close)
 
+    def sanitize(self, event: ev.Event) -> ev.Event:
+        """Returns the event as it may be stored, with this session's secrets masked."""
+        return sanitized(event, self._secrets.mask)
+
     async def prepare(self, run: str, loaded: Loaded, old: Setup | None = None, resumed: bool = False) -> Setup:
         """Checks the settings, and makes the ports follow them. If it raises, the ports are as they were."""
-        config = require_model(naming(loaded.config, self._kit.policies))
+        config = require_model(naming(loaded.config, self._wiring.policies))
         self._secrets.learn(config)
-        models, policies = describe(config, self._secrets), policies_of(config, self._kit.policies)
+        models, policies = describe(config, self._secrets), policies_of(config, self._wiring.policies)
         environment = await self._enter(run, config, resumed)
         if not environment.shares_files:
             config = replace(config, snapshots=replace(config.snapshots, enabled=False))
@@ -115,23 +118,26 @@ class Session:
         setup = replace(setup, tools=(*setup.tools, *(tool.spec for tool in served)))
 
         # Nothing can fail from here on.
-        self._config, self._setup, self._policies = config, setup, policies
+        self._config, self._setup, self._policies, self._served = config, setup, policies, served
         self._router.configure(config)
-        self._toolbox.tools = tools | {tool.spec.name: tool for tool in served}
-        self._added, self._subagents.config = [*self._kit.tools, *served], config
+        self._toolbox.configure(tools | {tool.spec.name: tool for tool in served})
+        self._subagents.configure(config)
         self._notices += loaded.notices + unpriced(setup, old)
         if old and old.workspace != setup.workspace:
             self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
         return setup
 
-    async def serve(self, log: Log, run: Fold, *inputs: ev.Input, unheard: Sequence[ev.Event] = ()) -> Run:
+    async def serve(self, log: Log, run: Fold, *inputs: ev.Input, unpublished: Sequence[ev.Event] = ()) -> Run:
         """Starts the engine. It takes its first turn at the caller's next `await`."""
         self._notices += filter(None, [log.repaired])
         snapshots = WorkspaceSnapshots(self.archive.home)
         self.defer(snapshots.close)
         tools = await self._stack.enter_async_context(self._toolbox)
-        patient = PatientLog(log, waits=lambda: run.state.attended and not engine.told_to_stop)
-        ports = Ports(patient, self._kit.models(self._router), tools, snapshots, _clock())
+        retrying = RetryingLog(log, waits=lambda: run.state.attended and not engine.told_to_stop)
+        models: Models = self._router
+        for wrap in self._wiring.services.middleware:
+            models = wrap(models)
+        ports = Ports(retrying, models, tools, snapshots, _clock(), self.sanitize)
         engine = self._engine = Engine(run, ports, self._policies)
 
         def post(*inputs: ev.Input) -> None:
@@ -146,23 +152,32 @@ class Session:
             await self._subagents.follow()
 
         post(*inputs)
-        (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unheard)
-        return Run(engine, self.archive, self._notices, configure, self._servers.named, self._places.of)
+        (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unpublished)
+        published = run.state.seq - len(unpublished)
+        client = LocalClient(
+            engine, self.archive, published, self._notices, configure, self._environments.of, self._secrets.mask
+        )
+        self._resources.callback(client.close)
+        return Run(client, engine, self.archive, self._notices, self._servers.named)
+
+    def _open_subagent(self, layers: list[Layer], environment: Environment) -> Opener:
+        tools = [*self._wiring.tools, *self._served]
+        return self._subagent(layers, self._wiring._replace(tools=tools, parent=Parent(environment, self._secrets)))
 
     def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
         """All tools but those of MCP servers, and the instructions. Their files are read once."""
         if self._instructions is None:
             self._instructions = read_instructions(config.environment.cwd if environment.shares_files else None)
             self._notices += self._instructions.notices
-        tools = gather(config, [*self._kit.tools, *self._instructions.tools, *self._subagents.tools(config)])
+        tools = gather(config, [*self._wiring.tools, *self._instructions.tools, *self._subagents.tools(config)])
         check_subagents(config, list(tools.values()))
         return tools, self._instructions.text
 
     async def _enter(self, run: str, config: Config, resumed: bool) -> Environment:
         site = Site(run, config, self._secrets.child_environ(config.environment.forward_env), self.archive.home)
-        if lost := await self._places.open(site, resumed):
+        if lost := await self._environments.open(site, resumed):
             self._notes.append(ev.Noted(lost))
-        return self._places.of(config)
+        return self._environments.of(config)
 
 
 def _clock() -> Callable[[], float]:

@@ -13,7 +13,7 @@ def decide(state: State, history: History, policies: Policies) -> ev.Decision | 
     """The next decision, or None while the run waits for an effect or a person. What is open is dealt with first."""
     try:
         return (
-            _settle_actions(state, history)
+            _close_actions(state, history)
             or _ask_for_action(state)
             or _start_action(state, policies)
             or _read_reply(state, history)
@@ -23,7 +23,7 @@ def decide(state: State, history: History, policies: Policies) -> ev.Decision | 
         return None if state.status else ev.RunStopped("failed", str(error))
 
 
-def _settle_actions(state: State, history: History) -> ev.Decision | None:
+def _close_actions(state: State, history: History) -> ev.Decision | None:
     """Every action ends with exactly one observation, in call order."""
     for item in state.actions:
         if item.stage == "lost":
@@ -90,23 +90,26 @@ def _read_reply(state: State, history: History) -> ev.Decision | None:
 
 
 def _steer(state: State, history: History, policies: Policies) -> ev.Decision | None:
-    """With nothing in flight: stop, ask, or turn to the model."""
-    if state.request or state.retry or any(item.stage == "running" for item in state.actions):
-        return None
-    if state.status:
-        idle = state.compaction_due and not (state.actions or state.left)
-        return compaction.begin(state, history, state.config.model.model_name) if idle else None
-    if state.question:
-        return None if state.attended else _stop(state, "waiting", state.question.text)
-    if state.actions:
-        return None
-    if state.interrupted:
-        return ev.RunStopped("interrupted")
-    if state.limit:
-        ask = state.limit.ask and state.attended
-        return ev.UserAsked("limit", state.limit.reason) if ask else _stop(state, "limit", state.limit.reason)
-    if state.finish:
-        return _finish(state, state.finish, policies.exit(Progress.of(state, history)))
+    """Decides what ends the run's phase, once no action and no reply needs a decision."""
+    match state.phase:
+        case "stopped" if state.compaction_due and not (state.actions or state.left):
+            return compaction.begin(state, history, state.config.model.model_name)
+        case "asking" if state.question and not state.attended:
+            return _stop(state, "waiting", state.question.text)
+        case "interrupting":
+            return ev.RunStopped("interrupted")
+        case "limited" if limit := state.limit:
+            ask = limit.ask and state.attended
+            return ev.UserAsked("limit", limit.reason) if ask else _stop(state, "limit", limit.reason)
+        case "finishing" if state.finish:
+            return _finish(state, state.finish, policies.exit(Progress.of(state, history)))
+        case "ready":
+            return _next_step(state, history, policies)
+    return None  # an effect or the user has the next move
+
+
+def _next_step(state: State, history: History, policies: Policies) -> ev.Decision | None:
+    """Turns to the model, if it has something to answer and the exit policy lets it."""
     if state.config.agent.mode == "human":
         return _stop(state, "waiting", "In human mode, the commands are yours.")
     if not history.awaits_reply:

@@ -11,6 +11,10 @@ from runtime.schemas.config import Config, Setup
 from runtime.schemas.messages import Spend
 
 Stage = Literal["proposed", "running", "paused", "lost", "ended"]
+Phase = Literal[
+    "requesting", "backing off", "executing", "stopped", "asking", "judging", "interrupting", "limited", "finishing",
+    "ready",
+]  # fmt: skip
 
 
 class OpenAction(Struct, frozen=True, gc=False):
@@ -113,6 +117,32 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def config(self) -> Config:
         return self.setup.config
+
+    @property
+    def phase(self) -> Phase:
+        """What the run is doing. It is derived, so no log holds it; the first that applies wins."""
+        if self.request:
+            return "requesting"
+        if self.retry:
+            return "backing off"
+        if any(item.stage == "running" for item in self.actions):
+            return "executing"
+        if self.status:
+            return "stopped"
+        if self.question:
+            return "asking"
+        if self.actions:
+            return "judging"
+        if self.interrupted:
+            return "interrupting"
+        if self.limit:
+            return "limited"
+        return "finishing" if self.finish else "ready"
+
+    @property
+    def answer(self) -> str | None:
+        """The model's final answer, once the run is done."""
+        return self.finish.answer if self.finish and self.status == "done" else None
 
     @property
     def in_step(self) -> bool:

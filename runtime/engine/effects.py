@@ -10,7 +10,7 @@ from runtime.core import pending
 from runtime.core.fold import Fold
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.core.tokens import text_tokens
-from runtime.engine.ports import Emit, ModelError, Ports, Question
+from runtime.engine.ports import Emit, ModelError, Pause, Ports
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta, Request
@@ -82,7 +82,16 @@ class Task:
         return ev.DeadlinePassed(effect.retry)
 
 
-def reported(action: int, result: Outcome | Question) -> ev.Input:
-    if isinstance(result, Question):
-        return ev.ActionPaused(action, result.text, result.approval, result.child, result.about, result.spend)
+def reported(action: int, result: Outcome | Pause) -> ev.Input:
+    if isinstance(result, Pause):
+        return ev.ActionPaused(
+            action,
+            result.text,
+            result.approval,
+            result.child,
+            result.about,
+            result.spend,
+            result.subject,
+            result.verdict,
+        )
     return ev.ActionFinished(action, result)

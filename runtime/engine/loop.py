@@ -35,11 +35,11 @@ class Engine:
         self._wake, self._turned = anyio.Event(), anyio.Event()
         self._closing = self._closed = False
 
-    async def serve(self, unheard: Sequence[ev.Event] = ()) -> None:
+    async def serve(self, unpublished: Sequence[ev.Event] = ()) -> None:
         """Runs until `close`. If it is cancelled, the log is as after a crash, and resumes."""
         try:
-            for event in unheard:
-                self._tell(event, self.run.state)
+            for event in unpublished:
+                self._notify(event, self.run.state)
             async with anyio.create_task_group() as group:
                 await self._loop(group)
         finally:
@@ -49,12 +49,12 @@ class Engine:
     async def _loop(self, group: TaskGroup) -> None:
         while True:
             logged = self._advance()
-            while await self._looked(group):  # so a reply and the start of its actions share one sync
+            while await self._observed(group):  # so a reply and the start of its actions share one sync
                 logged += self._advance()
             await self._ports.log.sync()  # nothing is changed or shown before it is on disk
             self._match(pending(self.run.state), group)
             for event, state in logged:
-                self._tell(event, state)
+                self._notify(event, state)
 
             self.resting = not self._inbox and all(isinstance(effect, WatchJob) for effect in self._tasks)
             if self._closing and self.resting and not self._tasks:
@@ -98,7 +98,7 @@ class Engine:
             logged.append(self._record(decision))
         return logged
 
-    async def _looked(self, group: TaskGroup) -> bool:
+    async def _observed(self, group: TaskGroup) -> bool:
         """Gathering facts changes nothing, so it need not wait for a sync. Says whether they came at once."""
         looks = [effect for effect in pending(self.run.state) if isinstance(effect, Observe)]
         if not self._start(looks, group):
@@ -117,7 +117,8 @@ class Engine:
                 yield report
 
     def _record(self, event: ev.Event) -> tuple[ev.Event, State]:
-        event = self._ports.log.append(replace(event, seq=self.run.state.seq + 1, time=self._ports.clock()))
+        event = self._ports.sanitize(replace(event, seq=self.run.state.seq + 1, time=self._ports.clock()))
+        self._ports.log.append(event)
         self.run.apply(event)
         return event, self.run.state
 
@@ -143,8 +144,8 @@ class Engine:
         self.resting = self._closed
 
     def _emit(self, delta: Delta) -> None:
-        self._tell(delta, self.run.state)
+        self._notify(delta, self.run.state)
 
-    def _tell(self, news: ev.Event | Delta, state: State) -> None:
+    def _notify(self, news: ev.Event | Delta, state: State) -> None:
         for listener in tuple(self.listeners):
             listener(news, state)

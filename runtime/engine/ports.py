@@ -6,7 +6,7 @@ from typing import Protocol
 
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.messages import Completion, Delta, Request, Spend
 
 Emit = Callable[[Delta], None]
@@ -18,8 +18,8 @@ class Log(Protocol):
     repaired: str
     """What had to be set aside to open it, in words for a person; or nothing."""
 
-    def append(self, event: ev.Event) -> ev.Event:
-        """Buffers the event, and returns it as it will read back: cleaned, and with secrets masked."""
+    def append(self, event: ev.Event) -> None:
+        """Buffers the event until the next `sync`."""
 
     async def sync(self) -> None:
         """Makes what was appended durable, or raises `Failure`."""
@@ -89,7 +89,7 @@ class Models(Protocol):
 
 
 @dataclass(frozen=True)
-class Question:
+class Pause:
     """What a resumable tool returns to pause. It is called again with the answer."""
 
     text: str
@@ -97,6 +97,8 @@ class Question:
     child: str = ""
     about: int = 0
     spend: Spend | None = None
+    subject: Action | None = None
+    verdict: Verdict | None = None
 
 
 class Tools(Protocol):
@@ -104,9 +106,7 @@ class Tools(Protocol):
 
     async def observe(self, action: Action, state: State) -> Facts: ...
 
-    async def perform(
-        self, item: OpenAction, state: State, files: dict[str, str], emit: Emit
-    ) -> Outcome | Question: ...
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause: ...
 
     async def watch(self, job: int) -> ev.JobExited: ...
 
@@ -123,3 +123,5 @@ class Ports:
     tools: Tools
     snapshots: Snapshots
     clock: Callable[[], float]
+    sanitize: Callable[[ev.Event], ev.Event]
+    """Returns an event as it will read back from the log: valid Unicode, with secrets masked."""

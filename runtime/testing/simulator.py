@@ -12,7 +12,7 @@ from typing import Any, NoReturn, assert_never
 from msgspec.structs import replace
 
 from runtime.adapters import disk
-from runtime.adapters.logs.codec import Codec, encode_all
+from runtime.adapters.logs.codec import Codec, encode_all, sanitized
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive
 from runtime.app.config.check import checked
@@ -195,8 +195,8 @@ class Simulator:
             self._watcher.see(event, run, checked=True)
 
     def _record(self, event: ev.Event) -> None:
-        line, event = self._codec.encode(replace(event, seq=len(self.events) + 1, time=self.now))
-        self.disk += line
+        event = sanitized(replace(event, seq=len(self.events) + 1, time=self.now))
+        self.disk += self._codec.encode(event)
         self.events.append(event)
         self.run.apply(event)
         self._watcher.see(event, self.run)

@@ -1,72 +1,64 @@
-"""The words for whatever happens between the steps of a run."""
+"""Words the events that happen beside the conversation, for transcripts and for live displays."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from runtime.core.state import State
 from runtime.core.text import join
 from runtime.schemas import events as ev
-from runtime.view.wording import count, duration
-
-Kind = Literal["session", "note", "question", "trouble", "compaction", "rewind", "stop"]
-
-
-class Aside(Struct):
-    seq: int
-    time: float
-    kind: Kind
-    title: str
-    text: str = ""
-    status: str = ""
-    """If the run stopped here."""
+from runtime.schemas.updates import Notice
+from runtime.view.wording import count, duration, line
 
 
-def aside(event: ev.Event, before: State) -> Aside | None:
-    """None for an event that is mere bookkeeping."""
+def notice_of(event: ev.Event, before: State) -> Notice | None:
+    """Returns the notice for an event, or None if the event is only bookkeeping."""
 
-    def told(kind: Kind, title: str, text: str = "") -> Aside:
-        return Aside(event.seq, event.time, kind, title, text)
+    def notice(kind: Any, title: str, text: str = "", line: str = "") -> Notice:
+        return Notice(kind, title, text, line, seq=event.seq, time=event.time)
 
     match event:
+        case ev.SnapshotTaken() if event.error:
+            return notice("trouble", f"No snapshot of step {event.step}", event.error, f"No snapshot: {event.error}")
         case ev.RunResumed():
             title = "Resumed" if before.status else "Resumed after a crash"
-            return told("session", title, "\n".join(_settings(event.changes)))
+            return notice("session", title, "\n".join(_settings(event.changes)))
         case ev.RunForked():
-            return told("session", f"Forked from run {before.run}")
+            return notice("session", f"Forked from run {before.run}")
         case ev.ConfigChanged():
-            return told("session", "Settings changed", "\n".join(_settings(event.changes)))
+            return notice("session", "Settings changed", "\n".join(_settings(event.changes)))
         case ev.Interrupted():
-            return told("session", "The user interrupted")
-        case ev.UserAsked():
-            return told("question", "The user is asked", event.text)
-        case ev.UserAnswered():
-            return told("question", f"The user said {'yes' if event.allow else 'no'}", event.text)
+            return notice("session", "The user interrupted")
+        case ev.UserAsked(action=0):
+            return notice("question", "The user is asked", event.text)
+        case ev.UserAnswered(actions=()):
+            return notice("question", f"The user said {'yes' if event.allow else 'no'}", event.text)
         case ev.Noted():
-            return told("note", "The model is told", event.text)
+            return notice("note", "The model is told", event.text, f"The model is told: {event.text}")
         case ev.ModelWarned():
-            return told("trouble", "The model is warned", event.text)
+            return notice("trouble", "The model is warned", event.text, f"The model is told: {event.text}")
+        case ev.ReplyRejected():
+            return notice("note", "", line=f"The reply could not be used. The model is told: {event.text}")
         case ev.JobExited():
-            return told("trouble" if event.code else "note", f"Job {event.job} ended", event.text)
+            return notice("trouble" if event.code else "note", f"Job {event.job} ended", event.text, event.text)
         case ev.RetryScheduled():
-            return told("note", f"Trying again in {duration(event.wait)}", event.model)
+            why = line(before.failures[-1].event.message, 300).rstrip(".") if before.failures else "It failed"
+            title = f"Trying again in {duration(event.wait)}"
+            return notice("retry", title, event.model, f"{why}. Trying again in {event.wait:g} s.")
         case ev.LimitReached():
-            return told("trouble", "Limit reached", event.reason)
-        case ev.SnapshotTaken() if event.error:
-            return told("trouble", f"No snapshot of step {event.step}", event.error)
+            return notice("trouble", "Limit reached", event.reason)
         case ev.MessageDropped():
-            return told("compaction", f"The user took event {event.message} out of the context")
+            return notice("compaction", f"The user took event {event.message} out of the context")
         case ev.ContextCompacted():
             summary = join(event.summary, before.response.reply.text if before.response else "")
-            return told("compaction", f"Compacted {count(event.cut - len(event.keep), 'message')}", summary)
+            cut = count(event.cut - len(event.keep), "message")
+            return notice("compaction", f"Compacted {cut}", summary, f"The context was compacted: {cut} summarised.")
+        case ev.RewindStarted() if event.undoes:
+            return notice("rewind", "Rewind undone", "\n".join(event.paths), "The rewind is undone.")
         case ev.RewindStarted():
-            title = "Rewind undone" if event.undoes else f"Rewound to step {event.step}"
-            return told("rewind", title, "\n".join(event.paths))
-        case ev.RunStopped():
-            kind: Kind = "trouble" if event.status == "failed" else "stop"
-            return Aside(event.seq, event.time, kind, f"Stopped: {event.status}", event.reason, event.status)
+            title = f"Rewound to step {event.step}"
+            return notice("rewind", title, "\n".join(event.paths), f"{title}.")
     return None
 
 

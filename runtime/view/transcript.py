@@ -1,162 +1,147 @@
-"""A run as a person would tell it: turns, steps, and what came of each action. The inspector and the exports read this.
+"""A whole run as turns, steps and actions, built from its updates. The inspector and the exports read it."""
 
-It grows an event at a time, so its structs are the only ones here that are not frozen.
-"""
-
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from runtime.core.fold import Fold, rewound_to
+from runtime.core.request import context_tokens
 from runtime.core.state import State
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Facts, Outcome, Verdict
-from runtime.schemas.messages import Reply, Usage
-from runtime.view.notices import Aside
+from runtime.schemas.updates import ActionItem, ModelCall, Notice, Undone, UserInput
+from runtime.view.updates import Gaps, Updater
 
-ENDINGS = {"skipped": "not run", "unknown": "outcome unknown", "timeout": "timed out"}
-
-
-class Said(Struct):
-    """A message of the person's."""
-
-    seq: int
-    time: float
-    text: str
-    images: int
-    opens_turn: bool
-    """If not, it steers a model that is at work."""
-
-
-class Act(Struct):
-    """An action, with all that became of it."""
-
-    seq: int
-    time: float
-    id: int
-    action: Action
-    by: str
-    call_id: str
-    facts: Facts | None = None
-    verdict: Verdict | None = None
-    question: str = ""
-    answer: ev.UserAnswered | None = None
-    started: float | None = None
-    ended: float | None = None
-    outcome: Outcome | None = None
-    shown: str | None = None
-    """What the model was told of it."""
-    child: str = ""
-    child_story: "Transcript | None" = None
-    """None until it is looked up, and if its log is missing."""
-
-    @property
-    def failed(self) -> bool:
-        return self.outcome is not None and failed(self.outcome)
-
-    @property
-    def troubled(self) -> bool:
-        return self.failed or (self.verdict is not None and self.verdict.decision == "deny")
-
-    @property
-    def key(self) -> str:
-        """A command that came as text has no call id, and other formats need one."""
-        return self.call_id or f"action_{self.id}"
-
-    @property
-    def result(self) -> str:
-        """In a word or two."""
-        if self.outcome is None:
-            return "waiting" if self.question and not self.answer else "unfinished" if self.started else "not started"
-        return result(self.outcome)
-
-
-class Exchange(Struct):
-    """A request and what came of it: a step, a summary for a compaction, or an attempt that failed."""
-
-    seq: int
-    time: float
-    model: str
-    step: int
-    """The step that it is, or would have been."""
-    summary: bool
-    context: int
-    """Its size in tokens: the provider's count if `usage` has one, or else an estimate."""
-    ended: float | None = None
-    reply: Reply | None = None
-    failure: ev.ModelFailed | None = None
-    usage: Usage | None = None
-    cost: float | None = None
-    estimated: bool = False
-    spent: float = 0.0
-    """For a step: the run's cost until the next step's reply."""
-    rejection: str = ""
-    acts: list[Act] = []
-
-    @property
-    def is_step(self) -> bool:
-        return self.reply is not None and not self.summary
-
-    @property
-    def troubled(self) -> bool:
-        return bool(self.failure or self.rejection) or any(act.troubled for act in self.acts)
-
-    @property
-    def counted(self) -> bool:
-        return bool(self.usage and self.usage.prompt)
-
-
-Entry = Said | Exchange | Act | Aside
-"""An `Act` stands alone if it is the person's command or the check."""
+Entry = UserInput | ModelCall | ActionItem | Notice
+"""An action is an entry of its own if it is the user's command or the check."""
+Place = tuple[int, int | None]
+"""An entry's position, and that of an action within it."""
 
 
 class Transcript(Struct):
+    """The latest update about each message, model call, action and notice of a run, in order."""
+
     state: State
     """At the end."""
     time: float
     system: str = ""
     entries: list[Entry] = []
-    gaps: list[tuple[int, int]] = []
-    """The events between each of these pairs were taken back by a rewind."""
+    gaps: Gaps = Gaps()
+    children: dict[str, "Transcript"] = {}
+    """The subagents' transcripts, by run, once they have been looked up."""
 
     @property
     def status(self) -> str:
+        """The run's status; or, if it has not stopped, `waiting` or `unfinished`."""
         return self.state.status or ("waiting" if self.state.question else "unfinished")
 
     @property
     def task(self) -> str:
-        return next((entry.text for entry in self.entries if isinstance(entry, Said)), "")
+        """The user's first message."""
+        return next((entry.text for entry in self.entries if isinstance(entry, UserInput)), "")
 
-    def steps(self) -> list[Exchange]:
-        return [entry for entry in self.entries if isinstance(entry, Exchange) and entry.is_step]
+    def steps(self) -> list[ModelCall]:
+        """Returns the model calls that brought a reply."""
+        return [entry for entry in self.entries if isinstance(entry, ModelCall) and entry.is_step]
 
-    def acts(self) -> Iterator[Act]:
+    def actions(self) -> Iterator[ActionItem]:
+        """Yields every action."""
         for entry in self.entries:
-            yield from acts_of(entry)
+            yield from actions_of(entry)
 
     def turns(self) -> list[list[Entry]]:
+        """Returns the entries, split at each message that opens a turn."""
         turns: list[list[Entry]] = [[]]
         for entry in self.entries:
-            if isinstance(entry, Said) and entry.opens_turn and any(not isinstance(e, Aside) for e in turns[-1]):
+            if isinstance(entry, UserInput) and entry.opens_turn and not all(isinstance(e, Notice) for e in turns[-1]):
                 turns.append([])
             turns[-1].append(entry)
         return turns
 
     def undone(self, seq: int) -> bool:
         """Whether a rewind has taken that event out of the conversation."""
-        at = bisect_left(self.gaps, (seq, 0))
-        return at > 0 and seq < self.gaps[at - 1][1]
+        return seq in self.gaps
+
+    def at(self, place: Place) -> Entry:
+        """Returns the entry or action at a place that the builder gave."""
+        entry = self.entries[place[0]]
+        return entry if place[1] is None else actions_of(entry)[place[1]]
 
 
-def acts_of(entry: Entry) -> list[Act]:
-    return entry.acts if isinstance(entry, Exchange) else [entry] if isinstance(entry, Act) else []
+class TranscriptBuilder:
+    """Builds a transcript an event at a time. It can take only the rewinds that are in `events`."""
+
+    def __init__(self, events: Sequence[ev.Event]) -> None:
+        self.run = Fold(events[0], rewound_to(events))
+        self.transcript = Transcript(self.run.state, events[0].time)
+        self._updater = Updater(self.run.state)
+        self._places: dict[int, Place] = {}
+        self._rewinds: list[Undone] = []
+        self._call = self._step = -1
+        """The positions of the latest model call, and of the latest step."""
+
+    def add(self, event: ev.Event) -> Place | None:
+        """Takes the next event, and returns the place of what it is about."""
+        transcript, entries, place = self.transcript, self.transcript.entries, None
+        self.run.apply(event)
+        spend, transcript.state, transcript.system = transcript.state.spend, self.run.state, self.run.history.system
+        for update in self._updater.feed(event, self.run.state):
+            match update:
+                case ActionItem() if update.id in self._places:
+                    found = self._put_action(update)
+                    place = place or found
+                case ModelCall():
+                    place = self._put_call(update)
+                case UserInput() | ActionItem() | Notice() if not isinstance(update, Notice) or update.title:
+                    place = len(entries), None
+                    entries.append(update)
+                    if isinstance(update, ActionItem):
+                        self._places[update.id] = place
+                case Undone():
+                    self._rewinds.append(update)
+                    transcript.gaps = Gaps(self._rewinds)
+        if transcript.state.spend is not spend and self._step >= 0:
+            entries[self._step] = replace(entries[self._step], spent=transcript.state.spend.cost)
+        return place
+
+    def _put_call(self, call: ModelCall) -> Place:
+        entries = self.transcript.entries
+        if call.stage == "sent":
+            self._call = len(entries)
+            entries.append(call if call.summarizes else replace(call, context=self._estimate()))
+        elif isinstance(old := entries[self._call], ModelCall):
+            context = call.context or old.context
+            entries[self._call] = replace(call, seq=old.seq, time=old.time, context=context, spent=old.spent)
+        if call.stage == "replied":
+            self._step = self._call
+        self._places.update((action.id, (self._call, at)) for at, action in enumerate(call.actions))
+        return self._call, None
+
+    def _put_action(self, action: ActionItem) -> Place:
+        position, at = place = self._places[action.id]
+        entry, old = self.transcript.entries[position], self.transcript.at(place)
+        action = replace(action, seq=old.seq, time=old.time)
+        if isinstance(entry, ModelCall) and at is not None:
+            actions = *entry.actions[:at], action, *entry.actions[at + 1 :]
+            self.transcript.entries[position] = replace(entry, actions=actions)
+        else:
+            self.transcript.entries[position] = action
+        return place
+
+    def _estimate(self) -> int:
+        return context_tokens(self.run.state, self.run.history)
 
 
-def failed(outcome: Outcome) -> bool:
-    return outcome.ended not in ("skipped", "interrupted") and bool(outcome.code or outcome.error or outcome.ended)
+def transcript_of(events: Sequence[ev.Event]) -> Transcript:
+    """Returns the transcript of a log."""
+    builder = TranscriptBuilder(events)
+    for event in events[1:]:
+        builder.add(event)
+    return builder.transcript
 
 
-def result(outcome: Outcome) -> str:
-    if outcome.ended:
-        return ENDINGS.get(outcome.ended, outcome.ended)
-    return f"exit {outcome.code}" if outcome.code else "error" if outcome.error else "job" if outcome.job else "ok"
+def actions_of(entry: Entry) -> Sequence[ActionItem]:
+    """Returns a model call's actions, or the action that the entry is."""
+    if isinstance(entry, ModelCall):
+        return entry.actions
+    return [entry] if isinstance(entry, ActionItem) else []

@@ -35,6 +35,11 @@ def listed(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
+def quoted(rules: Sequence[str]) -> str:
+    """Returns the rules as a list in backticks."""
+    return ", ".join(f"`{rule}`" for rule in rules)
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"

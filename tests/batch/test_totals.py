@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from runtime.app.agent import Agent
+from runtime.app.agent import Agent, Services
 from runtime.app.batch.gate import Gate, Pace
 from runtime.app.batch.totals import Totals
 from tests.program import call, script, scripted, sh, wait_for
@@ -93,7 +93,7 @@ async def test_one_runs_rate_limit_holds_back_the_others_and_a_request_that_was_
     gate, place = Gate(Totals(), Pace()), {"environment": {"cwd": str(workspace)}}
     limited = Agent(place, scripted({"error": "Slow down.", "error_kind": "rate_limit", "retry_after": 100}))
     other = Agent(place, scripted("Done.", model={"input_price": 1000, "output_price": 1}))
-    limited.kit = other.kit = other.kit._replace(models=gate.around)
+    limited, other = (agent.derive(services=Services(middleware=(gate.around,))) for agent in (limited, other))
     async with limited.start("Go.") as first:
         async for _ in first.events():
             if first.state.retry:

@@ -7,7 +7,7 @@ from functools import cache
 import anyio
 import pytest
 
-from runtime import Agent, InputError
+from runtime import Agent, InputError, Services
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.postgres import snapshots
@@ -16,7 +16,7 @@ from runtime.adapters.postgres.leases import TURN, Fenced, Lease
 from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import EMPTY, Missing
-from runtime.app.archive import Archive, stamped
+from runtime.app.archive import stamped
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.tasks import Task
 from runtime.app.cluster.orders import Order, place, withdraw
@@ -33,19 +33,20 @@ def opening(run):
     return stamped([ev.RunStarted(ev.FORMAT, run, Setup(Config())), ev.UserMessage("naïve \u2028 \0 日本")])
 
 
+def appended(log, event):
+    log.append(event)
+    return event
+
+
 def note(text, after=2):
     return stamped([ev.Noted(text)], after)[0]
-
-
-def mask(data):
-    return data.replace(b"hunter2", b"[masked:key]")
 
 
 async def leased(database, attempt=1, turn=1):
     await place(database, Order(Job(Task("id", "Task."), "root", ""), {}), turn)
     lease = Lease(database, "root", turn * TURN + attempt)
     assert await lease.claim("a worker")
-    return PostgresStore(database, lease, mask)
+    return PostgresStore(database, lease)
 
 
 @pytest.fixture(params=["files", "postgres"])
@@ -55,7 +56,7 @@ def database(request):
 
 @pytest.fixture
 async def store(database, home):
-    store = await leased(database) if database else FileStore(home, mask)
+    store = await leased(database) if database else FileStore(home)
     await store.create("one", opening("one"))
     return store
 
@@ -82,26 +83,25 @@ async def test_reading_a_missing_run_is_an_input_error(store):
 
 async def test_an_event_is_there_once_it_is_synced_and_never_before(store):
     log, events = await store.open("one")
-    first = log.append(note("first"))
+    first = appended(log, note("first"))
     assert await store.read("one") == events
     await log.sync()
     log.append(note("never synced", 3))
     await log.close()
     log, again = await store.open("one")
-    second = log.append(note("second", 3))
+    second = appended(log, note("second", 3))
     await log.sync()
     await log.close()
     assert again == [*events, first] and await store.read("one") == [*events, first, second]
 
 
-async def test_an_event_comes_back_as_it_is_stored_with_secrets_masked(store):
+async def test_an_event_comes_back_as_it_is_stored(store):
     log, _ = await store.open("one")
-    event = log.append(note("hunter2 \ud800"))
+    log.append(event := note("A line\u2028with ☃."))
     await log.sync()
     await log.close()
-    await store.create("two", [*opening("two"), note("hunter2")])
-    assert event.text == "[masked:key] ?" and (await store.read("one"))[-1] == event
-    assert (await store.read("two"))[-1].text == "[masked:key]"
+    await store.create("two", [*opening("two"), event])
+    assert (await store.read("one"))[-1] == (await store.read("two"))[-1] == event
 
 
 async def test_there_is_one_writer_and_its_run_cannot_be_removed(store):
@@ -120,7 +120,7 @@ async def test_there_is_one_writer_and_its_run_cannot_be_removed(store):
 async def test_a_tail_gives_each_event_once(store):
     tail, (log, events) = store.tail("one"), await store.open("one")
     assert await tail() == events and await tail() == []
-    added = log.append(note("more"))
+    added = appended(log, note("more"))
     await log.sync()
     await log.close()
     assert await tail() == [added]
@@ -131,7 +131,7 @@ async def test_the_run_written_last_is_listed_first(store):
     log, events = await store.open("one")
     with anyio.fail_after(30):
         while await store.runs() != ["one", "two"]:  # a file's time is coarse
-            events.append(log.append(note("more", len(events))))
+            events.append(appended(log, note("more", len(events))))
             await log.sync()
     await log.close()
 
@@ -147,13 +147,8 @@ async def test_a_blob_is_found_by_its_content(blobs):
 
 
 async def test_a_real_run_starts_and_resumes_on_it(store, blobs, workspace):
-    def archive(_):
-        made = Archive()
-        made.store, made.blobs = store, blobs
-        return made
-
-    agent = Agent(scripted(sh("touch made"), "Done.", environment={"cwd": str(workspace)}))
-    agent.kit = agent.kit._replace(archive=archive)
+    config = scripted(sh("touch made"), "Done.", environment={"cwd": str(workspace)})
+    agent = Agent(config, services=Services(store=store, blobs=blobs))
     parked = await agent.arun("Task.")
     async with agent.resume(parked.id, answer=(True, "")) as run:
         await run.rest()
@@ -191,7 +186,7 @@ async def test_a_takeover_reads_every_event_that_the_last_writer_was_told_is_log
     async def write(log, events):
         with pytest.raises(Fenced):
             while True:
-                events.append(log.append(note("more", len(events))))
+                events.append(appended(log, note("more", len(events))))
                 await log.sync()
                 acknowledged[:] = events
 
@@ -220,7 +215,7 @@ async def test_a_write_that_is_sent_twice_is_logged_once(url):
 
     await (store := await leased(Stuttering(url))).create("one", opening("one"))
     log, events = await store.open("one")
-    events.append(log.append(note("once")))
+    events.append(appended(log, note("once")))
     await log.sync()
     assert await store.read("one") == events
 
@@ -233,7 +228,7 @@ async def test_a_patient_writer_outlasts_a_crash_of_the_server(servers, url):
         try:
             with pytest.raises(Unreachable, match="RUNTIME_CLUSTER"):
                 await PostgresStore(Database(url)).runs()
-            events.append(log.append(note("through the crash")))
+            events.append(appended(log, note("through the crash")))
             group.start_soon(log.sync)
         finally:
             await anyio.to_thread.run_sync(servers.start_postgres)

@@ -84,4 +84,4 @@ def test_a_file_at_its_limit_is_read_whole(tmp_path):
 def test_no_line_is_written_that_could_not_be_read(monkeypatch):
     monkeypatch.setattr(codec, "MAX_LINE_BYTES", 1000)
     with pytest.raises(InputError, match="too large for a log"):
-        codec.Codec().encode(ev.UserMessage("a" * 1000))
+        codec.sanitized(ev.UserMessage("a" * 1000))

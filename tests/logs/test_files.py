@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 
 from runtime import Agent, Failure, InputError
-from runtime.adapters.logs.codec import Codec, encode_all
+from runtime.adapters.logs.codec import Codec, encode_all, sanitized
 from runtime.adapters.logs.files import FileStore, Reader
 from runtime.app.archive import Archive, stamped
 from runtime.core.fold import fold
@@ -130,7 +130,7 @@ async def test_there_is_one_writer_and_any_number_of_readers(log, home):
 
 
 def test_a_lone_surrogate_cannot_make_a_line_unreadable():
-    _, event = Codec().encode(stamped([ev.UserMessage("a\ud800b")])[0])
+    event = sanitized(stamped([ev.UserMessage("a\ud800b")])[0])
     assert event.text == "a?b"
 
 

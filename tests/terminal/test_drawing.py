@@ -13,9 +13,12 @@ from runtime.cli.terminal.paint import ansi
 from runtime.cli.terminal.view import View
 from runtime.core.state import OpenAction, State
 from runtime.schemas import events as ev
+from runtime.schemas import updates as up
 from runtime.schemas.actions import Action, Outcome, Verdict
 from runtime.schemas.config import Config, Setup
-from runtime.schemas.messages import Delta, Reply, Spend
+from runtime.schemas.messages import Reply, Spend
+from runtime.view.questions import question_of
+from runtime.view.updates import Updater
 from runtime.view.wording import UNSAFE, visible
 
 STYLE = re.compile(r"\x1b\[[\d;]+m")
@@ -46,7 +49,7 @@ def plain(text):
 def approval(action, width, why="", diff=""):
     item = OpenAction(1, action, verdict=Verdict("ask", "", why, (why,)))
     state = replace(STATE, actions=(item, OpenAction(2, action)), question=ev.UserAsked("approval", why, 1))
-    return asking.question(state, asking.Preview(item, diff), width)
+    return asking.question(replace(question_of(state), preview=up.Preview("", diff)), width)
 
 
 def check(rows, width):
@@ -62,21 +65,21 @@ def test_no_text_reaches_the_screen_as_a_control_code_or_runs_over_the_edge(one,
     view = View(rows.extend, lambda: width)
     action = Action(tool, {"command": one, "path": two, "old": one, "new": two, "content": one})
     running = replace(STATE, actions=(OpenAction(1, action, stage="running"),))
-    for delta in Delta("thinking", one), Delta("text", one), Delta("text", two), Delta("output", two, 1):
-        view.hear(delta, running)
+    at = {"seq": 1, "time": 0}
+    for kind, text in ("thinking", one), ("text", one), ("text", two):
+        view.show(up.Chunk(kind, text, **at))
+        view.show(up.Output(1, two, **at))
         rows += view.live(running)
     for outcome in Outcome(one, 1, two), Outcome(diff="@@ -1 +1 @@\n" + two):
         for by in "model", "user":
-            view.hear(
-                ev.ActionFinished(1, outcome), replace(STATE, actions=(OpenAction(1, action, by, outcome=outcome),))
-            )
+            view.show(up.ActionItem("ended", 1, action, by, "", None, outcome=outcome, **at))
+    updater = Updater(STATE)
     for event in (
-        ev.ModelFailed(1, "fatal", one),
-        ev.UserMessage(one),
-        ev.JobExited(1, two),
-        ev.RunStopped("failed", two),
-    ):
-        view.hear(event, STATE)
+        ev.ModelRequested("m", ""), ev.ModelFailed(1, "fatal", one, partial=two), ev.UserMessage(one),
+        ev.JobExited(1, two), ev.RunStopped("failed", two),
+    ):  # fmt: skip
+        for update in updater.feed(event, STATE):
+            view.show(update)
     body, choices = approval(action, width, two, "@@ -1 +1 @@\n" + one)
     check(rows + body + choices, width)
 
@@ -149,12 +152,15 @@ def test_a_footer_is_marked_as_an_estimate_only_in_the_turn_that_had_one():
     view = View(rows.extend, lambda: 80)
     first = replace(STATE, spend=Spend(0.5, estimated=True))
     second = replace(STATE, step=1, spend=Spend(0.75, estimated=True))
-    view.hear(ev.UserContinued(), STATE)
-    view.hear(ev.ModelFailed(1, "interrupted", "", billed=True), first)
-    view.hear(ev.RunStopped("interrupted"), first)
-    view.hear(ev.ModelResponded(2, Reply("It was not streamed."), cost=0.25), second)
-    view.hear(ev.SnapshotTaken(1, "step", error="the disk is full"), second)
-    view.hear(ev.RunStopped("done"), second)
+    updater, request = Updater(STATE), ev.ModelRequested("m", "")
+    for event, state in (
+        (request, STATE), (ev.ModelFailed(1, "interrupted", "", billed=True), first),
+        (ev.RunStopped("interrupted"), first), (request, first),
+        (ev.ModelResponded(2, Reply("It was not streamed."), cost=0.25), second),
+        (ev.SnapshotTaken(1, "step", error="the disk is full"), second), (ev.RunStopped("done"), second),
+    ):  # fmt: skip
+        for update in updater.feed(event, state):
+            view.show(update)
     assert [row.plain.rpartition("· ")[2].strip() for row in rows if row] == [
         "Interrupted.", "~$0.50", "It was not streamed.", "No snapshot: the disk is full", "$0.25",
     ]  # fmt: skip

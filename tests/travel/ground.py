@@ -16,6 +16,7 @@ from runtime.app.archive import Archive
 from runtime.cli.app import build
 from runtime.core.fold import fold
 from runtime.errors import Failure
+from runtime.schemas import events as ev
 from tests.program import call, scripted, sh
 
 
@@ -37,7 +38,7 @@ def play_granting(workspace):
         config = settings(workspace, "$ touch a", "$ touch b", "done", agent={"confirm_exit": False})
         async with Agent(config).start("go", attended=True) as run:
             while (await run.rest()).question:
-                run.answer(True, grants=("touch *",))
+                run.post(ev.UserAnswered(True, (run.state.question.action,), grants=("touch *",)))
         return run.id
 
     return anyio.run(go)

@@ -16,7 +16,7 @@ from runtime.cli.inspector.tape import Tape
 from runtime.core.fold import state_of, through_step
 from runtime.schemas import events as ev
 from runtime.testing.runs import logs
-from runtime.view.builder import tell
+from runtime.view.transcript import transcript_of
 from runtime.view.wording import UNSAFE
 from tests.views.runs import exported
 
@@ -30,7 +30,7 @@ def test_the_inspector_agrees_with_the_core_at_every_event(events):
     assert [tape.end_of(step) for step in steps] == [through_step(events, step) for step in steps]
     for event in events:
         seq = event.seq
-        assert tape.story.undone(seq) == (seq not in standing)
+        assert tape.transcript.undone(seq) == (seq not in standing)
         assert not isinstance(event, ev.ModelRequested) or tape.sent(seq).digest == event.digest
         shown = [islice(pane(tape, seq), 20) for pane in (panes.story, panes.request, panes.verdict)]
         texts = (text for lines in (*shown, [row(tape, seq, 80)]) for line in lines for text, _ in line)
@@ -44,5 +44,7 @@ def test_it_exports_as_valid_atif_and_as_a_log_that_replays(events):
     assert sum(step.source == "agent" for step in trajectory.steps) == state_of(events).step
     copy = Codec().read(anyio.run(exported, Recording("run", events), "log").encode().splitlines(keepends=True))
     assert differences(copy) == []
-    before, after = ([act.verdict and act.verdict.decision for act in tell(log).acts()] for log in (events, copy))
+    before, after = (
+        [act.verdict and act.verdict.decision for act in transcript_of(log).actions()] for log in (events, copy)
+    )
     assert before == after

@@ -103,7 +103,7 @@ async def test_real_logs_validate_against_the_schema_and_wrong_lines_do_not(reco
 
 def test_the_commands(cli, workspace, monkeypatch):
     monkeypatch.chdir(workspace)
-    play(workspace, "$ echo one", "$ echo two", "Said.")
+    play(workspace, "$ echo one", "$ echo two", "UserInput.")
     assert json.loads(runtime("schema")) == json.loads(json.dumps(line_schema()))
     runtime("export", "last", "-o", "my run.run.jsonl")
     text = cli("export", "my run.run.jsonl", "--format", "markdown", "--step", "1").stdout

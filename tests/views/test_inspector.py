@@ -20,7 +20,7 @@ from runtime.core import patch
 from runtime.core.fold import through_step, walk
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.view.builder import tell
+from runtime.view.transcript import transcript_of
 from runtime.view.wording import UNSAFE
 from tests.program import RUNTIME, call, sh
 from tests.views.runs import agent, record
@@ -140,7 +140,7 @@ async def test_it_forks_from_the_cursor_and_goes_into_a_subagent(recording):
         assert (fork.step, fork.forked_from) == (6, (recording.name, user.event.seq))
         await (await user.press("enter")).sees("subagent", "step 2/2", "Sound.")
         await (await user.press("escape")).sees("step 6/9")
-        await Archive().remove([act.child for act in tell(recording.events).acts() if act.child])
+        await Archive().remove([act.child for act in transcript_of(recording.events).actions() if act.child])
         await (await user.press("enter")).sees("is missing")
 
 
@@ -212,7 +212,7 @@ async def test_a_damaged_log_is_refused_but_opens_up_to_the_damage(workspace, ho
 
 
 def test_in_a_real_terminal(cli, workspace):
-    agent(workspace, sh("echo one"), "Said.").run("Say it.")
+    agent(workspace, sh("echo one"), "UserInput.").run("Say it.")
     screen, environ = pyte.Screen(80, 24), os.environ | {"TERM": "xterm-256color"}
     stream = pyte.ByteStream(screen)
     with pexpect.spawn(RUNTIME[0], [*RUNTIME[1:], "inspect"], cwd=cli.workspace, env=environ) as terminal:

@@ -12,7 +12,8 @@ from markdown_it import MarkdownIt
 
 from runtime.app.archive import Archive
 from runtime.app.export import html, markdown
-from runtime.app.export.sharing import shared_story
+from runtime.app.export.sharing import shared_transcript
+from runtime.view.transcript import Transcript
 from runtime.view.wording import UNSAFE
 from tests.views.runs import exported
 
@@ -44,6 +45,9 @@ class Page(HTMLParser):
 def marked(value):
     """Markup after every text, but for those that can only be one of a few words."""
     if isinstance(value, msgspec.Struct):
+        if isinstance(value, Transcript):  # its children are found by the ids in its actions
+            children = {run + MARKUP: marked(child) for run, child in value.children.items()}
+            return Transcript(marked(value.state), 0, marked(value.system), marked(value.entries), value.gaps, children)
         fields = {name: marked(field) for name, field in msgspec.structs.asdict(value).items() if name not in FIXED}
         return msgspec.structs.replace(value, **fields)
     if isinstance(value, dict):
@@ -55,7 +59,7 @@ def marked(value):
 
 @pytest.fixture
 async def hostile(recording):
-    return marked(await shared_story(recording, Archive()))
+    return marked(await shared_transcript(recording, Archive()))
 
 
 @pytest.mark.parametrize("format", ["html", "markdown"])

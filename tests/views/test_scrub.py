@@ -13,7 +13,7 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup
 from runtime.schemas.messages import Call
-from runtime.view.builder import tell
+from runtime.view.transcript import transcript_of
 from tests.program import call, sh
 from tests.views.runs import agent, exported, record
 
@@ -123,9 +123,9 @@ async def test_an_exported_log_replays_with_the_same_verdicts_and_new_digests(le
     copy = await runtime.load(tmp_path / "a.run.jsonl")
     assert differences(copy.events) == []
     assert list(map(type, copy.events)) == list(map(type, leaky.events))
-    assert [act.verdict.decision for act in tell(copy.events).acts()] == ["allow", "allow", "deny"]
+    assert [act.verdict.decision for act in transcript_of(copy.events).actions()] == ["allow", "allow", "deny"]
     assert last_request(copy.events).digest != last_request(leaky.events).digest
-    first = next(tell(copy.events).acts())
+    first = next(transcript_of(copy.events).actions())
     assert first.outcome.output.strip() in first.shown and first.outcome.output.endswith("/home/user/project\n")
     assert copy.events[0].setup.platform["node"] == "localhost"
     assert await exported(copy, "log") == (tmp_path / "a.run.jsonl").read_text()
@@ -134,7 +134,7 @@ async def test_an_exported_log_replays_with_the_same_verdicts_and_new_digests(le
 async def test_a_command_in_a_replys_text_is_found_again_after_the_text_has_shrunk(workspace, tmp_path):
     recording = await record(workspace, sh("echo hi", text=f"With ghp_{BODY}:"), "Done.", model={"dialect": "text"})
     (tmp_path / "a.run.jsonl").write_text(await exported(recording, "log"))
-    [act] = tell((await runtime.load(tmp_path / "a.run.jsonl")).events).acts()
+    [act] = transcript_of((await runtime.load(tmp_path / "a.run.jsonl")).events).actions()
     assert act.action.arguments == {"command": "echo hi"}
 
 

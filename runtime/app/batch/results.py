@@ -44,11 +44,10 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     def of(cls, job: Job, state: State) -> Self:
         question = state.question if state.status == "waiting" else None
         item = question and state.action(question.action)
-        answer = state.finish.answer if state.finish and state.status == "done" else ""
         return cls(
             job.task.id, job.run, state.status or "interrupted", state.step, state.spend.total,
             describe(item.action) if item and item.stage == "proposed" else state.reason,
-            answer, question.kind if question else "", state.limit.limit if state.limit else "",
+            state.answer or "", question.kind if question else "", state.limit.limit if state.limit else "",
             state.config.model.model_name, "" if job.inside else state.config.environment.cwd,
         )  # fmt: skip
 

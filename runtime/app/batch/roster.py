@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -13,16 +13,21 @@ from runtime.app.batch.gate import Pace
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result, Results
 from runtime.app.batch.totals import Totals
+from runtime.app.client import RunClient
 from runtime.app.run import Run
 from runtime.core.fold import state_of
-from runtime.core.state import State
 from runtime.engine.ports import Store
 from runtime.errors import Failure
 
 
-class Watched(Protocol):
-    @property
-    def state(self) -> State: ...
+class Observer(Protocol):
+    """Whoever shows a batch at work."""
+
+    def opened(self, run: Run) -> None:
+        """Takes a run that has just been opened in this process."""
+
+    def ended(self, result: Result) -> None:
+        """Takes a task's result."""
 
 
 class Roster(ABC):
@@ -31,11 +36,10 @@ class Roster(ABC):
         self.pace = Pace()
         self.ended: Counter[str] = Counter()
         """How many jobs have each status, with those that were done before."""
-        self.open: dict[str, Watched | None] = {}
+        self.open: dict[str, RunClient | None] = {}
         """The tasks under way, by id. One whose workspace is being made has no run yet."""
         self.stopping = False
-        self.on_open: Callable[[Run], None] = lambda run: None
-        self.on_result: Callable[[Result], None] = lambda result: None
+        self._observer: Observer
 
     @abstractmethod
     async def recall(self) -> list[Job]:
@@ -44,8 +48,9 @@ class Roster(ABC):
     @abstractmethod
     async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None: ...
 
-    async def run(self, jobs: Sequence[Job], at_once: int) -> None:
+    async def run(self, jobs: Sequence[Job], at_once: int, observer: Observer) -> None:
         """However it ends, short of a kill, every job has its line afterwards."""
+        self._observer = observer
         self.results.withdraw(job.task.id for job in jobs)
         try:
             await self._carry_out(jobs, at_once)
@@ -62,7 +67,7 @@ class Roster(ABC):
     def _keep(self, result: Result) -> None:
         self.results.add(result)
         self.ended[result.status] += 1
-        self.on_result(self.results.lines[result.id])
+        self._observer.ended(self.results.lines[result.id])
 
     def _left(self, logged: Mapping[str, Result]) -> list[Job]:
         """The log has the last word, since a person may have carried a run on. With no log, the line stands."""

@@ -1,15 +1,16 @@
 """Runs a batch's jobs in this process, so many at a time."""
 
+import dataclasses
 import resource
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from copy import copy
 
 import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.environments.processes import Supervisor
 from runtime.app.agent import Agent
+from runtime.app.archive import Archive
 from runtime.app.batch.gate import Gate
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result, Results
@@ -30,9 +31,10 @@ FEW, SLOW_ROUND_SECONDS = 32, 0.25
 
 class Scheduler(Roster):
     def __init__(self, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals) -> None:
-        super().__init__(jobs, results, totals, agent.kit.archive(bytes).store)
-        self._batch, self._agent, self._gate = batch, copy(agent), Gate(totals, self.pace)
-        self._agent.kit = agent.kit._replace(models=self._gate.around)
+        super().__init__(jobs, results, totals, Archive(agent.services).store)
+        self._batch, self._gate = batch, Gate(totals, self.pace)
+        middleware = *agent.services.middleware, self._gate.around
+        self._agent = agent.derive(services=dataclasses.replace(agent.services, middleware=middleware))
         self._workspaces = Workspaces(results.folder / "clones")
         self._begun: dict[str, Result] = {}
         self._scopes: dict[str, anyio.CancelScope] = {}
@@ -80,11 +82,11 @@ class Scheduler(Roster):
         id, result = job.task.id, None
 
         async def attend(run: Run) -> None:
-            self.open[id] = run
-            self.on_open(run)
+            self.open[id] = run.client
+            self._observer.opened(run)
             with anyio.CancelScope() as self._scopes[id]:
                 if not self.stopping:
-                    await run.rest()
+                    await run.client.rest()
 
         self.open[id] = None
         with anyio.CancelScope() as self._scopes[id]:

@@ -1,9 +1,9 @@
 """Carries out one job: makes its workspace, starts or resumes its run, and says what came of it."""
 
+import dataclasses
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from copy import copy
 
 import anyio
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.secrets.keys import Secrets
 from runtime.app.agent import Agent
+from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result
@@ -37,7 +38,6 @@ async def perform(
     `message` and `answer` are a person's, for a run that has begun.
     """
     inside: Environment | None = None
-    kit, agent = agent.kit, copy(agent)
 
     async def entered(environment: Environment) -> None:
         nonlocal inside
@@ -45,8 +45,6 @@ async def perform(
             inside = environment
             with suppress(Failure) if job.submits else nullcontext():  # a submission needs no repository
                 await patches.remember(environment)
-        if kit.entered:
-            await kit.entered(environment)
 
     async def through(opening: AbstractAsyncContextManager[Run]) -> Result:
         patch, problem = None, ""
@@ -60,8 +58,9 @@ async def perform(
         result = replace(Result.of(job, run.state), patch=patch)
         return replace(result, status="failed", reason=problem) if problem else result
 
-    agent.layers, agent.kit = [*agent.layers, job.layer()], kit._replace(entered=entered)
-    store = kit.archive(bytes).store
+    hooks = entered, *agent.services.environment_hooks
+    agent = agent.derive(job.layer(), services=dataclasses.replace(agent.services, environment_hooks=hooks))
+    store = Archive(agent.services).store
     try:
         if await store.has(job.run):
             return await through(agent.resume(job.run, message or "", answer=answer))

@@ -1,6 +1,5 @@
 """One worker's go at one run. It begins with an empty folder and leaves none, so all that counts is in Postgres."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -8,20 +7,17 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.postgres.leases import Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import revealed
 from runtime.app.agent import Agent
-from runtime.app.archive import Archive
 from runtime.app.batch.gate import Gate
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result
 from runtime.app.batch.work import perform
 from runtime.app.batch.workspaces import Workspaces
-from runtime.app.cluster import images
 from runtime.app.cluster.budget import Budgeted
 from runtime.app.cluster.orders import Order
 from runtime.app.cluster.workspace import Workspace
@@ -29,6 +25,7 @@ from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
 from runtime.app.run import Run
+from runtime.app.services import Services
 from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.errors import Failure
@@ -41,8 +38,9 @@ class Attempt:
         """Cancelling `stop` interrupts the run, which logs that."""
         self._lease, self._order, self._home, self._stop = lease, order, folder / "home", stop
         self._job = _moved(order.job, folder / "workspace")
-        self._workspace = Workspace(SharedSnapshots(self._home, lease.database), lease, Path(self._job.cwd), files)
-        self._keep_to(msgspec.convert(order.settings["snapshots"], SnapshotsConfig))
+        self._snapshots = SharedSnapshots(self._home, lease.database)
+        self._workspace = Workspace(self._snapshots, lease, Path(self._job.cwd), files, self._job.inside)
+        self._workspace.configure(msgspec.convert(order.settings["snapshots"], SnapshotsConfig))
 
     async def carry_out(self, checkouts: Workspaces, gate: Gate) -> Result:
         """It raises only if the result cannot be stored, and then Temporal has it tried again."""
@@ -56,8 +54,8 @@ class Attempt:
             result = Result.of(job, state) if state else Result.unstarted(job, "failed")
             result = replace(result, status="failed", reason=str(error))
         else:
-            unheard = (order.message, order.answer) if state and state.seq == order.after else (None, None)
-            result = await perform(job, agent, checkouts, self._attend, *unheard)
+            unlogged = (order.message, order.answer) if state and state.seq == order.after else (None, None)
+            result = await perform(job, agent, checkouts, self._attend, *unlogged)
             if result.status == "done" and (why := self._workspace.files.behind) and not job.inside:
                 result = replace(result, status="failed", reason=f"The run ended, but its files cannot be kept. {why}")
         await lease.finish(Secrets().mask(msgspec.json.encode(replace(result, cwd=""))))
@@ -68,34 +66,22 @@ class Attempt:
         order, lease = self._order, self._lease
         own = flattened(patch.tree(load([self._job.layer()]).config))
         layers = order.changes if logged else [Layer("the batch", order.settings)]
-        agent = Agent(*(layer._replace(values=revealed(layer.values, own)) for layer in layers))
-        agent.kit = agent.kit._replace(
-            archive=self._archive, entered=self._entered,
-            models=lambda models: gate.around(Budgeted(lease, order.job.batch, models)),
-        )  # fmt: skip
-        return agent
-
-    def _archive(self, mask: Callable[[bytes], bytes]) -> Archive:
-        database, archive = self._lease.database, Archive(self._home)
-        archive.cluster, archive.blobs = database, PostgresBlobs(database)
-        archive.store = PostgresStore(database, self._lease, mask, self._workspace.before_logging)
-        return archive
-
-    def _keep_to(self, limits: SnapshotsConfig) -> None:
-        """All the changes inside an image are one file, which must not be skipped for its size."""
-        self._workspace.limits = replace(limits, max_file_bytes=limits.max_total_bytes) if self._job.inside else limits
+        services = Services(
+            home=self._home,
+            store=PostgresStore(lease.database, lease, self._workspace.before_logging),
+            blobs=PostgresBlobs(lease.database),
+            snapshots=self._snapshots,
+            middleware=(partial(Budgeted, lease, order.job.batch), gate.around),
+            environment_hooks=(self._workspace.enter,),
+        )
+        return Agent(*(layer._replace(values=revealed(layer.values, own)) for layer in layers), services=services)
 
     async def _attend(self, run: Run) -> None:
-        self._keep_to(run.state.config.snapshots)
-        if note := self._workspace.note(copied=bool(self._order.job.task.cwd), inside=self._job.inside):
-            run.post(ev.Noted(note))
+        self._workspace.configure(run.state.config.snapshots)
+        if note := self._workspace.note(copied=bool(self._order.job.task.cwd)):
+            run.client.post(ev.Noted(note))
         with self._stop:
-            await run.rest()
-
-    async def _entered(self, environment: Environment) -> None:
-        if not environment.shares_files:
-            self._workspace.gather = partial(images.save, environment, self._workspace.folder)
-            await images.load(environment, self._workspace.folder)
+            await run.client.rest()
 
 
 def _moved(job: Job, folder: Path) -> Job:

@@ -1,7 +1,6 @@
 """Runs a batch's jobs on the cluster. It hands them over and then only watches, so they go on without it."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import islice
 
 import anyio
@@ -12,32 +11,25 @@ from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.postgres.store import PostgresStore
 from runtime.adapters.secrets.settings import concealed
 from runtime.app.agent import Agent
+from runtime.app.archive import Archive
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result, Results
 from runtime.app.batch.roster import Roster
 from runtime.app.batch.totals import Totals
 from runtime.app.cluster import budget
+from runtime.app.cluster.client import ClusterClient
 from runtime.app.cluster.orders import Order, Standing, standings
 from runtime.app.cluster.queue import Queue
 from runtime.app.cluster.workspace import pack
 from runtime.app.config.check import flattened
 from runtime.app.config.load import load
 from runtime.core import patch
-from runtime.core.reducer import begin, reduce
-from runtime.core.state import State
 from runtime.errors import Failure, InputError
-from runtime.schemas import events as ev
 
 POLL_SECONDS = 0.5
 HANDED_AT_ONCE = 8
 FOLLOWED = 20
 """The logs that are read as they grow: as many as a table shows."""
-
-
-@dataclass
-class Followed:
-    state: State
-    tail: Callable[[], Awaitable[list[ev.Event]]]
 
 
 class Dispatcher(Roster):
@@ -46,7 +38,7 @@ class Dispatcher(Roster):
     ) -> None:
         super().__init__(jobs, results, totals, PostgresStore(queue.database))
         self._queue, self._batch, self._layers = queue, batch, agent.layers
-        home = agent.kit.archive(bytes).home
+        home = Archive(agent.services).home
         self._local, self._snapshots = FileStore(home), SharedSnapshots(home, queue.database)
         self._standings: dict[str, Standing] = {}
         self._out: dict[str, Job] = {}
@@ -127,16 +119,7 @@ class Dispatcher(Roster):
                 self._room.release()
                 self.open.pop(job.task.id, None)
         for id in list(islice(self.open, FOLLOWED)):
-            self.open[id] = await self._follow(self._runs[id], self.open[id])
-
-    async def _follow(self, run: str, followed: object) -> Followed | None:
-        if isinstance(followed, Followed):
-            events = await followed.tail()
-        elif await self._store.has(run):
-            first, *events = await (tail := self._store.tail(run))()
-            followed = Followed(begin(first), tail)
-        else:
-            return None
-        for event in events:
-            followed.state = reduce(followed.state, event)
-        return followed
+            if isinstance(client := self.open[id], ClusterClient):
+                await client.refresh()
+            elif await self._store.has(self._runs[id]):
+                self.open[id] = await ClusterClient.open(self._queue, self._runs[id])

@@ -5,7 +5,7 @@ died in between would leave a log that speaks of files which no longer exist. So
 outcome is logged, and the cluster's copy is to a log what the disk is on one machine.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.postgres.leases import Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.secrets.keys import Secrets
@@ -21,6 +22,7 @@ from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import EMPTY
 from runtime.adapters.snapshots.withholding import withheld
+from runtime.app.cluster import images
 from runtime.app.cluster.repositories import Repositories
 from runtime.errors import Failure
 from runtime.schemas import events as ev
@@ -55,18 +57,27 @@ async def pack(store: SharedSnapshots, run: str, config: Config) -> bytes:
 
 
 class Workspace:
-    def __init__(self, store: SharedSnapshots, lease: Lease, folder: Path, stored: bytes | None) -> None:
+    def __init__(self, store: SharedSnapshots, lease: Lease, folder: Path, stored: bytes | None, inside: bool) -> None:
         self.folder = folder
         self.files = msgspec.json.decode(stored, type=Files) if stored else Files()
-        self.limits = SnapshotsConfig()
-        self.gather: Callable[[], Awaitable[None]] | None = None
-        """It brings into the folder what is to be stored from elsewhere."""
-        self._store, self._lease, self._camera = store, lease, Snapshotter(store, str(folder))
+        self._inside, self._limits = inside, SnapshotsConfig()
+        self._image: Environment | None = None
+        self._store, self._lease, self._snapshotter = store, lease, Snapshotter(store, str(folder))
         self._repositories, self._commit = Repositories(store, folder), ""
         self._shipped = self.files.snapshot.tree if self.files.snapshot else EMPTY
         self._handled: set[str] = set()
         self._writing: set[tuple[str, int]] = set()
         self._turn = anyio.Lock()
+
+    def configure(self, limits: SnapshotsConfig) -> None:
+        """Takes the run's limits. All changes inside an image are one file, which must not be skipped for its size."""
+        self._limits = replace(limits, max_file_bytes=limits.max_total_bytes) if self._inside else limits
+
+    async def enter(self, environment: Environment) -> None:
+        """Restores the workspace inside an image, if that is where it is."""
+        if not environment.shares_files:
+            self._image = environment
+            await images.load(environment, self.folder)
 
     async def restore(self, commit: str) -> None:
         """The folder holds what the task starts with: a checkout of `commit`, or nothing."""
@@ -77,7 +88,7 @@ class Workspace:
 
     async def _restore_files(self, wanted: Snapshot) -> None:
         self._handled = set(await self._store.files(wanted.tree))  # some may be ignored, and held all the same
-        found = await self._camera.take(self._lease.run, self.limits, self._handled)
+        found = await self._snapshotter.take(self._lease.run, self._limits, self._handled)
         [changes] = await self._store.changes([(found.tree, wanted.tree)])
         changes = {path: change for path, change in changes.items() if change.new or not wanted.why_skipped(path)}
         await restore(self._store, self.folder, changes, wanted.modes)
@@ -104,7 +115,7 @@ class Workspace:
                 await self._lease.keep_files(msgspec.json.encode(files))
                 self.files = files
 
-    def note(self, copied: bool, inside: bool) -> str:
+    def note(self, copied: bool) -> str:
         """What the model must know of a workspace that has just been restored."""
         lacks = self.files.snapshot.lacks() if self.files.snapshot else []
         names = listed(lacks, NAMES_TOLD)
@@ -122,15 +133,15 @@ class Workspace:
             f"This run has moved to a fresh worker. The workspace's files were put back {state}. These did not travel:"
             " the changes of any action whose outcome is unknown, running processes, all outside the workspace"
             " (such as installed packages), empty folders"
-            f"{', and files that git ignores' if inside else skipped}."
+            f"{', and files that git ignores' if self._inside else skipped}."
         )
 
     async def _look(self) -> Files:
         try:
-            if self.gather:
-                await self.gather()
-            snapshot = await self._camera.take(self._lease.run, self.limits, self._handled)
-            git = await self._repositories.take(self._lease.run, snapshot.repositories(), self.limits.max_total_bytes)
+            if self._image:
+                await images.save(self._image, self.folder)
+            snapshot = await self._snapshotter.take(self._lease.run, self._limits, self._handled)
+            git = await self._repositories.take(self._lease.run, snapshot.repositories(), self._limits.max_total_bytes)
         except (Failure, OSError) as error:
             return replace(self.files, behind=str(error))
         await self._ship(snapshot.tree)

@@ -7,23 +7,23 @@ import msgspec
 
 from runtime import __version__
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.sharing import shared_story
+from runtime.app.export.sharing import shared_transcript
 from runtime.core.request import offered
 from runtime.schemas.messages import Usage
+from runtime.schemas.updates import ActionItem, ModelCall, Notice, UserInput
 from runtime.view import captions
-from runtime.view.notices import Aside
-from runtime.view.transcript import Act, Entry, Exchange, Said, Transcript
+from runtime.view.transcript import Entry, Transcript
 
 VERSION = "ATIF-v1.8"
 Json = dict[str, Any]
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    return (captions.pretty(_trajectory(await shared_story(recording, archive))) + "\n").encode()
+    return (captions.pretty(_trajectory(await shared_transcript(recording, archive))) + "\n").encode()
 
 
-def _trajectory(story: Transcript) -> Json:
-    state, steps = story.state, list(_steps(story))
+def _trajectory(transcript: Transcript) -> Json:
+    state, steps = transcript.state, list(_steps(transcript))
     counted = state.spend.usage if state.spend.usage != Usage() else None
     totals = {f"total_{name}": value for name, value in _metrics(counted, state.spend.total).items()}
     return _known(
@@ -38,51 +38,52 @@ def _trajectory(story: Transcript) -> Json:
         ),
         steps=[{"step_id": number, **step} for number, step in enumerate(steps, 1)],
         final_metrics=totals | {"total_steps": len(steps)},
-        subagent_trajectories=[_trajectory(act.child_story) for act in story.acts() if act.child_story] or None,
-        extra={"status": story.status, "reason": state.reason, "cost_estimated": state.spend.estimated},
+        subagent_trajectories=list(map(_trajectory, transcript.children.values())) or None,
+        extra={"status": transcript.status, "reason": state.reason, "cost_estimated": state.spend.estimated},
     )
 
 
-def _steps(story: Transcript) -> Iterator[Json]:
-    yield {"timestamp": captions.when(story.time).isoformat(), "source": "system", "message": story.system}
-    for entry in story.entries:
-        if step := _step(entry):
-            rewound = not isinstance(entry, Aside) and story.undone(entry.seq)
+def _steps(transcript: Transcript) -> Iterator[Json]:
+    yield {"timestamp": captions.when(transcript.time).isoformat(), "source": "system", "message": transcript.system}
+    for entry in transcript.entries:
+        if step := _step(entry, transcript):
+            rewound = not isinstance(entry, Notice) and transcript.undone(entry.seq)
             extra = _known(seq=entry.seq, rewound=rewound or None, **step.pop("extra", {}))
             yield {"timestamp": captions.when(entry.time).isoformat(), **step, "extra": extra}
 
 
-def _step(entry: Entry) -> Json | None:
+def _step(entry: Entry, transcript: Transcript) -> Json | None:
     """Only a step of the run is an `agent` step, so that the two counts agree."""
     match entry:
-        case Said():
-            return {"source": "user", "message": entry.text, "extra": {"images_left_out": entry.images or None}}
-        case Act():
+        case UserInput():
+            return {"source": "user", "message": entry.text, "extra": {"images_left_out": len(entry.images) or None}}
+        case ActionItem():
             source = "user" if entry.by == "user" else "system"
             message = captions.call(entry.action)[0]
-            return {"source": source, "message": message, "observation": {"results": [_result(entry)]}}
-        case Exchange(reply=reply) if reply and entry.is_step:
-            results = [{"content": entry.rejection}] if entry.rejection else list(map(_result, entry.acts))
+            return {"source": source, "message": message, "observation": {"results": [_result(entry, transcript)]}}
+        case ModelCall(reply=reply) if reply and entry.is_step:
+            results = [{"content": entry.rejection}] if entry.rejection else []
+            results += (_result(act, transcript) for act in entry.actions)
             return _known(
                 source="agent",
                 model_name=entry.model,
                 message=reply.text,
                 reasoning_content=reply.thinking or None,
-                tool_calls=list(map(_call, entry.acts)) or None,
+                tool_calls=list(map(_call, entry.actions)) or None,
                 observation={"results": results} if results else None,
                 metrics=_metrics(entry.usage, entry.cost) or None,
                 extra={"step": entry.step, "rejected": bool(entry.rejection) or None},
             )
-        case Exchange():
+        case ModelCall():
             message = captions.heading(entry) + (f": {entry.failure.message}" if entry.failure else "")
             return {"source": "system", "message": message, "extra": _metrics(entry.usage, entry.cost)}
-        case Aside(kind="note" | "trouble" | "compaction" | "rewind"):
+        case Notice(kind="note" | "retry" | "trouble" | "compaction" | "rewind"):
             message = f"{entry.title}\n{entry.text}".strip()
             return {"source": "system", "message": message, "extra": {"kind": entry.kind}}
     return None
 
 
-def _call(act: Act) -> Json:
+def _call(act: ActionItem) -> Json:
     return {
         "tool_call_id": act.key,
         "function_name": act.action.tool,
@@ -91,13 +92,14 @@ def _call(act: Act) -> Json:
     }
 
 
-def _result(act: Act) -> Json:
-    child = act.child_story and [{"trajectory_id": act.child_story.state.run}]
+def _result(act: ActionItem, transcript: Transcript) -> Json:
+    note = captions.left_out(act, transcript)
+    child = [{"trajectory_id": transcript.children[act.child].state.run}] if act.child in transcript.children else None
     return _known(
         source_call_id=act.key if act.by == "model" else None,
         content=act.shown,
         subagent_trajectory_ref=child,
-        extra=_known(result=act.result, code=act.outcome and act.outcome.code, note=captions.left_out(act) or None),
+        extra=_known(result=act.result, code=act.outcome and act.outcome.code, note=note or None),
     )
 
 

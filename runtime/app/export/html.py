@@ -9,9 +9,10 @@ from markupsafe import Markup
 
 from runtime import __version__
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.sharing import SCRUBBED, shared_story
+from runtime.app.export.sharing import SCRUBBED, shared_transcript
+from runtime.schemas.updates import ModelCall
 from runtime.view import captions, wording
-from runtime.view.transcript import Exchange, Transcript
+from runtime.view.transcript import Transcript
 
 CHART_COLUMNS = 120
 
@@ -30,17 +31,18 @@ class Chart(NamedTuple):
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    return render(await shared_story(recording, archive)).encode()
+    return render(await shared_transcript(recording, archive)).encode()
 
 
-def render(story: Transcript) -> str:
+def render(transcript: Transcript) -> str:
     folder = files("runtime.app.export")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
     )
     page = environment.from_string((folder / "page.jinja").read_text("utf-8")).render(
-        story=story, charts=_charts(story), captions=captions, wording=wording, scrubbed=SCRUBBED, version=__version__,
-        style=Markup((folder / "page.css").read_text("utf-8")), kind=lambda entry: type(entry).__name__,
+        transcript=transcript, charts=_charts(transcript), captions=captions, wording=wording, scrubbed=SCRUBBED,
+        version=__version__, style=Markup((folder / "page.css").read_text("utf-8")),
+        kind=lambda entry: type(entry).__name__,
     )  # fmt: skip
     return page + "\n"
 
@@ -50,18 +52,19 @@ def _as_text(value: object) -> object:
     return captions.readable(value) if type(value) is str else value
 
 
-def _charts(story: Transcript) -> list[Chart]:
-    if len(steps := story.steps()) < 2:
+def _charts(transcript: Transcript) -> list[Chart]:
+    if len(steps := transcript.steps()) < 2:
         return []
 
-    def bars(value: Callable[[Exchange], float], words: Callable[[Exchange], str]) -> list[Bar]:
+    def bars(value: Callable[[ModelCall], float], words: Callable[[ModelCall], str]) -> list[Bar]:
         peaks = captions.peaks(steps, CHART_COLUMNS, value)
         top = max(map(value, peaks)) or 1
         return [
-            Bar(step.step, round(value(step) / top * 100, 1), words(step), story.undone(step.seq)) for step in peaks
+            Bar(step.step, round(value(step) / top * 100, 1), words(step), transcript.undone(step.seq))
+            for step in peaks
         ]
 
-    spend, largest = story.state.spend, max(steps, key=lambda step: step.context)
+    spend, largest = transcript.state.spend, max(steps, key=lambda step: step.context)
     cost = bars(lambda step: step.spent, lambda step: f"{wording.dollars(step.spent)} known so far")
     return [
         Chart("Cost so far", wording.dollars(spend.total, spend.estimated), cost),

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runtime.adapters.logs.codec import encode_all
+from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
 from runtime.app.export.remake import gist, remade
@@ -32,7 +32,7 @@ async def export(recording: Recording, archive: Archive) -> bytes:
         raise Failure(why + INSTEAD)
 
     def work() -> bytes:
-        return encode_all(remade(events, scrub, native, refuse))
+        return encode_all(map(sanitized, remade(events, scrub, native, refuse)))
 
     return work() if native else confined(work, patience(events))
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.sharing import SCRUBBED, shared_story
+from runtime.app.export.sharing import SCRUBBED, shared_transcript
+from runtime.schemas.updates import ActionItem, ModelCall, Notice, UserInput
 from runtime.view import captions
-from runtime.view.notices import Aside
-from runtime.view.transcript import Act, Exchange, Said, Transcript
+from runtime.view.transcript import Transcript
 from runtime.view.wording import count, dollars, line
 
 CHART_COLUMNS = 60
@@ -17,46 +17,46 @@ LAID_OUT = re.compile(r"^(?:[ \t]|```)", re.MULTILINE)
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    return render(await shared_story(recording, archive)).encode()
+    return render(await shared_transcript(recording, archive)).encode()
 
 
-def render(story: Transcript) -> str:
-    title = f"# {inline(line(story.task, 100) or 'Run')}"
-    return "\n\n".join(filter(None, [title, *_story(story), "---", f"*{SCRUBBED}*"])) + "\n"
+def render(transcript: Transcript) -> str:
+    title = f"# {inline(line(transcript.task, 100) or 'Run')}"
+    return "\n\n".join(filter(None, [title, *_transcript(transcript), "---", f"*{SCRUBBED}*"])) + "\n"
 
 
-def _story(story: Transcript) -> Iterator[str]:
-    facts = {"Run": story.state.run} | captions.facts(story)
+def _transcript(transcript: Transcript) -> Iterator[str]:
+    facts = {"Run": transcript.state.run} | captions.facts(transcript)
     yield "\n".join(f"- **{label}:** {inline(value)}" for label, value in facts.items())
-    if len(steps := story.steps()) > 1:
+    if len(steps := transcript.steps()) > 1:
         cost = _sparkline(steps, lambda step: step.spent)
         context = _sparkline(steps, lambda step: step.context)
-        total = dollars(story.state.spend.total, story.state.spend.estimated)
+        total = dollars(transcript.state.spend.total, transcript.state.spend.estimated)
         peak = captions.context(max(steps, key=lambda step: step.context))
         yield fenced(f"cost     {cost}  {total}\ncontext  {context}  at most {peak}")
-    yield story.system and _folded("System prompt", story.system)
-    for number, entries in enumerate(story.turns(), 1):
+    yield transcript.system and _folded("System prompt", transcript.system)
+    for number, entries in enumerate(transcript.turns(), 1):
         yield f"## Turn {number}"
         for entry in entries:
-            rewound = " (rewound)" if story.undone(entry.seq) else ""
+            rewound = " (rewound)" if transcript.undone(entry.seq) else ""
             match entry:
-                case Said():
+                case UserInput():
                     yield f"**User**{rewound}"
                     yield prose(entry.text)
-                    yield f"*Left out: {count(entry.images, 'image')}.*" if entry.images else ""
-                case Exchange():
+                    yield f"*Left out: {count(len(entry.images), 'image')}.*" if entry.images else ""
+                case ModelCall():
                     yield f"### {captions.heading(entry)}{rewound}"
-                    yield from _exchange(entry)
-                case Act():
-                    yield from _act(entry)
-                case Aside():
+                    yield from _exchange(entry, transcript)
+                case ActionItem():
+                    yield from _act(entry, transcript)
+                case Notice():
                     yield f"**{inline(entry.title)}**"
                     yield prose(entry.text)
 
 
-def _exchange(exchange: Exchange) -> Iterator[str]:
+def _exchange(exchange: ModelCall, transcript: Transcript) -> Iterator[str]:
     yield inline(captions.measures(exchange))
-    if (reply := exchange.reply) and exchange.is_step:
+    if reply := exchange.reply:
         yield reply.thinking and _folded("Thinking", reply.thinking)
         yield prose(reply.text)
         if exchange.rejection:
@@ -64,23 +64,23 @@ def _exchange(exchange: Exchange) -> Iterator[str]:
             yield from ("**The reply was rejected**", prose(exchange.rejection))
     if failure := exchange.failure:
         yield from (prose(failure.partial), f"**{failure.kind}**", prose(failure.message))
-    for act in exchange.acts:
-        yield from _act(act)
+    for act in exchange.actions:
+        yield from _act(act, transcript)
 
 
-def _act(act: Act) -> Iterator[str]:
+def _act(act: ActionItem, transcript: Transcript) -> Iterator[str]:
     headline, arguments = captions.call(act.action)
     yield fenced(headline, "console")
     yield from (_folded(name, text) for name, text in arguments.items())
     yield f"**{captions.ending(act)}** · {inline(captions.judgement(act))}"
     if outcome := act.outcome:
         yield from (fenced(outcome.diff, "diff"), fenced(outcome.output), prose(outcome.error))
-    yield inline(captions.left_out(act))
-    if act.child_story:
-        yield _quoted("\n\n".join(filter(None, ["**Subagent**", *_story(act.child_story)])))
+    yield inline(captions.left_out(act, transcript))
+    if child := transcript.children.get(act.child):
+        yield _quoted("\n\n".join(filter(None, ["**Subagent**", *_transcript(child)])))
 
 
-def _sparkline(steps: list[Exchange], value: Callable[[Exchange], float]) -> str:
+def _sparkline(steps: list[ModelCall], value: Callable[[ModelCall], float]) -> str:
     heights = [max(value(step), 0) for step in captions.peaks(steps, CHART_COLUMNS, value)]
     return "".join(captions.BARS[round(height / (max(heights) or 1) * 7)] for height in heights)
 

@@ -10,10 +10,11 @@ import msgspec
 from runtime import __version__
 from runtime.adapters import registry
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.sharing import shared_story
+from runtime.app.export.sharing import shared_transcript
+from runtime.schemas.messages import Reply
+from runtime.schemas.updates import ActionItem, ModelCall, Notice, Stop, UserInput
 from runtime.view import captions
-from runtime.view.notices import Aside
-from runtime.view.transcript import Act, Entry, Exchange, Said, Transcript, acts_of
+from runtime.view.transcript import Entry, Transcript, actions_of
 
 try:
     from opentelemetry.exporter.otlp.json.common.trace_encoder import encode_spans
@@ -41,31 +42,31 @@ SCOPE = InstrumentationScope("runtime", __version__)
 
 async def export(recording: Recording, archive: Archive) -> bytes:
     content = os.environ.get(CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
-    spans = list(_Tracer(await shared_story(recording, archive), content).turns(None))
+    spans = list(_Tracer(await shared_transcript(recording, archive), content).turns(None))
     return msgspec.json.encode(encode_spans(spans).to_dict()) + b"\n"
 
 
 class _Tracer:
     """Spans are made whole from the log, so no sampler or limit of this process's can thin them out."""
 
-    def __init__(self, story: Transcript, content: bool) -> None:
-        self._story, self._content = story, content
+    def __init__(self, transcript: Transcript, content: bool) -> None:
+        self._transcript, self._content = transcript, content
 
     def turns(self, parent: SpanContext | None) -> Iterator[ReadableSpan]:
-        story = self._story
-        for number, entries in enumerate(story.turns(), 1):
+        transcript = self._transcript
+        for number, entries in enumerate(transcript.turns(), 1):
             turn = self._context(f"turn {number}", parent)
             spans = [span for entry in entries for span in self._entry(entry, turn)]
-            asides = [entry for entry in entries if isinstance(entry, Aside)]
-            status = next((aside.status for aside in reversed(asides) if aside.status), "unfinished")
-            times = [entry.time for entry in entries] or [story.time]
-            said = [_message("user", [_text(entry.text)]) for entry in entries if isinstance(entry, Said)]
+            asides = [entry for entry in entries if isinstance(entry, Notice)]
+            status = next((aside.status for aside in reversed(asides) if isinstance(aside, Stop)), "unfinished")
+            times = [entry.time for entry in entries] or [transcript.time]
+            said = [_message("user", [_text(entry.text)]) for entry in entries if isinstance(entry, UserInput)]
             attributes = {
                 "gen_ai.agent.name": "runtime",
-                "gen_ai.agent.id": story.state.run,
+                "gen_ai.agent.id": transcript.state.run,
                 "gen_ai.agent.version": __version__,
-                **_model(story.state.config.model.model_name),
-                "gen_ai.system_instructions": _json([_text(story.system)]),
+                **_model(transcript.state.config.model.model_name),
+                "gen_ai.system_instructions": _json([_text(transcript.system)]),
                 "gen_ai.input.messages": _json(said),
                 "runtime.status": status,
             }
@@ -76,17 +77,17 @@ class _Tracer:
             yield from spans
 
     def _entry(self, entry: Entry, turn: SpanContext) -> Iterator[ReadableSpan]:
-        if isinstance(entry, Exchange):
+        if isinstance(entry, ModelCall):
             yield self._chat(entry, turn)
-        for act in acts_of(entry):
+        for act in actions_of(entry):
             yield from self._tool(act, turn)
 
-    def _chat(self, exchange: Exchange, turn: SpanContext) -> ReadableSpan:
+    def _chat(self, exchange: ModelCall, turn: SpanContext) -> ReadableSpan:
         attributes = _model(exchange.model) | {
             "runtime.seq": exchange.seq,
             "runtime.step": exchange.step if exchange.is_step else None,
-            "runtime.summary": exchange.summary or None,
-            "runtime.rewound": self._story.undone(exchange.seq) or None,
+            "runtime.summary": exchange.summarizes or None,
+            "runtime.rewound": self._transcript.undone(exchange.seq) or None,
             "runtime.cost": exchange.cost,
             "runtime.cost_estimated": exchange.estimated or None,
         }
@@ -97,11 +98,11 @@ class _Tracer:
                 "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
                 "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
             }
-        if reply := exchange.reply:
+        if reply := exchange.reply or (exchange.summary is not None and Reply(exchange.summary)):
             parts = [_text(text, kind) for kind, text in (("reasoning", reply.thinking), ("text", reply.text)) if text]
             parts += [
                 {"type": "tool_call", "id": act.key, "name": act.action.tool, "arguments": act.action.arguments}
-                for act in exchange.acts
+                for act in exchange.actions
             ]
             message = _message("assistant", parts) | {"finish_reason": reply.finish_reason}
             attributes["gen_ai.output.messages"] = _json([message])
@@ -110,7 +111,7 @@ class _Tracer:
         context, end = self._context(f"request {exchange.seq}", turn), exchange.ended or exchange.time
         return self._span("chat", exchange.model, context, turn, exchange.time, end, attributes, error)
 
-    def _tool(self, act: Act, turn: SpanContext) -> Iterator[ReadableSpan]:
+    def _tool(self, act: ActionItem, turn: SpanContext) -> Iterator[ReadableSpan]:
         attributes = {
             "gen_ai.tool.name": act.action.tool,
             "gen_ai.tool.type": "function",
@@ -122,17 +123,17 @@ class _Tracer:
             "runtime.verdict": act.verdict and act.verdict.decision,
             "runtime.approved": act.answer and act.answer.allow,
             "runtime.result": act.result,
-            "runtime.note": captions.left_out(act) or None,
+            "runtime.note": captions.left_out(act, self._transcript) or None,
         }
         error = (act.outcome.ended or "tool_error") if act.outcome and act.failed else ""
         context, start = self._context(f"action {act.id}", turn), act.started or act.ended or act.time
         yield self._span("execute_tool", act.action.tool, context, turn, start, act.ended or start, attributes, error)
-        if act.child_story:
-            yield from _Tracer(act.child_story, self._content).turns(context)
+        if child := self._transcript.children.get(act.child):
+            yield from _Tracer(child, self._content).turns(context)
 
     def _context(self, name: str, parent: SpanContext | None) -> SpanContext:
         """Ids follow from the run, so exporting it twice gives the same spans."""
-        digest = hashlib.sha256(f"{self._story.state.run} {name}".encode()).digest()
+        digest = hashlib.sha256(f"{self._transcript.state.run} {name}".encode()).digest()
         trace = parent.trace_id if parent else int.from_bytes(digest[:16])
         return SpanContext(trace, int.from_bytes(digest[16:24]), False, TraceFlags(TraceFlags.SAMPLED))
 
@@ -140,7 +141,7 @@ class _Tracer:
         self, operation: str, target: str, context: SpanContext, parent: SpanContext | None, start: float, end: float,
         attributes: dict[str, Any], error: str, events: list[Event] | None = None,
     ) -> ReadableSpan:  # fmt: skip
-        common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self._story.state.run}
+        common = {"gen_ai.operation.name": operation, "gen_ai.conversation.id": self._transcript.state.run}
         wanted = {
             name: value
             for name, value in (common | attributes | {"error.type": error or None}).items()

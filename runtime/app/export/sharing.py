@@ -1,19 +1,18 @@
-"""The story of a run as it leaves the machine: with its subagents' stories, and scrubbed."""
+"""The transcript of a run as it leaves the machine: with its subagents' stories, and scrubbed."""
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
 from runtime.core.reducer import begin
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.view.builder import tell
-from runtime.view.transcript import Transcript
+from runtime.view.transcript import Transcript, transcript_of
 
 SCRUBBED = "Known keys, common token shapes and home paths are masked. Other secrets are not, so read before you share."
 
 
-async def shared_story(recording: Recording, archive: Archive) -> Transcript:
-    story = await _with_children(recording, archive, {recording.name})
-    return Scrubber(begin(recording.events[0]).setup, story.state.setup)(story)
+async def shared_transcript(recording: Recording, archive: Archive) -> Transcript:
+    transcript = await _with_children(recording, archive, {recording.name})
+    return Scrubber(begin(recording.events[0]).setup, transcript.state.setup)(transcript)
 
 
 async def child_recording(child: str, archive: Archive) -> Recording | None:
@@ -29,9 +28,9 @@ async def child_recording(child: str, archive: Archive) -> Recording | None:
 
 
 async def _with_children(recording: Recording, archive: Archive, seen: set[str]) -> Transcript:
-    story = tell(recording.events)
-    for act in story.acts():
+    transcript = transcript_of(recording.events)
+    for act in transcript.actions():
         if act.child and act.child not in seen and (child := await child_recording(act.child, archive)):
             seen.add(act.child)
-            act.child_story = await _with_children(child, archive, seen)
-    return story
+            transcript.children[act.child] = await _with_children(child, archive, seen)
+    return transcript

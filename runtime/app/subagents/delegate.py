@@ -13,10 +13,12 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.tasks import first
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.tool import Tool, as_tool, tool
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive, stamped
+from runtime.app.client import Follower, RunClient
 from runtime.app.config.check import checked
 from runtime.app.config.layers import Layer
 from runtime.app.run import Run
@@ -25,12 +27,13 @@ from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.reducer import reduce
 from runtime.core.state import State, child_id
-from runtime.engine.ports import Question, Store
+from runtime.engine.ports import Pause, Store
 from runtime.errors import InputError, ToolError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
+from runtime.schemas.updates import ActionItem, Update
 from runtime.view.wording import describe, line
 
 
@@ -66,11 +69,15 @@ async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
 
 class Subagents:
     def __init__(self, archive: Archive, opener: Callable[[list[Layer], Environment], Opener]) -> None:
-        self.config = Config()
+        self._config = Config()
         """The parent's settings, with their secrets."""
         self._archive, self._opener = archive, opener
-        self._live: dict[Run, str] = {}
+        self._live: dict[RunClient, str] = {}
         self._slots: anyio.Semaphore | None = None
+
+    def configure(self, config: Config) -> None:
+        """Takes the parent's new settings, for the children that start from now on."""
+        self._config = config
 
     def tools(self, config: Config) -> list[Tool]:
         if not (config.delegation.max_depth and config.agents):
@@ -92,19 +99,19 @@ class Subagents:
                 if child in self._live:  # if not, it has ended meanwhile
                     raise
 
-    async def _pass_on(self, child: Run, name: str) -> None:
-        fixed = settings(self.config, name)[-1].values if name in self.config.agents else {}
-        await child.configure({"policy": patch.tree(self.config.policy)}, fixed)
+    async def _pass_on(self, child: RunClient, name: str) -> None:
+        fixed = settings(self._config, name)[-1].values if name in self._config.agents else {}
+        await child.configure({"policy": patch.tree(self._config.policy)}, fixed)
 
     @tool("read", resumable=True)
-    async def delegate(self, context: Context, agent: str, task: str) -> Outcome | Question:
+    async def delegate(self, context: Context, agent: str, task: str) -> Outcome | Pause:
         """Hand a task to a subagent, and get its answer. It sees nothing of this conversation, so say all it needs.
 
         Read-only subagents called in one reply work at the same time. The agents are:
         """
-        if agent not in self.config.agents:
-            raise ToolError(f"There is no agent {agent!r}. The agents are: {', '.join(self.config.agents)}.")
-        self._slots = self._slots or anyio.Semaphore(self.config.delegation.max_parallel)
+        if agent not in self._config.agents:
+            raise ToolError(f"There is no agent {agent!r}. The agents are: {', '.join(self._config.agents)}.")
+        self._slots = self._slots or anyio.Semaphore(self._config.delegation.max_parallel)
         async with self._slots:
             return result_of(await self._hold(context, agent, task), agent)
 
@@ -114,7 +121,7 @@ class Subagents:
         if item.pause and not await has(run) and await has(item.pause.child):  # a fork leaves its parent's child alone
             await archive.fork(await archive.store.read(item.pause.child), id=run, role="subagent")
         child = state_of(await archive.store.read(run)) if await has(run) else None
-        layers = [*settings(self.config, agent, context.state.grants), budget(context.state, item, child)]
+        layers = [*settings(self._config, agent, context.state.grants), budget(context.state, item, child)]
         opener = self._opener(layers, context.environment)
         if child is None:
             return opener.start(task, role="subagent", id=run)
@@ -123,30 +130,25 @@ class Subagents:
     async def _hold(self, context: Context, agent: str, task: str) -> State:
         """Runs the child until it rests. If the parent is interrupted, so is the child, which logs that."""
 
-        def report(news: ev.Event | Delta, state: State) -> None:
-            if isinstance(news, ev.ActionStarted) and (item := state.action(news.action)):
-                context.emit(Delta("output", f"{agent}: {line(describe(item.action), 200)}\n"))
+        async def report(update: Update) -> None:
+            if type(update) is ActionItem and update.stage == "started":
+                context.emit(Delta("output", f"{agent}: {line(describe(update.action), 200)}\n"))
 
-        config, opening = self.config, await self._opening(context, agent, task)
-        opened: list[Run] = []
+        config, opening = self._config, await self._opening(context, agent, task)
+        opened: list[RunClient] = []
         over = anyio.Event()
 
         async def hold() -> None:
             with anyio.CancelScope(shield=True):
-                async with opening as child, anyio.create_task_group() as group:
-                    opened.append(child)
+                async with Follower(report) as follower, opening as run:
+                    opened.append(child := run.client)
+                    follower.follow(child, child.state.seq)
                     self._live[child] = agent
-                    child.listen(report)
-                    if self.config is not config:  # the parent's settings changed while it was opening
+                    if self._config is not config:  # the parent's settings changed while it was opening
                         await self._pass_on(child, agent)
-                    group.start_soon(rest, child)
-                    await over.wait()
+                    await first(child.rest, over.wait)
                     del self._live[child]
-                    group.cancel_scope.cancel()
-
-        async def rest(child: Run) -> None:
-            await child.rest()
-            over.set()
+                    over.set()
 
         try:
             async with anyio.create_task_group() as group:

@@ -6,7 +6,7 @@ from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer, Tree
 from runtime.core import patch
 from runtime.core.state import OpenAction, State
-from runtime.engine.ports import Question
+from runtime.engine.ports import Pause
 from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config, Mode
@@ -66,14 +66,17 @@ def answer_for(delegation: OpenAction, child: State) -> tuple[bool, str] | None:
     return (delegation.answer.allow, delegation.answer.text) if delegation.answer and current else None
 
 
-def result_of(state: State, agent: str) -> Outcome | Question:
+def result_of(state: State, agent: str) -> Outcome | Pause:
     if state.status == "waiting" and (question := state.question):
-        item = state.action(question.action)
-        about = f"{describe(item.action)}\n" if item and item.stage == "proposed" else ""
-        text = f"Subagent {agent} asks: {about}{question.text}"
-        return Question(text, question.kind == "approval", state.run, question.seq, state.spend)
-    if state.status == "done" and state.finish:
-        return Outcome(state.finish.answer, child=state.run, spend=state.spend)
+        approval, text = question.kind == "approval", question.text
+        subject = verdict = None
+        if (item := state.action(question.action)) and item.pause:  # its own subagent asks
+            subject, verdict = item.pause.subject, item.pause.verdict
+        elif item:
+            subject, verdict, text = item.action, item.verdict, f"{describe(item.action)}\n{text}"
+        return Pause(f"Subagent {agent} asks: {text}", approval, state.run, question.seq, state.spend, subject, verdict)
+    if state.answer is not None:
+        return Outcome(state.answer, child=state.run, spend=state.spend)
     error = f"The subagent did not finish ({state.status}). {state.reason}".strip()
     interrupted = state.status == "interrupted"
     return Outcome(error=error, ended="interrupted" if interrupted else "", child=state.run, spend=state.spend)

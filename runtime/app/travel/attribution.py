@@ -72,9 +72,9 @@ class Attribution:
 
     @cached_property
     def _commands(self) -> str:
-        from runtime.view.builder import tell
+        from runtime.view.transcript import transcript_of
 
-        acts = (act for act in tell(self._events).acts() if act.started and act.started >= self._since)
+        acts = (act for act in transcript_of(self._events).actions() if act.started and act.started >= self._since)
         commands = "\n".join(str(act.action.arguments.get("command", "")) for act in acts)
         return commands.replace(f"{self._state.setup.workspace}/", "./")
 

@@ -68,7 +68,7 @@ async def subagents(archive: Archive, every: Outlines, parent: str) -> set[str]:
     readable = [found for found in every.values() if found]
     children = {found.summary.id for found in readable if found.summary.role == "subagent"}
     if children.difference(*(found.children for found in readable)):  # no event names one that was cut off at work
-        from runtime.view.builder import tell
+        from runtime.view.transcript import transcript_of
 
-        return children & {act.child for act in tell(await archive.store.read(parent)).acts()}
+        return children & {act.child for act in transcript_of(await archive.store.read(parent)).actions()}
     return children & own.children

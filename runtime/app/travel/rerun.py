@@ -97,8 +97,8 @@ class Repeater(Toolbox):
 
     def __init__(self, archive: Archive, copy: Scratch, config: Config) -> None:
         self.scrub, self.findings, self.count = Scrubber(Setup(config)), list[Finding](), 0
-        super().__init__(lambda _: copy.environment, archive, self.scrub.secrets)
-        self.tools = {name: tool for name, tool in gather(Config()).items() if name in REPEATABLE}
+        tools = {name: tool for name, tool in gather(Config()).items() if name in REPEATABLE}
+        super().__init__(tools, lambda _: copy.environment, archive, self.scrub.secrets)
         self._workspace, self._files = copy.environment.workspace, dict[str, str]()
 
     async def repeat(self, deed: Deed, config: Config) -> bool:
@@ -108,14 +108,14 @@ class Repeater(Toolbox):
         def find(kind: Literal["result", "refused", "skipped"], detail: str) -> None:
             self.findings.append(Finding(kind, detail, deed.state.step, action))
 
-        if action.tool not in self.tools or action.arguments.get("outside"):
+        if action.tool not in self._tools or action.arguments.get("outside"):
             find("skipped", "It acts outside the copy.")
             return False
         if recorded is None or recorded.ended == "interrupted":
             find("skipped", "It was cut short when it was recorded.")
             return False
         config = replace(config, environment=replace(config.environment, cwd=self._workspace))
-        setup = Setup(config, tuple(tool.spec for tool in self.tools.values()), workspace=self._workspace)
+        setup = Setup(config, tuple(tool.spec for tool in self._tools.values()), workspace=self._workspace)
         state = replace(deed.state, setup=setup)
         facts = await self.observe(action, state)
         if refusal := _refusal(deed, state, facts):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
+from runtime.adapters.logs.codec import sanitized
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.adapters.snapshots.snapshotter import Snapshotter
@@ -29,7 +30,7 @@ class Rewind:
         store, self._logs = archive.snapshots(), archive.store
         self.events, self.state = events, state_of(events)
         self._workspace = Path(self.state.config.environment.cwd)
-        self._store, self._log, self._camera = store, log, Snapshotter(store, str(self._workspace))
+        self._store, self._log, self._snapshotter = store, log, Snapshotter(store, str(self._workspace))
         self._spans, self._held = spans(events), set[str]()
 
     async def plan(self, moment: Moment, files: bool = True) -> Plan:
@@ -74,11 +75,11 @@ class Rewind:
         await self._record(ev.Rewound(moment.seq), *self._notes(plan))
 
     def close(self) -> None:
-        self._camera.close()
+        self._snapshotter.close()
 
     async def _take(self) -> Snapshot:
         try:
-            return await self._camera.take(self.state.run, self.state.config.snapshots, self._held)
+            return await self._snapshotter.take(self.state.run, self.state.config.snapshots, self._held)
         except (Failure, OSError) as error:
             raise InputError(f"Nothing was rewound, since the files cannot be saved first. {error}") from error
 
@@ -90,7 +91,9 @@ class Rewind:
         return [ev.Noted(f"{opening} these were not, and may hold later changes: {names}")] if names else []
 
     async def _record(self, *inputs: ev.Input) -> None:
-        self.events += [self._log.append(event) for event in stamped(inputs, len(self.events))]
+        for event in map(sanitized, stamped(inputs, len(self.events))):
+            self._log.append(event)
+            self.events.append(event)
         await self._log.sync()
 
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import disk, folders
+from runtime.adapters.logs.codec import sanitized
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import concealed
 from runtime.adapters.tools.mini import SPEC
@@ -55,7 +56,7 @@ async def import_trajectory(path: Path, archive: Archive) -> str:
         raise InputError(f"Cannot import {path}: {error}") from None
     run.origin.keep(document)
     origin = patch.tree(run.origin)
-    await archive.store.create(started.run, [replace(started, origin=origin), *run.events[1:]])
+    await archive.store.create(started.run, list(map(sanitized, [replace(started, origin=origin), *run.events[1:]])))
     return started.run
 
 

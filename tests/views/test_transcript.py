@@ -2,12 +2,12 @@ import pytest
 
 import runtime
 from runtime.app.archive import Archive
-from runtime.app.export.sharing import shared_story
+from runtime.app.export.sharing import shared_transcript
 from runtime.app.travel.moments import before_last_rewind
 from runtime.app.travel.rewind import rewinding
 from runtime.schemas import events as ev
-from runtime.view.builder import tell
-from runtime.view.transcript import Exchange, Said
+from runtime.schemas.updates import ModelCall, UserInput
+from runtime.view.transcript import transcript_of
 from tests.program import sh
 from tests.views.runs import TASK, agent, exported, record
 
@@ -15,26 +15,26 @@ pytestmark = pytest.mark.anyio
 
 
 async def test_it_tells_turns_steps_and_what_came_of_each_action(recording):
-    story = tell(recording.events)
-    said = [[entry.text for entry in turn if isinstance(entry, Said)] for turn in story.turns()]
+    transcript = transcript_of(recording.events)
+    said = [[entry.text for entry in turn if isinstance(entry, UserInput)] for turn in transcript.turns()]
     assert said == [[TASK], ["Note it in CHANGES."]]
-    assert [step.step for step in story.steps()] == list(range(1, 10))
-    assert [step.step for step in story.steps() if step.troubled] == [1, 2, 5]
-    acts = [(act.action.tool, act.verdict.decision, act.answer and act.answer.allow) for act in story.acts()]
+    assert [step.step for step in transcript.steps()] == list(range(1, 10))
+    assert [step.step for step in transcript.steps() if step.troubled] == [1, 2, 5]
+    acts = [(act.action.tool, act.verdict.decision, act.answer and act.answer.allow) for act in transcript.actions()]
     assert acts[2:4] == [("edit_file", "ask", True), ("bash", "deny", None)]
-    assert [act.result for act in story.acts()][1:] == ["ok", "ok", "not run", "ok", "ok"]
+    assert [act.result for act in transcript.actions()][1:] == ["ok", "ok", "not run", "ok", "ok"]
 
 
 async def test_the_costs_of_its_parts_add_up_to_the_runs(recording):
-    story = await shared_story(recording, Archive())
-    own = sum(entry.cost for entry in story.entries if isinstance(entry, Exchange))
-    children = sum(act.child_story.state.spend.cost for act in story.acts() if act.child_story)
+    transcript = await shared_transcript(recording, Archive())
+    own = sum(entry.cost for entry in transcript.entries if isinstance(entry, ModelCall))
+    children = sum(child.state.spend.cost for child in transcript.children.values())
     assert (own, children) == pytest.approx((0.10, 0.02))
-    assert story.steps()[-1].spent == pytest.approx(0.12)
+    assert transcript.steps()[-1].spent == pytest.approx(0.12)
 
 
 async def test_context_is_the_providers_count_or_else_a_marked_estimate(workspace):
-    first, second = tell(
+    first, second = transcript_of(
         (await record(workspace, sh("seq 2000"), {"text": "Done.", "usage": {"input": 7}})).events
     ).steps()
     assert first.context > 100 and not first.counted
@@ -42,12 +42,12 @@ async def test_context_is_the_providers_count_or_else_a_marked_estimate(workspac
 
 
 async def test_a_rewind_marks_the_steps_that_it_took_back_until_it_is_undone(recording):
-    story = tell(recording.events)
-    assert [step.step for step in story.steps() if story.undone(step.seq)] == [8, 9]
+    transcript = transcript_of(recording.events)
+    assert [step.step for step in transcript.steps() if transcript.undone(step.seq)] == [8, 9]
     async with rewinding(Archive(), recording.name) as rewind:
         await rewind.apply(await rewind.plan(before_last_rewind(rewind.events)))
-    story = tell(rewind.events)
-    assert not any(story.undone(step.seq) for step in story.steps())
+    transcript = transcript_of(rewind.events)
+    assert not any(transcript.undone(step.seq) for step in transcript.steps())
 
 
 async def test_a_message_in_place_of_an_approval_is_told_as_a_rejection(workspace):
@@ -57,14 +57,14 @@ async def test_a_message_in_place_of_an_approval_is_told_as_a_rejection(workspac
         await run.rest()
         run.post(ev.UserCommand("echo mine"))
         await run.rest()
-    refused, typed = tell((await runtime.load(run.id)).events).acts()
+    refused, typed = transcript_of((await runtime.load(run.id)).events).actions()
     assert (refused.answer.allow, refused.result) == (False, "not run")
     assert (typed.by, typed.outcome.output) == ("user", "mine\n")
 
 
 @pytest.mark.parametrize("format", ["html", "markdown", "atif"])
 async def test_an_export_holds_a_subagents_run_or_says_that_it_is_missing(recording, format):
-    [child] = [act.child for act in tell(recording.events).acts() if act.child]
+    [child] = [act.child for act in transcript_of(recording.events).actions() if act.child]
     whole = await exported(recording, format)
     await Archive().remove([child])
     without = await exported(recording, format)

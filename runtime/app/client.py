@@ -1,0 +1,179 @@
+"""`RunClient`: the one interface between a front end and a run, wherever that run is."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.tasks import Background, Signal
+from runtime.app.config.load import Spec
+from runtime.core.history import History
+from runtime.core.state import State
+from runtime.engine.ports import Store
+from runtime.errors import InputError, StaleAnswer
+from runtime.schemas import events as ev
+from runtime.schemas.messages import Delta
+from runtime.schemas.updates import Choice, Configured, Logged, Notice, Preview, Question, Update
+from runtime.view.questions import RAISABLE, inputs_for, question_of
+from runtime.view.updates import Updater, catch_up
+
+Inbox = deque[tuple[ev.Event | Delta, State]]
+
+
+class RunClient(ABC):
+    """Reads a run's updates, and gives it inputs. `state` and `history` are folds of its log, to be read only."""
+
+    def __init__(self, store: Store, state: State, published: int, notices: list[str]) -> None:
+        """`state` is the run as it is stored. The events up to `published` are older than this client."""
+        self._store, self._durable, self._published, self._notices = store, state, published, notices
+        self._opened = published
+        self._inboxes: list[Inbox] = []
+        self._changed, self._closed = Signal(), False
+
+    @property
+    @abstractmethod
+    def state(self) -> State:
+        """The run now, which may be ahead of the updates that have been read."""
+
+    @property
+    @abstractmethod
+    def history(self) -> History:
+        """The conversation as the model would be sent it now."""
+
+    @abstractmethod
+    def post(self, *inputs: ev.Input) -> None:
+        """Gives the run inputs. Those that are posted together are all logged before anything is decided."""
+
+    @abstractmethod
+    async def configure(self, *specs: Spec) -> None:
+        """Changes settings in mid-run, as `-c` would. On `InputError`, nothing has changed."""
+
+    @abstractmethod
+    async def rest(self) -> State:
+        """Waits until the run has stopped, or has a question."""
+
+    def updates(self, after: int | None = None) -> AsyncIterator[Update]:
+        """Yields the updates after event `after`, or else from this call on, until the run is closed."""
+        inbox = Inbox()
+        self._inboxes.append(inbox)  # now, and not at the first read, so that no delta is missed
+        return self._updates(inbox, self._durable, self._published if after is None else after)
+
+    async def answer(self, question: Question, choice: Choice) -> None:
+        """Answers a question with one of its choices. Raises `StaleAnswer` if that question is no longer open."""
+        current = question_of(self.state)
+        if current is None or current.seq != question.seq:
+            raise StaleAnswer(f"Question {question.seq} of run {self.state.run} is no longer open.")
+        if replace(choice, text="", limit=0.0) not in current.choices:
+            raise InputError(f"The question does not offer the choice {choice.kind!r} in this form.")
+        if choice.kind == "raise":
+            return await self.configure({"agent": {RAISABLE[current.limit]: choice.limit}})
+        if choice.kind == "project":
+            from runtime.app.config.edit import keep_grants
+
+            keep_grants(self.state.config.environment.cwd, choice.grants)
+        return self.post(*inputs_for(current, choice))
+
+    def close(self) -> None:
+        """Ends each `updates`, once it has yielded all that was published."""
+        self._closed = True
+        self._changed.notify()
+
+    def _publish(self, news: ev.Event | Delta, state: State) -> None:
+        """Passes a durable event, with the state after it, or a delta on to the readers."""
+        if not isinstance(news, Delta):
+            self._published = news.seq
+            if news.seq <= self._durable.seq:  # readers get it from the store
+                return
+            self._durable = state
+        for inbox in self._inboxes:
+            inbox.append((news, state))
+        self._changed.notify()
+
+    async def _preview(self, question: Question) -> Preview | None:
+        """Returns what the question's subject would change, if this client can reach the files."""
+        return None
+
+    async def _updates(self, inbox: Inbox, start: State, after: int) -> AsyncIterator[Update]:
+        notified = 0
+        try:
+            async for update in self._fold(inbox, start, after):
+                if type(update) is Question and self.state.question and self.state.question.seq == update.seq:
+                    update = replace(update, preview=await self._preview(update))
+                yield update
+                if type(update) is Configured and update.seq > self._opened:
+                    new, notified = self._notices[notified:], len(self._notices)
+                    for text in new:
+                        yield Notice("settings", line=text, seq=update.seq, time=update.time)
+        finally:
+            self._inboxes = [other for other in self._inboxes if other is not inbox]
+
+    async def _fold(self, inbox: Inbox, start: State, after: int) -> AsyncIterator[Update]:
+        if after < start.seq:
+            for update in catch_up(await self._store.read(start.run, start.seq), after):
+                yield update
+        updater = Updater(start)
+        while inbox or not self._closed:
+            if not inbox:
+                await self._changed.wait()
+                continue
+            news, state = inbox.popleft()
+            if isinstance(news, Delta):
+                updates = updater.stream(news)
+            else:
+                updates = [*updater.feed(news, state), Logged(news, seq=news.seq, time=news.time)]
+            for update in updates if state.seq > after or isinstance(news, Delta) else ():
+                yield update
+
+
+class Follower(Background):
+    """The loop that every front end shares: a task that passes a client's updates to `show`.
+
+    Enter it before the run is opened, so that it also shows what closing the run logs.
+    """
+
+    def __init__(self, show: Callable[[Update], Awaitable[None]]) -> None:
+        self._show, self._shown, self._seen = show, Signal(), 0
+        self._question: Question | None = None
+        self._done: anyio.Event | None = None
+
+    def follow(self, client: RunClient, after: int | None = None) -> None:
+        """Starts showing the client's updates."""
+        self._client, self._done = client, anyio.Event()
+        self._seen = client.state.seq if after is None else min(after, client.state.seq)
+        self._group.start_soon(self._run, client.updates(after), self._done)
+
+    @property
+    def question(self) -> Question | None:
+        """The open question, once it has been shown."""
+        asked = self._client.state.question
+        return self._question if asked and self._question and asked.seq == self._question.seq else None
+
+    async def until(self, holds: Callable[[], object]) -> None:
+        """Waits until all that the run has logged is shown, and a condition holds."""
+        while self._seen < self._client.state.seq or not holds():
+            await self._shown.wait()
+
+    async def rest(self) -> State:
+        """Waits until the run has stopped or asks, and all of that is shown."""
+        await self._client.rest()
+        await self.until(lambda: True)
+        return self._client.state
+
+    async def __aexit__(self, *raised: object) -> None:
+        try:
+            if self._done and raised[0] is None:
+                await self._done.wait()
+        finally:
+            await super().__aexit__()
+
+    async def _run(self, updates: AsyncIterator[Update], done: anyio.Event) -> None:
+        async for update in updates:
+            if type(update) is Question:
+                self._question = update
+            await self._show(update)
+            if type(update) is Logged:
+                self._seen = update.seq
+                self._shown.notify()
+        done.set()

@@ -1,0 +1,110 @@
+"""The `RunClient` of a run on the cluster: a worker carries it on, and this process reads its log as it grows."""
+
+from collections.abc import Awaitable, Callable
+from typing import Self
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.postgres.store import PostgresStore
+from runtime.app.client import RunClient
+from runtime.app.cluster.orders import Standing, order_of, standings
+from runtime.app.cluster.queue import Queue
+from runtime.app.config.check import flattened
+from runtime.app.config.layers import Layer
+from runtime.app.config.load import Spec, explicit, settle
+from runtime.core import patch
+from runtime.core.fold import Fold, fold
+from runtime.core.history import History
+from runtime.core.state import State
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+
+POLL_SECONDS = 0.2
+RELEASE_SECONDS = 10
+"""A worker lets go of a run a moment after its log has stopped."""
+
+
+class ClusterClient(RunClient):
+    """Inputs and settings are collected into one order, which `submit` hands to a worker."""
+
+    def __init__(self, queue: Queue, run: Fold, tail: Callable[[], Awaitable[list[ev.Event]]]) -> None:
+        super().__init__(PostgresStore(queue.database), run.state, run.state.seq, [])
+        self._queue, self._run, self._tail = queue, run, tail
+        self._changes: list[Layer] = []
+        self._message: ev.UserMessage | None = None
+        self._answer: tuple[bool, str] | None = None
+
+    @classmethod
+    async def open(cls, queue: Queue, run: str) -> Self:
+        """Reads the run's log so far."""
+        tail = PostgresStore(queue.database).tail(run)
+        return cls(queue, fold(await tail()), tail)
+
+    @property
+    def state(self) -> State:
+        return self._run.state
+
+    @property
+    def history(self) -> History:
+        return self._run.history
+
+    def post(self, *inputs: ev.Input) -> None:
+        for event in inputs:
+            match event:
+                case ev.UserMessage() if self._message is None:
+                    self._message = event
+                case ev.UserAnswered(actions=(_,), grants=()):
+                    self._answer = event.allow, event.text
+                case _:
+                    raise InputError("A run on the cluster takes one message, and a yes or a no for one action.")
+
+    async def configure(self, *specs: Spec) -> None:
+        changes = [*self._changes, *explicit(specs)]
+        settle([Layer("log", flattened(patch.tree(self.state.config))), *changes])  # a slip costs no trip to a worker
+        self._changes = changes
+
+    async def rest(self) -> State:
+        busy = True
+        while busy:
+            await anyio.sleep(POLL_SECONDS)
+            busy = (await self.standing()).busy
+            await self.refresh()
+        return self.state
+
+    async def refresh(self) -> None:
+        """Takes in what the worker has logged since the last call."""
+        for event in await self._tail():
+            self._run.apply(event)
+            self._publish(event, self.state)
+
+    async def standing(self) -> Standing:
+        """Returns whether a worker has the run, and what came of its last turn."""
+        run = self.state.run
+        if not (standing := (await standings(self._queue.database, [run])).get(run)):
+            raise Failure(f"Run {run} has been deleted.")
+        return standing
+
+    async def require_idle(self) -> None:
+        """Raises `InputError` unless the run can take an order."""
+        await order_of(self._queue.database, self.state.run)
+        with anyio.move_on_after(RELEASE_SECONDS if self.state.status else 0):
+            while (await self.standing()).busy:
+                await anyio.sleep(POLL_SECONDS)
+        if (standing := await self.standing()).busy:
+            await self._queue.revive(self.state.run, standing.turn)
+            raise self._busy()
+        await self.refresh()
+
+    async def submit(self) -> None:
+        """Queues the run for a worker, with what has been posted and configured."""
+        order, _ = await order_of(self._queue.database, self.state.run)
+        order = replace(order, changes=self._changes, message=self._message, answer=self._answer, after=self.state.seq)
+        standing = await self.standing()
+        if standing.busy or not await self._queue.hand_over(order, standing.turn + 1):
+            raise self._busy()
+        self._changes, self._message, self._answer = [], None, None
+
+    def _busy(self) -> InputError:
+        run = self.state.run
+        return InputError(f"Run {run} is queued or at work. Watch it with `runtime show {run} --follow`.")

@@ -1,0 +1,66 @@
+"""Resolves a run's open question into its subject and choices, and turns a choice into inputs."""
+
+from msgspec.structs import replace
+
+from runtime.core.state import OpenAction, State
+from runtime.schemas import events as ev
+from runtime.schemas.updates import Choice, Question
+from runtime.view.wording import describe, quoted
+
+BATCH_CHARS = 4000
+"""One answer covers no more than a person will read."""
+RAISABLE = {"steps": "step_limit", "cost": "cost_limit"}
+"""The limits that an answer can raise, each with its setting."""
+REPLY = Choice("reply", "the answer")
+STOP = Choice("reject", "stop")
+
+
+def question_of(state: State) -> Question | None:
+    """Returns the open question, without the preview, which needs the disk."""
+    if (asked := state.question) is None:
+        return None
+    question = Question(asked.kind, asked.text, (REPLY,), asked.action, seq=asked.seq, time=asked.time)
+    if asked.kind == "approval" and (item := state.action(asked.action)):
+        return _approval(question, item, state)
+    if asked.kind == "finish":
+        return replace(question, choices=(Choice("allow", "accept, and leave"), Choice("message", "the next task")))
+    if asked.kind == "limit" and state.limit:
+        limit = state.limit.limit
+        choices = [Choice("allow", "go on")] if limit == "policy" else []
+        if limit in RAISABLE:
+            choices.append(Choice("raise", "the new limit; 0 is none"))
+        else:
+            choices.append(Choice("message", "goes to the model"))
+        used = state.step if limit == "steps" else state.spend.cost
+        return replace(question, choices=(*choices, STOP), limit=limit, used=used)
+    return question
+
+
+def inputs_for(question: Question, choice: Choice) -> list[ev.Input]:
+    """Returns the events that carry out a choice. A `raise` needs a change of settings instead."""
+    if choice.kind == "message":
+        # Only a yes lets a step past the exit policy, so the message alone would meet the same question.
+        leave = [ev.UserAnswered(True)] if question.limit == "policy" else []
+        return [*leave, ev.UserMessage(choice.text)]
+    last = question.action + (len(question.later) if choice.kind == "batch" else 0)
+    actions = tuple(range(question.action, last + 1)) if question.action else ()
+    return [ev.UserAnswered(choice.kind != "reject", actions, choice.text, choice.grants)]
+
+
+def _approval(question: Question, item: OpenAction, state: State) -> Question:
+    choices = [Choice("allow", "allow")]
+    if item.pause:
+        verdict, subagent = item.pause.verdict, str(item.action.arguments.get("agent", ""))
+        question = replace(question, subject=item.pause.subject, subagent=subagent)
+    else:
+        verdict = item.verdict
+        question = replace(question, subject=item.action)
+        later = tuple(other.action for other in state.actions if other.id > item.id and other.by == "model")
+        if later and sum(len(describe(action)) for action in later) <= BATCH_CHARS:
+            question = replace(question, later=later)
+            choices.append(Choice("batch", f"allow the batch of {len(later) + 1}"))
+    if verdict and verdict.grants:
+        choices.append(Choice("always", f"always allow {quoted(verdict.grants)} in this run", verdict.grants))
+        choices.append(Choice("project", "the same, and keep that for this project", verdict.grants))
+    choices.append(Choice("reject", "reject; or type what to do instead"))
+    return replace(question, choices=tuple(choices), reason=(verdict.reason or verdict.rule) if verdict else "")
