@@ -11,7 +11,7 @@ import anyio
 import typer
 
 from runtime.adapters import registry
-from runtime.adapters.mcp.startup import startup_progress, telling
+from runtime.adapters.mcp.startup import reporting_to, startup_progress
 from runtime.app.agent import Agent
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
@@ -65,7 +65,7 @@ async def hold(
 
         frontend = Headless(options)
     if frontend.attended or not options.quiet:
-        startup_progress.set(skippable if frontend.attended else telling(say))
+        startup_progress.set(skippable if frontend.attended else reporting_to(say))
     host = Host(frontend, layers, options)
     with logging_to(frontend.warn, options.verbose):
         try:

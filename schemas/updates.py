@@ -177,8 +177,8 @@ class Undone(Item, frozen=True):
     to: int
 
 
-class Totals(Struct, frozen=True):
-    """What a turn has used, since the last `Totals`."""
+class TurnTotals(Struct, frozen=True):
+    """What a turn has used, since the last `TurnTotals`."""
 
     model: str
     steps: int
@@ -197,7 +197,7 @@ class Stop(Notice, frozen=True, kw_only=True):
     has_task: bool
     steps: int
     spend: Spend
-    turn: Totals | None
+    turn: TurnTotals | None
     """None if it used nothing."""
 
 
@@ -245,7 +245,7 @@ class Question(Item, frozen=True):
     limit: str = ""
     used: float = 0.0
     """How much of that limit is used up."""
-    turn: Totals | None = None
+    turn: TurnTotals | None = None
     """For a proposal to finish."""
 
     def choice(self, kind: ChoiceKind) -> Choice | None:

@@ -13,7 +13,7 @@ from runtime.adapters.environments import repositories
 from runtime.adapters.environments.protocol import Site
 from runtime.adapters.environments.quarantine import Finder, Watched, is_harmless, link_at
 from runtime.adapters.secrets.keys import key_file
-from runtime.core.policies.paths import OBEYED, within
+from runtime.core.policies.paths import PROTECTED, within
 
 PACKAGES = "runtime", "runtime.adapters", "runtime.cli", "runtime.schemas"
 MOST_LINKS = 40
@@ -121,7 +121,7 @@ class Mounts:
     def _guard_workspace(self, marks: list[str]) -> None:
         checkout = str(folders.down_to(self.workspace)[0])
         self._show(checkout)
-        for name in OBEYED:
+        for name in PROTECTED:
             self._guard(f"{self.workspace}/{name}")
         for mark in dict.fromkeys([f"{checkout}/.git", f"{self.workspace}/.git", *marks]):
             folder, name = os.path.split(mark)
@@ -137,7 +137,7 @@ class Mounts:
             self._guard(mark)
         for folder in repositories.git_folders(mark):
             self._guard_git_folder(folder, needed)
-        for path in *(f"{checkout}/{name}" for name in OBEYED), *repositories.obeyed_in(checkout):
+        for path in *(f"{checkout}/{name}" for name in PROTECTED), *repositories.protected_in(checkout):
             self._guard(path)
 
     def _guard_git_folder(self, folder: str, needed: bool) -> None:

@@ -14,7 +14,7 @@ _settings: dict[str, dict[str, object]] = {}
 """For each checkout, the stamp of each file that its config named when git was last asked."""
 
 
-def obeyed_in(checkout: str) -> list[str]:
+def protected_in(checkout: str) -> list[str]:
     """Its config files, the folders where git looks for hooks, and the hooks that are links."""
     known = _settings.get(checkout)
     if not known or any(stamp(os.path.realpath(path)) != was for path, was in known.items()):

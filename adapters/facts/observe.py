@@ -10,12 +10,19 @@ import anyio
 
 from runtime.adapters import folders
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.environments.repositories import obeyed_in
+from runtime.adapters.environments.repositories import protected_in
 from runtime.adapters.facts.surveys import survey
 from runtime.core.policies.confirm import wanted
-from runtime.core.policies.paths import OBEYED, within
-from runtime.core.policies.shell.probes import LONGEST_PATH_CHARS, OBEYED_FLAG, Look, Place, Survey, objections
-from runtime.core.policies.shell.readers import MOST_LOOKS
+from runtime.core.policies.paths import PROTECTED, within
+from runtime.core.policies.shell.probes import (
+    LONGEST_PATH_CHARS,
+    PROTECTED_FLAG,
+    PathProbe,
+    Probe,
+    ScanProbe,
+    objections,
+)
+from runtime.core.policies.shell.readers import MAX_PROBES
 from runtime.core.policies.verdicts import brief
 from runtime.schemas.actions import Action, Facts
 from runtime.schemas.config import Setup
@@ -25,8 +32,8 @@ PATIENCE_SECONDS = 10
 
 async def observe(action: Action, setup: Setup, environment: Environment) -> Facts:
     groups = wanted(action, setup)
-    named = dict.fromkeys(look.key for group in groups for look in group if isinstance(look, Place))
-    keys = [key for key in named if len(key) <= LONGEST_PATH_CHARS][:MOST_LOOKS]
+    named = dict.fromkeys(probe.key for group in groups for probe in group if isinstance(probe, PathProbe))
+    keys = [key for key in named if len(key) <= LONGEST_PATH_CHARS][:MAX_PROBES]
     facts = Facts({})
     if not keys:
         return facts
@@ -39,12 +46,12 @@ async def observe(action: Action, setup: Setup, environment: Environment) -> Fac
     return facts
 
 
-async def _add_surveys(group: Iterable[Look], facts: Facts, setup: Setup, environment: Environment) -> None:
-    for look in group:
-        if isinstance(look, Survey) and look.key not in facts.paths:
-            problem = await survey(look, setup, environment)
-            facts.paths[look.key] = (brief(problem.encode(errors="replace").decode(), 120),) if problem else ()
-        if objections([look], facts, setup):
+async def _add_surveys(group: Iterable[Probe], facts: Facts, setup: Setup, environment: Environment) -> None:
+    for probe in group:
+        if isinstance(probe, ScanProbe) and probe.key not in facts.paths:
+            problem = await survey(probe, setup, environment)
+            facts.paths[probe.key] = (brief(problem.encode(errors="replace").decode(), 120),) if problem else ()
+        if objections([probe], facts, setup):
             return
 
 
@@ -53,12 +60,12 @@ def _flags(action: Action, reals: list[str], setup: Setup) -> tuple[str, ...]:
     if not (tool and tool.paths) or tool.kind == "read":
         return ()
 
-    return (OBEYED_FLAG,) if any(is_obeyed_here(real, setup.workspace) for real in reals) else ()
+    return (PROTECTED_FLAG,) if any(is_protected_here(real, setup.workspace) for real in reals) else ()
 
 
-def is_obeyed_here(path: str, workspace: str) -> bool:
+def is_protected_here(path: str, workspace: str) -> bool:
     """Both are real paths."""
-    links = filter(os.path.islink, (f"{workspace}/{name}" for name in OBEYED))
+    links = filter(os.path.islink, (f"{workspace}/{name}" for name in PROTECTED))
     places = *links, *_ours(path, workspace), *_of_git(path, workspace), *_of_the_shell(path, workspace)
     return any(within(path.lower(), os.path.realpath(place).lower()) for place in places)
 
@@ -75,7 +82,7 @@ def _of_git(path: str, workspace: str) -> Iterator[str | Path]:
     for checkout in {folders.down_to(workspace)[0], folders.down_to(os.path.dirname(path))[0]}:
         if os.path.lexists(checkout / ".git"):
             yield checkout / ".git"
-            yield from obeyed_in(str(checkout))
+            yield from protected_in(str(checkout))
 
 
 def _of_the_shell(path: str, workspace: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from runtime.adapters.environments.protocol import Environment, run_own
 from runtime.core.policies.paths import shown, within
-from runtime.core.policies.shell.probes import Survey, Use, fence, trouble
+from runtime.core.policies.shell.probes import ScanProbe, Use, fence, trouble
 from runtime.core.policies.shell.readers.git import RUNS_PROGRAMS
 from runtime.schemas.config import Setup
 
@@ -73,16 +73,16 @@ SCRIPTS = {
 }
 
 
-async def survey(look: Survey, setup: Setup, environment: Environment) -> str:
+async def survey(probe: ScanProbe, setup: Setup, environment: Environment) -> str:
     """The first troubling thing that it finds."""
     workspace = setup.workspace
-    folder = posixpath.join(workspace, look.folder)
-    names = await _listed(look, folder, environment)
+    folder = posixpath.join(workspace, probe.folder)
+    names = await _listed(probe, folder, environment)
     if names is None:
         return "what it reaches could not be listed"
     paths = (posixpath.normpath(posixpath.join(folder, name)) for name in names)
     problems: Iterable[str]
-    match look.kind:
+    match probe.kind:
         case "git":
             problems = map(_risk, names[::2], names[1::2])
         case "repository":
@@ -94,7 +94,7 @@ async def survey(look: Survey, setup: Setup, environment: Environment) -> str:
         case "names" | "contents":
             if len(names) > MOST_MATCHES or any(name.startswith(("-", "!", "(", ":")) for name in names):
                 return "a pattern matches too many files, or one that looks like an option"
-            use: Use = "name" if look.kind == "names" else "contents"
+            use: Use = "name" if probe.kind == "names" else "contents"
             reals = await environment.resolve([posixpath.join(folder, name) for name in names])
             problems = (trouble(path, use, setup) for path in [*paths, *reals])
         case _:
@@ -109,11 +109,11 @@ def _risk(scope: str, setting: str) -> str:
     return f"the repository sets {key}" if risky and value != "false" else ""
 
 
-async def _listed(look: Survey, folder: str, environment: Environment) -> list[str] | None:
+async def _listed(probe: ScanProbe, folder: str, environment: Environment) -> list[str] | None:
     # A pattern goes in as it was typed, so that bash expands it as it will for the command. It has no other expansion.
-    words = " ".join(word.source if word.glob else shlex.quote(word.text) for word in look.words)
+    words = " ".join(word.source if word.glob else shlex.quote(word.text) for word in probe.words)
     script = FRAME.format(
-        folder=shlex.quote(folder), words=words, options=shlex.join(look.options), script=SCRIPTS[look.kind]
+        folder=shlex.quote(folder), words=words, options=shlex.join(probe.options), script=SCRIPTS[probe.kind]
     )
     output = bytearray()
 

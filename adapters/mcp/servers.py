@@ -11,7 +11,7 @@ from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import Background
 from runtime.adapters.tools.tool import Tool
-from runtime.core.policies.rules import bars_tool, fits, names_only
+from runtime.core.policies.rules import fits, matches_tool, names_only
 from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.errors import InputError
 from runtime.schemas.actions import ToolSpec
@@ -101,7 +101,9 @@ class Servers(Background):
         policy = config.policy
         for key, rules in ("allow", policy.allow), ("ask", policy.ask), ("deny", policy.deny):
             for rule in filter(TOOL_RULE.fullmatch, rules):
-                if not any(names_only(rule, spec.name) if key == "allow" else bars_tool(rule, spec) for spec in specs):
+                if not any(
+                    names_only(rule, spec.name) if key == "allow" else matches_tool(rule, spec) for spec in specs
+                ):
                     self._tell(f"policy.{key} has {rule!r}, which names no tool of this run. /mcp NAME lists them.")
 
     def _tell(self, notice: str) -> None:

@@ -12,6 +12,6 @@ startup_progress: ContextVar[StartupProgress] = ContextVar(
 )
 
 
-def telling(tell: Callable[[str], object]) -> StartupProgress:
+def reporting_to(tell: Callable[[str], object]) -> StartupProgress:
     """For where nobody can give a server up."""
     return lambda words, _: nullcontext(tell(words))

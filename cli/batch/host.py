@@ -11,7 +11,7 @@ import anyio
 
 from runtime.adapters import folders
 from runtime.adapters.environments.pool import environment_class
-from runtime.adapters.mcp.startup import startup_progress, telling
+from runtime.adapters.mcp.startup import reporting_to, startup_progress
 from runtime.adapters.models.router import describe
 from runtime.adapters.secrets.keys import Secrets
 from runtime.app.agent import Agent
@@ -61,7 +61,7 @@ async def hold(orders: Orders, settings: Settings) -> int:
         totals = Totals(orders.total_cost_limit, orders.total_call_limit)
         roster = schedule(batch, jobs, Agent(*layers), results, totals)
         progress = Progress(roster, orders)
-        startup_progress.set(telling(progress.notice))
+        startup_progress.set(reporting_to(progress.notice))
         for notice in notices:
             progress.notice(notice)
         await _serve(roster, progress, orders)

@@ -33,7 +33,7 @@ async def command(
     store, recordings = archive.snapshots(), [await archive.read(name) for name in (run, other) if name is not None]
     report: dict[str, Any] = {}
     if other:
-        report["parting"] = _parting(recordings[0], recordings[1], quiet=json)
+        report["divergence"] = _parting(recordings[0], recordings[1], quiet=json)
         changes = await _between(store, *recordings)
     else:
         changes = await _within(store, recordings[0], step)
@@ -77,11 +77,11 @@ async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Ch
 
 
 def _parting(one: "Recording", other: "Recording", quiet: bool) -> list[dict[str, Any] | None] | None:
-    from runtime.app.travel.divergence import parting
+    from runtime.app.travel.divergence import divergence
     from runtime.core.text import clip
     from runtime.view.wording import describe
 
-    beats = parting(one.events, other.events)
+    beats = divergence(one.events, other.events)
     lines = [f"They part at step {min(beat.step for beat in beats if beat)}." if beats else "They say and do the same."]
     for recording, beat in zip((one, other), beats or (), strict=False):
         if beat is None:

@@ -156,7 +156,7 @@ class View:
         clock = f"{int(seconds)} s" if seconds < 60 else duration(seconds)
         return styled(sign(doing), "cyan") + styled(f"  {clock} · Ctrl-C stops it", "dim")
 
-    def _footer(self, turn: up.Totals | None) -> None:
+    def _footer(self, turn: up.TurnTotals | None) -> None:
         self._turn_began = None
         if turn and not self._quiet:
             parts = [turn.model, duration(turn.seconds)]

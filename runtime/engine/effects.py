@@ -16,7 +16,7 @@ from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta, Request
 
 
-class Task:
+class EffectTask:
     """An effect, bound to the run as it stood when the effect began."""
 
     def __init__(self, effect: pending.Effect, run: Fold, ports: Ports, emit: Emit) -> None:

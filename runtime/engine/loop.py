@@ -12,7 +12,7 @@ from runtime.core.fold import Fold
 from runtime.core.pending import Effect, Observe, WatchJob, pending
 from runtime.core.policies import Policies
 from runtime.core.state import State
-from runtime.engine.effects import Task
+from runtime.engine.effects import EffectTask
 from runtime.engine.ports import Ports
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -31,7 +31,7 @@ class Engine:
         self._ports = ports
         # People and effects report to one inbox, so the log's order settles every race.
         self._inbox: deque[tuple[Effect | None, ev.Input | None]] = deque()
-        self._tasks: dict[Effect, Task] = {}
+        self._tasks: dict[Effect, EffectTask] = {}
         self._wake, self._turned = anyio.Event(), anyio.Event()
         self._closing = self._closed = False
 
@@ -131,7 +131,7 @@ class Engine:
     def _start(self, wanted: Sequence[Effect], group: TaskGroup) -> bool:
         new = [effect for effect in wanted if effect not in self._tasks]
         for effect in new:
-            self._tasks[effect] = Task(effect, self.run, self._ports, self._emit)
+            self._tasks[effect] = EffectTask(effect, self.run, self._ports, self._emit)
             group.start_soon(self._carry_out, effect)
         return bool(new)
 

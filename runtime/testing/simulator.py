@@ -26,7 +26,7 @@ from runtime.core.decide import decide
 from runtime.core.fold import Fold, fold, walk
 from runtime.core.policies import Policies
 from runtime.core.policies.confirm import wanted
-from runtime.core.policies.shell.probes import Place
+from runtime.core.policies.shell.probes import PathProbe
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.engine.effects import reported
 from runtime.errors import ToolError
@@ -65,9 +65,11 @@ def _no_subagent(*_: object) -> NoReturn:
 
 def plain_facts(action: Action, setup: Setup) -> Facts:
     """The facts of a workspace with no links, where no search meets a secret."""
-    looks = [look for group in wanted(action, setup) for look in group]
-    places = {look.key: (normpath(join(setup.workspace, look.key)),) for look in looks if isinstance(look, Place)}
-    return Facts({look.key: places.get(look.key, ()) for look in looks})
+    probes = [probe for group in wanted(action, setup) for probe in group]
+    places = {
+        probe.key: (normpath(join(setup.workspace, probe.key)),) for probe in probes if isinstance(probe, PathProbe)
+    }
+    return Facts({probe.key: places.get(probe.key, ()) for probe in probes})
 
 
 class World:

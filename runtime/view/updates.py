@@ -189,14 +189,14 @@ class Updater:
                 self.actions[item.id] = replace(self.actions[item.id], stage="answered", answer=item.answer, **at)
                 yield self.actions[item.id]
 
-    def _totals(self, state: State) -> up.Totals | None:
+    def _totals(self, state: State) -> up.TurnTotals | None:
         """Returns what was used since the last call. If a cost in it is unknown, so is the sum."""
         before, exact = self._turn, self._exact
         self._turn, self._exact = state, True
         if state.step == before.step and state.spend == before.spend:
             return None
         spend = state.spend.plus(before.spend, times=-1)
-        return up.Totals(
+        return up.TurnTotals(
             state.config.model.model_name, state.step - before.step, state.elapsed - before.elapsed, spend.usage,
             spend.cost if exact else spend.total, spend.estimated and not exact,
         )  # fmt: skip

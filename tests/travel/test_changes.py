@@ -75,7 +75,7 @@ def test_no_key_is_shown_or_exported_and_control_codes_stay_text(workspace, monk
 
 def test_equal_runs_do_not_part(workspace):
     one, other = (play(workspace, "$ echo 1 > a", "done") for _ in range(2))
-    assert json.loads(runtime("diff", one, other, "--json")) == {"parting": None, "files": [], "diff": ""}
+    assert json.loads(runtime("diff", one, other, "--json")) == {"divergence": None, "files": [], "diff": ""}
     third = play(workspace, "$ echo 2 > a", "done")
     assert "They part at step 1" in (said := runtime("diff", one, third)) and "-1\n+2" in said
 

@@ -19,7 +19,7 @@ class Beat(NamedTuple):
     content: str | Action
 
 
-def parting(one: Sequence[ev.Event], other: Sequence[ev.Event]) -> tuple[Beat | None, Beat | None] | None:
+def divergence(one: Sequence[ev.Event], other: Sequence[ev.Event]) -> tuple[Beat | None, Beat | None] | None:
     """The first beats that differ; None for a run that has ended by then. None if nothing differs."""
     for left, right in zip_longest(_beats(one), _beats(other)):
         if not (left and right) or (left.kind, left.content) != (right.kind, right.content):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.core.policies.case import Case
-from runtime.core.policies.paths import is_obeyed, shown
-from runtime.core.policies.rules import allows_path, bars_path, bars_tool, fits, names_only, words_of
+from runtime.core.policies.paths import is_protected, shown
+from runtime.core.policies.rules import allows_path, fits, matches_path, matches_tool, names_only, words_of
 from runtime.core.policies.shell import grants
 from runtime.core.policies.shell.lexer import Word
-from runtime.core.policies.shell.probes import OBEYED_FLAG, Look, Place, Survey, fences, objections
+from runtime.core.policies.shell.probes import PROTECTED_FLAG, PathProbe, Probe, ScanProbe, fences, objections
 from runtime.core.policies.verdicts import allowed, asked, barred, brief, strictest, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
 from runtime.schemas.config import Setup
@@ -26,7 +26,7 @@ class Call(NamedTuple):
 
     tool: ToolSpec
     subject: str
-    place: Place | None = None
+    place: PathProbe | None = None
     named: str = ""
     real: str = ""
     """Where the path leads, if that could be seen."""
@@ -49,22 +49,22 @@ def judge_call(case: Case) -> Verdict:
     return replace(verdict, grants=offers) if verdict.decision == "ask" else verdict
 
 
-def places(action: Action, setup: Setup) -> list[Place]:
+def places(action: Action, setup: Setup) -> list[PathProbe]:
     """The paths that a call names. One that it leaves out is the workspace."""
     tool = setup.tool(action.tool)
     given = [action.arguments.get(name) or "." for name in (tool.paths if tool else ())]
     paths = [str(path) for value in given for path in (value if isinstance(value, list | tuple) else [value])]
-    return [Place(Word(path, shlex.quote(path)), "contents") for path in paths]
+    return [PathProbe(Word(path, shlex.quote(path)), "contents") for path in paths]
 
 
-def beneath(tool: str, place: Place, setup: Setup) -> list[Look]:
+def beneath(tool: str, place: PathProbe, setup: Setup) -> list[Probe]:
     """The `grep` tool skips likely secrets by itself, but knows nothing of the rules."""
     policy = setup.config.policy
     fenced = tool == "grep" and any(map(fences, policy.deny + policy.ask))
-    return [Survey("fenced", (place.word,), ("-type", "f"))] if fenced else []
+    return [ScanProbe("fenced", (place.word,), ("-type", "f"))] if fenced else []
 
 
-def _call(tool: ToolSpec, place: Place, case: Case) -> Call:
+def _call(tool: ToolSpec, place: PathProbe, case: Case) -> Call:
     workspace = case.setup.workspace
     named, real = posixpath.join(workspace, place.key), next(iter(case.facts.paths.get(place.key, ())), "")
     return Call(tool, f"{tool.name} {shown(real or named, workspace)}", place, named, real)
@@ -92,7 +92,9 @@ def _barring(decision: str, rules: Sequence[str], call: Call, case: Case) -> Ver
     """The verdict of the deny rules or the ask rules, on a path as it was named and where it leads."""
     names = call.tool.name, KIN.get(call.tool.kind, call.tool.name)
     for rule in rules:
-        if bars_tool(rule, call.tool) or any(bars_path(rule, names, path, case.setup.workspace) for path in call.paths):
+        if matches_tool(rule, call.tool) or any(
+            matches_path(rule, names, path, case.setup.workspace) for path in call.paths
+        ):
             return barred(decision, rule, call.subject)
     if call.unseen and any(fits(name, words_of(rule)[0]) for rule in rules for name in names):
         return unchecked(case.mode, "where the path leads could not be seen")
@@ -117,5 +119,7 @@ def _problem(call: Call, case: Case) -> str:
         return ""
     if problem := objections([place, *beneath(call.tool.name, place, case.setup)], case.facts, case.setup):
         return problem
-    obeyed = OBEYED_FLAG in case.facts.flags or any(is_obeyed(shown(path, case.setup.workspace)) for path in call.paths)
+    obeyed = PROTECTED_FLAG in case.facts.flags or any(
+        is_protected(shown(path, case.setup.workspace)) for path in call.paths
+    )
     return f"{place.key} can make another program run commands" if obeyed and call.tool.kind != "read" else ""

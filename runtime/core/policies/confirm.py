@@ -6,7 +6,7 @@ The first of these that matches decides: deny rule, grant, ask rule, allow rule,
 from runtime.core.policies.calls import beneath, judge_call, places
 from runtime.core.policies.case import Case
 from runtime.core.policies.shell.lines import judge_line, only_reads
-from runtime.core.policies.shell.probes import Look
+from runtime.core.policies.shell.probes import Probe
 from runtime.core.policies.shell.readers import readings
 from runtime.schemas.actions import Action, Verdict
 from runtime.schemas.config import Setup
@@ -27,11 +27,11 @@ def may_write(case: Case) -> bool:
     return tool is None or tool.kind != "read"
 
 
-def wanted(action: Action, setup: Setup) -> list[tuple[Look, ...]]:
-    """What the facts should cover, in any mode. In a group, a look is worth making only if those before it clear."""
+def wanted(action: Action, setup: Setup) -> list[tuple[Probe, ...]]:
+    """What the facts should cover, in any mode. In a group, a probe is worth making only if those before it clear."""
     if (line := _line(action)) is None:
         return [(place, *beneath(action.tool, place, setup)) for place in places(action, setup)]
-    return [(part.inputs or ()) + (part.looks or ()) for part in readings(line, setup.workspace) or ()]
+    return [(part.inputs or ()) + (part.probes or ()) for part in readings(line, setup.workspace) or ()]
 
 
 def _line(action: Action) -> str | None:

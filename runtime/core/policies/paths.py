@@ -20,7 +20,7 @@ PUBLIC_NAME = re.compile(
 INSTALLED = frozenset({"node_modules", "site-packages"})
 """The keys in published packages are certificates and test data."""
 SECRET_ENDINGS = "/.docker/config.json", "/gh/hosts.yml", "/application_default_credentials.json", "/credentials.db"
-OBEYED = (
+PROTECTED = (
     # by git, and the programs that keep its hooks
     ".gitconfig", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml",
     "lefthook-local.yml",
@@ -45,8 +45,8 @@ def is_secret(path: str) -> bool:
     return bool(SECRET_NAME.fullmatch(parts[-1])) and not PUBLIC_NAME.fullmatch(parts[-1])
 
 
-def is_obeyed(path: str) -> bool:
-    return not {".git", *OBEYED}.isdisjoint(path.lower().split("/"))
+def is_protected(path: str) -> bool:
+    return not {".git", *PROTECTED}.isdisjoint(path.lower().split("/"))
 
 
 def within(path: str, folder: str) -> bool:

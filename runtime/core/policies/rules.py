@@ -36,7 +36,7 @@ def names_only(rule: str, tool: str) -> bool:
     return fits(tool, name) and patterns in ([], ["*"])
 
 
-def bars_tool(rule: str, tool: ToolSpec) -> bool:
+def matches_tool(rule: str, tool: ToolSpec) -> bool:
     """Under its original name too, which may hold spaces. Two tools can share that, so no rule allows by it."""
     original = tool.original or tool.name
     return names_only(rule, tool.name) or names_only(rule, original) or ("__" in rule and fits(original, rule))
@@ -53,7 +53,7 @@ def allows_path(rule: str, tool: str, path: str, workspace: str) -> bool:
     return not relative.startswith("/") and fits(relative, posixpath.normpath(patterns[0]))
 
 
-def bars_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> bool:
+def matches_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> bool:
     """A relative pattern holds at any depth, and a folder's name covers what is in it."""
     name, *patterns = words_of(rule)
     if not any(fits(tool, name) for tool in tools):

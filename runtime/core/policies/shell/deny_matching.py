@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from runtime.core.policies.rules import allows, bars_path, fits, words_of
+from runtime.core.policies.rules import allows, fits, matches_path, words_of
 from runtime.core.policies.shell.lexer import Command, Word
 from runtime.core.policies.shell.options import Unclear
-from runtime.core.policies.shell.probes import Place, fences
+from runtime.core.policies.shell.probes import PathProbe, fences
 from runtime.core.policies.shell.readers import looks_of
 from runtime.core.policies.shell.unwrap import Words, program
 
@@ -80,11 +80,11 @@ def bars(rule: str, words: Words) -> Match:
 def bars_reading(rule: str, words: Words, workspace: str) -> bool:
     """Whether it is a rule for `read_file`, and the command names such a file to a program that would show it."""
     try:
-        looks = looks_of(Command(words)) if fences(rule) else []
+        probes = looks_of(Command(words)) if fences(rule) else []
     except Unclear:
         return False
-    named = (look.key for look in looks if isinstance(look, Place) and look.use == "contents")
-    return any(bars_path(rule, ["read_file"], posixpath.join(workspace, path), workspace) for path in named)
+    named = (probe.key for probe in probes if isinstance(probe, PathProbe) and probe.use == "contents")
+    return any(matches_path(rule, ["read_file"], posixpath.join(workspace, path), workspace) for path in named)
 
 
 def _has_all(options: Sequence[str], texts: Sequence[str], name: str) -> bool:

@@ -10,7 +10,7 @@ from runtime.core.policies.rules import allows, words_of
 from runtime.core.policies.shell import grants
 from runtime.core.policies.shell.deny_matching import bars, bars_reading
 from runtime.core.policies.shell.lexer import Command
-from runtime.core.policies.shell.probes import Look, objections
+from runtime.core.policies.shell.probes import Probe, objections
 from runtime.core.policies.shell.readers import Reading, readings
 from runtime.core.policies.shell.unwrap import Words, unwrap
 from runtime.core.policies.verdicts import allowed, asked, barred, brief, strictest, unchecked
@@ -37,7 +37,7 @@ def judge_line(line: str, case: Case) -> Verdict:
 
 def only_reads(line: str, case: Case) -> bool:
     parts = readings(line, case.setup.workspace)
-    return parts is not None and all(_doubt(part.looks, part, case) is None for part in parts)
+    return parts is not None and all(_doubt(part.probes, part, case) is None for part in parts)
 
 
 def _judge_commands(line: str, case: Case) -> Verdict:
@@ -63,16 +63,16 @@ def _judge(part: Reading, case: Case) -> Verdict:
         return replace(verdict, grants=grants.offer(part, widen=False) if rules_hold else ())
     if rules_hold and (rule := _allowing(command, case)):
         return allowed(f"allow {rule}")
-    if (doubt := doubt or _doubt(part.looks, part, case)) is None:
+    if (doubt := doubt or _doubt(part.probes, part, case)) is None:
         return allowed("table")
     subject = f"`{brief(command.source)}`" if command.words else "the line"
     reason = f"{subject}: {doubt}" if doubt else f"no rule allows {subject}"
     return _by_mode(case, reason, grants.offer(part, widen=True) if rules_hold else ())
 
 
-def _doubt(looks: tuple[Look, ...] | None, part: Reading, case: Case) -> str | None:
-    """None if the facts clear the looks. Otherwise why not, which is empty for a program that the table lacks."""
-    return part.why if looks is None else objections(looks, case.facts, case.setup) or None
+def _doubt(probes: tuple[Probe, ...] | None, part: Reading, case: Case) -> str | None:
+    """None if the facts clear the probes. Otherwise why not, which is empty for a program that the table lacks."""
+    return part.why if probes is None else objections(probes, case.facts, case.setup) or None
 
 
 def _allowing(command: Command, case: Case) -> str | None:

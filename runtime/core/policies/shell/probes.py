@@ -1,7 +1,8 @@
 """What must be seen on the disk before a read is allowed, and what the recorded facts then say of it.
 
-`Facts.paths` has an entry for each look that was made. A `Place` has where it really leads. A `Survey` has the first
-troubling thing that it found, or nothing. A look with no entry is an objection.
+`Facts.paths` has an entry for each probe that was made. A `PathProbe` has where it really leads. A `ScanProbe` has
+the first
+troubling thing that it found, or nothing. A probe with no entry is an objection.
 """
 
 import posixpath
@@ -10,19 +11,19 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from runtime.core.policies.paths import is_secret, shown
-from runtime.core.policies.rules import bars_path, words_of
+from runtime.core.policies.rules import matches_path, words_of
 from runtime.core.policies.shell.lexer import Word
 from runtime.schemas.actions import Facts
 from runtime.schemas.config import Setup
 
 LONGEST_PATH_CHARS = 1024
-OBEYED_FLAG = "obeyed"
+PROTECTED_FLAG = "obeyed"
 """For a write to a file that git, a shell or the runtime obeys, though its name may not say so."""
 
 Use = Literal["name", "contents", "enter"]
 
 
-class Place(NamedTuple):
+class PathProbe(NamedTuple):
     """A path that is listed, read or entered."""
 
     word: Word
@@ -35,7 +36,7 @@ class Place(NamedTuple):
         return posixpath.join(self.folder, self.word.text)
 
 
-class Survey(NamedTuple):
+class ScanProbe(NamedTuple):
     """The files that a command reaches without naming them."""
 
     kind: Literal[
@@ -57,35 +58,35 @@ class Survey(NamedTuple):
         return " ".join(words) + (f" | {shlex.join(self.options)}" if self.options else "")
 
 
-Look = Place | Survey
+Probe = PathProbe | ScanProbe
 HERE = Word(".", ".")
 
 
-def at(words: list[Word], use: Use) -> list[Look]:
-    """The looks for paths, any of which may be a pattern."""
-    looks: list[Look] = [Place(word, use) for word in words if word.text != "/dev/null"]
+def at(words: list[Word], use: Use) -> list[Probe]:
+    """The probes for paths, any of which may be a pattern."""
+    probes: list[Probe] = [PathProbe(word, use) for word in words if word.text != "/dev/null"]
     if patterns := tuple(word for word in words if word.glob):
-        looks.append(Survey("contents" if use == "contents" else "names", patterns))
-    return looks
+        probes.append(ScanProbe("contents" if use == "contents" else "names", patterns))
+    return probes
 
 
-def objections(looks: Iterable[Look], facts: Facts, setup: Setup) -> str:
-    """Why the facts do not clear these looks, if they do not."""
-    return next(filter(None, (_objection(look, facts, setup) for look in looks)), "")
+def objections(probes: Iterable[Probe], facts: Facts, setup: Setup) -> str:
+    """Why the facts do not clear these probes, if they do not."""
+    return next(filter(None, (_objection(probe, facts, setup) for probe in probes)), "")
 
 
-def _objection(look: Look, facts: Facts, setup: Setup) -> str:
-    found = facts.paths.get(look.key)
-    if isinstance(look, Survey):
+def _objection(probe: Probe, facts: Facts, setup: Setup) -> str:
+    found = facts.paths.get(probe.key)
+    if isinstance(probe, ScanProbe):
         return "what it reaches could not be seen" if found is None else found[0] if found else ""
-    named = posixpath.normpath(posixpath.join(setup.workspace, look.key))
-    if problem := trouble(named, look.use, setup):
+    named = posixpath.normpath(posixpath.join(setup.workspace, probe.key))
+    if problem := trouble(named, probe.use, setup):
         return problem
     if not found:
-        return f"where {look.key} leads could not be seen"
-    if look.use == "enter" and found[0] != named:  # bash and the kernel then disagree on what `..` is
-        return f"{look.key} goes through a link"
-    return trouble(found[0], look.use, setup) if found[0] != named else ""
+        return f"where {probe.key} leads could not be seen"
+    if probe.use == "enter" and found[0] != named:  # bash and the kernel then disagree on what `..` is
+        return f"{probe.key} goes through a link"
+    return trouble(found[0], probe.use, setup) if found[0] != named else ""
 
 
 def trouble(path: str, use: Use, setup: Setup) -> str:
@@ -101,7 +102,7 @@ def trouble(path: str, use: Use, setup: Setup) -> str:
 def fence(path: str, setup: Setup) -> str:
     """A rule against reading a file with `read_file` also keeps the table from allowing other ways to read it."""
     for rule in setup.config.policy.deny + setup.config.policy.ask:
-        if fences(rule) and bars_path(rule, ["read_file"], path, setup.workspace):
+        if fences(rule) and matches_path(rule, ["read_file"], path, setup.workspace):
             return f"{shown(path, setup.workspace)} is under the rule `{rule}`"
     return ""
 

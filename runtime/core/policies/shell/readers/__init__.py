@@ -8,12 +8,12 @@ from runtime.core.policies.paths import shown
 from runtime.core.policies.shell import lexer
 from runtime.core.policies.shell.lexer import ASSIGNMENT, Command
 from runtime.core.policies.shell.options import Unclear
-from runtime.core.policies.shell.probes import LONGEST_PATH_CHARS, Look, Place, at
+from runtime.core.policies.shell.probes import LONGEST_PATH_CHARS, PathProbe, Probe, at
 from runtime.core.policies.shell.readers.find import find_looks, xargs_looks
 from runtime.core.policies.shell.readers.git import git_looks
 from runtime.core.policies.shell.readers.programs import program_looks
 
-MOST_LOOKS = 200
+MAX_PROBES = 200
 MOST_FOLDERS = 8
 UNSETTLING = {
     ".", "alias", "builtin", "cd", "command", "cp", "declare", "enable", "eval", "export", "hash", "ln", "mv", "popd",
@@ -27,9 +27,9 @@ JOINED = "&&", "|", "|&"
 
 class Reading(NamedTuple):
     command: Command
-    looks: tuple[Look, ...] | None
+    probes: tuple[Probe, ...] | None
     """What its words need cleared, or None if the table does not hold it."""
-    inputs: tuple[Look, ...] | None
+    inputs: tuple[Probe, ...] | None
     """The same for its redirections."""
     why: str
     """Why one of those is None, where there is more to say than that."""
@@ -51,26 +51,26 @@ def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
     if not line.whole:
         return None
     found: list[Reading] = []
-    folders, room = Folders(ROOT, ROOT), MOST_LOOKS
+    folders, room = Folders(ROOT, ROOT), MAX_PROBES
     for command, previous in zip(line.commands, (None, *line.commands), strict=False):
-        looks, inputs, why = None, None, ""
+        probes, inputs, why = None, None, ""
         try:
             inputs = _placed(_inputs(command), folders.now, room)
-            looks = _placed(looks_of(command, previous), folders.now, room - len(inputs))
+            probes = _placed(looks_of(command, previous), folders.now, room - len(inputs))
         except Unclear as unclear:
             why = str(unclear)
-        found.append(Reading(command, looks, inputs, why, folders.now == ROOT))
-        folders, room = _after(found[-1], folders, workspace), room - len(looks or ()) - len(inputs or ())
+        found.append(Reading(command, probes, inputs, why, folders.now == ROOT))
+        folders, room = _after(found[-1], folders, workspace), room - len(probes or ()) - len(inputs or ())
     return tuple(found)
 
 
 def _after(reading: Reading, folders: Folders, workspace: str) -> Folders:
     command, (now, ever) = reading.command, folders
     name = command.words[0] if command.words else None
-    if name and reading.looks is None and (name.text in UNSETTLING or ASSIGNMENT.match(name.source)):
+    if name and reading.probes is None and (name.text in UNSETTLING or ASSIGNMENT.match(name.source)):
         return Folders()
-    if name and name.text == "cd" and reading.looks:
-        entered = frozenset(_folder(look.key, workspace) for look in reading.looks)
+    if name and name.text == "cd" and reading.probes:
+        entered = frozenset(_folder(probe.key, workspace) for probe in reading.probes)
         # Only a `cd` that ran, in this shell, and that must have worked, leaves the old folder behind.
         sure = command.after == "&&" and command.before not in ("||", "|", "|&")
         now, ever = entered if sure else now | entered, ever | entered
@@ -82,14 +82,14 @@ def _folder(path: str, workspace: str) -> str:
     return "" if folder == "." else folder
 
 
-def looks_of(command: Command, previous: Command | None = None) -> list[Look]:
+def looks_of(command: Command, previous: Command | None = None) -> list[Probe]:
     """Raises `Unclear` if the table does not hold it."""
     if not command.words or command.words[0].glob:
         raise Unclear("")
     name, words = command.words[0].text, command.words[1:]
     match name:
         case "cd" if len(words) == 1 and not words[0].glob and words[0].text[:1] not in ("", "-"):
-            return [Place(words[0], "enter")]
+            return [PathProbe(words[0], "enter")]
         case "find":
             return find_looks(words)
         case "xargs":
@@ -99,32 +99,32 @@ def looks_of(command: Command, previous: Command | None = None) -> list[Look]:
     return program_looks(name, words)
 
 
-def _inputs(command: Command) -> list[Look]:
+def _inputs(command: Command) -> list[Probe]:
     if not command.known:
         raise Unclear("it has an expansion")
-    looks: list[Look] = []
+    probes: list[Probe] = []
     for operator, target in command.redirects:
         kind = operator.lstrip("012")
         if kind == "<" and not target.glob:
-            looks += at([target], "contents")
+            probes += at([target], "contents")
         elif not (
             kind in ("<<", "<<-", "<<<")
             or (kind == ">&" and target.source in ("1", "2"))
             or (kind in (">", ">>", "&>", "&>>") and target.text == "/dev/null")
         ):
             raise Unclear(f"it redirects to {target.source}")
-    return looks
+    return probes
 
 
-def _placed(looks: list[Look], folders: frozenset[str], room: int) -> tuple[Look, ...]:
-    if not looks:
+def _placed(probes: list[Probe], folders: frozenset[str], room: int) -> tuple[Probe, ...]:
+    if not probes:
         return ()
     if not folders:
         raise Unclear("an earlier command may change where its paths lead")
-    if len(looks) * len(folders) > room or any(len(look.key) > LONGEST_PATH_CHARS for look in looks):
+    if len(probes) * len(folders) > room or any(len(probe.key) > LONGEST_PATH_CHARS for probe in probes):
         raise Unclear("it names too much to check")
     return tuple(
-        look._replace(folder=posixpath.join(folder, look.folder) if look.folder else folder)
+        probe._replace(folder=posixpath.join(folder, probe.folder) if probe.folder else folder)
         for folder in sorted(folders)
-        for look in looks
+        for probe in probes
     )

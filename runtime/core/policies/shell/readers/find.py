@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runtime.core.policies.shell.lexer import Command, Word
 from runtime.core.policies.shell.options import Unclear, parse
-from runtime.core.policies.shell.probes import HERE, Look, Place, Survey, at
+from runtime.core.policies.shell.probes import HERE, PathProbe, Probe, ScanProbe, at
 from runtime.core.policies.shell.readers.programs import LINKS, program_looks
 from runtime.core.policies.shell.readers.table import FIND_TESTS, GIVEN_FILES, READERS
 
@@ -25,15 +25,15 @@ class Search(NamedTuple):
     programs: list[Sequence[Word]]
 
 
-def find_looks(words: Sequence[Word]) -> list[Look]:
+def find_looks(words: Sequence[Word]) -> list[Probe]:
     search = _search(words)
-    looks = at(search.starts, "name")
+    probes = at(search.starts, "name")
     for command in search.programs:
-        looks += _handed(search, command, LINKS)
-    return looks
+        probes += _handed(search, command, LINKS)
+    return probes
 
 
-def xargs_looks(command: Command, previous: Command | None) -> list[Look]:
+def xargs_looks(command: Command, previous: Command | None) -> list[Probe]:
     """Only the names that `find` prints, straight from it, are known to be names in the workspace."""
     if previous is None or command.before != "|" or [word.text for word in previous.words[:1]] != ["find"]:
         raise Unclear("what it is given is not known")
@@ -67,17 +67,17 @@ def _search(words: Sequence[Word]) -> Search:
     return search
 
 
-def _handed(search: Search, command: Sequence[Word], strays: tuple[str, ...]) -> list[Look]:
+def _handed(search: Search, command: Sequence[Word], strays: tuple[str, ...]) -> list[Probe]:
     if not command or command[0].text not in GIVEN_FILES:
         raise Unclear("it runs another program")
-    looks = program_looks(command[0].text, [*command[1:], FILE])
-    own: list[Look] = [look for look in looks if isinstance(look, Place) and look.word != FILE]
-    if len(own) != len(looks) - 1 or any(isinstance(look, Survey) for look in looks):
+    probes = program_looks(command[0].text, [*command[1:], FILE])
+    own: list[Probe] = [probe for probe in probes if isinstance(probe, PathProbe) and probe.word != FILE]
+    if len(own) != len(probes) - 1 or any(isinstance(probe, ScanProbe) for probe in probes):
         raise Unclear("the files that it finds are not simply read")
     starts, tests = tuple(search.starts), _narrowing(search.terms)
-    looks = [*own, *at(search.starts, "contents"), Survey("strays", starts, tests + strays)]
+    probes = [*own, *at(search.starts, "contents"), ScanProbe("strays", starts, tests + strays)]
     opened = READERS[command[0].text].operands == "contents"
-    return [*looks, Survey("files", starts, (*tests, "-type", "f"))] if opened else looks
+    return [*probes, ScanProbe("files", starts, (*tests, "-type", "f"))] if opened else probes
 
 
 def _narrowing(terms: list[tuple[str, ...]]) -> tuple[str, ...]:

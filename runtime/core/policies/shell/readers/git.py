@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.options import Arguments, Unclear, kinds_of, parse
-from runtime.core.policies.shell.probes import HERE, Look, Place, Survey, at
+from runtime.core.policies.shell.probes import HERE, PathProbe, Probe, ScanProbe, at
 from runtime.core.policies.shell.readers.programs import take_patterns
 from runtime.core.policies.shell.readers.table import GIT, GIT_COMMITS, GIT_DIFFS, GIT_SUMMARIES
 
@@ -30,7 +30,7 @@ LAYOUT |= {"--", "--oneline", "--graph", "--decorate", "--pretty", "--format", "
 """Options that choose no commit and no file."""
 
 
-def git_looks(words: Sequence[Word]) -> list[Look]:
+def git_looks(words: Sequence[Word]) -> list[Probe]:
     start = parse(words, "-P -C= --no-pager --no-optional-locks")
     texts = [word.text for word in start.operands[:2]]
     name = " ".join(texts) if " ".join(texts) in GIT else "".join(texts[:1])
@@ -46,14 +46,14 @@ def git_looks(words: Sequence[Word]) -> list[Look]:
     listing = name in ("branch", "tag") and arguments.has(*LISTING)
     if name in ("branch", "tag", "remote", "reflog") and arguments.operands and not listing:
         raise Unclear("with that operand it may write")
-    looks = [Place(HERE, "name"), Survey("git"), *_shown(name, arguments)]
+    probes = [PathProbe(HERE, "name"), ScanProbe("git"), *_shown(name, arguments)]
     if not folders:
-        return looks
-    moved = [look._replace(folder=posixpath.normpath(folders[0])) for look in looks]
-    return [Place(Word(folders[0], folders[0]), "enter"), *moved]
+        return probes
+    moved = [probe._replace(folder=posixpath.normpath(folders[0])) for probe in probes]
+    return [PathProbe(Word(folders[0], folders[0]), "enter"), *moved]
 
 
-def _shown(name: str, arguments: Arguments) -> list[Look]:
+def _shown(name: str, arguments: Arguments) -> list[Probe]:
     if name == "grep" and take_patterns(arguments, "-e") and not arguments.has("-e"):  # one operand less is before `--`
         arguments.options[:] = [(key, str(max(int(at) - 1, 0)) if key == "--" else at) for key, at in arguments.options]
     operands = arguments.operands
@@ -62,15 +62,15 @@ def _shown(name: str, arguments: Arguments) -> list[Look]:
     if not _shows_contents(name, arguments):
         return at(operands, "name")
     objects = [Word(path, path) for word in operands for path in word.text.split(":")[1:]]
-    looks = [Survey("repository"), *at(operands + objects, "contents")]
+    probes = [ScanProbe("repository"), *at(operands + objects, "contents")]
     only_objects = operands and all(OBJECT.fullmatch(word.text) for word in operands)
     if name == "blame" or (name in ("show", "cat-file") and only_objects):
-        return looks
+        return probes
     reached = _reached(name, arguments)
     only_paths = not operands or "0" in arguments.values("--")
     if reached.kind == "changed" or name == "cat-file" or (name == "grep" and only_paths):
-        return [*looks, reached]
-    return [*looks, reached, _history(name, arguments)]
+        return [*probes, reached]
+    return [*probes, reached, _history(name, arguments)]
 
 
 def _shows_contents(name: str, arguments: Arguments) -> bool:
@@ -82,28 +82,28 @@ def _shows_contents(name: str, arguments: Arguments) -> bool:
     return name != "log" and (may_be_blob or not arguments.has(*SUMMARIES))
 
 
-def _reached(name: str, arguments: Arguments) -> Survey:
+def _reached(name: str, arguments: Arguments) -> ScanProbe:
     """With no paths it is the whole repository, from whichever folder. Only `git grep` keeps to its own."""
     divided = arguments.has("--")
     divide = int(arguments.values("--")[0]) if divided else len(arguments.operands)
     revisions, paths = arguments.operands[:divide], tuple(arguments.operands[divide:])
     if name == "diff" and all(word.text == "HEAD" for word in revisions):
-        return Survey("changed", paths)
+        return ScanProbe("changed", paths)
     unsure = tuple(word for word in revisions if not COMMIT.fullmatch(word.text))  # each may be a path, or a blob
     if unsure and not (divided and name == "log"):
-        return Survey("tracked", () if divided else unsure)
-    return Survey("tracked", (HERE,) if name == "grep" and not paths else paths, ("--",))
+        return ScanProbe("tracked", () if divided else unsure)
+    return ScanProbe("tracked", (HERE,) if name == "grep" and not paths else paths, ("--",))
 
 
-def _history(name: str, arguments: Arguments) -> Survey:
+def _history(name: str, arguments: Arguments) -> ScanProbe:
     """The same command, for names alone. A secret that was committed and then deleted is in no index."""
     words = list(arguments.operands)
     for divide in arguments.values("--"):
         words.insert(int(divide), Word("--", "--"))
     if name == "grep":
-        return Survey("history", tuple(words), (name, "--no-color", "-lz", "-e", ""))
+        return ScanProbe("history", tuple(words), (name, "--no-color", "-lz", "-e", ""))
     kinds, choosing = kinds_of(GIT[name]), list[str]()
     for option, value in arguments.options:
         if option not in LAYOUT:
             choosing += (option, value) if kinds.get(option) in ("=", "#") else [f"{option}={value}".rstrip("=")]
-    return Survey("history", tuple(words), (name, "--name-only", "--no-renames", "--format=", "-z", *choosing))
+    return ScanProbe("history", tuple(words), (name, "--name-only", "--no-renames", "--format=", "-z", *choosing))

@@ -1,11 +1,11 @@
-"""What a command in the table reads. Each function gives the looks that would clear it, or raises `Unclear`."""
+"""What a command in the table reads. Each function gives the probes that would clear it, or raises `Unclear`."""
 
 import re
 from collections.abc import Sequence
 
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.options import Arguments, Unclear, kinds_of, parse
-from runtime.core.policies.shell.probes import HERE, Look, Survey, at
+from runtime.core.policies.shell.probes import HERE, Probe, ScanProbe, at
 from runtime.core.policies.shell.readers import scripts
 from runtime.core.policies.shell.readers.table import READERS, RG_SELECTS
 
@@ -16,7 +16,7 @@ PRINTING = re.compile(r"(?!-)(?:[^%]|%%|%[-\d. ]*[bcdfqsx])*")
 LINKS = "-type", "l"
 
 
-def program_looks(name: str, words: Sequence[Word]) -> list[Look]:
+def program_looks(name: str, words: Sequence[Word]) -> list[Probe]:
     if name not in READERS:
         return _builtin(name, list(words))
     reader = READERS[name]
@@ -52,7 +52,7 @@ def take_patterns(arguments: Arguments, *options: str) -> list[str]:
     return [arguments.operands.pop(0).text]
 
 
-def _builtin(name: str, words: list[Word]) -> list[Look]:
+def _builtin(name: str, words: list[Word]) -> list[Probe]:
     texts = [word.text for word in words]
     if name == "echo":
         return at([word for word in words if word.glob], "name")
@@ -69,7 +69,7 @@ def _builtin(name: str, words: list[Word]) -> list[Look]:
     raise Unclear("")
 
 
-def _grep(arguments: Arguments) -> list[Look]:
+def _grep(arguments: Arguments) -> list[Probe]:
     take_patterns(arguments, "-e", "--regexp")
     if not arguments.has("-r", "-R", "--recursive"):
         return at(arguments.operands, "contents")
@@ -95,14 +95,14 @@ def _is_name(pattern: str) -> bool:
     return bool(re.fullmatch(r"[\w.*-]+", pattern))
 
 
-def _tree(starts: list[Word], tests: tuple[str, ...], links: bool, chosen: tuple[str, ...] = ()) -> list[Look]:
+def _tree(starts: list[Word], tests: tuple[str, ...], links: bool, chosen: tuple[str, ...] = ()) -> list[Probe]:
     if not (words := tuple(word for word in starts if word.text not in ("-", "/dev/null"))):
         return []
-    files = Survey("files", words, (*tests, "-type", "f", *chosen))
-    return [files, Survey("strays", words, tests + LINKS)] if links else [files]
+    files = ScanProbe("files", words, (*tests, "-type", "f", *chosen))
+    return [files, ScanProbe("strays", words, tests + LINKS)] if links else [files]
 
 
-def _rg(arguments: Arguments) -> list[Look]:
+def _rg(arguments: Arguments) -> list[Probe]:
     if arguments.has("--files"):
         return at(arguments.operands or [HERE], "name")
     take_patterns(arguments, "-e", "--regexp")
@@ -112,4 +112,4 @@ def _rg(arguments: Arguments) -> list[Look]:
     options = tuple(part for option in chosen for part in option)
     if any(part.startswith("=") for part in options):  # unlike getopt, it drops the sign in `-g=x`
         raise Unclear("an option has no plain value")
-    return [*at(starts, "contents"), Survey("rg", tuple(starts), options)]
+    return [*at(starts, "contents"), ScanProbe("rg", tuple(starts), options)]
