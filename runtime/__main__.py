@@ -1,3 +1,5 @@
+"""`python -m runtime`."""
+
 import sys
 
 if not sys.flags.safe_path:

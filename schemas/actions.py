@@ -8,6 +8,8 @@ Kind = Literal["read", "write", "execute"]
 
 
 class ToolSpec(Data, frozen=True):
+    """A tool, as the model and the policies know it."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -25,6 +27,8 @@ class ToolSpec(Data, frozen=True):
 
 
 class Action(Data, frozen=True):
+    """One call of a tool."""
+
     tool: str
     arguments: dict[str, Any]
 
@@ -39,6 +43,8 @@ class Facts(Data, frozen=True):
 
 
 class Verdict(Data, frozen=True):
+    """What the confirm policy says of an action, and by which rule."""
+
     decision: Literal["allow", "ask", "deny"]
     rule: str
     reason: str = ""
@@ -47,6 +53,8 @@ class Verdict(Data, frozen=True):
 
 
 class Outcome(Data, frozen=True):
+    """What came of an action."""
+
     output: str = ""
     code: int | None = None
     """A command's exit code."""

@@ -16,10 +16,12 @@ Rules = tuple[Annotated[str, Meta(pattern=r"\S")], ...]
 
 
 class Table(Struct, frozen=True):
-    pass
+    """A table of settings."""
 
 
 class AgentConfig(Table, frozen=True):
+    """`[agent]`: the mode, the limits and the prompts."""
+
     mode: Mode = "confirm"
     step_limit: Count = 250
     cost_limit: Amount = 3.0
@@ -37,6 +39,8 @@ class AgentConfig(Table, frozen=True):
 
 
 class ModelConfig(Table, frozen=True):
+    """`[model]`: which model is asked, how, and at what price."""
+
     model_name: str = ""
     model_class: str = ""
     base_url: str = ""
@@ -65,6 +69,8 @@ class ModelConfig(Table, frozen=True):
 
 
 class EnvironmentConfig(Table, frozen=True):
+    """`[environment]`: where commands run."""
+
     environment_class: str = "local"
     cwd: str = ""
     env: dict[str, str] = {}
@@ -75,6 +81,8 @@ class EnvironmentConfig(Table, frozen=True):
 
 
 class PolicyConfig(Table, frozen=True):
+    """`[policy]`: the rules, and the user's own policies."""
+
     allow: Rules = ()
     ask: Rules = ()
     deny: Rules = ()
@@ -89,12 +97,16 @@ class PolicyConfig(Table, frozen=True):
 
 
 class ProviderConfig(Table, frozen=True):
+    """`[providers.NAME]`: a server with its keys and model names."""
+
     base_url: str
     api_key_env: str | tuple[str, ...] = ()
     models: dict[str, str] = {}
 
 
 class ToolsConfig(Table, frozen=True):
+    """`[tools]`: which tools are offered, and how much of their output is kept."""
+
     only: tuple[str, ...] = ()
     """If not empty, no other tool is offered."""
     disabled: tuple[str, ...] = ()
@@ -104,12 +116,16 @@ class ToolsConfig(Table, frozen=True):
 
 
 class ContextConfig(Table, frozen=True):
+    """`[context]`: when the transcript is compacted."""
+
     compact: bool = True
     compact_at: Annotated[float, Meta(ge=0.3, le=0.95)] = 0.8
     summarize: bool = True
 
 
 class SnapshotsConfig(Table, frozen=True):
+    """`[snapshots]`: how much of the workspace is copied."""
+
     enabled: bool = True
     max_file_bytes: Size = 10_000_000
     max_files: Size = 100_000
@@ -117,6 +133,8 @@ class SnapshotsConfig(Table, frozen=True):
 
 
 class SubagentConfig(Table, frozen=True):
+    """`[agents.NAME]`: a subagent."""
+
     description: str
     tools: tuple[str, ...] = ()
     """If empty, all of its parent's."""
@@ -127,12 +145,16 @@ class SubagentConfig(Table, frozen=True):
 
 
 class DelegationConfig(Table, frozen=True):
+    """`[delegation]`: how many subagents may work."""
+
     max_depth: Annotated[int, Meta(ge=0, le=5)] = 1
     max_children: Count = 32
     max_parallel: Annotated[int, Meta(ge=1)] = 4
 
 
 class McpConfig(Table, frozen=True):
+    """`[mcp.NAME]`: an MCP server."""
+
     command: str = ""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
@@ -146,6 +168,8 @@ class McpConfig(Table, frozen=True):
 
 
 class Config(Table, frozen=True):
+    """All the settings."""
+
     agent: AgentConfig = field(default_factory=AgentConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     environment: EnvironmentConfig = field(default_factory=EnvironmentConfig)
@@ -182,17 +206,20 @@ class Setup(Table, frozen=True):
 
     @property
     def offered(self) -> tuple[ToolSpec, ...]:
+        """The tools that the model may call."""
         only, disabled = self.config.tools.only, self.config.tools.disabled
         return tuple(tool for tool in self.tools if tool.name not in disabled and (not only or tool.name in only))
 
     def model(self, name: str) -> ModelInfo:
+        """Returns what is known of a model."""
         return self.models.get(name, ModelInfo())
 
     def tool(self, name: str) -> ToolSpec | None:
+        """Returns the tool of that name, if the run has one."""
         return next((tool for tool in self.tools if tool.name == name), None)
 
     def only_reads(self, action: Action) -> bool:
-        """As its tool declares. Such actions may overlap."""
+        """Whether the action only reads, as its tool declares. Such actions may overlap."""
         tool = self.tool(action.tool)
         if tool is None or tool.kind != "read":
             return False

@@ -34,6 +34,8 @@ Changes = dict[str, Any]
 
 
 class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """The fields that all events share."""
+
     seq: int = 0
     """The event's line in the log, from 1."""
     time: float = 0.0
@@ -43,6 +45,8 @@ class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=
 
 
 class RunStarted(Record, tag="run.started", frozen=True):
+    """The first event: the run's id, and all its settings."""
+
     format: int
     run: str
     setup: Setup
@@ -50,7 +54,7 @@ class RunStarted(Record, tag="run.started", frozen=True):
     """Somebody is there to answer questions."""
     role: Role = "main"
     foreign: bool = False
-    """It was written elsewhere, so its settings, grants and open actions are not trusted."""
+    """It was written elsewhere, so its settings, grants and open actions are untrusted."""
     origin: dict[str, Any] = {}
     """For an import, what its source said that no event can hold. Only exports read it."""
 
@@ -74,6 +78,8 @@ class RunForked(Record, tag="run.forked", frozen=True):
 
 
 class ConfigChanged(Record, tag="config.changed", frozen=True):
+    """The settings were changed in mid-run."""
+
     changes: Changes
 
 
@@ -81,15 +87,21 @@ class ConfigChanged(Record, tag="config.changed", frozen=True):
 
 
 class UserMessage(Record, tag="user.message", frozen=True):
+    """A task, or a message that steers the model."""
+
     text: str
     images: tuple[Image, ...] = ()
 
 
 class UserCommand(Record, tag="user.command", frozen=True):
+    """A shell command that the user typed."""
+
     command: str
 
 
 class UserAnswered(Record, tag="user.answered", frozen=True):
+    """The user's answer to a question."""
+
     allow: bool
     actions: tuple[int, ...] = ()
     """The actions that it answers for. With none, it answers a question about finishing or a limit."""
@@ -98,11 +110,11 @@ class UserAnswered(Record, tag="user.answered", frozen=True):
 
 
 class UserContinued(Record, tag="user.continued", frozen=True):
-    """Go on, with nothing new to say."""
+    """The user lets the run go on, with nothing new to say."""
 
 
 class Interrupted(Record, tag="user.interrupted", frozen=True):
-    """What runs is stopped, and what has not started is skipped."""
+    """The user interrupted: what runs is stopped, and what has not started is skipped."""
 
 
 class UserLeft(Record, tag="user.left", frozen=True):
@@ -110,10 +122,14 @@ class UserLeft(Record, tag="user.left", frozen=True):
 
 
 class CompactionRequested(Record, tag="compaction.requested", frozen=True):
+    """The user asks for a compaction."""
+
     focus: str = ""
 
 
 class MessageDropped(Record, tag="message.dropped", frozen=True):
+    """The user takes a message out of the context."""
+
     message: int
     """The `seq` of a message of the transcript, whose content the model no longer sees."""
 
@@ -122,6 +138,8 @@ class MessageDropped(Record, tag="message.dropped", frozen=True):
 
 
 class ModelResponded(Record, tag="model.responded", frozen=True):
+    """A request has its reply."""
+
     request: int
     reply: Reply
     usage: Usage | None = None
@@ -131,6 +149,8 @@ class ModelResponded(Record, tag="model.responded", frozen=True):
 
 
 class ModelFailed(Record, tag="model.failed", frozen=True):
+    """A request has failed."""
+
     request: int
     kind: FailureKind
     message: str
@@ -143,10 +163,14 @@ class ModelFailed(Record, tag="model.failed", frozen=True):
 
 
 class DeadlinePassed(Record, tag="deadline.passed", frozen=True):
+    """The wait before a retry is over."""
+
     retry: int
 
 
 class FactsObserved(Record, tag="facts.observed", frozen=True):
+    """What was found on the disk for an action's verdict."""
+
     action: int
     facts: Facts = Facts()
 
@@ -168,6 +192,8 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
 
 
 class ActionFinished(Record, tag="action.finished", frozen=True):
+    """An action has ended."""
+
     action: int
     outcome: Outcome
 
@@ -180,6 +206,8 @@ class SpendFound(Record, tag="spend.found", frozen=True):
 
 
 class JobExited(Record, tag="job.exited", frozen=True):
+    """A background job has ended."""
+
     job: int
     """The action that started it."""
     text: str
@@ -193,6 +221,8 @@ class Noted(Record, tag="note.added", frozen=True):
 
 
 class SnapshotTaken(Record, tag="snapshot.taken", frozen=True):
+    """The workspace's files were copied, or could not be."""
+
     step: int
     cause: SnapshotCause
     """`step` holds the files as that step left them; `turn`, as they were found later, with a person's edits."""
@@ -222,6 +252,8 @@ class RewindStarted(Record, tag="rewind.started", frozen=True):
 
 
 class Rewound(Record, tag="run.rewound", frozen=True):
+    """A rewind is complete, and the conversation goes back."""
+
     to: int
     """The history is again what it was after this event."""
 
@@ -230,6 +262,8 @@ class Rewound(Record, tag="run.rewound", frozen=True):
 
 
 class PromptRendered(Record, tag="prompt.rendered", frozen=True):
+    """The system prompt and the task, as the model is sent them."""
+
     system: Pieces
     """Spans are of the setup's instructions."""
     task: Pieces
@@ -237,6 +271,8 @@ class PromptRendered(Record, tag="prompt.rendered", frozen=True):
 
 
 class ModelRequested(Record, tag="model.requested", frozen=True):
+    """A request is about to be sent."""
+
     model: str
     digest: str
     """Of the request, which is not logged: it can be built again from the history."""
@@ -249,6 +285,8 @@ class ModelRequested(Record, tag="model.requested", frozen=True):
 
 
 class RetryScheduled(Record, tag="retry.scheduled", frozen=True):
+    """The next attempt waits so many seconds."""
+
     wait: float
     model: str
 
@@ -273,11 +311,15 @@ class ReplyRejected(Record, tag="reply.rejected", frozen=True):
 
 
 class ActionJudged(Record, tag="action.judged", frozen=True):
+    """The confirm policy's verdict on an action."""
+
     action: int
     verdict: Verdict
 
 
 class ActionStarted(Record, tag="action.started", frozen=True):
+    """An action is about to have its effect."""
+
     action: int
     writes: bool = False
     """It may change files, so a snapshot follows its step."""
@@ -290,17 +332,21 @@ class ActionResumed(Record, tag="action.resumed", frozen=True):
 
 
 class ActionSkipped(Record, tag="action.skipped", frozen=True):
+    """An action will not start, or go on."""
+
     action: int
     reason: str
 
 
 class ActionAbandoned(Record, tag="action.abandoned", frozen=True):
-    """It started, and its process died before the outcome was logged."""
+    """An action started, and its process died before the outcome was logged."""
 
     action: int
 
 
 class ObservationShown(Record, tag="observation.shown", frozen=True):
+    """What the model is told of an action's outcome."""
+
     action: int
     text: Pieces
     """Spans are of the action's output."""
@@ -314,20 +360,28 @@ class AnswerSubmitted(Record, tag="answer.submitted", frozen=True):
 
 
 class CheckRequested(Record, tag="check.requested", frozen=True):
+    """The check command runs, on a proposal to finish."""
+
     command: str
 
 
 class ModelWarned(Record, tag="model.warned", frozen=True):
+    """The exit policy warns the model."""
+
     text: str
 
 
 class UserAsked(Record, tag="user.asked", frozen=True):
+    """The run has a question for the user."""
+
     kind: Literal["approval", "question", "limit", "finish"]
     text: str
     action: int = 0
 
 
 class LimitReached(Record, tag="limit.reached", frozen=True):
+    """A limit bars the next request."""
+
     limit: str
     reason: str
     ask: bool = False
@@ -348,6 +402,8 @@ class ContextCompacted(Record, tag="context.compacted", frozen=True):
 
 
 class RunStopped(Record, tag="run.stopped", frozen=True):
+    """The turn is over."""
+
     status: Status
     reason: str = ""
 
@@ -369,4 +425,5 @@ Event = Input | Decision
 
 
 def tag(event: Event) -> str:
+    """Returns the event's `type` in a log."""
     return str(event.__struct_config__.tag)

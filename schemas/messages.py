@@ -10,6 +10,8 @@ class Data(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Image(Data, frozen=True):
+    """An image, stored as a blob."""
+
     blob: str
     media_type: str
 
@@ -24,6 +26,8 @@ class Call(Data, frozen=True):
 
 
 class Reply(Data, frozen=True):
+    """What the model said, and the tools that it called."""
+
     text: str = ""
     calls: tuple[Call, ...] = ()
     finish_reason: str = ""
@@ -49,14 +53,18 @@ class Usage(Data, frozen=True):
 
     @property
     def prompt(self) -> int:
+        """All the tokens that were sent."""
         return self.input + self.cache_read + self.cache_write
 
     @property
     def total(self) -> int:
+        """The tokens that were sent and received."""
         return self.prompt + self.output
 
 
 class Spend(Data, frozen=True):
+    """What has been spent on models."""
+
     cost: float = 0.0
     """The dollars that are known or estimated."""
     estimated: bool = False
@@ -66,9 +74,11 @@ class Spend(Data, frozen=True):
 
     @property
     def total(self) -> float | None:
+        """The cost, or None if it is unknown."""
         return None if self.unpriced else self.cost
 
     def plus(self, other: "Spend", times: int = 1) -> "Spend":
+        """Returns this with another added so many times."""
         ours, theirs = self.usage, other.usage
         usage = Usage(
             ours.input + theirs.input * times,
@@ -105,6 +115,8 @@ class Message(Data, frozen=True):
 
 
 class Request(Data, frozen=True):
+    """What a model is sent."""
+
     model: str
     messages: tuple[bytes, ...]
     """Chat Completions messages, each encoded as JSON. An image's URL is `blob:MEDIA_TYPE;DIGEST`."""

@@ -108,7 +108,7 @@ class Agent:
         paused: bool = False,
         answer: tuple[bool, str] | None = None,
     ) -> AsyncIterator[Run]:
-        """Carries a run on. A log from elsewhere becomes a new run, which takes only its conversation.
+        """Carries a run on. An untrusted log, from outside the store, becomes a new run with only its conversation.
 
         `answer` is a yes or a no, with its reason, for the action that the run is parked on. If it is `paused`, the
         model does nothing until it is told to.
@@ -168,7 +168,7 @@ class Agent:
         return run
 
     def run(self, task: str) -> Run:
-        """`arun`, for a program that is not async."""
+        """Runs a task until it stops, for a program that is not async."""
         return anyio.run(self.arun, task)
 
     def _settings(self, logged: Config | None = None) -> Loaded:
@@ -180,7 +180,7 @@ class Agent:
 
 
 class _Subagent(Agent):
-    """Its parent gives it every setting, so it reads no file, and keeps none from its log."""
+    """An agent whose parent gives it every setting, so it reads no file, and keeps none from its log."""
 
     def __init__(self, layers: list[Layer], wiring: Wiring) -> None:
         self.layers, self._wiring = layers, wiring

@@ -50,10 +50,12 @@ class LocalClient(RunClient):
 
     @property
     def state(self) -> State:
+        """The engine's state."""
         return self._engine.run.state
 
     @property
     def history(self) -> History:
+        """The engine's history."""
         return self._engine.run.history
 
     @property
@@ -62,12 +64,15 @@ class LocalClient(RunClient):
         return self._environment(self.state.config)
 
     def post(self, *inputs: ev.Input) -> None:
+        """Puts inputs in the engine's inbox."""
         self._engine.post(*inputs)
 
     async def configure(self, *specs: Spec) -> None:
+        """Prepares the new settings, and posts the change."""
         await self._configure(specs)
 
     async def rest(self) -> State:
+        """Waits until the engine has nothing left to do."""
         return await self._engine.rest()
 
     async def _preview(self, question: Question) -> Preview | None:
@@ -100,7 +105,6 @@ class Run:
         self, client: LocalClient, engine: Engine, archive: Archive, notices: list[str], servers: Mapping[str, "Server"]
     ) -> None:
         self.client, self.archive, self.servers, self._engine = client, archive, servers, engine
-        self.post, self.configure, self.rest = client.post, client.configure, client.rest
         self.notices = notices
         """What the user should know about the settings, such as that a dollar limit cannot hold."""
 
@@ -128,6 +132,18 @@ class Run:
     def result(self) -> str | None:
         """The model's final answer, once the run is done."""
         return self.state.answer
+
+    def post(self, *inputs: ev.Input) -> None:
+        """Gives the run any inputs. Those that are posted together are all logged before anything is decided."""
+        self.client.post(*inputs)
+
+    async def configure(self, *specs: Spec) -> None:
+        """Changes settings in mid-run, as `-c` would. On `InputError`, nothing has changed."""
+        await self.client.configure(*specs)
+
+    async def rest(self) -> State:
+        """Waits until the run has stopped, or has a question."""
+        return await self.client.rest()
 
     def send(self, text: str) -> None:
         """Sends a task, or steers a model that is at work. It rejects an action that waits for approval."""

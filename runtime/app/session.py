@@ -95,7 +95,7 @@ class Session:
                 await self._resources.aclose()
 
     def defer(self, close: Callable[[], Awaitable[None]]) -> None:
-        """It is called once the engine has stopped, even if the run is cancelled."""
+        """Registers a clean-up, which is called once the engine has stopped, even if the run is cancelled."""
         self._resources.push_async_callback(close)
 
     def sanitize(self, event: ev.Event) -> ev.Event:
@@ -165,7 +165,7 @@ class Session:
         return self._subagent(layers, self._wiring._replace(tools=tools, parent=Parent(environment, self._secrets)))
 
     def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
-        """All tools but those of MCP servers, and the instructions. Their files are read once."""
+        """Returns all tools but those of MCP servers, and the instructions. Their files are read once."""
         if self._instructions is None:
             self._instructions = read_instructions(config.environment.cwd if environment.shares_files else None)
             self._notices += self._instructions.notices
@@ -181,6 +181,6 @@ class Session:
 
 
 def _clock() -> Callable[[], float]:
-    """The time of day, which within a session never jumps."""
+    """Returns a clock of the time of day, which within a session never jumps."""
     offset = time.time() - time.monotonic()
     return lambda: round(offset + time.monotonic(), 3)

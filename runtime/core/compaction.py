@@ -41,6 +41,7 @@ class Budget(NamedTuple):
 
 
 def due(state: State, history: History, model: str) -> bool:
+    """Whether the transcript must be compacted before the next request."""
     if state.compaction_due or _overflowed(state, history):
         return True
     window = state.setup.model(model).context_window
@@ -67,6 +68,7 @@ def begin(state: State, history: History, model: str) -> ev.Decision:
 
 
 def summary_request(state: State, history: History, model: str, cut: int) -> Request:
+    """Builds the request for a summary of the first `cut` messages."""
     budget = _budget(state, history, model)
     texts = [_as_text(message) for message in history.messages[:cut]]
     cap = _level([len(text) for text in texts], chars_for("".join(texts), budget.material))
@@ -79,7 +81,7 @@ def summary_request(state: State, history: History, model: str, cut: int) -> Req
 
 
 def conclude(state: State, history: History, model: str, cut: int, summary: str) -> ev.ContextCompacted:
-    """With no summary, the most recent of what is cut stands in for one. So this always fits."""
+    """Returns the compaction. With no summary, the latest of what is cut stands in for one, so it always fits."""
     messages, budget = history.messages, _budget(state, history, model)
     users = [at for at, message in enumerate(messages) if message.kind == "user"]
     most = max(budget.user // SMALLEST_MESSAGE_TOKENS, 2)
@@ -89,7 +91,8 @@ def conclude(state: State, history: History, model: str, cut: int, summary: str)
     clips = _clips(messages, users, budget.user) | _clips(messages, others, budget.recent)
     keep = tuple(at for at in users if at < cut)
     recall = state.config.model.dialect == "tools" and any(tool.name == "recall" for tool in state.setup.offered)
-    at_cuts, hint = "; `recall` finds them" * (recall and bool(clips)), " `recall` searches all of them." * recall
+    at_cuts = "; `recall` finds them" if recall and clips else ""
+    hint = " `recall` searches all of them." if recall else ""
     if len(keep) == cut:
         return ev.ContextCompacted(cut, (), keep, clips, at_cuts)
     if summary.strip():
@@ -106,7 +109,7 @@ def _overflowed(state: State, history: History) -> bool:
 
 
 def _room(state: State, window: int, fixed: int) -> int:
-    """How large the transcript may get."""
+    """Returns how large the transcript may get."""
     return max(int(window * state.config.context.compact_at) - fixed, (window - fixed) // 2)
 
 
@@ -139,7 +142,7 @@ def _hopeless(state: State, history: History, budget: Budget) -> str:
 
 
 def _cut(messages: list[Message], tokens: int) -> int:
-    """The first of the latest steps that fit. The last step stays if clipping its results can make it fit."""
+    """Returns the first of the latest steps that fit. The last step stays if clipping its results can make it fit."""
     cut, size, unclippable = len(messages), 0, 0
     for at in reversed(range(len(messages))):
         message = messages[at]
@@ -165,7 +168,7 @@ def _clips(messages: list[Message], positions: list[int], tokens: int) -> dict[i
 
 
 def _level(sizes: list[int], total: int) -> int:
-    """The highest cap under which the sizes add up to no more than the total."""
+    """Returns the highest cap under which the sizes add up to no more than the total."""
     for done, size in enumerate(sorted(sizes)):
         if size * (len(sizes) - done) > total:
             return total // (len(sizes) - done)

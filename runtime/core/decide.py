@@ -10,7 +10,7 @@ from runtime.schemas.actions import Verdict
 
 
 def decide(state: State, history: History, policies: Policies) -> ev.Decision | None:
-    """The next decision, or None while the run waits for an effect or a person. What is open is dealt with first."""
+    """Returns the next decision, or None while the run waits for an effect or the user. What is open comes first."""
     try:
         return (
             _close_actions(state, history)
@@ -24,7 +24,7 @@ def decide(state: State, history: History, policies: Policies) -> ev.Decision | 
 
 
 def _close_actions(state: State, history: History) -> ev.Decision | None:
-    """Every action ends with exactly one observation, in call order."""
+    """Ends every action with exactly one observation, in call order."""
     for item in state.actions:
         if item.stage == "lost":
             return ev.ActionAbandoned(item.id)
@@ -49,7 +49,7 @@ def _refusal(item: OpenAction) -> str:
 
 
 def _ask_for_action(state: State) -> ev.Decision | None:
-    """One question at a time. A paused action that has its answer, or needs none, goes on."""
+    """Asks one question at a time, and resumes a paused action that has its answer or needs none."""
     if state.status:
         return None
     for item in state.actions:
@@ -64,7 +64,7 @@ def _ask_for_action(state: State) -> ev.Decision | None:
 
 
 def _start_action(state: State, policies: Policies) -> ev.Decision | None:
-    """Facts, then a verdict, then an approval if that asks for one. A write also waits for a snapshot that is due."""
+    """Judges the next action once it has its facts, and starts it once it is allowed and no snapshot is due."""
     item = state.next_action()
     if item is None or item.facts is None:
         return None
@@ -118,7 +118,7 @@ def _next_step(state: State, history: History, policies: Policies) -> ev.Decisio
 
 
 def _finish(state: State, finish: Finish, ruling: Ruling) -> ev.Decision | None:
-    """A proposal to finish stands, once it has passed its check and a person who is asked has agreed."""
+    """Lets a proposal to finish stand, once it has passed its check and a user who is asked has agreed."""
     if ruling.decision == "check":
         return ev.CheckRequested(state.config.agent.check)
     if ruling.decision == "ask" and state.attended and not finish.confirmed:
@@ -127,7 +127,7 @@ def _finish(state: State, finish: Finish, ruling: Ruling) -> ev.Decision | None:
 
 
 def _hold_back(state: State, ruling: Ruling) -> ev.Decision | None:
-    """What the exit policy puts before the next request, if anything."""
+    """Returns what the exit policy puts before the next request, if anything."""
     match ruling.decision:
         case "ask" if state.warned and ruling.limit == "policy":
             return None  # a person has let this one step go
@@ -152,5 +152,5 @@ def _call_model(state: State, history: History) -> ev.Decision | None:
 
 
 def _stop(state: State, status: ev.Status, reason: str = "") -> ev.RunStopped | None:
-    """A turn's last snapshot belongs to the turn."""
+    """Stops the run, but only after a snapshot that is due, since that belongs to the turn."""
     return None if state.snapshot_due else ev.RunStopped(status, reason)

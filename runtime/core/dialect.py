@@ -35,6 +35,7 @@ class FormatError(Exception):
 
 
 def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tuple[ev.Proposal, ...]:
+    """Returns the reply's actions, or raises `FormatError`."""
     reply, config = response.reply, setup.config
     if reply.finish_reason == "length":
         raise FormatError("Your reply was cut off by the token limit. Send a shorter one; split large files up.")
@@ -50,7 +51,7 @@ def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tupl
 
 
 def submission(outcome: Outcome, config: Config) -> int | None:
-    """Where the answer starts, if the output's first line is the submit marker."""
+    """Returns where the answer starts, if the output's first line is the submit marker."""
     if not config.agent.submit_marker or outcome.code != 0:
         return None
     first, _, rest = outcome.output.lstrip().partition("\n")
@@ -86,7 +87,7 @@ def _from_calls(response: ev.ModelResponded, tools: dict[str, ToolSpec], used: s
 
 
 def _problem(call: Call, schema: dict[str, Any]) -> str:
-    """Enough checking that nobody is asked to approve a call that cannot run. The tool checks the rest."""
+    """Returns why a call cannot run, so that nobody is asked to approve it. The tool checks the rest."""
     if len(call.arguments.encode()) > MAX_ARGUMENT_BYTES:
         return f"the arguments are over {MAX_ARGUMENT_BYTES} bytes"
     try:

@@ -13,14 +13,20 @@ from runtime.schemas.messages import Request
 
 
 class Fold:
+    """A run's state and history, moved on one event at a time."""
+
     def __init__(self, first: ev.Event, revisited: frozenset[int] = frozenset()) -> None:
-        """`revisited` names the events that a later rewind goes back to; only their histories are kept."""
+        """Begins a run.
+
+        `revisited` names the events that a later rewind goes back to; only their histories are kept.
+        """
         self.state = begin(first)
         self.history = History()
         self._revisited = revisited
         self._past: dict[int, History] = {1: History()}
 
     def apply(self, event: ev.Event) -> None:
+        """Takes in the next event."""
         before, self.state = self.state, reduce(self.state, event)
         if type(event) is ev.Rewound:
             if event.to not in self._past:
@@ -32,7 +38,7 @@ class Fold:
             self._past[event.seq] = self.history.copy()
 
     def request(self) -> Request:
-        """The open request; with none, what the next would hold so far."""
+        """Returns the open request; with none, what the next would hold so far."""
         state, history, intent = self.state, self.history, self.state.request
         if intent and intent.summarize:
             return compaction.summary_request(state, history, intent.model, intent.summarize)
@@ -40,11 +46,12 @@ class Fold:
 
 
 def rewound_to(events: Sequence[ev.Event]) -> frozenset[int]:
+    """Returns the events that rewinds go back to."""
     return frozenset(event.to for event in events if type(event) is ev.Rewound)
 
 
 def walk(events: Sequence[ev.Event]) -> Iterator[Fold]:
-    """The run after each event. It is the same object each time, moved on."""
+    """Yields the run after each event. It is the same object each time, moved on."""
     run = Fold(events[0], rewound_to(events))
     yield run
     for event in events[1:]:
@@ -53,6 +60,7 @@ def walk(events: Sequence[ev.Event]) -> Iterator[Fold]:
 
 
 def fold(events: Sequence[ev.Event]) -> Fold:
+    """Returns the run after its last event."""
     run = Fold(events[0], rewound_to(events))
     for event in events[1:]:
         run.apply(event)
@@ -60,12 +68,12 @@ def fold(events: Sequence[ev.Event]) -> Fold:
 
 
 def state_of(events: Sequence[ev.Event]) -> State:
-    """The state alone, which is quicker."""
+    """Returns the last state alone, which is quicker than `fold`."""
     return accumulate(reduce, events[1:], begin(events[0]))
 
 
 def through_step(events: Sequence[ev.Event], step: int) -> int | None:
-    """The `seq` at which a step is over, its results shown. Step 0 ends just before the first request."""
+    """Returns the `seq` at which a step is over, its results shown. Step 0 ends just before the first request."""
     state = begin(events[0])
     for event in events[1:]:
         before, state = state, reduce(state, event)
@@ -77,7 +85,7 @@ def through_step(events: Sequence[ev.Event], step: int) -> int | None:
 
 
 def last_request(events: Sequence[ev.Event]) -> Request:
-    """The last step's request, built again and checked against its digest."""
+    """Builds the last step's request again, and checks it against its digest."""
     intents = (event for event in reversed(events) if type(event) is ev.ModelRequested and not event.summarize)
     if (intent := next(intents, None)) is None:
         raise InputError("No request has been made by then.")

@@ -44,7 +44,10 @@ class Trace(msgspec.Struct, frozen=True, gc=False):
 
 
 class History:
-    """A reply joins the transcript together with its last result, so no prefix of a log has an unanswered call."""
+    """The conversation as the model sees it.
+
+    A reply joins the transcript together with its last result, so no prefix of a log has an unanswered call.
+    """
 
     def __init__(self) -> None:
         self.system = ""
@@ -72,7 +75,7 @@ class History:
         self._wires: dict[tuple[str, bool], Wire] = {}
 
     def copy(self) -> "History":
-        """The history without the step in progress."""
+        """Returns the history without the step in progress."""
         twin = copy.copy(self)
         twin.messages, twin.files, twin.call_ids = self.messages + self._held, dict(self.files), set(self.call_ids)
         twin._step, twin._held, twin._wires, twin._totals = [], [], {}, [0]
@@ -80,21 +83,22 @@ class History:
         return twin
 
     def everything(self) -> list[Message]:
-        """The transcript with the step in progress, whose calls may be unanswered. It is for people, not models."""
+        """Returns the transcript with the step in progress, whose calls may be unanswered. It is not for models."""
         return self.messages + self._step + self._held
 
     @property
     def awaits_reply(self) -> bool:
+        """Whether the model has something to answer."""
         return bool(self.messages) and self.messages[-1].kind != "reply"
 
     def tokens_from(self, position: int) -> int:
-        """An estimate for the messages from there on."""
+        """Estimates the tokens of the messages from there on."""
         for message in self.messages[len(self._totals) - 1 :]:
             self._totals.append(self._totals[-1] + message_tokens(message))
         return self._totals[-1] - self._totals[position]
 
     def wire(self, model: str, tools: bool) -> Wire:
-        """The transcript as that model is sent it. Each message is encoded once."""
+        """Returns the transcript as that model is sent it. Each message is encoded once."""
         if (model, tools) not in self._wires:
             self._wires[model, tools] = Wire(self.system, model, tools, bound_after=self._edited)
         wire = self._wires[model, tools]
@@ -102,6 +106,7 @@ class History:
         return wire
 
     def apply(self, event: ev.Event, before: State, after: State) -> None:
+        """Takes in an event, given the states around it."""
         match event:
             case ev.ActionsProposed() if before.request and before.response:
                 self._reply(before.request.model, before.response, event)
@@ -136,7 +141,7 @@ class History:
             self._step, self._held = [], []
 
     def _start_afresh(self) -> None:
-        """A person has stepped in, so earlier repeats and compactions no longer count against the run."""
+        """Forgets earlier repeats and compactions, since the user has stepped in."""
         self.traces.clear()
         self.compactions, self.fruitless, self._known, self._known_before = (), 0, set(), 0
 
@@ -195,21 +200,24 @@ class History:
         kept, keep = list(self.messages), set(event.keep)
         for at, message in enumerate(kept):
             if at in event.clip:
-                text = clip(message.text, event.clip[at], event.hint) + NO_ROOM_FOR_IMAGES * bool(message.images)
-                kept[at] = replace(message, text=text, images=())
+                text = clip(message.text, event.clip[at], event.hint)
+                kept[at] = replace(message, text=text + NO_ROOM_FOR_IMAGES if message.images else text, images=())
         head = [message for at, message in enumerate(kept[: event.cut]) if at in keep]
         if any(message.calls or message.call_id for message in head) or any(m.call_id for m in kept[event.cut :][:1]):
             raise IllegalEvent(f"event {event.seq} parts a call from its result")
         text = join(event.summary, summary)
-        self.messages = head + [Message("summary", event.seq, text)] * bool(text) + kept[event.cut :]
+        if text:
+            head.append(Message("summary", event.seq, text))
+        self.messages = head + kept[event.cut :]
         self.call_ids = {call.id for message in self.messages for call in message.calls}
-        self.fruitless += not self.compactions and len(self._known) == self._known_before > 0
+        if not self.compactions and len(self._known) == self._known_before > 0:
+            self.fruitless += 1
         self._known_before = len(self._known)
         self.compactions += (event.seq,)
         self._edit(event.seq)
 
     def _drop_images(self, now: int) -> None:
-        """The newest are the suspects; if there are none since the last reply, all are."""
+        """Drops the images since the last reply, which are the suspects; if there are none, drops all."""
         newest = takewhile(lambda message: message.kind != "reply", reversed(self.messages))
         for message in [m for m in newest if m.images] or [m for m in self.messages if m.images]:
             self._rewrite(now, message.seq, text=f"{message.text}\n{REFUSED_IMAGE}", images=())
@@ -222,7 +230,7 @@ class History:
                     self._edit(now)
 
     def _edit(self, seq: int) -> None:
-        """The next request will not extend the last, so reasoning that is bound to the old prefix is void."""
+        """Notes that the next request will not extend the last, so reasoning bound to the old prefix is void."""
         self._edited, self._wires, self._totals, self.measured = seq, {}, [0], (0, 0)
 
 

@@ -10,6 +10,7 @@ Tree = dict[str, Any]
 
 
 def merge(tree: Tree, patch: Tree) -> Tree:
+    """Returns the tree with the patch applied."""
     merged = dict(tree)
     for key, value in patch.items():
         if value is None:
@@ -23,7 +24,7 @@ def merge(tree: Tree, patch: Tree) -> Tree:
 
 
 def difference(old: Tree, new: Tree) -> Tree:
-    """The patch that turns `old` into `new`."""
+    """Returns the patch that turns `old` into `new`."""
     patch: Tree = dict.fromkeys(key for key in old if key not in new)
     for key, value in new.items():
         if key not in old or old[key] != value:
@@ -33,16 +34,17 @@ def difference(old: Tree, new: Tree) -> Tree:
 
 
 def tree(value: object) -> Tree:
-    """A struct as it reads back from JSON."""
+    """Returns a struct as it reads back from JSON."""
     return msgspec.json.decode(msgspec.json.encode(value), type=Tree)
 
 
 def patched(setup: Setup, patch: Tree) -> Setup:
+    """Returns the setup with the patch applied."""
     return msgspec.convert(merge(tree(setup), patch), Setup) if patch else setup
 
 
 def too_deep(value: object, levels: int) -> bool:
-    """What passes is safe to walk by recursion."""
+    """Whether a value is nested more than so many levels. One that is not is safe to walk by recursion."""
     level = [value]
     for _ in range(levels):
         nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]

@@ -6,23 +6,33 @@ from runtime.core.state import SnapshotDue, State
 
 
 class CallModel(Struct, frozen=True):
+    """Send the open request."""
+
     request: int
 
 
 class Wait(Struct, frozen=True):
+    """Wait before a retry."""
+
     retry: int
     seconds: float
 
 
 class Observe(Struct, frozen=True):
+    """Gather the facts for an action's verdict."""
+
     action: int
 
 
 class Perform(Struct, frozen=True):
+    """Carry out an action."""
+
     action: int
 
 
 class WatchJob(Struct, frozen=True):
+    """Wait for a background job's exit."""
+
     job: int
 
 
@@ -30,6 +40,7 @@ Effect = CallModel | Wait | Observe | Perform | WatchJob | SnapshotDue
 
 
 def pending(state: State) -> list[Effect]:
+    """Returns the effects that should be running in this state."""
     effects: list[Effect] = [
         Perform(item.id) for item in state.actions if item.stage == "running" and not item.cancelled
     ]

@@ -26,10 +26,11 @@ MAY_HAVE_RUN = (
 
 
 class TemplateFailed(Exception):
-    pass
+    """A template raised, or gave too much text."""
 
 
 def opening(state: State, history: History) -> ev.PromptRendered:
+    """Renders the system prompt and the task."""
     agent, task = state.config.agent, history.task.text if history.task else ""
     names = _names(state) | {"task": task}
     return ev.PromptRendered(
@@ -39,6 +40,7 @@ def opening(state: State, history: History) -> ev.PromptRendered:
 
 
 def observation(state: State, history: History, item: OpenAction, outcome: Outcome) -> ev.ObservationShown:
+    """Renders what the model is told of an action's outcome."""
     command = item.action.arguments.get("command")
     if outcome.ended == "unknown":  # these two are too important to leave to a template
         text = MAY_HAVE_RUN
@@ -57,6 +59,7 @@ def observation(state: State, history: History, item: OpenAction, outcome: Outco
 
 
 def rejection(state: State, reply: Reply, error: FormatError) -> ev.ReplyRejected:
+    """Renders what the model is told in place of a reply that cannot be used."""
     names = _names(state) | {
         "error": str(error), "actions": list(error.commands), "finish_reason": reply.finish_reason,
         "has_tool_calls": bool(reply.calls),
@@ -65,7 +68,7 @@ def rejection(state: State, reply: Reply, error: FormatError) -> ev.ReplyRejecte
 
 
 def problem(setup: Setup, old: Setup | None = None) -> str:
-    """What is wrong with the templates, as far as a trial shows. Those that passed in `old` are not tried again."""
+    """Tries the templates, and returns what is wrong with them. Those that passed in `old` are not tried again."""
     if old and _templates(old.config) == _templates(setup.config):
         return ""
     state, history = State(run="", setup=setup), History()
@@ -79,7 +82,7 @@ def problem(setup: Setup, old: Setup | None = None) -> str:
 
 
 def forwarded(config: Config, environ: dict[str, str]) -> dict[str, str]:
-    """The forwarded variables that a template mentions. Only these need to be in the log."""
+    """Returns the forwarded variables that a template mentions. Only these need to be in the log."""
     names = (name for name in config.environment.forward_env if name in environ)
     return {name: environ[name] for name in names if any(name in source for source in _templates(config))}
 
@@ -103,7 +106,7 @@ def _names(state: State) -> dict[str, Any]:
 
 
 def _whole(seconds: float) -> float:
-    """So that a template prints 30, not 30.0."""
+    """Returns whole seconds as an int, so that a template prints 30, not 30.0."""
     return int(seconds) if seconds == int(seconds) else seconds
 
 
@@ -121,6 +124,7 @@ def _render(key: str, source: str, names: dict[str, Any]) -> str:
 
 @lru_cache(maxsize=64)
 def compiled(source: str) -> "jinja2.Template":
+    """Compiles a template in Jinja's sandbox."""
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 

@@ -16,6 +16,7 @@ AFTER_A_PAUSE = {ev.RunResumed, ev.RunForked, ev.SpendFound, ev.RewindStarted, e
 
 
 def begin(event: ev.Event) -> State:
+    """Returns the state after a log's first event."""
     if not isinstance(event, ev.RunStarted) or event.seq != 1:
         raise IllegalEvent("a log begins with run.started")
     return State(
@@ -25,7 +26,10 @@ def begin(event: ev.Event) -> State:
 
 
 def reduce(state: State, event: ev.Event) -> State:
-    """Anything that a person can do has a result in every state. An event that no run could produce raises."""
+    """Returns the state after an event.
+
+    Anything that a person can do has a result in every state. An event that no run could produce raises.
+    """
     try:
         if event.seq != state.seq + 1:
             raise IllegalEvent(f"it should be event {state.seq + 1}")

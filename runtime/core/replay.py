@@ -18,6 +18,8 @@ DECISIONS = frozenset(get_args(ev.Decision))
 
 
 class Difference(msgspec.Struct, frozen=True):
+    """A recorded decision that would now be made otherwise."""
+
     step: int
     seq: int
     decision: str
@@ -36,7 +38,7 @@ def replay(
     overlay: Callable[[Setup], Setup] = lambda setup: setup,
     after: int = 0,
 ) -> list[Difference]:
-    """What would be decided otherwise after event `after`, with `overlay` laid over each of the recorded setups."""
+    """Returns what would be decided otherwise after event `after`, with `overlay` laid over each recorded setup."""
     first: dict[object, Difference] = {}
     again: dict[object, list[int]] = {}
     for cause, run, recorded, now in _mismatches(events, policies, overlay, after):

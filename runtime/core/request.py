@@ -13,39 +13,43 @@ from runtime.schemas.messages import Request
 
 
 def step_request(state: State, history: History, model: str) -> ev.ModelRequested:
+    """Returns the decision to send the next step's request."""
     tools = offered(state)
     digest = history.wire(model, bool(tools)).digest(tools)
     return intent(state, model, digest, context_tokens(state, history))
 
 
 def build(state: State, history: History, model: str) -> Request:
+    """Builds a step's request from the history."""
     tools = offered(state)
     wire = history.wire(model, bool(tools))
     return Request(model, tuple(wire.encoded), tools, wire.digest(tools), state.answered, tuple(wire.images))
 
 
 def single(state: State, model: str, text: str) -> Request:
-    """A request that stands outside the conversation."""
+    """Builds a request that stands outside the conversation."""
     message = msgspec.json.encode({"role": "user", "content": text})
     return Request(model, (message,), (), hashlib.sha256(message).hexdigest()[:16], state.answered)
 
 
 def offered(state: State) -> tuple[bytes, ...]:
+    """Returns the encoded tools that a request offers."""
     return tuple(map(render_tool, state.setup.offered)) if state.config.model.dialect == "tools" else ()
 
 
 def intent(state: State, model: str, digest: str, tokens: int, summarize: int = 0) -> ev.ModelRequested:
+    """Returns the decision to send a request of about so many tokens."""
     price = state.setup.model(model).input_price
     estimate = None if price is None else round(tokens * price / 1e6, 6)
     return ev.ModelRequested(model, digest, estimate, summarize, tokens if state.config.agent.token_limit else 0)
 
 
 def fixed_tokens(state: State, history: History) -> int:
-    """The system prompt and the tools, which no compaction can shrink."""
+    """Estimates the system prompt and the tools, which no compaction can shrink."""
     return text_tokens(history.system) + sum(map(len, offered(state))) // BYTES_PER_TOKEN
 
 
 def context_tokens(state: State, history: History) -> int:
-    """What the provider last counted, plus an estimate of what has been added since."""
+    """Returns what the provider last counted, plus an estimate of what has been added since."""
     tokens, count = history.measured
     return (tokens or fixed_tokens(state, history)) + history.tokens_from(count)

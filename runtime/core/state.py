@@ -47,17 +47,23 @@ class Finish(Struct, frozen=True):
 
 
 class Failed(Struct, frozen=True):
+    """An attempt at a request that failed."""
+
     model: str
     event: ev.ModelFailed
     summary: bool = False
 
 
 class SnapshotDue(Struct, frozen=True):
+    """A snapshot that must be taken before the next write, or the turn's end."""
+
     step: int
     cause: ev.SnapshotCause
 
 
 class State(Struct, frozen=True, kw_only=True, gc=False):
+    """Where a run stands after an event. `phase` says what it is doing."""
+
     run: str
     setup: Setup
     role: ev.Role = "main"
@@ -116,6 +122,7 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def config(self) -> Config:
+        """The run's settings."""
         return self.setup.config
 
     @property
@@ -146,17 +153,18 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def in_step(self) -> bool:
-        """A request or its actions are open, so nothing else can join the transcript yet."""
+        """Whether a request or its actions are open, so that nothing else can join the transcript yet."""
         return self.request is not None or (self.actions != () and any(item.by == "model" for item in self.actions))
 
     def action(self, number: int) -> OpenAction | None:
+        """Returns the open action of that number, if there is one."""
         for item in self.actions:
             if item.id == number:
                 return item
         return None
 
     def next_action(self) -> OpenAction | None:
-        """The action whose turn it is to be judged and started. Reads overlap; all else goes one at a time."""
+        """Returns the action that is next to be judged and started. Reads overlap; all else goes one at a time."""
         busy: list[OpenAction] = []
         for item in self.actions:
             if item.stage == "proposed":

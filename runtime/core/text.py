@@ -8,13 +8,14 @@ MAX_PIECES = 16
 
 
 def join(pieces: Pieces, source: str) -> str:
+    """Returns the text that the pieces stand for."""
     if len(pieces) > MAX_PIECES:  # or a short log could stand for gigabytes
         raise IllegalEvent(f"a text is in more than {MAX_PIECES} pieces")
     return "".join([piece if isinstance(piece, str) else source[piece[0] : piece[1]] for piece in pieces])
 
 
 def split(text: str, source: str) -> Pieces:
-    """The inverse of `join`. It finds the source in the text: whole, or its head and its tail."""
+    """Returns a text as pieces, by finding the source in it: whole, or its head and its tail."""
     if len(source) < ANCHOR_CHARS:
         return (text,)
     before, head, rest = _find_start(text, source)
@@ -24,7 +25,7 @@ def split(text: str, source: str) -> Pieces:
 
 
 def _find_start(text: str, source: str) -> tuple[str, int, str]:
-    """The text before a start of the source, the length of that start, and the text after it."""
+    """Returns the text before a start of the source, the length of that start, and the text after it."""
     at = text.find(source[:ANCHOR_CHARS]) if len(source) >= ANCHOR_CHARS else -1
     if at < 0:
         return "", 0, text
@@ -36,7 +37,7 @@ def _find_start(text: str, source: str) -> tuple[str, int, str]:
 
 
 def clip(text: str, chars: int, hint: str = "") -> str:
-    """The text, or `chars` characters of its head and tail."""
+    """Returns the text, or `chars` characters of its head and tail."""
     if len(text) <= chars:
         return text
     half = chars // 2

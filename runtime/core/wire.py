@@ -27,12 +27,14 @@ class Wire:
             self._add({"role": "system", "content": system})
 
     def extend(self, messages: list[Message]) -> None:
+        """Encodes the messages that are new."""
         for message in messages[self._count :]:
             own = message.model == self._model
             self._add(render(message, tools=self._tools, own=own, bound=message.seq > self._bound_after))
         self._count = len(messages)
 
     def digest(self, tools: tuple[bytes, ...]) -> str:
+        """Returns the digest of a request with these tools."""
         whole = self._hash.copy()
         whole.update(b"".join(tools))
         return whole.hexdigest()[:16]
@@ -45,7 +47,10 @@ class Wire:
 
 
 def render(message: Message, *, tools: bool, own: bool, bound: bool) -> dict[str, Any]:
-    """`own`: the model that made it will read it. `bound`: nothing before it has changed since."""
+    """Returns a message as Chat Completions JSON.
+
+    `own`: the model that made it will read it. `bound`: nothing before it has changed since.
+    """
     text = clip(message.text, MAX_TEXT_CHARS) if message.text.strip() else ""
     if message.kind == "reply":
         fields = {key: value for key, value in message.opaque.items() if own and (bound or key in UNBOUND)}
@@ -72,5 +77,6 @@ def render(message: Message, *, tools: bool, own: bool, bound: bool) -> dict[str
 
 
 def render_tool(tool: ToolSpec) -> bytes:
+    """Encodes a tool's definition."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return msgspec.json.encode({"type": "function", "function": function})

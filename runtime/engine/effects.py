@@ -49,6 +49,7 @@ class EffectTask:
                 assert_never(effect)
 
     async def run(self) -> ev.Input | None:
+        """Carries the effect out, and returns the input that reports it."""
         with self.scope:
             self._report = await self._work()
         return self._report
@@ -83,6 +84,7 @@ class EffectTask:
 
 
 def reported(action: int, result: Outcome | Pause) -> ev.Input:
+    """Returns the input for what a tool returned."""
     if isinstance(result, Pause):
         return ev.ActionPaused(
             action,

@@ -23,6 +23,8 @@ Listener = Callable[[ev.Event | Delta, State], None]
 
 
 class Engine:
+    """Drives one run. Nothing else writes its log."""
+
     def __init__(self, run: Fold, ports: Ports, policies: Policies) -> None:
         self.run, self.policies = run, policies
         self.listeners: list[Listener] = []
@@ -64,7 +66,7 @@ class Engine:
             await self._wake.wait()
 
     def post(self, *inputs: ev.Input) -> None:
-        """Inputs that are posted together are all logged before anything is decided."""
+        """Puts inputs in the inbox. Those that are posted together are all logged before anything is decided."""
         for event in inputs:
             if self._closed and not isinstance(event, ev.Interrupted | ev.UserLeft):
                 raise InputError(f"Run {self.run.state.run} is closed. To carry it on, resume it.")
@@ -72,7 +74,7 @@ class Engine:
 
     @property
     def told_to_stop(self) -> bool:
-        """Even while a sync holds the loop up."""
+        """Whether an interrupt or a close is waiting, even while a sync holds the loop up."""
         return self._closing or any(isinstance(report, ev.Interrupted) for _, report in self._inbox)
 
     async def turn(self) -> None:
@@ -80,12 +82,13 @@ class Engine:
         await self._turned.wait()
 
     async def rest(self) -> State:
+        """Waits until nothing more will happen without the user."""
         while not self.resting:
             await self.turn()
         return self.run.state
 
     def close(self) -> None:
-        """`serve` returns once what is running has been interrupted, and has reported."""
+        """Asks `serve` to return, once what is running has been interrupted and has reported."""
         state = self.run.state
         busy = self._inbox or self._tasks or not state.status
         self._closing = True
@@ -99,12 +102,12 @@ class Engine:
         return logged
 
     async def _observed(self, group: TaskGroup) -> bool:
-        """Gathering facts changes nothing, so it need not wait for a sync. Says whether they came at once."""
-        looks = [effect for effect in pending(self.run.state) if isinstance(effect, Observe)]
-        if not self._start(looks, group):
+        """Starts gathering facts, which need not wait for a sync, and returns whether they came at once."""
+        probes = [effect for effect in pending(self.run.state) if isinstance(effect, Observe)]
+        if not self._start(probes, group):
             return False
         await anyio.lowlevel.checkpoint()
-        return all(effect in looks for effect, _ in self._inbox) and bool(self._inbox)
+        return all(effect in probes for effect, _ in self._inbox) and bool(self._inbox)
 
     def _inputs(self) -> Iterator[ev.Input]:
         """Empties the inbox. An effect that has reported, even with nothing, is no longer running."""

@@ -24,7 +24,8 @@ class Log(Protocol):
     async def sync(self) -> None:
         """Makes what was appended durable, or raises `Failure`."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Gives the run up, for another writer to take."""
 
 
 class Store(Protocol):
@@ -37,39 +38,47 @@ class Store(Protocol):
         """Takes the run for writing, or raises `InputError` if another writer has it."""
 
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
-        """Takes no lock and repairs nothing."""
+        """Returns the events up to `upto`. It takes no lock and repairs nothing."""
 
     def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
-        """A function that returns the events that it has not returned before."""
+        """Returns a function that gives the events that it has not given before."""
 
     async def runs(self) -> list[str]:
-        """The most recently written first."""
+        """Returns the ids, the most recently written first."""
 
-    async def has(self, run: str) -> bool: ...
+    async def has(self, run: str) -> bool:
+        """Whether there is such a run."""
 
-    async def has_writer(self, run: str) -> bool: ...
+    async def has_writer(self, run: str) -> bool:
+        """Whether a process has the run open."""
 
-    async def remove(self, run: str) -> None: ...
+    async def remove(self, run: str) -> None:
+        """Deletes the run's log."""
 
 
 class Blobs(Protocol):
     """Large payloads, by the hash of their content."""
 
-    async def put(self, content: bytes) -> str: ...
+    async def put(self, content: bytes) -> str:
+        """Stores the content, and returns its SHA-256."""
 
-    async def get(self, digest: str) -> bytes | None: ...
+    async def get(self, digest: str) -> bytes | None:
+        """Returns the content, or None if it is missing."""
 
-    async def remove(self, digest: str) -> None: ...
+    async def remove(self, digest: str) -> None:
+        """Deletes the content, if it is there."""
 
 
 class Stores(Protocol):
     """The stores that a tool can reach."""
 
     @property
-    def store(self) -> Store: ...
+    def store(self) -> Store:
+        """The runs' logs."""
 
     @property
-    def blobs(self) -> Blobs: ...
+    def blobs(self) -> Blobs:
+        """Their images and long outputs."""
 
 
 class ModelError(Exception):
@@ -84,8 +93,10 @@ class ModelError(Exception):
 
 
 class Models(Protocol):
+    """The port to the language models."""
+
     async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
-        """One attempt. It raises `ModelError`."""
+        """Makes one attempt, or raises `ModelError`."""
 
 
 @dataclass(frozen=True)
@@ -102,22 +113,35 @@ class Pause:
 
 
 class Tools(Protocol):
-    """`perform` and `watch` return even when they are cancelled, once their work has stopped, with what came of it."""
+    """The port to the tools.
 
-    async def observe(self, action: Action, state: State) -> Facts: ...
+    `perform` and `watch` return even when they are cancelled, once their work has stopped, with what came of it.
+    """
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause: ...
+    async def observe(self, action: Action, state: State) -> Facts:
+        """Gathers the facts for an action's verdict."""
 
-    async def watch(self, job: int) -> ev.JobExited: ...
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
+        """Carries out an action."""
+
+    async def watch(self, job: int) -> ev.JobExited:
+        """Waits for a background job's exit."""
 
 
 class Snapshots(Protocol):
+    """The port to the workspace's history."""
+
     async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
-        """`files` are those that the model has read or written. A failure is in the event, not raised."""
+        """Takes the snapshot that is due.
+
+        `files` are those that the model has read or written. A failure is in the event, not raised.
+        """
 
 
 @dataclass(frozen=True)
 class Ports:
+    """All that one engine is wired to."""
+
     log: Log
     models: Models
     tools: Tools

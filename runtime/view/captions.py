@@ -15,21 +15,22 @@ BARS = "▁▂▃▄▅▆▇█"
 
 
 def readable(text: str) -> str:
-    """Outside text for a page or a pane."""
+    """Returns untrusted text as a page or a pane may show it."""
     return visible(text.replace("\r\n", "\n"))
 
 
 def when(time: float) -> datetime:
-    """A log from elsewhere may hold any number as a time."""
+    """Returns a logged time as a date. An untrusted log may hold any number there."""
     return datetime.fromtimestamp(min(max(time, 0), 2**33), UTC)
 
 
 def status(transcript: Transcript) -> str:
-    """The state counts a run that was rewound or forked as interrupted, which says less."""
+    """Returns the run's status, with `rewound`, `forked` or `crashed` in place of a bare `interrupted`."""
     return transcript.state.reason if transcript.state.reason in ("rewound", "forked", "crashed") else transcript.status
 
 
 def facts(transcript: Transcript) -> dict[str, str]:
+    """Returns the run's key figures, by label."""
     state, usage = transcript.state, transcript.state.spend.usage
     cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
     known = {
@@ -48,6 +49,7 @@ def facts(transcript: Transcript) -> dict[str, str]:
 
 
 def heading(exchange: ModelCall) -> str:
+    """Returns a model call's title."""
     if exchange.is_step:
         return f"Step {exchange.step}"
     what = "Summary" if exchange.summarizes else f"Attempt at step {exchange.step}"
@@ -55,17 +57,19 @@ def heading(exchange: ModelCall) -> str:
 
 
 def gist(exchange: ModelCall) -> str:
-    """What a step does, or else what it says."""
+    """Returns what a step does, or else what it says."""
     if exchange.actions:
         return call(exchange.actions[0].action)[0]
     return exchange.rejection or (exchange.reply.text if exchange.reply else "")
 
 
 def context(exchange: ModelCall) -> str:
+    """Returns a request's size, marked if it is an estimate."""
     return f"{'' if exchange.counted else '~'}{count(exchange.context, 'token')}"
 
 
 def measures(exchange: ModelCall) -> str:
+    """Returns a model call's model, tokens, cost and time."""
     parts = [exchange.model, f"{context(exchange)} in" if exchange.context else ""]
     parts.append(f"{exchange.usage.output:,} out" if exchange.usage else "")
     if exchange.ended is not None:
@@ -74,7 +78,7 @@ def measures(exchange: ModelCall) -> str:
 
 
 def call(action: Action) -> tuple[str, dict[str, str]]:
-    """An action as a headline, and the arguments that are too long for one."""
+    """Returns an action as a headline, and the arguments that are too long for one."""
     texts = {name: value for name, value in action.arguments.items() if isinstance(value, str)}
     long = {name: text for name, text in texts.items() if "\n" in text or len(text) > LONGEST_INLINE_ARGUMENT}
     if action.tool == "bash":
@@ -84,7 +88,7 @@ def call(action: Action) -> tuple[str, dict[str, str]]:
 
 
 def judgement(act: ActionItem) -> str:
-    """The verdict with its rule, and the person's answer."""
+    """Returns the verdict with its rule, and the user's answer."""
     if act.by != "model":
         return "the check" if act.by == "check" else "typed by the user"
     words = f"{act.verdict.decision} ({act.verdict.rule})" if act.verdict else "not judged"
@@ -96,13 +100,14 @@ def judgement(act: ActionItem) -> str:
 
 
 def ending(act: ActionItem) -> str:
+    """Returns how an action ended, and how long it took."""
     if act.started is None or act.ended is None or (act.outcome and act.outcome.ended == "unknown"):
         return act.result
     return f"{act.result} in {duration(max(act.ended - act.started, 0))}"
 
 
 def left_out(act: ActionItem, transcript: Transcript) -> str:
-    """What belongs to an action, and is not in the log itself."""
+    """Returns a note on what belongs to an action, and is not in the log itself."""
     images = len(act.outcome.images) if act.outcome else 0
     notes = [f"Left out: {count(images, 'image')}." if images else ""]
     notes.append(
@@ -112,16 +117,18 @@ def left_out(act: ActionItem, transcript: Transcript) -> str:
 
 
 def diff_kind(line: str) -> str:
+    """Classifies a line of a unified diff."""
     if line.startswith(("diff ", "index ", "--- ", "+++ ", "@@")):
         return "header"
     return {"+": "added", "-": "removed"}.get(line[:1], "same")
 
 
 def pretty(value: object) -> str:
+    """Returns a value as indented JSON."""
     return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
 
 
 def peaks(steps: Sequence[ModelCall], width: int, value: Callable[[ModelCall], float]) -> list[ModelCall]:
-    """The step that each column of a chart shows. Where several share a column, it is the highest."""
+    """Returns the step that each column of a chart shows. Where several share a column, it is the highest."""
     length, width = len(steps), min(width, len(steps))
     return [max(steps[at * length // width : (at + 1) * length // width], key=value) for at in range(width)]

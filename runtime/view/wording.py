@@ -14,25 +14,30 @@ UNSAFE = re.compile(
 
 
 def visible(text: str) -> str:
+    """Escapes the control codes and invisible marks in a text."""
     return UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def line(text: str, width: int) -> str:
-    """The start of a text, on one line."""
+    """Returns the start of a text, on one line."""
     flat = visible(" ".join(text[: width * 8].split()))
     return flat if len(flat) <= width else flat[: width - 1] + "…"
 
 
 def dollars(cost: float | None, estimated: bool = False) -> str:
+    """Formats a cost, which may be unknown or an estimate."""
     return "cost unknown" if cost is None else f"{'~' if estimated else ''}${cost:.{4 if 0 < cost < 0.01 else 2}f}"
 
 
 def count(number: int, noun: str) -> str:
+    """Returns a number with its noun, in the singular or the plural."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    """Returns the first names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def quoted(rules: Sequence[str]) -> str:
@@ -41,6 +46,7 @@ def quoted(rules: Sequence[str]) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Formats a length of time."""
     if seconds < 59.95:
         return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -48,7 +54,7 @@ def duration(seconds: float) -> str:
 
 
 def describe(action: Action) -> str:
-    """Exactly what an action will do."""
+    """Returns exactly what an action will do."""
     rest = {name: value for name, value in action.arguments.items() if (action.tool, name) != ("bash", "command")}
     arguments = " ".join(f"{name}={msgspec.json.encode(value).decode()}" for name, value in rest.items())
     if action.tool == "bash":
@@ -57,7 +63,7 @@ def describe(action: Action) -> str:
 
 
 def subject(action: Action) -> str:
-    """What a call of a tool is about, for its title."""
+    """Returns what a call of a tool is about, for its title."""
     keys = "pattern", "path", "question", "query", "agent", "task"
     named = [str(action.arguments[key]) for key in keys if action.arguments.get(key)]
     return " ".join(named) or describe(action).removeprefix(action.tool)

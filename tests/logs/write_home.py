@@ -1,6 +1,6 @@
 """Writes the archive that `test_released_home.py` opens: all that one release stores, made by that release.
 
-    unshare --uts sh -c 'hostname example && python tests/logs/write_home.py RELEASE/bin/runtime home-1.tar.gz'
+unshare --uts sh -c 'hostname example && python tests/logs/write_home.py RELEASE/bin/runtime home-1.tar.gz'
 """
 
 import json

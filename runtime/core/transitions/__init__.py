@@ -4,5 +4,6 @@ from runtime.errors import IllegalEvent
 
 
 def require(holds: bool, otherwise: str) -> None:
+    """Raises `IllegalEvent` unless the condition holds."""
     if not holds:
         raise IllegalEvent(otherwise)

@@ -16,7 +16,7 @@ from runtime.schemas.messages import Spend
 
 
 def add(state: State, by: Literal["user", "check"], arguments: dict[str, Any]) -> State:
-    """A command that is not the model's goes ahead of those of the model's that have not started."""
+    """Adds a command that is not the model's, ahead of those of the model's that have not started."""
     item = OpenAction(state.last_action + 1, Action("bash", arguments), by)
     waiting = (place for place, old in enumerate(state.actions) if old.by == "model" and old.stage == "proposed")
     place = next(waiting, len(state.actions))
@@ -24,19 +24,23 @@ def add(state: State, by: Literal["user", "check"], arguments: dict[str, Any]) -
 
 
 def observe(state: State, event: ev.FactsObserved) -> State:
+    """Gives an action its facts."""
     item = state.action(event.action)  # it may have been skipped while the facts were gathered
     return put(state, replace(item, facts=event.facts)) if item else state
 
 
 def judge(state: State, event: ev.ActionJudged) -> State:
+    """Gives an action its verdict."""
     return put(state, replace(_at(state, event.action, "proposed"), verdict=event.verdict))
 
 
 def ask(state: State, event: ev.UserAsked) -> State:
+    """Notes that the user is asked about an action."""
     return put(state, replace(_at(state, event.action, "proposed", "paused"), asked=True))
 
 
 def start(state: State, event: ev.ActionStarted) -> State:
+    """Starts an action that was allowed or approved."""
     item = _at(state, event.action, "proposed")
     verdict = item.verdict.decision if item.verdict else None
     approved = verdict == "ask" and item.answer is not None and item.answer.allow
@@ -46,25 +50,30 @@ def start(state: State, event: ev.ActionStarted) -> State:
 
 
 def pause(state: State, event: ev.ActionPaused) -> State:
+    """Pauses an action for an answer."""
     item = replace(_at(state, event.action, "running"), stage="paused", pause=event, answer=None)
     return _put_and_charge(state, item, event.spend)
 
 
 def resume(state: State, event: ev.ActionResumed) -> State:
+    """Carries a paused action on."""
     return put(state, replace(_at(state, event.action, "paused"), stage="running"))
 
 
 def finish(state: State, event: ev.ActionFinished) -> State:
+    """Ends an action with its outcome."""
     item = replace(_at(state, event.action, "running"), stage="ended", outcome=event.outcome, ended_at=event.seq)
     state = replace(state, jobs=(*state.jobs, item.id)) if event.outcome.job else state
     return _put_and_charge(state, item, event.outcome.spend)
 
 
 def charge(state: State, event: ev.SpendFound) -> State:
+    """Charges the run what an action's subagent had spent."""
     return _put_and_charge(state, _at(state, event.action, "running", "paused", "lost"), event.spend)
 
 
 def skip(state: State, event: ev.ActionSkipped) -> State:
+    """Ends an action that will not start, or go on."""
     item = _at(state, event.action, "proposed", "paused")
     outcome = Outcome(error=event.reason, ended="skipped" if item.stage == "proposed" else "interrupted")
     outcome = replace(outcome, child=item.pause.child) if item.pause else outcome
@@ -72,15 +81,18 @@ def skip(state: State, event: ev.ActionSkipped) -> State:
 
 
 def abandon(state: State, event: ev.ActionAbandoned) -> State:
+    """Ends an action whose outcome was lost with its process."""
     return put(state, replace(_at(state, event.action, "lost"), stage="ended", outcome=Outcome(ended="unknown")))
 
 
 def submit(state: State, event: ev.AnswerSubmitted) -> State:
+    """Takes an action's output as a proposal to finish."""
     output = (_at(state, event.action, "ended").outcome or Outcome()).output
     return cancel(replace(state, finish=Finish(output[event.start :])), "The answer was already submitted.")
 
 
 def close(state: State, event: ev.ObservationShown) -> State:
+    """Closes an action whose result the model has been shown."""
     item = _at(state, event.action, "ended")
     require(item is state.actions[0], "results are shown in call order")
     outcome = item.outcome or Outcome()
@@ -92,6 +104,7 @@ def close(state: State, event: ev.ObservationShown) -> State:
 
 
 def cancel(state: State, why: str, stages: tuple[Stage, ...] = ("proposed",)) -> State:
+    """Marks the actions at these stages as ones that must not start, or must stop."""
     actions = (
         replace(item, cancelled=item.cancelled or why) if item.stage in stages else item for item in state.actions
     )
@@ -99,6 +112,7 @@ def cancel(state: State, why: str, stages: tuple[Stage, ...] = ("proposed",)) ->
 
 
 def put(state: State, item: OpenAction) -> State:
+    """Replaces an open action."""
     if len(state.actions) == 1:  # the usual case, and much of the time that loading takes
         return replace(state, actions=(item,))
     return replace(state, actions=tuple([item if old.id == item.id else old for old in state.actions]))
@@ -112,14 +126,14 @@ def _at(state: State, number: int, *stages: Stage) -> OpenAction:
 
 
 def _put_and_charge(state: State, item: OpenAction, total: Spend | None) -> State:
-    """An action reports all that it has spent so far, and the run is charged what is new."""
+    """Replaces an action that reports all that it has spent so far, and charges the run what is new."""
     if total is None:
         return put(state, item)
     return put(replace(state, spend=state.spend.plus(total.plus(item.spend, times=-1))), replace(item, spend=total))
 
 
 def _after_the_last(state: State, item: OpenAction) -> State:
-    """A finish does not stand over a message that the model has not seen, and touched files get a snapshot."""
+    """Ends a step: drops a finish that a message has overtaken, and calls for a snapshot of touched files."""
     if state.steered and item.by != "user":
         state = replace(state, finish=None)
     if not (state.config.snapshots.enabled and (state.wrote or (state.opened and not state.snapshot_due))):

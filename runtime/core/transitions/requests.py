@@ -17,12 +17,14 @@ _arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def begin(state: State, event: ev.ModelRequested) -> State:
+    """Opens a request."""
     stopped = state.status is not None and not event.summarize
     require(not (state.in_step or state.limit or stopped), "no request can be made now")
     return replace(state, request=event, steered=False, waited=False)
 
 
 def respond(state: State, event: ev.ModelResponded) -> State:
+    """Takes a request's reply, and charges the run for it."""
     request = _awaited(state, event.request)
     usage = event.usage or _guess(request, event.reply)
     spend = _charge(state.spend, event.cost, usage, request.estimate, event.uncounted)
@@ -31,6 +33,7 @@ def respond(state: State, event: ev.ModelResponded) -> State:
 
 
 def accept(state: State, event: ev.ActionsProposed) -> State:
+    """Opens the reply's actions; with none, the reply proposes to finish."""
     if state.response is None:
         raise IllegalEvent("there is no reply")
     reply = state.response.reply
@@ -52,11 +55,13 @@ def accept(state: State, event: ev.ActionsProposed) -> State:
 
 
 def reject(state: State) -> State:
+    """Drops a reply that cannot be used."""
     require(state.response is not None, "there is no reply")
     return replace(state, request=None, response=None, format_errors=state.format_errors + 1)
 
 
 def fail(state: State, event: ev.ModelFailed) -> State:
+    """Closes a request that failed."""
     request = _awaited(state, event.request)
     state = drop(state, event.uncounted) if event.billed else replace(state, request=None)
     if event.kind == "interrupted":
@@ -68,7 +73,7 @@ def fail(state: State, event: ev.ModelFailed) -> State:
 
 
 def drop(state: State, uncounted: float = 0.0) -> State:
-    """A request whose reply never came may have been paid for all the same."""
+    """Closes a request whose reply never came, at its estimate, since it may have been paid for all the same."""
     if state.request is None or state.response:
         return state
     spend = _charge(state.spend, None, _guess(state.request, Reply()), state.request.estimate, uncounted)
@@ -76,7 +81,7 @@ def drop(state: State, uncounted: float = 0.0) -> State:
 
 
 def end_compaction(state: State) -> State:
-    """The request for a summary is over, and the step's own can be tried again at once."""
+    """Closes the request for a summary, so that the step's own can be tried again at once."""
     failures = tuple(failed for failed in state.failures if not failed.summary)
     return replace(state, request=None, response=None, compaction_due=None, failures=failures, waited=True)
 
@@ -88,7 +93,7 @@ def _awaited(state: State, seq: int) -> ev.ModelRequested:
 
 
 def _guess(request: ev.ModelRequested, reply: Reply) -> Usage:
-    """Tokens that nobody counted must still meet a limit on them."""
+    """Estimates tokens that nobody counted, since they must still meet a limit."""
     if not request.tokens:
         return Usage()
     said = "".join([reply.thinking, reply.text, *(call.arguments for call in reply.calls)])

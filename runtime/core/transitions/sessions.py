@@ -10,7 +10,7 @@ from runtime.schemas.config import Setup
 
 
 def configure(state: State, changes: ev.Changes) -> State:
-    """Whatever has not started is judged again, under the new settings."""
+    """Applies new settings, under which whatever has not started is judged again."""
     setup = patched(state.setup, changes)
     new_mode = setup.config.agent.mode != state.config.agent.mode
     left = state.setup.workspace if setup.workspace != state.setup.workspace else ""
@@ -30,6 +30,7 @@ def configure(state: State, changes: ev.Changes) -> State:
 
 
 def resume(state: State, event: ev.RunResumed) -> State:
+    """Takes the run over from a process that is gone."""
     state = configure(requests.drop(state), event.changes)
     survivors = tuple(_survivor(state, item) for item in state.actions)
     state = replace(state, actions=survivors, attended=event.attended, left=False, retry=None)
@@ -41,6 +42,7 @@ def resume(state: State, event: ev.RunResumed) -> State:
 
 
 def fork(state: State, event: ev.RunForked) -> State:
+    """Makes the run a stopped copy, under a new id."""
     state = replace(state, run=event.run, role=event.role, forked_from=(state.run, event.seq - 1), rewinding=None)
     state = actions.cancel(state, "It runs in the run that this one was forked from.", ("running",))
     state = _halt(replace(state, foreign=state.foreign or event.foreign), "forked")
@@ -48,7 +50,7 @@ def fork(state: State, event: ev.RunForked) -> State:
 
 
 def rewind(state: State, event: ev.Rewound) -> State:
-    """All that was under way is dropped. The cost and the step numbers stay."""
+    """Drops all that was under way. The cost and the step numbers stay."""
     require(0 < event.to < event.seq, "it names no earlier event")
     state = replace(turns.go_on(requests.drop(state)), request=None, response=None, actions=(), finish=None)
     return replace(_halt(state, "rewound"), prompt_due=True, wrote=False, snapshot_due=None, rewinding=None)
@@ -62,14 +64,14 @@ def _prompt_sources(setup: Setup) -> tuple[object, ...]:
 
 
 def _survivor(state: State, item: OpenAction) -> OpenAction:
-    """What is left of an action once its process is gone."""
+    """Returns what is left of an action once its process is gone."""
     tool = state.setup.tool(item.action.tool)
     resumable = tool and tool.resumable and not (state.foreign or item.cancelled)
     return replace(item, stage="paused" if resumable else "lost") if item.stage == "running" else item
 
 
 def _adopt(state: State) -> State:
-    """A log from elsewhere brings its conversation, but no grant, no action to run and no credit."""
+    """Takes over an untrusted log, which brings its conversation, but no grant, no action to run and no credit."""
     state = actions.cancel(_void_grants(state), "It was proposed elsewhere.", ("proposed", "paused"))
     spend = replace(state.spend, cost=max(state.spend.cost, 0))
     return replace(state, foreign=False, request=None, response=None, prompt_due=True, spend=spend)

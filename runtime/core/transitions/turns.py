@@ -10,7 +10,7 @@ TITLE_CHARS = 500
 
 
 def say(state: State, event: ev.UserMessage) -> State:
-    """A message at an open question is a no."""
+    """Takes a message. At an open question, it is a no."""
     if waiting := _waiting(state):
         state = _answer_action(state, ev.UserAnswered(False, waiting[:1]))
     if state.status or not state.title:
@@ -19,12 +19,13 @@ def say(state: State, event: ev.UserMessage) -> State:
 
 
 def command(state: State, event: ev.UserCommand) -> State:
+    """Adds a command that the user typed."""
     state = actions.add(state, "user", {"command": event.command})
     return replace(state, finish=None) if state.config.agent.mode == "human" else state
 
 
 def answer(state: State, event: ev.UserAnswered) -> State:
-    """An answer that comes too late for its question changes nothing."""
+    """Takes an answer. One that comes too late for its question changes nothing."""
     kind = state.question.kind if state.question and not event.actions else None
     if kind == "finish" and state.finish and event.allow:
         return replace(state, question=None, finish=replace(state.finish, confirmed=True))
@@ -36,13 +37,14 @@ def answer(state: State, event: ev.UserAnswered) -> State:
 
 
 def interrupt(state: State) -> State:
+    """Cancels every open action, and drops what the run was waiting for."""
     state = actions.cancel(state, "The user interrupted.", ("proposed", "running", "paused"))
     busy = state.status is None or state.request is not None
     return replace(state, interrupted=busy, question=None, limit=None, retry=None, compaction_due=None)
 
 
 def leave(state: State) -> State:
-    """A run that is as good as done finishes, and one that only waits for an answer parks. Any other is interrupted."""
+    """Ends the session: a run that is as good as done finishes, one that only waits parks, any other is interrupted."""
     state = replace(state, attended=False, left=True)
     over = state.finish and (state.finish.checked or not state.config.agent.check) and not state.actions
     if over or (state.question and not any(item.stage == "running" for item in state.actions)):
@@ -51,7 +53,7 @@ def leave(state: State) -> State:
 
 
 def go_on(state: State) -> State:
-    """A person wants the run to go on, so what stopped it is looked at afresh."""
+    """Clears what stopped the run, so that it is looked at afresh."""
     return replace(
         state, status=None, reason="", question=None, limit=None, interrupted=False, failures=(), retry=None,
         format_errors=0,
@@ -59,7 +61,7 @@ def go_on(state: State) -> State:
 
 
 def begin(state: State) -> State:
-    """A person may have edited files while the run stood still, so a turn begins with a snapshot."""
+    """Calls for a snapshot at the start of a turn, since the user may have edited files meanwhile."""
     if state.snapshot_due or state.wrote or not state.config.snapshots.enabled:
         return state
     unfinished = state.response is not None or any(item.by == "model" for item in state.actions)
@@ -67,7 +69,7 @@ def begin(state: State) -> State:
 
 
 def end_snapshot(state: State) -> State:
-    """A file that the model read while it was being taken may not be in it, and calls for another."""
+    """Clears the snapshot that was due. A file that the model read meanwhile calls for another."""
     state = replace(state, snapshot_due=None)
     return begin(replace(state, opened=False)) if state.opened and not state.left else state
 
@@ -89,6 +91,6 @@ def _answer_action(state: State, event: ev.UserAnswered) -> State:
 
 
 def _waiting(state: State) -> tuple[int, ...]:
-    """The actions that a person has been asked about, in this session or an earlier one."""
+    """Returns the actions that the user has been asked about, in this session or an earlier one."""
     asked = (item for item in state.actions if item.asked and not item.cancelled)
     return tuple(item.id for item in asked if item.stage in ("proposed", "paused"))
