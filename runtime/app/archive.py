@@ -1,4 +1,4 @@
-"""The runs that a person can name: finding, listing, forking and deleting them."""
+"""Finds, lists, forks and deletes stored runs."""
 
 import os
 import time
@@ -31,7 +31,7 @@ RUNS_A_TURN = 50
 
 @dataclass(frozen=True)
 class Recording:
-    """A log as it was read."""
+    """A run's log, as it was when it was read."""
 
     name: str
     """A run's id in the store, or the path of a log from outside it."""
@@ -40,15 +40,15 @@ class Recording:
 
     @property
     def native(self) -> bool:
-        """All of it was written here, so the import paths and commands in its settings are the user's own."""
+        """Whether all of it was written here, so that the import paths and commands in its settings are trusted."""
         return not (self.outside or any(getattr(event, "foreign", False) for event in self.events))
 
     def at(self, step: int | None = None, seq: int | None = None) -> Fold:
-        """The run after a step, or after an event; with neither, at its end. See `.state`, `.history`, `.request()`."""
+        """Returns the run after a step, after an event, or at its end. See `.state`, `.history` and `.request()`."""
         return fold(self.until(step, seq))
 
     def until(self, step: int | None = None, at: int | None = None) -> list[ev.Event]:
-        """The events up to the end of a step, or up to and with one event."""
+        """Returns the events up to the end of `step`, or up to and including event `at`."""
         if step is not None and at is not None:
             raise InputError("Give a step or an event, not both.")
         if step is not None and (at := through_step(self.events, step)) is None:
@@ -59,11 +59,12 @@ class Recording:
 
 
 def new_id() -> str:
+    """Returns a random run id."""
     return os.urandom(5).hex()
 
 
 def stamped(events: Sequence[ev.Event], after: int = 0) -> list[ev.Event]:
-    """New events, numbered to follow event `after`."""
+    """Returns the events with the current time, numbered to follow event `after`."""
     now = round(time.time(), 3)
     return [replace(event, seq=seq, time=now) for seq, event in enumerate(events, after + 1)]
 
@@ -98,11 +99,11 @@ class Archive:
         return GitStore(self.home)
 
     async def on_cluster(self, run: str | Path) -> bool:
-        """Whether a result of `find` is a run that the cluster holds."""
+        """Returns whether a result of `find` is a run that the cluster holds."""
         return self.cluster is not None and isinstance(run, str) and not await self._here.has(run)
 
     async def find(self, name: str, cwd: str | None = None) -> str | Path:
-        """The id that an id, a prefix, `last` or a path names; for a log outside the store, its path.
+        """Resolves an id, a prefix, `last` or a path to a run's id, or to the path of a log outside the store.
 
         `last` is the latest run in `cwd`. With none given, it is the latest here, or else anywhere.
         """
@@ -125,13 +126,14 @@ class Archive:
         return matches[0]
 
     async def read(self, name: str, upto: int | None = None) -> Recording:
+        """Reads the run that `name` resolves to, up to event `upto`."""
         found = await self.find(name)
         if isinstance(found, Path):
             return Recording(str(found), Reader(found).read(upto), outside=True)
         return Recording(found, await self.store.read(found, upto))
 
     async def follow(self, recording: Recording, seconds: float) -> AsyncIterator[ev.Event]:
-        """What is added to a run, until no process has it open."""
+        """Yields the events added to a run, polling every `seconds` until no process has it open."""
         if recording.outside:
             return
         seen, live = len(recording.events), True
@@ -150,7 +152,10 @@ class Archive:
         return outline(run, await self.store.read(run))
 
     async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[Summary]:
-        """The latest first; then the cluster's, which are in no folder. A log that cannot be loaded has the reason."""
+        """Yields each run's summary: the latest first, then the cluster's, which are in no folder.
+
+        A log that cannot be loaded has the status `damaged`, with the reason.
+        """
         for number, run in enumerate(await (self.store if cluster else self._here).runs(), 1):
             if number % RUNS_A_TURN == 0:
                 await anyio.lowlevel.checkpoint()
@@ -175,7 +180,7 @@ class Archive:
         id: str = "",
         role: ev.Role = "main",
     ) -> str:
-        """A new run that begins with a copy of these events."""
+        """Creates a run that begins with a copy of `prefix`, followed by `then`, and returns its id."""
         run = id or new_id()
         events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role), *then], len(prefix))]
         parent = state_of(events).forked_from

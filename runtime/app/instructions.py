@@ -25,18 +25,20 @@ FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
 
 
 class Instructions(NamedTuple):
+    """What `AGENTS.md` files and skills add to a run: prompt text, the `skill` tool, and warnings."""
+
     text: str
     tools: list[Tool]
     notices: list[str]
 
 
 def read_instructions(workspace: str | None) -> Instructions:
-    """The user's, and then the project's from its root down, so that the nearest has the last word."""
+    """Reads the user's instructions and skills, then the project's from its root down, so the nearest wins."""
     own, project = folders.user_config().parent, folders.down_to(workspace) if workspace else []
     notices: list[str] = []
 
     def readable(paths: Iterable[Path], cloned: bool) -> Iterator[Path]:
-        """A cloned project could link either kind of file to a secret of the user's."""
+        """Yields the files that exist and are safe to read. A cloned project could link one to a secret."""
         for path in filter(os.path.isfile, paths):
             if cloned and not is_public(path.resolve(), project[0]):
                 notices.append(f"{path} is a link to a secret or out of the project, so it is not read.")
@@ -60,6 +62,8 @@ def _on(shelves: Iterable[Path]) -> Iterator[Path]:
 
 
 class Skill(NamedTuple):
+    """A skill's description and location."""
+
     description: str
     folder: Path
     file: Path
@@ -67,7 +71,7 @@ class Skill(NamedTuple):
 
 
 def by_name(files: Iterable[Path], notices: list[str]) -> dict[str, Skill]:
-    """A later one takes the place of an earlier one of its name."""
+    """Loads the skills by name. A later one replaces an earlier one of the same name."""
     skills: dict[str, Skill] = {}
     for file in files:
         try:
@@ -84,6 +88,8 @@ def by_name(files: Iterable[Path], notices: list[str]) -> dict[str, Skill]:
 
 
 def loader(skills: dict[str, Skill]) -> Tool:
+    """Returns the `skill` tool, with the skills listed in its description."""
+
     @tool("read")
     def skill(name: str, file: str = "SKILL.md") -> str:
         if name not in skills:
@@ -103,7 +109,10 @@ def loader(skills: dict[str, Skill]) -> Tool:
 
 
 def is_public(real: Path, root: Path) -> bool:
-    """Git's own files count as secrets, since the address of a remote often holds a token."""
+    """Returns whether a resolved path is under `root` and is not a secret.
+
+    Git's own files count as secrets, since the address of a remote often holds a token.
+    """
     if not real.is_relative_to(root):
         return False
     inside = real.relative_to(root)
@@ -111,6 +120,7 @@ def is_public(real: Path, root: Path) -> bool:
 
 
 def text_of(path: Path) -> str:
+    """Reads a file that goes into the prompt, up to the size limit."""
     return disk.read_text(path, MAX_FILE_BYTES, "a prompt")
 
 
@@ -125,7 +135,7 @@ def _skill(file: Path) -> tuple[str, Skill]:
 
 
 def _fields(front: str) -> dict[str, str]:
-    """Those that hold some text."""
+    """Parses front matter, and returns the fields that hold some text."""
     import yaml
 
     try:

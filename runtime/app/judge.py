@@ -1,4 +1,4 @@
-"""Verdicts on shell lines outside any run, with the facts taken from this machine."""
+"""Judges shell lines outside any run, with the facts taken from this machine."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -18,7 +18,10 @@ from runtime.schemas.config import Config, EnvironmentConfig, Setup
 
 @asynccontextmanager
 async def judging(config: Config) -> AsyncIterator[Callable[[str], Awaitable[Verdict]]]:
-    """The workspace need not exist. One that does not is judged as an empty one."""
+    """Yields a function that returns the verdict on a shell line.
+
+    A workspace that does not exist is judged as an empty one.
+    """
     setup = Setup(config, tuple(tool.spec for tool in gather(config).values()), workspace=config.environment.cwd)
     policies, secrets = policies_of(config), Secrets()
     secrets.learn(config)

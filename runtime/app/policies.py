@@ -1,4 +1,4 @@
-"""A user's own policies, between the functions that a program gives and the import paths that a log holds."""
+"""Converts custom policies between the functions that a program gives and the import paths that a log holds."""
 
 import sys
 from collections.abc import Callable
@@ -16,7 +16,7 @@ UNNAMED = "(a function of the program's)"
 
 
 def policies_of(config: Config, own: Policies | None = None) -> Policies:
-    """Those that the settings name, where the program gives none of its `own`."""
+    """Returns the program's `own` policies, and imports those that the settings name for the rest."""
 
     def find(given: Any, name: str, kind: str) -> Any:
         return given or (registry.load(name, f"{kind} policy") if name not in ("", UNNAMED) else None)
@@ -26,7 +26,7 @@ def policies_of(config: Config, own: Policies | None = None) -> Policies:
 
 
 def naming(config: Config, own: Policies) -> Config:
-    """The settings with the program's policies in them, so that no resume can drop one unasked."""
+    """Returns the settings with the program's policies named in them, so that no resume silently drops one."""
     names = {}
     for kind, given in ("confirm", own.own_confirm), ("exit", own.own_exit):
         if given:

@@ -35,7 +35,7 @@ NEEDED = "A secret that was given is also a word that the log itself needs, such
 
 
 class Finding(NamedTuple):
-    """What holds a secret in one run."""
+    """Where one run holds secrets: how many events and stored outputs, and which files."""
 
     events: int
     outputs: int
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
 
 
 async def relatives(archive: Archive, runs: Sequence[str]) -> list[str]:
-    """These runs, all that begin with a copy of the same events, and the subagents of each."""
+    """Returns these runs, all that begin with a copy of the same events, and the subagents of each."""
     every, firsts = await outlines(archive), {}
     for run in await FileStore(archive.home).runs():
         with suppress(InputError):
@@ -56,7 +56,10 @@ async def relatives(archive: Archive, runs: Sequence[str]) -> list[str]:
 
 
 class Scrub:
-    """`plan` changes nothing, and says what `apply` will do. A run that one of them cannot reach goes into `failed`."""
+    """The removal of secrets from a set of runs: `plan` finds them, and `apply` removes them.
+
+    A run that either cannot reach goes into `failed`.
+    """
 
     def __init__(self, archive: Archive, runs: Sequence[str], given: Sequence[str]) -> None:
         self.findings: dict[str, Finding] = {}
@@ -70,7 +73,10 @@ class Scrub:
         self._scrub.secrets.add(("secret", value) for value in given)
 
     async def plan(self) -> None:
-        """A value that a pattern gives away in one place is looked for in every other."""
+        """Fills in `findings`, and changes nothing.
+
+        A value that a pattern matches in one place is looked for in every other.
+        """
         needed = set(self._runs)
         for run in self._runs:
             with self._trying(run):
@@ -93,7 +99,10 @@ class Scrub:
                     self.findings[run] = found
 
     async def apply(self) -> None:
-        """No run that holds a secret may be open: once the others are scrubbed, nothing might give that secret away."""
+        """Rewrites the logs, outputs, snapshots and prompt history without the secrets.
+
+        No run that holds a secret may be open: once the others are scrubbed, nothing might reveal that secret.
+        """
         for run in self.findings:
             try:
                 await (await self._logs.open(run))[0].close()
@@ -112,7 +121,10 @@ class Scrub:
         self.lingers |= bool(await self._store.held([blob for blob, holds in self._holds.items() if holds]))
 
     async def _rewrite(self, run: str, every: Outlines, shared: set[str]) -> None:
-        """The log is replaced after all that only it can lead to, so a scrub that is cut short can be repeated."""
+        """Scrubs one run.
+
+        The log is replaced after all that only it refers to, so a scrub that is cut short can be repeated.
+        """
         path, (log, events) = self._logs.path(run), await self._logs.open(run)
         try:
             for leftover in *path.parent.glob("torn-after-*"), path.with_name(path.name + SUFFIX):
@@ -149,7 +161,7 @@ class Scrub:
         return content
 
     async def _outputs(self, events: Sequence[ev.Event]) -> dict[str, bytes]:
-        """The stored outputs that hold a secret, as they are without it."""
+        """Returns the scrubbed content of each stored output that holds a secret, by its old digest."""
         found = {}
         for digest in {event.outcome.spill for event in events if type(event) is ev.ActionFinished}:
             if (old := await self._archive.blobs.get(digest)) and (new := self._scrub.raw(old)) != old:
@@ -163,7 +175,7 @@ class Scrub:
         return await exposed(self._store, [tree for tree in trees if tree in here], self._scrub.secrets, self._holds)
 
     def _rewrite_prompts(self) -> None:
-        """What was typed at the prompt is also kept for the Up key."""
+        """Scrubs the prompt history, which is kept for the Up key."""
         with suppress(FileNotFoundError):
             lines = (path := self._archive.home / "history.jsonl").read_bytes()
             if (clean := self._scrub.raw(lines)) != lines:
@@ -185,7 +197,7 @@ def _blobs(runs: Iterable[Outline | None]) -> set[str]:
 
 
 class _Renaming(Scrubber):
-    """A stored output is named by its hash, so one that is scrubbed has a new name in the log."""
+    """A scrubber that also renames stored outputs in the log, since each is named by its hash."""
 
     def __init__(self) -> None:
         super().__init__(homes=False)
@@ -195,7 +207,7 @@ class _Renaming(Scrubber):
         return BLOB_NAME.sub(lambda name: self._names.get(name[0], name[0]), super().text(text))
 
     def raw(self, content: bytes) -> bytes:
-        """Bytes that are no text stay as they are."""
+        """Scrubs bytes, and leaves those that are not text as they are."""
         return self.secrets.mask(super().text(content.decode("latin-1")).encode("latin-1"))
 
     def rename(self, old: str, new: str) -> None:
@@ -203,7 +215,7 @@ class _Renaming(Scrubber):
         self._text.cache_clear()
 
     def generalise(self, needed: set[str]) -> None:
-        """From now on, what the patterns have found is masked wherever it stands, unless a needed name holds it."""
+        """Masks each value that the patterns have found wherever it occurs, unless it is part of a `needed` name."""
         names = "\0".join(needed)
         values = [(label, value) for label, value in self.found if UNMISTAKABLE.fullmatch(value) and value not in names]
         keys = [(label, line) for label, key in self.found if label == "private-key" for line in KEY_LINE.findall(key)]

@@ -1,4 +1,4 @@
-"""From settings to a run's `Setup`: what the log holds of them, what they lack, and how they changed."""
+"""Builds a run's `Setup` from its settings, checks it, and compares it with the previous one."""
 
 import os
 
@@ -20,18 +20,21 @@ Or take the tour, which needs no key: runtime demo"""
 
 
 class NoModel(InputError):
-    pass
+    """The settings name no model."""
 
 
 def require_model(config: Config) -> Config:
-    """The settings with a name for their model. A model class needs none of its own."""
+    """Returns the settings with a name for their model, or raises `NoModel`. A model class stands in for a name."""
     if not (config.model.model_name or config.model.model_class or config.agent.mode == "human"):
         raise NoModel(NO_MODEL)
     return replace(config, model=replace(config.model, model_name=config.model.model_name or config.model.model_class))
 
 
 def for_the_log(draft: Setup, old: Setup | None, environ: dict[str, str]) -> Setup:
-    """Without secrets, and with templates that work. A run keeps the platform and instructions that it began with."""
+    """Returns the setup to log: without secrets, and with its templates checked.
+
+    A run keeps the platform and the instructions that it began with.
+    """
     setup = replace(
         draft,
         config=msgspec.convert(concealed(patch.tree(draft.config)), Config),
@@ -44,11 +47,12 @@ def for_the_log(draft: Setup, old: Setup | None, environ: dict[str, str]) -> Set
 
 
 def changes(old: Setup, new: Setup) -> ev.Changes:
+    """Returns the merge patch that turns one setup into the other."""
     return patch.difference(patch.tree(old), patch.tree(new))
 
 
 def unpriced(setup: Setup, old: Setup | None) -> list[str]:
-    """A notice for each new model whose use nothing bounds but steps and time."""
+    """Returns a warning for each new model whose price is unknown, so that only steps and time limit its use."""
     agent = setup.config.agent
     if not agent.cost_limit or agent.token_limit or setup.config.model.model_class == "deterministic":
         return []

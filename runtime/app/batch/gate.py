@@ -21,7 +21,10 @@ GROWTH = 0.1
 
 @dataclass
 class Pace:
-    """A rate limit pauses all requests, and halves how many may be in flight. Replies raise that again."""
+    """The backoff that a batch's runs share.
+
+    A rate limit pauses all requests, and halves how many may be in flight. Replies raise that again.
+    """
 
     window: float = math.inf
     until: float = 0.0
@@ -36,12 +39,16 @@ class Pace:
 
     @property
     def hopeless(self) -> str:
-        """A run gives up on such a limit by itself, but each task in the queue would then wait it out afresh."""
+        """Why the batch should stop waiting for a rate limit to lift, or an empty string.
+
+        A run gives up on such a limit by itself, but each task in the queue would then wait it out afresh.
+        """
         if self.last - self.since < LONGEST_RATE_LIMIT_SECONDS or anyio.current_time() > self.last + LULL_SECONDS:
             return ""
         return f"A rate limit has refused every request for {LONGEST_RATE_LIMIT_SECONDS / 60:g} minutes. {self.why}"
 
     def refused(self, round: int, in_flight: int, error: ModelError, longest: float) -> None:
+        """Pauses all requests for at most `longest` seconds, and halves the window once for each round."""
         now = anyio.current_time()
         self.since, self.last = now if now > self.until + LULL_SECONDS else min(self.since, now), now
         self.until = max(self.until, now + min(max(error.retry_after or 0, self.pause), longest))
@@ -51,12 +58,15 @@ class Pace:
             self.pause = min(self.pause * 2, LONGEST_PAUSE_SECONDS)
 
     def answered(self, round: int) -> None:
+        """Widens the window and resets the pause, unless the request is from before the last rate limit."""
         self.since = math.inf
         if round == self.round:
             self.window, self.pause = self.window + GROWTH, FIRST_PAUSE_SECONDS
 
 
 class Gate:
+    """Model middleware that holds each request of a batch to the shared limits and the backoff."""
+
     def __init__(self, totals: Totals, pace: Pace) -> None:
         self.totals, self.pace = totals, pace
         self.in_flight, self._stakes = 0, 0.0
@@ -65,13 +75,15 @@ class Gate:
 
     @property
     def closed(self) -> str:
-        """Why no request will pass again, if that is so."""
+        """Why no request will pass again, or an empty string."""
         return "" if self.in_flight else self.totals.reached() or self.pace.hopeless
 
     def around(self, models: Models) -> Models:
+        """Returns `models`, with every request passing through this gate."""
         return _Gated(self, models)
 
     async def complete(self, models: Models, request: Request, state: State, emit: Emit) -> Completion:
+        """Waits for the request's turn, sends it to `models`, and records its cost or its rate limit."""
         intent = state.request or ev.ModelRequested(request.model, request.digest)
         await self._wait_for_turn()
         round, staked = self.pace.round, stake(intent, state)
@@ -94,7 +106,7 @@ class Gate:
         return done
 
     async def _wait_for_turn(self) -> None:
-        """First come, first served; so only the first in the queue ever has to look again."""
+        """Waits until a request may be sent, or raises `ModelError`. Only the first in the queue has to check."""
         try:
             async with self._queue:
                 while not self.closed:

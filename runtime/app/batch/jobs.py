@@ -25,7 +25,7 @@ ACTIVATE = {"BASH_ENV": "/root/.bashrc"}
 
 
 class Job(msgspec.Struct, frozen=True):
-    """A task, with all that was left open settled."""
+    """A task with its run id, workspace and environment resolved."""
 
     task: Task
     run: str
@@ -40,21 +40,25 @@ class Job(msgspec.Struct, frozen=True):
 
     @property
     def batch(self) -> str:
+        """The id of the batch, which starts the run's id."""
         return self.run.partition("-")[0]
 
     @property
     def inside(self) -> bool:
+        """Whether the workspace is inside an image."""
         return "workdir" in self.environment
 
     def layer(self) -> Layer:
+        """Returns the settings that the task adds to the batch's."""
         check = {"agent": {"check": self.task.check}} if self.task.check else {}
         return Layer(f"the task on line {self.task.line}", {"environment": self.environment, **check})
 
 
 def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, base: Path) -> list[Job]:
-    """Relative paths start from `base`. It raises `InputError` if a task has no place, or two would share one.
+    """Returns a job for each task, or raises `InputError` if one has no workspace or two would share one.
 
-    A run's id comes from its task, so that is found again with nothing recorded first. An edited task is a new one.
+    Relative paths start from `base`. A run's id is derived from its task, so it is found again with nothing recorded
+    first, and an edited task is a new one.
     """
     jobs = [_job(task, f"{batch}-{_digest(task)}", config, workspaces, base) for task in tasks]
     _require_apart(jobs)
@@ -64,6 +68,8 @@ def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, ba
 
 
 class Place(NamedTuple):
+    """Where a task runs. `testbed` is set for a SWE-bench instance's own image."""
+
     kind: str
     image: str
     workdir: str

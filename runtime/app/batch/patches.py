@@ -1,4 +1,4 @@
-"""The patch that a run made, for a SWE-bench prediction."""
+"""Extracts the patch that a run made, for a SWE-bench prediction."""
 
 import base64
 import re
@@ -40,17 +40,20 @@ LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 
 
 async def remember(environment: Environment) -> None:
-    """An image may differ from its base commit, and those differences are not the run's."""
+    """Records the workspace's starting tree. An image may differ from its base commit before the run begins."""
     await output_of(environment, REMEMBER)
 
 
 async def changes_in(environment: Environment) -> bytes:
-    """Since `remember`."""
+    """Returns the patch of the changes since `record_baseline`."""
     return await output_of(environment, COMPARE)
 
 
 async def patch_of(run: Run, inside: Environment | None) -> str:
-    """`inside` is the environment, if the workspace is not on this machine. It raises `Failure` or `OSError`."""
+    """Returns a run's patch, or raises `Failure` or `OSError`.
+
+    `inside` is the environment, if the workspace is not on this machine.
+    """
     state = run.state
     if state.config.agent.submit_marker and run.result != "":
         return run.result or ""
@@ -64,7 +67,7 @@ async def patch_of(run: Run, inside: Environment | None) -> str:
 
 
 async def _as_text(patch: bytes, read: Callable[[str], Awaitable[bytes]]) -> str:
-    """JSON holds only Unicode, so a file's changes that are not UTF-8 go as git's binary patch."""
+    """Decodes a patch. JSON holds only Unicode, so changes that are not UTF-8 become git's binary patch."""
     texts = []
     for section in SECTION.split(patch):
         try:
@@ -93,7 +96,10 @@ def _literal(content: bytes) -> bytes:
 
 
 async def output_of(environment: Environment, script: str) -> bytes:
-    """Its stdout. Marks set that apart from what a login shell or git may print. It raises `Failure`."""
+    """Runs a script in the environment and returns its stdout, or raises `Failure`.
+
+    Markers set that apart from what a login shell or git may print.
+    """
     script = f'{TREE}({script}\n) >"$work/output"; printf %s {MARK}; cat "$work/output"; printf %s {MARK}'
     chunks: list[bytes] = []
     code = None

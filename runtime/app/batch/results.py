@@ -24,6 +24,8 @@ Line = TypeVar("Line")
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A task's line in `results.jsonl`."""
+
     id: str
     run: str | None
     """None if it never started."""
@@ -42,6 +44,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, job: Job, state: State) -> Self:
+        """Returns the result of a job whose run is in this state."""
         question = state.question if state.status == "waiting" else None
         item = question and state.action(question.action)
         return cls(
@@ -53,17 +56,20 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def unstarted(cls, job: Job, status: ev.Status, reason: str = "") -> Self:
+        """Returns the result of a job that has no run."""
         return cls(job.task.id, None, status, 0, 0.0, reason)
 
 
 class Prediction(msgspec.Struct, frozen=True):
+    """A line of `preds.jsonl`, in SWE-bench's format."""
+
     instance_id: str
     model_name_or_path: str
     model_patch: str
 
 
 class Results:
-    """At every moment, each file has at most one line for a task."""
+    """The results and predictions files. At every moment, each has at most one line for a task."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -71,14 +77,14 @@ class Results:
         self.predictions = {line.instance_id: line for line in _read(folder / PREDICTIONS, Prediction)}
 
     def withdraw(self, ids: Iterable[str]) -> None:
-        """These tasks are about to get new lines."""
+        """Removes the lines of tasks that are about to get new ones."""
         for id in ids:
             self.lines.pop(id, None)
             self.predictions.pop(id, None)
         self.rewrite()
 
     def add(self, result: Result) -> None:
-        """The prediction comes first, so that a result vouches for it."""
+        """Appends a task's lines. The prediction is written first, so a result implies that it is there."""
         if result.patch is not None:
             self.predictions[result.id] = Prediction(result.id, result.model, result.patch)
             self._append(PREDICTIONS, self.predictions[result.id])
@@ -86,7 +92,7 @@ class Results:
         self._append(RESULTS, self.lines[result.id])
 
     def rewrite(self, order: Sequence[str] = ()) -> None:
-        """With the lines of these ids first, in this order."""
+        """Rewrites both files, with the lines of the ids in `order` first."""
         for name, lines in (PREDICTIONS, self.predictions), (RESULTS, self.lines):
             if lines or (self.folder / name).exists():
                 ordered = [lines[id] for id in dict.fromkeys([*order, *lines]) if id in lines]
@@ -100,7 +106,7 @@ class Results:
 
 @contextmanager
 def held(folder: Path) -> Iterator[tuple[str, Results]]:
-    """Takes the folder for this process alone. It gives the batch's id, which starts the id of each of its runs."""
+    """Locks the folder for this process, and yields the batch's id and results. Each run's id starts with that id."""
     if not os.path.exists(folder / ID) and any(os.path.exists(folder / name) for name in (RESULTS, PREDICTIONS)):
         raise InputError(f"{folder} holds results that are not from `runtime batch`. Choose another folder with -o.")
     try:
@@ -128,7 +134,7 @@ def _read(path: Path, kind: type[Line]) -> Iterator[Line]:
 
 
 def _encoded(line: object) -> bytes:
-    """In ASCII, since SWE-bench's loader reads in the locale's encoding."""
+    """Encodes a line in ASCII, since SWE-bench's loader reads in the locale's encoding."""
     return json.dumps(msgspec.to_builtins(line)).encode() + b"\n"
 
 

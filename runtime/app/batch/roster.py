@@ -1,4 +1,4 @@
-"""Keeps account of a batch's jobs, wherever they run: which are done, which are under way, and what came of each."""
+"""Tracks a batch's jobs, wherever they run: which are done, which are running, and the result of each."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -21,7 +21,7 @@ from runtime.errors import Failure
 
 
 class Observer(Protocol):
-    """Whoever shows a batch at work."""
+    """A display of a batch's progress."""
 
     def opened(self, run: Run) -> None:
         """Takes a run that has just been opened in this process."""
@@ -31,6 +31,8 @@ class Observer(Protocol):
 
 
 class Roster(ABC):
+    """The bookkeeping that the local scheduler and the cluster's dispatcher share."""
+
     def __init__(self, jobs: Sequence[Job], results: Results, totals: Totals, store: Store) -> None:
         self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
         self.pace = Pace()
@@ -49,7 +51,7 @@ class Roster(ABC):
     async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None: ...
 
     async def run(self, jobs: Sequence[Job], at_once: int, observer: Observer) -> None:
-        """However it ends, short of a kill, every job has its line afterwards."""
+        """Runs the jobs, `at_once` at a time. However it ends, short of a kill, every job has a result afterwards."""
         self._observer = observer
         self.results.withdraw(job.task.id for job in jobs)
         try:
@@ -61,7 +63,7 @@ class Roster(ABC):
             self.results.rewrite([job.task.id for job in self.jobs])
 
     def stop(self) -> None:
-        """No more jobs are started."""
+        """Starts no more jobs."""
         self.stopping = True
 
     def _keep(self, result: Result) -> None:
@@ -70,7 +72,10 @@ class Roster(ABC):
         self._observer.ended(self.results.lines[result.id])
 
     def _left(self, logged: Mapping[str, Result]) -> list[Job]:
-        """The log has the last word, since a person may have carried a run on. With no log, the line stands."""
+        """Returns the jobs that are not done, and counts the rest.
+
+        The log overrides the results file, since the user may have resumed a run. With no log, the file is believed.
+        """
 
         def is_done(job: Job) -> bool:
             line = self.results.lines.get(job.task.id)
@@ -85,7 +90,10 @@ class Roster(ABC):
         return left
 
     async def _as_it_stands(self, job: Job) -> Result:
-        """For a job that never got its turn, or was cut off. The store may be why the batch is ending."""
+        """Returns the result of a job that never started, or was cut off.
+
+        Errors of the store are ignored, since they may be why the batch is ending.
+        """
         with anyio.CancelScope(shield=True), suppress(Failure):
             if await self._store.has(job.run):
                 result = Result.of(job, state_of(await self._store.read(job.run)))

@@ -1,4 +1,4 @@
-"""Runs a batch's jobs in this process, so many at a time."""
+"""Runs a batch's jobs in this process, a limited number at a time."""
 
 import dataclasses
 import resource
@@ -30,6 +30,8 @@ FEW, SLOW_ROUND_SECONDS = 32, 0.25
 
 
 class Scheduler(Roster):
+    """Runs jobs in this process, with every request passing through one gate."""
+
     def __init__(self, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals) -> None:
         super().__init__(jobs, results, totals, Archive(agent.services).store)
         self._batch, self._gate = batch, Gate(totals, self.pace)
@@ -40,7 +42,7 @@ class Scheduler(Roster):
         self._scopes: dict[str, anyio.CancelScope] = {}
 
     async def recall(self) -> list[Job]:
-        """The totals are rebuilt from the logs."""
+        """Rebuilds the totals from the batch's logs, and returns the jobs that are left."""
         stored, jobs = set(await self._store.runs()), {job.run: job for job in self.jobs}
         runs = [run for run in stored if run.startswith(f"{self._batch}-")]
         for run in runs:  # it grows, by their subagents and theirs
@@ -78,7 +80,10 @@ class Scheduler(Roster):
                 self._keep(result)
 
     async def _perform(self, job: Job) -> Result | None:
-        """A stop cancels a job that is still being set up. Once its run is open, it only ends the wait for that."""
+        """Runs one job, and returns None if it was cancelled.
+
+        A stop cancels a job that is still being set up. Once its run is open, a stop interrupts the run instead.
+        """
         id, result = job.task.id, None
 
         async def attend(run: Run) -> None:
@@ -96,7 +101,7 @@ class Scheduler(Roster):
 
 
 async def _breathe() -> None:
-    """Runs join one for each round of the event loop, and more slowly if it lags: there, more would only time out."""
+    """Lets one run start for each round of the event loop, and fewer if it lags, where more would only time out."""
     began = anyio.current_time()
     await anyio.lowlevel.checkpoint()
     if anyio.current_time() - began > SLOW_ROUND_SECONDS:
@@ -104,7 +109,7 @@ async def _breathe() -> None:
 
 
 def room_for(wanted: int, jobs: Sequence[Job]) -> int:
-    """How many of these runs the limit on open files lets run at once, after it has been raised as far as needed."""
+    """Raises the limit on open files as far as needed, and returns how many of `wanted` runs it allows at once."""
     each = FILES_PER_RUN + FILES_PER_CONTAINER * any("image" in job.environment for job in jobs)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:

@@ -30,6 +30,8 @@ EXAMPLE = '{"id": "fix-1", "task": "Fix the failing test"}'
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One line of a file of tasks."""
+
     id: str
     task: str
     cwd: str = ""
@@ -44,7 +46,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def read(path: Path) -> tuple[list[Task], list[str]]:
-    """The tasks, and notices. It raises `InputError` with the lines that cannot be used."""
+    """Returns a file's tasks and warnings, or raises `InputError` with the lines that cannot be used."""
     tasks: dict[str, Task] = {}
     problems: list[str] = []
     seen: dict[str, int] = {}
@@ -74,7 +76,7 @@ def read(path: Path) -> tuple[list[Task], list[str]]:
 
 
 def select(tasks: list[Task], pattern: str = "", span: str = "") -> list[Task]:
-    """Those whose id holds the regular expression, and of them a slice as Python writes it."""
+    """Returns the tasks whose id matches `pattern`, cut to the Python slice `span`."""
     try:
         wanted = re.compile(pattern)
     except re.error as error:
@@ -114,7 +116,7 @@ def _task(values: dict[str, Any], number: int) -> Task:
 
 
 def _field(values: dict[str, Any], keys: tuple[str, ...]) -> str:
-    """A null or a blank is no value, as tables export them."""
+    """Returns the value of the first key that has one. A null or a blank is no value, as tables export them."""
     for key in keys:
         value = values.get(key)
         if keys[0] == "id" and type(value) is int:
@@ -127,6 +129,6 @@ def _field(values: dict[str, Any], keys: tuple[str, ...]) -> str:
 
 
 def _like(key: str) -> str:
-    """Data sets hold many keys that mean nothing here, so only a near miss is worth a word."""
+    """Returns the known key that `key` may be a typo of. Data sets hold many other keys, which get no warning."""
     known = [name for keys in NAMES.values() for name in keys]
     return "" if key in known else "".join(get_close_matches(key.strip().lower(), known, 1, 0.8))

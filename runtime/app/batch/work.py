@@ -1,4 +1,4 @@
-"""Carries out one job: makes its workspace, starts or resumes its run, and says what came of it."""
+"""Runs one job: creates its workspace, starts or resumes its run, and returns its result."""
 
 import dataclasses
 import traceback
@@ -32,10 +32,10 @@ async def perform(
     message: ev.UserMessage | None = None,
     answer: tuple[bool, str] | None = None,
 ) -> Result:
-    """It can be called again at any time, and repeats nothing. Whatever goes wrong is in the result.
+    """Runs a job, and returns its result, which reports any error. Calling it again repeats nothing.
 
-    The run is interrupted if `attend` returns before it rests. Cancelling this leaves its log as after a crash.
-    `message` and `answer` are a person's, for a run that has begun.
+    The run is interrupted if `drive` returns before it stops. Cancelling this leaves its log as after a crash.
+    `message` and `answer` are the user's, for a run that has begun.
     """
     inside: Environment | None = None
 
@@ -80,6 +80,6 @@ async def perform(
 
 
 def _explain(error: Exception) -> str:
-    """A bug keeps its traceback."""
+    """Returns an error's message with secrets masked. A bug keeps its traceback."""
     expected = isinstance(error, Failure | OSError)
     return Secrets().mask_text(str(error) if expected else "".join(traceback.format_exception(error)).strip())

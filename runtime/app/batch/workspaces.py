@@ -23,7 +23,10 @@ ELSEWHERE = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"
 
 
 class Workspaces:
-    """Each repository is cloned once, into `clones`, and brought up to date once for each batch that uses it."""
+    """Creates each job's folder: an empty one, or a checkout.
+
+    Each repository is cloned once, into `clones`, and fetched once for each batch that uses it.
+    """
 
     def __init__(self, clones: Path) -> None:
         self._clones = clones
@@ -31,9 +34,10 @@ class Workspaces:
         self._slots = anyio.Semaphore(CHECKOUTS_AT_ONCE)
 
     async def make(self, job: Job, commit: str = "") -> str:
-        """It appears whole or not at all, and what a deleted run left in its place is set aside.
+        """Creates the job's folder atomically, and returns the commit that is checked out.
 
-        It returns the commit that is checked out. Giving that again makes the same checkout, wherever the ref has gone.
+        Passing that `commit` again gives the same checkout, wherever the ref has moved. What a deleted run left in the
+        folder is set aside.
         """
         folder = Path(job.cwd)
         if folder.exists() and os.listdir(folder):
@@ -55,7 +59,7 @@ class Workspaces:
         return commit
 
     async def unmake(self, job: Job) -> None:
-        """For a folder in which no run began."""
+        """Deletes a folder in which no run began."""
         await anyio.to_thread.run_sync(shutil.rmtree, job.cwd, True)
 
     async def _clone(self, source: str, batch: str) -> str:
@@ -97,7 +101,10 @@ async def _draft(folder: Path) -> str:
 
 
 async def _git(*arguments: str) -> str:
-    """With the user's own settings, for their proxy and credentials; under a guard, so that it ends when we do."""
+    """Runs git and returns its output, or raises `Failure`.
+
+    It has the user's own settings, for their proxy and credentials, and is supervised so that it ends when we do.
+    """
     environ = {name: value for name, value in Secrets().child_environ().items() if name not in ELSEWHERE}
     processes = Processes({"GIT_ALLOW_PROTOCOL": PROTOCOLS} | environ | QUIET)
     try:

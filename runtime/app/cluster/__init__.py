@@ -1,6 +1,6 @@
-"""Runs on a fleet of workers. Temporal says who works on a run, and Postgres holds all that the run is.
+"""Runs on a fleet of workers. Temporal assigns each run to a worker, and Postgres holds all of its state.
 
-`orders` is what a worker is asked to do, and `leases` lets one worker at a time do it. `store` keeps logs and blobs,
-`snapshots` the files' history, and `workspace` their latest state, with `repositories` and `images` for what a
-snapshot cannot see. `attempt` is one worker's go at one run.
+`orders` is what a worker is asked to do, `queue` submits that to Temporal, and `worker` executes it. `workspace` stores
+a run's files, and `budget` a batch's totals. `dispatcher` submits a batch, `client` drives one run, and `local` starts
+the servers on this machine. The stores and leases are in `adapters.postgres`.
 """

@@ -34,8 +34,10 @@ from runtime.schemas.config import SnapshotsConfig
 
 
 class Attempt:
+    """One worker's attempt at one run. It starts with an empty folder and leaves none: all state is in Postgres."""
+
     def __init__(self, lease: Lease, order: Order, files: bytes | None, folder: Path, stop: anyio.CancelScope) -> None:
-        """Cancelling `stop` interrupts the run, which logs that."""
+        """Prepares the attempt in `folder`. Cancelling `stop` interrupts the run, which logs that."""
         self._lease, self._order, self._home, self._stop = lease, order, folder / "home", stop
         self._job = _moved(order.job, folder / "workspace")
         self._snapshots = SharedSnapshots(self._home, lease.database)
@@ -43,7 +45,10 @@ class Attempt:
         self._workspace.configure(msgspec.convert(order.settings["snapshots"], SnapshotsConfig))
 
     async def carry_out(self, checkouts: Workspaces, gate: Gate) -> Result:
-        """It raises only if the result cannot be stored, and then Temporal has it tried again."""
+        """Restores the workspace, runs the job, and stores its result.
+
+        It raises only if the result cannot be stored, and then Temporal retries it.
+        """
         lease, order, job = self._lease, self._order, self._job
         store, state = PostgresStore(lease.database), None
         try:
@@ -62,7 +67,7 @@ class Attempt:
         return result
 
     def _agent(self, logged: bool, gate: Gate) -> Agent:
-        """Each secret that the settings speak of is this worker's own."""
+        """Returns the agent for the order, with each masked secret filled in from this worker's own settings."""
         order, lease = self._order, self._lease
         own = flattened(patch.tree(load([self._job.layer()]).config))
         layers = order.changes if logged else [Layer("the batch", order.settings)]
@@ -85,7 +90,7 @@ class Attempt:
 
 
 def _moved(job: Job, folder: Path) -> Job:
-    """Its task names the folder, so that `perform` takes that as it is."""
+    """Returns the job moved to `folder`. Its task names the folder too, so that `run_job` does not create one."""
     ceiling = {} if job.inside else {"env": {"GIT_CEILING_DIRECTORIES": str(folder.parent)}}
     environment = job.environment | ceiling | {"cwd": str(folder)}
     return replace(job, cwd=str(folder), task=replace(job.task, cwd=str(folder)), environment=environment)

@@ -1,7 +1,7 @@
-"""A batch's totals, in Postgres, so that its limits hold across workers and with nobody watching.
+"""Keeps a batch's totals in Postgres, so that its limits hold across workers and with nobody watching.
 
-Requests stand in one line. Each counts those ahead of it as in flight, and goes by the same rule as on one machine.
-One whose lease has ended will never be settled, so it stays a call, at its estimate.
+Requests wait in one queue. Each counts those ahead of it as in flight, and follows the same rule as on one machine. One
+whose lease has ended never gets its real cost, so it stays a call, at its estimate.
 """
 
 import os
@@ -41,6 +41,7 @@ from gone where id = batch"""
 
 
 async def set_limits(database: Database, batch: str, totals: Totals) -> None:
+    """Creates the batch's row, or updates its limits."""
     await database(
         "insert into runtime.batches values (%(id)s, %(cost_limit)s, %(call_limit)s) on conflict (id)"
         " do update set cost_limit = excluded.cost_limit, call_limit = excluded.call_limit, unpriced = ''",
@@ -49,17 +50,21 @@ async def set_limits(database: Database, batch: str, totals: Totals) -> None:
 
 
 async def totals_of(database: Database, batch: str) -> Totals:
+    """Returns a batch's totals, with the requests in flight at their estimates."""
     [row] = await database(AHEAD, batch=batch, id="")
     return Totals(*row[:-2])
 
 
 @dataclass(frozen=True)
 class Budgeted:
+    """Model middleware that holds a run's requests to its batch's limits."""
+
     lease: Lease
     batch: str
     models: Models
 
     async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
+        """Waits until the limits allow the request, sends it, and adds its cost to the totals."""
         intent = state.request or ev.ModelRequested(request.model, request.digest)
         id, change = os.urandom(12).hex(), Totals()
         try:

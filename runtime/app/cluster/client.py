@@ -26,7 +26,7 @@ RELEASE_SECONDS = 10
 
 
 class ClusterClient(RunClient):
-    """Inputs and settings are collected into one order, which `submit` hands to a worker."""
+    """A client that collects inputs and settings into one order, which `submit` sends to a worker."""
 
     def __init__(self, queue: Queue, run: Fold, tail: Callable[[], Awaitable[list[ev.Event]]]) -> None:
         super().__init__(PostgresStore(queue.database), run.state, run.state.seq, [])
@@ -43,13 +43,16 @@ class ClusterClient(RunClient):
 
     @property
     def state(self) -> State:
+        """The run's state, as of the last `refresh`."""
         return self._run.state
 
     @property
     def history(self) -> History:
+        """The run's conversation, as of the last `refresh`."""
         return self._run.history
 
     def post(self, *inputs: ev.Input) -> None:
+        """Adds a message, or the answer for one action, to the next order."""
         for event in inputs:
             match event:
                 case ev.UserMessage() if self._message is None:
@@ -60,11 +63,13 @@ class ClusterClient(RunClient):
                     raise InputError("A run on the cluster takes one message, and a yes or a no for one action.")
 
     async def configure(self, *specs: Spec) -> None:
+        """Checks the settings, and adds them to the next order."""
         changes = [*self._changes, *explicit(specs)]
         settle([Layer("log", flattened(patch.tree(self.state.config))), *changes])  # a slip costs no trip to a worker
         self._changes = changes
 
     async def rest(self) -> State:
+        """Follows the log until the run is neither queued nor running, and returns its state."""
         busy = True
         while busy:
             await anyio.sleep(POLL_SECONDS)
@@ -79,7 +84,7 @@ class ClusterClient(RunClient):
             self._publish(event, self.state)
 
     async def standing(self) -> Standing:
-        """Returns whether a worker has the run, and what came of its last turn."""
+        """Returns whether a worker has the run, and the result of its last turn."""
         run = self.state.run
         if not (standing := (await standings(self._queue.database, [run])).get(run)):
             raise Failure(f"Run {run} has been deleted.")

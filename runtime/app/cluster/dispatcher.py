@@ -1,4 +1,4 @@
-"""Runs a batch's jobs on the cluster. It hands them over and then only watches, so they go on without it."""
+"""Runs a batch's jobs on the cluster. It submits them and then only watches, so they go on without it."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -33,6 +33,8 @@ FOLLOWED = 20
 
 
 class Dispatcher(Roster):
+    """Submits jobs to the cluster's queue, and polls for their results."""
+
     def __init__(
         self, queue: Queue, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals
     ) -> None:
@@ -47,6 +49,7 @@ class Dispatcher(Roster):
         self._runs = {job.task.id: job.run for job in jobs}
 
     async def recall(self) -> list[Job]:
+        """Returns the jobs that are left, after checking that the cluster can take them and storing the limits."""
         self._standings = await standings(self._queue.database, [job.run for job in self.jobs])
         unfinished = Result("", None, "interrupted", 0, None)
         left = self._left({run: standing.result or unfinished for run, standing in self._standings.items()})

@@ -28,7 +28,11 @@ UNPACK = {
 
 
 async def save(environment: Environment, folder: Path) -> None:
-    """All three or none. It raises `Failure`."""
+    """Saves a workspace inside an image to `folder`, as three files, or raises `Failure` and writes none.
+
+    One is a patch of its files. Two are archives of its `.git`, kept apart because the larger seldom changes. Such a
+    run has no other use for the worker's folder.
+    """
     files = {PATCH: await patches.changes_in(environment)}
     for name, listing in LISTS.items():
         files[name] = await patches.output_of(environment, f"{IN_GIT}; set -f; IFS='\n'; tar -cf - $({listing})")
@@ -37,7 +41,7 @@ async def save(environment: Environment, folder: Path) -> None:
 
 
 async def load(environment: Environment, folder: Path) -> None:
-    """Into a fresh container, whatever `save` left in the folder."""
+    """Restores into a fresh container whatever `save_from_image` left in `folder`."""
     with suppress(Failure):  # it is no repository, which each `save` will find, and the model be told
         await patches.remember(environment)
         await patches.output_of(environment, NOTE_GIVEN)

@@ -29,7 +29,7 @@ INSTALL = {
 
 
 def program(name: str) -> str:
-    """Debian keeps PostgreSQL's server off the PATH."""
+    """Returns the path of a server's program, or raises `InputError`. Debian keeps PostgreSQL's off the PATH."""
     debian = sorted(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), reverse=True)
     if not (found := shutil.which(name) or next(iter(debian), None)):
         raise InputError(f"Cannot find {name}. {INSTALL[name]}")
@@ -37,6 +37,8 @@ def program(name: str) -> str:
 
 
 class LocalCluster:
+    """A context manager that runs PostgreSQL and Temporal's development server."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.settings = self.folder / "env"
@@ -66,12 +68,14 @@ class LocalCluster:
             self.stop(name)
 
     def start_postgres(self) -> None:
+        """Starts PostgreSQL, and waits until it accepts connections."""
         port = str(urlsplit(self.environ["RUNTIME_CLUSTER"]).port)
         server = [str(self._bin / "postgres"), "-D", str(self._data), "-h", HOST, "-p", port, "-k", ""]
         probe = [str(self._bin / "pg_isready"), "-q", "-h", HOST, "-p", port, "-U", "runtime", "-d", "postgres"]
         self._start("postgres", server, int(port), lambda: subprocess.run(probe).returncode == 0, **_as_owner())
 
     def stop(self, name: str, how: signal.Signals = signal.SIGINT) -> None:
+        """Stops one server with the signal `how`."""
         end(self.servers.pop(name), how)
 
     def _start_temporal(self) -> None:
@@ -101,7 +105,7 @@ class LocalCluster:
             time.sleep(0.1)
 
     def _create(self) -> None:
-        """The settings are written last, so they vouch for the rest."""
+        """Creates the database and the settings file. That is written last, so it implies that the rest is there."""
         if self.folder.exists() and any(self.folder.iterdir()):
             raise InputError(f"{self.folder} is neither empty nor a cluster's. Name a new folder with --dir.")
         password, owner = secrets.token_hex(16), _as_owner()
@@ -130,6 +134,7 @@ class LocalCluster:
 
 
 def end(process: subprocess.Popen[bytes], how: signal.Signals = signal.SIGINT) -> None:
+    """Signals a process and waits for it, and kills it if it has not exited in time."""
     process.send_signal(how)
     with suppress(subprocess.TimeoutExpired):
         process.wait(STOP_SECONDS)
@@ -138,7 +143,7 @@ def end(process: subprocess.Popen[bytes], how: signal.Signals = signal.SIGINT) -
 
 
 def _as_owner() -> dict[str, Any]:
-    """PostgreSQL refuses to run as root."""
+    """Returns the `Popen` arguments that drop root, which PostgreSQL refuses to run as."""
     if os.geteuid():
         return {}
     try:
@@ -149,6 +154,6 @@ def _as_owner() -> dict[str, Any]:
 
 
 def _environ() -> dict[str, str]:
-    """With no setting that leads to another server, and no call home."""
+    """Returns the servers' environment, with no setting that leads to another server, and no version check."""
     own = {name: value for name, value in Secrets().child_environ().items() if not name.startswith(("PG", "TEMPORAL_"))}
     return own | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}

@@ -1,4 +1,4 @@
-"""What a worker is asked to do with a run, and what came of it. An order holds no secret."""
+"""The `runtime.tasks` table: what a worker is asked to do with each run, and the result."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from runtime.schemas import events as ev
 
 
 class Order(msgspec.Struct, frozen=True):
+    """What a worker is asked to do with a run."""
+
     job: Job
     settings: Tree
     """All of them, to start the run with."""
@@ -28,12 +30,15 @@ class Order(msgspec.Struct, frozen=True):
     """The end of the log when the person spoke. If the log is longer, it holds what they said."""
 
     def encoded(self) -> bytes:
+        """Returns the order as JSON, with every secret masked."""
         changes = [layer._replace(values=concealed(layer.values)) for layer in self.changes]
         order = msgspec.structs.replace(self, settings=concealed(self.settings), changes=changes)
         return Secrets().mask(msgspec.json.encode(order))
 
 
 class Standing(NamedTuple):
+    """A run's latest turn, whether it is queued or running, its worker, and its result."""
+
     turn: int
     busy: bool
     worker: str | None
@@ -41,7 +46,7 @@ class Standing(NamedTuple):
 
 
 async def order_of(database: Database, run: str) -> tuple[Order, bytes | None]:
-    """With the run's files."""
+    """Returns a run's order and its stored workspace."""
     rows = await database('select "order", files from runtime.tasks where run = %(run)s', run=run)
     if not rows:
         raise InputError(f"Run {run} is a subagent's. Resume the run that delegated to it.")
@@ -49,6 +54,7 @@ async def order_of(database: Database, run: str) -> tuple[Order, bytes | None]:
 
 
 async def standings(database: Database, runs: Sequence[str]) -> dict[str, Standing]:
+    """Returns the status of each of these runs that the cluster has."""
     rows = await database(
         "select run, epoch, busy, worker, result from runtime.tasks where run = any(%(runs)s)", runs=list(runs)
     )
@@ -59,7 +65,7 @@ async def standings(database: Database, runs: Sequence[str]) -> dict[str, Standi
 
 
 async def place(database: Database, order: Order, turn: int, files: bytes | None = None) -> bool:
-    """Begins that turn, unless somebody else has. `files` are what a new run starts with."""
+    """Begins that turn, and returns False if somebody else has. `files` are what a new run starts with."""
     statement = """
         insert into runtime.tasks (run, epoch, busy, "order", files)
         values (%(run)s, %(epoch)s, true, %(order)s, %(files)s)
@@ -73,13 +79,16 @@ async def place(database: Database, order: Order, turn: int, files: bytes | None
 
 
 async def turns(database: Database, prefix: str) -> list[tuple[str, int]]:
-    """The busy runs whose ids start so, each with its turn."""
+    """Returns the busy runs whose ids start with `prefix`, each with its turn."""
     statement = "select run, epoch / %(turn)s from runtime.tasks where busy and starts_with(run, %(prefix)s)"
     return await database(statement, prefix=prefix, turn=TURN)
 
 
 async def withdraw(database: Database, prefix: str, at_work: bool = True) -> list[tuple[str, int]]:
-    """Ends the turns of the busy runs whose ids start so, and returns them. Their workers can write no more."""
+    """Ends the turns of the busy runs whose ids start with `prefix`, and returns them.
+
+    Their workers can write no more. With `at_work` false, only queued runs are withdrawn.
+    """
     return await database(
         "update runtime.tasks set epoch = epoch | %(last)s, busy = false, worker = null"
         " where busy and starts_with(run, %(prefix)s) and (%(at_work)s or worker is null)"
@@ -89,5 +98,5 @@ async def withdraw(database: Database, prefix: str, at_work: bool = True) -> lis
 
 
 async def workloads(database: Database) -> dict[str | None, int]:
-    """How many runs each worker has. Those of None are queued."""
+    """Returns how many runs each worker has. Queued runs are counted under None."""
     return dict(await database("select worker, count(*) from runtime.tasks where busy group by worker order by worker"))

@@ -1,4 +1,4 @@
-"""Hands runs to workers, through Temporal."""
+"""Submits runs to workers, through Temporal."""
 
 import os
 from collections.abc import Iterator
@@ -26,13 +26,15 @@ POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Queue:
+    """The connections to a cluster's Postgres and Temporal."""
+
     database: Database
     client: Client
     failover_seconds: float
 
     @classmethod
     async def connect(cls, database: Database) -> Self:
-        """Both servers must answer now. From then on it is patient."""
+        """Connects to both servers, which must answer now. Later queries wait out a database outage."""
         seconds = _failover_seconds()
         await database("select run from runtime.tasks limit 0")
         try:
@@ -48,14 +50,14 @@ class Queue:
         return cls(database.patient(), client, seconds)
 
     async def has_workers(self) -> bool:
-        """Whether any has asked for work in the last few minutes."""
+        """Returns whether any worker has asked for work in the last few minutes."""
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=QUEUE))
         with _asking():
             return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
         return False
 
     async def hand_over(self, order: orders.Order, turn: int, files: bytes | None = None) -> bool:
-        """It fails if somebody else has begun that turn."""
+        """Stores the order and starts its workflow. Returns False if somebody else has begun that turn."""
         if placed := await orders.place(self.database, order, turn, files):
             with _asking(), suppress(WorkflowAlreadyStartedError):
                 arguments = order.job.run, turn, self.failover_seconds
@@ -63,7 +65,7 @@ class Queue:
         return placed
 
     async def revive(self, run: str, turn: int) -> bool:
-        """Hands a busy run over again if Temporal is not at it, as after a crash in the middle of `hand_over`."""
+        """Submits a busy run again if its workflow is not running, as after a crash in the middle of `submit`."""
         with _asking():
             described = await self.client.get_workflow_handle(_id(run, turn)).describe()
             if described.status == WorkflowExecutionStatus.RUNNING:
@@ -72,7 +74,10 @@ class Queue:
         return (await orders.standings(self.database, [run]))[run].busy and await self.hand_over(order, turn + 1)
 
     async def stop(self, prefix: str) -> list[str]:
-        """Workers get as long to log an interruption as they may be silent. Then their runs are cut off."""
+        """Interrupts the runs whose ids start with `prefix`, and returns their ids.
+
+        Workers get the failover time to log the interruption. Then their runs are cut off.
+        """
         queued = await self._cut_off(prefix, at_work=False)
         for run, turn in (at_work := await orders.turns(self.database, prefix)):
             with _asking():
@@ -96,7 +101,7 @@ def _id(run: str, turn: int) -> str:
 
 @contextmanager
 def _asking() -> Iterator[None]:
-    """A workflow that is not there is no error."""
+    """Turns Temporal's errors into `Failure`, and ignores a workflow that does not exist."""
     try:
         yield
     except RPCError as error:

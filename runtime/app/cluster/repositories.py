@@ -20,6 +20,12 @@ from runtime.errors import Failure
 
 
 class Repositories:
+    """Stores and restores a workspace's `.git` folders, which snapshots leave out.
+
+    A stash, or a commit on another branch, is nowhere else. They are copied as plain files, since running git in a
+    repository would run whatever its config names.
+    """
+
     def __init__(self, store: GitStore, folder: Path) -> None:
         self._store, self._folder = store, folder
         self._given: set[str] = set()
@@ -29,7 +35,7 @@ class Repositories:
         self._tree = EMPTY
 
     async def restore(self, tree: str | None) -> None:
-        """Over a fresh checkout, if the task has one. None leaves that as it is."""
+        """Writes a stored tree over the fresh checkout, if the task has one. None leaves the checkout as it is."""
         fresh = dict(self._files([".git"]))
         self._given = {path for path in fresh if path.startswith(".git/objects/")}
         if tree is None:
@@ -45,7 +51,7 @@ class Repositories:
                 config.with_name(name).mkdir(exist_ok=True)
 
     async def take(self, run: str, marks: Iterable[str], max_bytes: int) -> str:
-        """The tree of these `.git` files and folders. It raises `Failure` or `OSError`."""
+        """Stores these `.git` files and folders and returns their tree, or raises `Failure` or `OSError`."""
         async with self._store.writing():
             self._store.keep(run, tree := await anyio.to_thread.run_sync(self._copy, marks, max_bytes))
         return tree
@@ -67,7 +73,10 @@ class Repositories:
         return self._tree
 
     def _files(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
-        """No link is followed. A lock is left out, since its holder will not travel."""
+        """Yields the regular files under these paths, following no link.
+
+        Locks are left out, since their holders do not move with the run.
+        """
         for path in (path.rstrip("/") for path in paths):
             with suppress(FileNotFoundError):
                 if stat.S_ISDIR((found := os.lstat(self._folder / path)).st_mode):

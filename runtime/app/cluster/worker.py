@@ -1,4 +1,4 @@
-"""Takes runs from Temporal, so many at a time, and tells it that they are alive."""
+"""Takes runs from Temporal, a limited number at a time, executes them, and sends their heartbeats."""
 
 import asyncio
 import os
@@ -32,6 +32,8 @@ BEATS_PER_TIMEOUT = 5
 
 
 class Worker:
+    """A process that executes the cluster's runs in `folder`, and reports its progress to `notify`."""
+
     def __init__(self, queue: Queue, folder: Path, tell: Callable[[str], None]) -> None:
         self.name = f"{os.uname().nodename}:{os.getpid()}"
         self._queue, self._folder, self._tell = queue, folder, tell
@@ -41,7 +43,7 @@ class Worker:
 
     @asynccontextmanager
     async def serving(self, at_once: int) -> AsyncIterator[None]:
-        """Leaving it cuts its runs off, as a crash would, and Temporal passes them on at once."""
+        """Takes runs while the context is open. Leaving cuts them off as a crash would, and Temporal reassigns them."""
         for left_behind in self._folder.glob("runs/*"):
             await self._clear(left_behind)
         async with Poller(
@@ -92,7 +94,10 @@ class Worker:
 
 
 async def _sleep(seconds: float, stop: anyio.CancelScope) -> None:
-    """A person's cancellation goes to `stop`, so that the run can log it. Any other cuts the run off."""
+    """Sleeps between heartbeats.
+
+    A user's cancellation goes to `stop`, so that the run can log it. Any other cuts the run off.
+    """
     try:
         await anyio.sleep(seconds)
     except asyncio.CancelledError:
@@ -105,7 +110,7 @@ async def _sleep(seconds: float, stop: anyio.CancelScope) -> None:
 
 @contextmanager
 def own_folder(home: Path) -> Iterator[Path]:
-    """The first that no other worker has. Machines that are set up alike so give a run the same path."""
+    """Locks and yields the first worker folder that is free, so that machines set up alike give a run the same path."""
     for number in count(1):
         folder = home.resolve() / "workers" / str(number)
         try:

@@ -33,6 +33,8 @@ NAMES_TOLD = 20
 
 
 class Files(msgspec.Struct, frozen=True):
+    """The stored state of a run's workspace."""
+
     snapshot: Snapshot | None = None
     """None is what the task starts with: a checkout, or nothing."""
     worked: bool = False
@@ -57,6 +59,8 @@ async def pack(store: SharedSnapshots, run: str, config: Config) -> bytes:
 
 
 class Workspace:
+    """A run's folder on a worker, and its copy in Postgres."""
+
     def __init__(self, store: SharedSnapshots, lease: Lease, folder: Path, stored: bytes | None, inside: bool) -> None:
         self.folder = folder
         self.files = msgspec.json.decode(stored, type=Files) if stored else Files()
@@ -80,7 +84,7 @@ class Workspace:
             await images.load(environment, self.folder)
 
     async def restore(self, commit: str) -> None:
-        """The folder holds what the task starts with: a checkout of `commit`, or nothing."""
+        """Restores the stored files over what the task starts with: a checkout of `commit`, or nothing."""
         self._commit = commit
         if self.files.snapshot:
             await self._restore_files(self.files.snapshot)
@@ -94,7 +98,7 @@ class Workspace:
         await restore(self._store, self.folder, changes, wanted.modes)
 
     async def before_logging(self, run: str, events: Sequence[ev.Event]) -> None:
-        """`run` may be a subagent, which works in the same folder."""
+        """Stores the workspace if these events report a change to it. `run` may be a subagent in the same folder."""
         changed = False
         async with self._turn:
             for event in events:
@@ -116,7 +120,7 @@ class Workspace:
                 self.files = files
 
     def note(self, copied: bool) -> str:
-        """What the model must know of a workspace that has just been restored."""
+        """Returns what the model must know of a workspace that has just been restored, or an empty string."""
         lacks = self.files.snapshot.lacks() if self.files.snapshot else []
         names = listed(lacks, NAMES_TOLD)
         skipped = f", and these ignored, secret, unreadable or very large paths: {names}" * bool(lacks)

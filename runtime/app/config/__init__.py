@@ -1,1 +1,4 @@
-"""Settings: their layers, their checks, and who may set what."""
+"""Settings: `sources` reads them as `layers`, `load` stacks those, and `check` validates the result.
+
+`trust` limits what a project may set, `edit` changes the user's files, and `mini` translates mini-swe-agent's configs.
+"""

@@ -26,6 +26,7 @@ NO_COMMAND = re.compile(r"[|&;<>]|^\w+\(")
 
 
 def checked(layers: Sequence[Layer]) -> Config:
+    """Merges the layers into a `Config`, or raises `InputError` naming the wrong key and its source."""
     check_shapes(layers)
     tree = merged(layers)
     for table in PLUGGABLE:
@@ -40,7 +41,7 @@ def checked(layers: Sequence[Layer]) -> Config:
 
 
 def flattened(tree: Tree) -> Tree:
-    """A config as a file would hold it, with the keys of each class in its table."""
+    """Returns a config as a file would hold it, with each class's options directly in its table."""
     flat = dict(tree)
     for table in PLUGGABLE:
         flat[table] = {key: value for key, value in tree[table].items() if key != "options"} | tree[table]["options"]
@@ -48,10 +49,12 @@ def flattened(tree: Tree) -> Tree:
 
 
 def takes_text(key: str) -> bool:
+    """Returns whether the setting with this dotted key is a string."""
     return _type_at(Config, key) is str
 
 
 def regex_problem(pattern: str) -> str:
+    """Returns why a pattern does not compile, or an empty string."""
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
@@ -60,7 +63,10 @@ def regex_problem(pattern: str) -> str:
 
 
 def check_shapes(layers: Sequence[Layer]) -> None:
-    """A later layer could hide this mistake, which would have wiped out all that the earlier ones set there."""
+    """Raises `InputError` if a layer has a plain value in place of a table or a list of rules.
+
+    A later layer could hide this mistake, which would have wiped out all that the earlier ones set there.
+    """
     for layer, (table, schema) in product(layers, _fields(Config).items()):
         if not isinstance(layer.values.get(table, {}), dict):
             example = {"model": "model_name"}.get(table) or next(iter(_fields(schema)), "NAME")
@@ -109,7 +115,7 @@ def _convert(tree: Any, schema: type, prefix: str, layers: Sequence[Layer], also
 
 
 def _as_text(value: object) -> str:
-    """A program may give a path where a file would have its text."""
+    """Converts a path to a string, since a program may give one for a setting. Other objects are refused."""
     if not isinstance(value, PurePath):
         raise InputError(
             f"A setting cannot be {value!r}: only text, numbers, booleans, lists and tables can be logged."
@@ -150,7 +156,7 @@ def _check_keys(tree: Any, schema: Any, prefix: str, layers: Sequence[Layer], al
 
 
 def _nearest(prefix: str, key: str, siblings: list[str]) -> str:
-    """A key that is right but in the wrong table is nearer than any misspelling."""
+    """Returns the real key nearest to an unknown one. The same key in another table beats any misspelling."""
     from difflib import get_close_matches
 
     misplaced = [f"{table}.{key}" for table, schema in _fields(Config).items() if key in _fields(schema)]

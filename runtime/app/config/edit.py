@@ -24,7 +24,7 @@ Table = MutableMapping[str, Any]
 
 
 def parse_key(dotted: str) -> Key:
-    """As TOML reads it, so a part with a dot in it goes in quotes."""
+    """Splits a dotted key as TOML does, so a part with a dot in it goes in quotes."""
     try:
         tree, key = tomllib.loads(f"{dotted} = 0"), list[str]()
     except tomllib.TOMLDecodeError:
@@ -38,7 +38,7 @@ def parse_key(dotted: str) -> Key:
 
 
 def put(settings: Mapping[Key, Any]) -> None:
-    """A value of None takes its setting out. On `InputError`, nothing has changed."""
+    """Writes settings to the user's config, where None removes one. On `InputError`, nothing has changed."""
 
     def change(document: Table) -> None:
         for key, value in settings.items():
@@ -51,6 +51,8 @@ def put(settings: Mapping[Key, Any]) -> None:
 
 
 def keep_grants(workspace: str, grants: Sequence[str]) -> None:
+    """Adds grants for one workspace to the user's config."""
+
     def change(document: Table) -> None:
         kept = _table(document, ("projects", workspace, "policy")).setdefault("grants", [])
         kept.extend([grant for grant in grants if grant not in kept])
@@ -59,6 +61,7 @@ def keep_grants(workspace: str, grants: Sequence[str]) -> None:
 
 
 def save_key(name: str, key: str) -> None:
+    """Writes an API key to the user's key file."""
     path = keys.key_file()
     if path.exists():
         _edit(path, lambda document: document.update({name: key}), holds_keys=True)

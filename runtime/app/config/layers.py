@@ -1,4 +1,4 @@
-"""Lays settings over one another, and keeps track of where each came from."""
+"""Merges layers of settings, and keeps track of where each value came from."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +8,8 @@ ADDITIVE = {("policy", "deny"), ("policy", "ask")}
 
 
 class Layer(NamedTuple):
+    """The settings from one source."""
+
     source: str
     values: Tree
     mini: bool = False
@@ -17,6 +19,7 @@ class Layer(NamedTuple):
 
 
 def nested(key: str, value: Any) -> Tree:
+    """Returns the tree in which a dotted key has this value."""
     *tables, last = key.split(".")
     tree = {last: value}
     for table in reversed(tables):
@@ -25,7 +28,7 @@ def nested(key: str, value: Any) -> Tree:
 
 
 def merged(layers: Sequence[Layer]) -> Tree:
-    """Later layers win, tables merge, and lists are replaced; but deny and ask rules add up."""
+    """Merges the layers: later ones win, tables merge, and lists are replaced, but deny and ask rules add up."""
 
     def over(below: Any, above: Any, path: tuple[str, ...]) -> Any:
         if isinstance(below, dict) and isinstance(above, dict):
@@ -43,7 +46,7 @@ def merged(layers: Sequence[Layer]) -> Tree:
 
 
 def _handed_over(tree: Tree, above: Tree) -> Tree:
-    """A key that was set for one provider's model does not pass to another's that a later layer names."""
+    """Drops the model arguments that were set for one provider, if `above` names another's model."""
     match tree, above:
         case {"model": {"model_name": str(), "model_kwargs": dict()} as model}, {"model": {"model_name": str(name)}}:
             from runtime.adapters.models.route import kwargs_after_switch
@@ -53,6 +56,7 @@ def _handed_over(tree: Tree, above: Tree) -> Tree:
 
 
 def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each dotted key of a tree, with its value."""
     for key, value in tree.items():
         if isinstance(value, dict) and value:
             yield from leaves(value, f"{prefix}{key}.")
@@ -61,7 +65,7 @@ def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def source_of(key: str, layers: Sequence[Layer]) -> str:
-    """The last layer that sets this dotted key, or anything under it."""
+    """Returns the source of the last layer that sets this dotted key, or anything under it."""
     for layer in reversed(layers):
         if any(f"{name}.".startswith(f"{key}.") for name, _ in leaves(layer.values)):
             return layer.source

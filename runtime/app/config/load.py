@@ -1,4 +1,4 @@
-"""The settings of a new run, and of a resumed one."""
+"""Loads the settings of a new run, and of a resumed one."""
 
 import os
 import re
@@ -30,12 +30,15 @@ PLANNER = Layer("default", {"agents": {"planner": {
 
 
 class Loaded(NamedTuple):
+    """Checked settings, with the layers that they came from and any warnings."""
+
     config: Config
     layers: list[Layer]
     notices: list[str]
 
 
 def explicit(specs: Sequence[Spec]) -> list[Layer]:
+    """Returns the layers for what `-c` or a program gave."""
     layers = [sources.shallow(_layer(spec)) for spec in specs]
     if not any(layer.mini for layer in layers):
         return layers
@@ -53,12 +56,16 @@ def _layer(spec: Spec) -> Layer:
 
 
 def load(given: Sequence[Layer]) -> Loaded:
+    """Returns a new run's settings: `given` over the defaults, the user's file and the project's."""
     standing, notices = _standing(given)
     return settle([*standing, *given], notices)
 
 
 def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
-    """The logged settings, changed only by `given`. Today's deny rules are added, and secrets are read again."""
+    """Returns the logged settings, changed only by `given`.
+
+    Today's deny rules are added, and secrets are read again.
+    """
     recorded = flattened(msgspec.to_builtins(logged))
     standing, _ = _standing([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
     check_shapes([*standing, *given])
@@ -70,7 +77,7 @@ def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
 
 
 def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
-    """The layers that hold without being asked for."""
+    """Returns the layers that always apply, and a warning if the project's is not trusted."""
     path = folders.user_config()
     user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
     workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
@@ -84,7 +91,7 @@ def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
 
 
 def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
-    """Exactly these layers, checked."""
+    """Checks exactly these layers, and resolves the workspace's path."""
     config = checked(layers)
     cwd = _workspace(config.environment.cwd)
     if re.search("[\ud800-\udfff]", cwd):

@@ -30,7 +30,7 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def defaults() -> Layer:
-    """The default prompts. All other defaults are in the schema."""
+    """Returns the layer of default prompts. All other defaults are in the schema."""
 
     def prompt(name: str) -> str:
         return (PROMPTS / f"{name}.jinja").read_text(encoding="utf-8")
@@ -40,17 +40,20 @@ def defaults() -> Layer:
 
 
 def from_file(path: Path) -> Layer:
+    """Reads a TOML file, or a mini-swe-agent YAML file."""
     if path.suffix.lower() in (".yaml", ".yml"):
         return from_yaml(str(path), disk.read_text(path, MAX_YAML_BYTES, "a YAML config"))
     return from_toml(str(path), disk.read_text(path, MAX_FILE_BYTES, "a config file"))
 
 
 def preset(name: str) -> Layer:
+    """Reads a built-in preset."""
     text = (PRESETS / f"{name}.toml").read_text(encoding="utf-8")
     return from_toml(f"the preset {name}", text)._replace(mini=name == "mini")
 
 
 def from_toml(source: str, text: str) -> Layer:
+    """Parses TOML. `source` names it in errors."""
     if ENDLESS_KEY.search(text):
         raise _too_deep(source)
     try:
@@ -62,7 +65,7 @@ def from_toml(source: str, text: str) -> Layer:
 
 
 def pasted(text: str) -> str:
-    """A hint for a file that does not parse. These come from web pages, and look like what was meant."""
+    """Returns a hint if a file that does not parse has a curly quote or a no-break space, as pasted text often does."""
     if not (found := re.search("[\xa0\u201c\u201d]", text)):
         return ""
     line, what = text.count("\n", 0, found.start()) + 1, "no-break space" if found[0] == "\xa0" else "curly quote"
@@ -70,6 +73,7 @@ def pasted(text: str) -> str:
 
 
 def shallow(layer: Layer) -> Layer:
+    """Returns the layer, or raises `InputError` if it is nested too deeply."""
     if too_deep(layer.values, MAX_DEPTH):
         raise _too_deep(layer.source)
     return layer
@@ -80,7 +84,7 @@ def _too_deep(source: str) -> InputError:
 
 
 def from_spec(spec: str) -> Layer:
-    """One `-c`: a setting, a file, or a preset. A bare name is never a file of the project's."""
+    """Reads one `-c`: a setting, a file, or a preset. A bare name is never a file of the project's."""
     key, is_setting, text = spec.partition("=")
     key = key.strip()
     if is_setting and "/" not in key and not os.path.isfile(spec):
@@ -100,7 +104,7 @@ def from_spec(spec: str) -> Layer:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """JSON if it parses. But `agent.check=true` names a command."""
+    """Parses a setting's value as JSON if it can. A text setting stays text: `agent.check=true` names a command."""
     try:
         value = json.loads(text, parse_constant=str)
     except RecursionError:
@@ -111,7 +115,7 @@ def parse_value(key: str, text: str) -> Any:
 
 
 def without_projects(user: Layer) -> tuple[Layer, dict[str, Tree]]:
-    """The user's settings, and apart from them those that are for one workspace."""
+    """Splits the user's settings into the general ones and those for each workspace."""
     values = dict(user.values)
     projects = values.pop("projects", {})
     if not (isinstance(projects, dict) and all(isinstance(own, dict) for own in projects.values())):
@@ -120,6 +124,7 @@ def without_projects(user: Layer) -> tuple[Layer, dict[str, Tree]]:
 
 
 def from_yaml(source: str, text: str) -> Layer:
+    """Parses a mini-swe-agent YAML config. `source` names it in errors."""
     import yaml
 
     try:
@@ -134,7 +139,7 @@ def from_yaml(source: str, text: str) -> Layer:
 
 
 def _check_plain(source: str, document: Any) -> None:
-    """Aliases let a small file stand for a huge or endless one, and YAML has types that no setting takes."""
+    """Refuses a document that aliases make huge or endless, or that has a YAML type which no setting takes."""
     chars = 0
     for count, (path, value) in enumerate(_values(document, ())):
         chars += len(value) if isinstance(value, str) else 0

@@ -1,4 +1,4 @@
-"""A project's `runtime.toml` came with the clone. Until the user trusts it, it can only tighten."""
+"""Limits a project's `runtime.toml`, which came with the clone, to tightening settings until the user trusts it."""
 
 import hashlib
 import os
@@ -19,17 +19,19 @@ LIMITS = "agent.step_limit", "agent.cost_limit", "agent.token_limit", "agent.wal
 
 
 def project_file(workspace: str) -> Path:
-    """The nearest one, from the workspace up to the root of its repository. Outside a repository, the workspace's."""
+    """Returns the nearest `runtime.toml` from the workspace up to its repository's root, or else the workspace's."""
     files = [folder / "runtime.toml" for folder in reversed(folders.down_to(workspace))]
     return next((file for file in files if os.path.isfile(file)), files[0])
 
 
 def trust(path: Path, text: str) -> None:
+    """Records that the user trusts the file with this content."""
     with _recording(path):
         disk.write_private(_token(path), text.encode())
 
 
 def distrust(path: Path) -> None:
+    """Revokes the user's trust in the file."""
     with _recording(path):
         _token(path).unlink(missing_ok=True)
 
@@ -43,7 +45,7 @@ def _recording(path: Path) -> Iterator[None]:
 
 
 def project_layer(workspace: str, below: Tree) -> tuple[Layer, list[str]]:
-    """What the project may set, and the keys that are ignored."""
+    """Returns what the project may set over `below`, and the keys that are ignored."""
     path = project_file(workspace)
     if not os.path.isfile(path):
         return Layer(str(path), {}), []

@@ -1,4 +1,4 @@
-"""Other forms of a run. Each export is `async def export(recording: Recording, archive: Archive) -> bytes`."""
+"""Export formats, one module each, with `async def export(recording: Recording, archive: Archive) -> bytes`."""
 
 FORMATS = {
     "log": "runtime.app.export.log:export",

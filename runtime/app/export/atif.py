@@ -19,6 +19,7 @@ Json = dict[str, Any]
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the run as a scrubbed ATIF trajectory."""
     return (captions.pretty(_trajectory(await shared_transcript(recording, archive))) + "\n").encode()
 
 
@@ -53,7 +54,7 @@ def _steps(transcript: Transcript) -> Iterator[Json]:
 
 
 def _step(entry: Entry, transcript: Transcript) -> Json | None:
-    """Only a step of the run is an `agent` step, so that the two counts agree."""
+    """Returns an entry's ATIF step, if any. Only a step of the run is an `agent` step, so the two counts agree."""
     match entry:
         case UserInput():
             return {"source": "user", "message": entry.text, "extra": {"images_left_out": len(entry.images) or None}}

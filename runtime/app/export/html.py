@@ -18,6 +18,8 @@ CHART_COLUMNS = 120
 
 
 class Bar(NamedTuple):
+    """One step's bar in a chart."""
+
     step: int
     percent: float
     label: str
@@ -25,16 +27,20 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
+    """A bar chart over a run's steps, with its headline figure."""
+
     title: str
     figure: str
     bars: list[Bar]
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the run as a scrubbed HTML page."""
     return render(await shared_transcript(recording, archive)).encode()
 
 
 def render(transcript: Transcript) -> str:
+    """Renders a transcript as an HTML page."""
     folder = files("runtime.app.export")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
@@ -48,7 +54,7 @@ def render(transcript: Transcript) -> str:
 
 
 def _as_text(value: object) -> object:
-    """Autoescaping takes care of markup, and this of control codes."""
+    """Escapes control codes. Autoescaping takes care of markup."""
     return captions.readable(value) if type(value) is str else value
 
 

@@ -1,4 +1,7 @@
-"""A scrubbed log that can be shared, or committed as a test."""
+"""Scrubs a log so that it still replays, to be shared or committed as a test.
+
+Decisions hold spans and digests of the inputs, so each is made again from the scrubbed inputs.
+"""
 
 from typing import Any
 
@@ -20,6 +23,7 @@ INSTEAD = "Nothing was written. `--format html` needs no replay."
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the scrubbed log, or raises `Failure` if it would not replay."""
     events, native = recording.events, recording.native
     scrub = _Hostless(begin(events[0]).setup, state_of(events).setup)
 
@@ -38,7 +42,7 @@ async def export(recording: Recording, archive: Archive) -> bytes:
 
 
 class _Hostless(Scrubber):
-    """A machine is often named after its owner."""
+    """A scrubber that also replaces the host name, since a machine is often named after its owner."""
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, ev.RunStarted) and "node" in (platform := value.setup.platform):

@@ -17,10 +17,12 @@ LAID_OUT = re.compile(r"^(?:[ \t]|```)", re.MULTILINE)
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the run as scrubbed Markdown."""
     return render(await shared_transcript(recording, archive)).encode()
 
 
 def render(transcript: Transcript) -> str:
+    """Renders a transcript as Markdown."""
     title = f"# {inline(line(transcript.task, 100) or 'Run')}"
     return "\n\n".join(filter(None, [title, *_transcript(transcript), "---", f"*{SCRUBBED}*"])) + "\n"
 
@@ -86,6 +88,7 @@ def _sparkline(steps: list[ModelCall], value: Callable[[ModelCall], float]) -> s
 
 
 def inline(text: str) -> str:
+    """Returns text as one line, with its markup escaped."""
     return _escaped(" ".join(captions.readable(text).split()))
 
 
@@ -94,6 +97,7 @@ def _escaped(text: str) -> str:
 
 
 def prose(text: str) -> str:
+    """Returns text as a block quote, or as a code block if its layout matters."""
     if LAID_OUT.search(text):
         return fenced(text)
     return _quoted(re.sub(r"(?<=\S)\n(?=\S)", "  \n", _escaped(captions.readable(text).strip())))
@@ -104,6 +108,7 @@ def _quoted(text: str) -> str:
 
 
 def fenced(text: str, language: str = "text") -> str:
+    """Returns text in a code fence that it cannot close, or an empty string for no text."""
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`{3,}", text))])
     body = captions.readable(text).rstrip("\n")
     return body and f"{fence}{language}\n{body}\n{fence}"

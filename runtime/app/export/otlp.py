@@ -41,13 +41,14 @@ SCOPE = InstrumentationScope("runtime", __version__)
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the run's scrubbed spans as the JSON body of an OTLP request."""
     content = os.environ.get(CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
     spans = list(_Tracer(await shared_transcript(recording, archive), content).turns(None))
     return msgspec.json.encode(encode_spans(spans).to_dict()) + b"\n"
 
 
 class _Tracer:
-    """Spans are made whole from the log, so no sampler or limit of this process's can thin them out."""
+    """Builds finished spans from a transcript, so that no sampler or limit of this process can drop any."""
 
     def __init__(self, transcript: Transcript, content: bool) -> None:
         self._transcript, self._content = transcript, content
@@ -132,7 +133,7 @@ class _Tracer:
             yield from _Tracer(child, self._content).turns(context)
 
     def _context(self, name: str, parent: SpanContext | None) -> SpanContext:
-        """Ids follow from the run, so exporting it twice gives the same spans."""
+        """Returns a span's ids. They are derived from the run, so exporting it twice gives the same spans."""
         digest = hashlib.sha256(f"{self._transcript.state.run} {name}".encode()).digest()
         trace = parent.trace_id if parent else int.from_bytes(digest[:16])
         return SpanContext(trace, int.from_bytes(digest[16:24]), False, TraceFlags(TraceFlags.SAMPLED))

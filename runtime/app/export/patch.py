@@ -13,6 +13,7 @@ from runtime.errors import InputError
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the run's changes as a patch, or raises `InputError` if they are unknown or hold a key."""
     end, store = len(recording.events), archive.snapshots()
     whole = await read_past(archive, recording.name, end)
     through = [span for span in spans(whole.events) if span.work and span.work[0].seq <= end]

@@ -20,7 +20,10 @@ Drift = Callable[[ev.Event, ev.Event | None], None]
 
 
 def remade(events: Sequence[ev.Event], scrub: Scrubber, trusted: bool, drift: Drift) -> Iterator[ev.Event]:
-    """A decision that drifts stays as it was, but for its texts. Only a `trusted` log's own policies are imported."""
+    """Yields the events scrubbed, with each decision made again.
+
+    A decision that drifts stays as it was, but for its texts. Only a `trusted` log's own policies are imported.
+    """
     first = scrub(events[0])
     old, new = Fold(events[0], rewound_to(events)), Fold(first, rewound_to(events))
     yield first
@@ -46,7 +49,7 @@ def remade(events: Sequence[ev.Event], scrub: Scrubber, trusted: bool, drift: Dr
 
 
 def gist(decision: ev.Event | None) -> str:
-    """What has to stay the same. Texts, spans, sizes and digests may change."""
+    """Returns the part of a decision that scrubbing must not change. Texts, spans, sizes and digests may."""
     if decision is None:
         return "nothing"
     words = [ev.tag(decision), *(getattr(decision, name, "") for name in ("action", "kind", "limit", "status"))]
@@ -65,7 +68,7 @@ def _decided(run: Fold, policies: Policies, recorded: ev.Event) -> ev.Event | No
 
 
 def _carried(recorded: ev.Event, run: Fold, scrub: Scrubber) -> ev.Event:
-    """The decision scrubbed, with each span moved to where its text lies once that is scrubbed too."""
+    """Returns the decision scrubbed, with each span moved to where its text lies once that is scrubbed too."""
 
     def moved(source: str, start: int, end: int) -> tuple[int, int]:
         return len(scrub(source[:start])), len(scrub(source[:end]))

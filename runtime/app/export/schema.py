@@ -10,6 +10,7 @@ CRC = {"type": "string", "pattern": "^[0-9a-f]{8}$", "description": "CRC-32, cha
 
 
 def line_schema() -> dict[str, Any]:
+    """Returns the JSON Schema of a log's line: any event, with its checksum."""
     schema = msgspec.json.schema(ev.Event)
     del schema["discriminator"]  # OpenAPI's, and strict validators refuse it
     for event in get_args(ev.Event):

@@ -1,4 +1,4 @@
-"""The transcript of a run as it leaves the machine: with its subagents' stories, and scrubbed."""
+"""Builds the transcript that exports share: scrubbed, and with the subagents' transcripts."""
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
@@ -11,12 +11,16 @@ SCRUBBED = "Known keys, common token shapes and home paths are masked. Other sec
 
 
 async def shared_transcript(recording: Recording, archive: Archive) -> Transcript:
+    """Returns a run's scrubbed transcript, with those of its subagents."""
     transcript = await _with_children(recording, archive, {recording.name})
     return Scrubber(begin(recording.events[0]).setup, transcript.state.setup)(transcript)
 
 
 async def child_recording(child: str, archive: Archive) -> Recording | None:
-    """A log from elsewhere can name anything, so only a subagent's run in the store counts, by its whole id."""
+    """Returns a subagent's log, or None.
+
+    An untrusted log can name anything, so only a subagent's run in the store counts, by its whole id.
+    """
     if not await archive.store.has(child):
         return None
     try:

@@ -1,1 +1,1 @@
-"""Runs that work for another run."""
+"""Subagents: `delegate` is the tool that runs them, and `terms` derives their settings, budgets and results."""

@@ -46,7 +46,7 @@ class Opener(Protocol):
 
 
 def check_subagents(config: Config, tools: list[Tool]) -> None:
-    """Refuses a subagent's settings now, and not when the model first calls on it."""
+    """Raises `InputError` for invalid subagent settings now, and not when the model first delegates."""
     for name in config.agents if config.delegation.max_depth else ():
         own = checked(settings(config, name))
         try:
@@ -56,7 +56,7 @@ def check_subagents(config: Config, tools: list[Tool]) -> None:
 
 
 async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
-    """What a closed run's subagents spent before a crash. It counts even if they are never carried on."""
+    """Returns events for what a closed run's subagents spent before a crash. It counts even if they never resume."""
     found = []
     for item in state.actions:
         if item.stage == "running" and await store.has(run := child_id(state.run, item.id)):
@@ -68,6 +68,8 @@ async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
 
 
 class Subagents:
+    """Provides one run's `delegate` tool, and tracks the children that are running."""
+
     def __init__(self, archive: Archive, opener: Callable[[list[Layer], Environment], Opener]) -> None:
         self._config = Config()
         """The parent's settings, with their secrets."""
@@ -80,6 +82,7 @@ class Subagents:
         self._config = config
 
     def tools(self, config: Config) -> list[Tool]:
+        """Returns the `delegate` tool with the agents listed in its description, or nothing if delegation is off."""
         if not (config.delegation.max_depth and config.agents):
             return []
         made = as_tool(self.delegate)
@@ -128,7 +131,7 @@ class Subagents:
         return opener.resume(run, answer=answer_for(item, child))
 
     async def _hold(self, context: Context, agent: str, task: str) -> State:
-        """Runs the child until it rests. If the parent is interrupted, so is the child, which logs that."""
+        """Runs the child until it stops or waits. If the parent is interrupted, so is the child, which logs that."""
 
         async def report(update: Update) -> None:
             if type(update) is ActionItem and update.stage == "started":

@@ -1,4 +1,4 @@
-"""The terms between a parent and its subagent: settings, budget, questions and results. They need no I/O."""
+"""Pure functions between a parent and its subagent: settings, budget, questions and results."""
 
 from typing import get_args
 
@@ -22,7 +22,7 @@ NOTHING = 1e-9
 
 
 def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[Layer]:
-    """A subagent's own settings over its parent's, and over both, what it may not change."""
+    """Returns a subagent's layers: its parent's settings, then its own, then those that it may not change."""
     own = parent.agents[name]
     inherited: Tree = flattened(patch.tree(parent)) | {"mcp": {}}
     if "model_class" in own.model:  # another class has other keys
@@ -47,7 +47,10 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[La
 
 
 def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:
-    """A new child's share, which a resumed one keeps unless its parent's limit has been lowered since."""
+    """Returns a child's limits as a layer.
+
+    A new child gets a share. A resumed one keeps its own, unless its parent's limit has been lowered since.
+    """
     if child is None:
         return Layer("its budget", {"agent": _share(parent, delegation)})
     limits = {key: getattr(child.config.agent, key) for key in LIMITS}
@@ -61,12 +64,16 @@ def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:
 
 
 def answer_for(delegation: OpenAction, child: State) -> tuple[bool, str] | None:
-    """After a crash, the child may have used the answer already, and have another question."""
+    """Returns the user's answer, if it is for the child's current question.
+
+    After a crash, the child may have used the answer already, and have another question.
+    """
     current = delegation.pause and child.question and child.question.seq == delegation.pause.about
     return (delegation.answer.allow, delegation.answer.text) if delegation.answer and current else None
 
 
 def result_of(state: State, agent: str) -> Outcome | Pause:
+    """Returns the result of a `delegate` call: the child's answer or failure, or a pause for its question."""
     if state.status == "waiting" and (question := state.question):
         approval, text = question.kind == "approval", question.text
         subject = verdict = None
@@ -83,7 +90,10 @@ def result_of(state: State, agent: str) -> Outcome | Pause:
 
 
 def _share(state: State, delegation: OpenAction) -> Tree:
-    """The dollars and tokens that are left are split evenly among the parent and the subagents of its reply."""
+    """Returns a new child's limits.
+
+    The dollars and tokens that are left are split evenly among the parent and the subagents of its reply.
+    """
     limits, own = state.config.agent, state.config.agents[delegation.action.arguments["agent"]]
     siblings = [item for item in state.actions if item.action.tool == "delegate"]
     if state.children + sum(item.id <= delegation.id for item in siblings) > state.config.delegation.max_children:

@@ -32,6 +32,8 @@ class Point(NamedTuple):
 
 
 class Trial(NamedTuple):
+    """The result of running the command on one state of the files."""
+
     code: int | None
     """None if it timed out."""
     output: str
@@ -39,7 +41,7 @@ class Trial(NamedTuple):
 
 
 def points(events: Sequence[ev.Event]) -> list[Point]:
-    """The start, and each different state since. Steps that were rewound are not among them."""
+    """Returns the starting files, and each different state since. Steps that were rewound are left out."""
     standing, every = {event.seq for event in live(events)}, spans(events)
     if (first := every[0].after) is None:
         raise InputError("This run has no snapshots, so there are no files to try.")
@@ -58,10 +60,12 @@ def points(events: Sequence[ev.Event]) -> list[Point]:
 
 
 def step_before(events: Sequence[ev.Event], step: int) -> int:
+    """Returns the last step before `step` that no rewind has undone."""
     return max(other for other in live_steps(events) if other < step)
 
 
 async def trial(replica: Replica, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
+    """Runs the command in a scratch copy of one state, for at most `seconds`."""
     tail, code, scrub = bytearray(), None, Scrubber(Setup(config))
 
     def sink(chunk: bytes) -> None:
@@ -74,10 +78,10 @@ async def trial(replica: Replica, point: Point, last: Point, config: Config, com
 
 
 async def search(count: int, fails: Callable[[int], Awaitable[bool]], spare_seconds: float) -> tuple[int, int]:
-    """Of `count` states, the last fails. The first that fails after one that passes, or 0 if none passes.
+    """Returns the first state that fails after one that passes (0 if none passes), and how many were left untried.
 
-    Halving can miss an earlier failure that was mended again, so the states before it are tried too, while there is
-    time to spare. The second number is how many were left untried. `fails` is asked about each state once at most.
+    The last of the `count` states is known to fail. Binary search can miss an earlier failure that was fixed again, so
+    the states that it skipped are tried too, for up to `spare_seconds`. `fails` is called at most once for each state.
     """
 
     async def scan(states: Sequence[int], until: bool) -> tuple[int, int]:

@@ -10,13 +10,15 @@ from runtime.schemas import events as ev
 
 
 class Author(NamedTuple):
+    """Who wrote a line, and in which step."""
+
     by: Literal["start", "agent", "person", "unknown"]
     """`start`: it was there before the run. `unknown`: the snapshot before it skipped the file."""
     step: int | None = None
 
 
 async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> tuple[list[Author], bytes]:
-    """The author of each line, and the file as the run's last snapshot has it."""
+    """Returns the author of each line, and the file as the run's last snapshot has it."""
     closed = [(span, span.after) for span in spans(events) if span.after]
     if not closed:
         raise InputError("This run has no snapshots, so its files are not known.")
@@ -55,5 +57,5 @@ async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> tuple
 
 
 def _length(content: bytes) -> int:
-    """In lines, as git counts them."""
+    """Returns the number of lines, as git counts them."""
     return content.removesuffix(b"\n").count(b"\n") + bool(content)

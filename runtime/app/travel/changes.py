@@ -11,7 +11,7 @@ from runtime.errors import InputError
 
 @dataclass
 class Trail:
-    """One path, through the spans in which the run changed it."""
+    """The history of one path, over the spans in which the run changed it."""
 
     first: Version | None
     start: Snapshot
@@ -25,7 +25,7 @@ class Trail:
 
 
 async def net(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
-    """What the run's own work came to. A file that some snapshot skipped is left out: its change is not known."""
+    """Returns the net changes of the run's own work. A file that some snapshot skipped is unknown, and left out."""
     for span in through:
         if span.work and not (span.before and span.after):
             raise no_snapshot(span)
@@ -39,6 +39,7 @@ async def net(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
 
 
 async def trails(store: GitStore, through: Sequence[Span]) -> dict[str, Trail]:
+    """Returns the history of each path that the run may have changed in these spans."""
     worked = [(span, span.before, span.after) for span in through if span.before and span.after and span.changed]
     differences = await store.changes([(before.tree, after.tree) for _, before, after in worked])
     found: dict[str, Trail] = {}
@@ -54,6 +55,7 @@ async def trails(store: GitStore, through: Sequence[Span]) -> dict[str, Trail]:
 
 
 def no_snapshot(span: Span, advice: str = "`runtime show` says if one failed.") -> InputError:
+    """Returns the error for a span that lacks a snapshot at one end."""
     side = "after" if span.before else "before"
     step = span.step if span.before else span.work[0].step
     return InputError(f"There is no snapshot of the files {side} step {step}. {advice}")

@@ -20,7 +20,11 @@ SPARE_BYTES = 1 << 30
 
 
 def confined(work: Callable[[], T], seconds: float) -> T:
-    """What `work` returns or raises, if it does so in so many seconds of processor time."""
+    """Returns the result of `work` on a log, under time and memory limits unless the log is `trusted`.
+
+    An untrusted log's templates and patterns can be made to run for ever or to fill the memory. No check inside the
+    process can stop a regex or one huge comparison, so the work is done in a fork that the kernel ends.
+    """
     source, sink = os.pipe()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it waits on no other thread
         child = os.fork()

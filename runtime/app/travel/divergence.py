@@ -1,4 +1,4 @@
-"""Where two runs part. Times, ids, costs and the order in which results arrived do not count."""
+"""Finds where two runs diverge. Times, ids, costs and the order in which results arrived do not count."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -11,7 +11,7 @@ from runtime.schemas.actions import Action
 
 
 class Beat(NamedTuple):
-    """One thing that was said or done."""
+    """A message, reply, action or result, reduced to what is compared."""
 
     step: int
     seq: int
@@ -20,7 +20,7 @@ class Beat(NamedTuple):
 
 
 def divergence(one: Sequence[ev.Event], other: Sequence[ev.Event]) -> tuple[Beat | None, Beat | None] | None:
-    """The first beats that differ; None for a run that has ended by then. None if nothing differs."""
+    """Returns the first pair of items that differ, or None. An item is None if its run has ended by then."""
     for left, right in zip_longest(_beats(one), _beats(other)):
         if not (left and right) or (left.kind, left.content) != (right.kind, right.content):
             return left, right

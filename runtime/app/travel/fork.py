@@ -14,7 +14,7 @@ from runtime.schemas import events as ev
 
 
 async def read_past(archive: Archive, name: str, at: int | None) -> Recording:
-    """All of a log, since a moment's snapshot is logged after it. If it is damaged, what it holds up to `at`."""
+    """Reads a whole log, since a moment's snapshot is logged after it. If it is damaged, reads up to event `at`."""
     try:
         return await archive.read(name)
     except InputError:
@@ -24,7 +24,10 @@ async def read_past(archive: Archive, name: str, at: int | None) -> Recording:
 
 
 async def fork(archive: Archive, recording: Recording, at: int, into: Path | None = None) -> str:
-    """A new run of the events up to `at`. With `into`, a new or empty folder, it works there on that moment's files."""
+    """Creates a run of the events up to `at`, and returns its id.
+
+    With `into`, a new or empty folder, the run works there on that moment's files.
+    """
     prefix = recording.events[:at]
     state = state_of(prefix)
     snapshot, exact = files_at(recording.events, at)

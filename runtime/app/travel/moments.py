@@ -10,16 +10,20 @@ from runtime.schemas import events as ev
 
 
 class Moment(NamedTuple):
+    """A target for a rewind. `undoes` is the `seq` of the rewind that it reverses, if any."""
+
     step: int
     seq: int
     undoes: int = 0
 
 
 def after_step(events: Sequence[ev.Event], step: int) -> Moment:
+    """Returns the moment at the end of a step."""
     return Moment(step, len(Recording("", list(events)).until(step)))
 
 
 def before_last_turn(events: Sequence[ev.Event]) -> Moment:
+    """Returns the moment before the message that began the last turn."""
     idle, start = True, None
     for event in live(events):
         if isinstance(event, ev.UserMessage) and idle:
@@ -31,6 +35,7 @@ def before_last_turn(events: Sequence[ev.Event]) -> Moment:
 
 
 def before_last_rewind(events: Sequence[ev.Event]) -> Moment:
+    """Returns the moment before the last rewind that has not been undone."""
     if not (standing := standing_rewinds(events)):
         raise InputError("There is no rewind to undo.")
     seq = standing[-1].seq
@@ -38,7 +43,7 @@ def before_last_rewind(events: Sequence[ev.Event]) -> Moment:
 
 
 def standing_rewinds(events: Sequence[ev.Event]) -> list[ev.RewindStarted]:
-    """Those that have not been undone. An undo is not among them."""
+    """Returns the rewinds that have not been undone. An undo is not among them."""
     standing: list[ev.RewindStarted] = []
     begun: ev.RewindStarted | None = None
     for event in events:

@@ -29,6 +29,8 @@ class Item:
 
 @dataclass
 class Plan:
+    """The files that a rewind will restore, and those that it will leave."""
+
     workspace: Path
     moment: Moment
     now: Snapshot | None = None
@@ -44,17 +46,21 @@ class Plan:
 
     @property
     def changes(self) -> dict[str, Change]:
+        """The change to make to each file that will be restored."""
         return {path: item.change for path, item in self.items.items()}
 
     def leave_out(self, paths: Collection[str]) -> None:
+        """Excludes these paths from the rewind."""
         self.impossible |= dict.fromkeys(paths, "it was left out")
         self.settle()
 
     def force(self) -> None:
+        """Includes the files that may be the user's own."""
         self.forced = True
         self.settle()
 
     def settle(self) -> None:
+        """Recomputes `items` and `left`."""
         doubts = {path: item.doubt for path, item in self.possible.items() if item.doubt and not self.forced}
         self.left = doubts | self.impossible
         while True:  # what stays may be in the way of another
@@ -65,7 +71,7 @@ class Plan:
 
 
 async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span], clues: Attribution) -> None:
-    """Fills the plan in. The last of the spans begins with the files as they are now."""
+    """Fills in the plan. The last of the spans begins with the files as they are now."""
     undone = undone_by(plan.moment, every)
     start, latest, now = undone[0].before, every[-2].before, every[-1].before
     assert start and latest and now, "a rewind of files has snapshots at both ends"
@@ -95,11 +101,12 @@ async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span], clues: 
 
 
 def undone_by(moment: Moment, every: Sequence[Span]) -> list[Span]:
+    """Returns the spans whose work a rewind to this moment undoes."""
     return [span for span in every if span.work and span.work[-1].seq > moment.seq]
 
 
 def _hindrance(path: str, trail: Trail, version: Version | None, now: Snapshot, clues: Attribution) -> str | None:
-    """Why a file cannot go back. Empty if it need not, and None if it can."""
+    """Returns why a file cannot be restored: an empty string if it need not be, and None if it can."""
     if not trail.first and (why := trail.start.why_skipped(path)):
         return f"it was {why} then, so no snapshot holds it" if clues.touched(path) else ""
     if not version and (why := now.why_skipped(path)) and clues.exists(path):
@@ -112,7 +119,10 @@ def _hindrance(path: str, trail: Trail, version: Version | None, now: Snapshot, 
 
 
 def _item(path: str, trail: Trail, version: Version | None, clues: Attribution, unknown: bool, gone: bool) -> Item:
-    """`unknown`: its content is new to the snapshots. `gone`: a file that they skipped has disappeared."""
+    """Returns the plan for one file.
+
+    `unknown`: its content is new to the snapshots. `gone`: a file that they skipped has disappeared.
+    """
     last, certain, doubt = trail.spans[-1], clues.certainly_the_runs(path, trail), ""
     edited = trail.edited or version not in trail.expected
     edited = edited or clues.saved_before_work(path, last) or clues.saved_after_crash(path, last)

@@ -13,7 +13,7 @@ Outlines = dict[str, Outline | None]
 
 
 async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
-    """What another run or fork refers to stays. It returns the runs that went, with the subagents among them."""
+    """Deletes the runs and their subagents, and returns all their ids. What another run refers to stays."""
     every, doomed = await outlines(archive), list(runs)
     for parent in doomed:  # it grows, by their children and theirs
         for child in sorted(await subagents(archive, every, parent) - set(doomed)):
@@ -32,7 +32,7 @@ async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
 
 
 async def only_copies(archive: Archive, run: str) -> list[str]:
-    """The files that may be the person's own, which a rewind that still stands was forced to take away."""
+    """Returns the files that may be the user's own, which a forced rewind removed and no undo has brought back."""
     try:
         return [path for rewind in standing_rewinds(await archive.store.read(run)) for path in rewind.forced]
     except InputError:
@@ -51,7 +51,7 @@ async def let_go(archive: Archive, run: str, every: Outlines, but: Collection[st
 
 
 async def outlines(archive: Archive, known: Outlines | None = None) -> Outlines:
-    """Of every run."""
+    """Returns the outline of every run, reusing those that are `known`."""
     found: Outlines = {}
     for run in await archive.store.runs():
         try:
@@ -62,7 +62,7 @@ async def outlines(archive: Archive, known: Outlines | None = None) -> Outlines:
 
 
 async def subagents(archive: Archive, every: Outlines, parent: str) -> set[str]:
-    """A log from elsewhere could name any run as its child, so the child has to agree."""
+    """Returns the ids of a run's subagents. An untrusted log could name any run, so the child's has to agree."""
     if (own := every.get(parent)) is None:
         return set()
     readable = [found for found in every.values() if found]

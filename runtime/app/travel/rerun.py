@@ -37,6 +37,8 @@ DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
 
 
 class Finding(msgspec.Struct, frozen=True):
+    """A difference that a rerun found, or an action that it skipped."""
+
     kind: Literal["result", "refused", "file", "skipped"]
     """All but `skipped` are differences."""
     detail: str
@@ -46,13 +48,15 @@ class Finding(msgspec.Struct, frozen=True):
 
 
 class Report(NamedTuple):
+    """The result of a rerun."""
+
     repeated: int
     findings: list[Finding]
     files_compared: bool
 
 
 class Deed(NamedTuple):
-    """An action that was started."""
+    """An action that was started in the recorded run."""
 
     item: OpenAction
     state: State
@@ -64,7 +68,7 @@ class Deed(NamedTuple):
 
 
 async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
-    """With `start`, that folder's files stand in for the starting ones."""
+    """Reruns a recording's actions, and reports what differs. The folder `start` can replace its starting files."""
     store, every = archive.snapshots(), spans(recording.events)
     deeds = list(_deeds(recording, every))
     configs: dict[int, Config] = {}
@@ -102,7 +106,7 @@ class Repeater(Toolbox):
         self._workspace, self._files = copy.environment.workspace, dict[str, str]()
 
     async def repeat(self, deed: Deed, config: Config) -> bool:
-        """False if it cannot be repeated, so that its recorded effect on the files has to stand in."""
+        """Repeats one action. Returns False if it cannot, so that its recorded effect on the files has to stand in."""
         action, recorded = deed.item.action, deed.outcome
 
         def find(kind: Literal["result", "refused", "skipped"], detail: str) -> None:
@@ -149,12 +153,14 @@ class Follower:
         """A writing action of this span was not repeated."""
 
     async def enter(self, span: Span) -> None:
+        """Brings the copy to the start of a span."""
         if span is not self._span:
             await self.finish()
             await self._bring(span.before)
             self._span, self.incomplete = span, False
 
     async def finish(self) -> Snapshot | None:
+        """Ends the current span, and returns what the copy should now hold, if that is known."""
         if self.incomplete:
             await self._bring(self._span.after)
         elif self._span.writes and self._expected:
@@ -189,7 +195,7 @@ def _deeds(recording: Recording, every: list[Span]) -> Iterator[Deed]:
 
 
 def _moved(deed: Deed, workspace: str) -> Deed:
-    """If it was done in another folder, that folder's path must lead into the copy too."""
+    """Returns the action with its recorded workspace's path replaced, so that it leads into the copy too."""
     old, action = deed.state.setup.workspace.rstrip("/"), deed.item.action
     if old in ("", workspace):
         return deed
@@ -228,7 +234,10 @@ async def _first(store: GitStore, span: Span) -> Snapshot:
 
 
 async def _departures(replica: Replica, expected: Snapshot, config: Config) -> dict[str, Change]:
-    """How the copy differs. What is known to be right is cleared away first, so that only the rest is read."""
+    """Returns how the copy differs from `expected`.
+
+    Files known to match are deleted first, so that only the rest is read.
+    """
     store, wanted = replica.store, await replica.store.files(expected.tree)
     for path in replica.untouched(expected, wanted):
         if os.path.basename(path) != ".gitignore":
@@ -242,7 +251,7 @@ async def _departures(replica: Replica, expected: Snapshot, config: Config) -> d
 
 
 async def _picture(store: GitStore, folder: str, config: Config, also: Collection[str] = ()) -> Snapshot:
-    """No run keeps it, so the next `rm` frees it."""
+    """Takes a snapshot that no run keeps, so the next `rm` frees it."""
     owner = f"scratch-{new_id()}"
     try:
         with closing(Snapshotter(store, os.path.realpath(folder), shared=False)) as snapshotter:

@@ -26,6 +26,8 @@ ALONE = "`runtime rewind --no-files` takes back the conversation alone."
 
 
 class Rewind:
+    """Plans and applies a rewind of one run, whose log it holds open."""
+
     def __init__(self, archive: Archive, log: Log, events: list[ev.Event]) -> None:
         store, self._logs = archive.snapshots(), archive.store
         self.events, self.state = events, state_of(events)
@@ -34,6 +36,7 @@ class Rewind:
         self._spans, self._held = spans(events), set[str]()
 
     async def plan(self, moment: Moment, files: bool = True) -> Plan:
+        """Returns what a rewind to `moment` would do. With `files` false, only the conversation goes back."""
         plan, undone = Plan(self._workspace, moment), undone_by(moment, self._spans)
         if not (undone and files):
             return plan
@@ -49,6 +52,7 @@ class Rewind:
         return plan
 
     async def apply(self, plan: Plan) -> None:
+        """Restores the plan's files and logs the rewind. It refuses if one of them has changed since the plan."""
         state, moment, changes = self.state, plan.moment, plan.changes
         opening: list[ev.Input] = [] if state.status else [ev.RunResumed(paused=True)]
         opening += await unreported(self._logs, state)
@@ -75,6 +79,7 @@ class Rewind:
         await self._record(ev.Rewound(moment.seq), *self._notes(plan))
 
     def close(self) -> None:
+        """Releases the snapshotter."""
         self._snapshotter.close()
 
     async def _take(self) -> Snapshot:
@@ -99,7 +104,7 @@ class Rewind:
 
 @asynccontextmanager
 async def rewinding(archive: Archive, run: str) -> AsyncIterator[Rewind]:
-    """Holds the run's lock, so that nothing else carries it on meanwhile."""
+    """Yields a `Rewind`, holding the run's lock so that nothing else resumes it meanwhile."""
     log, events = await archive.store.open(run)
     try:
         with closing(Rewind(archive, log, events)) as rewind:

@@ -35,6 +35,8 @@ done"""
 
 
 class Scratch(NamedTuple):
+    """An environment whose workspace is a throwaway copy."""
+
     environment: Environment
     borrowed: list[str]
     """What no snapshot holds, and so is as it is in the real folder today."""
@@ -44,7 +46,10 @@ class Scratch(NamedTuple):
 async def scratch(
     replica: Replica, snapshot: Snapshot, config: Config, commands: Sequence[str], latest: Snapshot | None = None
 ) -> AsyncIterator[Scratch]:
-    """`commands` are those that will run. Packages that were installed by the time of `latest` are there too."""
+    """Yields an environment on a copy of `snapshot`, or raises `InputError` if it needs a sandbox and has none.
+
+    `commands` are those that will run. Packages that were installed by the time of `latest` are there too.
+    """
     real, folder, home = Path(config.environment.cwd), replica.folder, replica.store.home
     written, unsandboxed = await replica.hold(snapshot), bubblewrap.problem()
     wanted = _inside(real, snapshot.lacks(), home)
@@ -75,7 +80,7 @@ async def scratch(
 async def _sandbox(
     config: Config, environ: dict[str, str], folder: Path, shown: list[str], programs: list[str]
 ) -> Environment:
-    """Test runners write among the installed packages. Under an overlay they can, and it is thrown away."""
+    """Opens a sandbox on the copy. Test runners write among installed packages, so those get a throwaway overlay."""
 
     async def opened(more: list[str]) -> Environment:
         site = Site("scratch", _in(config, "bubblewrap", real, more), environ)
@@ -92,7 +97,7 @@ async def _sandbox(
 
 
 def _in(config: Config, kind: str, cwd: Path, wrapper_args: Sequence[str] = ()) -> Config:
-    """The run's own options stay out of it, since they may open a way to the real folder."""
+    """Returns the settings for the copy, without the run's own options, which may open a way to the real folder."""
     options = {"wrapper_args": list(wrapper_args)} if wrapper_args else {}
     return replace(
         config, environment=replace(config.environment, environment_class=kind, cwd=str(cwd), options=options)
@@ -100,7 +105,7 @@ def _in(config: Config, kind: str, cwd: Path, wrapper_args: Sequence[str] = ()) 
 
 
 def _inside(real: Path, paths: Iterable[str], home: Path) -> list[str]:
-    """Those that are there, and truly in the workspace: a log may be anybody's."""
+    """Returns the paths that exist and are truly in the workspace, since the log may be untrusted."""
     names = [path.rstrip("/") for path in paths]
     return [
         name
@@ -113,7 +118,7 @@ def _inside(real: Path, paths: Iterable[str], home: Path) -> list[str]:
 
 
 def _installation(real: Path, path: str) -> str:
-    """The folder of installed packages that the path is, or lies in."""
+    """Returns the folder of installed packages that the path is or lies in, or an empty string."""
     outermost_first = reversed([path, *parents(path)])
     return next(
         (p for p in outermost_first if Path(p).name in INSTALLED or os.path.isfile(real / p / "pyvenv.cfg")), ""
@@ -121,7 +126,10 @@ def _installation(real: Path, path: str) -> str:
 
 
 def _copy(source: Path, target: Path, root: Path) -> bool:
-    """False if it is too large. A copy keeps its old times, so a build tool sees that the sources are newer."""
+    """Copies a file or a folder, and returns False if it is too large or the copy fails.
+
+    A copy keeps its old times, so a build tool sees that the sources are newer.
+    """
     files = list(islice(_files(source), MOST_COPIED_FILES + 1))
     if len(files) > MOST_COPIED_FILES or sum(file.lstat().st_size for file in files) > MOST_COPIED_BYTES:
         return False
@@ -141,7 +149,7 @@ def _copy(source: Path, target: Path, root: Path) -> bool:
 
 
 def _files(path: Path) -> Iterator[Path]:
-    """All but folders. It follows no link."""
+    """Yields everything under a path but folders, following no link."""
     if path.is_symlink() or not path.is_dir():
         yield path
     elif os.access(path, os.R_OK | os.X_OK):
@@ -150,7 +158,7 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _programs(environ: dict[str, str], commands: Sequence[str], real: Path) -> list[str]:
-    """The sandbox hides /tmp, where a script or a virtual environment that the commands need may lie."""
+    """Returns the scripts and virtual environments in /tmp that the commands need, since the sandbox hides /tmp."""
     named = [*environ.get("PATH", "").split(os.pathsep), *ABSOLUTE_PATH.findall(" ".join(commands))]
     paths = {Path(os.path.normpath(name)) for name in named if os.path.isfile(name) or name.endswith("/bin")}
     paths = {next((up for up in path.parents if os.path.isfile(up / "pyvenv.cfg")), path) for path in paths}
@@ -161,7 +169,7 @@ def _programs(environ: dict[str, str], commands: Sequence[str], real: Path) -> l
 async def _risk(
     config: Config, files: Iterable[Path], shell: Environment, commands: Sequence[str], shown: set[str]
 ) -> str:
-    """Why, with no sandbox, the answer could be wrong or the real folder could change."""
+    """Returns why, with no sandbox, the answer could be wrong or the real folder could change; or an empty string."""
     real = Path(config.environment.cwd)
     if config.environment.environment_class != "local" or config.agent.mode == "auto":
         return "the run's commands were meant for one"

@@ -21,7 +21,7 @@ class Write(NamedTuple):
 
 @dataclass
 class Span:
-    """From one good snapshot to the next. The first span has no `before`, and the last no `after`."""
+    """The stretch of a run from one good snapshot to the next. The first has no `before`, and the last no `after`."""
 
     before: Snapshot | None
     after: Snapshot | None = None
@@ -46,24 +46,28 @@ class Span:
 
     @property
     def step(self) -> int:
+        """The step of the run's last write in it."""
         return self.work[-1].step
 
     @property
     def is_rewind(self) -> bool:
+        """Whether it is a rewind's change to the files."""
         return bool(self.writes) and self.writes[0].by == "rewind"
 
     @property
     def changed(self) -> bool:
+        """Whether the run wrote in it, and its two snapshots differ."""
         return bool(self.work and self.before and self.after and self.before.tree != self.after.tree)
 
     def owns(self, path: str) -> bool:
-        """Whether a change to this path may be the run's own. A file system may spell a name in another way."""
+        """Returns whether a change to this path may be the run's own. A file system may spell a name in another way."""
         if not self.work or self.is_rewind or self.opaque or self.jobs:
             return bool(self.work)
         return any(_folded(real).endswith(_folded(f"/{path}")) for real in self.edited)
 
 
 def spans(events: Sequence[ev.Event]) -> list[Span]:
+    """Splits a log into spans at its snapshots."""
     found, typed, writing, jobs = [Span(None)], set[int](), set[int](), set[int]()
 
     def close(after: Snapshot, end: int) -> None:
@@ -101,12 +105,13 @@ def spans(events: Sequence[ev.Event]) -> list[Span]:
 
 
 def of_step(every: Sequence[Span], step: int) -> list[Span]:
+    """Returns the spans in which the run wrote during this step."""
     near = (span for span in every if span.writes and span.writes[0].step <= step <= span.writes[-1].step)
     return [span for span in near if not span.is_rewind and any(write.step == step for write in span.work)]
 
 
 def files_at(events: Sequence[ev.Event], seq: int) -> tuple[Snapshot | None, bool]:
-    """The files as they were after an event, and whether that is exact. If not, they are the last known before it."""
+    """Returns the snapshot of the files after an event, and whether it is exact or only the last one before it."""
     state = state_of(events[:seq])
     span = next(span for span in spans(events) if span.end > seq or span.after is None)
     begun = [write for write in span.writes if write.seq <= seq]
@@ -117,7 +122,7 @@ def files_at(events: Sequence[ev.Event], seq: int) -> tuple[Snapshot | None, boo
 
 
 def live(events: Sequence[ev.Event]) -> list[ev.Event]:
-    """The events that no rewind has taken back."""
+    """Returns the events that no rewind has undone."""
     line, seq = [], len(events)
     while seq:
         event = events[seq - 1]
@@ -127,7 +132,7 @@ def live(events: Sequence[ev.Event]) -> list[ev.Event]:
 
 
 def live_steps(events: Sequence[ev.Event]) -> list[int]:
-    """0, and the steps that no rewind has taken back. Numbers are never reused, so there may be gaps."""
+    """Returns 0 and the steps that no rewind has undone. Numbers are never reused, so there may be gaps."""
     standing = {event.seq for event in live(events) if type(event) is ev.ModelResponded}
     steps = {step: event.seq for step, event in reversed(list(_stepped(events)))}  # where each begins
     return sorted(step for step, seq in steps.items() if not step or seq in standing)

@@ -33,7 +33,9 @@ def patience(events: Sequence[ev.Event]) -> float:
 def differences(
     events: Sequence[ev.Event], layers: Sequence[Layer] = (), trusted: bool = False, replace_rules: bool = False
 ) -> list[Difference]:
-    """Unless the log is `trusted`, the work is bounded, and only policies that the layers name are imported.
+    """Replays a log with the layers over its settings, and returns the decisions that differ.
+
+    Unless the log is `trusted`, the work is bounded, and only policies that the layers name are imported.
 
     With `replace_rules`, a deny or ask list in the layers takes the place of the recorded one, and does not add to it.
     """
@@ -67,6 +69,7 @@ def _overlaid(setup: Setup, layers: Sequence[Layer]) -> Setup:
 
 
 def explain(difference: Difference) -> str:
+    """Returns a difference as lines of text."""
     before, after = difference.before, difference.after
     head = f"step {difference.step}, event {difference.seq}, {difference.decision}"
     lines = [f"{head}: {difference.command}" if difference.command else head]

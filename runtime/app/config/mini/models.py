@@ -25,6 +25,7 @@ class Listed(msgspec.Struct):
 
 
 def translate_model(stack: Stack) -> None:
+    """Translates mini-swe-agent's model classes and their keys into a dialect, a model's name and prices."""
     kind = stack.kind("model", "Use litellm, or reach the gateway with --base-url or a [providers] table.")
     if kind in ("roulette", "interleaving"):
         kind = _mixture(stack, kind)
@@ -61,7 +62,7 @@ def _name(stack: Stack, kind: str) -> None:
 
 
 def _mixture(stack: Stack, kind: str) -> str:
-    """Models that take turns. Here they share all settings but their names. Returns the class that they share."""
+    """Translates models that take turns, and returns their class. Here they may differ only in name."""
     table, members = stack.holder("model", "model_class"), stack.get("model", "model_kwargs")
     if members is None:
         stack.refuse("model", "model_class", f"{kind} needs its models, as a list in model.model_kwargs.")
@@ -100,7 +101,7 @@ def _shared_keys(stack: Stack) -> None:
 
 
 def _listed(stack: Stack, path: Path) -> Tree:
-    """What a registry file says of the run's model."""
+    """Returns the prices and the context window that a registry file gives for the run's model."""
     name = str(stack.get("model", "model_name"))
     try:
         rows = msgspec.json.decode(disk.read_text(path), type=dict[str, Any])
@@ -113,16 +114,22 @@ def _listed(stack: Stack, path: Path) -> Tree:
 
 
 class ScriptedAction(msgspec.Struct):
+    """A command in a scripted reply."""
+
     command: str
     tool_call_id: str = ""
 
 
 class ScriptedExtra(msgspec.Struct):
+    """The commands and the cost of a scripted reply."""
+
     actions: list[ScriptedAction] = []
     cost: float = 0.0
 
 
 class Scripted(msgspec.Struct):
+    """A reply of mini-swe-agent's deterministic model."""
+
     content: str | None = None
     extra: ScriptedExtra = msgspec.field(default_factory=ScriptedExtra)
 
@@ -137,7 +144,7 @@ def _script(stack: Stack) -> None:
 
 
 def _output(output: Any) -> Any:
-    """A whole message, as mini-swe-agent scripts a reply. Anything else is taken to be in our own form."""
+    """Converts a reply as mini-swe-agent scripts it. Anything else is taken to be in our own form."""
     if not (isinstance(output, dict) and output.keys() & {"role", "content", "extra"}):
         return output
     message = msgspec.convert(output, Scripted)

@@ -44,7 +44,10 @@ DEPLOYMENTS = {
 
 
 class Stack:
-    """A copy of the layers, to be edited. Each setting stays in its own layer, so an error still names its source."""
+    """An editable copy of layers that are read together: a class named in one decides what a key means in another.
+
+    Each setting stays in its own layer, so an error still names its source.
+    """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers = [layer._replace(values={k: copy(v) for k, v in layer.values.items()}) for layer in layers]
@@ -52,7 +55,7 @@ class Stack:
         """What the classes that they name bring with them."""
 
     def finished(self) -> list[Layer]:
-        """A key with nothing after it is one that is not set."""
+        """Returns the translated layers. A YAML key with no value counts as not set."""
         for layer in self.layers:
             for name, table in layer.values.items() if layer.mini else ():
                 if isinstance(table, dict):
@@ -60,15 +63,17 @@ class Stack:
         return [Layer("default", self.defaults), *(layer._replace(mini=False) for layer in self.layers)]
 
     def tables(self, name: str) -> Iterator[tuple[Layer, Tree]]:
+        """Yields each layer that has this table, with the table."""
         for layer in self.layers:
             if isinstance(table := layer.values.get(name), dict):
                 yield layer, table
 
     def holder(self, name: str, key: str) -> Tree:
-        """The table whose value for this key wins; with none, an empty one."""
+        """Returns the table whose value for this key wins, or an empty one."""
         return next((table for _, table in reversed(list(self.tables(name))) if key in table), {})
 
     def get(self, name: str, key: str) -> Any:
+        """Returns the value that wins for this key, or None."""
         return self.holder(name, key).get(key)
 
     def take(self, name: str, key: str) -> Any:
@@ -79,7 +84,7 @@ class Stack:
         return value
 
     def kind(self, name: str, instead: str) -> str:
-        """The short name of a table's class, which also takes the long one's place."""
+        """Replaces a table's class with its short name, and returns that. `instead` is the advice if it has none."""
         key = f"{name}_class"
         given = self.get(name, key)
         if not given or not isinstance(given, str):
@@ -90,12 +95,13 @@ class Stack:
         return short
 
     def refuse(self, name: str, key: str, why: str) -> NoReturn:
+        """Raises `InputError` for a key, naming its source."""
         sources = [layer.source for layer, table in self.tables(name) if key in table]
         raise InputError(f"{name}.{key} (from {sources[-1]}): {why}")
 
 
 def short_name(name: str) -> str | None:
-    """None for a class of mini-swe-agent's that has no counterpart here. Any other package's is left as it is."""
+    """Returns a class's short name, or None if it has no counterpart here. Other packages' names stay as they are."""
     if name.startswith("minisweagent."):
         return SHORT_NAMES.get(name.rpartition(".")[2])
     return None if name in UNSUPPORTED else name

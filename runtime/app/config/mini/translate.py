@@ -15,7 +15,7 @@ PLAIN_NEWLINES = r"""{% set output = dict(output, output=output.output.replace("
 
 
 def translated(layers: list[Layer]) -> list[Layer]:
-    """The preset lies once, under all the others, wherever it was named."""
+    """Returns the layers as plain settings, with the `mini` preset under all the others, wherever it was named."""
     ground = preset("mini")
     stack = Stack([layer for layer in layers if layer != ground])
     _task_and_output(stack)
@@ -57,7 +57,7 @@ def _agent(stack: Stack) -> None:
 
 
 def _whitelist(stack: Stack, patterns: object) -> list[str]:
-    """Checked here, so that an error names the key as it was written."""
+    """Returns the checked patterns. They are checked here so that an error names the key as it was written."""
     if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
         stack.refuse("agent", "whitelist_actions", "it takes a list of regular expressions.")
     for pattern in patterns:
@@ -88,7 +88,7 @@ def _environment(stack: Stack) -> None:
 
 
 def _read_numbers(stack: Stack, name: str, schema: type[msgspec.Struct]) -> None:
-    """YAML reads `1e-2` as text, and mini-swe-agent takes a number or a truth value in quotes."""
+    """Converts numbers and booleans that are text: YAML reads `1e-2` so, and mini-swe-agent takes them in quotes."""
     for layer, table in stack.tables(name):
         for field in msgspec.structs.fields(schema):
             if layer.mini and field.name in table and isinstance(field.default, int | float):
@@ -97,7 +97,7 @@ def _read_numbers(stack: Stack, name: str, schema: type[msgspec.Struct]) -> None
 
 
 def _observations(stack: Stack) -> None:
-    """mini-swe-agent reads output in text mode, so a file's template expects no carriage returns."""
+    """Makes a file's observation template normalise newlines, since mini-swe-agent reads output in text mode."""
     for layer, table in stack.tables("model"):
         if layer.mini and isinstance(table.get("observation_template"), str):
             table["observation_template"] = PLAIN_NEWLINES + table["observation_template"]

@@ -18,10 +18,13 @@ Json = dict[str, Any]
 
 
 class Conversation:
-    """The transcript gives the messages and their order; the events beside it give what goes in each `extra`."""
+    """A run's messages in a trajectory's form: all that the model was told, whatever has been compacted since.
+
+    The history gives the messages and their order, and the events give what goes in each `extra`.
+    """
 
     def __init__(self, events: Sequence[ev.Event], origin: Origin, images: dict[str, str]) -> None:
-        """`images` has a URL for each blob."""
+        """Folds the events. `images` has a URL for each blob."""
         self._events, self._origin, self._images = events, origin, images
         self._steps: dict[int, tuple[ev.ModelResponded, list[OpenAction]]] = {}
         """By the `seq` of the request; and for a rejected reply, of the rejection."""
@@ -36,6 +39,7 @@ class Conversation:
         self.state, self._history = run.state, run.history
 
     def messages(self) -> Iterator[Json]:
+        """Yields the trajectory's messages, all but the exit message."""
         yield {"role": "system", "content": self._history.system}
         for message in self._history.everything():
             event = self._events[message.seq - 1]
@@ -91,7 +95,7 @@ class Conversation:
 
 
 def _uncut(event: ev.Event) -> ev.Event:
-    """The same event, taking nothing out of the transcript."""
+    """Returns the event changed so that it takes nothing out of the history."""
     if isinstance(event, ev.ContextCompacted):
         return replace(event, cut=0, summary=(), keep=(), clip={})
     return replace(event, message=0) if isinstance(event, ev.MessageDropped) else event

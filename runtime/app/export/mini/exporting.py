@@ -30,6 +30,7 @@ SAVED_SETTINGS = {
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
+    """Returns the run as a trajectory's JSON, with secrets masked."""
     events = recording.events
     state = state_of(events)
     origin = _origin(events[0]) if state.foreign else Origin()
@@ -71,7 +72,7 @@ def _origin(first: ev.Event) -> Origin:
 
 
 def _exit_status(state: State) -> str:
-    """Empty for a run that has not come to an end."""
+    """Returns mini-swe-agent's name for how the run ended, or an empty string if it has not."""
     match state.status:
         case "done":
             return "Submitted"

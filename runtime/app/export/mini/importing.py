@@ -1,4 +1,4 @@
-"""Makes a run of a trajectory file. It is a foreign run: nothing that the file names is imported, run or fetched."""
+"""Makes a run of a trajectory file. It is untrusted: nothing that the file names is imported, run or fetched."""
 
 import base64
 import json
@@ -34,7 +34,7 @@ INLINE_IMAGE = re.compile(
 
 
 async def import_trajectory(path: Path, archive: Archive) -> str:
-    """Returns the new run's id. If it raises `InputError`, no run was made."""
+    """Stores a trajectory as a new run, and returns its id. If it raises `InputError`, no run was made."""
     document = _document(path)
     try:
         file = msgspec.convert(document, File, strict=False)
@@ -61,7 +61,7 @@ async def import_trajectory(path: Path, archive: Archive) -> str:
 
 
 def _document(path: Path) -> Any:
-    """The file as plain data, with no key in it: mini-swe-agent saves those that a config held."""
+    """Reads the file as plain data with its keys masked, since mini-swe-agent saves those that a config held."""
     try:
         # Python's own JSON wrote it, so it may hold NaN and lone surrogates, which no log does.
         document = json.loads(disk.read_text(path, MAX_FILE_BYTES, "a trajectory"), parse_constant=lambda _: None)
@@ -77,7 +77,7 @@ def _document(path: Path) -> Any:
 
 
 def _setup(trajectory: Trajectory, saved: Settings) -> settings.Setup:
-    """Settings that give the trajectory's messages. The first of these becomes the task that is in it."""
+    """Returns settings that reproduce the trajectory's messages, and cuts the first message down to its task."""
     instance_template = "{{ task }}"
     if trajectory.turns and isinstance(first := trajectory.turns[0], Said):
         first.text, instance_template = templates.find_task(first.text, saved.agent.instance_template)
@@ -114,7 +114,7 @@ def _setup(trajectory: Trajectory, saved: Settings) -> settings.Setup:
 
 
 async def _store_images(trajectory: Trajectory, archive: Archive) -> dict[str, Image]:
-    """By their URLs. One that is not in the file is not fetched."""
+    """Stores the inline images, and returns them by URL. One that is not in the file is not fetched."""
     shown = [result.shown for step in trajectory.steps for result in step.results]
     links = {link for said in (*trajectory.turns, *shown) if isinstance(said, Said) for link in said.links}
     inline = filter(None, map(INLINE_IMAGE.fullmatch, links))

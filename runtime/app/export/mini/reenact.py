@@ -38,6 +38,11 @@ OBSERVATIONS = (
 
 
 class Reenactment:
+    """Builds a log by driving the core with a trajectory's inputs, so that its decisions are real ones, and replay.
+
+    Where the current settings would not give the recorded message, they are changed first, and the log says so.
+    """
+
     def __init__(self, started: ev.RunStarted, images: dict[str, Image]) -> None:
         self.events: list[ev.Event] = [started]
         self.origin = Origin()
@@ -46,9 +51,11 @@ class Reenactment:
 
     @property
     def state(self) -> State:
+        """The state after the events so far."""
         return self._run.state
 
     def play(self, trajectory: Trajectory) -> None:
+        """Appends the events for a whole trajectory, or raises `InputError`."""
         for turn in trajectory.turns:
             if isinstance(turn, Said):
                 self._say(turn)
@@ -94,7 +101,7 @@ class Reenactment:
         self._until(lambda state: state.response is None)
 
     def _readings(self, step: Step, reply: Reply) -> Iterator[tuple[Reply, Tables]]:
-        """Ways to have the reply read as it was then, the most faithful first."""
+        """Yields the replies and settings that may parse as the reply did then, the most faithful first."""
 
         def reading(dialect: str, pattern: str, marker: str = MARKER) -> Tables:
             return {"model": {"dialect": dialect, "action_regex": pattern}, "agent": {"submit_marker": marker}}
@@ -143,7 +150,7 @@ class Reenactment:
         self._until(lambda state: state.action(item.id) is None)
 
     def _word(self, key: str, text: str | None, render: Callable[[State], str], *fallbacks: str) -> None:
-        """Puts the first template in force that gives the text; with no text, the first that works."""
+        """Switches to the first template that renders `text`; with no text, to the first that works."""
         for template in getattr(self._usual, key), getattr(self.state.config.model, key), *fallbacks:
             tables = {"model": {key: template}}
             try:
@@ -183,7 +190,7 @@ class Reenactment:
         return self.events[-1].seq
 
     def _lift_limits(self) -> None:
-        """The run went on, so the limits that it was saved with did not hold at the time."""
+        """Removes the limits if they would stop the run. It went on, so they did not hold at the time."""
         if Policies().exit(Progress.of(self.state, self._run.history)).decision != "continue":
             self._change({"agent": dict.fromkeys(LIMITS, 0)})
 

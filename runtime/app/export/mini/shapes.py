@@ -15,10 +15,14 @@ Tokens = Annotated[int, Meta(ge=0, le=10**12)] | None
 
 
 class Link(Struct):
+    """An image's URL."""
+
     url: str = ""
 
 
 class Part(Struct):
+    """A text or an image in a message's content."""
+
     text: str | None = None
     image_url: Link | str | None = None
 
@@ -27,22 +31,28 @@ Content = str | list[Part | str] | None
 
 
 class Function(Struct):
+    """The name and the arguments of a tool call."""
+
     name: str | None = None
     arguments: Any = ""
 
 
 class ToolCall(Struct):
+    """A tool call of the Chat Completions API."""
+
     id: str | None = None
     function: Function = field(default_factory=Function)
     provider_specific_fields: dict[str, Any] | None = None
 
 
 class Cached(Struct):
+    """The cached share of a request's tokens."""
+
     cached_tokens: Tokens = None
 
 
 class Counts(Struct):
-    """Chat Completions names them one way, and Responses another."""
+    """Token counts, under the names of both the Chat Completions and the Responses API."""
 
     prompt_tokens: Tokens = None
     completion_tokens: Tokens = None
@@ -67,15 +77,21 @@ class Item(Struct):
 
 
 class Choice(Struct):
+    """One choice in a Chat Completions response."""
+
     message: "Message | None" = None
     finish_reason: str | None = None
 
 
 class Command(Struct):
+    """A command that mini-swe-agent parsed from a reply."""
+
     command: Any = ""
 
 
 class Extra(Struct):
+    """What mini-swe-agent records beside a message."""
+
     actions: list[Command] | None = None
     response: "Message | str | None" = None
     cost: Amount | None = None
@@ -113,6 +129,8 @@ class Message(Struct):
 
 
 class AgentSettings(Struct):
+    """The saved `agent` section."""
+
     instance_template: str = ""
     step_limit: Count = 0
     cost_limit: Amount = 0.0
@@ -123,6 +141,8 @@ class AgentSettings(Struct):
 
 
 class ModelSettings(Struct):
+    """The saved `model` section."""
+
     model_name: str | None = None
     action_regex: str = ""
     observation_template: str = ""
@@ -130,22 +150,30 @@ class ModelSettings(Struct):
 
 
 class EnvironmentSettings(Struct):
+    """The saved `environment` section."""
+
     cwd: str | None = None
     image: str | None = None
     timeout: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
 class Settings(Struct):
+    """The config that a trajectory was saved with."""
+
     agent: AgentSettings = field(default_factory=AgentSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     environment: EnvironmentSettings = field(default_factory=EnvironmentSettings)
 
 
 class Stats(Struct):
+    """A trajectory's total cost."""
+
     instance_cost: Amount | None = None
 
 
 class Info(Struct):
+    """A trajectory's metadata."""
+
     config: Settings = field(default_factory=Settings)
     model_stats: Stats = field(default_factory=Stats)
     exit_status: str | None = None
@@ -154,17 +182,20 @@ class Info(Struct):
 
 
 class File(Struct):
+    """A whole trajectory file."""
+
     messages: list[Message]
     info: Info = field(default_factory=Info)
     trajectory_format: str = FORMAT
 
 
 def text_of(content: Content) -> str:
+    """Returns the text of a message's content."""
     parts = content if isinstance(content, list) else [content or ""]
     return "".join(part if isinstance(part, str) else part.text or "" for part in parts)
 
 
 def links_of(content: Content) -> tuple[str, ...]:
-    """The URLs of its images."""
+    """Returns the URLs of the images in a message's content."""
     links = [part.image_url for part in content if isinstance(part, Part)] if isinstance(content, list) else []
     return tuple(link if isinstance(link, str) else link.url for link in links if link)

@@ -1,4 +1,4 @@
-"""Templates and patterns for an import. A trajectory's own are outside text, so only harmless ones are used."""
+"""Templates and patterns for an import. A trajectory's own are untrusted, so only harmless ones are used."""
 
 import json
 import re
@@ -17,7 +17,7 @@ PLAIN_PATTERN = re.compile(r"[\w`<>/ -]{3,80}(\\s\*)?(\\n)?\(\.\*\?\)(\\n)?[\w`<
 
 
 def is_plain(template: str) -> bool:
-    """It has no loop or call, and nothing that makes a value grow again and again."""
+    """Returns whether a template is harmless: no loop, no call, and nothing that makes a value grow repeatedly."""
     from jinja2 import Environment, TemplateError, nodes
 
     if not 0 < len(template) <= MAX_TEMPLATE_CHARS:
@@ -42,20 +42,20 @@ def is_plain(template: str) -> bool:
 
 
 def literal(text: str) -> str:
-    """A template that gives exactly this text."""
+    """Returns a template that renders exactly this text."""
     if re.search(r"\{[{%#]|\r|[{\n]\Z", text):
         return "{{ " + json.dumps(text, ensure_ascii=False) + " }}"
     return text
 
 
 def around(text: str, output: str) -> str:
-    """A template that gives exactly this text for this output."""
+    """Returns a template that renders exactly this text for this output."""
     pieces = split(text, output)
     return "".join(literal(p) if isinstance(p, str) else f"{{{{ output.output[{p[0]}:{p[1]}] }}}}" for p in pieces)
 
 
 def find_task(text: str, template: str) -> tuple[str, str]:
-    """The task in a first message that the template made, and a template that gives the message for that task."""
+    """Returns the task in a first message that `template` rendered, and a template that renders that message."""
     before, *rest = re.split(r"\{\{-? *task *-?\}\}", template.removesuffix("\n"), maxsplit=1)
     edges = re.split(r"[}%#]\}", before)[-1], re.split(r"\{[{%#]", "".join(rest))[0]
     # A tag beside either may have trimmed its white space.

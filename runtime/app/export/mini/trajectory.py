@@ -20,18 +20,24 @@ UNRECORDED = Outcome(error="The trajectory does not say what came of this.")
 
 
 class Said(Struct):
+    """A message to the model: the user's, or an observation."""
+
     text: str
     links: tuple[str, ...] = ()
     time: float = 0.0
 
 
 class Result(Struct):
+    """A command's outcome, and the observation that reported it."""
+
     outcome: Outcome
     shown: Said | None = None
     """None if the trajectory has no message for it."""
 
 
 class Step(Struct):
+    """A reply or a user's command, with its commands and their results."""
+
     reply: Reply | None
     """None for a command that the user typed."""
     commands: list[str]
@@ -45,6 +51,8 @@ class Step(Struct):
 
 
 class Trajectory(Struct):
+    """A parsed trajectory."""
+
     system: str
     action_regex: str
     status: str
@@ -54,10 +62,12 @@ class Trajectory(Struct):
 
     @property
     def steps(self) -> list[Step]:
+        """The turns that are not plain messages."""
         return [turn for turn in self.turns if isinstance(turn, Step)]
 
 
 def understood(file: File) -> Trajectory:
+    """Parses a file's messages into steps, each with its results and its cost."""
     info, messages = file.info, list(file.messages)
     pattern = info.config.model.action_regex or info.config.agent.action_regex
     pattern = pattern if PLAIN_PATTERN.fullmatch(pattern) else OLDER_REGEX
@@ -75,7 +85,7 @@ def understood(file: File) -> Trajectory:
 
 
 def _ending(file: File, messages: list[Message]) -> tuple[str, str]:
-    """It takes the message that tells of the end off the list."""
+    """Returns the exit status and the final text, and removes the exit message from `messages`."""
     info, status = file.info, file.info.exit_status or ""
     if messages and messages[-1].role == "exit":
         last = messages.pop()
@@ -132,7 +142,7 @@ def _outcome(extra: Extra, text: str) -> Outcome:
 
 
 def _submit(step: Step, submission: str) -> None:
-    """The command that submits has no observation, or one which says that it was not run."""
+    """Fills in the result of the command that submitted, which has no observation, or one that says it did not run."""
     ran = [result for result in step.results if result.outcome.code is not None or result.outcome.ended]
     rest = range(len(ran), len(step.commands))
     if rest:
@@ -142,7 +152,7 @@ def _submit(step: Step, submission: str) -> None:
 
 
 def _share_cost(steps: list[Step], total: float | None) -> None:
-    """The total holds. What the replies do not account for is shared by those that name no cost, or else by all."""
+    """Makes the steps' costs add up to `total`. The remainder goes to those with no cost, or else to all."""
     if total is None or not steps:
         return
     unpriced = [step for step in steps if step.cost is None]
@@ -158,7 +168,7 @@ def _share_cost(steps: list[Step], total: float | None) -> None:
 
 
 def recorded(message: Message) -> tuple[Reply, Usage | None]:
-    """Of an assistant's message or a whole response; or, of a format error, the reply that it was about."""
+    """Returns the reply and usage in an assistant's message or a whole response, or that a format error is about."""
     kept = message.extra.response if message.extra else None
     response = kept if isinstance(kept, Message) else message
     usage = _usage(response.usage) if response.usage else None
@@ -219,6 +229,7 @@ def _usage(counts: Counts) -> Usage:
 
 
 def as_text(value: Any) -> str:
+    """Returns a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
