@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from runtime.adapters.postgres.database import Database
     from runtime.adapters.snapshots.store import GitStore
 
-RUNS_A_TURN = 50
-"""How many are listed before the prompt gets a turn."""
+RUNS_PER_CHECKPOINT = 50
+"""How many runs are listed before other tasks, such as the prompt, get a turn."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Archive:
     def __init__(self, services: Services | None = None) -> None:
         services = services or Services()
         self.home = services.home or folders.home()
-        self.store = self._here = services.store or FileStore(self.home)
+        self.store = self._local = services.store or FileStore(self.home)
         self.blobs: Blobs = services.blobs or FileBlobs(self.home)
         self.cluster: Database | None = None
         self._snapshots = services.snapshots
@@ -100,14 +100,14 @@ class Archive:
 
     async def on_cluster(self, run: str | Path) -> bool:
         """Returns whether a result of `find` is a run that the cluster holds."""
-        return self.cluster is not None and isinstance(run, str) and not await self._here.has(run)
+        return self.cluster is not None and isinstance(run, str) and not await self._local.has(run)
 
     async def find(self, name: str, cwd: str | None = None) -> str | Path:
         """Resolves an id, a prefix, `last` or a path to a run's id, or to the path of a log outside the store.
 
         `last` is the latest run in `cwd`. With none given, it is the latest here, or else anywhere.
         """
-        if await self._here.has(name):
+        if await self._local.has(name):
             return name
         if name == "last":
             return await self._last(cwd)
@@ -143,12 +143,12 @@ class Archive:
             for event in await tail():
                 if event.seq > seen:
                     yield event
-            await anyio.sleep(seconds * live)
+            await anyio.sleep(seconds if live else 0)
 
     async def outline(self, run: str) -> Outline:
         """Returns what listing and deleting need from a run. A log file has it cached."""
-        if isinstance(self._here, FileStore) and not await self.on_cluster(run):
-            return await self._here.outline(run)
+        if isinstance(self._local, FileStore) and not await self.on_cluster(run):
+            return await self._local.outline(run)
         return outline(run, await self.store.read(run))
 
     async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[Summary]:
@@ -156,8 +156,8 @@ class Archive:
 
         A log that cannot be loaded has the status `damaged`, with the reason.
         """
-        for number, run in enumerate(await (self.store if cluster else self._here).runs(), 1):
-            if number % RUNS_A_TURN == 0:
+        for number, run in enumerate(await (self.store if cluster else self._local).runs(), 1):
+            if number % RUNS_PER_CHECKPOINT == 0:
                 await anyio.lowlevel.checkpoint()
             if run == but:
                 continue

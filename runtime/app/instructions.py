@@ -14,7 +14,7 @@ from runtime.core.policies.paths import is_secret
 from runtime.errors import InputError, ToolError
 
 NAMES = "AGENTS.override.md", "AGENTS.md"
-SHELVES = ".agents/skills", ".claude/skills"
+SKILL_FOLDERS = ".agents/skills", ".claude/skills"
 
 
 MAX_FILE_BYTES = 256_000
@@ -51,14 +51,14 @@ def read_instructions(workspace: str | None) -> Instructions:
         if file and (text := text_of(file).strip()):
             parts.append(f"Instructions from {file}:\n\n{text}")
 
-    files = [*readable(_on([Path.home() / SHELVES[0], own / "skills"]), cloned=False)]
-    files += readable(_on(folder / shelf for folder in project for shelf in SHELVES), cloned=True)
-    found = by_name(files, notices)
-    return Instructions("\n\n".join(parts), [loader(found)] if found else [], notices)
+    files = [*readable(_skill_files([Path.home() / SKILL_FOLDERS[0], own / "skills"]), cloned=False)]
+    files += readable(_skill_files(folder / parent for folder in project for parent in SKILL_FOLDERS), cloned=True)
+    found = _load_skills(files, notices)
+    return Instructions("\n\n".join(parts), [_skill_tool(found)] if found else [], notices)
 
 
-def _on(shelves: Iterable[Path]) -> Iterator[Path]:
-    return (file for shelf in shelves for file in sorted(shelf.glob("*/SKILL.md")))
+def _skill_files(parents: Iterable[Path]) -> Iterator[Path]:
+    return (file for parent in parents for file in sorted(parent.glob("*/SKILL.md")))
 
 
 class Skill(NamedTuple):
@@ -70,7 +70,7 @@ class Skill(NamedTuple):
     """Where its `SKILL.md` really was when that was checked."""
 
 
-def by_name(files: Iterable[Path], notices: list[str]) -> dict[str, Skill]:
+def _load_skills(files: Iterable[Path], notices: list[str]) -> dict[str, Skill]:
     """Loads the skills by name. A later one replaces an earlier one of the same name."""
     skills: dict[str, Skill] = {}
     for file in files:
@@ -87,7 +87,7 @@ def by_name(files: Iterable[Path], notices: list[str]) -> dict[str, Skill]:
     return skills
 
 
-def loader(skills: dict[str, Skill]) -> Tool:
+def _skill_tool(skills: dict[str, Skill]) -> Tool:
     """Returns the `skill` tool, with the skills listed in its description."""
 
     @tool("read")

@@ -17,11 +17,10 @@ from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_from
 from runtime.adapters.tools.output import spill_id
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.remake import remade
-from runtime.app.travel.confined import confined
-from runtime.app.travel.removal import Outlines, let_go, outlines, subagents
+from runtime.app.export.log import scrubbed_events
+from runtime.app.travel.removal import Outlines, outlines, release_trees, subagents
 from runtime.app.travel.timeline import spans
-from runtime.app.travel.what_if import patience
+from runtime.app.travel.what_if import bounded
 from runtime.core.fold import state_of
 from runtime.core.reducer import begin
 from runtime.errors import Failure, InputError
@@ -29,12 +28,12 @@ from runtime.schemas import events as ev
 
 BLOB_NAME = re.compile(r"[0-9a-f]{64}|output-[0-9a-f]+")
 KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
-UNMISTAKABLE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
-"""`PASSWORD=postgres` is masked where it stands, but is no reason to mask that word everywhere."""
-NEEDED = "A secret that was given is also a word that the log itself needs, such as its workspace's name."
+DISTINCTIVE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
+"""`PASSWORD=postgres` is masked where it occurs, but is no reason to mask that word everywhere."""
+SECRET_IS_NEEDED = "A secret that was given is also a word that the log itself needs, such as its workspace's name."
 
 
-class Finding(NamedTuple):
+class SecretsFound(NamedTuple):
     """Where one run holds secrets: how many events and stored outputs, and which files."""
 
     events: int
@@ -62,14 +61,14 @@ class Scrub:
     """
 
     def __init__(self, archive: Archive, runs: Sequence[str], given: Sequence[str]) -> None:
-        self.findings: dict[str, Finding] = {}
+        self.findings: dict[str, SecretsFound] = {}
         self.failed: dict[str, str] = {}
         self.drifted: dict[str, int] = {}
         """The first decision of a run that no longer replays."""
         self.lingers = False
         """An output or a file that holds a secret is still stored, since some other run refers to it."""
         self._archive, self._runs, self._logs, self._store = archive, runs, FileStore(archive.home), archive.snapshots()
-        self._scrub, self._holds, self._given = _Renaming(), dict[str, bool](), given
+        self._scrub, self._holds, self._given = _RenamingScrubber(), dict[str, bool](), given
         self._scrub.secrets.add(("secret", value) for value in given)
 
     async def plan(self) -> None:
@@ -79,23 +78,23 @@ class Scrub:
         """
         needed = set(self._runs)
         for run in self._runs:
-            with self._trying(run):
+            with self._noting_failure(run):
                 events = await self._logs.read(run)
                 for setup in begin(events[0]).setup, state_of(events).setup:
                     self._scrub.secrets.learn(setup.config)
                     names = setup.workspace, setup.config.environment.cwd, setup.config.model.model_name
                     if any(value in name for value in self._given for name in (run, *names)):
-                        raise InputError(NEEDED)
+                        raise InputError(SECRET_IS_NEEDED)
                     needed.update(names)
                 self._scrub(events)
                 await self._outputs(events)
-        self._scrub.generalise(needed)
+        self._scrub.mask_everywhere(needed)
         for run in self._reachable():
-            with self._trying(run):
+            with self._noting_failure(run):
                 events = await self._logs.read(run)
                 outputs, trees = await self._outputs(events), await self._exposed(events)
                 files = sorted({self._scrub(path) for paths in trees.values() for path in paths})
-                if any(found := Finding(sum(self._scrub(one) != one for one in events), len(outputs), files)):
+                if any(found := SecretsFound(sum(self._scrub(one) != one for one in events), len(outputs), files)):
                     self.findings[run] = found
 
     async def apply(self) -> None:
@@ -111,7 +110,7 @@ class Scrub:
         every = await outlines(self._archive)
         stored, shared = _blobs(every.values()), _blobs(every[run] for run in every.keys() - set(self._reachable()))
         for run in self._reachable():
-            with self._trying(run):
+            with self._noting_failure(run):
                 await self._rewrite(run, every, shared)
                 every[run] = await self._archive.outline(run)
         for digest in stored - _blobs(every.values()):
@@ -141,21 +140,21 @@ class Scrub:
                 written = path.stat()
                 disk.write_private(path, content)
                 os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))  # or it would become the `last` run
-            await let_go(self._archive, run, every, but=outline(run, clean).trees)
+            await release_trees(self._archive, run, every, but=outline(run, clean).trees)
         finally:
             await log.close()
 
     def _encoded(self, run: str, events: list[ev.Event]) -> bytes:
         def work() -> tuple[bytes, list[int]]:
             drifts: list[int] = []
-            made = remade(events, self._scrub, native, lambda recorded, _: drifts.append(recorded.seq))
+            made = scrubbed_events(events, self._scrub, native, lambda recorded, _: drifts.append(recorded.seq))
             try:
                 return encode_all(map(sanitized, made)), drifts
             except msgspec.ValidationError:
-                raise InputError(NEEDED) from None
+                raise InputError(SECRET_IS_NEEDED) from None
 
         native = Recording(run, events).native
-        content, drifts = work() if native else confined(work, patience(events))
+        content, drifts = bounded(work, events, native)
         if drifts:
             self.drifted[run] = drifts[0]
         return content
@@ -185,7 +184,7 @@ class Scrub:
         return [run for run in self._runs if run not in self.failed]
 
     @contextmanager
-    def _trying(self, run: str) -> Iterator[None]:
+    def _noting_failure(self, run: str) -> Iterator[None]:
         try:
             yield
         except (Failure, OSError) as error:
@@ -196,7 +195,7 @@ def _blobs(runs: Iterable[Outline | None]) -> set[str]:
     return {digest for found in runs if found for digest in found.blobs}
 
 
-class _Renaming(Scrubber):
+class _RenamingScrubber(Scrubber):
     """A scrubber that also renames stored outputs in the log, since each is named by its hash."""
 
     def __init__(self) -> None:
@@ -214,10 +213,10 @@ class _Renaming(Scrubber):
         self._names |= {old: new, spill_id(old): spill_id(new)}
         self._text.cache_clear()
 
-    def generalise(self, needed: set[str]) -> None:
+    def mask_everywhere(self, needed: set[str]) -> None:
         """Masks each value that the patterns have found wherever it occurs, unless it is part of a `needed` name."""
         names = "\0".join(needed)
-        values = [(label, value) for label, value in self.found if UNMISTAKABLE.fullmatch(value) and value not in names]
+        values = [(label, value) for label, value in self.found if DISTINCTIVE.fullmatch(value) and value not in names]
         keys = [(label, line) for label, key in self.found if label == "private-key" for line in KEY_LINE.findall(key)]
         self.secrets.add(keys + values)
         self._text.cache_clear()

@@ -105,7 +105,7 @@ def test_the_same_command_resumes_in_mid_run_and_pays_for_no_logged_reply_again(
         flags = "-j", 2, "-y", "-m", "fake", "--base-url", provider.url
         process = batch.spawn(*flags)
         wait_for(lambda: {("b", 2), ("c", 2)} <= set(map(position, provider.requests)))
-        assert "Another batch is at work" in batch(*flags, code=2).stderr
+        assert "Another batch is running" in batch(*flags, code=2).stderr
         process.send_signal(number)
         assert process.wait() == (130 if number == signal.SIGINT else -number)
         assert batch.column("status") == ["done"] + ["interrupted"] * 3 * (number == signal.SIGINT)

@@ -6,8 +6,7 @@ import anyio
 import pytest
 
 from runtime.app.agent import Agent, Services
-from runtime.app.batch.gate import Gate, Pace
-from runtime.app.batch.totals import Totals
+from runtime.app.batch.totals import Backoff, Gate, Totals
 from tests.program import call, script, scripted, sh, wait_for
 from tests.provider import Answer, Provider, Refusal
 
@@ -76,7 +75,7 @@ def test_a_rate_limit_fails_nothing_and_uses_up_no_calls(batch):
 
 
 def test_a_rate_limit_that_never_lifts_ends_the_whole_batch_which_can_be_carried_on(batch, monkeypatch):
-    monkeypatch.setattr("runtime.app.batch.gate.LONGEST_RATE_LIMIT_SECONDS", 0.05)
+    monkeypatch.setattr("runtime.app.batch.totals.LONGEST_RATE_LIMIT_SECONDS", 0.05)
     batch.write(*"abcdef")
     lifted = []
     with Provider(then=lambda _: "Done." if lifted else Refusal(429, "Slow down.")) as provider:
@@ -90,7 +89,7 @@ def test_a_rate_limit_that_never_lifts_ends_the_whole_batch_which_can_be_carried
 
 @pytest.mark.anyio
 async def test_one_runs_rate_limit_holds_back_the_others_and_a_request_that_was_held_costs_nothing(workspace):
-    gate, place = Gate(Totals(), Pace()), {"environment": {"cwd": str(workspace)}}
+    gate, place = Gate(Totals(), Backoff()), {"environment": {"cwd": str(workspace)}}
     limited = Agent(place, scripted({"error": "Slow down.", "error_kind": "rate_limit", "retry_after": 100}))
     other = Agent(place, scripted("Done.", model={"input_price": 1000, "output_price": 1}))
     limited, other = (agent.derive(services=Services(middleware=(gate.around,))) for agent in (limited, other))

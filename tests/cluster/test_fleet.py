@@ -94,7 +94,7 @@ def test_a_parked_run_holds_no_worker_and_is_approved_from_anywhere(fleet, cli, 
     assert [result["status"] for result in results(cli)] == ["done"] * 2
 
 
-def test_runs_go_on_unwatched_and_can_be_stopped_and_carried_on(fleet, cli, batch, tmp_path):
+def test_runs_go_on_unwatched_and_can_be_stopped_and_resumed(fleet, cli, batch, tmp_path):
     arguments = batch([hang(tmp_path / "hanging"), "Done."], "-y")
     watching = cli.spawn(*arguments, env=os.environ | {"RUNTIME_FAILOVER_SECONDS": "8"})
     wait_for(lambda: fleet.ask("select run from runtime.tasks"))
@@ -102,7 +102,7 @@ def test_runs_go_on_unwatched_and_can_be_stopped_and_carried_on(fleet, cli, batc
     assert watching.wait() == 130
     worker, run = fleet.worker(), results(cli)[0]["run"]
     wait_for((tmp_path / "hanging").exists)
-    assert "at work" in cli("resume", run, code=2).stderr
+    assert "queued or running" in cli("resume", run, code=2).stderr
     cli("cluster", "stop", run[:8])
     assert [listed["status"] for listed in cli.json("list", "--json")] == ["interrupted"]
     wait_for(lambda: not fleet.load(worker) and not list(worker.home.glob("home/workers/1/runs/*")))

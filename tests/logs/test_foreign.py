@@ -50,7 +50,7 @@ def followed_by(events, *more):
     ids=["template", "regex"],
 )
 def test_its_settings_cannot_stall_replay(run, config, monkeypatch):
-    monkeypatch.setattr(what_if, "SECONDS_A_LOG", 0.2)
+    monkeypatch.setattr(what_if, "TIME_LIMIT_SECONDS", 0.2)
     with pytest.raises(InputError, match="templates or patterns take over"):
         what_if.differences(under(run, **config))
 

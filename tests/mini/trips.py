@@ -6,7 +6,7 @@ import os
 import anyio
 
 from runtime.app.archive import Archive
-from runtime.app.export.mini import export
+from runtime.app.export.mini.exporting import export
 from runtime.app.export.mini.importing import import_trajectory
 from runtime.core.replay import replay
 

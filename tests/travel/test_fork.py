@@ -62,11 +62,11 @@ def test_the_good_part_of_a_damaged_log_is_saved(workspace, cli):
     assert state(runtime("fork", cli.logs()[0], "--at", 9).strip()).forked_from[1] == 9
 
 
-def test_a_fork_of_a_log_from_elsewhere_is_foreign_and_cannot_rewind_files(workspace, cli, tmp_path):
+def test_a_fork_of_an_untrusted_log_is_foreign_and_cannot_rewind_files(workspace, cli, tmp_path):
     play(workspace, "$ touch a", "done")
     fork = runtime("fork", shutil.copy(cli.logs()[0], tmp_path / "theirs.jsonl")).strip()
     assert state(fork).foreign
-    assert "elsewhere" in runtime("rewind", fork, "--step", 0, "--yes", code=2)
+    assert "untrusted" in runtime("rewind", fork, "--step", 0, "--yes", code=2)
 
 
 def test_into_overwrites_nothing_and_a_missing_snapshot_leaves_no_folder(workspace, home, tmp_path):

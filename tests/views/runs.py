@@ -1,7 +1,10 @@
 """Real runs for the views to show."""
 
+import pkgutil
+
 import runtime
 from runtime.app.archive import Archive
+from runtime.app.export import FORMATS
 from runtime.app.travel.moments import after_step
 from runtime.app.travel.rewind import rewinding
 from runtime.schemas import events as ev
@@ -24,8 +27,8 @@ async def record(workspace, *outputs, task="Go.", **settings):
 
 
 async def exported(recording, format):
-    module = __import__(f"runtime.app.export.{format}", fromlist=["export"])
-    return (await module.export(recording, Archive())).decode()
+    export = pkgutil.resolve_name(FORMATS[format])
+    return (await export(recording, Archive())).decode()
 
 
 async def eventful(workspace):

@@ -34,9 +34,9 @@ class Job(msgspec.Struct, frozen=True):
     source: str = ""
     """The repository to check out there."""
     environment: Tree = {}
-    """The settings that put it in its place."""
+    """The `[environment]` settings for its workspace."""
     submits: bool = False
-    """The model hands in its own patch, as under the mini preset."""
+    """The model submits its own patch, as under the mini preset."""
 
     @property
     def batch(self) -> str:
@@ -67,7 +67,7 @@ def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, ba
     return jobs
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where a task runs. `testbed` is set for a SWE-bench instance's own image."""
 
     kind: str
@@ -77,22 +77,27 @@ class Place(NamedTuple):
     testbed: bool
 
 
-def _place(task: Task, source: str, settings: EnvironmentConfig) -> Place:
+def _placement(task: Task, source: str, settings: EnvironmentConfig) -> Placement:
     kind, image = settings.environment_class, task.image or settings.image
     if kind in ON_THIS_MACHINE:
-        kind, image = "docker" if task.image else kind, task.image
+        image = task.image
+        if image:
+            kind = "docker"
     elif task.instance and not image:
-        image = "docker://" * (kind in ("singularity", "apptainer")) + _published_image(task.id)
+        scheme = "docker://" if kind in ("singularity", "apptainer") else ""
+        image = f"{scheme}docker.io/swebench/sweb.eval.x86_64.{task.id.replace('__', '_1776_')}:latest".lower()
     # An instance's own image has its repository built and installed, which a checkout has not.
     its_own = task.instance and image not in ("", settings.image)
     testbed = its_own and not task.cwd and (not task.repo or source.startswith("https://github.com/"))
-    usual = TESTBED if testbed else "/workspace" if kind == "swerex" else ""
-    return Place(kind, image, task.workdir or settings.options.get("workdir") or usual, testbed)
+    usual = "/workspace" if kind == "swerex" else ""
+    if testbed:
+        usual = TESTBED
+    return Placement(kind, image, task.workdir or settings.options.get("workdir") or usual, testbed)
 
 
 def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> Job:
     settings, source = config.environment, _source(task.repo, base)
-    kind, image, workdir, testbed = _place(task, source, settings)
+    kind, image, workdir, testbed = _placement(task, source, settings)
     if workdir and kind in ON_THIS_MACHINE:
         raise InputError(f"The task on line {task.line} has a workdir, which is a folder in an image, but no image.")
     if workdir and (task.cwd or (task.repo and not task.instance)):
@@ -122,10 +127,6 @@ def _source(repo: str, base: Path) -> str:
     if OWNER_AND_NAME.fullmatch(repo) and not os.path.exists(path):
         return f"https://github.com/{repo}"
     return os.path.realpath(path)
-
-
-def _published_image(instance: str) -> str:
-    return f"docker.io/swebench/sweb.eval.x86_64.{instance.replace('__', '_1776_')}:latest".lower()
 
 
 def _digest(task: Task) -> str:

@@ -29,7 +29,7 @@ export GIT_INDEX_FILE="$work/index"
 tree() { git add --all && git write-tree; }
 """
 """It has an index of its own, so what the model staged or committed makes no difference."""
-REMEMBER = """
+RECORD_BASELINE = """
 git rev-parse --quiet --verify refs/runtime/start || { now=$(tree); git update-ref refs/runtime/start "$now"; }
 """
 COMPARE = 'now=$(tree); git -c core.quotePath=true diff-tree -r -p --binary refs/runtime/start "$now"'
@@ -39,9 +39,9 @@ LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 """In git's binary patches, each line starts with the letter for how many bytes it holds."""
 
 
-async def remember(environment: Environment) -> None:
+async def record_baseline(environment: Environment) -> None:
     """Records the workspace's starting tree. An image may differ from its base commit before the run begins."""
-    await output_of(environment, REMEMBER)
+    await output_of(environment, RECORD_BASELINE)
 
 
 async def changes_in(environment: Environment) -> bytes:

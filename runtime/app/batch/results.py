@@ -116,7 +116,7 @@ def held(folder: Path) -> Iterator[tuple[str, Results]]:
         raise InputError(f"Cannot use {folder} for the output: {error.strerror}. Choose another with -o.") from None
     with file:
         if not disk.try_lock(file):
-            raise InputError(f"Another batch is at work in {folder}. Wait for it, or choose another -o.")
+            raise InputError(f"Another batch is running in {folder}. Wait for it, or choose another -o.")
         if not file.tell():
             with _writing(folder / ID):
                 file.write(os.urandom(4).hex().encode() + b"\n")

@@ -9,10 +9,9 @@ from typing import Protocol
 import anyio
 from msgspec.structs import replace
 
-from runtime.app.batch.gate import Pace
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result, Results
-from runtime.app.batch.totals import Totals
+from runtime.app.batch.totals import Backoff, Totals
 from runtime.app.client import RunClient
 from runtime.app.run import Run
 from runtime.core.fold import state_of
@@ -35,7 +34,7 @@ class Roster(ABC):
 
     def __init__(self, jobs: Sequence[Job], results: Results, totals: Totals, store: Store) -> None:
         self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
-        self.pace = Pace()
+        self.pace = Backoff()
         self.ended: Counter[str] = Counter()
         """How many jobs have each status, with those that were done before."""
         self.open: dict[str, RunClient | None] = {}
@@ -48,30 +47,30 @@ class Roster(ABC):
         """Finds what the batch has done before, and returns the jobs that are left."""
 
     @abstractmethod
-    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None: ...
+    async def _run_jobs(self, jobs: Sequence[Job], at_once: int) -> None: ...
 
     async def run(self, jobs: Sequence[Job], at_once: int, observer: Observer) -> None:
         """Runs the jobs, `at_once` at a time. However it ends, short of a kill, every job has a result afterwards."""
         self._observer = observer
         self.results.withdraw(job.task.id for job in jobs)
         try:
-            await self._carry_out(jobs, at_once)
+            await self._run_jobs(jobs, at_once)
         finally:
             for job in jobs:
                 if job.task.id not in self.results.lines:
-                    self._keep(await self._as_it_stands(job))
+                    self._record(await self._current_result(job))
             self.results.rewrite([job.task.id for job in self.jobs])
 
     def stop(self) -> None:
         """Starts no more jobs."""
         self.stopping = True
 
-    def _keep(self, result: Result) -> None:
+    def _record(self, result: Result) -> None:
         self.results.add(result)
         self.ended[result.status] += 1
         self._observer.ended(self.results.lines[result.id])
 
-    def _left(self, logged: Mapping[str, Result]) -> list[Job]:
+    def _remaining(self, logged: Mapping[str, Result]) -> list[Job]:
         """Returns the jobs that are not done, and counts the rest.
 
         The log overrides the results file, since the user may have resumed a run. With no log, the file is believed.
@@ -89,7 +88,7 @@ class Roster(ABC):
         self.ended["done"] = len(self.jobs) - len(left)
         return left
 
-    async def _as_it_stands(self, job: Job) -> Result:
+    async def _current_result(self, job: Job) -> Result:
         """Returns the result of a job that never started, or was cut off.
 
         Errors of the store are ignored, since they may be why the batch is ending.

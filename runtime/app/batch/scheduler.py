@@ -11,13 +11,11 @@ from msgspec.structs import replace
 from runtime.adapters.environments.processes import Supervisor
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
-from runtime.app.batch.gate import Gate
 from runtime.app.batch.jobs import Job
 from runtime.app.batch.results import Result, Results
 from runtime.app.batch.roster import Roster
-from runtime.app.batch.totals import Totals
-from runtime.app.batch.work import perform
-from runtime.app.batch.workspaces import Workspaces
+from runtime.app.batch.totals import Gate, Totals
+from runtime.app.batch.work import Workspaces, run_job
 from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.core.state import child_id
@@ -26,7 +24,7 @@ from runtime.schemas import events as ev
 
 FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 7, 6, 64
 """At its busiest a run holds its log, a connection, and what it takes to start a command or git."""
-FEW, SLOW_ROUND_SECONDS = 32, 0.25
+UNTHROTTLED_RUNS, SLOW_ROUND_SECONDS = 32, 0.25
 
 
 class Scheduler(Roster):
@@ -55,7 +53,7 @@ class Scheduler(Roster):
                 if run in jobs:
                     self._begun[run] = Result.of(jobs[run], state_of(events))
         self.totals.unpriced = ""  # it may have been given a price since
-        return self._left(self._begun)
+        return self._remaining(self._begun)
 
     def stop(self) -> None:
         """Interrupts the runs, which log that, and starts no more."""
@@ -63,30 +61,30 @@ class Scheduler(Roster):
         for scope in self._scopes.values():
             scope.cancel()
 
-    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None:
+    async def _run_jobs(self, jobs: Sequence[Job], at_once: int) -> None:
         queue = iter(jobs)
         async with anyio.create_task_group() as group:
             for number in range(min(at_once, len(jobs))):
                 group.start_soon(self._work, queue)
-                if number >= FEW and not self.stopping:
-                    await _breathe()
+                if number >= UNTHROTTLED_RUNS and not self.stopping:
+                    await _throttle_start()
 
     async def _work(self, queue: Iterator[Job]) -> None:
         while not self.stopping and (job := next(queue, None)):
             # A run that has begun may have actions to finish, even when no request can pass.
             if job.run not in self._begun and (why := self._gate.closed):
-                self._keep(replace(Result.unstarted(job, "limit", why), limit="shared"))
-            elif result := await self._perform(job):
-                self._keep(result)
+                self._record(replace(Result.unstarted(job, "limit", why), limit="shared"))
+            elif result := await self._run_job(job):
+                self._record(result)
 
-    async def _perform(self, job: Job) -> Result | None:
+    async def _run_job(self, job: Job) -> Result | None:
         """Runs one job, and returns None if it was cancelled.
 
         A stop cancels a job that is still being set up. Once its run is open, a stop interrupts the run instead.
         """
         id, result = job.task.id, None
 
-        async def attend(run: Run) -> None:
+        async def drive(run: Run) -> None:
             self.open[id] = run.client
             self._observer.opened(run)
             with anyio.CancelScope() as self._scopes[id]:
@@ -95,12 +93,12 @@ class Scheduler(Roster):
 
         self.open[id] = None
         with anyio.CancelScope() as self._scopes[id]:
-            result = await perform(job, self._agent, self._workspaces, attend)
+            result = await run_job(job, self._agent, self._workspaces, drive)
         del self.open[id], self._scopes[id]
         return result
 
 
-async def _breathe() -> None:
+async def _throttle_start() -> None:
     """Lets one run start for each round of the event loop, and fewer if it lags, where more would only time out."""
     began = anyio.current_time()
     await anyio.lowlevel.checkpoint()
@@ -110,7 +108,9 @@ async def _breathe() -> None:
 
 def room_for(wanted: int, jobs: Sequence[Job]) -> int:
     """Raises the limit on open files as far as needed, and returns how many of `wanted` runs it allows at once."""
-    each = FILES_PER_RUN + FILES_PER_CONTAINER * any("image" in job.environment for job in jobs)
+    each = FILES_PER_RUN
+    if any("image" in job.environment for job in jobs):
+        each += FILES_PER_CONTAINER
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return wanted

@@ -71,7 +71,7 @@ def read(path: Path) -> tuple[list[Task], list[str]]:
     return list(tasks.values()), [
         f"{path}, line {number}: {key!r} is not read. Did you mean {meant!r}?"
         for key, number in seen.items()
-        if (meant := _like(key))
+        if (meant := _likely_meant(key))
     ]
 
 
@@ -128,7 +128,7 @@ def _field(values: dict[str, Any], keys: tuple[str, ...]) -> str:
     return ""
 
 
-def _like(key: str) -> str:
+def _likely_meant(key: str) -> str:
     """Returns the known key that `key` may be a typo of. Data sets hold many other keys, which get no warning."""
     known = [name for keys in NAMES.values() for name in keys]
     return "" if key in known else "".join(get_close_matches(key.strip().lower(), known, 1, 0.8))

@@ -11,7 +11,7 @@ import anyio
 
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import Lease
-from runtime.app.batch.totals import Totals, stake
+from runtime.app.batch.totals import Totals, reserve
 from runtime.core.state import State
 from runtime.engine.ports import Emit, ModelError, Models
 from runtime.schemas import events as ev
@@ -21,7 +21,7 @@ POLL_SECONDS, LONGEST_POLL_SECONDS = 0.02, 2.0
 JOIN = """
 with batch as (update runtime.batches set tickets = tickets + 1 where id = %(batch)s returning *),
 joined as (
-    insert into runtime.requests select %(id)s, id, tickets, %(task)s, %(epoch)s, %(estimate)s, %(stake)s from batch
+    insert into runtime.requests select %(id)s, id, tickets, %(task)s, %(epoch)s, %(estimate)s, %(reserve)s from batch
     on conflict do nothing
 ) select cost_limit > 0 or call_limit > 0 from batch"""
 """The lock on the batch's row lasts until the commit, so whoever has a ticket sees all earlier ones."""
@@ -33,10 +33,10 @@ from runtime.batches, (
     from runtime.requests left join runtime.tasks on run = task and tasks.epoch = requests.epoch and busy
     where batch = %(batch)s and (ticket < (select ticket from runtime.requests where id = %(id)s)) is not false
 ) ahead where id = %(batch)s"""
-SETTLE = """
+RECORD_COST = """
 with gone as (delete from runtime.requests where id = %(id)s returning batch)
 update runtime.batches set cost = cost + %(cost)s, calls = calls + %(calls)s,
-    unpriced = greatest(unpriced, %(unpriced)s), dearest = greatest(dearest, %(dearest)s)
+    unpriced = greatest(unpriced, %(unpriced)s), dearest = greatest(dearest, %(max_reply_cost)s)
 from gone where id = batch"""
 
 
@@ -68,24 +68,24 @@ class Budgeted:
         intent = state.request or ev.ModelRequested(request.model, request.digest)
         id, change = os.urandom(12).hex(), Totals()
         try:
-            await self._wait_for_turn(id, float(intent.estimate or 0), stake(intent, state))
-            change.requested(intent)
+            await self._wait_for_turn(id, float(intent.estimate or 0), reserve(intent, state))
+            change.on_request(intent)
             done = await self.models.complete(request, state, emit)
-            change.answered(intent, done)
+            change.on_reply(intent, done)
             return done
         except ModelError as error:
             if change.calls:
-                change.failed(intent, error)
+                change.on_failure(intent, error)
             raise
         finally:
-            with anyio.CancelScope(shield=True):  # or the rest of the line would wait for it
-                await self.lease.database(SETTLE, id=id, **asdict(change))
+            with anyio.CancelScope(shield=True):  # or the rest of the queue would wait for it
+                await self.lease.database(RECORD_COST, id=id, **asdict(change))
 
-    async def _wait_for_turn(self, id: str, estimate: float, stake: float) -> None:
-        [(limited,)] = await self.lease.ask(JOIN, id=id, batch=self.batch, estimate=estimate, stake=stake)
+    async def _wait_for_turn(self, id: str, estimate: float, reserve: float) -> None:
+        [(limited,)] = await self.lease.ask(JOIN, id=id, batch=self.batch, estimate=estimate, reserve=reserve)
         while limited:
-            [(*row, in_flight, stakes)] = await self.lease.database(AHEAD, id=id, batch=self.batch)
-            if (totals := Totals(*row)).at_risk(in_flight, stakes):
+            [(*row, in_flight, reserves)] = await self.lease.database(AHEAD, id=id, batch=self.batch)
+            if (totals := Totals(*row)).must_wait(in_flight, reserves):
                 await anyio.sleep(min(POLL_SECONDS * (1 + in_flight), LONGEST_POLL_SECONDS))
             elif reason := totals.reached():
                 raise ModelError("withheld", reason)

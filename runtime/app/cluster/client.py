@@ -1,4 +1,4 @@
-"""The `RunClient` of a run on the cluster: a worker carries it on, and this process reads its log as it grows."""
+"""The `RunClient` of a run on the cluster: a worker executes it, and this process reads its log as it grows."""
 
 from collections.abc import Awaitable, Callable
 from typing import Self
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runtime.adapters.postgres.store import PostgresStore
 from runtime.app.client import RunClient
-from runtime.app.cluster.orders import Standing, order_of, standings
+from runtime.app.cluster.orders import TaskStatus, order_of, task_statuses
 from runtime.app.cluster.queue import Queue
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer
@@ -65,7 +65,7 @@ class ClusterClient(RunClient):
     async def configure(self, *specs: Spec) -> None:
         """Checks the settings, and adds them to the next order."""
         changes = [*self._changes, *explicit(specs)]
-        settle([Layer("log", flattened(patch.tree(self.state.config))), *changes])  # a slip costs no trip to a worker
+        settle([Layer("log", flattened(patch.tree(self.state.config))), *changes])  # so that a mistake fails here
         self._changes = changes
 
     async def rest(self) -> State:
@@ -83,10 +83,10 @@ class ClusterClient(RunClient):
             self._run.apply(event)
             self._publish(event, self.state)
 
-    async def standing(self) -> Standing:
+    async def standing(self) -> TaskStatus:
         """Returns whether a worker has the run, and the result of its last turn."""
         run = self.state.run
-        if not (standing := (await standings(self._queue.database, [run])).get(run)):
+        if not (standing := (await task_statuses(self._queue.database, [run])).get(run)):
             raise Failure(f"Run {run} has been deleted.")
         return standing
 
@@ -97,7 +97,7 @@ class ClusterClient(RunClient):
             while (await self.standing()).busy:
                 await anyio.sleep(POLL_SECONDS)
         if (standing := await self.standing()).busy:
-            await self._queue.revive(self.state.run, standing.turn)
+            await self._queue.resubmit_if_lost(self.state.run, standing.turn)
             raise self._busy()
         await self.refresh()
 
@@ -106,10 +106,10 @@ class ClusterClient(RunClient):
         order, _ = await order_of(self._queue.database, self.state.run)
         order = replace(order, changes=self._changes, message=self._message, answer=self._answer, after=self.state.seq)
         standing = await self.standing()
-        if standing.busy or not await self._queue.hand_over(order, standing.turn + 1):
+        if standing.busy or not await self._queue.submit(order, standing.turn + 1):
             raise self._busy()
         self._changes, self._message, self._answer = [], None, None
 
     def _busy(self) -> InputError:
         run = self.state.run
-        return InputError(f"Run {run} is queued or at work. Watch it with `runtime show {run} --follow`.")
+        return InputError(f"Run {run} is queued or running. Watch it with `runtime show {run} --follow`.")

@@ -18,7 +18,7 @@ from runtime.app.batch.roster import Roster
 from runtime.app.batch.totals import Totals
 from runtime.app.cluster import budget
 from runtime.app.cluster.client import ClusterClient
-from runtime.app.cluster.orders import Order, Standing, standings
+from runtime.app.cluster.orders import Order, TaskStatus, task_statuses
 from runtime.app.cluster.queue import Queue
 from runtime.app.cluster.workspace import pack
 from runtime.app.config.check import flattened
@@ -27,7 +27,7 @@ from runtime.core import patch
 from runtime.errors import Failure, InputError
 
 POLL_SECONDS = 0.5
-HANDED_AT_ONCE = 8
+SUBMITTED_AT_ONCE = 8
 FOLLOWED = 20
 """The logs that are read as they grow: as many as a table shows."""
 
@@ -42,84 +42,84 @@ class Dispatcher(Roster):
         self._queue, self._batch, self._layers = queue, batch, agent.layers
         home = Archive(agent.services).home
         self._local, self._snapshots = FileStore(home), SharedSnapshots(home, queue.database)
-        self._standings: dict[str, Standing] = {}
-        self._out: dict[str, Job] = {}
+        self._statuses: dict[str, TaskStatus] = {}
+        self._submitted: dict[str, Job] = {}
         """The jobs that the cluster has, by run."""
-        self._room = anyio.Semaphore(0)
+        self._slots = anyio.Semaphore(0)
         self._runs = {job.task.id: job.run for job in jobs}
 
     async def recall(self) -> list[Job]:
         """Returns the jobs that are left, after checking that the cluster can take them and storing the limits."""
-        self._standings = await standings(self._queue.database, [job.run for job in self.jobs])
+        self._statuses = await task_statuses(self._queue.database, [job.run for job in self.jobs])
         unfinished = Result("", None, "interrupted", 0, None)
-        left = self._left({run: standing.result or unfinished for run, standing in self._standings.items()})
+        left = self._remaining({run: status.result or unfinished for run, status in self._statuses.items()})
         for job in left:
             if concealed(job.source) != job.source:
                 raise InputError(
                     f"The repo on line {job.task.line} holds a password. Leave it out, and give it to the workers' git."
                 )
-            if job.run not in self._standings and await self._local.has(job.run):
+            if job.run not in self._statuses and await self._local.has(job.run):
                 raise InputError(f"The task on line {job.task.line} was begun here. Leave --cluster out, or change -o.")
         await budget.set_limits(self._queue.database, self._batch, self.totals)
         return left
 
-    async def _carry_out(self, jobs: Sequence[Job], at_once: int) -> None:
-        queue, handing = iter(jobs), min(at_once, HANDED_AT_ONCE)
-        self._room = anyio.Semaphore(at_once)
+    async def _run_jobs(self, jobs: Sequence[Job], at_once: int) -> None:
+        queue, submitters = iter(jobs), min(at_once, SUBMITTED_AT_ONCE)
+        self._slots = anyio.Semaphore(at_once)
 
-        async def hand_over() -> None:
-            nonlocal handing
+        async def submit() -> None:
+            nonlocal submitters
             for job in queue:
-                await self._room.acquire()
+                await self._slots.acquire()
                 if self.stopping:
                     break
-                await self._hand_over(job)
-            handing -= 1
+                await self._submit(job)
+            submitters -= 1
 
         async with anyio.create_task_group() as group:
-            for _ in range(handing):
-                group.start_soon(hand_over)
-            while not self.stopping and (handing or self._out):
+            for _ in range(submitters):
+                group.start_soon(submit)
+            while not self.stopping and (submitters or self._submitted):
                 await anyio.sleep(POLL_SECONDS if len(jobs) > FOLLOWED else POLL_SECONDS / 5)
-                await self._look()
-            for _ in range(handing):  # not cancelled, or a run might be in Postgres and unknown to Temporal
-                self._room.release()
+                await self._poll()
+            for _ in range(submitters):  # not cancelled, or a run might be in Postgres and unknown to Temporal
+                self._slots.release()
 
-    async def _as_it_stands(self, job: Job) -> Result:
-        if job.run in self._out:
+    async def _current_result(self, job: Job) -> Result:
+        if job.run in self._submitted:
             return Result(job.task.id, job.run, "interrupted", 0, None, "It goes on in the cluster.")
-        return await super()._as_it_stands(job)
+        return await super()._current_result(job)
 
-    async def _hand_over(self, job: Job) -> None:
-        standing = self._standings.get(job.run)
-        if standing and standing.busy:
-            await self._queue.revive(job.run, standing.turn)
-        elif not (standing and standing.result and standing.result.status == "done"):
+    async def _submit(self, job: Job) -> None:
+        status = self._statuses.get(job.run)
+        if status and status.busy:
+            await self._queue.resubmit_if_lost(job.run, status.turn)
+        elif not (status and status.result and status.result.status == "done"):
             try:
                 config, files = load([*self._layers, job.layer()]).config, None
-                if job.task.cwd and not standing:
+                if job.task.cwd and not status:
                     require_folder(job.cwd)
                     files = await pack(self._snapshots, job.run, config)
             except (Failure, OSError) as error:
-                self._room.release()
-                return self._keep(Result.unstarted(job, "failed", str(error)))
+                self._slots.release()
+                return self._record(Result.unstarted(job, "failed", str(error)))
             order = Order(job, flattened(patch.tree(config)), self._layers)
-            await self._queue.hand_over(order, standing.turn + 1 if standing else 1, files)
-        self._out[job.run] = job
+            await self._queue.submit(order, status.turn + 1 if status else 1, files)
+        self._submitted[job.run] = job
         return None
 
-    async def _look(self) -> None:
-        database, runs = self._queue.database, list(self._out)
-        found = await standings(database, runs)
+    async def _poll(self) -> None:
+        database, runs = self._queue.database, list(self._submitted)
+        found = await task_statuses(database, runs)
         self.totals = await budget.totals_of(database, self._batch)
         for run in runs:
-            job, standing = self._out[run], found.get(run)
-            if standing and standing.worker:
+            job, status = self._submitted[run], found.get(run)
+            if status and status.worker:
                 self.open.setdefault(job.task.id, None)
-            elif not (standing and standing.busy):
-                del self._out[run]
-                self._keep((standing and standing.result) or await self._as_it_stands(job))
-                self._room.release()
+            elif not (status and status.busy):
+                del self._submitted[run]
+                self._record((status and status.result) or await self._current_result(job))
+                self._slots.release()
                 self.open.pop(job.task.id, None)
         for id in list(islice(self.open, FOLLOWED)):
             if isinstance(client := self.open[id], ClusterClient):

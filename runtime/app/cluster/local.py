@@ -120,7 +120,7 @@ class LocalCluster:
             argv = [str(self._bin / "initdb"), "-D", str(self._data), *options]
             done = subprocess.run(argv, capture_output=True, text=True, cwd="/", env=_environ(), **owner)
             if done.returncode:
-                advice = " PostgreSQL will not run as root: name a --dir that other users can reach." * bool(owner)
+                advice = " PostgreSQL will not run as root: name a --dir that other users can reach." if owner else ""
                 raise Failure(f"Cannot make a database: {done.stderr.strip()}{advice}")
         except BaseException:
             shutil.rmtree(self._data)

@@ -21,13 +21,13 @@ class Order(msgspec.Struct, frozen=True):
 
     job: Job
     settings: Tree
-    """All of them, to start the run with."""
+    """All the settings, to start the run with."""
     changes: Sequence[Layer] = ()
-    """To resume it with."""
+    """The settings to resume it with."""
     message: ev.UserMessage | None = None
     answer: tuple[bool, str] | None = None
     after: int = 0
-    """The end of the log when the person spoke. If the log is longer, it holds what they said."""
+    """The end of the log when the user gave that input. If the log is longer, it holds the input."""
 
     def encoded(self) -> bytes:
         """Returns the order as JSON, with every secret masked."""
@@ -36,7 +36,7 @@ class Order(msgspec.Struct, frozen=True):
         return Secrets().mask(msgspec.json.encode(order))
 
 
-class Standing(NamedTuple):
+class TaskStatus(NamedTuple):
     """A run's latest turn, whether it is queued or running, its worker, and its result."""
 
     turn: int
@@ -53,13 +53,13 @@ async def order_of(database: Database, run: str) -> tuple[Order, bytes | None]:
     return msgspec.json.decode(rows[0][0], type=Order), rows[0][1]
 
 
-async def standings(database: Database, runs: Sequence[str]) -> dict[str, Standing]:
+async def task_statuses(database: Database, runs: Sequence[str]) -> dict[str, TaskStatus]:
     """Returns the status of each of these runs that the cluster has."""
     rows = await database(
         "select run, epoch, busy, worker, result from runtime.tasks where run = any(%(runs)s)", runs=list(runs)
     )
     return {
-        run: Standing(epoch // TURN, busy, worker, result and msgspec.json.decode(result, type=Result))
+        run: TaskStatus(epoch // TURN, busy, worker, result and msgspec.json.decode(result, type=Result))
         for run, epoch, busy, worker, result in rows
     }
 

@@ -4,24 +4,42 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Self
 
 import anyio
+from temporalio import workflow
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from runtime.adapters.postgres.database import Database
 from runtime.app.cluster import orders
-from runtime.app.cluster.workflow import QUEUE, Turn
 from runtime.errors import Failure, InputError
 
+QUEUE, ATTEMPT = "runtime", "attempt"
 CONNECT_SECONDS = 15
 FAILOVER_SECONDS = 30.0
 POLL_SECONDS = 0.1
+
+
+@workflow.defn(name="turn", sandboxed=False)
+class TurnWorkflow:
+    """The Temporal workflow of one turn of a run. Temporal knows only its id, and that a worker must finish it."""
+
+    @workflow.run
+    async def run(self, run: str, turn: int, failover_seconds: float) -> None:
+        """Retries the attempt activity until a worker completes it."""
+        await workflow.execute_activity(
+            ATTEMPT, args=[run, turn], start_to_close_timeout=timedelta(days=365),
+            heartbeat_timeout=timedelta(seconds=failover_seconds),
+            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=failover_seconds)),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -52,26 +70,28 @@ class Queue:
     async def has_workers(self) -> bool:
         """Returns whether any worker has asked for work in the last few minutes."""
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=QUEUE))
-        with _asking():
+        with _temporal_errors():
             return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
         return False
 
-    async def hand_over(self, order: orders.Order, turn: int, files: bytes | None = None) -> bool:
+    async def submit(self, order: orders.Order, turn: int, files: bytes | None = None) -> bool:
         """Stores the order and starts its workflow. Returns False if somebody else has begun that turn."""
         if placed := await orders.place(self.database, order, turn, files):
-            with _asking(), suppress(WorkflowAlreadyStartedError):
+            with _temporal_errors(), suppress(WorkflowAlreadyStartedError):
                 arguments = order.job.run, turn, self.failover_seconds
-                await self.client.start_workflow(Turn.run, args=arguments, id=_id(*arguments[:2]), task_queue=QUEUE)
+                await self.client.start_workflow(
+                    TurnWorkflow.run, args=arguments, id=_id(*arguments[:2]), task_queue=QUEUE
+                )
         return placed
 
-    async def revive(self, run: str, turn: int) -> bool:
+    async def resubmit_if_lost(self, run: str, turn: int) -> bool:
         """Submits a busy run again if its workflow is not running, as after a crash in the middle of `submit`."""
-        with _asking():
+        with _temporal_errors():
             described = await self.client.get_workflow_handle(_id(run, turn)).describe()
             if described.status == WorkflowExecutionStatus.RUNNING:
                 return False
         order, _ = await orders.order_of(self.database, run)
-        return (await orders.standings(self.database, [run]))[run].busy and await self.hand_over(order, turn + 1)
+        return (await orders.task_statuses(self.database, [run]))[run].busy and await self.submit(order, turn + 1)
 
     async def stop(self, prefix: str) -> list[str]:
         """Interrupts the runs whose ids start with `prefix`, and returns their ids.
@@ -80,7 +100,7 @@ class Queue:
         """
         queued = await self._cut_off(prefix, at_work=False)
         for run, turn in (at_work := await orders.turns(self.database, prefix)):
-            with _asking():
+            with _temporal_errors():
                 await self.client.get_workflow_handle(_id(run, turn)).cancel()
         with anyio.move_on_after(self.failover_seconds):
             while await orders.turns(self.database, prefix):
@@ -90,7 +110,7 @@ class Queue:
 
     async def _cut_off(self, prefix: str, at_work: bool) -> list[tuple[str, int]]:
         for run, turn in (turns := await orders.withdraw(self.database, prefix, at_work)):
-            with _asking():
+            with _temporal_errors():
                 await self.client.get_workflow_handle(_id(run, turn)).terminate()
         return turns
 
@@ -100,7 +120,7 @@ def _id(run: str, turn: int) -> str:
 
 
 @contextmanager
-def _asking() -> Iterator[None]:
+def _temporal_errors() -> Iterator[None]:
     """Turns Temporal's errors into `Failure`, and ignores a workflow that does not exist."""
     try:
         yield

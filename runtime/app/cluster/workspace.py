@@ -1,12 +1,16 @@
 """Keeps a run's workspace in Postgres, never behind its log.
 
 A run's own snapshots are logged after their step, and not at all while it is parked in the middle of one. A worker that
-died in between would leave a log that speaks of files which no longer exist. So the files are stored before an action's
+died in between would leave a log that refers to files which no longer exist. So the files are stored before an action's
 outcome is logged, and the cluster's copy is to a log what the disk is on one machine.
 """
 
-from collections.abc import Sequence
-from contextlib import closing
+import os
+import shlex
+import shutil
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 import anyio
@@ -17,22 +21,37 @@ from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.postgres.leases import Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.restore import restore
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
-from runtime.adapters.snapshots.store import EMPTY
+from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, Change, GitStore, Version
+from runtime.adapters.snapshots.survey import Stamp, Survey
 from runtime.adapters.snapshots.withholding import withheld
-from runtime.app.cluster import images
-from runtime.app.cluster.repositories import Repositories
+from runtime.app.batch import patches
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, SnapshotsConfig
 from runtime.view.wording import listed
 
-NAMES_TOLD = 20
+MAX_NAMES_SHOWN = 20
+PATCH, STATE, OBJECTS = "changes.patch", "git-state.tar", "git-objects.tar"
+IN_GIT = 'cd "$(git rev-parse --git-dir)"'
+NOTE_GIVEN = f"{IN_GIT}; [ -e runtime-given ] || {{ echo; find ./objects -type f; }} >runtime-given"
+"""The objects that the image holds are not stored."""
+ALL_BUT_OBJECTS = "find . -path ./objects -prune -o -type f"
+LISTS = {
+    STATE: f"{ALL_BUT_OBJECTS} ! -name '*.lock' -print",
+    OBJECTS: "{ echo ./HEAD; find ./objects -type f; } | grep -vxFf runtime-given",
+}
+UNPACK = {
+    PATCH: 'git apply --whitespace=nowarn "$file"',
+    OBJECTS: f'{IN_GIT}; tar -xf "$file"',
+    STATE: f'{IN_GIT}; {ALL_BUT_OBJECTS} -exec rm {{}} +; tar -xf "$file"',
+}
 
 
-class Files(msgspec.Struct, frozen=True):
+class StoredWorkspace(msgspec.Struct, frozen=True):
     """The stored state of a run's workspace."""
 
     snapshot: Snapshot | None = None
@@ -55,7 +74,7 @@ async def pack(store: SharedSnapshots, run: str, config: Config) -> bytes:
             await store.ship(run, snapshot.tree, EMPTY)
         finally:
             store.release(run)
-    return msgspec.json.encode(Files(snapshot))
+    return msgspec.json.encode(StoredWorkspace(snapshot))
 
 
 class Workspace:
@@ -63,7 +82,7 @@ class Workspace:
 
     def __init__(self, store: SharedSnapshots, lease: Lease, folder: Path, stored: bytes | None, inside: bool) -> None:
         self.folder = folder
-        self.files = msgspec.json.decode(stored, type=Files) if stored else Files()
+        self.files = msgspec.json.decode(stored, type=StoredWorkspace) if stored else StoredWorkspace()
         self._inside, self._limits = inside, SnapshotsConfig()
         self._image: Environment | None = None
         self._store, self._lease, self._snapshotter = store, lease, Snapshotter(store, str(folder))
@@ -71,7 +90,7 @@ class Workspace:
         self._shipped = self.files.snapshot.tree if self.files.snapshot else EMPTY
         self._handled: set[str] = set()
         self._writing: set[tuple[str, int]] = set()
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
 
     def configure(self, limits: SnapshotsConfig) -> None:
         """Takes the run's limits. All changes inside an image are one file, which must not be skipped for its size."""
@@ -81,7 +100,7 @@ class Workspace:
         """Restores the workspace inside an image, if that is where it is."""
         if not environment.shares_files:
             self._image = environment
-            await images.load(environment, self.folder)
+            await load_into_image(environment, self.folder)
 
     async def restore(self, commit: str) -> None:
         """Restores the stored files over what the task starts with: a checkout of `commit`, or nothing."""
@@ -100,7 +119,7 @@ class Workspace:
     async def before_logging(self, run: str, events: Sequence[ev.Event]) -> None:
         """Stores the workspace if these events report a change to it. `run` may be a subagent in the same folder."""
         changed = False
-        async with self._turn:
+        async with self._lock:
             for event in events:
                 match event:
                     case ev.ActionStarted(writes=True) | ev.ActionResumed():
@@ -113,7 +132,7 @@ class Workspace:
                         changed = True
                     case ev.SnapshotTaken() if event.tree:
                         await self._ship(event.tree)
-            files = await self._look() if changed else self.files
+            files = await self._capture() if changed else self.files
             files = replace(files, worked=files.worked or changed or bool(self._writing), commit=self._commit)
             if files != self.files:
                 await self._lease.keep_files(msgspec.json.encode(files))
@@ -122,12 +141,11 @@ class Workspace:
     def note(self, copied: bool) -> str:
         """Returns what the model must know of a workspace that has just been restored, or an empty string."""
         lacks = self.files.snapshot.lacks() if self.files.snapshot else []
-        names = listed(lacks, NAMES_TOLD)
-        skipped = f", and these ignored, secret, unreadable or very large paths: {names}" * bool(lacks)
+        names = listed(lacks, MAX_NAMES_SHOWN)
+        skipped = f", and these ignored, secret, unreadable or very large paths: {names}" if lacks else ""
         if not self.files.worked:
-            return (
-                f"The workspace is a copy of the user's folder. Left out are any .git, empty folders{skipped}." * copied
-            )
+            note = f"The workspace is a copy of the user's folder. Left out are any .git, empty folders{skipped}."
+            return note if copied else ""
         state = "as the last finished action left them"
         if self.files.behind:
             state = (
@@ -140,10 +158,10 @@ class Workspace:
             f"{', and files that git ignores' if self._inside else skipped}."
         )
 
-    async def _look(self) -> Files:
+    async def _capture(self) -> StoredWorkspace:
         try:
             if self._image:
-                await images.save(self._image, self.folder)
+                await save_from_image(self._image, self.folder)
             snapshot = await self._snapshotter.take(self._lease.run, self._limits, self._handled)
             git = await self._repositories.take(self._lease.run, snapshot.repositories(), self._limits.max_total_bytes)
         except (Failure, OSError) as error:
@@ -151,9 +169,102 @@ class Workspace:
         await self._ship(snapshot.tree)
         if git != self.files.repositories:
             await self._store.ship(self._lease.run, git, self.files.repositories or EMPTY)
-        return Files(snapshot, repositories=git)
+        return StoredWorkspace(snapshot, repositories=git)
 
     async def _ship(self, tree: str) -> None:
         if tree != self._shipped:
             await self._store.ship(self._lease.run, tree, self._shipped)
             self._shipped = tree
+
+
+class Repositories:
+    """Stores and restores a workspace's `.git` folders, which snapshots leave out.
+
+    A stash, or a commit on another branch, is nowhere else. They are copied as plain files, since running git in a
+    repository would run whatever its config names.
+    """
+
+    def __init__(self, store: GitStore, folder: Path) -> None:
+        self._store, self._folder = store, folder
+        self._given: set[str] = set()
+        """The checkout's own objects. The next worker's checkout brings them too, so they are not stored."""
+        self._stamps: dict[str, Stamp] = {}
+        self._folders: trees.Folders = {}
+        self._tree = EMPTY
+
+    async def restore(self, tree: str | None) -> None:
+        """Writes a stored tree over the fresh checkout, if the task has one. None leaves the checkout as it is."""
+        fresh = dict(self._files([".git"]))
+        self._given = {path for path in fresh if path.startswith(".git/objects/")}
+        if tree is None:
+            return
+        files = await self._store.files(tree)
+        if ".git/HEAD" not in files:
+            shutil.rmtree(self._folder / ".git", ignore_errors=True)
+        for path in fresh.keys() - self._given:
+            (self._folder / path).unlink(missing_ok=True)
+        await restore(self._store, self._folder, {path: Change(None, new) for path, new in files.items()}, {})
+        for config in (self._folder / path for path in files if path.endswith("/config")):
+            if config.with_name("HEAD").exists():  # git needs these, even if empty
+                config.with_name("objects").mkdir(exist_ok=True)
+                config.with_name("refs").mkdir(exist_ok=True)
+
+    async def take(self, run: str, marks: Iterable[str], max_bytes: int) -> str:
+        """Stores these `.git` files and folders and returns their tree, or raises `Failure` or `OSError`."""
+        async with self._store.writing():
+            self._store.keep(run, tree := await anyio.to_thread.run_sync(self._copy, marks, max_bytes))
+        return tree
+
+    def _copy(self, marks: Iterable[str], max_bytes: int) -> str:
+        survey = Survey()
+        files = {path: found for path, found in self._files(marks) if path not in self._given}
+        if sum(found.st_size for found in files.values()) > max_bytes:
+            raise Failure(f".git has gained over {max_bytes:,} bytes (snapshots.max_total_bytes).")
+        stamps = {path: survey.stamp(found) for path, found in files.items()}
+        versions: dict[str, Version | None] = dict.fromkeys(self._stamps.keys() - stamps.keys())
+        for path in (path for path, stamp in stamps.items() if not stamp or stamp != self._stamps.get(path)):
+            with open(os.open(self._folder / path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                blob = trees.put(self._store.objects, b"blob", file.read())
+            versions[path] = Version(EXECUTABLE if files[path].st_mode & stat.S_IXUSR else FILE, blob)
+        if versions:
+            self._tree = trees.amend(self._store.objects, self._folders, versions)
+        self._stamps = stamps
+        return self._tree
+
+    def _files(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+        """Yields the regular files under these paths, following no link.
+
+        Locks are left out, since their holders do not move with the run.
+        """
+        for path in (path.rstrip("/") for path in paths):
+            with suppress(FileNotFoundError):
+                if stat.S_ISDIR((found := os.lstat(self._folder / path)).st_mode):
+                    yield from self._files([f"{path}/{name}" for name in os.listdir(self._folder / path)])
+                elif stat.S_ISREG(found.st_mode) and not path.endswith(".lock"):
+                    yield path, found
+
+
+async def save_from_image(environment: Environment, folder: Path) -> None:
+    """Saves a workspace inside an image to `folder`, as three files, or raises `Failure` and writes none.
+
+    One is a patch of its files. Two are archives of its `.git`, kept apart because the larger seldom changes. Such a
+    run has no other use for the worker's folder.
+    """
+    files = {PATCH: await patches.changes_in(environment)}
+    for name, listing in LISTS.items():
+        files[name] = await patches.output_of(environment, f"{IN_GIT}; set -f; IFS='\n'; tar -cf - $({listing})")
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+async def load_into_image(environment: Environment, folder: Path) -> None:
+    """Restores into a fresh container whatever `save_from_image` left in `folder`."""
+    with suppress(Failure):  # it is no repository, which each save will find, and the model be told
+        await patches.record_baseline(environment)
+        await patches.output_of(environment, NOTE_GIVEN)
+    for name, unpack in UNPACK.items():
+        if (folder / name).exists() and (content := (folder / name).read_bytes()):
+            output, stray = list[bytes](), f"{environment.workspace}/.runtime-{name}"
+            await environment.write(stray, content)
+            if await environment.run(f'set -e; file={shlex.quote(stray)}; {unpack}; rm "$file"', output.append):
+                raise Failure(f"The run's changes do not fit this worker's image: {b''.join(output)[-500:]!r}")

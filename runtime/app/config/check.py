@@ -33,7 +33,7 @@ def checked(layers: Sequence[Layer]) -> Config:
         if table in tree:
             tree[table] = _gather_options(table, tree[table], layers)
     if "agents" in tree:
-        tree["agents"] = {name: _sorted_out(values) for name, values in tree["agents"].items()}
+        tree["agents"] = {name: _nest_subagent_keys(values) for name, values in tree["agents"].items()}
     config: Config = _convert(tree, Config, "", layers)
     _check_patterns(config, layers)
     _check_rules(config, layers)
@@ -76,7 +76,7 @@ def check_shapes(layers: Sequence[Layer]) -> None:
             raise InputError(f'{table}.{key} (from {layer.source}) must be an array, such as ["git push *"].')
 
 
-def _sorted_out(subagent: Any) -> Any:
+def _nest_subagent_keys(subagent: Any) -> Any:
     """Moves each agent or model setting that stands in a subagent's own table to where it belongs."""
     if not isinstance(subagent, dict):
         return subagent

@@ -82,8 +82,10 @@ def _edit(path: Path, change: Callable[[Table], None], holds_keys: bool = False)
     if not holds_keys:
         _check(layer)
     content = text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
+    if old.startswith(codecs.BOM_UTF8):
+        content = codecs.BOM_UTF8 + content
     private = holds_keys or not old or concealed(layer.values) != layer.values
-    _write(real, codecs.BOM_UTF8 * old.startswith(codecs.BOM_UTF8) + content, None if private else real.stat().st_mode)
+    _write(real, content, None if private else real.stat().st_mode)
 
 
 def _write(path: Path, content: bytes, mode: int | None = None) -> None:

@@ -41,11 +41,11 @@ def merged(layers: Sequence[Layer]) -> Tree:
     logged = any(layer.source == "log" and layer.values.get("agent", {}).get("submit_marker") for layer in layers)
     for layer in layers:
         if not (layer.implied and logged):
-            tree = over(_handed_over(tree, layer.values), layer.values, ())
+            tree = over(_without_provider_kwargs(tree, layer.values), layer.values, ())
     return tree
 
 
-def _handed_over(tree: Tree, above: Tree) -> Tree:
+def _without_provider_kwargs(tree: Tree, above: Tree) -> Tree:
     """Drops the model arguments that were set for one provider, if `above` names another's model."""
     match tree, above:
         case {"model": {"model_name": str(), "model_kwargs": dict()} as model}, {"model": {"model_name": str(name)}}:

@@ -1,7 +1,6 @@
 """Loads the settings of a new run, and of a resumed one."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -42,7 +41,7 @@ def explicit(specs: Sequence[Spec]) -> list[Layer]:
     layers = [sources.shallow(_layer(spec)) for spec in specs]
     if not any(layer.mini for layer in layers):
         return layers
-    from runtime.app.config.mini.translate import translated
+    from runtime.app.config.mini import translated
 
     return translated(layers)  # what a mini-swe-agent config means depends on the layers around it
 
@@ -57,8 +56,8 @@ def _layer(spec: Spec) -> Layer:
 
 def load(given: Sequence[Layer]) -> Loaded:
     """Returns a new run's settings: `given` over the defaults, the user's file and the project's."""
-    standing, notices = _standing(given)
-    return settle([*standing, *given], notices)
+    base, notices = _base_layers(given)
+    return settle([*base, *given], notices)
 
 
 def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
@@ -67,16 +66,16 @@ def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
     Today's deny rules are added, and secrets are read again.
     """
     recorded = flattened(msgspec.to_builtins(logged))
-    standing, _ = _standing([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
-    check_shapes([*standing, *given])
-    today = merged([*standing, *given])
+    base, _ = _base_layers([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
+    check_shapes([*base, *given])
+    today = merged([*base, *given])
     additions = {"policy": {"deny": today.get("policy", {}).get("deny", [])}}
     providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
     layers = [Layer("config", providers), Layer("log", revealed(recorded, today)), Layer("config", additions)]
     return settle([*layers, *given])
 
 
-def _standing(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
+def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
     """Returns the layers that always apply, and a warning if the project's is not trusted."""
     path = folders.user_config()
     user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
@@ -94,7 +93,7 @@ def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
     """Checks exactly these layers, and resolves the workspace's path."""
     config = checked(layers)
     cwd = _workspace(config.environment.cwd)
-    if re.search("[\ud800-\udfff]", cwd):
+    if sources.SURROGATE.search(cwd):
         raise InputError(f"The workspace's path, {os.fsencode(cwd)!r}, is not UTF-8, so no log can hold it. Rename it.")
     return Loaded(replace(config, environment=replace(config.environment, cwd=cwd)), layers, list(notices))
 

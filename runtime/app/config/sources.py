@@ -61,10 +61,10 @@ def from_toml(source: str, text: str) -> Layer:
     except RecursionError:
         raise _too_deep(source) from None
     except ValueError as error:
-        raise InputError(f"{source} is not valid TOML: {error}{pasted(text)}") from None
+        raise InputError(f"{source} is not valid TOML: {error}{_paste_hint(text)}") from None
 
 
-def pasted(text: str) -> str:
+def _paste_hint(text: str) -> str:
     """Returns a hint if a file that does not parse has a curly quote or a no-break space, as pasted text often does."""
     if not (found := re.search("[\xa0\u201c\u201d]", text)):
         return ""
@@ -131,7 +131,7 @@ def from_yaml(source: str, text: str) -> Layer:
         document = yaml.safe_load(text)
     except Exception as error:  # a value that does not fit its tag raises whatever its constructor does
         problem = str(error).replace('in "<unicode string>", ', "at ")
-        raise InputError(f"{source} is not valid YAML: {problem}{pasted(text)}") from None
+        raise InputError(f"{source} is not valid YAML: {problem}{_paste_hint(text)}") from None
     if not isinstance(document, dict | None):
         raise InputError(f"{source} should hold the sections `agent`, `model` and `environment`.")
     _check_plain(source, document)

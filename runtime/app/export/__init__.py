@@ -6,7 +6,7 @@ FORMATS = {
     "markdown": "runtime.app.export.markdown:export",
     "patch": "runtime.app.export.patch:export",
     "atif": "runtime.app.export.atif:export",
-    "mini": "runtime.app.export.mini:export",
+    "mini": "runtime.app.export.mini.exporting:export",
     "otlp": "runtime.app.export.otlp:export",
 }
 

@@ -64,7 +64,7 @@ def _step(entry: Entry, transcript: Transcript) -> Json | None:
             return {"source": source, "message": message, "observation": {"results": [_result(entry, transcript)]}}
         case ModelCall(reply=reply) if reply and entry.is_step:
             results = [{"content": entry.rejection}] if entry.rejection else []
-            results += (_result(act, transcript) for act in entry.actions)
+            results += (_result(item, transcript) for item in entry.actions)
             return _known(
                 source="agent",
                 model_name=entry.model,
@@ -84,23 +84,25 @@ def _step(entry: Entry, transcript: Transcript) -> Json | None:
     return None
 
 
-def _call(act: ActionItem) -> Json:
+def _call(item: ActionItem) -> Json:
     return {
-        "tool_call_id": act.key,
-        "function_name": act.action.tool,
-        "arguments": act.action.arguments,
-        "extra": _known(verdict=act.verdict, approved=act.answer and act.answer.allow),
+        "tool_call_id": item.key,
+        "function_name": item.action.tool,
+        "arguments": item.action.arguments,
+        "extra": _known(verdict=item.verdict, approved=item.answer and item.answer.allow),
     }
 
 
-def _result(act: ActionItem, transcript: Transcript) -> Json:
-    note = captions.left_out(act, transcript)
-    child = [{"trajectory_id": transcript.children[act.child].state.run}] if act.child in transcript.children else None
+def _result(item: ActionItem, transcript: Transcript) -> Json:
+    note = captions.left_out(item, transcript)
+    child = (
+        [{"trajectory_id": transcript.children[item.child].state.run}] if item.child in transcript.children else None
+    )
     return _known(
-        source_call_id=act.key if act.by == "model" else None,
-        content=act.shown,
+        source_call_id=item.key if item.by == "model" else None,
+        content=item.shown,
         subagent_trajectory_ref=child,
-        extra=_known(result=act.result, code=act.outcome and act.outcome.code, note=note or None),
+        extra=_known(result=item.result, code=item.outcome and item.outcome.code, note=note or None),
     )
 
 

@@ -17,7 +17,7 @@ from runtime.view.transcript import Transcript
 CHART_COLUMNS = 120
 
 
-class Bar(NamedTuple):
+class ChartBar(NamedTuple):
     """One step's bar in a chart."""
 
     step: int
@@ -26,12 +26,12 @@ class Bar(NamedTuple):
     rewound: bool
 
 
-class Chart(NamedTuple):
+class StepChart(NamedTuple):
     """A bar chart over a run's steps, with its headline figure."""
 
     title: str
     figure: str
-    bars: list[Bar]
+    bars: list[ChartBar]
 
 
 async def export(recording: Recording, archive: Archive) -> bytes:
@@ -58,21 +58,21 @@ def _as_text(value: object) -> object:
     return captions.readable(value) if type(value) is str else value
 
 
-def _charts(transcript: Transcript) -> list[Chart]:
+def _charts(transcript: Transcript) -> list[StepChart]:
     if len(steps := transcript.steps()) < 2:
         return []
 
-    def bars(value: Callable[[ModelCall], float], words: Callable[[ModelCall], str]) -> list[Bar]:
+    def bars(value: Callable[[ModelCall], float], words: Callable[[ModelCall], str]) -> list[ChartBar]:
         peaks = captions.peaks(steps, CHART_COLUMNS, value)
         top = max(map(value, peaks)) or 1
         return [
-            Bar(step.step, round(value(step) / top * 100, 1), words(step), transcript.undone(step.seq))
+            ChartBar(step.step, round(value(step) / top * 100, 1), words(step), transcript.undone(step.seq))
             for step in peaks
         ]
 
     spend, largest = transcript.state.spend, max(steps, key=lambda step: step.context)
     cost = bars(lambda step: step.spent, lambda step: f"{wording.dollars(step.spent)} known so far")
     return [
-        Chart("Cost so far", wording.dollars(spend.total, spend.estimated), cost),
-        Chart("Context", f"at most {captions.context(largest)}", bars(lambda step: step.context, captions.context)),
+        StepChart("Cost so far", wording.dollars(spend.total, spend.estimated), cost),
+        StepChart("Context", f"at most {captions.context(largest)}", bars(lambda step: step.context, captions.context)),
     ]

@@ -48,37 +48,37 @@ def _transcript(transcript: Transcript) -> Iterator[str]:
                     yield f"*Left out: {count(len(entry.images), 'image')}.*" if entry.images else ""
                 case ModelCall():
                     yield f"### {captions.heading(entry)}{rewound}"
-                    yield from _exchange(entry, transcript)
+                    yield from _model_call(entry, transcript)
                 case ActionItem():
-                    yield from _act(entry, transcript)
+                    yield from _action(entry, transcript)
                 case Notice():
                     yield f"**{inline(entry.title)}**"
                     yield prose(entry.text)
 
 
-def _exchange(exchange: ModelCall, transcript: Transcript) -> Iterator[str]:
-    yield inline(captions.measures(exchange))
-    if reply := exchange.reply:
+def _model_call(model_call: ModelCall, transcript: Transcript) -> Iterator[str]:
+    yield inline(captions.measures(model_call))
+    if reply := model_call.reply:
         yield reply.thinking and _folded("Thinking", reply.thinking)
         yield prose(reply.text)
-        if exchange.rejection:
+        if model_call.rejection:
             yield from (fenced(f"{call.name} {call.arguments}") for call in reply.calls)
-            yield from ("**The reply was rejected**", prose(exchange.rejection))
-    if failure := exchange.failure:
+            yield from ("**The reply was rejected**", prose(model_call.rejection))
+    if failure := model_call.failure:
         yield from (prose(failure.partial), f"**{failure.kind}**", prose(failure.message))
-    for act in exchange.actions:
-        yield from _act(act, transcript)
+    for item in model_call.actions:
+        yield from _action(item, transcript)
 
 
-def _act(act: ActionItem, transcript: Transcript) -> Iterator[str]:
-    headline, arguments = captions.call(act.action)
+def _action(item: ActionItem, transcript: Transcript) -> Iterator[str]:
+    headline, arguments = captions.call(item.action)
     yield fenced(headline, "console")
     yield from (_folded(name, text) for name, text in arguments.items())
-    yield f"**{captions.ending(act)}** · {inline(captions.judgement(act))}"
-    if outcome := act.outcome:
+    yield f"**{captions.ending(item)}** · {inline(captions.judgement(item))}"
+    if outcome := item.outcome:
         yield from (fenced(outcome.diff, "diff"), fenced(outcome.output), prose(outcome.error))
-    yield inline(captions.left_out(act, transcript))
-    if child := transcript.children.get(act.child):
+    yield inline(captions.left_out(item, transcript))
+    if child := transcript.children.get(item.child):
         yield _quoted("\n\n".join(filter(None, ["**Subagent**", *_transcript(child)])))
 
 

@@ -58,21 +58,21 @@ class _Tracer:
         for number, entries in enumerate(transcript.turns(), 1):
             turn = self._context(f"turn {number}", parent)
             spans = [span for entry in entries for span in self._entry(entry, turn)]
-            asides = [entry for entry in entries if isinstance(entry, Notice)]
-            status = next((aside.status for aside in reversed(asides) if isinstance(aside, Stop)), "unfinished")
+            notices = [entry for entry in entries if isinstance(entry, Notice)]
+            status = next((notice.status for notice in reversed(notices) if isinstance(notice, Stop)), "unfinished")
             times = [entry.time for entry in entries] or [transcript.time]
-            said = [_message("user", [_text(entry.text)]) for entry in entries if isinstance(entry, UserInput)]
+            inputs = [_message("user", [_text(entry.text)]) for entry in entries if isinstance(entry, UserInput)]
             attributes = {
                 "gen_ai.agent.name": "runtime",
                 "gen_ai.agent.id": transcript.state.run,
                 "gen_ai.agent.version": __version__,
                 **_model(transcript.state.config.model.model_name),
                 "gen_ai.system_instructions": _json([_text(transcript.system)]),
-                "gen_ai.input.messages": _json(said),
+                "gen_ai.input.messages": _json(inputs),
                 "runtime.status": status,
             }
             end = max([*times, *((span.end_time or 0) / 1e9 for span in spans)])
-            events = [Event(aside.title, {"runtime.kind": aside.kind}, _nanoseconds(aside.time)) for aside in asides]
+            events = [Event(each.title, {"runtime.kind": each.kind}, _nanoseconds(each.time)) for each in notices]
             error = "failed" if status == "failed" else ""
             yield self._span("invoke_agent", "runtime", turn, parent, times[0], end, attributes, error, events)
             yield from spans
@@ -80,56 +80,58 @@ class _Tracer:
     def _entry(self, entry: Entry, turn: SpanContext) -> Iterator[ReadableSpan]:
         if isinstance(entry, ModelCall):
             yield self._chat(entry, turn)
-        for act in actions_of(entry):
-            yield from self._tool(act, turn)
+        for item in actions_of(entry):
+            yield from self._tool(item, turn)
 
-    def _chat(self, exchange: ModelCall, turn: SpanContext) -> ReadableSpan:
-        attributes = _model(exchange.model) | {
-            "runtime.seq": exchange.seq,
-            "runtime.step": exchange.step if exchange.is_step else None,
-            "runtime.summary": exchange.summarizes or None,
-            "runtime.rewound": self._transcript.undone(exchange.seq) or None,
-            "runtime.cost": exchange.cost,
-            "runtime.cost_estimated": exchange.estimated or None,
+    def _chat(self, call: ModelCall, turn: SpanContext) -> ReadableSpan:
+        attributes = _model(call.model) | {
+            "runtime.seq": call.seq,
+            "runtime.step": call.step if call.is_step else None,
+            "runtime.summary": call.summarizes or None,
+            "runtime.rewound": self._transcript.undone(call.seq) or None,
+            "runtime.cost": call.cost,
+            "runtime.cost_estimated": call.estimated or None,
         }
-        if usage := exchange.usage:
+        if usage := call.usage:
             attributes |= {
                 "gen_ai.usage.input_tokens": usage.prompt,
                 "gen_ai.usage.output_tokens": usage.output,
                 "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
                 "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
             }
-        if reply := exchange.reply or (exchange.summary is not None and Reply(exchange.summary)):
+        if reply := call.reply or (call.summary is not None and Reply(call.summary)):
             parts = [_text(text, kind) for kind, text in (("reasoning", reply.thinking), ("text", reply.text)) if text]
             parts += [
-                {"type": "tool_call", "id": act.key, "name": act.action.tool, "arguments": act.action.arguments}
-                for act in exchange.actions
+                {"type": "tool_call", "id": item.key, "name": item.action.tool, "arguments": item.action.arguments}
+                for item in call.actions
             ]
             message = _message("assistant", parts) | {"finish_reason": reply.finish_reason}
             attributes["gen_ai.output.messages"] = _json([message])
             attributes["gen_ai.response.finish_reasons"] = [reply.finish_reason] if reply.finish_reason else None
-        error = exchange.failure.kind if exchange.failure else "" if reply else "no_reply"
-        context, end = self._context(f"request {exchange.seq}", turn), exchange.ended or exchange.time
-        return self._span("chat", exchange.model, context, turn, exchange.time, end, attributes, error)
+        error = "" if reply else "no_reply"
+        if call.failure:
+            error = call.failure.kind
+        context, end = self._context(f"request {call.seq}", turn), call.ended or call.time
+        return self._span("chat", call.model, context, turn, call.time, end, attributes, error)
 
-    def _tool(self, act: ActionItem, turn: SpanContext) -> Iterator[ReadableSpan]:
+    def _tool(self, item: ActionItem, turn: SpanContext) -> Iterator[ReadableSpan]:
         attributes = {
-            "gen_ai.tool.name": act.action.tool,
+            "gen_ai.tool.name": item.action.tool,
             "gen_ai.tool.type": "function",
-            "gen_ai.tool.call.id": act.key,
-            "gen_ai.tool.call.arguments": _json(act.action.arguments),
-            "gen_ai.tool.call.result": act.shown,
-            "process.exit.code": act.outcome and act.outcome.code,
-            "runtime.by": act.by,
-            "runtime.verdict": act.verdict and act.verdict.decision,
-            "runtime.approved": act.answer and act.answer.allow,
-            "runtime.result": act.result,
-            "runtime.note": captions.left_out(act, self._transcript) or None,
+            "gen_ai.tool.call.id": item.key,
+            "gen_ai.tool.call.arguments": _json(item.action.arguments),
+            "gen_ai.tool.call.result": item.shown,
+            "process.exit.code": item.outcome and item.outcome.code,
+            "runtime.by": item.by,
+            "runtime.verdict": item.verdict and item.verdict.decision,
+            "runtime.approved": item.answer and item.answer.allow,
+            "runtime.result": item.result,
+            "runtime.note": captions.left_out(item, self._transcript) or None,
         }
-        error = (act.outcome.ended or "tool_error") if act.outcome and act.failed else ""
-        context, start = self._context(f"action {act.id}", turn), act.started or act.ended or act.time
-        yield self._span("execute_tool", act.action.tool, context, turn, start, act.ended or start, attributes, error)
-        if child := self._transcript.children.get(act.child):
+        error = (item.outcome.ended or "tool_error") if item.outcome and item.failed else ""
+        context, start = self._context(f"action {item.id}", turn), item.started or item.ended or item.time
+        yield self._span("execute_tool", item.action.tool, context, turn, start, item.ended or start, attributes, error)
+        if child := self._transcript.children.get(item.child):
             yield from _Tracer(child, self._content).turns(context)
 
     def _context(self, name: str, parent: SpanContext | None) -> SpanContext:

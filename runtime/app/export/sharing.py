@@ -33,8 +33,8 @@ async def child_recording(child: str, archive: Archive) -> Recording | None:
 
 async def _with_children(recording: Recording, archive: Archive, seen: set[str]) -> Transcript:
     transcript = transcript_of(recording.events)
-    for act in transcript.actions():
-        if act.child and act.child not in seen and (child := await child_recording(act.child, archive)):
-            seen.add(act.child)
-            transcript.children[act.child] = await _with_children(child, archive, seen)
+    for item in transcript.actions():
+        if item.child and item.child not in seen and (child := await child_recording(item.child, archive)):
+            seen.add(item.child)
+            transcript.children[item.child] = await _with_children(child, archive, seen)
     return transcript

@@ -4,9 +4,9 @@ The tool is resumable. It finds its child again by an id made from the action's,
 the child has a question, the child parks and the action pauses with it.
 """
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from functools import reduce as accumulate
 from typing import Protocol
 
 import anyio
@@ -40,9 +40,11 @@ from runtime.view.wording import describe, line
 class Opener(Protocol):
     """An `Agent` with exactly the given settings, in a borrowed environment."""
 
-    def start(self, task: str, *, role: ev.Role, id: str) -> AbstractAsyncContextManager[Run]: ...
+    def start(self, task: str, *, role: ev.Role, id: str) -> AbstractAsyncContextManager[Run]:
+        """Opens a new run of the task."""
 
-    def resume(self, name: str, *, answer: tuple[bool, str] | None) -> AbstractAsyncContextManager[Run]: ...
+    def resume(self, name: str, *, answer: tuple[bool, str] | None) -> AbstractAsyncContextManager[Run]:
+        """Opens a stored run, with the answer to its question if there is one."""
 
 
 def check_subagents(config: Config, tools: list[Tool]) -> None:
@@ -60,10 +62,11 @@ async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
     found = []
     for item in state.actions:
         if item.stage == "running" and await store.has(run := child_id(state.run, item.id)):
-            with suppress(InputError):  # carrying it on will say what is wrong with its log
+            with suppress(InputError):  # resuming it will say what is wrong with its log
                 child = state_of(await store.read(run))
                 closing: list[ev.Event] = [*await unreported(store, child), ev.RunResumed()]
-                found.append(ev.SpendFound(item.id, accumulate(reduce, stamped(closing, child.seq), child).spend))
+                child = functools.reduce(reduce, stamped(closing, child.seq), child)
+                found.append(ev.SpendFound(item.id, child.spend))
     return found
 
 
@@ -94,15 +97,15 @@ class Subagents:
         return [Tool(spec, made.call)]
 
     async def follow(self) -> None:
-        """Passes the parent's new mode and rules on to the children that are at work."""
+        """Passes the parent's new mode and rules on to the children that are running."""
         for child, name in tuple(self._live.items()):
             try:
-                await self._pass_on(child, name)
+                await self._push_policy(child, name)
             except InputError:
                 if child in self._live:  # if not, it has ended meanwhile
                     raise
 
-    async def _pass_on(self, child: RunClient, name: str) -> None:
+    async def _push_policy(self, child: RunClient, name: str) -> None:
         fixed = settings(self._config, name)[-1].values if name in self._config.agents else {}
         await child.configure({"policy": patch.tree(self._config.policy)}, fixed)
 
@@ -116,7 +119,7 @@ class Subagents:
             raise ToolError(f"There is no agent {agent!r}. The agents are: {', '.join(self._config.agents)}.")
         self._slots = self._slots or anyio.Semaphore(self._config.delegation.max_parallel)
         async with self._slots:
-            return result_of(await self._hold(context, agent, task), agent)
+            return result_of(await self._run_child(context, agent, task), agent)
 
     async def _opening(self, context: Context, agent: str, task: str) -> AbstractAsyncContextManager[Run]:
         item, archive = context.item, self._archive
@@ -130,7 +133,7 @@ class Subagents:
             return opener.start(task, role="subagent", id=run)
         return opener.resume(run, answer=answer_for(item, child))
 
-    async def _hold(self, context: Context, agent: str, task: str) -> State:
+    async def _run_child(self, context: Context, agent: str, task: str) -> State:
         """Runs the child until it stops or waits. If the parent is interrupted, so is the child, which logs that."""
 
         async def report(update: Update) -> None:
@@ -139,27 +142,27 @@ class Subagents:
 
         config, opening = self._config, await self._opening(context, agent, task)
         opened: list[RunClient] = []
-        over = anyio.Event()
+        finished = anyio.Event()
 
-        async def hold() -> None:
+        async def drive() -> None:
             with anyio.CancelScope(shield=True):
                 async with Follower(report) as follower, opening as run:
                     opened.append(child := run.client)
                     follower.follow(child, child.state.seq)
                     self._live[child] = agent
                     if self._config is not config:  # the parent's settings changed while it was opening
-                        await self._pass_on(child, agent)
-                    await first(child.rest, over.wait)
+                        await self._push_policy(child, agent)
+                    await first(child.rest, finished.wait)
                     del self._live[child]
-                    over.set()
+                    finished.set()
 
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(hold)
+                group.start_soon(drive)
                 try:
-                    await over.wait()
+                    await finished.wait()
                 finally:
-                    over.set()
+                    finished.set()
         except anyio.get_cancelled_exc_class():
             if not opened:
                 raise

@@ -17,7 +17,7 @@ BRIEF = (
     "complete: what you found or did, with paths and line numbers."
 )
 LIMITS = "step_limit", "cost_limit", "token_limit", "wall_time_limit_seconds"
-NOTHING = 1e-9
+SMALLEST_LIMIT = 1e-9
 """As a limit, since 0 would be none."""
 
 
@@ -55,7 +55,7 @@ def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:
         return Layer("its budget", {"agent": _share(parent, delegation)})
     limits = {key: getattr(child.config.agent, key) for key in LIMITS}
     if limit := parent.config.agent.cost_limit:
-        most = max(limit - parent.spend.cost + delegation.spend.cost, NOTHING)
+        most = max(limit - parent.spend.cost + delegation.spend.cost, SMALLEST_LIMIT)
         limits["cost_limit"] = min(limits["cost_limit"] or most, most)
     if tokens := parent.config.agent.token_limit:
         most = max(tokens - parent.spend.usage.total + delegation.spend.usage.total, 1)

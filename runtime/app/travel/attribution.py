@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runtime.adapters.snapshots.survey import TICK_SECONDS, changed_by
-from runtime.app.travel.changes import Trail
+from runtime.app.travel.changes import PathHistory
 from runtime.app.travel.timeline import Span
 from runtime.core.state import State
 from runtime.schemas import events as ev
@@ -40,13 +40,13 @@ class Attribution:
         found = self._stat(path)
         return bool(found and max(changed_by(found), found.st_mtime) >= (since or self._since))
 
-    def certainly_the_runs(self, path: str, trail: Trail) -> bool:
+    def certainly_the_runs(self, path: str, history: PathHistory) -> bool:
         """Returns whether only the file tools or a rewind changed the file.
 
         A shell's work looks just like a user's save during that step.
         """
-        real, last = os.path.join(self._state.setup.workspace, path), trail.spans[-1]
-        if not all(span.is_rewind or real in span.edited for span in trail.spans):
+        real, last = os.path.join(self._state.setup.workspace, path), history.spans[-1]
+        if not all(span.is_rewind or real in span.edited for span in history.spans):
             return False
         if last.is_rewind or not os.path.isfile(file := self._workspace / path):
             return last.is_rewind
@@ -69,9 +69,9 @@ class Attribution:
         """
         return bool(span.left_at) and self.touched(path, span.left_at + self._state.config.environment.timeout)
 
-    def may_follow_crash(self, path: str, trail: Trail) -> bool:
+    def may_follow_crash(self, path: str, history: PathHistory) -> bool:
         """Returns whether the file changed when the run may have been dead already, and no command names it."""
-        cut_off = any(span.left_at and self.touched(path, span.left_at) for span in trail.spans)
+        cut_off = any(span.left_at and self.touched(path, span.left_at) for span in history.spans)
         return cut_off and os.path.basename(path) not in self._words
 
     def older_than_work(self, path: str) -> bool:
@@ -91,8 +91,8 @@ class Attribution:
     def _commands(self) -> str:
         from runtime.view.transcript import transcript_of
 
-        acts = (act for act in transcript_of(self._events).actions() if act.started and act.started >= self._since)
-        commands = "\n".join(str(act.action.arguments.get("command", "")) for act in acts)
+        items = (item for item in transcript_of(self._events).actions() if item.started and item.started >= self._since)
+        commands = "\n".join(str(item.action.arguments.get("command", "")) for item in items)
         return commands.replace(f"{self._state.setup.workspace}/", "./")
 
     @cached_property

@@ -28,7 +28,7 @@ class Point(NamedTuple):
     step: int
     snapshot: Snapshot
     by_person: bool = False
-    """The step did not make it: a person did, some time after that step."""
+    """The step did not make it: the user did, some time after that step."""
 
 
 class Trial(NamedTuple):
@@ -42,12 +42,12 @@ class Trial(NamedTuple):
 
 def points(events: Sequence[ev.Event]) -> list[Point]:
     """Returns the starting files, and each different state since. Steps that were rewound are left out."""
-    standing, every = {event.seq for event in live(events)}, spans(events)
+    live_seqs, every = {event.seq for event in live(events)}, spans(events)
     if (first := every[0].after) is None:
         raise InputError("This run has no snapshots, so there are no files to try.")
     found = [Point(0, first)]
     for span in every:
-        if span.work and not span.is_rewind and span.work[-1].seq in standing:
+        if span.work and not span.is_rewind and span.work[-1].seq in live_seqs:
             if not span.before:
                 raise no_snapshot(span)
             if span.before.tree != found[-1].snapshot.tree:
@@ -98,12 +98,12 @@ async def search(count: int, fails: Callable[[int], Awaitable[bool]], spare_seco
         good, untried = await scan(range(1, bad), until=False)
         if not good:
             return 0, untried
-    leapt: list[int] = []
+    skipped: list[int] = []
     while bad - good > 1:
         if await fails(middle := (good + bad) // 2):
             bad = middle
         else:
-            leapt += range(good + 1, middle)
+            skipped += range(good + 1, middle)
             good = middle
-    earlier, untried = await scan(leapt, until=True)
+    earlier, untried = await scan(skipped, until=True)
     return earlier or bad, untried

@@ -10,7 +10,7 @@ from runtime.errors import InputError
 
 
 @dataclass
-class Trail:
+class PathHistory:
     """The history of one path, over the spans in which the run changed it."""
 
     first: Version | None
@@ -30,27 +30,27 @@ async def net(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
         if span.work and not (span.before and span.after):
             raise no_snapshot(span)
     return {
-        path: Change(trail.first, trail.last)
-        for path, trail in (await trails(store, through)).items()
-        if trail.first != trail.last
-        and (trail.first or not trail.start.why_skipped(path))
-        and (trail.last or not ((end := trail.spans[-1].after) and end.why_skipped(path)))
+        path: Change(history.first, history.last)
+        for path, history in (await path_histories(store, through)).items()
+        if history.first != history.last
+        and (history.first or not history.start.why_skipped(path))
+        and (history.last or not ((end := history.spans[-1].after) and end.why_skipped(path)))
     }
 
 
-async def trails(store: GitStore, through: Sequence[Span]) -> dict[str, Trail]:
+async def path_histories(store: GitStore, through: Sequence[Span]) -> dict[str, PathHistory]:
     """Returns the history of each path that the run may have changed in these spans."""
     worked = [(span, span.before, span.after) for span in through if span.before and span.after and span.changed]
     differences = await store.changes([(before.tree, after.tree) for _, before, after in worked])
-    found: dict[str, Trail] = {}
+    found: dict[str, PathHistory] = {}
     for (span, before, _), changes in zip(worked, differences, strict=True):
         for path, (old, new) in changes.items():
             if not span.owns(path):
                 continue
-            trail = found.setdefault(path, Trail(old, before, expected=(old,)))
-            trail.edited = (trail.edited or old not in trail.expected) and new != trail.first
-            trail.last, trail.expected = new, (new,) if span.end else (old, new)
-            trail.spans.append(span)
+            history = found.setdefault(path, PathHistory(old, before, expected=(old,)))
+            history.edited = (history.edited or old not in history.expected) and new != history.first
+            history.last, history.expected = new, (new,) if span.end else (old, new)
+            history.spans.append(span)
     return found
 
 

@@ -10,7 +10,7 @@ from runtime.schemas import events as ev
 from runtime.schemas.actions import Action
 
 
-class Beat(NamedTuple):
+class ComparedItem(NamedTuple):
     """A message, reply, action or result, reduced to what is compared."""
 
     step: int
@@ -19,28 +19,30 @@ class Beat(NamedTuple):
     content: str | Action
 
 
-def divergence(one: Sequence[ev.Event], other: Sequence[ev.Event]) -> tuple[Beat | None, Beat | None] | None:
+def divergence(
+    one: Sequence[ev.Event], other: Sequence[ev.Event]
+) -> tuple[ComparedItem | None, ComparedItem | None] | None:
     """Returns the first pair of items that differ, or None. An item is None if its run has ended by then."""
-    for left, right in zip_longest(_beats(one), _beats(other)):
+    for left, right in zip_longest(_items(one), _items(other)):
         if not (left and right) or (left.kind, left.content) != (right.kind, right.content):
             return left, right
     return None
 
 
-def _beats(events: Sequence[ev.Event]) -> Iterator[Beat]:
-    standing, before = {event.seq for event in live(events)}, None
+def _items(events: Sequence[ev.Event]) -> Iterator[ComparedItem]:
+    live_seqs, before = {event.seq for event in live(events)}, None
     for event, run in zip(events, walk(events), strict=True):
-        state, said = run.state, list[tuple[str, str | Action]]()
+        state, found = run.state, list[tuple[str, str | Action]]()
         match event:
             case ev.UserMessage():
-                said = [("user", event.text)]
+                found = [("user", event.text)]
             case ev.ModelResponded() if state.request and not state.request.summarize:
-                said = [("reply", event.reply.text)]
+                found = [("reply", event.reply.text)]
             case ev.ActionsProposed() | ev.UserCommand() if before:
-                said = [("action", item.action) for item in state.actions if item.id > before.last_action]
+                found = [("action", item.action) for item in state.actions if item.id > before.last_action]
             case ev.ObservationShown() if before and (item := before.action(event.action)) and (end := item.outcome):
                 parts = end.output.replace(state.setup.workspace, "."), end.error, end.code and f"exit code {end.code}"
-                said = [("result", "\n".join(part for part in parts if part))]
-        if event.seq in standing:
-            yield from (Beat(state.step, event.seq, *beat) for beat in said)
+                found = [("result", "\n".join(part for part in parts if part))]
+        if event.seq in live_seqs:
+            yield from (ComparedItem(state.step, event.seq, *item) for item in found)
         before = state

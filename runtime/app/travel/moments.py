@@ -36,22 +36,22 @@ def before_last_turn(events: Sequence[ev.Event]) -> Moment:
 
 def before_last_rewind(events: Sequence[ev.Event]) -> Moment:
     """Returns the moment before the last rewind that has not been undone."""
-    if not (standing := standing_rewinds(events)):
+    if not (active := active_rewinds(events)):
         raise InputError("There is no rewind to undo.")
-    seq = standing[-1].seq
+    seq = active[-1].seq
     return Moment(live_steps(events[: seq - 1])[-1], seq - 1, undoes=seq)
 
 
-def standing_rewinds(events: Sequence[ev.Event]) -> list[ev.RewindStarted]:
+def active_rewinds(events: Sequence[ev.Event]) -> list[ev.RewindStarted]:
     """Returns the rewinds that have not been undone. An undo is not among them."""
-    standing: list[ev.RewindStarted] = []
+    active: list[ev.RewindStarted] = []
     begun: ev.RewindStarted | None = None
     for event in events:
         if type(event) is ev.RewindStarted:
             finishes_another = begun is not None and not begun.undoes  # which was cut short, and is the same rewind
             if not (event.undoes or finishes_another):
-                standing.append(event)
+                active.append(event)
             begun = event
         elif type(event) is ev.Rewound and begun:
-            standing, begun = [rewind for rewind in standing if rewind.seq != begun.undoes], None
-    return standing
+            active, begun = [rewind for rewind in active if rewind.seq != begun.undoes], None
+    return active

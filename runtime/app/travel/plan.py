@@ -8,23 +8,23 @@ from runtime.adapters.snapshots.restore import obstacles
 from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.store import Change, GitStore, Version
 from runtime.app.travel.attribution import Attribution
-from runtime.app.travel.changes import Trail, trails
+from runtime.app.travel.changes import PathHistory, path_histories
 from runtime.app.travel.moments import Moment
 from runtime.app.travel.timeline import Span
 
 
 @dataclass(frozen=True)
-class Item:
-    """A file that can go back."""
+class PlannedFile:
+    """A file that a rewind can restore."""
 
     change: Change
     """From what it is now to what it was."""
     certain: bool
     """It is known to be the run's own work."""
     edited: bool
-    """A person has changed it since."""
+    """The user has changed it since."""
     doubt: str
-    """Why it may be a person's own, and so stays unless the rewind is forced."""
+    """Why it may be the user's own, and so stays unless the rewind is forced."""
 
 
 @dataclass
@@ -35,11 +35,11 @@ class Plan:
     moment: Moment
     now: Snapshot | None = None
     """The files that it was made for. None if only the conversation goes back."""
-    possible: dict[str, Item] = field(default_factory=dict)
+    possible: dict[str, PlannedFile] = field(default_factory=dict)
     impossible: dict[str, str] = field(default_factory=dict)
     modes: dict[str, int] = field(default_factory=dict)
     forced: bool = False
-    items: dict[str, Item] = field(default_factory=dict)
+    items: dict[str, PlannedFile] = field(default_factory=dict)
     """What will go back."""
     left: dict[str, str] = field(default_factory=dict)
     """Paths that the steps may have changed and that stay as they are, with the reason."""
@@ -52,14 +52,14 @@ class Plan:
     def leave_out(self, paths: Collection[str]) -> None:
         """Excludes these paths from the rewind."""
         self.impossible |= dict.fromkeys(paths, "it was left out")
-        self.settle()
+        self.resolve()
 
     def force(self) -> None:
         """Includes the files that may be the user's own."""
         self.forced = True
-        self.settle()
+        self.resolve()
 
-    def settle(self) -> None:
+    def resolve(self) -> None:
         """Recomputes `items` and `left`."""
         doubts = {path: item.doubt for path, item in self.possible.items() if item.doubt and not self.forced}
         self.left = doubts | self.impossible
@@ -70,23 +70,23 @@ class Plan:
             self.left |= blocked
 
 
-async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span], clues: Attribution) -> None:
+async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span], attribution: Attribution) -> None:
     """Fills in the plan. The last of the spans begins with the files as they are now."""
     undone = undone_by(plan.moment, every)
     start, latest, now = undone[0].before, every[-2].before, every[-1].before
     assert start and latest and now, "a rewind of files has snapshots at both ends"
-    present, changed = await store.files(now.tree), await trails(store, undone)
+    present, changed = await store.files(now.tree), await path_histories(store, undone)
     known = {version.blob for version in (await store.files(start.tree)).values()}
-    known |= {trail.first.blob for trail in changed.values() if trail.first}
+    known |= {history.first.blob for history in changed.values() if history.first}
     unheld = start.lacks() + start.repositories()
-    gone = {path: start.skipped[path] for path in unheld if path not in now.skipped and not clues.exists(path)}
+    gone = {path: start.skipped[path] for path in unheld if path not in now.skipped and not attribution.exists(path)}
 
-    for path, trail in sorted(changed.items()):
+    for path, history in sorted(changed.items()):
         version = present.get(path)
-        if (why := _hindrance(path, trail, version, now, clues)) is None:
+        if (why := _obstacle(path, history, version, now, attribution)) is None:
             unknown = version is not None and version.blob not in known
-            plan.possible[path] = _item(path, trail, version, clues, unknown, bool(gone))
-            plan.modes |= _modes(path, trail.start if trail.first else start)
+            plan.possible[path] = _item(path, history, version, attribution, unknown, bool(gone))
+            plan.modes |= _modes(path, history.start if history.first else start)
         elif why:
             plan.impossible[path] = why
 
@@ -94,10 +94,12 @@ async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span], clues: 
     skipped = {path: snapshot.skipped[path] for snapshot in (latest, now) for path in snapshot.lacks()}
     others = await _of_jobs(store, every, plan.moment)
     others |= {path: f"it is gone, and no snapshot holds it, since it was {why}" for path, why in gone.items()}
-    others |= {path: f"it is {why}, so no snapshot holds it" for path, why in skipped.items() if clues.touched(path)}
+    others |= {
+        path: f"it is {why}, so no snapshot holds it" for path, why in skipped.items() if attribution.touched(path)
+    }
     plan.impossible = {path: why for path, why in others.items() if path not in plan.possible} | plan.impossible
     plan.now = now
-    plan.settle()
+    plan.resolve()
 
 
 def undone_by(moment: Moment, every: Sequence[Span]) -> list[Span]:
@@ -105,37 +107,41 @@ def undone_by(moment: Moment, every: Sequence[Span]) -> list[Span]:
     return [span for span in every if span.work and span.work[-1].seq > moment.seq]
 
 
-def _hindrance(path: str, trail: Trail, version: Version | None, now: Snapshot, clues: Attribution) -> str | None:
+def _obstacle(
+    path: str, history: PathHistory, version: Version | None, now: Snapshot, attribution: Attribution
+) -> str | None:
     """Returns why a file cannot be restored: an empty string if it need not be, and None if it can."""
-    if not trail.first and (why := trail.start.why_skipped(path)):
-        return f"it was {why} then, so no snapshot holds it" if clues.touched(path) else ""
-    if not version and (why := now.why_skipped(path)) and clues.exists(path):
+    if not history.first and (why := history.start.why_skipped(path)):
+        return f"it was {why} then, so no snapshot holds it" if attribution.touched(path) else ""
+    if not version and (why := now.why_skipped(path)) and attribution.exists(path):
         return f"it is {why} now, so no snapshot holds it"
-    if version == trail.first:
+    if version == history.first:
         return ""
-    if len(trail.spans) == 1 and clues.saved_before_work(path, trail.spans[0]):
+    if len(history.spans) == 1 and attribution.saved_before_work(path, history.spans[0]):
         return "you saved it before the step's commands began"
     return None
 
 
-def _item(path: str, trail: Trail, version: Version | None, clues: Attribution, unknown: bool, gone: bool) -> Item:
+def _item(
+    path: str, history: PathHistory, version: Version | None, attribution: Attribution, unknown: bool, gone: bool
+) -> PlannedFile:
     """Returns the plan for one file.
 
     `unknown`: its content is new to the snapshots. `gone`: a file that they skipped has disappeared.
     """
-    last, certain, doubt = trail.spans[-1], clues.certainly_the_runs(path, trail), ""
-    edited = trail.edited or version not in trail.expected
-    edited = edited or clues.saved_before_work(path, last) or clues.saved_after_crash(path, last)
+    last, certain, doubt = history.spans[-1], attribution.certainly_the_runs(path, history), ""
+    edited = history.edited or version not in history.expected
+    edited = edited or attribution.saved_before_work(path, last) or attribution.saved_after_crash(path, last)
     unknown = unknown and not certain
-    if unknown and gone and clues.older_than_work(path):  # as after `mv .env .env.old`
+    if unknown and gone and attribution.older_than_work(path):  # as after `mv .env .env.old`
         doubt = "it may be the only copy of a skipped file that is gone"
-    elif unknown and clues.moved_in(path, new=not trail.first):
+    elif unknown and attribution.moved_in(path, new=not history.first):
         doubt = "it may have been moved in from outside, and be the only copy"
-    elif not certain and clues.may_follow_crash(path, trail):
+    elif not certain and attribution.may_follow_crash(path, history):
         doubt = "it changed after the run was last known to be alive, so it may be yours"
-    elif version and not trail.last and last.after and last.after.why_skipped(path):
+    elif version and not history.last and last.after and last.after.why_skipped(path):
         doubt = "no snapshot shows how the steps left it, so it may be yours"
-    return Item(Change(version, trail.first), certain, edited, doubt)
+    return PlannedFile(Change(version, history.first), certain, edited, doubt)
 
 
 def _modes(path: str, then: Snapshot) -> dict[str, int]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from runtime.adapters.environments.containers import discard
 from runtime.adapters.logs.outlines import Outline
 from runtime.app.archive import Archive
-from runtime.app.travel.moments import standing_rewinds
+from runtime.app.travel.moments import active_rewinds
 from runtime.errors import InputError
 
 Outlines = dict[str, Outline | None]
@@ -14,32 +14,32 @@ Outlines = dict[str, Outline | None]
 
 async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
     """Deletes the runs and their subagents, and returns all their ids. What another run refers to stays."""
-    every, doomed = await outlines(archive), list(runs)
-    for parent in doomed:  # it grows, by their children and theirs
-        for child in sorted(await subagents(archive, every, parent) - set(doomed)):
-            if all(run in doomed for run, found in every.items() if found and child in found.children):
-                doomed.append(child)
+    every, targets = await outlines(archive), list(runs)
+    for parent in targets:  # it grows, by their children and theirs
+        for child in sorted(await subagents(archive, every, parent) - set(targets)):
+            if all(run in targets for run, found in every.items() if found and child in found.children):
+                targets.append(child)
     try:
-        await archive.remove(doomed)
+        await archive.remove(targets)
     finally:  # one of them may be open, and stay
         remaining = await outlines(archive, every)
-        for run in (gone := set(doomed) - remaining.keys()):
-            await let_go(archive, run, remaining)
+        for run in (gone := set(targets) - remaining.keys()):
+            await release_trees(archive, run, remaining)
             await discard(archive.home, run)
         if gone:
             await archive.snapshots().free()
-    return doomed
+    return targets
 
 
 async def only_copies(archive: Archive, run: str) -> list[str]:
     """Returns the files that may be the user's own, which a forced rewind removed and no undo has brought back."""
     try:
-        return [path for rewind in standing_rewinds(await archive.store.read(run)) for path in rewind.forced]
+        return [path for rewind in active_rewinds(await archive.store.read(run)) for path in rewind.forced]
     except InputError:
         return []
 
 
-async def let_go(archive: Archive, run: str, every: Outlines, but: Collection[str] = ()) -> None:
+async def release_trees(archive: Archive, run: str, every: Outlines, but: Collection[str] = ()) -> None:
     """Releases a run's trees. Each other run first takes over those that it needs, as a fork does its parent's."""
     store = archive.snapshots()
     if trees := store.kept(run).difference(but):
@@ -67,8 +67,10 @@ async def subagents(archive: Archive, every: Outlines, parent: str) -> set[str]:
         return set()
     readable = [found for found in every.values() if found]
     children = {found.summary.id for found in readable if found.summary.role == "subagent"}
-    if children.difference(*(found.children for found in readable)):  # no event names one that was cut off at work
+    if children.difference(
+        *(found.children for found in readable)
+    ):  # no event names one that was cut off while running
         from runtime.view.transcript import transcript_of
 
-        return children & {act.child for act in transcript_of(await archive.store.read(parent)).actions()}
+        return children & {item.child for item in transcript_of(await archive.store.read(parent)).actions()}
     return children & own.children

@@ -36,7 +36,7 @@ REPEATABLE = "bash", "job", "read_file", "write_file", "edit_file", "grep", "glo
 DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
 
 
-class Finding(msgspec.Struct, frozen=True):
+class RerunFinding(msgspec.Struct, frozen=True):
     """A difference that a rerun found, or an action that it skipped."""
 
     kind: Literal["result", "refused", "file", "skipped"]
@@ -51,11 +51,11 @@ class Report(NamedTuple):
     """The result of a rerun."""
 
     repeated: int
-    findings: list[Finding]
+    findings: list[RerunFinding]
     files_compared: bool
 
 
-class Deed(NamedTuple):
+class RecordedAction(NamedTuple):
     """An action that was started in the recorded run."""
 
     item: OpenAction
@@ -70,7 +70,7 @@ class Deed(NamedTuple):
 async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
     """Reruns a recording's actions, and reports what differs. The folder `start` can replace its starting files."""
     store, every = archive.snapshots(), spans(recording.events)
-    deeds = list(_deeds(recording, every))
+    past_actions = list(_recorded_actions(recording, every))
     configs: dict[int, Config] = {}
 
     def config_of(state: State, trusted: bool) -> Config:
@@ -78,39 +78,41 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
             configs[key] = reload(state.config, layers).config if trusted else load(layers).config
         return configs[key]
 
-    config = config_of(deeds[-1].state, deeds[-1].trusted) if deeds else load(layers).config
-    deeds = [_moved(deed, config.environment.cwd) for deed in deeds]
-    first = await _picture(store, start, config) if start else await _first(store, every[0])
-    commands = [str(value) for deed in deeds for value in deed.item.action.arguments.values()]
+    config = config_of(past_actions[-1].state, past_actions[-1].trusted) if past_actions else load(layers).config
+    past_actions = [_moved(past, config.environment.cwd) for past in past_actions]
+    first = await _temporary_snapshot(store, start, config) if start else await _first(store, every[0])
+    commands = [str(value) for past in past_actions for value in past.item.action.arguments.values()]
     with closing(Replica(store, config.environment.cwd)) as replica:
-        follower = Follower(replica, None if start else first)
-        async with scratch(replica, first, config, commands) as copy, Repeater(archive, copy, config) as repeater:
-            for deed in deeds:
-                await follower.enter(deed.span)
-                if not await repeater.repeat(deed, config_of(deed.state, deed.trusted)) and deed.writes:
-                    follower.incomplete = True
-        expected = await follower.finish()
-        changes = await _departures(replica, expected, config) if expected else {}
-    mask = repeater.scrub.keys
-    files = [Finding("file", mask(await store.patch({path: changes[path]})), path=logged(path)) for path in changes]
-    return Report(repeater.count, repeater.findings + files, expected is not None)
+        sync = FileSync(replica, None if start else first)
+        async with scratch(replica, first, config, commands) as copy, ActionRunner(archive, copy, config) as runner:
+            for past in past_actions:
+                await sync.enter(past.span)
+                if not await runner.repeat(past, config_of(past.state, past.trusted)) and past.writes:
+                    sync.incomplete = True
+        expected = await sync.finish()
+        changes = await _file_differences(replica, expected, config) if expected else {}
+    mask = runner.scrub.keys
+    files = [
+        RerunFinding("file", mask(await store.patch({path: changes[path]})), path=logged(path)) for path in changes
+    ]
+    return Report(runner.count, runner.findings + files, expected is not None)
 
 
-class Repeater(Toolbox):
-    """Judges each action afresh, carries it out in the copy, and compares what comes of it."""
+class ActionRunner(Toolbox):
+    """Judges each action afresh, executes it in the copy, and compares the result."""
 
     def __init__(self, archive: Archive, copy: Scratch, config: Config) -> None:
-        self.scrub, self.findings, self.count = Scrubber(Setup(config)), list[Finding](), 0
+        self.scrub, self.findings, self.count = Scrubber(Setup(config)), list[RerunFinding](), 0
         tools = {name: tool for name, tool in gather(Config()).items() if name in REPEATABLE}
         super().__init__(tools, lambda _: copy.environment, archive, self.scrub.secrets)
         self._workspace, self._files = copy.environment.workspace, dict[str, str]()
 
-    async def repeat(self, deed: Deed, config: Config) -> bool:
+    async def repeat(self, past: RecordedAction, config: Config) -> bool:
         """Repeats one action. Returns False if it cannot, so that its recorded effect on the files has to stand in."""
-        action, recorded = deed.item.action, deed.outcome
+        action, recorded = past.item.action, past.outcome
 
         def find(kind: Literal["result", "refused", "skipped"], detail: str) -> None:
-            self.findings.append(Finding(kind, detail, deed.state.step, action))
+            self.findings.append(RerunFinding(kind, detail, past.state.step, action))
 
         if action.tool not in self._tools or action.arguments.get("outside"):
             find("skipped", "It acts outside the copy.")
@@ -120,16 +122,16 @@ class Repeater(Toolbox):
             return False
         config = replace(config, environment=replace(config.environment, cwd=self._workspace))
         setup = Setup(config, tuple(tool.spec for tool in self._tools.values()), workspace=self._workspace)
-        state = replace(deed.state, setup=setup)
+        state = replace(past.state, setup=setup)
         facts = await self.observe(action, state)
-        if refusal := _refusal(deed, state, facts):
+        if refusal := _refusal(past, state, facts):
             find("refused", refusal)
             return True
-        outcome = await self.perform(replace(deed.item, facts=facts), state, self._files, lambda _: None)
+        outcome = await self.perform(replace(past.item, facts=facts), state, self._files, lambda _: None)
         assert isinstance(outcome, Outcome), "none of these tools asks"
         self._files |= outcome.files
         self.count += 1
-        old, new = self._text(recorded, deed.state.setup.workspace), self._text(outcome, self._workspace)
+        old, new = self._text(recorded, past.state.setup.workspace), self._text(outcome, self._workspace)
         if DURATION.sub("", old) != DURATION.sub("", new):
             lines = difflib.unified_diff(old.split("\n"), new.split("\n"), "recorded", "now", lineterm="")
             find("result", "\n".join(lines))
@@ -142,8 +144,8 @@ class Repeater(Toolbox):
         return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text
 
 
-class Follower:
-    """Brings into the copy the changes that no repeated action makes, such as a person's between two turns."""
+class FileSync:
+    """Brings into the copy the changes that no repeated action makes, such as the user's between two turns."""
 
     def __init__(self, replica: Replica, first: Snapshot | None) -> None:
         self._store, self._folder, self._span = replica.store, replica.folder, Span(first)
@@ -176,45 +178,46 @@ class Follower:
             await restore(self._store, self._folder, changes, wanted.modes)
 
 
-def _deeds(recording: Recording, every: list[Span]) -> Iterator[Deed]:
+def _recorded_actions(recording: Recording, every: list[Span]) -> Iterator[RecordedAction]:
     events = recording.events
-    standing = {event.seq for event in live(events)}
+    live_seqs = {event.seq for event in live(events)}
     outcomes = {event.action: event.outcome for event in events if isinstance(event, ev.ActionFinished)}
     marks = [event.seq for event in events if isinstance(event, ev.RunStarted | ev.RunForked) and event.foreign]
-    resumes = (event.seq for event in events if isinstance(event, ev.RunResumed) and event.seq > max(marks, default=0))
-    own_from = len(events) if recording.outside else next(resumes, len(events)) if marks else 0
+    own_from = 0 if recording.native else len(events)
+    if marks and not recording.outside:
+        own_from = next((event.seq for event in events[marks[-1] :] if isinstance(event, ev.RunResumed)), own_from)
     state, at = begin(events[0]), 0
     for event in events[1:]:
         state = reduce(state, event)
-        if isinstance(event, ev.ActionStarted) and event.seq in standing and (item := state.action(event.action)):
+        if isinstance(event, ev.ActionStarted) and event.seq in live_seqs and (item := state.action(event.action)):
             while every[at].after and every[at].end < event.seq:
                 at += 1
             # A snapshot that is due shows files that are already there.
-            span = every[at + bool(state.snapshot_due and every[at].after)]
-            yield Deed(item, state, span, outcomes.get(item.id), event.writes, event.seq > own_from)
+            span = every[at + 1] if state.snapshot_due and every[at].after else every[at]
+            yield RecordedAction(item, state, span, outcomes.get(item.id), event.writes, event.seq > own_from)
 
 
-def _moved(deed: Deed, workspace: str) -> Deed:
+def _moved(past: RecordedAction, workspace: str) -> RecordedAction:
     """Returns the action with its recorded workspace's path replaced, so that it leads into the copy too."""
-    old, action = deed.state.setup.workspace.rstrip("/"), deed.item.action
+    old, action = past.state.setup.workspace.rstrip("/"), past.item.action
     if old in ("", workspace):
-        return deed
+        return past
     path = re.compile(rf"(?<![\w./-]){re.escape(old)}(?![\w.-])")
     arguments = {
         name: path.sub(lambda _: workspace, value) if name in ("command", "path") and isinstance(value, str) else value
         for name, value in action.arguments.items()
     }
-    return deed._replace(item=replace(deed.item, action=Action(action.tool, arguments)))
+    return past._replace(item=replace(past.item, action=Action(action.tool, arguments)))
 
 
-def _refusal(deed: Deed, state: State, facts: Facts) -> str:
-    item = deed.item
-    if deed.trusted and item.by != "model":
+def _refusal(past: RecordedAction, state: State, facts: Facts) -> str:
+    item = past.item
+    if past.trusted and item.by != "model":
         return ""
-    grants = (state.grants if deed.trusted else ()) + state.config.policy.grants
+    grants = (state.grants if past.trusted else ()) + state.config.policy.grants
     case = Case(item.action, facts, state.setup, grants)
     verdict = policies_of(state.config).confirm(case)
-    approved = deed.trusted and item.verdict is not None and item.verdict.decision == "ask"
+    approved = past.trusted and item.verdict is not None and item.verdict.decision == "ask"
     if verdict.decision == "allow" or (verdict.decision == "ask" and approved):
         return ""
     why = verdict.reason or verdict.rule
@@ -233,7 +236,7 @@ async def _first(store: GitStore, span: Span) -> Snapshot:
     return span.after
 
 
-async def _departures(replica: Replica, expected: Snapshot, config: Config) -> dict[str, Change]:
+async def _file_differences(replica: Replica, expected: Snapshot, config: Config) -> dict[str, Change]:
     """Returns how the copy differs from `expected`.
 
     Files known to match are deleted first, so that only the rest is read.
@@ -243,14 +246,14 @@ async def _departures(replica: Replica, expected: Snapshot, config: Config) -> d
         if os.path.basename(path) != ".gitignore":
             os.unlink(f"{replica.folder}/{path}")
             del wanted[path]
-    found = await store.files((await _picture(store, str(replica.folder), config, wanted)).tree)
+    found = await store.files((await _temporary_snapshot(store, str(replica.folder), config, wanted)).tree)
     paths = wanted.keys() | {path for path in found if not expected.why_skipped(path)}
     return {
         path: Change(wanted.get(path), found.get(path)) for path in sorted(paths) if wanted.get(path) != found.get(path)
     }
 
 
-async def _picture(store: GitStore, folder: str, config: Config, also: Collection[str] = ()) -> Snapshot:
+async def _temporary_snapshot(store: GitStore, folder: str, config: Config, also: Collection[str] = ()) -> Snapshot:
     """Takes a snapshot that no run keeps, so the next `rm` frees it."""
     owner = f"scratch-{new_id()}"
     try:

@@ -11,7 +11,7 @@ from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive, stamped
 from runtime.app.subagents.delegate import unreported
 from runtime.app.travel.attribution import Attribution
-from runtime.app.travel.changes import no_snapshot, trails
+from runtime.app.travel.changes import no_snapshot, path_histories
 from runtime.app.travel.moments import Moment
 from runtime.app.travel.plan import Plan, plan_files, undone_by
 from runtime.app.travel.timeline import spans
@@ -21,8 +21,8 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.view.wording import listed
 
-NAMES_TOLD = 20
-ALONE = "`runtime rewind --no-files` takes back the conversation alone."
+MAX_NAMES_SHOWN = 20
+NO_FILES_HINT = "`runtime rewind --no-files` takes back the conversation alone."
 
 
 class Rewind:
@@ -41,11 +41,11 @@ class Rewind:
         if not (undone and files):
             return plan
         if (start := undone[0].before) is None:
-            raise no_snapshot(undone[0], ALONE)
+            raise no_snapshot(undone[0], NO_FILES_HINT)
         if (first := undone[0].work[0].seq) <= moment.seq:
-            raise InputError(f"There is no snapshot of the files after step {moment.step}. {ALONE}")
+            raise InputError(f"There is no snapshot of the files after step {moment.step}. {NO_FILES_HINT}")
         latest = self._spans[-1].before or start
-        self._held = {*await trails(self._store, undone), *await self._store.files(latest.tree)}
+        self._held = {*await path_histories(self._store, undone), *await self._store.files(latest.tree)}
         # A crash leaves its step without a snapshot, and today's stands in for it.
         today = stamped([ev.RunResumed(), (await self._take()).event(self.state.step, "step")], len(self.events))
         await plan_files(plan, self._store, spans([*self.events, *today]), Attribution(self.events, self.state, first))
@@ -58,7 +58,7 @@ class Rewind:
         opening += await unreported(self._logs, state)
         before = after = ""
         if plan.now:
-            now = await self._take()  # the person may have been at the preview for long
+            now = await self._take()  # the user may have been at the preview for long
             [meanwhile] = await self._store.changes([(plan.now.tree, now.tree)])
             if moved := sorted(changes.keys() & meanwhile.keys()) or sorted(obstacles(self._workspace, changes)):
                 raise InputError(f"{moved[0]} has changed since the preview, so nothing was rewound. Try again.")
@@ -92,7 +92,7 @@ class Rewind:
         opening = "The conversation was taken back to this point, but"
         if not plan.now and undone_by(plan.moment, self._spans):
             return [ev.Noted(f"{opening} the files were not: they may hold later changes.")]
-        names = listed([logged(path) for path in plan.left], NAMES_TOLD)
+        names = listed([logged(path) for path in plan.left], MAX_NAMES_SHOWN)
         return [ev.Noted(f"{opening} these were not, and may hold later changes: {names}")] if names else []
 
     async def _record(self, *inputs: ev.Input) -> None:
@@ -109,7 +109,7 @@ async def rewinding(archive: Archive, run: str) -> AsyncIterator[Rewind]:
     try:
         with closing(Rewind(archive, log, events)) as rewind:
             if rewind.state.foreign:
-                raise InputError(f"Run {run} is from elsewhere. For its past: runtime fork {run} --step N")
+                raise InputError(f"Run {run} is untrusted. To go back in it: runtime fork {run} --step N")
             yield rewind
     finally:
         await log.close()

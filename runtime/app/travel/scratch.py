@@ -55,7 +55,7 @@ async def scratch(
     wanted = _inside(real, snapshot.lacks(), home)
     later = _inside(real, latest.lacks() if latest else (), home)
     shown = {top for path in wanted + later if (top := _installation(real, path))}
-    repository = [".git"] * (not unsandboxed or not os.path.isfile(real / ".git"))  # as a file, it leads outside
+    repository = [] if unsandboxed and os.path.isfile(real / ".git") else [".git"]  # as a file, it leads outside
     copied = _inside(real, repository, home) + [path for path in wanted if not _installation(real, path)]
     shown |= {path for path in copied if not _copy(real / path, folder / path, folder)}
 

@@ -1,4 +1,4 @@
-"""A run's snapshots in order, and who was at work between each two. It reads the events alone."""
+"""A run's snapshots in order, and who wrote files between each two, from the events alone."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -41,7 +41,7 @@ class Span:
 
     @property
     def work(self) -> list[Write]:
-        """The run's own writes. With none, whatever changed is a person's doing, or a background job's."""
+        """The run's own writes. With none, whatever changed is the user's doing, or a background job's."""
         return [write for write in self.writes if write.by != "person"]
 
     @property
@@ -133,9 +133,9 @@ def live(events: Sequence[ev.Event]) -> list[ev.Event]:
 
 def live_steps(events: Sequence[ev.Event]) -> list[int]:
     """Returns 0 and the steps that no rewind has undone. Numbers are never reused, so there may be gaps."""
-    standing = {event.seq for event in live(events) if type(event) is ev.ModelResponded}
+    live_seqs = {event.seq for event in live(events) if type(event) is ev.ModelResponded}
     steps = {step: event.seq for step, event in reversed(list(_stepped(events)))}  # where each begins
-    return sorted(step for step, seq in steps.items() if not step or seq in standing)
+    return sorted(step for step, seq in steps.items() if not step or seq in live_seqs)
 
 
 def _folded(path: str) -> str:

@@ -2,7 +2,3 @@
 
 `shapes` has the file's schema, `trajectory` parses its messages, and `templates` vets its templates.
 """
-
-from runtime.app.export.mini.exporting import export
-
-__all__ = ["export"]

@@ -14,20 +14,20 @@ Time = Annotated[float, Meta(ge=0, le=1e11)]
 Tokens = Annotated[int, Meta(ge=0, le=10**12)] | None
 
 
-class Link(Struct):
+class ImageUrl(Struct):
     """An image's URL."""
 
     url: str = ""
 
 
-class Part(Struct):
+class ContentPart(Struct):
     """A text or an image in a message's content."""
 
     text: str | None = None
-    image_url: Link | str | None = None
+    image_url: ImageUrl | str | None = None
 
 
-Content = str | list[Part | str] | None
+Content = str | list[ContentPart | str] | None
 
 
 class Function(Struct):
@@ -63,7 +63,7 @@ class Counts(Struct):
     input_tokens_details: Cached | None = None
 
 
-class Item(Struct):
+class ResponseItem(Struct):
     """One piece of a reply of the Responses API."""
 
     type: str = ""
@@ -76,14 +76,14 @@ class Item(Struct):
     encrypted_content: str | None = None
 
 
-class Choice(Struct):
+class ResponseChoice(Struct):
     """One choice in a Chat Completions response."""
 
-    message: "Message | None" = None
+    message: "RawMessage | None" = None
     finish_reason: str | None = None
 
 
-class Command(Struct):
+class ParsedCommand(Struct):
     """A command that mini-swe-agent parsed from a reply."""
 
     command: Any = ""
@@ -92,8 +92,8 @@ class Command(Struct):
 class Extra(Struct):
     """What mini-swe-agent records beside a message."""
 
-    actions: list[Command] | None = None
-    response: "Message | str | None" = None
+    actions: list[ParsedCommand] | None = None
+    response: "RawMessage | str | None" = None
     cost: Amount | None = None
     timestamp: Time | None = None
     raw_output: str | None = None
@@ -106,7 +106,7 @@ class Extra(Struct):
     submission: str | None = None
 
 
-class Message(Struct):
+class RawMessage(Struct):
     """A chat message, an item of the Responses API, or a provider's whole response."""
 
     role: str | None = None
@@ -121,8 +121,8 @@ class Message(Struct):
     thinking_blocks: list[dict[str, Any]] | None = None
     reasoning_details: list[Any] | None = None
 
-    choices: list[Choice] | None = None
-    output: str | list[Item] | None = None
+    choices: list[ResponseChoice] | None = None
+    output: str | list[ResponseItem] | None = None
     usage: Counts | None = None
     status: str | None = None
     incomplete_details: dict[str, Any] | None = None
@@ -157,7 +157,7 @@ class EnvironmentSettings(Struct):
     timeout: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
-class Settings(Struct):
+class SavedConfig(Struct):
     """The config that a trajectory was saved with."""
 
     agent: AgentSettings = field(default_factory=AgentSettings)
@@ -174,17 +174,17 @@ class Stats(Struct):
 class Info(Struct):
     """A trajectory's metadata."""
 
-    config: Settings = field(default_factory=Settings)
+    config: SavedConfig = field(default_factory=SavedConfig)
     model_stats: Stats = field(default_factory=Stats)
     exit_status: str | None = None
     submission: str | None = None
     exception_str: str | None = None
 
 
-class File(Struct):
+class TrajectoryFile(Struct):
     """A whole trajectory file."""
 
-    messages: list[Message]
+    messages: list[RawMessage]
     info: Info = field(default_factory=Info)
     trajectory_format: str = FORMAT
 
@@ -197,5 +197,28 @@ def text_of(content: Content) -> str:
 
 def links_of(content: Content) -> tuple[str, ...]:
     """Returns the URLs of the images in a message's content."""
-    links = [part.image_url for part in content if isinstance(part, Part)] if isinstance(content, list) else []
+    links = [part.image_url for part in content if isinstance(part, ContentPart)] if isinstance(content, list) else []
     return tuple(link if isinstance(link, str) else link.url for link in links if link)
+
+
+class Origin(Struct, omit_defaults=True):
+    """What a trajectory says that no event can hold. An import keeps it in its first event, to be exported again."""
+
+    events: int = 0
+    """How many events the import made."""
+    unrecorded: list[int] = []
+    """The actions that had no message."""
+    typed: dict[int, str] = {}
+    """For each command of the user's, the message that reported it."""
+    info: dict[str, Any] = {}
+    exit: dict[str, Any] | None = None
+    rest: dict[str, Any] = {}
+    """The other top-level keys, such as `instance_id`."""
+
+    def keep(self, document: dict[str, Any]) -> None:
+        """Copies the file's metadata and exit message. A submission is left out, since the events hold it."""
+        self.info = {key: value for key, value in document.get("info", {}).items() if key != "submission"}
+        self.rest = {key: document[key] for key in document if key not in ("info", "messages", "trajectory_format")}
+        for last in document["messages"][-1:]:
+            if last.get("role") == "exit" and (last.get("extra") or {}).get("exit_status") != "Submitted":
+                self.exit = last

@@ -7,7 +7,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runtime.app.export.mini.shapes import MARKER, Counts, Extra, File, Item, Message, links_of, text_of
+from runtime.app.export.mini.shapes import (
+    MARKER,
+    Counts,
+    Extra,
+    RawMessage,
+    ResponseItem,
+    TrajectoryFile,
+    links_of,
+    text_of,
+)
 from runtime.app.export.mini.templates import PLAIN_PATTERN
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Call, Reply, Usage
@@ -19,7 +28,7 @@ OLDER_ENDINGS = "Submitted", "LimitsExceeded"
 UNRECORDED = Outcome(error="The trajectory does not say what came of this.")
 
 
-class Said(Struct):
+class InputMessage(Struct):
     """A message to the model: the user's, or an observation."""
 
     text: str
@@ -27,15 +36,15 @@ class Said(Struct):
     time: float = 0.0
 
 
-class Result(Struct):
+class CommandResult(Struct):
     """A command's outcome, and the observation that reported it."""
 
     outcome: Outcome
-    shown: Said | None = None
+    shown: InputMessage | None = None
     """None if the trajectory has no message for it."""
 
 
-class Step(Struct):
+class TrajectoryStep(Struct):
     """A reply or a user's command, with its commands and their results."""
 
     reply: Reply | None
@@ -45,9 +54,9 @@ class Step(Struct):
     usage: Usage | None = None
     cost: float | None = None
     rejection: str | None = None
-    results: list[Result] = []
+    results: list[CommandResult] = []
     typed: str = ""
-    """The message that tells of a user's command."""
+    """The message that reports a user's command."""
 
 
 class Trajectory(Struct):
@@ -56,35 +65,35 @@ class Trajectory(Struct):
     system: str
     action_regex: str
     status: str
-    last_words: str
+    final_text: str
     """The submission, or the error."""
-    turns: list[Said | Step]
+    turns: list[InputMessage | TrajectoryStep]
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[TrajectoryStep]:
         """The turns that are not plain messages."""
-        return [turn for turn in self.turns if isinstance(turn, Step)]
+        return [turn for turn in self.turns if isinstance(turn, TrajectoryStep)]
 
 
-def understood(file: File) -> Trajectory:
+def parse_trajectory(file: TrajectoryFile) -> Trajectory:
     """Parses a file's messages into steps, each with its results and its cost."""
     info, messages = file.info, list(file.messages)
     pattern = info.config.model.action_regex or info.config.agent.action_regex
     pattern = pattern if PLAIN_PATTERN.fullmatch(pattern) else OLDER_REGEX
     system = text_of(messages.pop(0).content) if messages and messages[0].role == "system" else ""
-    status, last_words = _ending(file, messages)
-    trajectory = Trajectory(system, pattern, status, last_words, [])
+    status, final_text = _ending(file, messages)
+    trajectory = Trajectory(system, pattern, status, final_text, [])
     for message in messages:
         _add(trajectory, message)
-    if status == "Submitted" and trajectory.turns and isinstance(last := trajectory.turns[-1], Step):
-        _submit(last, last_words)
+    if status == "Submitted" and trajectory.turns and isinstance(last := trajectory.turns[-1], TrajectoryStep):
+        _submit(last, final_text)
     for step in trajectory.steps:
-        step.results += [Result(UNRECORDED)] * (len(step.commands) - len(step.results))
+        step.results += [CommandResult(UNRECORDED)] * (len(step.commands) - len(step.results))
     _share_cost([step for step in trajectory.steps if step.reply], info.model_stats.instance_cost)
     return trajectory
 
 
-def _ending(file: File, messages: list[Message]) -> tuple[str, str]:
+def _ending(file: TrajectoryFile, messages: list[RawMessage]) -> tuple[str, str]:
     """Returns the exit status and the final text, and removes the exit message from `messages`."""
     info, status = file.info, file.info.exit_status or ""
     if messages and messages[-1].role == "exit":
@@ -101,31 +110,31 @@ def _ending(file: File, messages: list[Message]) -> tuple[str, str]:
     return status, info.exception_str or info.submission or ""
 
 
-def _add(trajectory: Trajectory, message: Message) -> None:
+def _add(trajectory: Trajectory, message: RawMessage) -> None:
     extra, turns = message.extra or Extra(), trajectory.turns
     time = extra.timestamp or message.timestamp or 0.0
     commands = [as_text(action.command) for action in extra.actions or ()]
     content = message.output if isinstance(message.output, str) else message.content
-    said = Said(text_of(content), links_of(content), time)
-    step = turns[-1] if turns and isinstance(turns[-1], Step) else None
+    incoming = InputMessage(text_of(content), links_of(content), time)
+    step = turns[-1] if turns and isinstance(turns[-1], TrajectoryStep) else None
     answers_call = message.role == "tool" or message.type == "function_call_output"
 
     if message.role == "assistant" or isinstance(message.output, list):
-        reply, usage = recorded(message)
+        reply, usage = _reply_of(message)
         if reply.calls and len(commands) != len(reply.calls):
             commands = [call.arguments for call in reply.calls]
         elif extra.actions is None and len(found := re.findall(trajectory.action_regex, reply.text, re.DOTALL)) == 1:
             commands = [found[0].strip()]
-        turns.append(Step(reply, commands, time, usage, extra.cost))
+        turns.append(TrajectoryStep(reply, commands, time, usage, extra.cost))
     elif extra.interrupt_type == "FormatError":
-        reply, usage = recorded(message)
-        turns.append(Step(reply, [], time, usage, extra.cost, rejection=said.text))
+        reply, usage = _reply_of(message)
+        turns.append(TrajectoryStep(reply, [], time, usage, extra.cost, rejection=incoming.text))
     elif commands:
-        turns.append(Step(None, commands, time, typed=said.text))
+        turns.append(TrajectoryStep(None, commands, time, typed=incoming.text))
     elif step and len(step.results) < len(step.commands) and (answers_call or not (step.reply and step.reply.calls)):
-        step.results.append(Result(_outcome(extra, said.text), said))
+        step.results.append(CommandResult(_outcome(extra, incoming.text), incoming))
     elif message.role != "exit":
-        turns.append(said)
+        turns.append(incoming)
 
 
 def _outcome(extra: Extra, text: str) -> Outcome:
@@ -141,17 +150,17 @@ def _outcome(extra: Extra, text: str) -> Outcome:
     return Outcome(text)
 
 
-def _submit(step: Step, submission: str) -> None:
+def _submit(step: TrajectoryStep, submission: str) -> None:
     """Fills in the result of the command that submitted, which has no observation, or one that says it did not run."""
     ran = [result for result in step.results if result.outcome.code is not None or result.outcome.ended]
     rest = range(len(ran), len(step.commands))
     if rest:
         at = next((at for at in rest if MARKER in step.commands[at]), rest[0] if step.results else rest[-1])
-        step.results += [Result(UNRECORDED)] * (at + 1 - len(step.results))
-        step.results[at] = Result(Outcome(f"{MARKER}\n{submission}", 0), step.results[at].shown)
+        step.results += [CommandResult(UNRECORDED)] * (at + 1 - len(step.results))
+        step.results[at] = CommandResult(Outcome(f"{MARKER}\n{submission}", 0), step.results[at].shown)
 
 
-def _share_cost(steps: list[Step], total: float | None) -> None:
+def _share_cost(steps: list[TrajectoryStep], total: float | None) -> None:
     """Makes the steps' costs add up to `total`. The remainder goes to those with no cost, or else to all."""
     if total is None or not steps:
         return
@@ -167,10 +176,10 @@ def _share_cost(steps: list[Step], total: float | None) -> None:
         step.cost = (step.cost or 0) + rest / len(sharing)
 
 
-def recorded(message: Message) -> tuple[Reply, Usage | None]:
+def _reply_of(message: RawMessage) -> tuple[Reply, Usage | None]:
     """Returns the reply and usage in an assistant's message or a whole response, or that a format error is about."""
     kept = message.extra.response if message.extra else None
-    response = kept if isinstance(kept, Message) else message
+    response = kept if isinstance(kept, RawMessage) else message
     usage = _usage(response.usage) if response.usage else None
     choice = response.choices[0] if response.choices else None
     finish_reason = (choice and choice.finish_reason) or ""
@@ -183,7 +192,7 @@ def recorded(message: Message) -> tuple[Reply, Usage | None]:
     return Reply((message.extra and message.extra.model_response) or ""), usage
 
 
-def _chat(message: Message, finish_reason: str) -> Reply:
+def _chat(message: RawMessage, finish_reason: str) -> Reply:
     calls = tuple(
         Call(
             call.id or "", call.function.name or "", as_text(call.function.arguments),
@@ -200,7 +209,7 @@ def _chat(message: Message, finish_reason: str) -> Reply:
     return Reply(text_of(message.content), calls, finish_reason, opaque)
 
 
-def _responses(response: Message, items: list[Item]) -> Reply:
+def _responses(response: RawMessage, items: list[ResponseItem]) -> Reply:
     calls = tuple(
         Call(item.call_id or item.id or "", item.name or "", as_text(item.arguments))
         for item in items
@@ -212,13 +221,11 @@ def _responses(response: Message, items: list[Item]) -> Reply:
         if item.type == "reasoning"
     ]
     thinking = "\n\n".join(str(part.get("text", "")) for item in items for part in item.summary or ())
-    cut = (response.incomplete_details or {}).get("reason") == "max_output_tokens"
-    return Reply(
-        "\n\n".join(text_of(item.content) for item in items if item.type == "message"),
-        calls,
-        "length" if cut else "tool_calls" if calls else "stop",
-        _given(reasoning_content=thinking, reasoning_items=reasoning),
-    )
+    finish_reason = "tool_calls" if calls else "stop"
+    if (response.incomplete_details or {}).get("reason") == "max_output_tokens":
+        finish_reason = "length"
+    text = "\n\n".join(text_of(item.content) for item in items if item.type == "message")
+    return Reply(text, calls, finish_reason, _given(reasoning_content=thinking, reasoning_items=reasoning))
 
 
 def _usage(counts: Counts) -> Usage:

@@ -1,1 +1,0 @@
-"""mini-swe-agent's settings, in ours."""
