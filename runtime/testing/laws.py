@@ -25,17 +25,19 @@ STRICTNESS = "allow", "ask", "deny"
 
 
 def case_of(action: Action, setup: Setup) -> Case:
+    """Return an action as a confirm policy is given it, in a workspace with no links."""
     return Case(action, plain_facts(action, setup), setup)
 
 
 def cases(setup: Setup | None = None, commands: Sequence[str] = strategies.COMMANDS) -> st.SearchStrategy[Case]:
-    """Actions to judge: under this setup, or under the defaults in every mode."""
+    """Draw actions to judge: under this setup, or under the defaults in every mode."""
     base = setup or setup_of()
     setups = [setup] if setup else [patch.patched(base, {"config": {"agent": {"mode": m}}}) for m in get_args(Mode)]
     return st.builds(case_of, strategies.actions(base.offered, commands), st.sampled_from(setups))
 
 
 def progresses() -> st.SearchStrategy[Progress]:
+    """Draw what an exit policy is given, with small limits and totals."""
     small = st.integers(0, 6)
     config = st.builds(
         AgentConfig, step_limit=small, cost_limit=small.map(float), wall_time_limit_seconds=small.map(float),
@@ -50,6 +52,8 @@ def _no_looser(new: Verdict, old: Verdict) -> bool:
 
 
 def every_action_gets_the_same_named_verdict_twice(policy: ConfirmPolicy, setup: Setup | None = None) -> None:
+    """Check that the policy is deterministic and names its rule."""
+
     @given(cases(setup))
     def law(case: Case) -> None:
         verdict = policy(case)
@@ -61,6 +65,8 @@ def every_action_gets_the_same_named_verdict_twice(policy: ConfirmPolicy, setup:
 
 
 def appending_a_command_never_loosens(policy: ConfirmPolicy, setup: Setup | None = None) -> None:
+    """Check that a shell line is judged at least as strictly as each of its parts."""
+
     @given(cases(setup), strategies.shell_lines(), st.sampled_from((" && ", "; ", " | ", "\n")))
     def law(case: Case, other: str, joint: str) -> None:
         first = case.action.arguments.get("command", "ls")
@@ -72,6 +78,8 @@ def appending_a_command_never_loosens(policy: ConfirmPolicy, setup: Setup | None
 
 
 def a_deny_rule_never_loosens(policy: ConfirmPolicy, setup: Setup | None = None) -> None:
+    """Check that adding a deny rule loosens no verdict."""
+
     @given(cases(setup), st.sampled_from(strategies.COMMANDS), st.booleans())
     def law(case: Case, command: str, wide: bool) -> None:
         rules = [*case.setup.config.policy.deny, f"{command.split()[0]} *" if wide else command]
@@ -82,6 +90,8 @@ def a_deny_rule_never_loosens(policy: ConfirmPolicy, setup: Setup | None = None)
 
 
 def missing_facts_never_loosen(policy: ConfirmPolicy, setup: Setup | None = None) -> None:
+    """Check that the policy allows nothing more when it has no facts."""
+
     @given(cases(setup))
     def law(case: Case) -> None:
         unknown, known = policy(replace(case, facts=Facts())), policy(case)
@@ -91,6 +101,8 @@ def missing_facts_never_loosen(policy: ConfirmPolicy, setup: Setup | None = None
 
 
 def always_ends_the_asking(policy: ConfirmPolicy, setup: Setup | None = None) -> None:
+    """Check that the grants that a verdict offers allow the same action."""
+
     @given(cases(setup))
     def law(case: Case) -> None:
         if grants := policy(case).grants:
@@ -100,6 +112,8 @@ def always_ends_the_asking(policy: ConfirmPolicy, setup: Setup | None = None) ->
 
 
 def all_progress_gets_the_same_ruling_twice(policy: ExitPolicy) -> None:
+    """Check that the policy is deterministic and gives its reasons."""
+
     @given(progresses())
     def law(progress: Progress) -> None:
         ruling = policy(progress)
@@ -111,6 +125,8 @@ def all_progress_gets_the_same_ruling_twice(policy: ExitPolicy) -> None:
 
 
 def spending_more_never_frees_a_stopped_run(policy: ExitPolicy) -> None:
+    """Check that more steps, cost, time or format errors lift no stop."""
+
     @given(progresses(), st.sampled_from(("steps", "cost", "seconds", "format_errors")))
     def law(progress: Progress, measure: str) -> None:
         rising = (replace(progress, finish=None, **{measure: amount}) for amount in (*range(12), 100, 10_000))
@@ -121,6 +137,8 @@ def spending_more_never_frees_a_stopped_run(policy: ExitPolicy) -> None:
 
 
 def a_fresh_run_may_begin(policy: ExitPolicy) -> None:
+    """Check that a run that has spent nothing goes on."""
+
     @given(progresses())
     def law(progress: Progress) -> None:
         require(policy(Progress(progress.config)).decision == "continue", "A run that has spent nothing goes on.")

@@ -15,25 +15,28 @@ from runtime.testing.simulator import Simulator
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 Move = Callable[[Simulator, Draw], None]
 
+FAILURES = "transient", "transient", *(kind for kind in get_args(ev.FailureKind) if kind != "interrupted")
+
 
 def report(run: Simulator, draw: Draw) -> None:
-    """Some running effect ends, well or badly. One that was cancelled may still have got there first."""
+    """End a running effect, well or badly. One that was cancelled may still have got there first."""
     if not run.running:
         return answer(run, draw) if run.state.question else speak(run, draw)
     run.now += draw(st.sampled_from((0, 1, 40)))
     effect = draw(st.sampled_from(run.running))
-    if effect not in effects.pending(run.state) and draw(st.booleans()):
+    if effect in run.process.cancelled and draw(st.booleans()):
         return run.finish(effect)
     news: ev.Input | None = None
     match effect:
         case effects.CallModel(seq) if draw(st.integers(0, 4)) == 4:
-            kind = draw(st.sampled_from([kind for kind in get_args(ev.FailureKind) if kind != "interrupted"]))
-            news = ev.ModelFailed(
-                seq, kind, "It failed.", draw(st.sampled_from((None, 2, 1e6))), "", draw(st.booleans())
-            )
+            kind = draw(st.sampled_from(FAILURES))
+            wait, billed = draw(st.sampled_from((None, 2.0, 1e6))), draw(st.booleans())
+            news = ev.ModelFailed(seq, kind, "It failed.", wait, billed=billed, uncounted=0.0625)
         case effects.CallModel(seq):
             done = draw(strategies.completions(run.state.setup.offered))
-            news = ev.ModelResponded(seq, done.reply, done.usage, done.cost)
+            news = ev.ModelResponded(seq, done.reply, done.usage, done.cost, done.uncounted)
+        case effects.Observe(number) if number not in run.reference.items:
+            news = ev.FactsObserved(number)
         case effects.Perform(number) if child := run.children.get(number):
             if child.running and draw(st.integers(0, 3)):
                 return report(child, draw)
@@ -47,42 +50,52 @@ def report(run: Simulator, draw: Draw) -> None:
 
 
 def work(run: Simulator, draw: Draw) -> None:
-    """A stretch with nothing unusual, so that the other moves meet a run that has got somewhere."""
+    """Make several ordinary moves, so that the other moves meet a run that has got somewhere."""
     for _ in range(draw(st.integers(2, 8))):
         report(run, draw)
 
 
 def speak(run: Simulator, draw: Draw) -> None:
-    run.post(ev.UserMessage(draw(strategies.texts())))
+    """Send a message. Most are marked, so that the reference can trace them."""
+    mark = draw(st.sampled_from((f"<<{run.state.seq}1>>",) * 3 + ("",)))
+    run.post(ev.UserMessage(mark + draw(strategies.texts())))
 
 
 def answer(run: Simulator, draw: Draw) -> None:
-    """To the open question, or to one that is no longer open."""
-    action = run.state.question.action if run.state.question else draw(st.integers(0, run.state.last_action))
+    """Answer the open question, or one that is no longer open."""
+    action = run.state.question.action if run.state.question else 0
+    if not run.state.question or draw(st.integers(0, 5)) == 5:
+        action = draw(st.integers(0, run.state.last_action))
     item = run.state.action(action)
-    grants = item.verdict.grants if item and item.verdict and draw(st.booleans()) else ()
+    grants = draw(st.sampled_from((item.verdict.grants if item and item.verdict else ("make",), ())))
     named = tuple(range(action, action + draw(st.integers(1, 2)))) if action else ()
     run.post(ev.UserAnswered(draw(st.integers(0, 3)) < 3, named, draw(st.sampled_from(("", "because"))), grants))
 
 
 def interrupt(run: Simulator, draw: Draw) -> None:
+    """Press Ctrl-C."""
     run.post(ev.Interrupted())
 
 
 def intervene(run: Simulator, draw: Draw) -> None:
+    """Continue, run a command, compact, drop a message or add a note."""
     dropped = draw(st.sampled_from([message.seq for message in run.run.history.messages] or [0]))
     inputs = ev.UserContinued(), ev.UserCommand("ls"), ev.CompactionRequested(), ev.MessageDropped(dropped)
     run.post(draw(st.sampled_from((*inputs, ev.Noted("The workspace moved.")))))
 
 
 def configure(run: Simulator, draw: Draw) -> None:
+    """Change the mode, a limit, a rule, the model or the tools."""
     changes: list[dict[str, Any]] = [
         *({"agent": {"mode": mode}} for mode in get_args(Mode)),
         *({"agent": {"step_limit": run.state.step + more}} for more in (1, 20)),
         {"agent": {"cost_limit": run.state.spend.cost + 0.5}},
         {"agent": {"token_limit": run.state.spend.usage.total + 3000}},
         {"agent": {"wall_time_limit_seconds": run.state.elapsed + 30}},
+        {"agent": {"cost_limit": run.state.spend.cost, "token_limit": 0}},
+        {"agent": {"token_limit": run.state.spend.usage.total}},
         {"agent": {"check": "make test"}},
+        {"policy": {"deny": ["*"] if not run.state.config.policy.deny else []}},
         {"model": {"model_name": "another", "fallbacks": ["spare"]}},
         {"model": {"dialect": "text" if run.state.config.model.dialect == "tools" else "tools"}},
         {"tools": {"only": ["bash"]}},
@@ -91,31 +104,44 @@ def configure(run: Simulator, draw: Draw) -> None:
 
 
 def race(run: Simulator, draw: Draw) -> None:
-    """A person acts at the very moment of something else."""
-    inputs = ev.Interrupted(), ev.UserMessage("Wait."), ev.UserContinued(), ev.UserCommand("ls")
-    run.close_behind = tuple(draw(st.lists(st.sampled_from(inputs), min_size=1, max_size=2)))
-    draw(st.sampled_from((report, answer, crash, configure)))(run, draw)
+    """Have the user act at the very moment of something else, or while that is being written to disk."""
+    inputs = ev.Interrupted(), ev.UserMessage(f"Wait. <<{run.state.seq}2>>"), ev.UserContinued(), ev.UserCommand("ls")
+    racing = tuple(draw(st.lists(st.sampled_from(inputs), min_size=1, max_size=2, unique=True)))
+    if draw(st.booleans()):
+        run.close_behind = racing
+    else:
+        run.process.during_sync = racing
+    draw(st.sampled_from((report, report, answer, crash, configure)))(run, draw)
+    run.close_behind = run.process.during_sync = ()
 
 
 def crash(run: Simulator, draw: Draw) -> None:
+    """Kill the process, and resume."""
     run.crash(paused=draw(st.booleans()))
 
 
 def tear(run: Simulator, draw: Draw) -> None:
-    """The process dies in the middle of a write."""
-    run.tear = draw(st.integers(0, 1000)) / 1000
+    """Kill the process in the middle of a write, and resume."""
+    run.process.tear = draw(st.integers(0, 20)) / 20
     report(run, draw)
 
 
 def leave(run: Simulator, draw: Draw) -> None:
-    run.post(ev.UserLeft())
-    while run.running:
-        run.finish(run.running[0])
+    """End the session, and come back."""
+    run.leave()
     run.crash()
 
 
 def rewind(run: Simulator, draw: Draw) -> None:
+    """Rewind to any event."""
     run.rewind(draw(st.integers(1, len(run.events))))
 
 
-MOVES: tuple[Move, ...] = report, work, speak, answer, interrupt, intervene, configure, race, crash, tear, leave, rewind
+def fork(run: Simulator, draw: Draw) -> None:
+    """Carry on in a fork, which may be untrusted, or made without the grants."""
+    run.crash(offline=[ev.RunForked("forked", foreign=draw(st.booleans()), drop_grants=draw(st.booleans()))])
+
+
+MOVES: tuple[Move, ...] = (
+    report, work, speak, answer, interrupt, intervene, configure, race, crash, tear, leave, rewind, fork,
+)  # fmt: skip

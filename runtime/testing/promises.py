@@ -1,111 +1,63 @@
-"""The runtime's promises, as checks on a run. They trust the core as little as they can."""
+"""Checks that a log keeps the runtime's promises."""
 
 import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from runtime.core.fold import Fold, walk
-from runtime.core.policies import Policies
+from runtime.core.fold import walk
+from runtime.core.policies import Case, Policies
 from runtime.core.replay import replay
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Request
+from runtime.testing.reference import BrokenPromise, Reference, require
+
+__all__ = ["BrokenPromise", "check_log", "check_portable", "reference_for", "require"]
 
 EXPLAINS_A_NEW_PREFIX = (
     ev.PromptRendered | ev.ContextCompacted | ev.MessageDropped | ev.Rewound | ev.ConfigChanged | ev.RunResumed
 )
 
 
-class BrokenPromise(AssertionError):
-    pass
+def reference_for(start: ev.Event, policies: Policies) -> Reference:
+    """Return a reference model for the run that begins with this event."""
+    if not isinstance(start, ev.RunStarted):
+        raise BrokenPromise("A log begins with run.started.")
+    return Reference(start, lambda *case: policies.confirm(Case(*case)).decision, policies.own_exit is not None)
 
 
-def require(holds: object, promise: str) -> None:
-    if not holds:
-        raise BrokenPromise(promise)
-
-
-def check_log(events: Sequence[ev.Event], policies: Policies | None = None) -> None:
-    """Raises `BrokenPromise` unless the run kept every promise that its log can show."""
-    watcher = Watcher()
-    for run, event in zip(walk(events), events, strict=True):
-        watcher.see(event, run)
-    check_replay(events, policies or Policies())
-
-
-def check_replay(events: Sequence[ev.Event], policies: Policies, after: int = 0) -> None:
-    differences = replay(events, lambda _: policies, after=after)
+def check_log(events: Sequence[ev.Event], policies: Policies | None = None, after: int = 0) -> None:
+    """Raise `BrokenPromise` unless the run kept every promise that its log can show, from event `after` on."""
+    chosen = policies or Policies()
+    reference = reference_for(events[0], chosen)
+    for event in events[1:]:
+        reference.see(event, check=event.seq > after)
+    _check_requests(events)
+    differences = replay(events, lambda _: chosen, after=after)
     require(not differences, f"Replay matches the log. It differs: {differences[:1]}")
 
 
-class Watcher:
-    """Checks a run event by event."""
-
-    def __init__(self) -> None:
-        self._verdicts: dict[int, str] = {}
-        self._approved: set[int] = set()
-        self._started: set[int] = set()
-        self._lost: set[int] = set()
-        self._children: dict[int, float] = {}
-        self._sent: dict[str, Request] = {}
-        self._steps, self._cost, self._at_stake = 0, 0.0, 0.0
-        self._summarizing = False
-
-    def see(self, event: ev.Event, run: Fold, checked: bool = False) -> None:
-        """`run` has just taken in `event`. If that was `checked` before, the slow checks are skipped."""
-        if not checked:
-            check_portable(run.request())
-        if isinstance(event, ev.RunResumed | ev.ModelFailed):
-            self._cost, self._at_stake = self._cost + self._at_stake * getattr(event, "billed", True), 0.0
-        require(run.state.spend.cost >= self._cost - 1e-9, "Cost counts every attempt, even one that was cut off.")
+def _check_requests(events: Sequence[ev.Event]) -> None:
+    sent: dict[str, Request] = {}
+    checked = None
+    for run, event in zip(walk(events), events, strict=True):
+        if (request := run.request()).digest != checked:
+            check_portable(request)
+            checked = request.digest
         match event:
-            case ev.ActionJudged():
-                self._verdicts[event.action] = event.verdict.decision
-            case ev.UserAnswered(allow=True):
-                self._approved.update(event.actions)
-            case ev.ActionStarted(action):
-                verdict = self._verdicts.get(action)
-                require(action not in self._started, "An action starts at most once.")
-                require(
-                    verdict == "allow" or (verdict == "ask" and action in self._approved),
-                    "Only what is allowed starts.",
-                )
-                self._started.add(action)
-            case ev.ActionPaused(action, spend=spend) | ev.ActionFinished(action, Outcome(spend=spend)) if spend:
-                self._cost, self._children[action] = self._cost + spend.cost - self._children.get(action, 0), spend.cost
-            case ev.ActionAbandoned(action):
-                self._lost.add(action)
-            case ev.ObservationShown(action) if action in self._lost and event.text:
-                require("may have run" in str(event.text), "The model is told that a lost action may have run.")
-            case ev.ModelResponded():
-                self._steps, self._cost = self._steps + (not self._summarizing), self._cost + (event.cost or 0)
-                self._at_stake = 0.0
-            case ev.ModelRequested():
-                self._summarizing, self._at_stake = event.summarize > 0, event.estimate or 0
-                self._check_request(event, run.request(), run)
+            case ev.ModelRequested(model, digest):
+                require(request.digest == digest, "A request can be built again from the log.")
+                require(json.loads(request.messages[-1])["role"] != "assistant", "The model has something to answer.")
+                if not event.summarize:
+                    last, sent[model] = sent.get(model, request), request
+                    grew = request.messages[: len(last.messages)] == last.messages and request.tools == last.tools
+                    require(grew, "A request extends the last one, unless an event says why not.")
             case ev.ModelFailed(kind="stale_reasoning" | "bad_image"):
-                self._sent.clear()
+                sent.clear()
             case ev.RunResumed(changes=changes) | ev.ConfigChanged(changes) if not _reshapes(changes):
                 pass
             case _ if isinstance(event, EXPLAINS_A_NEW_PREFIX):
-                self._sent.clear()
-
-    def _check_request(self, event: ev.ModelRequested, request: Request, run: Fold) -> None:
-        state, limits = run.state, run.state.config.agent
-        require(not 0 < limits.step_limit <= self._steps, "No request follows the step limit.")
-        require(not 0 < limits.cost_limit <= state.spend.cost, "No request follows the cost limit.")
-        require(not 0 < limits.token_limit <= state.spend.usage.total, "No request follows the token limit.")
-        require(not 0 < limits.wall_time_limit_seconds <= state.elapsed - 1, "No request follows the time limit.")
-        require(request.digest == event.digest, "A request can be built again from the log.")
-        require(
-            json.loads(request.messages[-1])["role"] != "assistant", "A request leaves the model something to answer."
-        )
-        if not event.summarize:
-            last = self._sent.get(event.model, request)
-            grew = request.messages[: len(last.messages)] == last.messages and request.tools == last.tools
-            require(grew, "A request extends the last one, unless an event says why not.")
-            self._sent[event.model] = request
+                sent.clear()
 
 
 def _reshapes(changes: ev.Changes) -> bool:
@@ -114,7 +66,7 @@ def _reshapes(changes: ev.Changes) -> bool:
 
 
 def check_portable(request: Request) -> None:
-    """The subset of Chat Completions that every provider accepts."""
+    """Require that a request is in the subset of Chat Completions that every provider accepts."""
     used: set[str] = set()
     unanswered: list[str] = []
     for encoded in request.messages:

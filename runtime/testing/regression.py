@@ -15,7 +15,7 @@ from runtime.view.wording import visible
 
 
 def complaint(log: Path, root: Path, accept: bool = False) -> str:
-    """Why the log fails under the nearest `runtime.toml`, or nothing. Both are trusted, as tests are."""
+    """Return why the log fails under the nearest `runtime.toml`, or nothing. Both are trusted, as tests are."""
     accepted_file = log.with_suffix(".accepted.json")
     folders = [folder for folder in log.parents if folder.is_relative_to(root)] or [log.parent]
     files = [folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")]

@@ -1,4 +1,4 @@
-"""Whole runs from hypothesis: made up from nothing, or made from one real recording."""
+"""Hypothesis strategies for whole runs: made up from nothing, or made from one real recording."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from runtime.adapters.logs.files import Reader
-from runtime.core.fold import walk
+from runtime.core.fold import state_of, walk
 from runtime.core.policies import Policies
 from runtime.core.replay import DECISIONS
 from runtime.core.state import State
@@ -24,24 +24,27 @@ Disturbance = Literal["crash", "interrupt", "rejection", "limit"]
 
 
 def machine(*setups: Setup, policies: Policies | None = None) -> type[RuleBasedStateMachine]:
-    """A state machine that does to a run all that models, people and machines do. Its `TestCase` is a test."""
+    """Return a state machine that does to a run all that models, people and machines do. Its `TestCase` is a test."""
 
     class Machine(RuleBasedStateMachine):
         run: Simulator | None = None
 
-        @initialize(data=st.data(), attended=st.booleans())
-        def start(self, data: st.DataObject, attended: bool) -> None:
-            self.run = Simulator(data.draw(st.sampled_from(setups or [setup_of()])), policies, attended=attended)
-            self.run.post(ev.UserMessage("Fix the bug."))
+        @initialize(data=st.data(), attended=st.booleans(), instant=st.booleans())
+        def start(self, data: st.DataObject, attended: bool, instant: bool) -> None:
+            setup = data.draw(st.sampled_from(setups or [setup_of()]))
+            self.run = Simulator(setup, policies, attended=attended, instant_facts=instant)
+            self.run.post(ev.UserMessage("Fix the bug. <<0>>"))
 
         def teardown(self) -> None:
-            if self.run:
+            if self.run and not self.run.process.dead:
                 self.run.settle()
 
     def as_rule(move: moves.Move) -> object:
         def step(self: Machine, data: st.DataObject) -> None:
             if self.run:
                 move(self.run, data.draw)
+                for _ in range(data.draw(st.integers(0, 3))):  # so that the next move meets the run somewhere else
+                    moves.report(self.run, data.draw)
 
         step.__name__ = move.__name__
         return rule(data=st.data())(step)
@@ -51,7 +54,7 @@ def machine(*setups: Setup, policies: Policies | None = None) -> type[RuleBasedS
 
 @st.composite
 def logs(draw: st.DrawFn, setup: Setup | None = None, policies: Policies | None = None) -> list[ev.Event]:
-    """The log of a run to which anything may have happened, and which may be in the middle of anything."""
+    """Draw the log of a run to which anything may have happened, and which may be in the middle of anything."""
     run = Simulator(setup or setup_of(), policies)
     run.post(ev.UserMessage("Fix the bug."))
     for move in draw(st.lists(st.sampled_from((moves.work,) * 5 + moves.MOVES), max_size=12)):
@@ -76,13 +79,16 @@ class Recorded(World):
                     self._outcomes[run.state.step, repr(item.action)] = event.outcome
 
     def reply(self, state: State) -> Completion:
+        """Return the reply that was recorded for this step."""
         recorded = state.step < len(self._replies) and not (state.request and state.request.summarize)
         return self._replies[state.step] if recorded else super().reply(state)
 
     def facts(self, action: Action, state: State) -> Facts:
+        """Return the facts that were recorded for this action."""
         return self._facts.get(repr(action)) or super().facts(action, state)
 
     def outcome(self, action: Action, state: State) -> Outcome:
+        """Return the outcome that was recorded for this action at this step."""
         return self._outcomes.get((state.step, repr(action))) or super().outcome(action, state)
 
 
@@ -91,7 +97,7 @@ def disturbed(
     by: Sequence[Disturbance] = ("crash", "interrupt", "rejection", "limit"),
     policies: Policies | None = None,
 ) -> st.SearchStrategy[Simulator]:
-    """A real run with something gone wrong at any point, carried on to its end with the recorded replies."""
+    """Draw a real run with something gone wrong at any point, carried on to its end with the recorded replies."""
     events = Reader(Path(log)).read() if isinstance(log, str | os.PathLike) else list(log)
     world = Recorded(events)
     # Only a crash can fall between an input and the decisions that follow from it.
@@ -101,10 +107,12 @@ def disturbed(
     def runs(draw: st.DrawFn) -> Simulator:
         how = draw(st.sampled_from(by))
         at = draw(st.integers(2, len(events)) if how == "crash" else st.sampled_from(calm))
-        run = Simulator(events[:at], policies, world)
+        start = events[:at]
         if how == "crash":
-            run.crash()
-        elif how == "interrupt":
+            state = state_of(start)
+            start.append(ev.RunResumed(state.attended or state.left, seq=at + 1, time=state.time + 3600))
+        run = Simulator(start, policies, world)
+        if how == "interrupt":
             run.post(ev.Interrupted())
             run.settle()
             run.post(ev.UserContinued())
@@ -112,7 +120,7 @@ def disturbed(
             run.post(ev.ConfigChanged({"config": {"agent": {"mode": "confirm"}}}))
             run.crash(attended=True)
             run.settle(reject=draw(st.integers(1, 3)))
-        else:
+        elif how == "limit":
             limit = draw(st.sampled_from(("step_limit", "cost_limit", "wall_time_limit_seconds")))
             reached = {"step_limit": max(run.state.step, 1), "cost_limit": 1e-9, "wall_time_limit_seconds": 1e-9}
             run.post(ev.ConfigChanged({"config": {"agent": {limit: reached[limit]}}}))

@@ -1,18 +1,18 @@
-"""The real core and the real log format, under a simulated model, shell, person, clock and disk."""
+"""A simulator that runs the real engine with a fake model, shell, user, clock and disk."""
 
-import io
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from posixpath import join, normpath
 from typing import Any, NoReturn, assert_never
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from runtime.adapters import disk
-from runtime.adapters.logs.codec import Codec, encode_all, sanitized
+from runtime.adapters.logs.codec import Codec, encode_all
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive
 from runtime.app.config.check import checked
@@ -22,26 +22,24 @@ from runtime.app.setups import changes
 from runtime.app.subagents import terms
 from runtime.app.subagents.delegate import Subagents
 from runtime.core import pending as effects
-from runtime.core.decide import decide
-from runtime.core.fold import Fold, fold, walk
+from runtime.core.fold import Fold, fold
 from runtime.core.policies import Policies
 from runtime.core.policies.confirm import wanted
 from runtime.core.policies.shell.probes import PathProbe
 from runtime.core.state import OpenAction, SnapshotDue, State
-from runtime.engine.effects import reported
 from runtime.errors import ToolError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config, ModelInfo, Setup
 from runtime.schemas.messages import Completion, Reply
-from runtime.testing.promises import BrokenPromise, Watcher, check_replay, require
+from runtime.testing.process import STREAMED, Process
+from runtime.testing.promises import BrokenPromise, check_log, reference_for, require
 
-MAX_DECISIONS = 2000
 MAX_ROUNDS = 100_000
 
 
 def setup_of(*config: Spec, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
-    """What a run with these settings would start with, in a workspace that is never touched."""
+    """Return the setup of a run with these settings, in a workspace that is never touched."""
     return _setup(load(explicit(config)).config, tools)
 
 
@@ -64,7 +62,7 @@ def _no_subagent(*_: object) -> NoReturn:
 
 
 def plain_facts(action: Action, setup: Setup) -> Facts:
-    """The facts of a workspace with no links, where no search meets a secret."""
+    """Return the facts of a workspace with no links, where no search meets a secret."""
     probes = [probe for group in wanted(action, setup) for probe in group]
     places = {
         probe.key: (normpath(join(setup.workspace, probe.key)),) for probe in probes if isinstance(probe, PathProbe)
@@ -73,20 +71,26 @@ def plain_facts(action: Action, setup: Setup) -> Facts:
 
 
 class World:
-    """What the effects bring when nobody says otherwise. Subclass it to give others."""
+    """The default results of the fake model and tools. Subclass it to give others."""
 
     def reply(self, state: State) -> Completion:
+        """Return the model's reply to the open request."""
         return Completion(Reply("Done."), cost=0.0)
 
     def facts(self, action: Action, state: State) -> Facts:
+        """Return what the disk says about an action."""
         return plain_facts(action, state.setup)
 
     def outcome(self, action: Action, state: State) -> Outcome:
+        """Return the result of running an action."""
         return Outcome("ok", 0)
 
 
 class Simulator:
-    """Each method is one move. A move that breaks a promise raises `BrokenPromise`, which names a log to inspect."""
+    """One simulated run. Each method is a move, after which the engine is compared with the reference model.
+
+    A difference raises `BrokenPromise`, with a note that names a log to inspect.
+    """
 
     def __init__(
         self,
@@ -94,70 +98,90 @@ class Simulator:
         policies: Policies | None = None,
         world: World | None = None,
         attended: bool = True,
+        instant_facts: bool = False,
     ) -> None:
         """`start` is a setup, or the start of a log, whose open effects are taken to be running."""
         if isinstance(start, Setup):
             policies = policies or policies_of(start.config)
             start = [ev.RunStarted(ev.FORMAT, "simulated", start, attended, seq=1)]
         self.policies, self.world = policies or Policies(), world or World()
-        self.disk = bytearray(encode_all(start))
-        self._given = len(start)
-        self._load()
-        self.now = self.state.time
+        self.disk, self.now = bytearray(encode_all(start)), start[-1].time
+        self.reference = reference_for(start[0], self.policies)
         self.performed: list[int] = []
         """The actions that have had their effect."""
         self.children: dict[int, Simulator] = {}
         """The subagents, by the action that each works for."""
         self.close_behind: tuple[ev.Input, ...] = ()
         """These arrive with the next input, before anything is decided."""
-        self.tear: float | None = None
-        """If set, the process dies in its next write, when this share of the bytes is on disk."""
-        self._match()
+        self._given, self._instant_facts = len(start), instant_facts
+        self._start()
+        if len(start) > 1:
+            self.post()
+
+    @property
+    def run(self) -> Fold:
+        """The engine's state and history."""
+        return self.process.engine.run
 
     @property
     def state(self) -> State:
+        """The engine's state."""
         return self.run.state
 
-    def post(self, *inputs: ev.Input) -> None:
-        """One round of the engine."""
-        with self._reporting():
-            synced = len(self.disk)
-            inputs, self.close_behind = (*inputs, *self.close_behind), ()
-            for event in inputs:
-                self._record(event)
-            for _ in range(MAX_DECISIONS):
-                if not (decision := decide(self.state, self.run.history, self.policies)):
-                    break
-                self._record(decision)
-            require(decision is None, "Deciding comes to an end.")
-            if self.tear is not None:
-                del self.disk[synced + int((len(self.disk) - synced) * self.tear) :]
-                self.tear = None
-                return self.crash()
-            self._match()
-            waits = self.state.status or (self.state.question and self.state.attended)
-            busy = any(not isinstance(effect, effects.WatchJob) for effect in self.running)
-            return require(waits or busy, "A run is always working, asking or stopped.")
+    @property
+    def events(self) -> list[ev.Event]:
+        """The log so far."""
+        return self.process.events
 
-    def crash(self, paused: bool = False, attended: bool = False) -> None:
-        """kill -9, and then `runtime resume`."""
+    @property
+    def running(self) -> list[effects.Effect]:
+        """The effects that the engine has started and that have not ended, oldest first."""
+        return list(self.process.calls)
+
+    def post(self, *inputs: ev.Input) -> None:
+        """Post these inputs together, and run the engine until it waits."""
+        behind, self.close_behind = self.close_behind, ()
+        self.process.post(*inputs, *(behind if inputs else ()))
+        with self._reporting():
+            self.process.run(() if inputs else behind)
+            while self.process.started:
+                self._perform(self.process.started.pop(0))
+        if self.process.dead:
+            self.crash()
+
+    def crash(self, paused: bool = False, attended: bool = False, offline: Sequence[ev.Input] = ()) -> None:
+        """Kill the process and resume the run in another. In between, `offline` is added to the log."""
         attended = attended or self.state.attended or self.state.left
-        self._load()
         self.now += 3600
-        self.post(ev.RunResumed(attended, paused=paused))
+        self._restart(offline)
+        running = [item.id for item in self.state.actions if item.stage == "running" and item.id in self.children]
+        found = [ev.SpendFound(number, self.children[number].state.spend) for number in running]
+        self.post(*found, ev.RunResumed(attended, paused=paused))
 
     def rewind(self, to: int) -> None:
-        self.crash(paused=True)
-        self.disk[:] = encode_all([*self.events, ev.Rewound(to, seq=len(self.events) + 1, time=self.now)])
-        self.crash(paused=True)
+        """Rewind the history to that event, and open the run paused."""
+        self.crash(paused=True, offline=[ev.Rewound(to)])
+
+    def leave(self) -> None:
+        """Close the engine, and let all that it cancels stop."""
+        process = self.process
+        process.leave()
+        self.post()
+        while self.process is process and self.running:
+            self.finish(self.running[0])
 
     def finish(self, effect: effects.Effect, report: ev.Input | None = None) -> None:
-        """A running effect reports: with this, or else as the world has it."""
-        self.running.remove(effect)
-        self.post(*filter(None, [report or self._outcome(effect)]))
+        """End a running effect with this report, or else with the world's."""
+        if report is None and effect in self.process.cancelled and self._child(effect) is None:
+            self.process.end(effect, None, self._cancellation(effect))
+        else:
+            report = report or self._outcome(effect)
+            logged = replace(report, partial=STREAMED) if isinstance(report, ev.ModelFailed) else report
+            self.process.end(effect, report, logged)
+        self.post()
 
     def settle(self, reject: int = 0) -> State:
-        """Lets the world answer until the run stops. The person rejects so many actions, and approves the rest."""
+        """Let the world answer until the run stops. The user rejects so many actions, and approves the rest."""
         for _ in range(MAX_ROUNDS):
             question = self.state.question
             if busy := [effect for effect in self.running if not isinstance(effect, effects.WatchJob)]:
@@ -172,54 +196,50 @@ class Simulator:
             raise BrokenPromise("A run comes to a stop.")
 
     def check(self) -> State:
-        """The promises that take a reading of the whole disk."""
+        """Check the promises that take a reading of the whole disk, and return the state."""
         with self._reporting():
-            events = Codec().read(io.BytesIO(self.disk))
+            events = Codec().read(bytes(self.disk).splitlines(keepends=True))
             loaded = fold(events)
             same = loaded.state == self.state and loaded.request() == self.run.request()
             require(same, "The log is the only truth: loading it gives the live run.")
-            check_replay(events, self.policies, after=self._given)
+            check_log(events, self.policies, after=self._given)
         return self.state
 
     def save(self, path: Path | None = None) -> Path:
+        """Write the log to a file that `runtime inspect` opens, and return its path."""
         path = path or Path(tempfile.gettempdir()) / f"runtime-{os.getpid()}.run.jsonl"
-        disk.write_private(path, bytes(self.disk))
+        disk.write_private(path, encode_all(self.events))
         return path
 
-    def _load(self) -> None:
-        self._codec, self._watcher = Codec(), Watcher()
-        self.events = self._codec.read(io.BytesIO(self.disk))
-        self.disk[self._codec.offset :] = b"\n" * self._codec.unterminated
-        self.running: list[effects.Effect] = []
-        self.run: Fold
-        for run, event in zip(walk(self.events), self.events, strict=True):
-            self.run = run
-            self._watcher.see(event, run, checked=True)
+    def _start(self) -> None:
+        simulator = weakref.proxy(self)  # so that a simulator that is dropped takes its tasks with it
+        self.process = Process(self.disk, self.policies, lambda: simulator.now)
+        self.process.reference = self.reference
+        self.process.instant_facts = self.world.facts if self._instant_facts else None
+        self._kill = weakref.finalize(self, self.process.kill)
+        for event in self.events[self.reference.seq :]:
+            self.reference.see(event, check=event.seq > self._given)
 
-    def _record(self, event: ev.Event) -> None:
-        event = sanitized(replace(event, seq=len(self.events) + 1, time=self.now))
-        self.disk += self._codec.encode(event)
-        self.events.append(event)
-        self.run.apply(event)
-        self._watcher.see(event, self.run)
+    def _restart(self, offline: Sequence[ev.Input] = ()) -> None:
+        self._kill()
+        if offline:
+            events = Codec().read(bytes(self.disk).splitlines(keepends=True))
+            added = [replace(event, seq=seq, time=self.now) for seq, event in enumerate(offline, len(events) + 1)]
+            self.disk[:] = encode_all([*events, *added])
+        self._start()
 
-    def _match(self) -> None:
-        for effect in effects.pending(self.state):
-            if effect in self.running:
-                continue
-            self.running.append(effect)
-            if isinstance(effect, effects.Perform) and (item := self.state.action(effect.action)):
-                tool = self.state.setup.tool(item.action.tool)
-                require(item.id not in self.performed or (tool and tool.resumable), "No action has its effect twice.")
-                self.performed.append(item.id)
-                if item.action.tool == "delegate" and item.action.arguments.get("agent") in self.state.config.agents:
-                    with suppress(ToolError):  # there is no budget for it
-                        self._delegate(item)
+    def _perform(self, item: OpenAction) -> None:
+        tool = self.state.setup.tool(item.action.tool)
+        require(item.id not in self.performed or (tool and tool.resumable), "No action has its effect twice.")
+        self.performed.append(item.id)
+        if item.action.tool == "delegate" and item.action.arguments.get("agent") in self.state.config.agents:
+            with suppress(ToolError):  # there is no budget for it
+                self._delegate(item)
 
     def _delegate(self, item: OpenAction) -> None:
         state, child = self.state, self.children.get(item.id)
         if child:
-            child._load()  # its process has ended too
+            child._restart()  # its process has ended too
         layers = terms.settings(state.config, item.action.arguments["agent"], state.grants)
         setup = _setup(checked([*layers, terms.budget(state, item, child.state if child else None)]))
         if child is None:
@@ -229,41 +249,50 @@ class Simulator:
         answered = [ev.UserAnswered(answer[0], (question.action,), answer[1])] if answer and question else []
         return child.post(ev.RunResumed(changes=changes(child.state.setup, setup)), *answered)
 
-    def _outcome(self, effect: effects.Effect) -> ev.Input | None:
-        cancelled = effect not in effects.pending(self.state)
+    def _child(self, effect: effects.Effect) -> "Simulator | None":
+        return self.children.get(effect.action) if isinstance(effect, effects.Perform) else None
+
+    def _outcome(self, effect: effects.Effect) -> ev.Input:
         match effect:
             case effects.CallModel(seq):
-                if cancelled:
-                    return ev.ModelFailed(seq, "interrupted", "Interrupted.", partial="Half a rep", billed=True)
-                done = self.world.reply(self.state)
-                return ev.ModelResponded(seq, done.reply, done.usage, done.cost)
+                return ev.ModelResponded(seq, *astuple(self.world.reply(self.state)))
             case effects.Observe(number):
-                item = self.state.action(number)
-                return (
-                    ev.FactsObserved(number, self.world.facts(item.action, self.state))
-                    if item and not cancelled
-                    else None
-                )
-            case effects.Perform(number) if (child := self.children.get(number)) and (
-                item := self.state.action(number)
-            ):
-                child.post(*[ev.Interrupted()] * cancelled)
-                return reported(number, terms.result_of(child.settle(), item.action.arguments["agent"]))
+                return ev.FactsObserved(number, self.world.facts(self.reference.items[number].action, self.state))
             case effects.Perform(number):
-                item = self.state.action(number)
-                stopped = Outcome(error="It was interrupted.", ended="interrupted")
-                return ev.ActionFinished(
-                    number, self.world.outcome(item.action, self.state) if item and not cancelled else stopped
-                )
+                action = self.reference.items[number].action
+                if (child := self._child(effect)) is None:
+                    return ev.ActionFinished(number, self.world.outcome(action, self.state))
+                if effect in self.process.cancelled:
+                    child.post(ev.Interrupted())
+                result = terms.result_of(child.settle(), action.arguments["agent"])
+                if isinstance(result, Outcome):
+                    return ev.ActionFinished(number, result)
+                return ev.ActionPaused(number, *vars(result).values())
             case effects.Wait(retry, seconds):
-                self.now += 0 if cancelled else seconds
-                return None if cancelled else ev.DeadlinePassed(retry)
+                self.now += seconds
+                return ev.DeadlinePassed(retry)
             case effects.WatchJob(job):
-                return ev.JobExited(job, f"Job {job} exited.", 0)
+                return ev.JobExited(job, f"Job {job} exited. <<{self.state.seq}0>>", 0)
             case SnapshotDue(step, cause):
                 return ev.SnapshotTaken(step, cause, error="A simulation has no files.")
             case _:
                 assert_never(effect)
+
+    def _cancellation(self, effect: effects.Effect) -> ev.Input | None:
+        """What the engine must log for an effect that stops when it is cancelled."""
+        match effect:
+            case effects.CallModel(seq) if request := self.reference.request:
+                price = self.state.setup.model(request.model).output_price or 0
+                return ev.ModelFailed(
+                    seq, "interrupted", "Interrupted.", None, STREAMED, True, len(STREAMED) // 3 * price / 1e6
+                )
+            case effects.Perform(number):
+                return ev.ActionFinished(number, Outcome(error="It was interrupted.", ended="interrupted"))
+            case effects.WatchJob(job):
+                return ev.JobExited(job, f"Job {job} was stopped.")
+            case SnapshotDue(step, cause):
+                return ev.SnapshotTaken(step, cause, error="The session ended first.")
+        return None
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

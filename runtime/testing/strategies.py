@@ -26,19 +26,19 @@ AWKWARD = "", " \n", "\ud800", "\x00\x1b[2J", "a\u2028b", "{{ task }}", '"\\', "
 
 @cache
 def texts() -> st.SearchStrategy[str]:
-    """Ordinary text, and the kinds that have broken agents: blank, long, control codes, lone surrogates."""
+    """Draw ordinary text, and the kinds that have broken agents: blank, long, control codes, lone surrogates."""
     return st.sampled_from(("All done.", *AWKWARD)) | st.text(max_size=20)
 
 
 def shell_lines(commands: Sequence[str] = COMMANDS) -> st.SearchStrategy[str]:
-    """These commands, wrapped and chained as models do."""
+    """Draw these commands, wrapped and chained as models do."""
     part = st.builds(str.format, st.sampled_from(DISGUISES), st.sampled_from(commands))
     more = st.lists(st.builds(str.__add__, st.sampled_from((" && ", "; ", " | ", " || ", "\n")), part), max_size=2)
     return st.builds(lambda first, rest: first + "".join(rest), part, more)
 
 
 def actions(tools: Sequence[ToolSpec] = (), commands: Sequence[str] = COMMANDS) -> st.SearchStrategy[Action]:
-    """Well-formed calls of `bash`, and of these tools."""
+    """Draw well-formed calls of `bash`, and of these tools."""
     bash = shell_lines(commands).map(lambda line: Action("bash", {"command": line}))
     others = [st.builds(Action, st.just(tool.name), _arguments(tool)) for tool in tools if tool.name != "bash"]
     return st.booleans().flatmap(lambda other: st.one_of(others) if other and others else bash)
@@ -58,7 +58,7 @@ def _arguments(tool: ToolSpec) -> st.SearchStrategy[dict[str, object]]:
 
 
 def replies(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Reply]:
-    """Good replies in both dialects, and broken ones: odd ids, unknown tools, bad JSON, cut off, blank."""
+    """Draw good replies in both dialects, and broken ones: odd ids, unknown tools, bad JSON, cut off, blank."""
     ids = st.sampled_from(("call_abc", "", "a b", "x" * 50, "call_def"))
     good = st.builds(lambda id, action: Call(id, action.tool, json.dumps(action.arguments)), ids, actions(tools))
     arguments = st.sampled_from(('{"command": "ls', "[]", "", '{"command": 1}', '{"command": "\\ud800"}')) | texts()
@@ -67,10 +67,13 @@ def replies(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Reply]:
     acting = st.builds(Reply, texts(), st.lists(good, min_size=1, max_size=3).map(tuple), st.just("tool_calls"), opaque)
     broken = st.builds(Reply, texts(), st.lists(good | bad, max_size=2).map(tuple), st.sampled_from(("stop", "length")))
     fenced = shell_lines().map(lambda line: Reply(f"I will run it.\n```bash\n{line}\n```"))
-    return st.sampled_from((acting, acting, acting, broken, fenced)).flatmap(lambda strategy: strategy)
+    return st.sampled_from((acting, acting, acting, acting, broken, fenced, st.just(Reply("Done.")))).flatmap(
+        lambda strategy: strategy
+    )
 
 
 def completions(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Completion]:
+    """Draw replies with their usage and cost, either of which may be unknown."""
     return _completions(msgspec.json.encode(tools))
 
 
@@ -79,17 +82,22 @@ def _completions(encoded: bytes) -> st.SearchStrategy[Completion]:
     """A machine asks for it at every reply, and building it costs more than drawing from it."""
     tools = msgspec.json.decode(encoded, type=list[ToolSpec])
     usage = st.none() | st.builds(Usage, st.integers(0, 3000), st.integers(0, 300))
-    return st.builds(Completion, replies(tools), usage, st.sampled_from((0.25, 0.0, 1.0, None)))
+    return st.builds(
+        Completion, replies(tools), usage, st.sampled_from((0.25, 0.0, 1.0, None)), st.sampled_from((0, 0.0625))
+    )
 
 
 @cache
 def outcomes() -> st.SearchStrategy[Outcome]:
+    """Draw results of actions: output, timeouts, jobs, images, files and a subagent's spending."""
     return st.one_of(
         st.builds(Outcome, texts(), st.sampled_from((0, 1))),
         st.builds(Outcome, texts(), error=st.just("It timed out."), ended=st.just("timeout")),
         st.sampled_from((
             Outcome("Started.", job=True),
             Outcome(images=(Image("0" * 64, "image/png"),)),
-            Outcome("The subagent's answer.", child="child", spend=Spend(0.5)),
+            Outcome("The subagent's answer.", child="child", spend=Spend(0.5, usage=Usage(70, 7))),
+            Outcome("Its text.", files={"/a.py": "hash"}),
+            Outcome("SUBMIT\nThe answer.", 0),
         )),
     )  # fmt: skip

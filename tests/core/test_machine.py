@@ -1,4 +1,4 @@
-"""The real core, under every mix of replies, failures, interrupts, crashes and torn writes."""
+"""The real engine against the reference model, under every mix of replies, failures, interrupts and crashes."""
 
 import pytest
 from hypothesis import settings
@@ -18,6 +18,12 @@ CONFIGS = {
         "policy": {"allow": ["make", "pytest *"]},
         "model": PRICED,
     },
+    "retries": {
+        "agent": {"mode": "edits", "token_limit": 9000, "max_consecutive_format_errors": 2},
+        "model": {"max_retries": 1, "fallbacks": ["spare"]},
+        "snapshots": {"enabled": False},
+    },
+    "submit": {"agent": {"mode": "yolo", "submit_marker": "SUBMIT", "check": "make test"}},
     "small window": {
         "agent": {"mode": "yolo", "cost_limit": 0, "system_template": "Be brief."},
         "model": {"context_window": 1500, "alternatives": ["other"]},
@@ -28,5 +34,5 @@ CONFIGS = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_promise_holds_whatever_happens(name):
-    steps = settings(stateful_step_count=25, max_examples=settings().max_examples // 2)
+    steps = settings(stateful_step_count=25, max_examples=settings().max_examples * 3 // 10)
     run_state_machine_as_test(machine(setup_of(CONFIGS[name])), settings=steps)

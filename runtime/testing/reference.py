@@ -1,0 +1,548 @@
+"""A reference model of a run: what its user should observe, given what the user and the ports did.
+
+It imports nothing from the core. It takes as given whether a reply is well formed, what a request is estimated to
+cost, whether an action may write, how long a backoff lasts, when the context is full, and when a run is stuck.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.config import Setup
+from runtime.schemas.messages import Reply, Request, Spend
+
+Judge = Callable[[Action, Facts, Setup, tuple[str, ...]], str]
+"""The confirm policy: an action, its facts, the setup and the grants in; allow, ask or deny out."""
+
+MARK = re.compile(r"<<\d+>>")
+"""A message that holds one, such as `<<7>>`, is traced into every request."""
+IDLE = "nothing"
+
+
+class BrokenPromise(AssertionError):
+    """A run did what the runtime promises it never will."""
+
+
+def require(holds: object, promise: str) -> None:
+    """Raise `BrokenPromise` unless the condition holds."""
+    if not holds:
+        raise BrokenPromise(promise)
+
+
+@dataclass
+class Item:
+    """An action whose result the model has not been shown yet."""
+
+    action: Action
+    by: str = "model"
+    stage: str = "queued"
+    facts: Facts | None = None
+    verdict: str = ""
+    needs: str = ""
+    """The kind of question that must be answered before it goes on."""
+    asked: bool = False
+    answer: bool | None = None
+    cancelled: bool = False
+    spend: Spend = field(default_factory=Spend)
+    outcome: Outcome = field(default_factory=Outcome)
+
+
+class Reference:
+    """Follows one run, and predicts its next decision, its running effects and its totals."""
+
+    status: str | None
+    question: tuple[str, int] | None
+    retry: ev.RetryScheduled | None
+    _failures: list[tuple[str, ev.ModelFailed]]
+    _limit: str
+    _interrupted: bool
+
+    def __init__(self, start: ev.RunStarted, judge: Judge, own_exit: bool = False) -> None:
+        self.setup, self.attended, self.foreign, self.time = start.setup, start.attended, start.foreign, start.time
+        self._judge, self._own_exit = judge, own_exit
+        self.seq, self.steps, self.tokens, self.cost, self.seconds, self._numbered = 1, 0, 0, 0.0, 0.0, 0
+        self.estimated = self.unpriced = self.left = self._has_task = self._steered = False
+        self._waited = self._compact = self._wrote = self._read = self._news = False
+        self.grants: tuple[str, ...] = ()
+        self.items: dict[int, Item] = {}
+        self.jobs: set[int] = set()
+        self.request: ev.ModelRequested | None = None
+        self.answer: str | None = None
+        self._passed: set[str] = set()  # what the proposed answer has got past: the check, the user
+        self._reply: Reply | None = None
+        self._snapshot: tuple[int, str] | None = None
+        self._said: dict[int, str] = {}  # the text of each message, by its `seq`
+        self._cut: set[int] = set()  # those that compaction may have taken out
+        self._owed: bool | None = False  # whether the model has something to answer; None if that is not known
+        self._past: dict[int, Any] = {1: ({}, set(), False)}
+        self._wake()
+
+    def see(self, event: ev.Event, check: bool = True) -> None:
+        """Take in the next event. With `check`, a decision must be one that was predicted."""
+        if check and (name := _name(event)):
+            allowed = self.allowed()
+            require(name in allowed, f"Event {event.seq} is `{name}`, and the reference allows {sorted(allowed)}.")
+            self._check(event)
+        offline = isinstance(event, ev.RunResumed | ev.RunForked | ev.SpendFound | ev.RewindStarted | ev.Rewound)
+        if not (self.status or self.question or offline):
+            self.seconds += max(event.time - self.time, 0)
+        self.seq, self.time = event.seq, event.time
+        for follow in self._follow_user, self._follow_session, self._follow_model, self._follow_actions:
+            follow(event)
+        self._past[event.seq] = self._said, self._cut, self._owed
+
+    def allowed(self) -> set[str]:
+        """Return the decisions that may come next. `IDLE` is among them if the run may wait."""
+        for number, item in self.items.items():
+            refused = item.stage == "queued" and (item.answer is False or item.verdict == "deny")
+            if item.stage == "lost":
+                return {f"abandon {number}"}
+            if refused or (item.cancelled and item.stage in ("queued", "paused")):
+                return {f"skip {number}"}
+        for number, item in list(self.items.items())[:1]:
+            if item.stage == "ended":
+                return {f"show {number}"}
+        for number, item in self.items.items():
+            if item.stage == "paused" and not self.status and (item.answer is not None or not item.needs):
+                return {f"start {number}"}
+        for number, item in self.items.items():
+            unanswered = item.stage in ("queued", "paused") and item.needs and item.answer is None
+            if unanswered and not (self.status or self.question):
+                return {f"ask {item.needs} {number}"}
+        if number := self._next():
+            item = self.items[number]
+            if item.facts is not None and not item.verdict:
+                return {f"judge {number}"}
+            if item.verdict == "allow" or (item.verdict and item.answer):
+                return {f"start {number}", *(self._steer() if self._snapshot else ())}
+        return self._steer()
+
+    def effects(self) -> set[tuple[object, ...]]:
+        """Return the effects that should be running. Any other that is running should be cancelled."""
+        wanted: set[tuple[object, ...]] = {("WatchJob", job) for job in self.jobs if not self.left}
+        wanted |= {("Perform", n) for n, item in self.items.items() if item.stage == "running" and not item.cancelled}
+        if (number := self._next()) and self.items[number].facts is None:
+            wanted.add(("Observe", number))
+        if self.request and not self._interrupted:
+            wanted.add(("CallModel", self.request.seq))
+        if self.retry:
+            wanted.add(("Wait", self.retry.seq, self.retry.wait))
+        if self._snapshot and (self._snapshot[1] == "step" or not self.left):
+            wanted.add(("SnapshotDue", *self._snapshot))
+        return wanted
+
+    def check_request(self, request: Request) -> None:
+        """Require that a step's request holds each marked message exactly once, and in order."""
+        unsure = MARK.findall("".join(self._said.get(seq, "") for seq in self._cut))
+        said, heard = (
+            [mark for mark in MARK.findall(text) if mark not in unsure]
+            for text in ("".join(self._said.values()), b"".join(request.messages).decode())
+        )
+        require(heard == said, f"The model is sent the messages {said}, each once and in order. It got {heard}.")
+
+    def _check(self, event: ev.Event) -> None:
+        match event:
+            case ev.ActionJudged(number, verdict):
+                item, due = self.items[number], "allow"
+                if item.by == "model":
+                    grants = self.grants + self.setup.config.policy.grants
+                    due = self._judge(item.action, item.facts or Facts(), self.setup, grants)
+                require(verdict.decision == due, f"The verdict on action {number} is the policy's: {due}.")
+            case ev.ActionStarted(writes=True):
+                require(not self._snapshot, "A write waits for the snapshot that is due.")
+            case ev.ObservationShown(number, text) if self.items[number].outcome.ended == "unknown":
+                require("may have run" in str(text), "The model is told that a lost action may have run.")
+
+    def _next(self) -> int:
+        """The first queued action, unless it must wait. Only reads overlap."""
+        ahead: list[Item] = []
+        for number, item in self.items.items():
+            if item.stage != "ended":
+                ahead.append(item)
+            if item.stage == "queued":
+                free = len(ahead) == 1 or all(self.setup.only_reads(each.action) for each in ahead)
+                return number if free and not item.cancelled and (item.by == "user" or not self.status) else 0
+        return 0
+
+    def _steer(self) -> set[str]:
+        agent = self.setup.config.agent
+        if self._reply:
+            return {"compact" if self.request and self.request.summarize else "read the reply"}
+        if self.request or self.retry or any(item.stage == "running" for item in self.items.values()):
+            return {IDLE}
+        if self.status:
+            return {"compact" if self._compact and not (self.items or self.left) else IDLE}
+        if self.question and not self.attended:
+            return self._stop("waiting")
+        if self.question or self.items:
+            return {IDLE}
+        if self._interrupted:
+            return {"stop interrupted"}
+        if self._limit:
+            return {"ask limit 0"} if self._may_ask and self.attended else self._stop("limit")
+        if self.answer is not None:
+            if agent.check and "check" not in self._passed:
+                return {"check"}
+            may_ask = self.attended and "user" not in self._passed
+            if may_ask and self._own_exit:
+                return {"ask finish 0", *self._stop("done")}
+            return {"ask finish 0"} if may_ask and agent.confirm_exit else self._stop("done")
+        if agent.mode == "human":
+            return self._stop("waiting")
+        ending = self._stop("done" if self.steps else "waiting")
+        if self._owed is None:
+            return ending | self._step()
+        return self._step() if self._owed else ending
+
+    def _step(self) -> set[str]:
+        """What may come of turning to the model: a limit, or else a request after any wait that is due."""
+        agent, config = self.setup.config.agent, self.setup.config.model
+        for name, limit, used in (
+            ("time", agent.wall_time_limit_seconds, self.seconds), ("tokens", agent.token_limit, self.tokens),
+            ("steps", agent.step_limit, self.steps), ("cost", agent.cost_limit, self.cost),
+            ("format", 0 if self._own_exit else agent.max_consecutive_format_errors, self._garbled),
+        ):  # fmt: skip
+            if limit and used >= limit:
+                return {f"limit {name}"}
+        models, given = (config.model_name, *config.alternatives), {"limit policy"}
+        if config.choose == "random" or config.wait_out_rate_limits:  # these are not modelled
+            requests = {f"request {model}" for model in (*models, *config.fallbacks)}
+            return given | requests | {"wait", "compact", "stop failed"} | self._stop("failed")
+        for model in models[self.steps % len(models)], *config.fallbacks:
+            failures = [failure for name, failure in self._failures if name == model]
+            kinds = [failure.kind for failure in failures]
+            if kinds[-1:] in (["transient"], ["rate_limit"]):
+                tries, wait = kinds.count("transient") + kinds.count("rate_limit"), failures[-1].retry_after
+                if tries > config.max_retries or (wait or 0) > config.max_retry_wait:
+                    continue
+                if wait != 0 and config.max_retry_wait and not self._waited:
+                    return given | {"wait"}
+            elif kinds and kinds.count(kinds[-1]) > {"fatal": 0, "stale_reasoning": 1, "bad_image": 2}.get(
+                kinds[-1], 99
+            ):
+                continue
+            if self._compact:
+                return given | {"compact"}
+            if self.setup.model(model).context_window or any(each.kind == "overflow" for _, each in self._failures):
+                given |= {"compact", "stop failed"}
+            return given | {f"request {model}"}
+        return given | self._stop("failed")
+
+    def _stop(self, status: str) -> set[str]:
+        return {IDLE if self._snapshot else f"stop {status}"}
+
+    def _follow_user(self, event: ev.Event) -> None:
+        asked = [number for number, item in self.items.items() if item.asked and not item.cancelled]
+        match event:
+            case ev.UserMessage(text):
+                if asked:
+                    self._answer_action(asked[0], ev.UserAnswered(False, (asked[0],)))
+                if self.status or not self._has_task:
+                    self._begin_turn()
+                self._wake()
+                self._tell(text)
+                self.answer, self._steered, self._has_task = None, True, self._has_task or bool(text)
+            case ev.UserAnswered(allow, ()) if self.question == ("finish", 0) and allow and self.answer is not None:
+                self.question = None
+                self._passed.add("user")
+            case ev.UserAnswered(allow, ()) if self.question == ("limit", 0):
+                self.question, self._may_ask = None, False
+                if allow and self._limit == "policy":
+                    self._wake()
+            case ev.UserAnswered(_, numbers) if asked and asked[0] in numbers:
+                self._answer_action(asked[0], event)
+            case ev.UserCommand(command):
+                self._queue_command(command, "user")
+                if self.setup.config.agent.mode == "human":
+                    self.answer = None
+            case ev.UserContinued() if self.status:
+                self._begin_turn()
+                self._wake()
+            case ev.Interrupted():
+                self._interrupt()
+            case ev.UserLeft():
+                self.attended, self.left = False, True
+                checked = "check" in self._passed or not self.setup.config.agent.check
+                parks = self.question and all(item.stage != "running" for item in self.items.values())
+                if not (parks or (self.answer is not None and checked and not self.items)):
+                    self._interrupt()
+                elif self.question and not self.question[1]:
+                    self.question = None
+            case ev.CompactionRequested():
+                self._compact, self._interrupted = True, self._interrupted and not self.status
+            case ev.MessageDropped(seq):
+                self._said = {at: text for at, text in self._said.items() if at != seq}
+            case ev.UserAsked(kind, _, number):
+                self.question = kind, number
+                if number:
+                    self.items[number].asked = True
+            case ev.LimitReached(name):
+                self._limit = name
+                self._may_ask = name in ("steps", "cost") or (self._own_exit and event.ask)
+            case ev.RunStopped(status):
+                self.status, self._interrupted = status, False
+
+    def _follow_session(self, event: ev.Event) -> None:
+        match event:
+            case ev.ConfigChanged(changes):
+                self._configure(changes)
+            case ev.RunResumed(attended, changes, paused):
+                self._lose_request()
+                self._configure(changes)
+                self.attended, self.left, self.retry = attended, False, None
+                for item in self.items.values():
+                    if item.stage == "running":
+                        tool = self.setup.tool(item.action.tool)
+                        resumes = tool and tool.resumable and not (self.foreign or item.cancelled)
+                        item.stage = "paused" if resumes else "lost"
+                if self.foreign:
+                    self._cancel("queued", "paused")
+                    self.foreign, self.grants, self.cost = False, (), max(self.cost, 0)
+                    self.request = self._reply = None
+                if paused or self.status == "done":
+                    self._halt()
+                else:
+                    self._begin_turn()
+                    self._wake()
+            case ev.RunForked(_, foreign, drop_grants):
+                self.foreign |= foreign
+                self._cancel("running")
+                self._halt()
+                if drop_grants:
+                    self.grants = ()
+                    for item in self.items.values():
+                        item.answer = None
+            case ev.Rewound(to):
+                self._lose_request()
+                self._wake()
+                self._halt()
+                self.request = self._reply = self.answer = self._snapshot = None
+                self.items, self._wrote = {}, False
+                self._said, self._cut, self._owed = self._past[to]
+            case ev.SnapshotTaken():
+                self._snapshot = None
+                if self._read and not self.left:
+                    self._read = False
+                    self._begin_turn()
+
+    def _follow_model(self, event: ev.Event) -> None:
+        match event:
+            case ev.ModelRequested():
+                self.request, self._steered, self._waited, self._news = event, False, False, False
+            case ev.ModelResponded(_, reply, usage, cost, uncounted) if request := self.request:
+                output = "".join([reply.thinking, reply.text, *(call.arguments for call in reply.calls)])
+                guess = request.tokens and request.tokens + len(output.encode()) // 3
+                self._charge(request, cost, usage.total if usage else guess, uncounted)
+                self._reply = reply
+                if not request.summarize:
+                    self.steps, self._failures = self.steps + 1, []
+            case ev.ModelFailed(_, kind) if request := self.request:
+                if event.billed:
+                    self._lose_request(event.uncounted)
+                self.request = None
+                if kind == "withheld":
+                    self._limit, self._may_ask = "shared", False
+                elif kind != "interrupted" and not request.summarize:
+                    self._failures.append((request.model, event))
+            case ev.RetryScheduled():
+                self.retry = event
+            case ev.DeadlinePassed(seq) if self.retry and self.retry.seq == seq:
+                self.retry, self._waited = None, True
+            case ev.ActionsProposed(proposals) if self._reply:
+                reply = self._reply
+                if proposals and (span := proposals[0].span):
+                    actions = [Action("bash", {"command": reply.text[span[0] : span[1]].strip()})]
+                else:
+                    calls = reply.calls[: len(proposals)]
+                    actions = [Action(call.name, json.loads(call.arguments.strip() or "{}")) for call in calls]
+                for action in actions:
+                    self._numbered += 1
+                    self.items[self._numbered] = Item(action, cancelled=self._interrupted)
+                self.answer, self._passed = None if actions or self._steered else reply.text, set()
+                self.request, self._reply, self._garbled, self._owed = None, None, 0, self._news or bool(actions)
+            case ev.ReplyRejected():
+                self.request, self._reply, self._garbled = None, None, self._garbled + 1
+            case ev.ContextCompacted():
+                self.request, self._reply, self._compact, self._waited = None, None, False, True
+                self._cut, self._owed = set(self._said), self._owed or None
+            case ev.Noted(text) | ev.ModelWarned(text):
+                self._tell(text)
+            case ev.JobExited(job, text):
+                self.jobs.discard(job)
+                self._tell(text)
+            case ev.CheckRequested(command):
+                self._queue_command(command, "check")
+
+    def _follow_actions(self, event: ev.Event) -> None:
+        if (item := self.items.get(getattr(event, "action", 0))) is None:
+            return
+        match event:
+            case ev.FactsObserved(_, facts):
+                item.facts = facts
+            case ev.ActionJudged(_, verdict):
+                item.verdict, item.needs = verdict.decision, "approval" if verdict.decision == "ask" else ""
+            case ev.ActionStarted(_, writes):
+                item.stage, item.needs, item.asked, item.answer = "running", "", False, None
+                self._wrote |= writes
+            case ev.ActionResumed():
+                item.stage = "running"
+            case ev.ActionPaused(_, _, approval):
+                item.stage, item.needs, item.answer = "paused", "approval" if approval else "question", None
+                self._pay(item, event.spend)
+            case ev.SpendFound(_, spend):
+                self._pay(item, spend)
+            case ev.ActionFinished(number, outcome):
+                item.stage, item.outcome = "ended", outcome
+                self._pay(item, outcome.spend)
+                if outcome.job:
+                    self.jobs.add(number)
+            case ev.ActionSkipped():
+                item.stage, item.asked = "ended", False
+            case ev.ActionAbandoned():
+                item.stage, item.outcome = "ended", Outcome(ended="unknown")
+            case ev.AnswerSubmitted(_, start):
+                self.answer, self._passed = item.outcome.output[start:], set()
+                self._cancel("queued")
+            case ev.ObservationShown(number):
+                self._show(self.items.pop(number))
+
+    def _show(self, item: Item) -> None:
+        passed = item.by == "check" and item.outcome.code == 0
+        self._read |= bool(item.outcome.files)
+        if item.outcome.images or not passed:
+            self._tell("")
+        if passed:
+            self._passed.add("check")
+        elif item.by == "check":
+            self.answer = None
+        if self.items:
+            return
+        if self._steered and item.by != "user":
+            self.answer = None
+        if self.setup.config.snapshots.enabled and (self._wrote or (self._read and not self._snapshot)):
+            self._snapshot = self.steps, "step" if self._wrote and item.by != "user" else "turn"
+            self._wrote = self._read = False
+
+    def _answer_action(self, first: int, event: ev.UserAnswered) -> None:
+        if event.allow:
+            self.grants += tuple(grant for grant in dict.fromkeys(event.grants) if grant not in self.grants)
+        paused = self.items[first].stage == "paused"
+        for number, item in self.items.items():
+            if number == first or (number in event.actions and item.stage == "queued" and not paused):
+                item.asked, item.answer = False, event.allow
+        if not paused and event.allow:
+            self._begin_turn()
+        elif not paused:
+            self._cancel("queued")
+        self._wake()
+
+    def _configure(self, changes: ev.Changes) -> None:
+        old = self.setup
+        if changes:
+            self.setup = msgspec.convert(_merged(msgspec.to_builtins(old), changes), Setup)
+        mode, moved = self.setup.config.agent.mode, self.setup.workspace != old.workspace
+        for item in self.items.values():
+            if item.stage == "queued" and moved and old.workspace in str(item.action.arguments):
+                item.cancelled = True
+            elif item.stage == "queued":
+                item.facts, item.verdict, item.needs = None, "", ""
+            elif (item.stage, item.needs, item.answer) == (
+                "paused",
+                "approval",
+                None,
+            ) and mode != old.config.agent.mode:
+                item.needs, item.asked = "", False
+        if mode == "human" != old.config.agent.mode:
+            self.answer = None
+        self.question, self._limit = None, ""
+
+    def _wake(self) -> None:
+        """The user wants the run to go on, so all that held it back is forgotten."""
+        self.status, self.question, self.retry, self._failures = None, None, None, []
+        self._limit, self._may_ask, self._interrupted, self._garbled = "", False, False, 0
+
+    def _halt(self) -> None:
+        if not self.status:
+            self.status, self._interrupted = "interrupted", False
+
+    def _interrupt(self) -> None:
+        self._cancel("queued", "running", "paused")
+        self._interrupted = not self.status or self.request is not None
+        self.question, self.retry, self._limit, self._compact = None, None, "", False
+
+    def _cancel(self, *stages: str) -> None:
+        for item in self.items.values():
+            item.cancelled |= item.stage in stages
+
+    def _begin_turn(self) -> None:
+        if self.setup.config.snapshots.enabled and not (self._snapshot or self._wrote):
+            mid_step = self._reply is not None or any(item.by == "model" for item in self.items.values())
+            self._snapshot = self.steps - mid_step, "turn"
+
+    def _queue_command(self, command: str, by: str) -> None:
+        """It goes ahead of the model's first queued action."""
+        self._numbered += 1
+        items = list(self.items.items())
+        queued = [at for at, (_, item) in enumerate(items) if (item.by, item.stage) == ("model", "queued")]
+        items.insert(min(queued, default=len(items)), (self._numbered, Item(Action("bash", {"command": command}), by)))
+        self.items = dict(items)
+
+    def _tell(self, text: str) -> None:
+        self._owed = self._news = True
+        if MARK.search(text):
+            self._said = {**self._said, self.seq: text}
+
+    def _lose_request(self, uncounted: float = 0.0) -> None:
+        if self.request and not self._reply:
+            self._charge(self.request, None, self.request.tokens, uncounted)
+            self.request = None
+
+    def _charge(self, request: ev.ModelRequested, cost: float | None, tokens: int, uncounted: float) -> None:
+        if cost is None:
+            cost = (request.estimate or 0) + uncounted
+            self.estimated |= request.estimate is not None
+            self.unpriced |= request.estimate is None
+        self.cost, self.tokens = self.cost + cost, self.tokens + tokens
+
+    def _pay(self, item: Item, total: Spend | None) -> None:
+        if total:
+            self.cost += total.cost - item.spend.cost
+            self.tokens += total.usage.total - item.spend.usage.total
+            self.estimated, self.unpriced = self.estimated or total.estimated, self.unpriced or total.unpriced
+            item.spend = total
+
+
+VERBS: dict[type, str] = {
+    ev.ActionJudged: "judge {0.action}", ev.ActionStarted: "start {0.action}", ev.ActionResumed: "start {0.action}",
+    ev.ActionSkipped: "skip {0.action}", ev.ActionAbandoned: "abandon {0.action}",
+    ev.ObservationShown: "show {0.action}", ev.UserAsked: "ask {0.kind} {0.action}", ev.RunStopped: "stop {0.status}",
+    ev.ModelRequested: "request {0.model}", ev.RetryScheduled: "wait", ev.ContextCompacted: "compact",
+    ev.ActionsProposed: "read the reply", ev.ReplyRejected: "read the reply", ev.CheckRequested: "check",
+    ev.LimitReached: "limit {0.limit}",
+}  # fmt: skip
+
+
+def _name(event: ev.Event) -> str:
+    """A decision in the words of `Reference.allowed`; nothing for an event that is not predicted."""
+    match event:
+        case ev.ModelRequested() if event.summarize:
+            return "compact"
+        case ev.LimitReached(limit) if limit not in ("time", "tokens", "steps", "cost", "format"):
+            return "limit policy"
+        case ev.RunStopped("failed", reason) if "_template failed: " in reason:
+            return ""
+    return VERBS.get(type(event), "").format(event)
+
+
+def _merged(tree: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    tree = tree if isinstance(tree, dict) else {}
+    kept = {key: value for key, value in tree.items() if key not in patch}
+    return kept | {key: _merged(tree.get(key), value) for key, value in patch.items() if value is not None}
