@@ -13,7 +13,10 @@ CHUNK_BYTES = 1 << 20
 
 
 def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> str:
-    """The limit holds for a pipe too, whose size nobody knows beforehand."""
+    """Reads a UTF-8 file of at most `limit` bytes, or raises `InputError`.
+
+    The limit holds for a pipe too, whose size is not known beforehand.
+    """
     data = io.BytesIO()
     try:
         with path.open("rb") as file:
@@ -33,7 +36,7 @@ def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> 
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Durable, atomic, and readable by the owner alone."""
+    """Writes a file durably and atomically, readable by its owner alone."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
@@ -48,6 +51,7 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def sync_folder(path: Path) -> None:
+    """Flushes a folder's entries to disk, so that a rename in it survives a power cut."""
     folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)

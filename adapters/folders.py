@@ -7,6 +7,7 @@ from runtime.errors import InputError
 
 
 def home() -> Path:
+    """Returns the data folder: `RUNTIME_HOME`, or else the platform's default."""
     if chosen := os.environ.get("RUNTIME_HOME"):
         return Path(chosen).expanduser().absolute()
     import platformdirs
@@ -15,6 +16,7 @@ def home() -> Path:
 
 
 def user_config() -> Path:
+    """Returns the path of the user's config file: `RUNTIME_CONFIG`, or else the platform's default."""
     if chosen := os.environ.get("RUNTIME_CONFIG"):
         return Path(chosen).expanduser().absolute()
     import platformdirs
@@ -23,7 +25,7 @@ def user_config() -> Path:
 
 
 def real(path: str | os.PathLike[str] = ".") -> str:
-    """Where a path leads, if the current folder is still there to start from."""
+    """Returns the real path, or raises `InputError` if the current folder no longer exists."""
     try:
         return os.path.realpath(path)
     except FileNotFoundError:
@@ -31,7 +33,10 @@ def real(path: str | os.PathLike[str] = ".") -> str:
 
 
 def down_to(workspace: str) -> list[Path]:
-    """The folders from the root of the workspace's repository down to it. Outside a repository, just the workspace."""
+    """Returns the folders from the root of the workspace's repository down to it.
+
+    Outside a repository, just the workspace.
+    """
     places = [Path(workspace), *Path(workspace).parents]
     root = next((at for at, folder in enumerate(places) if os.path.exists(folder / ".git")), 0)
     return places[root::-1]

@@ -1,4 +1,4 @@
-"""From a name to a class or a function: a short name, an entry point's name, or an import path."""
+"""Resolves a short name, an entry point's name or an import path to a class or a function."""
 
 import pkgutil
 from importlib.util import find_spec
@@ -11,7 +11,10 @@ MOVED = {"runtime.adapters.config.mini.shell:bash": "runtime.adapters.tools.mini
 
 
 def load(name: str, what: str, built_in: dict[str, str] | None = None, protocol: type | None = None) -> Any:
-    """`what` is the kind of thing, such as `model`. Packages add theirs to the entry point group `runtime.models`."""
+    """Imports the class or function that `name` stands for, and checks that it has the methods of `protocol`.
+
+    `what` is the kind of thing, such as `model`. Packages add theirs to the entry point group `runtime.models`.
+    """
     name = MOVED.get(name, name)
     path = (built_in or {}).get(name) or (name if "." in name or ":" in name else _entry_point(name, what, built_in))
     try:
@@ -41,12 +44,16 @@ def _entry_point(name: str, what: str, built_in: dict[str, str] | None) -> str:
 
 
 def require_extra(extra: str, feature: str, *packages: str) -> None:
-    """`packages` are the top-level import names that the extra brings. None of them is imported."""
+    """Raises `InputError` unless an optional extra is installed.
+
+    `packages` are the top-level import names that the extra brings. None of them is imported.
+    """
     if not all(map(find_spec, packages)):
         raise missing_extra(extra, feature)
 
 
 def missing_extra(extra: str, feature: str) -> InputError:
+    """Returns the error that says how to install an extra."""
     return InputError(
         f"{feature} needs the `{extra}` extra. In runtime's folder, add it the way that you installed runtime:\n"
         f"  scripts/setup {extra}\n"

@@ -29,7 +29,10 @@ class Signal:
 
 
 class Background:
-    """Leaving it cancels the tasks of its group. An error passes through as itself, where a group would wrap it."""
+    """An async context manager that owns a task group, and cancels its tasks on exit.
+
+    An error passes through as itself, where a group would wrap it.
+    """
 
     async def __aenter__(self) -> Self:
         self._group = await anyio.create_task_group().__aenter__()
@@ -40,18 +43,21 @@ class Background:
         await self._group.__aexit__(None, None, None)
 
 
-async def first(work: Callable[[], Awaitable[T]], *ends: Callable[[], Awaitable[object]]) -> T | None:
-    """The work's result, or None if one of the others returns first. An error is raised as itself, in no group."""
+async def first(work: Callable[[], Awaitable[T]], *stops: Callable[[], Awaitable[object]]) -> T | None:
+    """Runs `work` and returns its result, or None if one of `stops` returns first.
+
+    An error is raised as itself, in no group.
+    """
     result: T | None = None
 
-    async def watch(end: Callable[[], Awaitable[object]]) -> None:
-        await end()
+    async def watch(stop: Callable[[], Awaitable[object]]) -> None:
+        await stop()
         group.cancel_scope.cancel()
 
     try:
         async with anyio.create_task_group() as group:
-            for end in ends:
-                group.start_soon(watch, end)
+            for stop in stops:
+                group.start_soon(watch, stop)
             result = await work()
             group.cancel_scope.cancel()
     except ExceptionGroup as errors:

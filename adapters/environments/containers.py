@@ -1,4 +1,4 @@
-"""Which containers belong to which run. They are kept while the run is, since any run can be resumed."""
+"""Tracks which containers belong to which run. They are kept while the run is, since any run can be resumed."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ RECORD = ".container"
 
 
 def engine(chosen: str, usual: Sequence[str]) -> str:
-    """The path of the program that runs containers."""
+    """Returns the path of the program that runs containers."""
     names = [chosen] if chosen else usual
     if not (found := next(filter(None, map(shutil.which, names)), None)):
         raise InputError(f"Cannot find {' or '.join(names)}. Install it, or name it with environment.executable.")
@@ -27,11 +27,15 @@ def engine(chosen: str, usual: Sequence[str]) -> str:
 
 
 def folder_of(home: Path, run: str) -> Path:
+    """Returns the folder that records a run's containers."""
     return home / "containers" / _word(run)
 
 
 def place(site: Site, *identity: object) -> Path:
-    """Its name is the container's: the same for the same run, unless a setting asks for another container."""
+    """Returns the path that stands for a container, and whose last part is its name.
+
+    It is the same for the same run, unless a setting asks for another container.
+    """
     digest = hashlib.sha256(repr((site.run, site.config.environment.image, *identity)).encode()).hexdigest()
     return folder_of(site.home, site.run) / f"runtime-{_word(site.run)}-{digest[:8]}"
 

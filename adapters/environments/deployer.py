@@ -16,6 +16,7 @@ KEPT: list[object] = []
 
 
 async def hold(settings: dict[str, Any], answers: IO[str]) -> None:
+    """Starts the deployment, reports its address, and stops it once stdin closes."""
     from swerex.deployment import config  # type: ignore[import-untyped,unused-ignore]
     from swerex.runtime.abstract import Command  # type: ignore[import-untyped,unused-ignore]
 

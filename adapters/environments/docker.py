@@ -13,15 +13,21 @@ import anyio
 import msgspec
 
 from runtime.adapters import disk
-from runtime.adapters.environments import containers, posix
-from runtime.adapters.environments.cleanup import WAIT_SECONDS, ExitCleanup
-from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Processes, Result, feed
+from runtime.adapters.environments import containers
+from runtime.adapters.environments.processes import (
+    EXIT_WAIT_SECONDS,
+    KILL_WAIT_SECONDS,
+    ExitCleanup,
+    Processes,
+    ProcessResult,
+    feed,
+)
 from runtime.adapters.environments.protocol import Sink, Site
-from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
+from runtime.adapters.environments.remote import ExitCodeParser, Remote, RemoteOptions, kill_script, new_tag
 from runtime.errors import InputError
 from runtime.schemas.config import Seconds
 
-FAREWELL = """
+CLEANUP_SCRIPT = """
 record=$1 name=$2; shift 2
 "$@" stop -t 0 "$name"
 [ -s "$record" ] || { "$@" rm --force --volumes "$name"; rm "$record"; rmdir "${record%/*}"; }
@@ -36,7 +42,11 @@ exec 3<&-
 
 
 class Docker(Remote):
+    """The environment that runs commands in a Docker container, or a Podman one if there is no Docker."""
+
     class Options(RemoteOptions, frozen=True):
+        """The settings of this environment."""
+
         executable: str = ""
         global_args: tuple[str, ...] = ()
         run_args: tuple[str, ...] = ()
@@ -53,91 +63,97 @@ class Docker(Remote):
         super().__init__(site, options)
         place = containers.place(site, self.workspace, self.shares_files, options.run_args, options.container_timeout)
         self._name, self._record = place.name, place.with_suffix(containers.RECORD)
-        self._will: ExitCleanup | None = None
+        self._cleanup: ExitCleanup | None = None
 
     async def open(self, resumed: bool) -> str:
+        """Starts the run's container, and creates it first if there is none."""
         image = self._require_image()
         self._processes = Processes(self._site.environ)
         self._engine = [containers.engine(self._options.executable, self.engines), *self._options.global_args]
         try:
             if self._record not in self._held:
-                await self._hold()
-            if existed := not (await self._ask("container", "inspect", self._name)).code:
-                self._keep()
-                await self._require("start", self._name)
+                await self._acquire()
+            if existed := not (await self._engine_call("container", "inspect", self._name)).code:
+                self._mark_used()
+                await self._require_start("start", self._name)
             else:
                 await self._create(image)
             await self._enter()
         except BaseException:
             await self.close()
             raise
-        return self._lost() if resumed and not existed else ""
+        return self._lost_notice() if resumed and not existed else ""
 
     async def close(self) -> None:
-        if will := self._will:
-            self._will = None
+        """Stops the container, and removes it if it was never used."""
+        if cleanup := self._cleanup:
+            self._cleanup = None
             self._held.discard(self._record)
-            await will.execute()
+            await cleanup.run()
         await self._processes.close()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        ending = Ending(tag := posix.new_tag(), sink)
-        launch = self._launch(command, tag, WATCHER.format(stop=posix.stop(tag, "$me")))
-        self._keep()
+        """Runs a command in the container, and restarts the container if it has stopped."""
+        parser = ExitCodeParser(tag := new_tag(), sink)
+        launch = self._launch(command, tag, WATCHER.format(stop=kill_script(tag, "$me")))
         # `cat` keeps the client there for as long as something in the background may write.
-        why = await self._exec(os.fsencode(f"exec 3<&0; {{ {launch} }} | cat"), ending)
-        if ending.code is not None:
-            return self._exit_code(ending.code)
-        back = not (await self._ask("start", self._name)).code
+        why = await self._exec(os.fsencode(f"exec 3<&0; {{ {launch} }} | cat"), parser)
+        if parser.code is not None:
+            return self._exit_code(parser.code)
+        back = not (await self._engine_call("start", self._name)).code
         state = "It is running now, with its files." if back else "It cannot be started. A resume makes a new one."
         raise OSError(f"The container stopped or lost the command, which may have run in part. {state} {why}".strip())
 
-    async def write(self, path: str, content: bytes) -> None:
-        self._keep()
-        await super().write(path, content)
+    async def _exec(self, script: bytes, parser: ExitCodeParser) -> str:
+        """Runs a script in the container, and returns the client's stderr.
 
-    async def _exec(self, script: bytes, ending: Ending) -> str:
-        """The script goes through stdin, which then stays open for the watcher. Returns the client's complaints."""
+        The script goes through stdin, which then stays open for the watcher.
+        """
         argv = [*self._engine, "exec", "-i", self._name, "sh", "-c", f'eval "$(head -c {len(script)})"']
-        stdin, lifeline = _pipe()
-        with stdin, lifeline, tempfile.TemporaryFile() as errors:
-            async with self._processes.start(argv, ending.feed, stdin.fileno(), errors=errors.fileno()) as client:
+        stdin, stdin_writer = _pipe()
+        with stdin, stdin_writer, tempfile.TemporaryFile() as errors:
+            async with self._processes.start(argv, parser.feed, stdin.fileno(), errors=errors.fileno()) as client:
                 stdin.close()
-                await feed(lifeline.fileno(), script)
+                await feed(stdin_writer.fileno(), script)
                 try:
-                    await client.wait(ending.feed, ending.reached)
+                    await client.wait(parser.feed, parser.reached)
                 except anyio.get_cancelled_exc_class():
-                    lifeline.close()
+                    stdin_writer.close()
                     with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
-                        await client.wait(ending.feed)
+                        await client.wait(parser.feed)
                     raise
                 with suppress(OSError):
-                    lifeline.write(b"\n")
+                    stdin_writer.write(b"\n")
             errors.seek(0)
             return errors.read().decode(errors="replace").strip()
 
-    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
-        """It is tried again if the container had stopped, as after `container_timeout`."""
-        argv = [*self._engine, "exec", *["-i"] * bool(given), self._name, *argv]
+    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> ProcessResult:
+        """Runs a short program in the container, and retries if that had stopped, as after `container_timeout`."""
+        flags = ["-i"] if given else []
+        argv = [*self._engine, "exec", *flags, self._name, *argv]
         done = await self._processes.capture(argv, given)
-        if done.code and "running" in done.errors and not (await self._ask("start", self._name)).code:
+        if done.code and "running" in done.errors and not (await self._engine_call("start", self._name)).code:
             return await self._processes.capture(argv, given)
         return done
 
-    async def _hold(self) -> None:
-        """The will of a runtime that was just killed may still be stopping the container. It holds the lock."""
-        with anyio.move_on_after(WAIT_SECONDS):
-            while not self._will:
+    async def _acquire(self) -> None:
+        """Locks the container's record, and registers the exit cleanup.
+
+        The cleanup of a runtime that was just killed may still be stopping the container, and holds the lock until
+        then.
+        """
+        with anyio.move_on_after(EXIT_WAIT_SECONDS):
+            while not self._cleanup:
                 self._record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with suppress(FileNotFoundError), open(self._record, "ab") as record:
                     if disk.try_lock(record) and os.fstat(record.fileno()).st_nlink:
-                        argv = ["sh", "-c", FAREWELL, "sh", str(self._record), self._name, *self._engine]
-                        self._will = ExitCleanup(argv, self._site.environ, record.fileno())
+                        argv = ["sh", "-c", CLEANUP_SCRIPT, "sh", str(self._record), self._name, *self._engine]
+                        self._cleanup = ExitCleanup(argv, self._site.environ, record.fileno())
                         return self._held.add(self._record)
                 await anyio.sleep(0.02)
         raise InputError(f"The container {self._name} is in use by another process. Try again when that has ended.")
 
-    def _keep(self) -> None:
+    def _mark_used(self) -> None:
         if not self._record.stat().st_size:
             self._record.write_text(json.dumps(self._engine))
 
@@ -148,29 +164,35 @@ class Docker(Remote):
         label = f"runtime.run={self._site.run}"
         arguments = ["--detach", "--name", self._name, "--label", label, "--entrypoint", "sh", *self._mount()]
         with anyio.move_on_after(options.pull_timeout):
-            return await self._require("run", *arguments, *options.run_args, image, "-c", stay)
+            return await self._require_start("run", *arguments, *options.run_args, image, "-c", stay)
         raise InputError(f"{image} did not start in {options.pull_timeout:g} s. Pull it first, or raise pull_timeout.")
 
-    async def _ask(self, *arguments: str) -> Result:
-        """Not under a guard, which would take Podman's monitor of the container for a stray child, and kill it."""
-        delay = self._will.delay if self._will else subprocess.DEVNULL
+    async def _engine_call(self, *arguments: str) -> ProcessResult:
+        """Runs a subcommand of the engine.
+
+        It is not supervised, since our monitor would take Podman's own monitor of the container for a stray child, and
+        kill it.
+        """
+        stdin = self._cleanup.stdin if self._cleanup else subprocess.DEVNULL
         done = await anyio.run_process(
             [*self._engine, *arguments],
-            stdin=delay,
+            stdin=stdin,
             env=self._site.environ,
             cwd="/",
             check=False,
             start_new_session=True,
         )
-        return Result(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
+        return ProcessResult(done.returncode, done.stdout, done.stderr.decode(errors="replace").strip())
 
-    async def _require(self, *arguments: str) -> None:
-        if (done := await self._ask(*arguments)).code:
+    async def _require_start(self, *arguments: str) -> None:
+        if (done := await self._engine_call(*arguments)).code:
             engine, image = os.path.basename(self._engine[0]), self._site.config.environment.image
             raise InputError(f"{engine} could not start a container from {image}: {done.errors[-2000:]}")
 
 
 class Podman(Docker):
+    """The same environment, always with Podman."""
+
     engines = ("podman",)
 
 

@@ -13,6 +13,7 @@ CHUNK_BYTES = 1 << 24
 
 
 def read(path: str, limit: int, offset: int = 0) -> bytes:
+    """Returns at most `limit` bytes of a regular file, from `offset`."""
     with open(_open_regular(path, os.O_RDONLY), "rb") as file:
         file.seek(min(offset, sys.maxsize))
         chunks = []
@@ -23,7 +24,7 @@ def read(path: str, limit: int, offset: int = 0) -> bytes:
 
 
 def write(path: str, content: bytes) -> None:
-    """Renames a new file into place, unless that would change more than the content."""
+    """Writes a file atomically by a rename, or in place if a rename would change more than the content."""
     real = resolve(path)
     try:
         if path.endswith("/"):
@@ -43,7 +44,10 @@ def write(path: str, content: bytes) -> None:
 
 
 def resolve(path: str) -> str:
-    """A lenient `realpath` gives up at a loop or a very long path, and returns the rest with its links unfollowed."""
+    """Returns the real path, whether or not it exists, and raises `OSError` if that cannot be told.
+
+    A lenient `realpath` gives up at a loop or a very long path, and returns the rest with its links unfollowed.
+    """
     try:
         return os.path.realpath(checked(path), strict=True)
     except (FileNotFoundError, NotADirectoryError):
@@ -54,17 +58,22 @@ def resolve(path: str) -> str:
 
 
 def checked(path: str) -> str:
+    """Returns the path, or raises `OSError` if it holds a NUL."""
     if "\0" in path:
         raise OSError(errno.EINVAL, "A path cannot hold a NUL character", path)
     return path
 
 
 def failure(number: int, path: str) -> OSError:
+    """Returns the `OSError` for an error number and a path."""
     return OSError(number, "Not a regular file" if number == errno.ENXIO else os.strerror(number), path)
 
 
 def _open_regular(path: str, flags: int) -> int:
-    """It looks first, since opening a device can have effects, and again after, since the path may have changed."""
+    """Opens a regular file, and refuses any other kind.
+
+    It checks first, since opening a device can have effects, and again after, since the path may have changed.
+    """
     _require_regular(os.stat(checked(path)), path)
     descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -81,7 +90,10 @@ def _require_regular(status: os.stat_result, path: str) -> None:
 
 
 def _replaced(path: str, content: bytes, old: int) -> bool:
-    """Not where the folder is read-only, the owner is another user, or the file is a mount point."""
+    """Tries to replace a file by a rename, and returns whether it could.
+
+    It cannot where the folder is read-only, the owner is another user, or the file is a mount point.
+    """
     try:
         _replace(path, content, old)
     except OSError as error:
@@ -119,7 +131,10 @@ def _copy_attributes(old: int, new: int) -> None:
 
 
 def _overwrite(descriptor: int, content: bytes) -> None:
-    """The part that needs new room goes first, so that a full disk leaves the old content."""
+    """Writes a file in place.
+
+    The part that needs new room goes first, so that a full disk leaves the old content.
+    """
     size = os.fstat(descriptor).st_size
     try:
         _write_at(descriptor, content[size:], size)
@@ -138,7 +153,7 @@ def _write_at(descriptor: int, content: bytes, offset: int) -> None:
 
 
 def main(operation: str, *arguments: str) -> int:
-    """As a program: content comes on stdin and goes to stdout, and the exit code is the error's number."""
+    """Runs one operation as a program: content on stdin or stdout, and the error's number as the exit code."""
     try:
         with open(0, "rb") as source, open(1, "wb") as output:
             if operation == "read":

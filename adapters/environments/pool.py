@@ -13,22 +13,31 @@ from runtime.schemas.config import Config, EnvironmentConfig
 
 
 class EnvironmentPool:
+    """Opens environments on demand, and finds the one for given settings."""
+
     def __init__(
         self,
         closing: AsyncExitStack,
         borrowed: Environment | None = None,
         hooks: Sequence[Callable[[Environment], Awaitable[None]]] = (),
     ) -> None:
-        """A `borrowed` one serves for any settings, and stays open. The `hooks` get each other once it is open."""
+        """Makes an empty pool.
+
+        A `borrowed` environment serves for any settings, and stays open. The `hooks` are called with each other one
+        once it is open.
+        """
         self._closing, self._borrowed, self._hooks = closing, borrowed, hooks
         self._open: dict[object, tuple[EnvironmentConfig, Environment]] = {}
 
     def of(self, config: Config) -> Environment:
-        """An action runs in the environment of the settings that it was judged under, whatever has changed since."""
+        """Returns the open environment for these settings.
+
+        An action runs in the environment of the settings that it was judged under, whatever has changed since.
+        """
         return self._borrowed or self._open[_key(config)][1]
 
     async def open(self, site: Site, resumed: bool) -> str:
-        """Opens one unless one fits. Returns what the model must be told about what a resume has lost."""
+        """Opens an environment, unless one fits. Returns what the model must be told about what a resume has lost."""
         config = site.config
         settings, _ = self._open.get(_key(config), (None, None))
         if self._borrowed or settings == config.environment:
@@ -47,7 +56,7 @@ def _key(config: Config) -> object:
 
 
 def environment_class(config: Config) -> Callable[[Site], Environment]:
-    """In `auto` mode it is a sandbox, or this raises `InputError`."""
+    """Returns the class that the settings name. In `auto` mode it is a sandbox, or this raises `InputError`."""
     name, auto = config.environment.environment_class, config.agent.mode == "auto"
     if auto and name in ("local", "bubblewrap"):
         from runtime.adapters.environments.bubblewrap import Bubblewrap, problem

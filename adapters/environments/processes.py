@@ -1,4 +1,4 @@
-"""Runs programs on this machine, each under a guard from `supervisor`."""
+"""Runs programs on this machine, each under a monitor from `supervisor`, and cleans up if the runtime dies."""
 
 import marshal
 import os
@@ -22,14 +22,20 @@ PYTHON = os.path.realpath(sys.executable), "-I", "-S"
 CHUNK_BYTES = 1 << 16
 PIPE_BYTES = 1 << 20
 KILL_WAIT_SECONDS = 2
-SPARE_GUARDS = 4
+SPARE_MONITORS = 4
+EXIT_WAIT_SECONDS = 60
+BASH = "bash", "-c"
+LONGEST_ARGUMENT_BYTES = 100_000
+"""Linux refuses an argument of 128 KiB."""
 
 
-class GuardLost(OSError):
-    pass
+class MonitorLost(OSError):
+    """A command's monitor process died before it reported an exit code."""
 
 
-class Result(NamedTuple):
+class ProcessResult(NamedTuple):
+    """The exit code, stdout and stderr of a program that has ended."""
+
     code: int
     output: bytes
     errors: str
@@ -42,7 +48,7 @@ class Supervisor:
     _shared: ClassVar["Supervisor | None"] = None
 
     def __init__(self, argv: Sequence[str], output: int | None = None, pass_fds: Sequence[int] = ()) -> None:
-        """Starts it. Its own errors go to `output`, or else to a temporary file that `lost` quotes."""
+        """Starts the process. Its own errors go to `output`, or else to a temporary file that `lost` quotes."""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         output = self._errors.fileno() if output is None else output
         self._requests, theirs = socket.socketpair()
@@ -56,6 +62,7 @@ class Supervisor:
 
     @classmethod
     def shared(cls) -> "Supervisor":
+        """Returns the supervisor for all programs outside a sandbox, and starts it if it is not running."""
         with cls._lock:
             if cls._shared and cls._shared.process.poll() is not None:
                 cls._shared.close()
@@ -64,16 +71,16 @@ class Supervisor:
                 cls._shared = cls([*PYTHON, f"{HERE}/supervisor.py"])
             return cls._shared
 
-    async def line(self) -> socket.socket:
-        """The line to a guard that has no command."""
+    async def connect(self) -> socket.socket:
+        """Returns a socket to an idle monitor."""
         with suppress(IndexError):
-            while _closed(line := self._spare.pop()):
-                line.close()
-            return line
-        line, far = socket.socketpair()
-        line.setblocking(False)
+            while _closed(channel := self._spare.pop()):
+                channel.close()
+            return channel
+        channel, far = socket.socketpair()
+        channel.setblocking(False)
         with far, ExitStack() as unless_sent:
-            unless_sent.enter_context(line)
+            unless_sent.enter_context(channel)
             while True:
                 try:
                     socket.send_fds(self._requests, [b"."], [far.fileno()])
@@ -83,37 +90,41 @@ class Supervisor:
                     raise self.lost() from None
                 else:
                     unless_sent.pop_all()
-                    return line
+                    return channel
 
-    def lost(self) -> GuardLost:
-        """The error for a command whose guard is gone, with the last line of the traceback if it crashed."""
+    def lost(self) -> MonitorLost:
+        """Returns the error for a command whose monitor is gone, with the last line of any traceback."""
         if crash := os.pread(self._errors.fileno(), CHUNK_BYTES, 0).decode(errors="replace").strip():
             self._errors.seek(0)
             self._errors.truncate()
-            return GuardLost(f"The process supervisor failed on {PYTHON[0]}: {crash.splitlines()[-1]}")
-        return GuardLost("The command's supervisor was killed, and the command with it.")
+            return MonitorLost(f"The process supervisor failed on {PYTHON[0]}: {crash.splitlines()[-1]}")
+        return MonitorLost("The command's supervisor was killed, and the command with it.")
 
-    def take_back(self, line: socket.socket) -> None:
-        if len(self._spare) < SPARE_GUARDS:
-            self._spare.append(line)
+    def release(self, channel: socket.socket) -> None:
+        """Keeps an idle monitor for the next command, or lets it exit if there are enough."""
+        if len(self._spare) < SPARE_MONITORS:
+            self._spare.append(channel)
         else:
-            line.close()
+            channel.close()
 
     def close(self) -> None:
-        """It exits, and its spare guards with it."""
+        """Makes the supervisor exit, and its idle monitors with it."""
         for end in self._requests, *self._spare:
             end.close()
 
 
 class Process:
-    """A program, with all that it starts."""
+    """A running program, with all its descendants."""
 
-    def __init__(self, supervisor: Supervisor, line: socket.socket, output: int) -> None:
-        self._supervisor, self.line, self.output = supervisor, line, output
-        self.left_something = True
+    def __init__(self, supervisor: Supervisor, channel: socket.socket, output: int) -> None:
+        self._supervisor, self.channel, self.output = supervisor, channel, output
+        self.has_descendants = True
 
     async def wait(self, sink: Sink, enough: Callable[[], bool] = lambda: False) -> int | None:
-        """Its exit code, as a shell gives it, whoever else still holds its output open. None if `enough` came first."""
+        """Passes the output to `sink` until the program exits, and returns its exit code as a shell gives it.
+
+        It does not wait for others that hold the output open. It returns None if `enough` came first.
+        """
 
         async def pump() -> None:
             while not enough():
@@ -126,32 +137,33 @@ class Process:
 
         async with anyio.create_task_group() as group:
             group.start_soon(pump)
-            await anyio.wait_readable(self.line)
+            await anyio.wait_readable(self.channel)
             group.cancel_scope.cancel()
         if enough():
             return None
         self.drain(sink)
         report = ""
         with suppress(ConnectionError):
-            report = self.line.recv(4096).decode(errors="replace")
+            report = self.channel.recv(4096).decode(errors="replace")
         if report.startswith("!"):
             raise OSError(f"The command could not be started: {report[1:]}")
         if not report:
             raise self._supervisor.lost()
-        self.left_something = report.endswith("+")
+        self.has_descendants = report.endswith("+")
         return int(report.rstrip("+"))
 
     def drain(self, sink: Sink) -> None:
-        """What is in the pipe now, and no more: something in the background may write for ever."""
+        """Passes on what is in the pipe now, and no more, since a background process may write for ever."""
         with suppress(BlockingIOError):
             if chunk := os.read(self.output, PIPE_BYTES):
                 sink(chunk)
 
     async def kill(self) -> None:
+        """Has the monitor kill the program and its descendants, and waits briefly for that."""
         with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
-            self.line.shutdown(socket.SHUT_WR)
-            while not _closed(self.line):
-                await anyio.wait_readable(self.line)
+            self.channel.shutdown(socket.SHUT_WR)
+            while not _closed(self.channel):
+                await anyio.wait_readable(self.channel)
 
 
 class Processes:
@@ -162,30 +174,34 @@ class Processes:
         self._encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
         self._programs: dict[str, str] = {}
         self._running = 0
-        self._lingering: list[Process] = []
+        self._background: list[Process] = []
         if supervisor is None:
             Supervisor.shared()  # so that it is ready by the first command
 
     @property
     def idle(self) -> bool:
+        """Whether nothing is running, not even in the background."""
         self._forget_ended()
-        return not (self._running or self._lingering)
+        return not (self._running or self._background)
 
     async def run(
         self, argv: Sequence[str], sink: Sink, cwd: str = "/", given: bytes = b"", errors: int | None = None
     ) -> int:
-        """`given` is its stdin. Cancelling kills it, with all that it started."""
-        with _holding(given) as stdin:
-            async with self.start(argv, sink, stdin.fileno(), cwd, errors, again=True) as process:
+        """Runs a program with `given` as its stdin, and returns its exit code.
+
+        Cancelling kills it, with all that it started.
+        """
+        with _stdin_file(given) as stdin:
+            async with self.start(argv, sink, stdin.fileno(), cwd, errors, reuse=True) as process:
                 return await process.wait(sink) or 0
 
-    async def capture(self, argv: Sequence[str], given: bytes = b"", sink: Sink | None = None) -> Result:
-        """With a `sink`, the output goes there instead."""
+    async def capture(self, argv: Sequence[str], given: bytes = b"", sink: Sink | None = None) -> ProcessResult:
+        """Runs a program, and returns its exit code and output. With a `sink`, stdout goes there instead."""
         chunks: list[bytes] = []
         with tempfile.TemporaryFile() as errors:
             code = await self.run(argv, sink or chunks.append, given=given, errors=errors.fileno())
             errors.seek(0)
-            return Result(code, b"".join(chunks), errors.read(CHUNK_BYTES).decode(errors="replace").strip())
+            return ProcessResult(code, b"".join(chunks), errors.read(CHUNK_BYTES).decode(errors="replace").strip())
 
     @asynccontextmanager
     async def start(
@@ -195,53 +211,56 @@ class Processes:
         stdin: int,
         cwd: str = "/",
         errors: int | None = None,
-        again: bool = False,
+        reuse: bool = False,
     ) -> AsyncIterator[Process]:
-        """An error in the block kills it, and `sink` gets its last words. Otherwise it may live on, unheard.
+        """Starts a program, and yields it.
 
-        With `again`, its guard stays on for another program, if this one ends in the block and leaves nothing behind.
+        An error in the block kills it, and `sink` gets its last output. Otherwise it may live on, with its output
+        discarded. With `reuse`, its monitor stays on for another program, if this one ends in the block and leaves
+        nothing running.
         """
         program, arguments = self._which(argv[0]), list(map(os.fsencode, argv))
-        order = marshal.dumps((os.fsencode(program), arguments, os.fsencode(cwd), self._encoded, again))
+        request = marshal.dumps((os.fsencode(program), arguments, os.fsencode(cwd), self._encoded, reuse))
         supervisor = self._supervisor or Supervisor.shared()
-        line = await supervisor.line()
+        channel = await supervisor.connect()
         output, inlet = os.pipe()
         os.set_blocking(output, False)
-        process = Process(supervisor, line, output)
+        process = Process(supervisor, channel, output)
         self._running += 1
         try:
             try:
                 streams = output, stdin, inlet, inlet if errors is None else errors
-                sent = socket.send_fds(line, [message := len(order).to_bytes(4) + order], streams)
+                sent = socket.send_fds(channel, [message := len(request).to_bytes(4) + request], streams)
             except ConnectionError:
                 raise supervisor.lost() from None
             finally:
                 os.close(inlet)
-            await feed(line.fileno(), message[sent:])
+            await feed(channel.fileno(), message[sent:])
             yield process
         except BaseException:
-            process.left_something = again = False
+            process.has_descendants = reuse = False
             await process.kill()
             process.drain(sink)
             raise
         finally:
             self._running -= 1
             os.close(output)
-            if process.left_something:
-                self._leave(process)
-            elif again:
-                supervisor.take_back(line)
+            if process.has_descendants:
+                self._detach(process)
+            elif reuse:
+                supervisor.release(channel)
             else:
-                line.close()
+                channel.close()
 
     async def close(self) -> None:
-        lingering, self._lingering = self._lingering, []
-        for process in lingering:  # all at once, so that their times of grace overlap
+        """Kills all that was left in the background."""
+        background, self._background = self._background, []
+        for process in background:  # all at once, so that their times of grace overlap
             with suppress(OSError):
-                process.line.shutdown(socket.SHUT_WR)
-        for process in lingering:
+                process.channel.shutdown(socket.SHUT_WR)
+        for process in background:
             await process.kill()
-            process.line.close()
+            process.channel.close()
 
     def _which(self, name: str) -> str:
         if os.path.isabs(name):
@@ -252,16 +271,17 @@ class Processes:
             self._programs[name] = os.path.abspath(found)
         return self._programs[name]
 
-    def _leave(self, process: Process) -> None:
+    def _detach(self, process: Process) -> None:
+        """Leaves a program in the background, and has its monitor discard its output from now on."""
         with suppress(OSError):
-            process.line.send(b".")
-        self._lingering.append(process)
+            process.channel.send(b".")
+        self._background.append(process)
         self._forget_ended()
 
     def _forget_ended(self) -> None:
-        for process in [process for process in self._lingering if _closed(process.line)]:
-            self._lingering.remove(process)
-            process.line.close()
+        for process in [process for process in self._background if _closed(process.channel)]:
+            self._background.remove(process)
+            process.channel.close()
 
 
 async def feed(descriptor: int, content: bytes) -> None:
@@ -273,24 +293,64 @@ async def feed(descriptor: int, content: bytes) -> None:
 
 
 def python_environ() -> dict[str, str]:
-    """All that `PYTHON` may need to start."""
+    """Returns the variables that `PYTHON` may need to start."""
     return {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
 
 
-def _closed(line: socket.socket) -> bool:
-    """A guard closes its end when it exits, with nothing left below it."""
+def _closed(channel: socket.socket) -> bool:
+    """Returns whether a monitor has closed its socket, which it does on exit, with no descendant left."""
     try:
-        while line.recv(4096):
+        while channel.recv(4096):
             pass
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     return True
 
 
-def _holding(content: bytes) -> IO[Any]:
+def _stdin_file(content: bytes) -> IO[Any]:
     if not content:
         return open(os.devnull, "rb", buffering=0)
     file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(content)
     file.seek(0)
     return file
+
+
+class ExitCleanup:
+    """A command that runs when the runtime releases a resource, or dies holding it.
+
+    A shell waits for its stdin to close, and then runs `argv`. It holds `keep_open` until that is done.
+    """
+
+    def __init__(self, argv: Sequence[str], env: dict[str, str], keep_open: int = subprocess.DEVNULL) -> None:
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", 'trap "" HUP TERM; read -r _; "$@" >/dev/null; :', "runtime-cleanup", *argv], cwd="/",
+            stdin=subprocess.PIPE, stdout=keep_open, stderr=subprocess.DEVNULL, env=env, start_new_session=True,
+        )  # fmt: skip
+        self.stdin = self._process.stdin
+        """The cleanup also waits for any process that was given this pipe as its stdin."""
+
+    async def run(self) -> None:
+        """Runs the cleanup now, and waits for it."""
+        if self.stdin:
+            self.stdin.close()
+        await wait_for_exit(self._process)
+
+
+async def wait_for_exit(process: subprocess.Popen[bytes]) -> None:
+    """Waits a bounded time for a process to exit, even if the caller is cancelled."""
+    with anyio.move_on_after(EXIT_WAIT_SECONDS, shield=True):
+        while process.poll() is None:
+            await anyio.sleep(0.002)
+
+
+def invocation(command: str, interpreter: Sequence[str] = BASH) -> tuple[list[str], bytes]:
+    """Returns the arguments and the stdin that run a command.
+
+    A long one goes through stdin, which it then finds empty.
+    """
+    if "\0" in command:
+        raise OSError("The command holds a NUL character, which a shell cannot take. To print one: printf '\\0'")
+    if len(encoded := os.fsencode(command)) > LONGEST_ARGUMENT_BYTES:
+        return [*interpreter, 'eval "$(cat)" </dev/null'], encoded
+    return [*interpreter, command], b""

@@ -1,4 +1,4 @@
-"""What the tools need from the place where they act."""
+"""The `Environment` protocol: what the tools need from the place where they act."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ QUIET = {
 
 @dataclass(frozen=True)
 class Site:
-    """What an environment class is called with. Making one starts nothing."""
+    """The run and settings that an environment class is called with. Making one starts nothing."""
 
     run: str
     config: Config
@@ -34,7 +34,7 @@ class Site:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What commands get wherever they run."""
+        """The environment variables that commands get wherever they run."""
         settings = self.config.environment
         return (
             QUIET | {name: self.environ[name] for name in settings.forward_env if name in self.environ} | settings.env
@@ -42,7 +42,9 @@ class Site:
 
 
 class Environment(Protocol):
-    """A nested `Options` struct declares config keys. File methods take absolute paths, and raise `OSError`.
+    """The place where commands run and files are read and written.
+
+    A nested `Options` struct declares config keys. File methods take absolute paths, and raise `OSError`.
 
     A class with `can_leave = True` is a sandbox: it confines files and commands alike, and honours `outside`.
     """
@@ -59,25 +61,30 @@ class Environment(Protocol):
         """Stops all that commands left running."""
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        """Runs it in bash with no stdin, and returns its exit code. Cancelling kills it, with all that it started.
+        """Runs a command in bash with no stdin, and returns its exit code.
+
+        Cancelling kills it, with all that it started.
 
         `outside` asks to leave the sandbox, where there is one.
         """
 
     async def read(self, path: str, limit: int, offset: int = 0) -> bytes:
-        """At most `limit` bytes of a regular file."""
+        """Returns at most `limit` bytes of a regular file."""
 
     async def write(self, path: str, content: bytes) -> None:
-        """Atomic. It makes missing folders, writes through a link, and keeps the mode of a file that is there."""
+        """Writes a file atomically.
+
+        It makes missing folders, writes through a link, and keeps the mode of a file that is there.
+        """
 
     async def resolve(self, paths: Sequence[str]) -> list[str]:
-        """Where each really leads, whether it exists or not. If that cannot be told, as in a loop, it raises."""
+        """Returns the real path of each, whether it exists or not. If that cannot be told, as in a loop, it raises."""
 
 
 FactProvider = Callable[[Action, Setup, Environment], Awaitable[Facts]]
-"""Looks in an environment for what the confirm policy needs to know of an action."""
+"""Probes an environment for what the confirm policy needs to know of an action."""
 
 
 async def run_own(environment: Environment, script: str, sink: Sink) -> int:
-    """For a script whose output the runtime parses. A sandbox keeps its news for the model's next command."""
+    """Runs a script whose output the runtime parses. A sandbox keeps its notices for the model's next command."""
     return await getattr(environment, "run_quietly", environment.run)(script, sink)

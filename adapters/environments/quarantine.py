@@ -1,10 +1,9 @@
-"""Takes back what a sandbox's commands put where no mount could stop them.
+"""Quarantines what a sandbox's commands put where no mount could stop them.
 
-A mount can guard only what is there. It cannot keep a name free, a link as it is, or a folder without a repository
-whose config the user's git would obey. So those are checked instead, and what intrudes is moved out of the workspace.
-It is kept, since it may be the user's.
-
-It is also the sandbox's will, run as a script, so it uses only the standard library.
+A mount can protect only what exists. It cannot keep a name free, a link as it is, or a folder free of a repository
+whose config the user's git would apply. So those are checked instead, and what intrudes is moved out of the workspace.
+It is kept, since it may be the user's. This file also runs as a script, as the sandbox's exit cleanup, so it uses only
+the standard library.
 """
 
 import fcntl
@@ -27,39 +26,46 @@ PLAIN_SETTING = re.compile(
     rb"|auto|denynonfastforwards|active) = [^\\\r]*)?\s*"
 )
 """A line of a git config that names no program and no other config."""
-MOST_BYTES = 10_000
-SETTLED_NS = 10**9
+MAX_BYTES = 10_000
+MTIME_GRANULARITY_NS = 10**9
 """A file's clock is coarse, so a second change this soon after the first may leave the same time."""
 
 
-class Watched(NamedTuple):
+class Baseline(NamedTuple):
+    """The protected parts of the workspace as they were when the sandbox started."""
+
     workspace: str
     skipped: list[str]
     """Our own folders, which the sandbox cannot see."""
-    refuge: str
+    quarantine_folder: str
     names: dict[str, str | None]
     """Each name that must stay free, and each link that must stay as it is."""
     folders: list[str]
     """Those that hold the names."""
-    marks: list[str]
+    markers: list[str]
     """Those that were there at the start, and so are the user's."""
 
 
-class Listing(NamedTuple):
+class FolderScan(NamedTuple):
+    """The subfolders and markers of one folder, with its stamp when it was listed."""
+
     stamp: object
     folders: list[str]
-    marks: list[str]
+    markers: list[str]
 
 
-class Finder:
-    """Finds each mark: a `.git`, a bare repository's `HEAD`, a `runtime.toml`, or a locked folder that may hide one."""
+class MarkerFinder:
+    """Finds markers: a `.git`, a bare repository's `HEAD`, a `runtime.toml`, or a locked folder that may hide one."""
 
     def __init__(self, workspace: str, skipped: Sequence[str]) -> None:
         self._workspace, self._skipped = workspace, skipped
-        self._listings: dict[str, Listing] = {}
+        self._listings: dict[str, FolderScan] = {}
 
-    def marks(self) -> list[str]:
-        """Only the folders that have changed since the last call are listed again."""
+    def markers(self) -> list[str]:
+        """Returns the path of every marker in the workspace.
+
+        Only the folders that have changed since the last call are listed again.
+        """
         earlier, self._listings = self._listings, {}
         folders = [self._workspace]
         for folder in folders:  # it grows
@@ -68,32 +74,34 @@ class Finder:
                 listing = self._list(folder, now)
             self._listings[folder] = listing
             folders += listing.folders
-        return [mark for listing in self._listings.values() for mark in listing.marks]
+        return [marker for listing in self._listings.values() for marker in listing.markers]
 
-    def _list(self, folder: str, now: object) -> Listing:
+    def _list(self, folder: str, now: object) -> FolderScan:
         try:
             entries = {entry.name: entry for entry in os.scandir(folder)}
             os.stat(f"{folder}/.")  # one that can be listed may still be closed
         except OSError as error:
-            return Listing(now, [], [f"{folder}/"] if isinstance(error, PermissionError) else [])
+            return FolderScan(now, [], [f"{folder}/"] if isinstance(error, PermissionError) else [])
         inner = [entry.path for entry in entries.values() if entry.is_dir(follow_symlinks=False)]
         bare = ("objects" in entries or "commondir" in entries) and "/.git/" not in f"{folder}/"[len(self._workspace) :]
         names = (".git", "runtime.toml", "HEAD") if bare else (".git", "runtime.toml")
-        marks = [entries[name].path for name in names if name in entries]
-        return Listing(now, [path for path in inner if path not in self._skipped], marks)
+        markers = [entries[name].path for name in names if name in entries]
+        return FolderScan(now, [path for path in inner if path not in self._skipped], markers)
 
 
 def stamp(path: str) -> object:
-    """It is equal to an earlier one only if the file or folder has not changed since."""
+    """Returns a value that equals an earlier one only if the file or folder has not changed since."""
     try:
         status = os.lstat(path)
     except OSError:
         return None
-    return (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > SETTLED_NS else object()
+    return (
+        (status.st_ino, status.st_ctime_ns) if time.time_ns() - status.st_ctime_ns > MTIME_GRANULARITY_NS else object()
+    )
 
 
 def link_at(path: str) -> str | None:
-    """Where the link points; nothing if the name is free; an empty string if something else is there."""
+    """Returns a link's target; None if the name is free; an empty string if something else is there."""
     try:
         return os.readlink(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -103,46 +111,46 @@ def link_at(path: str) -> str | None:
 
 
 def named_in(path: str) -> str:
-    """The folder that a `.git` file or a `commondir` names."""
+    """Returns the folder that a `.git` file or a `commondir` names."""
     with suppress(OSError):
         named = os.fsdecode(_small(path)).removeprefix("gitdir: ").rstrip("\r\n")
         return os.path.join(os.path.dirname(path), named) if named and "\0" not in named else ""
     return ""
 
 
-def is_harmless(mark: str) -> bool:
-    """Whether it is as `git init`, `git clone` or `git worktree add` makes it."""
-    folder, name = os.path.split(mark)
+def is_harmless(marker: str) -> bool:
+    """Returns whether a marker is as `git init`, `git clone` or `git worktree add` makes it."""
+    folder, name = os.path.split(marker)
     if name == "runtime.toml":  # At a repository's top it hides no other, and until it is trusted it only tightens.
         return os.path.exists(f"{folder}/.git")
-    if name not in (".git", "HEAD") or os.path.islink(mark):
+    if name not in (".git", "HEAD") or os.path.islink(marker):
         return False
-    if name == "HEAD" or os.path.isdir(mark):
-        return _runs_nothing(folder if name == "HEAD" else mark)
-    own = named_in(mark)
+    if name == "HEAD" or os.path.isdir(marker):
+        return _runs_nothing(folder if name == "HEAD" else marker)
+    own = named_in(marker)
     is_worktree = Path(own).parts[-3:-1] == (".git", "worktrees") and named_in(f"{own}/commondir") == f"{own}/../.."
     return is_worktree and own == os.path.realpath(own) and not os.path.lexists(f"{own}/config.worktree")
 
 
-def sweep(watched: Watched) -> dict[str, str]:
-    """Puts all back as it was, and says where each intruder went. Nothing may be running in the sandbox."""
-    for folder in watched.folders:
+def quarantine(baseline: Baseline) -> dict[str, str]:
+    """Restores the baseline, and returns where each intruding path was moved. Nothing may be running in the sandbox."""
+    for folder in baseline.folders:
         _unlock(folder)
     moved = {}
-    for path, link in watched.names.items():
+    for path, link in baseline.names.items():
         new_repository = link is None and os.path.basename(path) == ".git" and not _cuts_off(path)
         if link_at(path) == link or (new_repository and is_harmless(path)):
             continue
-        moved[path] = _move_away(path, watched.refuge) if os.path.lexists(path) else ""
+        moved[path] = _move_away(path, baseline.quarantine_folder) if os.path.lexists(path) else ""
         if link is not None:
             os.symlink(link, path)
-    finder, seen = Finder(watched.workspace, watched.skipped), set(watched.marks)
-    while new := [mark for mark in finder.marks() if mark not in seen]:  # again, for what a locked folder hid
+    finder, seen = MarkerFinder(baseline.workspace, baseline.skipped), set(baseline.markers)
+    while new := [marker for marker in finder.markers() if marker not in seen]:  # again, for what a locked folder hid
         seen.update(new)
-        for mark in new:
-            _unlock(os.path.dirname(mark))
-            if not mark.endswith("/") and os.path.lexists(mark) and not is_harmless(mark):
-                moved[mark] = _move_away(mark, watched.refuge)
+        for marker in new:
+            _unlock(os.path.dirname(marker))
+            if not marker.endswith("/") and os.path.lexists(marker) and not is_harmless(marker):
+                moved[marker] = _move_away(marker, baseline.quarantine_folder)
     return moved
 
 
@@ -158,45 +166,48 @@ def _runs_nothing(git_folder: str) -> bool:
 
 
 def _small(path: str) -> bytes:
-    if not os.path.isfile(path) or os.path.getsize(path) > MOST_BYTES:
+    if not os.path.isfile(path) or os.path.getsize(path) > MAX_BYTES:
         raise OSError(f"{path} is not a small file")
     return Path(path).read_bytes()
 
 
 def _cuts_off(path: str) -> bool:
-    """Whether the search for the project's rules would end at this `.git`, before it has found them."""
+    """Returns whether the search for the project's rules would end at this `.git`, before it has found them."""
     return any(os.path.exists(above / "runtime.toml") for above in Path(path).parent.parents)
 
 
 def _unlock(folder: str) -> None:
-    """Or a command could keep its work by locking the folder."""
+    """Makes a folder accessible, or a command could keep what it planted by locking the folder."""
     if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
         with suppress(OSError):
             os.chmod(folder, os.stat(folder).st_mode | 0o700)
 
 
-def _move_away(path: str, refuge: str) -> str:
-    """The rename alone disarms it, whatever becomes of the move."""
+def _move_away(path: str, quarantine_folder: str) -> str:
+    """Moves a path to the quarantine folder, and returns where it is.
+
+    The first rename alone makes it harmless, even if the move fails.
+    """
     aside = f"{path}.refused-{os.urandom(4).hex()}"
     os.rename(path, aside)
     try:
-        os.makedirs(refuge, mode=0o700, exist_ok=True)
-        return str(shutil.move(aside, os.path.join(refuge, os.path.basename(aside))))
+        os.makedirs(quarantine_folder, mode=0o700, exist_ok=True)
+        return str(shutil.move(aside, os.path.join(quarantine_folder, os.path.basename(aside))))
     except OSError:
         return aside
 
 
 def main(private: str) -> None:
-    """Waits for the sandbox's end, sweeps if anything was running in it, and deletes its private folder."""
+    """Waits for the sandbox to end, runs the quarantine if it was busy, and deletes its private folder."""
     with suppress(OSError), open(f"{private}/output", "rb") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         if os.path.exists(f"{private}/busy"):
-            sweep(Watched(*json.loads(Path(private, "watched").read_bytes())))
+            quarantine(Baseline(*json.loads(Path(private, "watched").read_bytes())))
     remove(private)
 
 
 def remove(folder: str) -> None:
-    """Even where folders are read-only, as in Go's module cache."""
+    """Deletes a tree, even where its folders are read-only, as in Go's module cache."""
     for parent, inside, _ in os.walk(folder):
         for path in (os.path.join(parent, name) for name in inside):
             if not os.path.islink(path):

@@ -15,7 +15,7 @@ _settings: dict[str, dict[str, object]] = {}
 
 
 def protected_in(checkout: str) -> list[str]:
-    """Its config files, the folders where git looks for hooks, and the hooks that are links."""
+    """Returns a checkout's config files, the folders where git looks for hooks, and the hooks that are links."""
     known = _settings.get(checkout)
     if not known or any(stamp(os.path.realpath(path)) != was for path, was in known.items()):
         known = _settings[checkout] = {path: stamp(os.path.realpath(path)) for path in _named_by_config(checkout)}
@@ -23,17 +23,17 @@ def protected_in(checkout: str) -> list[str]:
     return paths + [link for path in paths for link in _links_in(path)]
 
 
-def git_folders(mark: str) -> Iterator[str]:
-    """The folder that a `.git` is or names, the one that it shares with, and those of its worktrees and submodules."""
-    for top in _tops(mark):
+def git_folders(marker: str) -> Iterator[str]:
+    """Yields the folder that a `.git` is or names, its common folder, and those of its worktrees and submodules."""
+    for top in _tops(marker):
         for parent, folders, names in os.walk(top):
             if parent == top or "HEAD" in names:
                 yield parent
                 folders[:] = [name for name in folders if name in ("modules", "worktrees")]
 
 
-def _tops(mark: str) -> list[str]:
-    own = mark if os.path.isdir(mark) else named_in(mark)
+def _tops(marker: str) -> list[str]:
+    own = marker if os.path.isdir(marker) else named_in(marker)
     return [folder for folder in (own, own and named_in(f"{own}/commondir")) if folder]
 
 
@@ -44,7 +44,7 @@ def _links_in(folder: str) -> list[str]:
 
 
 def _named_by_config(checkout: str) -> Iterator[str]:
-    """The config files that git reads there or would include, and `core.hooksPath`."""
+    """Yields the config files that git reads there or would include, and `core.hooksPath`."""
     argv = "git", "config", "--list", "--show-origin", "--null"
     env = {name: os.environ[name] for name in FOR_GIT if name in os.environ}
     try:

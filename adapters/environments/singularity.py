@@ -9,16 +9,20 @@ from typing import Annotated
 import anyio
 import msgspec
 
-from runtime.adapters.environments import containers, posix
-from runtime.adapters.environments.processes import Processes, Result
+from runtime.adapters.environments import containers
+from runtime.adapters.environments.processes import Processes, ProcessResult
 from runtime.adapters.environments.protocol import Sink, Site
 from runtime.adapters.environments.quarantine import remove
-from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
+from runtime.adapters.environments.remote import ExitCodeParser, Remote, RemoteOptions, new_tag
 from runtime.errors import InputError
 
 
 class Singularity(Remote):
+    """The environment that runs commands in an Apptainer or Singularity container."""
+
     class Options(RemoteOptions, frozen=True):
+        """The settings of this environment."""
+
         executable: str = ""
         global_args: tuple[str, ...] = ("--silent",)
         exec_args: tuple[str, ...] = ("--contain", "--cleanenv")
@@ -32,6 +36,7 @@ class Singularity(Remote):
         self._built = False
 
     async def open(self, resumed: bool) -> str:
+        """Unpacks the image, unless the run already has its copy."""
         image, options = self._require_image(), self._options
         self._processes = Processes(self._site.environ)
         self._engine = [containers.engine(options.executable, ["apptainer", "singularity"]), *options.global_args]
@@ -45,9 +50,10 @@ class Singularity(Remote):
         except BaseException:
             await self.close()
             raise
-        return self._lost() if resumed and self._built else ""
+        return self._lost_notice() if resumed and self._built else ""
 
     async def close(self) -> None:
+        """Kills what is running, and removes a new copy that was never used."""
         await self._processes.close()
         if self._built and not self._used.exists():
             remove(str(self._root))
@@ -55,25 +61,23 @@ class Singularity(Remote):
                 self._root.parent.rmdir()
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        """Its processes are this machine's, so the supervisor's guard reaches them all."""
-        ending = Ending(tag := posix.new_tag(), sink)
+        """Runs a command in the container. Its processes are this machine's, so the supervisor reaches them all."""
+        parser = ExitCodeParser(tag := new_tag(), sink)
         script = os.fsencode(self._launch(command, tag))
-        self._used.touch()
         argv = [*self._exec, "sh", "-c", 'eval "$(cat)"']
-        done = await self._processes.capture(argv, script, ending.feed)
-        if ending.code is None:
+        done = await self._processes.capture(argv, script, parser.feed)
+        if parser.code is None:
             raise OSError(f"The container ended early, so the command may have run in part. {done.errors}".strip())
-        return self._exit_code(ending.code)
+        return self._exit_code(parser.code)
 
-    async def write(self, path: str, content: bytes) -> None:
+    def _mark_used(self) -> None:
         self._used.touch()
-        await super().write(path, content)
 
-    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
+    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> ProcessResult:
         return await self._processes.capture([*self._exec, *argv], given)
 
     async def _build(self, image: str) -> None:
-        """It gets its name last, so that a build that was cut short is never taken for whole."""
+        """Unpacks the image. The folder is renamed last, so that a build that was cut short is never used."""
         draft, self._built = self._root.with_suffix(".draft"), True
         draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
@@ -92,7 +96,7 @@ class Singularity(Remote):
 
 
 def _make_mount_point(root: Path, path: str) -> None:
-    """A writable container cannot make its own."""
+    """Makes the workspace's mount point, since a writable container cannot make its own."""
     point = Path(f"{root}{path}")
     if not point.resolve().is_relative_to(root.resolve()):
         raise InputError(f"The image has a link on the way to {path}, so it cannot be mounted. Use another --cwd.")

@@ -1,7 +1,7 @@
 """A small process that starts commands, so that none outlives the runtime, even after SIGKILL.
 
-Each command gets a guard: a fork of this process that adopts all of the command's orphans, and holds one end of a
-socket, its line. When the other end closes, for whatever reason, the guard kills everything below it. A guard whose
+Each command gets a monitor: a fork of this process that adopts all of the command's orphans, and holds one end of a
+socket. When the other end closes, for whatever reason, the monitor kills everything below it. A monitor whose
 command has left nothing behind can take another, which saves a fork.
 
 It runs as a script with `-I -S`, to start fast and fork cheaply, so it uses only the standard library. Its arguments
@@ -20,7 +20,7 @@ import time
 GRACE_SECONDS = 0.08
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 4, 15, 36
 IGNORED = signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM
-"""A `pkill -f python` that is meant for a server leaves the guards alone. They get a handler that does
+"""A `pkill -f python` that is meant for a server leaves the monitors alone. They get a handler that does
 nothing, since `exec` resets a handler and would pass SIG_IGN on to the command."""
 LOADED = {os.fsencode(path): type(sys)(path) for path in sys.argv[1:]}
 
@@ -31,36 +31,40 @@ if sys.platform == "linux":
 else:
 
     def prctl(*_: object) -> None:
-        pass
+        """Does nothing, since only Linux has `prctl`."""
 
 
 def main() -> None:
+    """Preloads the scripts, and keeps one idle monitor forked until the runtime closes its socket."""
     for path, module in LOADED.items():
         with open(path, "rb") as file:
             exec(file.read(), vars(module))
     for number in IGNORED:
         signal.signal(number, lambda *_: None)
-    signal.signal(signal.SIGCHLD, stand_in)
+    signal.signal(signal.SIGCHLD, kill_orphans)
     for setting, value in (PR_SET_DUMPABLE, 0), (PR_SET_NAME, b"runtime-supervisor"), (PR_SET_CHILD_SUBREAPER, 1):
         prctl(setting, value, 0, 0, 0)
-    requests, news = _socket.socket(fileno=0), b""
-    while news != b"end":  # A guard is forked ahead of its command, and says when it has been taken.
+    requests, status = _socket.socket(fileno=0), b""
+    while status != b"end":  # A monitor is forked ahead of its command, and says when it has been taken.
         taken, take = os.pipe()
         if os.fork() == 0:
             try:
                 os.close(taken)
-                guard(requests, take)
+                monitor(requests, take)
             except Exception:
                 sys.excepthook(*sys.exc_info())
             finally:
                 os._exit(0)
         os.close(take)
-        news = os.read(taken, 3)
+        status = os.read(taken, 3)
         os.close(taken)
 
 
-def stand_in(*_: object) -> None:
-    """If a guard is killed, its command falls to this process, which can only kill it. Guards share our session."""
+def kill_orphans(*_: object) -> None:
+    """Handles SIGCHLD: kills the command of a monitor that was killed, which has fallen to this process.
+
+    Monitors share our session, and commands do not.
+    """
     if any(reap()[0].values()):
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         while strays := [pid for pid, session in children().items() if session != os.getsid(0)]:
@@ -68,11 +72,11 @@ def stand_in(*_: object) -> None:
                 send(pid, signal.SIGKILL)
             time.sleep(0.002)
             reap()
-        signal.signal(signal.SIGCHLD, stand_in)
+        signal.signal(signal.SIGCHLD, kill_orphans)
 
 
-def guard(requests: _socket.socket, take: int) -> None:
-    """Starts each command that comes down its line, reports its exit, and cleans up when the line closes."""
+def monitor(requests: _socket.socket, take: int) -> None:
+    """Starts each command that arrives on its socket, reports its exit, and cleans up when the socket closes."""
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
@@ -83,21 +87,21 @@ def guard(requests: _socket.socket, take: int) -> None:
         return
     requests.close()
     os.close(take)
-    line = _socket.socket(fileno=given[0])
-    while (order := receive(line, 4))[1]:
-        size, (drain, *streams) = order
+    channel = _socket.socket(fileno=given[0])
+    while (request := receive(channel, 4))[1]:
+        size, (drain, *streams) = request
         try:
-            program, argv, cwd, env, again = marshal.loads(line.recv(int.from_bytes(size), _socket.MSG_WAITALL))
+            program, argv, cwd, env, reuse = marshal.loads(channel.recv(int.from_bytes(size), _socket.MSG_WAITALL))
             os.chdir(cwd)
             pid = call(program, argv, streams) if program in LOADED else spawn(program, argv, env, streams)
         except (OSError, ValueError) as error:
-            line.send(f"!{error}".encode(errors="replace"))
+            channel.send(f"!{error}".encode(errors="replace"))
             return
         try:
             os.chdir("/")
             for descriptor in streams:
                 os.close(descriptor)
-            if not (watch(pid, line.fileno(), wake, drain) and again):
+            if not (watch(pid, channel.fileno(), wake, drain) and reuse):
                 return
         finally:
             kill_all(pid)
@@ -105,7 +109,7 @@ def guard(requests: _socket.socket, take: int) -> None:
 
 
 def receive(source: _socket.socket, size: int) -> tuple[bytes, list[int]]:
-    """So many bytes, and the descriptors that came with them."""
+    """Returns `size` bytes from a socket, and the descriptors that came with them."""
     message, extras, *_ = source.recvmsg(size, _socket.CMSG_SPACE(4 * 4))
     descriptors = list(memoryview(extras[0][2]).cast("i")) if extras else []
     for descriptor in descriptors:
@@ -124,6 +128,7 @@ def spawn(program: bytes, argv: list[bytes], env: dict[bytes, bytes], streams: l
 
 
 def call(program: bytes, argv: list[bytes], streams: list[int]) -> int:
+    """Runs a preloaded script's `main` in a fork, and returns the fork's pid."""
     if pid := os.fork():
         return pid
     code = 255
@@ -137,18 +142,20 @@ def call(program: bytes, argv: list[bytes], streams: list[int]) -> int:
         os._exit(code)
 
 
-def watch(pid: int, line: int, wake: int, drain: int) -> bool:
-    """Reports the exit code, with a `+` if the command left something running. It returns when nothing is left or the
-    line closes, and says whether the command left nothing."""
-    watched = [line, wake]
+def watch(pid: int, channel: int, wake: int, drain: int) -> bool:
+    """Reports the exit code, with a `+` if the command left something running.
+
+    It returns when nothing is left or the socket closes, and says whether the command left nothing.
+    """
+    watched = [channel, wake]
     while True:
         if not (readable := select.select(watched, [], [], None if sys.platform == "linux" else 1)[0]):
             signal.raise_signal(signal.SIGCHLD)  # nothing else would tell of the end of a group of orphans
         for ready in readable:
             data = os.read(ready, 65536)
-            if ready == line and not data:
+            if ready == channel and not data:
                 return False
-            if ready == line:  # The runtime has stopped reading. What was left in the background must not block.
+            if ready == channel:  # The runtime has stopped reading. What was left in the background must not block.
                 watched.append(drain)
             elif ready == drain and not data:
                 watched.remove(drain)
@@ -157,13 +164,17 @@ def watch(pid: int, line: int, wake: int, drain: int) -> bool:
                 alive = alive or group_lives(pid)
                 if pid in ended:
                     code = os.waitstatus_to_exitcode(ended[pid])
-                    os.write(line, b"%d%s" % (code if code >= 0 else 128 - code, b"+" * alive))
+                    report = b"%d" % (code if code >= 0 else 128 - code)
+                    os.write(channel, report + b"+" if alive else report)
                 if not alive:
                     return pid in ended
 
 
 def kill_all(group: int) -> None:
-    """Orphans come to this process, so killing its children again and again reaches every descendant."""
+    """Sends SIGTERM to every descendant, and SIGKILL after the grace period.
+
+    Orphans come to this process, so killing its children again and again reaches every descendant.
+    """
     deadline = time.monotonic() + GRACE_SECONDS
     warned: set[int] = set()
     while reap()[1] or group_lives(group):
@@ -183,7 +194,7 @@ def kill_all(group: int) -> None:
 
 
 def reap() -> tuple[dict[int, int], bool]:
-    """The children that have ended, and whether any is left."""
+    """Collects the children that have ended, and returns their statuses and whether any child is left."""
     ended = {}
     try:
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -194,7 +205,7 @@ def reap() -> tuple[dict[int, int], bool]:
 
 
 def children() -> dict[int, int]:
-    """The session of each."""
+    """Returns the session id of each child, by its pid."""
     found = {}
     for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         try:
@@ -208,11 +219,12 @@ def children() -> dict[int, int]:
 
 
 def group_lives(group: int) -> bool:
-    """Where there are no subreapers, the process group is all that can be followed."""
+    """Returns whether a process group has a member, on systems with no subreaper, where only that can be followed."""
     return sys.platform != "linux" and send(-group, 0)
 
 
 def send(target: int, number: int) -> bool:
+    """Sends a signal, and returns whether it was delivered."""
     try:
         os.kill(target, number)
     except OSError:

@@ -18,11 +18,10 @@ import anyio
 import msgspec
 
 from runtime.adapters import registry
-from runtime.adapters.environments import containers, posix
-from runtime.adapters.environments.cleanup import ended
-from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, Result
+from runtime.adapters.environments import containers
+from runtime.adapters.environments.processes import KILL_WAIT_SECONDS, ProcessResult, wait_for_exit
 from runtime.adapters.environments.protocol import Sink, Site
-from runtime.adapters.environments.remote import Ending, Remote, RemoteOptions
+from runtime.adapters.environments.remote import ExitCodeParser, Remote, RemoteOptions, kill_script, new_tag
 from runtime.errors import InputError
 
 DEPLOYMENTS = "remote", "docker", "modal", "fargate", "daytona"
@@ -44,7 +43,11 @@ base64 <"$file.out"; rm -f "$file.in" "$file.out"; exit $code
 
 
 class Swerex(Remote):
+    """The environment that runs commands through a SWE-ReX server."""
+
     class Options(RemoteOptions, frozen=True):
+        """The settings of this environment."""
+
         workdir: str = "/workspace"
         deployment: dict[str, Any] = {}
         """SWE-ReX's own settings, with their `type`."""
@@ -53,10 +56,11 @@ class Swerex(Remote):
         options = msgspec.convert(site.config.environment.options, self.Options)
         super().__init__(site, msgspec.structs.replace(options, workdir=options.workdir or "/"))
         self._deployment = {"type": "docker"} | options.deployment
-        self._tag = posix.new_tag()
+        self._tag = new_tag()
         self._folder = f"/tmp/runtime-{self._tag}"
 
     async def open(self, resumed: bool) -> str:
+        """Deploys the server or connects to it, and enters the workspace."""
         registry.require_extra("swerex", "The swerex environment", "swerex")
         if (kind := self._deployment["type"]) not in DEPLOYMENTS:
             raise InputError(f"environment.deployment.type is one of {', '.join(DEPLOYMENTS)}, not {kind!r}.")
@@ -79,37 +83,39 @@ class Swerex(Remote):
             if isinstance(error, OSError):
                 raise InputError(f"{error} Check environment.deployment.") from None
             raise
-        return self._lost() if resumed and not seen else ""
+        return self._lost_notice() if resumed and not seen else ""
 
     async def close(self) -> None:
+        """Has the deployer kill the commands, and stop a deployment that it made."""
         for pipe in filter(None, (self._deployer.stdin, self._deployer.stdout)):
             pipe.close()
         with anyio.CancelScope(shield=True):
             await self._client.aclose()
-        await ended(self._deployer)
+        await wait_for_exit(self._deployer)
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
-        tag = self._tag + posix.new_tag()
-        ending, spool, offset, pause = Ending(tag, sink), f"{self._folder}/{tag}", 0, 0.0
+        """Starts a command in the background, and polls its output until it exits."""
+        tag = self._tag + new_tag()
+        parser, spool, offset, pause = ExitCodeParser(tag, sink), f"{self._folder}/{tag}", 0, 0.0
         script = f'rm "$0"; {{ {self._launch(command, tag)} }} | {{ {SPOOL} }} >>{spool}'
         try:
             with anyio.CancelScope(shield=True):  # or the kill could overtake the start
                 await self._script(START, spool, tag, given=os.fsencode(script))
-            while ending.code is None:
+            while parser.code is None:
                 await anyio.sleep(pause)
-                ending.feed(chunk := await self.read(spool, FETCH_BYTES, offset))
+                parser.feed(chunk := await self.read(spool, FETCH_BYTES, offset))
                 offset += len(chunk)
                 pause = 0 if chunk else min(pause + 0.005, 0.2)
-            return self._exit_code(ending.code)
+            return self._exit_code(parser.code)
         finally:
-            kill = f"{posix.stop(tag)} tail -c +{offset + 1} {spool} | head -c {FETCH_BYTES};"
+            kill = f"{kill_script(tag)} tail -c +{offset + 1} {spool} | head -c {FETCH_BYTES};"
             with anyio.move_on_after(KILL_WAIT_SECONDS, shield=True), suppress(OSError):
-                ending.feed(await self._script(f"{'' if ending.reached() else kill} rm -f {spool}"))
+                parser.feed(await self._script(f"{'' if parser.reached() else kill} rm -f {spool}"))
 
     async def _deploy(self, settings: dict[str, Any]) -> None:
         orders, answers = self._deployer.stdin, self._deployer.stdout
         assert orders and answers
-        orders.write(f"{json.dumps(settings)}\n{posix.stop(self._tag)}\nrm -rf {self._folder}".encode())
+        orders.write(f"{json.dumps(settings)}\n{kill_script(self._tag)}\nrm -rf {self._folder}".encode())
         await anyio.wait_readable(answers.fileno())
         answer = json.loads(answers.readline() or b'{"error": "its process died"}')
         if "error" in answer:
@@ -117,17 +123,17 @@ class Swerex(Remote):
         self._url, self._headers = answer["url"], answer["headers"]
         await self._execute(["mkdir", "-m", "700", self._folder])
 
-    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> Result:
+    async def _capture(self, argv: Sequence[str], given: bytes = b"") -> ProcessResult:
         file = f"{self._folder}/{os.urandom(6).hex()}"
         if given:
             await self._post("write_file", {"path": f"{file}.in", "content": base64.b64encode(given).decode()})
         done = await self._execute(["sh", "-c", f"mkdir -p -m 700 {self._folder}{CARRY}", "sh", file, *argv])
-        return Result(done.exit_code, base64.b64decode(done.stdout), done.stderr.strip())
+        return ProcessResult(done.exit_code, base64.b64decode(done.stdout), done.stderr.strip())
 
-    async def _execute(self, argv: Sequence[str]) -> "Executed":
+    async def _execute(self, argv: Sequence[str]) -> "ExecuteResponse":
         answer = await self._post("execute", {"command": list(argv), "timeout": REQUEST_SECONDS})
         try:
-            return msgspec.json.decode(answer, type=Executed)
+            return msgspec.json.decode(answer, type=ExecuteResponse)
         except msgspec.DecodeError as error:
             raise OSError(f"{self._url} did not answer as SWE-ReX does: {error}.") from None
 
@@ -145,7 +151,9 @@ class Swerex(Remote):
         return response.content
 
 
-class Executed(msgspec.Struct, frozen=True):
+class ExecuteResponse(msgspec.Struct, frozen=True):
+    """The server's answer to `execute`."""
+
     stdout: str
     stderr: str
     exit_code: int

@@ -14,7 +14,7 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 
 SEAL = b',"crc":"%08x"}'
-SEAL_BYTES = len(SEAL % 0)
+CHECKSUM_BYTES = len(SEAL % 0)
 BOM = b"\xef\xbb\xbf"
 MAX_LINE_BYTES = 256_000_000
 UNREADABLE = msgspec.DecodeError, RecursionError, UnicodeDecodeError
@@ -24,6 +24,8 @@ _decode = msgspec.json.Decoder(ev.Event).decode
 
 
 class Damaged(InputError):
+    """A line of a log cannot be read."""
+
     def __init__(self, line: int, why: str) -> None:
         super().__init__(f"line {line} {why}")
         self.line = line
@@ -35,7 +37,7 @@ class _Header(msgspec.Struct):
 
 
 class Codec:
-    """One log's chain, for reading it and then for adding to it."""
+    """Decodes one log and encodes its next lines, keeping the checksum chain between them."""
 
     def __init__(self) -> None:
         self._crc = 0
@@ -52,7 +54,10 @@ class Codec:
         return body + SEAL % self._crc + b"\n"
 
     def read(self, lines: Iterable[bytes], upto: int | None = None) -> list[ev.Event]:
-        """A last line with no newline counts if its checksum holds. If not, it is a write that was cut short."""
+        """Decodes and checks lines, until the log has `upto` events, or raises `Damaged`.
+
+        A last line with no newline counts if its checksum holds. If not, it is a write that was cut short.
+        """
         events, line, last, crc, offset, number = [], b"", b"", self._crc, self.offset, self.lines
         lines = iter(partial(lines.readline, MAX_LINE_BYTES + 1), b"") if isinstance(lines, io.IOBase) else iter(lines)
         try:
@@ -62,9 +67,9 @@ class Codec:
                 if (size := len(line)) > MAX_LINE_BYTES:
                     raise Damaged(number + 1, f"is over {MAX_LINE_BYTES:,} bytes")
                 if body := line.rstrip():
-                    body = body if number else _first(body)
-                    chained = crc32(body[:-SEAL_BYTES], crc)
-                    if body[-SEAL_BYTES:] != SEAL % chained:
+                    body = body if number else _checked_header(body)
+                    chained = crc32(body[:-CHECKSUM_BYTES], crc)
+                    if body[-CHECKSUM_BYTES:] != SEAL % chained:
                         raise Damaged(number + 1, "does not match its checksum")
                     events.append(_decode(body))
                     crc, number = chained, number + 1
@@ -86,7 +91,7 @@ def sanitized(event: ev.Event, mask: Callable[[bytes], bytes] = bytes) -> ev.Eve
     msgspec will write what it cannot read, so this also proves that the event loads.
     """
     body = mask(_json(event))
-    if len(body) + SEAL_BYTES + len(BOM + b"\r\n") > MAX_LINE_BYTES:  # an editor may add those
+    if len(body) + CHECKSUM_BYTES + len(BOM + b"\r\n") > MAX_LINE_BYTES:  # an editor may add those
         raise InputError(f"A {ev.tag(event)} event is too large for a log: the limit is {MAX_LINE_BYTES:,} bytes.")
     loaded: ev.Event = _decode(body)
     return loaded
@@ -105,7 +110,7 @@ def _json(event: ev.Event) -> bytes:
 
 
 def _is_hole(line: bytes, later: Iterable[bytes]) -> bool:
-    """Whether these may be zeros that a power cut left in the last write, whose blocks reach the disk in any order.
+    """Returns whether these may be zeros that a power cut left in the last write, whose blocks land in any order.
 
     Each write begins with an input. One after the zeros may be a later write, and then what they hide was acted on.
     Facts do not count, since they are most often written with the reply before them.
@@ -120,7 +125,7 @@ def _is_hole(line: bytes, later: Iterable[bytes]) -> bool:
     return True
 
 
-def _first(line: bytes) -> bytes:
+def _checked_header(line: bytes) -> bytes:
     line = line.removeprefix(BOM)
     try:
         header = msgspec.json.decode(line, type=_Header)

@@ -18,8 +18,8 @@ import anyio
 from runtime.adapters import disk
 from runtime.adapters.logs import handover
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
-from runtime.adapters.logs.disk_full import NoRoom
-from runtime.adapters.logs.outlines import Outline, Shelf, outline
+from runtime.adapters.logs.disk_full import DiskFull
+from runtime.adapters.logs.outlines import Outline, OutlineCache, outline
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
@@ -38,6 +38,7 @@ class Reader:
         self.path, self.codec = path, Codec()
 
     def read(self, upto: int | None = None) -> list[ev.Event]:
+        """Returns the events added since the last call, or raises `InputError`."""
         try:
             with self.path.open("rb", buffering=1 << 16) as file:
                 file.seek(self.codec.offset)
@@ -56,6 +57,8 @@ class Reader:
 
 
 class FileLog:
+    """A run's log file, open and locked for appending."""
+
     def __init__(self, run: str, file: BinaryIO, codec: Codec, repaired: str) -> None:
         self.repaired = repaired
         self._run, self._file, self._codec = run, file, codec
@@ -65,9 +68,11 @@ class FileLog:
         """How long the last sync took."""
 
     def append(self, event: ev.Event) -> None:
+        """Buffers an event."""
         self._unsynced += self._codec.encode(event)
 
     async def sync(self) -> None:
+        """Writes the buffered events, and makes them durable."""
         if self._unsynced:
             with _writing(f"the log of run {self._run}", self._advice):
                 if self._seconds < QUICK_SYNC_SECONDS:
@@ -76,10 +81,14 @@ class FileLog:
                     await anyio.to_thread.run_sync(self._write)
 
     async def close(self) -> None:
+        """Closes the file, which releases its lock."""
         self._file.close()
 
     def _write(self) -> None:
-        """A write that found no room can go on later. A failed sync cannot: the kernel may have dropped the pages."""
+        """Writes the buffer, and syncs the file.
+
+        A write that found no room can go on later. A failed sync cannot: the kernel may have dropped the pages.
+        """
         began = time.perf_counter()
         while self._unsynced:
             try:
@@ -87,19 +96,24 @@ class FileLog:
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                raise NoRoom(f"Cannot write the log of run {self._run}: {error.strerror}.{self._advice}") from error
+                raise DiskFull(f"Cannot write the log of run {self._run}: {error.strerror}.{self._advice}") from error
         getattr(os, "fdatasync", os.fsync)(self._file.fileno())
         self._seconds = time.perf_counter() - began
 
 
 class FileStore:
+    """The log store in `RUNTIME_HOME/runs`."""
+
     def __init__(self, home: Path) -> None:
         self._folder = home / "runs"
 
     def path(self, run: str) -> Path:
+        """Returns the path of a run's log."""
         return Path(self._name(run))
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
+        """Writes a new log atomically."""
+
         def write() -> None:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             disk.write_private(self.path(run), encode_all(events))
@@ -111,6 +125,7 @@ class FileStore:
             await anyio.to_thread.run_sync(write)
 
     async def open(self, run: str) -> tuple[FileLog, list[ev.Event]]:
+        """Locks a log for writing, sets aside a torn last write, and returns the log with its events."""
         path = self.path(run)
         file = await self._lock(run)
         try:
@@ -134,18 +149,22 @@ class FileStore:
         return FileLog(run, file, reader.codec, repaired), events
 
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
+        """Returns a run's events, or only the first `upto`."""
         return Reader(self.path(run)).read(upto)
 
     async def outline(self, run: str) -> Outline:
-        shelf = Shelf(self._name(run))
-        if (found := shelf.get()) is None:
-            shelf.put(found := outline(run, await self.read(run)))
+        """Returns a run's outline, from its cache if that is current."""
+        cache = OutlineCache(self._name(run))
+        if (found := cache.get()) is None:
+            cache.put(found := outline(run, await self.read(run)))
         return found
 
     def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
+        """Returns a function that gives the events added since its last call."""
         return partial(anyio.to_thread.run_sync, Reader(self.path(run)).read)
 
     async def runs(self) -> list[str]:
+        """Returns the ids of all runs, the last written first."""
         written = {}
         for run in os.listdir(self._folder) if self._folder.is_dir() else ():
             with suppress(OSError):
@@ -153,20 +172,23 @@ class FileStore:
         return sorted(written, key=written.__getitem__, reverse=True)
 
     async def has(self, run: str) -> bool:
+        """Returns whether the run exists."""
         return bool(RUN_ID.fullmatch(run)) and os.path.isfile(self.path(run))
 
     async def has_writer(self, run: str) -> bool:
+        """Returns whether a process has the run open for writing."""
         with suppress(FileNotFoundError), self.path(run).open("rb") as file:
             return not disk.try_lock(file, fcntl.LOCK_SH)
         return False
 
     async def remove(self, run: str) -> None:
+        """Deletes a run that no process has open."""
         with await self._lock(run), _writing(str(self.path(run).parent)):
             shutil.rmtree(self.path(run).parent)
 
     def _name(self, run: str) -> str:
-        """For thousands of runs at once, where making a `Path` costs more than using it."""
-        if not RUN_ID.fullmatch(run):  # a log from elsewhere can name runs too
+        """Returns a log's path as a string, since over thousands of runs making a `Path` costs more than using it."""
+        if not RUN_ID.fullmatch(run):  # an untrusted log can name runs too
             raise InputError(f"{run!r} cannot be the id of a run.")
         return f"{self._folder}/{run}/events.jsonl"
 
@@ -180,7 +202,7 @@ class FileStore:
                     unless_locked.pop_all()
                     return file
             if handover.ask(path):
-                tries = int(handover.PATIENCE_SECONDS / LOCK_PAUSE_SECONDS)
+                tries = int(handover.TIMEOUT_SECONDS / LOCK_PAUSE_SECONDS)
             await anyio.sleep(LOCK_PAUSE_SECONDS)
         writer = path.with_name("writer")
         holder = f"process {writer.read_text()}" if writer.exists() else "another process"

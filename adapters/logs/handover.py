@@ -1,4 +1,4 @@
-"""How a process that has a run open, but idle, lets another take it.
+"""Lets a process that has a run open, but idle, hand it over to another.
 
 It listens on a named pipe beside the log. A pipe that nobody reads cannot be opened for writing, so no offer outlives
 the process that made it.
@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 PIPE = "handover"
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 """For the holder to close the run, which may mean removing a container."""
 
 
@@ -30,7 +30,7 @@ async def wanted(log: Path) -> None:
 
 
 def ask(log: Path) -> bool:
-    """Whether the run was on offer, so that its lock will soon be free."""
+    """Asks the holder for the run, and returns whether it was on offer, so that its lock will soon be free."""
     with suppress(OSError), open(os.open(log.with_name(PIPE), os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
         return bool(pipe.write(b"."))
     return False

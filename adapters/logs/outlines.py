@@ -1,7 +1,7 @@
-"""What listing and deleting runs need from a log, kept beside it so that a log is read once for each change to it.
+"""Caches beside each log what listing and deleting runs need, so that a log is read once for each change to it.
 
-The file is derived, and safe to delete. Its seal covers its own bytes and the log's size, times and inode, so one that
-is stale, torn or copied from another run is made again.
+The file is derived, and safe to delete. Its checksum covers its own bytes and the log's size, times and inode, so one
+that is stale, torn or copied from another run is made again.
 """
 
 import hashlib
@@ -22,6 +22,8 @@ SUFFIX = ".outline"
 
 
 class Summary(Struct, frozen=True):
+    """One run, as `runtime list` shows it."""
+
     id: str
     status: str
     steps: int = 0
@@ -35,6 +37,8 @@ class Summary(Struct, frozen=True):
 
 
 class Outline(Struct, frozen=True):
+    """A run's summary, and the blobs, snapshots and subagents that it refers to."""
+
     summary: Summary
     """As if the run had a writer, which its log cannot tell."""
     stopped: bool
@@ -44,6 +48,7 @@ class Outline(Struct, frozen=True):
 
 
 def outline(run: str, events: Sequence[ev.Event]) -> Outline:
+    """Computes a run's outline from its events."""
     state, trees, children = state_of(events), set(), set()
     for event in events:
         match event:
@@ -60,8 +65,8 @@ def outline(run: str, events: Sequence[ev.Event]) -> Outline:
     return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""})
 
 
-class Shelf:
-    """The place of the outline of a log as it is now. Make it before reading the log, which may grow meanwhile."""
+class OutlineCache:
+    """The cached outline of a log as it is now. Make it before reading the log, which may grow meanwhile."""
 
     def __init__(self, log: str) -> None:
         self._path, self._stamp = log + SUFFIX, b""
@@ -70,16 +75,18 @@ class Shelf:
             self._stamp = ascii((__version__, log, now.st_ino, now.st_size, now.st_mtime_ns, now.st_ctime_ns)).encode()
 
     def get(self) -> Outline | None:
+        """Returns the outline, or None if it is missing or stale."""
         with suppress(OSError, msgspec.DecodeError), open(self._path, "rb", buffering=0) as file:
-            seal, _, body = file.read().partition(b"\n")
-            if seal == self._seal(body):
+            checksum, _, body = file.read().partition(b"\n")
+            if checksum == self._checksum(body):
                 return msgspec.json.decode(body, type=Outline)
         return None
 
     def put(self, made: Outline) -> None:
+        """Stores the outline, if the disk allows."""
         body = msgspec.json.encode(made)
         with suppress(OSError), open(self._path, "wb", opener=partial(os.open, mode=0o600)) as file:
-            file.write(self._seal(body) + b"\n" + body)
+            file.write(self._checksum(body) + b"\n" + body)
 
-    def _seal(self, body: bytes) -> bytes:
+    def _checksum(self, body: bytes) -> bytes:
         return hashlib.sha256(self._stamp + body).hexdigest().encode()

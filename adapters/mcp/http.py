@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 import anyio
 import httpx2
 
-from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, MESSAGES_PER_SECOND, TOO_LONG, Trace, load_sdk
+from runtime.adapters.mcp.link import (
+    MAX_MESSAGE_BYTES,
+    MESSAGES_PER_SECOND,
+    SHUTDOWN_SECONDS,
+    TOO_LONG,
+    Diagnostics,
+    load_sdk,
+)
 from runtime.adapters.models.direct import http_client
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
@@ -24,7 +31,8 @@ ADVICE = {
 
 
 @asynccontextmanager
-async def opened(config: McpConfig, trace: Trace) -> AsyncIterator["Transport"]:
+async def opened(config: McpConfig, diagnostics: Diagnostics) -> AsyncIterator["Transport"]:
+    """Yields the transport to a server at a URL."""
     if not config.url.startswith(("http://", "https://")):
         raise Failure("its `url` should look like https://example.com/mcp.")
     for name, value in config.headers.items():  # the library's own complaint would quote the value
@@ -35,15 +43,15 @@ async def opened(config: McpConfig, trace: Trace) -> AsyncIterator["Transport"]:
 
     async def sending(request: httpx2.Request) -> None:
         if request.method == "DELETE":  # the end of the session, which nobody should have to wait for
-            request.extensions["timeout"] = httpx2.Timeout(GOODBYE_SECONDS).as_dict()
+            request.extensions["timeout"] = httpx2.Timeout(SHUTDOWN_SECONDS).as_dict()
 
     async def received(response: httpx2.Response) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream), "the client is async"
         events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        response.stream = Bounded(response.stream, events, trace)
+        response.stream = BoundedStream(response.stream, events, diagnostics)
         if response.request.method == "POST":
             status, advice = response.status_code, ADVICE.get(response.status_code, "")
-            trace.problem = f"it answered {status} {response.reason_phrase}.{advice}" if response.is_error else ""
+            diagnostics.problem = f"it answered {status} {response.reason_phrase}.{advice}" if response.is_error else ""
 
     async with http_client(config.url) as client:
         # What is compressed could grow past the bound.
@@ -53,11 +61,11 @@ async def opened(config: McpConfig, trace: Trace) -> AsyncIterator["Transport"]:
         yield streamable_http_client(config.url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES)
 
 
-class Bounded(httpx2.AsyncByteStream):
-    """A body of bounded size, or events at a bounded rate."""
+class BoundedStream(httpx2.AsyncByteStream):
+    """A response stream that limits a body's size, or the rate of events."""
 
-    def __init__(self, stream: httpx2.AsyncByteStream, events: bool, trace: Trace) -> None:
-        self._stream, self._events, self._trace = stream, events, trace
+    def __init__(self, stream: httpx2.AsyncByteStream, events: bool, diagnostics: Diagnostics) -> None:
+        self._stream, self._events, self._trace = stream, events, diagnostics
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
@@ -71,4 +79,5 @@ class Bounded(httpx2.AsyncByteStream):
                 await anyio.sleep(chunk.count(b"\ndata:") / MESSAGES_PER_SECOND)
 
     async def aclose(self) -> None:
+        """Closes the inner stream."""
         await self._stream.aclose()

@@ -12,15 +12,18 @@ HASH_CHARS = 6
 
 
 def prefix(server: str) -> str:
+    """Returns what the names of a server's tools start with."""
     return (server if SERVER.fullmatch(server) else _alias(server, 32)) + "__"
 
 
 def tool_name(server: str, tool: str) -> str:
+    """Returns the name by which the model calls a server's tool."""
     room = MAX_CHARS - len(prefix(server))
     return prefix(server) + (tool if TOOL.fullmatch(tool) and len(tool) <= room else _alias(tool, room))
 
 
 def property_name(name: str) -> str:
+    """Returns an argument's name, or an alias if providers would refuse it."""
     return name if PROPERTY.fullmatch(name) else _alias(name, MAX_CHARS)
 
 

@@ -1,67 +1,197 @@
-"""A configured server, through however many connections. One that has ended is started again by the next call."""
+"""One MCP server: its connections, the calls of its tools, and their results."""
 
 import base64
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
+from runtime import __version__
 from runtime.adapters.environments.protocol import Sink
-from runtime.adapters.mcp.connection import Connection
-from runtime.adapters.mcp.listing import Listing
+from runtime.adapters.mcp import stdio
+from runtime.adapters.mcp.link import Diagnostics
+from runtime.adapters.mcp.listing import ToolCatalog
 from runtime.adapters.mcp.startup import startup_progress
+from runtime.adapters.secrets import servers
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.commands import live
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.toolbox import MAX_IMAGES
 from runtime.engine.ports import Blobs
-from runtime.errors import ToolError
+from runtime.errors import Failure, ToolError, first_of
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import McpConfig
 from runtime.schemas.messages import Image
-from runtime.view.wording import visible
+from runtime.view.wording import line, visible
 
 MAY_HAVE_RUN = "The call may have had some of its effects."
 
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult
+if TYPE_CHECKING:
+    from mcp import Client
+    from mcp.client import Transport
+
+MAX_LISTED = 2000
+MAX_PAGES = 500
+
+
+class Connection:
+    """One connection to a server. It has its own task, so that whatever goes wrong in the SDK ends nothing else."""
+
+    def __init__(self, name: str, config: McpConfig, cwd: str, secrets: Secrets) -> None:
+        self.client: Client | None = None
+        """While it can be called."""
+        self.listing, self.trace = ToolCatalog(name), Diagnostics(secrets)
+        self.problem = ""
+        """Why it ended."""
+        self.started = anyio.Event()
+        """It is up, or never will be."""
+        self._name, self._config, self._cwd, self._secrets = name, config, cwd, secrets
+        self._scope, self._over = anyio.CancelScope(), anyio.Event()
+        self._wants_probe = False
+
+    async def serve(self) -> None:
+        """Connects, lists the tools, and stays connected until the server ends or is closed."""
+        try:
+            with self._scope:
+                try:
+                    await self._connect("legacy")
+                except Exception:
+                    # The SDK would probe for the newest protocol first, and wait 10 s on a server that ignores that.
+                    if not self._wants_probe:
+                        raise
+                    self.trace = Diagnostics(self._secrets)
+                    await self._connect("auto")
+        except Exception as error:
+            self.problem = self.problem or self.explain(error)
+        finally:
+            self.client, self.problem = None, self.problem or self.trace.problem or "it was stopped."
+            self.started.set()
+            self._over.set()
+
+    async def close(self, problem: str = "") -> None:
+        """Ends the connection, and waits until it has ended."""
+        self.client, self.problem = None, self.problem or problem
+        self._scope.cancel()
+        await self._over.wait()
+
+    def give_up(self) -> None:
+        """Abandons the start. Whoever waits for it goes on at once, while the server is being stopped."""
+        self.problem = f"you did not wait for it. `/mcp restart {self._name}` tries again."
+        self._scope.cancel()
+        self.started.set()
+
+    def explain(self, error: BaseException) -> str:
+        """Returns an error as a short, masked reason for the user."""
+        words = line(self._secrets.mask_text(str(error := first_of(error))), 400).rstrip(".")
+        if isinstance(error, Failure):
+            return f"{words}."
+        if type(error).__name__ == "ValidationError":
+            return "its answer is not valid MCP."
+        return self.trace.problem or f"{words or 'no reason was given'} ({type(error).__name__})."
+
+    async def _connect(self, mode: str) -> None:
+        seconds = self._config.start_timeout
+        async with self._transport() as transport:
+            from mcp import Client
+            from mcp.types import Implementation
+
+            us = Implementation(name="runtime", version=__version__)
+            client = Client(
+                transport, mode=mode, client_info=us, validate_tool_results=False, middleware=[self._filter_tools]
+            )
+            with anyio.move_on_after(seconds) as starting:
+                async with client:
+                    await self._list(client)
+                    starting.deadline = float("inf")
+                    self.client = client
+                    self.started.set()
+                    await self.trace.ended.wait()
+            if starting.cancelled_caught:
+                raise Failure(f"it was not ready in {seconds:g} s. mcp.{self._name}.start_timeout gives it longer.")
+
+    def _transport(self) -> AbstractAsyncContextManager["Transport"]:
+        config = servers.expanded(self._config, lambda name: self._secrets.child_environ((name,)).get(name))
+        if config.command:
+            return stdio.opened(config, self._cwd, self._secrets.child_environ(), self.trace)
+        from runtime.adapters.mcp import http
+
+        return http.opened(config, self.trace)
+
+    async def _list(self, client: "Client") -> None:
+        cursors: list[str | None] = [None]
+        while client.server_capabilities.tools is not None:
+            cursor = (await client.list_tools(cursor=cursors[-1])).next_cursor
+            if not cursor or cursor in cursors:
+                return
+            cursors.append(cursor)
+            if len(cursors) > MAX_PAGES:
+                raise Failure(f"its list of tools has over {MAX_PAGES} pages.")
+
+    async def _filter_tools(self, message: Any, send: Any) -> Any:
+        """Reads each listed tool before the SDK does, which would refuse a whole page for one that is malformed."""
+        from mcp import MCPError
+        from mcp.shared.exceptions import ConnectionClosedError
+
+        try:
+            result = await send(message)
+        except MCPError as error:
+            self._wants_probe |= message.method == "initialize" and not isinstance(error, ConnectionClosedError)
+            raise
+        if message.method != "tools/list" or self.client or not isinstance(result.get("tools"), list):
+            return result
+        if len(self.listing.tools) + len(self.listing.unusable) + len(result["tools"]) > MAX_LISTED:
+            raise Failure(f"it lists over {MAX_LISTED:,} tools.")
+        return result | {"tools": list(map(_valid, filter(self.listing.add, result["tools"])))}
+
+
+def _valid(entry: dict[str, Any]) -> dict[str, Any]:
+    """Returns the least that the SDK needs of a tool, which sends some arguments as headers if their schemas say so."""
+    given = (entry.get("inputSchema") or {}).get("properties")
+    named = {name: node for name, node in given.items() if isinstance(node, dict)} if isinstance(given, dict) else {}
+    return {"name": entry["name"], "inputSchema": {"type": "object", "properties": named}}
 
 
 class Server:
+    """A configured server, across its connections. One that has ended is started again by the next call."""
+
     def __init__(self, name: str, config: McpConfig, cwd: str, secrets: Secrets, group: TaskGroup) -> None:
         self.name, self.config, self.cwd = name, config, cwd
         self._secrets, self._group, self._retired = secrets, group, False
-        self.listing: Listing | None = None
+        self.listing: ToolCatalog | None = None
         """What it first listed. A change in mid-run would void the prompt cache and signed reasoning."""
         self.connection = self._start()
 
     @property
     def trouble(self) -> str:
-        """Why it is down, with the ends of its stderr."""
+        """Why it is down, with the head and tail of its stderr."""
         stderr = self.connection.trace.stderr
         quoted = "".join(f"\n  {visible(line)}" for line in stderr.splitlines())
         return self.connection.problem + (f" It wrote:{quoted}" if stderr else "")
 
-    async def settle(self) -> None:
+    async def wait_started(self) -> None:
         """Waits until it is up, or has failed."""
         if self.listing is None:
-            if not self.connection.settled.is_set():
-                await self._watched(self.connection.settled.wait)
+            if not self.connection.started.is_set():
+                await self._with_progress(self.connection.started.wait)
             self.listing = self.connection.listing if self.connection.client else None
 
     async def restart(self) -> None:
+        """Reconnects, and takes the tools that the server lists now."""
         await self.connection.close()
-        await self._watched(self._revived)
+        await self._with_progress(self._ensure_connected)
         if self.connection.client:
             self.listing = self.connection.listing
 
     async def call(self, context: Context, arguments: dict[str, Any]) -> Outcome:
-        connection, tool = await self._revived(), context.item.action.tool
+        """Calls a tool, reconnecting first if need be, and returns its outcome."""
+        connection, tool = await self._ensure_connected(), context.item.action.tool
         if (client := connection.client) is None:
             raise ToolError(f"Nothing was done. The MCP server {self.name} did not start: {self.trouble}")
         if (listed := connection.listing.tools.get(tool)) is None:
@@ -81,26 +211,26 @@ class Server:
         return outcome
 
     async def retire(self) -> None:
-        """For good, though a subagent at work may still hold its tools."""
+        """Stops the server for good, though a running subagent may still hold its tools."""
         self._retired = True
         await self.connection.close()
 
-    async def _watched(self, start: Callable[[], Awaitable[object]]) -> None:
+    async def _with_progress(self, start: Callable[[], Awaitable[object]]) -> None:
         words = f"Waiting for the MCP server {self.name}, for {self.config.start_timeout:g} s at most."
         with startup_progress.get()(words, lambda: self.connection.give_up()):
             await start()
 
     def _start(self) -> Connection:
         connection = Connection(self.name, self.config, self.cwd, self._secrets)
-        self._group.start_soon(connection.hold)
+        self._group.start_soon(connection.serve)
         return connection
 
-    async def _revived(self) -> Connection:
-        if (old := self.connection).settled.is_set() and (old.client is None or old.trace.ended.is_set()):
+    async def _ensure_connected(self) -> Connection:
+        if (old := self.connection).started.is_set() and (old.client is None or old.trace.ended.is_set()):
             await old.close()
             if self.connection is old and not self._retired:  # subagents call at the same time
                 self.connection = self._start()
-        await (connection := self.connection).settled.wait()
+        await (connection := self.connection).started.wait()
         return connection
 
     async def _failed(self, connection: Connection, error: Exception) -> str:
@@ -122,6 +252,7 @@ class Server:
 
 
 async def outcome_of(result: "CallToolResult", blobs: Blobs) -> Outcome:
+    """Converts a tool's result to an `Outcome`, and stores its images."""
     images: list[Image] = []
 
     async def keep(data: str) -> str:
@@ -152,11 +283,12 @@ async def outcome_of(result: "CallToolResult", blobs: Blobs) -> Outcome:
     texts = [await shown(block.model_dump()) for block in result.content]
     if result.structured_content is not None and not _repeats(result.structured_content, texts):
         texts.append(msgspec.json.encode(result.structured_content).decode())
-    return Outcome("\n".join(texts), error="The tool reported an error." * result.is_error, images=tuple(images))
+    error = "The tool reported an error." if result.is_error else ""
+    return Outcome("\n".join(texts), error=error, images=tuple(images))
 
 
 def _repeats(structured: object, texts: list[str]) -> bool:
-    """Most servers give the same as text: whole, or without an object that only wraps it."""
+    """Returns whether the texts repeat the structured content: whole, or without an object that only wraps it."""
     values = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         values += structured.values()

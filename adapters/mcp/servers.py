@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from runtime.adapters.mcp.listing import fitting
+from runtime.adapters.mcp.listing import select_tools
 from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import Background
@@ -24,28 +24,30 @@ if TYPE_CHECKING:
 MAX_TOOLS = 128
 """Of all kinds. Providers refuse a request with more."""
 MAX_BYTES = 300_000
-NAMED_AT_MOST = 5
+MAX_NAMED = 5
 TOOL_RULE = re.compile(r"[^\s_]\S*__\S+")
 
 
 class Servers(Background):
+    """The MCP servers of one session, kept in step with its settings."""
+
     def __init__(self, secrets: Secrets, notices: list[str]) -> None:
         self.named: dict[str, Server] = {}
         self._secrets, self._notices = secrets, notices
 
     async def tools(self, config: Config, setup: Setup, old: Setup | None) -> list[Tool]:
         """Runs the servers that `config` names, and gives those of their tools that `setup` has room for."""
-        await self._follow(config)
+        await self._sync_servers(config)
         specs = {name: self._specs(server, setup, old) for name, server in self.named.items()}
         offered = {name: replace(setup, tools=tuple(own)).offered for name, own in specs.items()}
         # Tools are sent with every request, and no compaction can shrink them.
         windows = [info.context_window * BYTES_PER_TOKEN // 2 for info in setup.models.values() if info.context_window]
-        chosen = fitting(offered, MAX_TOOLS - len(setup.offered), min([MAX_BYTES, *windows]))
+        chosen = select_tools(offered, MAX_TOOLS - len(setup.offered), min([MAX_BYTES, *windows]))
         tools = []
         for name, server in self.named.items():
             left_out = {spec.name for spec in offered[name]} - chosen
             if left_out:
-                self._tell(
+                self._notify(
                     f"There is no room for {len(left_out)} of the {len(offered[name])} tools of the MCP server {name}:"
                     f" a request takes {MAX_TOOLS} tools, in half of the model's window. mcp.{name}.tools picks some."
                 )
@@ -54,11 +56,11 @@ class Servers(Background):
             self._check_rules(config, [*setup.tools, *(spec for own in specs.values() for spec in own)])
         return sorted(tools, key=lambda tool: tool.spec.name)
 
-    async def _follow(self, config: Config) -> None:
+    async def _sync_servers(self, config: Config) -> None:
         wanted, cwd = {name: each for name, each in config.mcp.items() if each.enabled}, config.environment.cwd
         _check(wanted)
         if config.model.dialect == "text" and wanted:
-            self._tell("The text dialect has no tools but the shell, so no MCP server is started.")
+            self._notify("The text dialect has no tools but the shell, so no MCP server is started.")
             wanted = {}
         for name, server in list(self.named.items()):
             if (server.config, server.cwd) != (wanted.get(name), cwd):
@@ -68,12 +70,12 @@ class Servers(Background):
 
             self.named[name] = Server(name, wanted[name], cwd, self._secrets, self._group)
         for server in list(self.named.values()):
-            await server.settle()
+            await server.wait_started()
 
     def _specs(self, server: "Server", setup: Setup, old: Setup | None) -> list[ToolSpec]:
         name, patterns = server.name, server.config.tools
         if server.listing is None:
-            self._tell(f"The MCP server {name} did not start: {server.trouble}")
+            self._notify(f"The MCP server {name} did not start: {server.trouble}")
             # A resumed run keeps the tools that it had, so its requests still only grow. A call tries the server again.
             specs = [spec for spec in (old.tools if old else ()) if spec.name.startswith(prefix(name))]
             return [spec for spec in specs if setup.tool(spec.name) is None]
@@ -85,28 +87,28 @@ class Servers(Background):
         unusable = [(tool, why) for tool, why in server.listing.unusable if picked(tool)]
         unusable += [(each.name, "a tool of yours has its name") for each in listed if setup.tool(each.spec.name)]
         if unusable:
-            reasons = "; ".join(f"{line(tool, 60)} ({why})" for tool, why in unusable[:NAMED_AT_MOST])
-            more = " and more" * (len(unusable) > NAMED_AT_MOST)
-            self._tell(
+            reasons = "; ".join(f"{line(tool, 60)} ({why})" for tool, why in unusable[:MAX_NAMED])
+            more = " and more" if len(unusable) > MAX_NAMED else ""
+            self._notify(
                 f"The MCP server {name} has {count(len(unusable), 'tool')} that cannot be used: {reasons}{more}."
             )
         for pattern in patterns:
             if not any(fits(each.name, pattern) for each in listed):
-                self._tell(f"mcp.{name}.tools names {pattern!r}, which matches no usable tool of that server.")
+                self._notify(f"mcp.{name}.tools names {pattern!r}, which matches no usable tool of that server.")
         disabled = set(setup.config.tools.disabled) - {""}
         return [spec for _, spec, _ in listed if setup.tool(spec.name) is None and spec.original not in disabled]
 
     def _check_rules(self, config: Config, specs: list[ToolSpec]) -> None:
-        """A rule that names no tool, as after a typo, would do nothing and say nothing."""
+        """Warns of each rule that names no tool, as after a typo, since it would silently do nothing."""
         policy = config.policy
         for key, rules in ("allow", policy.allow), ("ask", policy.ask), ("deny", policy.deny):
             for rule in filter(TOOL_RULE.fullmatch, rules):
                 if not any(
                     names_only(rule, spec.name) if key == "allow" else matches_tool(rule, spec) for spec in specs
                 ):
-                    self._tell(f"policy.{key} has {rule!r}, which names no tool of this run. /mcp NAME lists them.")
+                    self._notify(f"policy.{key} has {rule!r}, which names no tool of this run. /mcp NAME lists them.")
 
-    def _tell(self, notice: str) -> None:
+    def _notify(self, notice: str) -> None:
         if (notice := self._secrets.mask_text(notice)) not in self._notices:
             self._notices.append(notice)
 

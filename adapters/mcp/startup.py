@@ -1,4 +1,4 @@
-"""Whoever waits while a server starts. A program sets one for all the runs that it opens."""
+"""Reports startup progress while a server starts. A program sets one reporter for all the runs that it opens."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +12,6 @@ startup_progress: ContextVar[StartupProgress] = ContextVar(
 )
 
 
-def reporting_to(tell: Callable[[str], object]) -> StartupProgress:
-    """For where nobody can give a server up."""
-    return lambda words, _: nullcontext(tell(words))
+def reporting_to(notify: Callable[[str], object]) -> StartupProgress:
+    """Returns a reporter that only passes its message to `notify`, for where nobody can cancel the wait."""
+    return lambda words, _: nullcontext(notify(words))

@@ -16,7 +16,14 @@ import anyio
 
 from runtime.adapters.environments.processes import CHUNK_BYTES, PIPE_BYTES, Process, Processes, feed
 from runtime.adapters.environments.protocol import Sink
-from runtime.adapters.mcp.link import GOODBYE_SECONDS, MAX_MESSAGE_BYTES, MESSAGES_PER_SECOND, TOO_LONG, Trace, load_sdk
+from runtime.adapters.mcp.link import (
+    MAX_MESSAGE_BYTES,
+    MESSAGES_PER_SECOND,
+    SHUTDOWN_SECONDS,
+    TOO_LONG,
+    Diagnostics,
+    load_sdk,
+)
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
 
@@ -34,35 +41,38 @@ PAUSE_SECONDS = 0.02
 
 
 @asynccontextmanager
-async def opened(config: McpConfig, cwd: str, environ: dict[str, str], trace: Trace) -> AsyncIterator["Transport"]:
+async def opened(
+    config: McpConfig, cwd: str, environ: dict[str, str], diagnostics: Diagnostics
+) -> AsyncIterator["Transport"]:
+    """Starts a server's program under the supervisor, and yields the transport to it."""
     env = {name: value for name, value in environ.items() if name.upper() in INHERITED} | config.env
     processes, cwd = Processes(env), cwd if os.path.isdir(cwd) else "/"
     argv = [_program(config.command, cwd, env), *config.args]
     async with AsyncExitStack() as stack:
-        stack.callback(trace.hear.close)
+        stack.callback(diagnostics.on_stderr.close)
         stack.push_async_callback(processes.close)
         (stdin, inlet), (outlet, stderr) = os.pipe(), os.pipe()
         requests = stack.enter_context(os.fdopen(inlet, "wb", 0))
         errors = stack.enter_context(os.fdopen(outlet, "rb", 0))
         os.set_blocking(inlet, False)
         os.set_blocking(outlet, False)
-        stack.callback(lambda: trace.hear(errors.read(PIPE_BYTES) or b""))
+        stack.callback(lambda: diagnostics.on_stderr(errors.read(PIPE_BYTES) or b""))
         with os.fdopen(stdin, "rb", 0), os.fdopen(stderr, "wb", 0):
             process = await stack.enter_async_context(processes.start(argv, lambda _: None, stdin, cwd, stderr))
         try:
             async with anyio.create_task_group() as group:
-                group.start_soon(_drain, outlet, trace.hear)
+                group.start_soon(_drain, outlet, diagnostics.on_stderr)
                 await load_sdk()
-                yield _streams(process, inlet, trace)
+                yield _streams(process, inlet, diagnostics)
                 group.cancel_scope.cancel()
         finally:
-            requests.close()  # which tells a server to exit; if it does not, its guard kills it
-            with anyio.move_on_after(GOODBYE_SECONDS, shield=True):
-                await anyio.wait_readable(process.line)
+            requests.close()  # which tells a server to exit; if it does not, its monitor kills it
+            with anyio.move_on_after(SHUTDOWN_SECONDS, shield=True):
+                await anyio.wait_readable(process.channel)
 
 
 def _program(command: str, cwd: str, env: dict[str, str]) -> str:
-    """A path is taken from the workspace, where the server runs."""
+    """Returns the path of a server's program. A relative one starts in the workspace, where the server runs."""
     path = os.path.join(cwd, os.path.expanduser(command)) if "/" in command else command
     if found := shutil.which(path, path=env.get("PATH")):
         return os.path.abspath(found)
@@ -80,8 +90,11 @@ async def _drain(descriptor: int, sink: Sink) -> None:
 
 
 @asynccontextmanager
-async def _streams(process: Process, inlet: int, trace: Trace) -> AsyncIterator[Any]:
-    """Sending never waits, so that a server that has stopped reading cannot hold up a timeout or an interrupt."""
+async def _streams(process: Process, inlet: int, diagnostics: Diagnostics) -> AsyncIterator[Any]:
+    """Yields the SDK's streams of incoming and outgoing messages.
+
+    Sending never waits, so that a server that has stopped reading cannot hold up a timeout or an interrupt.
+    """
     from mcp.shared.message import SessionMessage
     from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
@@ -101,15 +114,15 @@ async def _streams(process: Process, inlet: int, trace: Trace) -> AsyncIterator[
             deliver.send_nowait(SessionMessage(valid))
 
     async def read() -> None:
-        lines = Lines(take, trace)
-        while (code := await process.wait(lines.add, lambda: lines.flooded)) is None and not trace.problem:
+        lines = MessageSplitter(take, diagnostics)
+        while (code := await process.wait(lines.add, lambda: lines.flooded)) is None and not diagnostics.problem:
             await anyio.sleep(PAUSE_SECONDS + deliver.statistics().current_buffer_used / MESSAGES_PER_SECOND)
             lines.flooded = False
-        trace.problem = trace.problem or f"it exited with code {code}."
+        diagnostics.problem = diagnostics.problem or f"it exited with code {code}."
         deliver.close()
         while deliver.statistics().open_receive_streams:  # the SDK lets go once it has read the last answer
             await anyio.sleep(PAUSE_SECONDS / 10)
-        trace.ended.set()
+        diagnostics.ended.set()
 
     async def write() -> None:
         async for sent in unsent:
@@ -123,15 +136,16 @@ async def _streams(process: Process, inlet: int, trace: Trace) -> AsyncIterator[
             group.cancel_scope.cancel()
 
 
-class Lines:
-    """Parts a server's stdout into messages. Other lines, such as a banner, count as its stderr."""
+class MessageSplitter:
+    """Splits a server's stdout into messages. Other lines, such as a banner, count as its stderr."""
 
-    def __init__(self, take: Callable[[dict[str, Any]], None], trace: Trace) -> None:
+    def __init__(self, take: Callable[[dict[str, Any]], None], diagnostics: Diagnostics) -> None:
         self.flooded = False
-        self._take, self._trace = take, trace
+        self._take, self._trace = take, diagnostics
         self._unfinished, self._noise = bytearray(), 0
 
     def add(self, chunk: bytes) -> None:
+        """Takes the next chunk of stdout."""
         self._unfinished += chunk
         if len(self._unfinished) > MAX_MESSAGE_BYTES:
             self._give_up(TOO_LONG)
@@ -144,7 +158,7 @@ class Lines:
         for line in lines:
             if not (b"{" in line and self._pass(line, unasked)):
                 noise += line + b"\n"
-        self._trace.hear(bytes(noise))
+        self._trace.on_stderr(bytes(noise))
         self._noise += len(noise)
         self.flooded |= len(lines) > BURST
         if self._noise > MAX_NOISE_BYTES:

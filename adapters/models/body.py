@@ -18,7 +18,7 @@ NEED_TOOLS = "tool_choice", "parallel_tool_calls"
 
 
 def parameters(route: Route, request: Request) -> dict[str, Any]:
-    """All of the body but its messages and tools. In `model_kwargs`, a null takes a parameter out."""
+    """Returns all of the body but its messages and tools. In `model_kwargs`, a null takes a parameter out."""
     values = {
         "stream_options": {"include_usage": True},
         **route.config.model_kwargs,
@@ -30,7 +30,7 @@ def parameters(route: Route, request: Request) -> dict[str, Any]:
 
 
 def marked(route: Route, request: Request) -> list[bytes]:
-    """The messages, with cache markers where the model needs them."""
+    """Returns the messages, with cache markers where the model needs them."""
     messages = list(request.messages)
     if route.config.cache_markers and "claude" in route.name.lower():
         for at in _cache_points(messages):
@@ -39,11 +39,12 @@ def marked(route: Route, request: Request) -> list[bytes]:
 
 
 def conversation(messages: Sequence[bytes], tools: Sequence[bytes]) -> dict[str, list[msgspec.Raw]]:
+    """Returns the body's `messages` and `tools`, still encoded."""
     return {key: list(map(msgspec.Raw, items)) for key, items in (("messages", messages), ("tools", tools)) if items}
 
 
 async def with_images(request: Request, blobs: Blobs) -> Request:
-    """The request with a `data:` URL for each `blob:` URL."""
+    """Returns the request with a `data:` URL for each `blob:` URL."""
     if not request.images:
         return request
     messages = list(request.messages)
@@ -65,15 +66,21 @@ async def _inlined(encoded: bytes, blobs: Blobs) -> bytes:
 
 
 def _cache_points(messages: list[bytes]) -> set[int]:
-    """The first message, which outlasts a compaction; the end of the last request, which is in the cache however much
-    has come since; and the end of this one. A lone message, such as a request for a summary, is never sent again."""
+    """Returns the positions of the messages that get a cache marker.
+
+    They are the first message, which outlasts a compaction; the end of the last request, which is in the cache however
+    much has come since; and the end of this one. A lone message, such as a request for a summary, is never sent again.
+    """
     last = len(messages) - 1
     reply = next((at for at in range(last, 0, -1) if REPLY in messages[at]), 1)
     return {0, reply - 1, last} if last > 0 else set()
 
 
 def _with_marker(encoded: bytes, whole_results: bool) -> bytes:
-    """Anthropic takes a marker on a tool's result but not inside it, and litellm leaves the marker where it is."""
+    """Returns a message with a cache marker.
+
+    Anthropic takes a marker on a tool's result but not inside it, and litellm leaves the marker where it is.
+    """
     message = msgspec.json.decode(encoded)
     if message["role"] == "tool" and whole_results:
         message["cache_control"] = MARKER

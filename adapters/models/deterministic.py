@@ -15,13 +15,17 @@ PIECE_CHARS = 16
 
 
 class ScriptedCall(msgspec.Struct, forbid_unknown_fields=True):
+    """A tool call in a scripted reply."""
+
     name: str
     arguments: dict[str, Any] | str = {}
     """A string is sent as it is, so it can be broken JSON."""
     id: str = ""
 
 
-class Output(msgspec.Struct, forbid_unknown_fields=True):
+class ScriptedOutput(msgspec.Struct, forbid_unknown_fields=True):
+    """One entry of `model.outputs`: a reply, or a failure."""
+
     text: str = ""
     thinking: str = ""
     command: str = ""
@@ -39,8 +43,12 @@ class Output(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Deterministic:
+    """The model that replays `model.outputs`."""
+
     class Options(msgspec.Struct):
-        outputs: tuple[str | Output, ...] = ()
+        """The settings of this model."""
+
+        outputs: tuple[str | ScriptedOutput, ...] = ()
         cost_per_call: Amount = 0.0
 
     def __init__(self, route: Route) -> None:
@@ -48,11 +56,12 @@ class Deterministic:
         self._dialect = route.config.dialect
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
+        """Streams and returns the output for this request's number."""
         outputs = self._options.outputs
         if request.number >= len(outputs):
             raise ModelError("fatal", f"The scripted model has run out: model.outputs has {len(outputs)} replies.")
         scripted = outputs[request.number]
-        output = Output(scripted) if isinstance(scripted, str) else scripted
+        output = ScriptedOutput(scripted) if isinstance(scripted, str) else scripted
         text, calls = output.text, list(output.calls)
         if output.command and self._dialect == "text":
             text = f"{text}\n```bash\n{output.command}\n```".lstrip()

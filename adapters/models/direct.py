@@ -25,7 +25,10 @@ KEEP_ALIVE_SECONDS = 120.0
 
 
 class Direct(Transport):
-    """Each run has a client of its own: a shared pool scans all its connections for each request."""
+    """The transport that posts to a Chat Completions server itself.
+
+    Each run has a client of its own: a shared pool scans all its connections for each request.
+    """
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
@@ -42,6 +45,7 @@ class Direct(Transport):
             await self._client.aclose()
 
     async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
+        """Posts the request, and feeds each chunk of the answer."""
         values = {name: value for name, value in parameters.items() if name not in FOR_LITELLM}
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
         try:
@@ -63,7 +67,7 @@ class Direct(Transport):
             raise Disconnected from error
 
     async def _read(self, response: httpx2.Response, feed: Feed) -> None:
-        """It reads past the last event, or the connection could not be used again."""
+        """Feeds a response's chunks. It reads past the last event, or the connection could not be reused."""
         kind = response.headers.get("content-type", "").lower()
         if response.status_code != 200:
             await response.aread()
@@ -83,6 +87,7 @@ class Direct(Transport):
 
 
 def http_client(url: str) -> httpx2.AsyncClient:
+    """Returns an HTTP client for a URL. It uses no proxy for loopback."""
     _load_without_http2()
     return httpx2.AsyncClient(
         headers={"user-agent": f"runtime/{__version__}"},
@@ -95,7 +100,10 @@ def http_client(url: str) -> httpx2.AsyncClient:
 
 @cache
 def _load_without_http2() -> None:
-    """httpcore2 loads HTTP/2 ahead wherever that is installed, which is slow. It still does for a client that asks."""
+    """Imports httpcore2 without its HTTP/2 modules.
+
+    httpcore2 loads HTTP/2 ahead wherever that is installed, which is slow. It still does for a client that asks.
+    """
     blocked = dict.fromkeys({"httpcore2._sync.http2", "httpcore2._async.http2"} - sys.modules.keys())
     sys.modules.update(blocked)  # type: ignore[arg-type]
     try:
@@ -107,5 +115,8 @@ def _load_without_http2() -> None:
 
 @cache
 def _tls(needed: bool) -> ssl.SSLContext:
-    """Loading the certificates is slow, so plain HTTP gets a context that trusts nobody."""
+    """Returns the TLS context.
+
+    Loading the certificates is slow, so plain HTTP gets a context that trusts nobody.
+    """
     return httpx2.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

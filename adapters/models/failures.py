@@ -32,7 +32,7 @@ STALE_REASONING = re.compile(
 INVALID = 400, 404, 415, 422
 TRANSIENT = 408, 409, 425
 LONGEST_WAIT_SECONDS = 1e9
-TELLING_CHARS = 2000
+CLASSIFIED_CHARS = 2000
 """Some servers go on to quote the whole request, whose words say nothing of the error."""
 NO_HEADERS: Mapping[str, str] = {}
 
@@ -46,19 +46,22 @@ class Refused(Exception):
 
 
 class OutOfCredit(ModelError):
-    """No wait will help, but another key may."""
+    """The account has no credit. No wait will help, but another key may."""
 
 
-class Attempt(NamedTuple):
+class RequestInfo(NamedTuple):
+    """What an error message needs to know of the request that was refused."""
+
     route: Route
     place: str
     key_name: str
     images: bool
 
 
-def refusal(refused: Refused, attempt: Attempt) -> ModelError:
+def refusal(refused: Refused, attempt: RequestInfo) -> ModelError:
+    """Classifies a server's refusal, and returns it as a `ModelError` with advice."""
     error = _error(refused.body)
-    status, text, route = refused.status, refused.body[:TELLING_CHARS], attempt.route
+    status, text, route = refused.status, refused.body[:CLASSIFIED_CHARS], attempt.route
     billed = status == 200
     if billed and re.fullmatch(r"[45]\d\d", code := str(error.get("code"))):
         status = int(code)
@@ -79,7 +82,7 @@ def refusal(refused: Refused, attempt: Attempt) -> ModelError:
     if status == 401 or BAD_KEY.search(text) or (status == 403 and not route.keys):
         return ModelError("fatal", f"{said}\n{key_advice(route, attempt.key_name)}")
     # A model's name may hold any word, and llama.cpp refuses an image with a 500.
-    about_images = BAD_IMAGE.search(detail[:TELLING_CHARS].replace(route.name.split("/")[-1], ""))
+    about_images = BAD_IMAGE.search(detail[:CLASSIFIED_CHARS].replace(route.name.split("/")[-1], ""))
     if attempt.images and about_images and status in (*INVALID, 500):
         return ModelError("bad_image", said)
     if status in INVALID and STALE_REASONING.search(text):
@@ -94,8 +97,11 @@ def refusal(refused: Refused, attempt: Attempt) -> ModelError:
 
 
 def disconnection(error: BaseException, place: str, seen: bool) -> ModelError:
-    """A server that has been `seen` may be restarting, and a network may be down for a moment. But an address that
-    turns away the first request is most likely wrong."""
+    """Classifies a network error, and returns it as a `ModelError`.
+
+    A server that has been `seen` may be restarting, and a network may be down for a moment. But an address that turns
+    away the first request is most likely wrong.
+    """
     chain = list(causes(error))
     why = next((str(cause) for cause in reversed(chain) if str(cause)), type(error).__name__).rstrip(".")
     if not any(re.match(r"Connect(Error|Timeout)|ClientConnector", type(cause).__name__) for cause in chain):
@@ -110,7 +116,7 @@ def disconnection(error: BaseException, place: str, seen: bool) -> ModelError:
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, and those that led to it."""
+    """Yields the error, and those that led to it."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -120,6 +126,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def key_advice(route: Route, key_name: str) -> str:
+    """Returns what to do about a wrong or missing key."""
     if route.keys:
         return f"Check the key in {key_name}."
     if route.key_names:
@@ -128,6 +135,7 @@ def key_advice(route: Route, key_name: str) -> str:
 
 
 def name_advice(route: Route) -> str:
+    """Returns what to do about an unknown model name."""
     if route.base_url:
         return f"Check the model's name ({route.name}), and the base URL, which most often ends in /v1."
     close = None if route.row else table.nearest(route.name)
@@ -135,7 +143,7 @@ def name_advice(route: Route) -> str:
 
 
 def _error(body: str) -> dict[str, Any]:
-    """The error object, from any of the wrappings that servers put it in."""
+    """Returns the error object, from any of the wrappings that servers put it in."""
     try:
         found = json.loads(body)
     except (ValueError, RecursionError):

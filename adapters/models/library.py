@@ -36,13 +36,14 @@ def begin() -> Future[Any]:
 
 
 async def loaded() -> Any:
+    """Returns the litellm module, once it has been imported."""
     import asyncio
 
     return await asyncio.wrap_future(begin())
 
 
 class _LazyTokenizer:
-    """litellm loads a tokenizer to hand to every route, though hardly any uses it."""
+    """Loads the tokenizer on first use. litellm hands one to every route, though hardly any uses it."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -9,7 +9,7 @@ import msgspec
 
 from runtime.adapters.models import body, failures, library, outgoing
 from runtime.adapters.models.route import Route
-from runtime.adapters.models.settled import Settled
+from runtime.adapters.models.translation_cache import TranslationCache
 from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
 from runtime.adapters.secrets.settings import concealed
 from runtime.engine.ports import Emit, ModelError
@@ -31,7 +31,7 @@ log.addHandler(logging.NullHandler())  # a program that has set up no logging is
 
 
 def lacks_key(route: Route) -> bool:
-    """It is known without litellm, so nobody waits for the import to be told."""
+    """Returns whether a route needs a key and has none. It needs no litellm, so nobody waits for the import."""
     return not (route.base_url or "api_base" in route.config.model_kwargs) and _keyless(route)
 
 
@@ -41,27 +41,31 @@ def _keyless(route: Route) -> bool:
 
 
 class LiteLLM(Transport):
+    """The transport that sends requests through litellm."""
+
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self.place = concealed(route.base_url).partition("?")[0] or route.provider or "litellm"
         self._litellm: Any = None
-        self._settled = Settled()
+        self._cache = TranslationCache()
         self._may_drop = bool(route.config.model_kwargs.get("drop_params"))
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
+        """Waits for litellm's import, and makes one attempt."""
         if lacks_key(self.route):
             raise ModelError("fatal", f"There is no key for {self.route.name}.\n{failures.key_advice(self.route, '')}")
         self._litellm = self._litellm or await library.loaded()
         return await super().complete(request, emit)
 
     async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
+        """Calls litellm, and feeds each chunk of the answer."""
         arguments, messages, stream = self._arguments(parameters, key), body.marked(self.route, request), None
         restore: Callable[[bytes], bytes] = bytes
         if (self.route.provider or arguments["model"].partition("/")[0]) in ABRIDGED:
-            messages, restore = self._settled.abridge(messages, request.tools)
+            messages, restore = self._cache.abridge(messages, request.tools)
         arguments |= msgspec.json.decode(msgspec.json.encode(body.conversation(messages, request.tools)))
         try:
-            with outgoing.guarded(restore):
+            with outgoing.intercepted(restore):
                 stream = await self._litellm.acompletion(**arguments)
                 if self._may_drop:
                     self._may_drop = False
@@ -93,7 +97,7 @@ class LiteLLM(Transport):
         return arguments
 
     def _name_dropped(self, model: str, provider: str) -> None:
-        """`drop_params` would drop them in silence."""
+        """Warns of each parameter that `drop_params` would silently drop."""
         for name, value in self.route.config.model_kwargs.items():
             try:
                 if name in self._litellm.OPENAI_CHAT_COMPLETION_PARAMS:
@@ -103,7 +107,10 @@ class LiteLLM(Transport):
                 log.warning(message, self.route.name, name)
 
     def _translated(self, error: Exception, streaming: bool) -> Exception:
-        """litellm's class and status are guesses from the text, so the server's own answer is dug out."""
+        """Returns an error of litellm's as `Refused`, `Disconnected` or `ModelError`.
+
+        litellm's class and status are guesses from the text, so the server's own answer is dug out.
+        """
         chain = list(failures.causes(error))
         for cause in chain:
             if type(cause).__name__ == "HTTPStatusError":
@@ -125,7 +132,10 @@ class LiteLLM(Transport):
 
 
 async def _read(stream: Any, feed: Feed) -> None:
-    """Where the provider sent no finish reason or no usage, litellm makes them up. Only the provider's are fed."""
+    """Feeds the chunks of litellm's stream.
+
+    Where the provider sent no finish reason or no usage, litellm makes them up. Only the provider's are fed.
+    """
     # At the end it would assemble the reply a second time, price it, and copy the whole conversation for its logs.
     stream._async_build_complete_streaming_response = _end
     reason = None

@@ -1,4 +1,4 @@
-"""Has the last word on the HTTP requests that litellm makes for a run. A program's other requests are left alone.
+"""Intercepts the HTTP requests that litellm makes for a run. A program's other requests are left alone.
 
 litellm's routes build their clients in many ways, and none of its options reaches them all. But all use httpx.
 """
@@ -15,8 +15,8 @@ _rewrite: ContextVar[Callable[[bytes], bytes] | None] = ContextVar("rewrite", de
 
 
 @contextmanager
-def guarded(rewrite: Callable[[bytes], bytes]) -> Iterator[None]:
-    """Within it, each body passes through `rewrite`, no redirect is followed, and no proxy is asked for loopback."""
+def intercepted(rewrite: Callable[[bytes], bytes]) -> Iterator[None]:
+    """Within the block, passes each body through `rewrite`, follows no redirect, and uses no proxy for loopback."""
     _install()
     token = _rewrite.set(rewrite)
     try:

@@ -14,12 +14,14 @@ MILLION = 1e6
 
 
 def info(route: Route) -> ModelInfo:
+    """Returns a model's context window, and its prices per million tokens."""
     rates = _rates(route, 1)
     prices = [round(rates[key] * MILLION, 9) if key in rates else None for key in (INPUT, OUTPUT)]
     return ModelInfo(route.config.context_window or route.row.get("max_input_tokens") or None, *prices)
 
 
 def cost(route: Route, usage: Usage) -> float | None:
+    """Returns a request's cost in USD, or None if the model has no known price."""
     rates = _rates(route, usage.prompt)
     if INPUT not in rates or OUTPUT not in rates:
         return None
@@ -28,7 +30,7 @@ def cost(route: Route, usage: Usage) -> float | None:
 
 
 def _rates(route: Route, prompt: int) -> dict[str, float]:
-    """USD per token, for a prompt of this size. A price of the user's own holds for cached tokens too."""
+    """Returns the USD per token for a prompt of this size. A price of the user's own holds for cached tokens too."""
     config = route.config
     rates = _listed(route.row, prompt, config.model_kwargs.get("service_tier"))
     if config.input_price is not None:
@@ -39,7 +41,10 @@ def _rates(route: Route, prompt: int) -> dict[str, float]:
 
 
 def _listed(row: Row, prompt: int, service_tier: object) -> dict[str, float]:
-    """The size of the prompt picks one tier for the whole request."""
+    """Returns the table's rates.
+
+    The size of the prompt picks one tier for the whole request.
+    """
     if tiers := row.get("tiered_pricing"):
         row = row | next((tier for tier in tiers if prompt <= tier["range"][1]), tiers[-1])
     passed = [int(found[1]) for found in map(THRESHOLD.fullmatch, row) if found and prompt > int(found[1]) * 1000]

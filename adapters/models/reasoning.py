@@ -13,7 +13,9 @@ STREAMED = "thinking", "text", "summary"
 """The texts of a block that come in pieces."""
 
 
-class Fields:
+class ProviderFields:
+    """Accumulates the provider's own fields of a reply or a call, from streamed deltas."""
+
     def __init__(self) -> None:
         self.chars = 0
         self._plain: dict[str, list[str]] = {}
@@ -21,7 +23,7 @@ class Fields:
         self._others: dict[str, Any] = {}
 
     def add(self, delta: dict[str, Any], skipped: frozenset[str]) -> str:
-        """Returns the reasoning in it that a person can read."""
+        """Takes in a delta, and returns the reasoning in it that a person can read."""
         thought = ""
         for name, value in delta.items():
             if name in skipped or not value:
@@ -40,7 +42,10 @@ class Fields:
         return thought
 
     def whole(self, held: tuple[str, ...] = ()) -> dict[str, Any]:
-        """Each text once, and no block that lacks its signature. What is `held` is kept elsewhere."""
+        """Returns the fields, with each text once and no block that lacks its signature.
+
+        What is `held` is kept elsewhere.
+        """
         fields = dict(self._others)
         if isinstance(extra := fields.pop("provider_specific_fields", None), dict):  # litellm repeats things there
             extra = {name: value for name, value in extra.items() if value and name not in (*PLAIN, *BLOCKS, *held)}
@@ -48,7 +53,7 @@ class Fields:
         for name, parts in self._blocks.items():
             intact = [(block, texts) for block, texts in parts if all(map(_is_intact, texts.values()))]
             blocks = [block | {key: joined(pieces) for key, pieces in texts.items()} for block, texts in intact]
-            if blocks := [block for block in blocks if _is_sealed(name, block)]:
+            if blocks := [block for block in blocks if _is_signed(name, block)]:
                 fields[name] = blocks
         if self._plain and not Reply(opaque=fields).thinking:
             name = next(name for name in PLAIN if name in self._plain)
@@ -56,7 +61,7 @@ class Fields:
         return fields
 
     def _add_to_block(self, name: str, piece: dict[str, Any]) -> None:
-        """A piece carries the last block on, unless that is sealed or the piece says that it is another."""
+        """Adds a piece to the last block, or starts another if that is signed or the piece says that it is new."""
         blocks = self._blocks.setdefault(name, [])
         last = blocks[-1][0] if blocks else None
         if (
@@ -76,28 +81,31 @@ class Fields:
 
 
 def as_text(content: Any) -> str:
-    """Content is a string, or from some servers a list of parts."""
+    """Returns content as text. It is a string, or from some servers a list of parts."""
     return content if isinstance(content, str) else "".join([part.get("text") or "" for part in content or ()])
 
 
 def joined(pieces: list[str]) -> str:
-    """A stream may split a surrogate pair between two pieces, or hold half of one, which no JSON can carry."""
+    """Joins streamed pieces into valid Unicode.
+
+    A stream may split a surrogate pair between two pieces, or hold half of one, which no JSON can carry.
+    """
     text = "".join(pieces)
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _is_intact(pieces: list[str]) -> bool:
-    """A signature does not hold for a text that had to be mended."""
+    """Returns whether a text needed no repair. A signature does not hold for one that did."""
     return joined(pieces).count("\ufffd") == "".join(pieces).count("\ufffd")
 
 
-def _is_sealed(name: str, block: dict[str, Any]) -> bool:
+def _is_signed(name: str, block: dict[str, Any]) -> bool:
     if name == "reasoning_items":
         summary = block.get("summary") or []
         readable = isinstance(summary, list) and all(isinstance(part, dict) for part in summary)
         return readable and bool(block.get("encrypted_content"))
-    needs_seal = name == "thinking_blocks" or str(block.get("format")).startswith("anthropic")
-    return not needs_seal or bool(block.get("signature") or block.get("data"))
+    needs_signature = name == "thinking_blocks" or str(block.get("format")).startswith("anthropic")
+    return not needs_signature or bool(block.get("signature") or block.get("data"))
 
 
 def _merged(old: Any, new: Any) -> Any:

@@ -1,4 +1,4 @@
-"""From a model's name to where its requests go, and with which keys."""
+"""Resolves a model's name to where its requests go, and with which keys."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -28,12 +28,14 @@ KEY_NAMES = {
 }
 """For the providers of litellm's whose key is not simply PROVIDER_API_KEY. The first name that is set counts."""
 ADDRESS = "api_key", "api_base", "base_url", "custom_llm_provider"
-"""What in `model_kwargs` gives way to a base URL."""
+"""What in `model_kwargs` gives resolved to a base URL."""
 HEADERS = "extra_headers", "default_headers", "headers"
 
 
 @dataclass(frozen=True)
 class Route:
+    """Where one model's requests go, and with which settings and keys."""
+
     model_class: str
     name: str
     """The name that is sent."""
@@ -49,14 +51,20 @@ class Route:
 
 
 class Model(Protocol):
-    """A model class is called with its `Route`. A nested `Options` struct declares config keys of its own."""
+    """The protocol of a model class, which is called with its `Route`.
+
+    A nested `Options` struct declares config keys of its own.
+    """
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
-        """One attempt, with no retries. It raises `ModelError`."""
+        """Makes one attempt, with no retries. It raises `ModelError`."""
 
 
 def route(config: Config, name: str, secrets: Secrets) -> Route:
-    """A URL of the user's gets only the keys that were named for it."""
+    """Returns the route for a model's name, or raises `InputError`.
+
+    A URL of the user's gets only the keys that were named for it.
+    """
     model = config.model
     provider, _, rest = name.partition("/")
     if model.base_url:
@@ -91,7 +99,7 @@ def route(config: Config, name: str, secrets: Secrets) -> Route:
 
 
 def kwargs_after_switch(model: dict[str, Any], name: str) -> dict[str, Any]:
-    """The `model_kwargs` of a `[model]` table that still hold when it is given another name."""
+    """Returns the `model_kwargs` of a `[model]` table that still hold when it is given another name."""
     kwargs: dict[str, Any] = model["model_kwargs"]
     shared = {key: value for key, value in kwargs.items() if not _is_private(key, value)}
     if shared == kwargs or not model["model_name"] or model.get("base_url") or kwargs.keys() & set(ADDRESS[1:]):
@@ -101,7 +109,10 @@ def kwargs_after_switch(model: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _is_private(key: str, value: Any) -> bool:
-    """Whether this of `model_kwargs` is meant for one provider alone. A header of any name may hold a key."""
+    """Returns whether an entry of `model_kwargs` is meant for one provider alone.
+
+    A header of any name may hold a key.
+    """
     return key in (*ADDRESS, *HEADERS) or concealed(value, key) != value
 
 
@@ -120,7 +131,7 @@ def _provider(name: str, model: ModelConfig) -> str:
 
 
 def _with_spares(names: Iterable[str], secrets: Secrets) -> tuple[str, ...]:
-    """NAME, and then NAME_2, NAME_3 and so on while they are set."""
+    """Returns nAME, and then NAME_2, NAME_3 and so on while they are set."""
     name = max(names, key=lambda name: bool(secrets.key(name)))
     spares: Iterator[str] = (f"{name}_{number}" for number in count(2))
     return name, *takewhile(secrets.key, spares)

@@ -21,7 +21,10 @@ MESSAGE_CHARS = 1000
 
 
 def describe(config: Config, secrets: Secrets) -> dict[str, ModelInfo]:
-    """What is known of each model that the run may use. It raises `InputError` for one that cannot be routed."""
+    """Returns what is known of each model that the run may use.
+
+    It raises `InputError` for one that cannot be routed.
+    """
     model = config.model
     routes = {name: route(config, name, secrets) for name in (model.model_name, *model.alternatives, *model.fallbacks)}
     first = routes[model.model_name]
@@ -30,10 +33,12 @@ def describe(config: Config, secrets: Secrets) -> dict[str, ModelInfo]:
 
         if not lacks_key(first):
             library.begin()
-    return {name: prices.info(way) for name, way in routes.items()}
+    return {name: prices.info(resolved) for name, resolved in routes.items()}
 
 
 class Router:
+    """The models port of one session."""
+
     def __init__(self, secrets: Secrets, blobs: Blobs) -> None:
         self._config, self._secrets, self._blobs = Config(), secrets, blobs
         self._routes: dict[str, Route] = {}
@@ -41,11 +46,12 @@ class Router:
         self._stack = AsyncExitStack()
 
     def configure(self, config: Config) -> None:
-        """It takes the run's settings with their secrets, which the logged ones lack."""
+        """Takes the run's settings with their secrets, which the logged ones lack."""
         self._config, self._routes = config, {}
 
     async def complete(self, request: Request, state: State, emit: Emit) -> Completion:
-        way, model = await self._model(request.model)
+        """Makes one attempt with the request's model, masks any error, and prices the reply."""
+        resolved, model = await self._model(request.model)
         try:
             done = await model.complete(await body.with_images(request, self._blobs), emit)
         except ModelError as error:
@@ -55,13 +61,17 @@ class Router:
             raise masked from None
         if done.reply.opaque:
             done = replace(done, reply=replace(done.reply, opaque=self._sendable(done.reply.opaque)))
-        return replace(done, cost=prices.cost(way, done.usage)) if done.cost is None and done.usage else done
+        return replace(done, cost=prices.cost(resolved, done.usage)) if done.cost is None and done.usage else done
 
     async def close(self) -> None:
+        """Closes the models' connections."""
         await self._stack.aclose()
 
     def _sendable(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """The log will mask a key in the model's reasoning, and a signature over that would no longer hold."""
+        """Returns the provider's fields without the signed ones that hold a secret.
+
+        The log will mask a key in the model's reasoning, and a signature over that would no longer hold.
+        """
         return {
             name: value
             for name, value in fields.items()
@@ -69,11 +79,14 @@ class Router:
         }
 
     async def _model(self, name: str) -> tuple[Route, Model]:
-        """A model lasts as long as its route does, with its connection and its turn among the keys."""
-        way = self._routes[name] = self._routes.get(name) or route(self._config, name, self._secrets)
-        if name not in self._models or self._models[name][0] != way:
-            model = registry.load(way.model_class, "model", MODELS, Model)(way)
+        """Returns the route and the model for a name.
+
+        A model lasts as long as its route does, with its connection and its turn among the keys.
+        """
+        resolved = self._routes[name] = self._routes.get(name) or route(self._config, name, self._secrets)
+        if name not in self._models or self._models[name][0] != resolved:
+            model = registry.load(resolved.model_class, "model", MODELS, Model)(resolved)
             if isinstance(model, AbstractAsyncContextManager):
                 await self._stack.enter_async_context(model)
-            self._models[name] = way, model
+            self._models[name] = resolved, model
         return self._models[name]

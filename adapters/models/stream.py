@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from runtime.adapters.models.failures import Refused
-from runtime.adapters.models.reasoning import Fields, as_text, joined
+from runtime.adapters.models.reasoning import ProviderFields, as_text, joined
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Call, Completion, Delta, Reply, Usage
 
@@ -20,10 +20,13 @@ class _OpenCall:
     def __init__(self) -> None:
         self.id, self.name = "", ""
         self.arguments: list[str] = []
-        self.fields = Fields()
+        self.fields = ProviderFields()
 
-    def goes_on(self, call_id: str, name: str, arguments: str) -> bool:
-        """Some servers give every call the same index, or none; others repeat the id and the name in each piece."""
+    def continues(self, call_id: str, name: str, arguments: str) -> bool:
+        """Returns whether a piece belongs to this call.
+
+        Some servers give every call the same index, or none; others repeat the id and the name in each piece.
+        """
         if not (name and self.name):
             return True
         if name != self.name or (call_id and call_id != self.id):
@@ -41,20 +44,22 @@ class _OpenCall:
 
 
 class Assembler:
+    """Builds one reply from a stream's chunks, and emits its text as it arrives."""
+
     def __init__(self, emit: Emit) -> None:
         self.finish_reason = ""
         self.cost: object = None
         """What the provider says that it charged."""
         self._emit = emit
         self._text: list[str] = []
-        self._fields = Fields()
+        self._fields = ProviderFields()
         self._calls: list[_OpenCall] = []
         self._open: dict[object, _OpenCall] = {}
         self._tokens: dict[str, int] = defaultdict(int)
         self.chars = 0
 
     def add(self, chunk: Any) -> bool:
-        """Says whether the chunk brought the reply any further, which a keep-alive does not."""
+        """Takes a chunk, and returns whether it brought the reply any further, which a keep-alive does not."""
         before = self.chars
         try:
             if chunk.get("error") or chunk.get("object") == "error":
@@ -71,6 +76,7 @@ class Assembler:
         return self.chars > before
 
     def finish(self) -> Completion:
+        """Returns the completion, or raises `ModelError` if the stream ended early."""
         if not self.finish_reason:
             what = "ended before the reply did" if self.chars else "was empty"
             raise ModelError("transient", f"The model's stream {what}.", billed=True)
@@ -101,9 +107,10 @@ class Assembler:
         function = piece.get("function") or {}
         call_id, name = str(piece.get("id") or ""), str(function.get("name") or "")
         arguments = function.get("arguments")
-        arguments = arguments if isinstance(arguments, str) else "" if arguments is None else json.dumps(arguments)
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
         call = self._open.get(piece.get("index"))
-        if call is None or not call.goes_on(call_id, name, arguments):
+        if call is None or not call.continues(call_id, name, arguments):
             call = self._open[piece.get("index")] = _OpenCall()
             self._calls.append(call)
             self.chars += 1 + len(name)
@@ -114,7 +121,10 @@ class Assembler:
         call.fields.add(piece, OWN_CALL_FIELDS)
 
     def _count(self, usage: dict[str, Any]) -> None:
-        """Counts may come in parts, or again and again as running totals."""
+        """Records token counts.
+
+        Counts may come in parts, or again and again as running totals.
+        """
         for name, value in (usage | (usage.get("prompt_tokens_details") or {})).items():
             if isinstance(value, int | float) and 0 <= value < MAX_TOKENS:
                 self._tokens[name] = max(self._tokens[name], int(value))
@@ -133,7 +143,10 @@ class Assembler:
 
 
 def decoded(data: str) -> Any:
-    """What is not JSON stays a text. msgspec would refuse half a surrogate pair, which is what a chunk may end in."""
+    """Parses JSON, and returns any other text as it is.
+
+    msgspec would refuse half a surrogate pair, which is what a chunk may end in.
+    """
     try:
         return json.loads(data)
     except (ValueError, RecursionError):

@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 @cache
 def row(name: str) -> Row:
-    """Empty if the model is not listed. `PROVIDER/MODEL` may be listed as `MODEL`, but only as that provider's."""
+    """Returns a model's row, which is empty if it is not listed.
+
+    `PROVIDER/MODEL` may be listed as `MODEL`, but only as that provider's.
+    """
     name = name.replace("/responses/", "/")
     prefix, _, rest = name.partition("/")
     exact, bare = _read(lambda rows: (_decoded(rows, name), _decoded(rows, rest)))
@@ -26,12 +29,12 @@ def row(name: str) -> Row:
 
 
 def provider_of(row: Row) -> str:
-    """The prefix that names the row's provider."""
+    """Returns the prefix that names the row's provider."""
     return str(row.get("litellm_provider", "")).removesuffix("_converse").partition("-")[0]
 
 
 def nearest(name: str) -> str | None:
-    """The listed name that may have been meant."""
+    """Returns the listed name that may have been meant."""
     from difflib import get_close_matches
 
     listed = _read(lambda rows: {key: provider_of(_decoded(rows, key)) for key in rows})
@@ -45,7 +48,10 @@ def _decoded(rows: dict[str, msgspec.Raw], name: str) -> Row:
 
 
 def _read(use: Callable[[dict[str, msgspec.Raw]], T]) -> T:
-    """The file has megabytes, so rows stay undecoded and nothing of it is kept."""
+    """Calls `use` with the table's rows.
+
+    The file has megabytes, so rows stay undecoded and nothing of it is kept.
+    """
     spec = find_spec("litellm")
     if not (spec and spec.origin):
         return use({})

@@ -23,26 +23,32 @@ MAX_COST = 1e6
 
 
 class Disconnected(Exception):
-    """Raised from the network's own error."""
+    """The connection failed or broke. It is raised from the network's own error."""
 
 
 class Transport(ABC):
+    """A model that is reached over HTTP. A subclass gives it `send`."""
+
     place: str
     """What messages call the other end."""
 
     def __init__(self, route: Route) -> None:
         self.route = route
         self._seen = False
-        self._demands: set[quirks.Demand] = set()
+        self._quirks: set[quirks.Quirk] = set()
         self._turn = 0
         self._limited: list[ModelError] = []
         """The refusals of the keys that have been tried in this round."""
 
     @abstractmethod
     async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
-        """Feeds each chunk of the answer. It raises `Refused`, `Disconnected` or `ModelError`."""
+        """Sends the request, and feeds each chunk of the answer.
+
+        It raises `Refused`, `Disconnected` or `ModelError`.
+        """
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
+        """Makes one attempt, and estimates its cost if the provider reports no usage."""
         assembler = Assembler(emit)
         try:
             done = await self._classified(request, assembler)
@@ -63,10 +69,10 @@ class Transport(ABC):
             done = await self._attempt(request, key, assembler)
         except failures.Refused as refused:
             self._seen = True
-            attempt = failures.Attempt(self.route, self.place, name, bool(request.images))
+            attempt = failures.RequestInfo(self.route, self.place, name, bool(request.images))
             error = failures.refusal(refused, attempt)
-            if error.kind == "stale_reasoning" and (new := quirks.found_in(str(error)) - self._demands):
-                self._demands |= new
+            if error.kind == "stale_reasoning" and (new := quirks.detect(str(error)) - self._quirks):
+                self._quirks |= new
                 raise ModelError("transient", str(error), 0.0) from None
             raise self._rotate(error) from None
         except Disconnected as broken:
@@ -83,7 +89,7 @@ class Transport(ABC):
                 most = EPILOGUE_SECONDS if assembler.finish_reason else config.silence_timeout
                 silence.deadline = anyio.current_time() + min(most, config.silence_timeout)
 
-        request, parameters = quirks.met(request, body.parameters(self.route, request), self._demands)
+        request, parameters = quirks.apply(request, body.parameters(self.route, request), self._quirks)
         with anyio.move_on_after(config.silence_timeout) as silence:
             await self.send(request, parameters, key, feed)
         if silence.cancelled_caught and not assembler.finish_reason:
@@ -96,7 +102,10 @@ class Transport(ABC):
         return assembler.finish()
 
     def _rotate(self, error: ModelError) -> ModelError:
-        """After a limit, the next key is tried at once. When all have met one, the mildest refusal stands."""
+        """Moves to the next key after a limit, and returns the error to raise.
+
+        After a limit, the next key is tried at once. When all have met one, the mildest refusal stands.
+        """
         keys = len(self.route.keys)
         if keys < 2 or not (error.kind == "rate_limit" or isinstance(error, failures.OutOfCredit)):
             return error

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 CONNECTIONS = 8
 """For each process, however many runs it has."""
-PATIENCE_SECONDS, RETRY_SECONDS = 60.0, 0.5
+RETRY_FOR_SECONDS, RETRY_SECONDS = 60.0, 0.5
 DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 10}
 FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
 
@@ -27,37 +27,45 @@ _slots: RunVar[anyio.Semaphore] = RunVar("connections")
 
 
 class Unreachable(Failure):
-    pass
+    """The database cannot be reached."""
 
 
 def require_extra() -> None:
+    """Raises `InputError` unless the `cluster` extra is installed."""
     registry.require_extra("cluster", "A cluster", "psycopg", "temporalio")
 
 
 class Database:
-    def __init__(self, url: str, patience: float = 0) -> None:
-        """It waits `patience` seconds for a server that is away. If that was in vain, it never answers again."""
-        self.url, self.patience = url, patience
+    """Runs statements on the cluster's database, through the process's pool of connections."""
+
+    def __init__(self, url: str, retry_for: float = 0) -> None:
+        """Retries an unreachable server for `retry_for` seconds. If that was in vain, every later call fails."""
+        self.url, self.retry_for = url, retry_for
         self._given_up = ""
 
     @classmethod
     def named(cls) -> Self:
+        """Returns the database that `RUNTIME_CLUSTER` names, or raises `InputError`."""
         if not (url := os.environ.get("RUNTIME_CLUSTER")):
             raise InputError(f"No cluster is set. Set RUNTIME_CLUSTER to {FORM}, or start one: runtime cluster up")
         require_extra()
         return cls(url)
 
     def patient(self) -> "Database":
-        return Database(self.url, PATIENCE_SECONDS)
+        """Returns the same database, with a minute of retries when its server is unreachable."""
+        return Database(self.url, RETRY_FOR_SECONDS)
 
     async def __call__(self, statement: str, **values: Any) -> list[Any]:
-        """The rows. If a connection is lost it is sent again, so doing it twice must be harmless."""
+        """Runs a statement, and returns its rows.
+
+        It is sent again after a lost connection, so it must be idempotent.
+        """
         if not self.url.startswith(("postgresql://", "postgres://")):
             raise InputError(f"RUNTIME_CLUSTER must look like {FORM}.")
         require_extra()
         import psycopg
 
-        deadline = anyio.current_time() + self.patience
+        deadline = anyio.current_time() + self.retry_for
         while not self._given_up:
             reused = bool(_idle[self.url])
             try:
@@ -67,9 +75,9 @@ class Database:
                 if reused:
                     continue
                 problem = f"Cannot use the database that RUNTIME_CLUSTER names: {_first_line(error)}"
-                if not self.patience:
+                if not self.retry_for:
                     raise Unreachable(problem) from None
-                self._given_up = problem * (anyio.current_time() > deadline)
+                self._given_up = problem if anyio.current_time() > deadline else ""
                 await anyio.sleep(RETRY_SECONDS)
             except psycopg.Error as error:
                 raise Failure(f"The cluster's database refused a statement: {_first_line(error)}") from None

@@ -14,19 +14,25 @@ from runtime.schemas import events as ev
 
 
 class JoinedStore:
+    """A log store that looks on this machine first, and then in the cluster."""
+
     def __init__(self, here: Store, database: Database) -> None:
         self._here, self._there, self._database = here, PostgresStore(database), database
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
+        """Creates a run on this machine."""
         await self._here.create(run, events)
 
     async def open(self, run: str) -> tuple[Log, list[ev.Event]]:
+        """Opens a run for writing, in the store that has it."""
         return await (await self._holder(run)).open(run)
 
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
+        """Returns a run's events, or only the first `upto`."""
         return await (await self._holder(run)).read(run, upto)
 
     def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
+        """Returns a function that gives the events added since its last call."""
         tail = None
 
         async def more() -> list[ev.Event]:
@@ -37,18 +43,25 @@ class JoinedStore:
         return more
 
     async def runs(self) -> list[str]:
+        """Returns the ids of this machine's runs, and then the cluster's."""
         return list(dict.fromkeys([*await self._here.runs(), *await self._there.runs()]))
 
     async def has(self, run: str) -> bool:
-        """A run here asks this about its own subagents, and must not depend on a server for that."""
+        """Returns whether either store has the run.
+
+        An unreachable cluster counts as no: a local run asks this about its own subagents, and must not depend on a
+        server for that.
+        """
         with suppress(Failure):
             return await (await self._holder(run)).has(run)
         return False
 
     async def has_writer(self, run: str) -> bool:
+        """Returns whether the run is open for writing."""
         return await (await self._holder(run)).has_writer(run)
 
     async def remove(self, run: str) -> None:
+        """Deletes a run, and in the cluster the snapshots that only it kept."""
         holder = await self._holder(run)
         await holder.remove(run)
         if holder is self._there:
@@ -59,17 +72,22 @@ class JoinedStore:
 
 
 class JoinedBlobs:
+    """A blob store that looks on this machine first, and then in the cluster."""
+
     def __init__(self, here: Blobs, database: Database) -> None:
         self._here, self._there = here, PostgresBlobs(database)
 
     async def put(self, content: bytes) -> str:
+        """Stores the content on this machine, and returns its digest."""
         return await self._here.put(content)
 
     async def get(self, digest: str) -> bytes | None:
+        """Returns a blob from either store, or None."""
         content = await self._here.get(digest)
         return await self._there.get(digest) if content is None else content
 
     async def remove(self, digest: str) -> None:
+        """Deletes a blob from both stores."""
         await self._here.remove(digest)
         await self._there.remove(digest)
 

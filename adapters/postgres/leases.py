@@ -13,20 +13,26 @@ HELD = "exists (select from runtime.tasks where run = %(task)s and epoch = %(epo
 
 
 class Fenced(Failure):
+    """A write was refused, since its lease is no longer the current one."""
+
     def __init__(self, run: str) -> None:
         super().__init__(f"Run {run} has been stopped, or has gone to another worker.")
 
 
 @dataclass(frozen=True)
 class Lease:
-    """It covers a run and its subagents."""
+    """A worker's right to write a run and its subagents."""
 
     database: Database
     run: str
     epoch: int
 
     async def claim(self, worker: str) -> bool:
-        """It fails if the turn is over or a later attempt has begun, so a worker that thaws cannot oust its heir."""
+        """Takes the lease, and returns whether it could.
+
+        It cannot if the turn is over or a later attempt has begun, so a worker that was frozen cannot oust its
+        successor.
+        """
         return bool(
             await self.ask(
                 "update runtime.tasks set epoch = %(epoch)s, worker = %(worker)s"
@@ -36,12 +42,15 @@ class Lease:
         )  # fmt: skip
 
     async def ask(self, statement: str, **values: Any) -> list[Any]:
+        """Runs a statement with the lease's `task` and `epoch` among its values."""
         return await self.database(statement, task=self.run, epoch=self.epoch, **values)
 
     async def keep_files(self, files: bytes) -> None:
+        """Stores the task's `files` record, or raises `Fenced`."""
         await self._set("files = %(files)s", files=files)
 
     async def finish(self, result: bytes) -> None:
+        """Stores the task's result and ends the turn, or raises `Fenced`."""
         await self._set("result = %(result)s, busy = false, worker = null", result=result)
 
     async def _set(self, changes: str, **values: Any) -> None:

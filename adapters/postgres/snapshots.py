@@ -37,12 +37,14 @@ class SharedSnapshots(GitStore):
         self._database, self._blobs = database, PostgresBlobs(database)
 
     async def changes(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, Change]]:
+        """Returns the paths that differ in each pair of trees, fetching the trees if need be."""
         with suppress(Missing):
             return await super().changes(pairs)
         await self._fetch(tree for pair in pairs for tree in pair)
         return await super().changes(pairs)
 
     async def amended(self, tree: str, versions: Mapping[str, Version | None]) -> str:
+        """Returns the tree with these files put in or taken out, fetching it if need be."""
         if tree != EMPTY:
             await self.changes([(tree, tree)])
         return await super().amended(tree, versions)
@@ -52,7 +54,7 @@ class SharedSnapshots(GitStore):
         if tree == EMPTY or await self._database(KEEP, run=run, tree=tree):
             return
         with tempfile.TemporaryDirectory(dir=self.indexes) as folder:
-            wanted = f"{tree}\n" + f"^{base}\n" * (base != EMPTY)
+            wanted = f"{tree}\n" if base == EMPTY else f"{tree}\n^{base}\n"
             name = await self.git("pack-objects", "--revs", "-q", "--window=0", f"{folder}/new", feed=wanted.encode())
             with open(f"{folder}/new-{name.decode().strip()}.pack", "rb") as pack:
                 parts = [await self._blobs.put(part) for part in iter(lambda: pack.read(PART_BYTES), b"")]
@@ -64,7 +66,10 @@ class SharedSnapshots(GitStore):
         )  # fmt: skip
 
     async def _fetch(self, trees: Iterable[str]) -> None:
-        """A base comes before what is built on it, so a tree that is here is whole, however a fetch ends."""
+        """Copies trees from the database, with those that they build on.
+
+        A base comes before what is built on it, so a tree that is here is whole, however a fetch ends.
+        """
         rows = await self._database(LINEAGE, trees=list(filter(HASH.fullmatch, set(trees))))
         async with self.writing():
             answers = await self.git("cat-file", "--batch-check", feed="".join(f"{row[0]}\n" for row in rows).encode())

@@ -33,6 +33,8 @@ Prelude = Callable[[str, Sequence[ev.Event]], Awaitable[None]]
 
 
 class PostgresLog:
+    """A run's log in Postgres, open for appending under a lease."""
+
     repaired = ""
 
     def __init__(self, run: str, writer: str, lease: Lease, codec: Codec, prelude: Prelude | None) -> None:
@@ -42,10 +44,12 @@ class PostgresLog:
         self._events: list[ev.Event] = []
 
     def append(self, event: ev.Event) -> None:
+        """Buffers an event."""
         self._lines.append(self._codec.encode(event))
         self._events.append(event)
 
     async def sync(self) -> None:
+        """Commits the buffered events, or raises `Fenced`."""
         if not self._lines:
             return
         if self._prelude:
@@ -57,16 +61,20 @@ class PostgresLog:
         self._logged, self._lines, self._events = self._codec.lines, [], []
 
     async def close(self) -> None:
+        """Releases the log, if the database answers in time."""
         with anyio.move_on_after(CLOSE_SECONDS), suppress(Failure):  # the next lease needs no release
             statement = "update runtime.runs set writer = null where id = %(run)s and writer = %(writer)s"
             await self._lease.database(statement, run=self._run, writer=self._writer)
 
 
 class PostgresStore:
+    """The cluster's log store. Without a lease it cannot create or open a log."""
+
     def __init__(self, database: Database, lease: Lease | None = None, prelude: Prelude | None = None) -> None:
         self._database, self._lease, self._prelude = database, lease, prelude
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
+        """Writes a new log, or raises `Fenced`."""
         lines = list(map(Codec().encode, events))
         mine = f"""
             insert into runtime.runs (id, task, epoch) select %(run)s, %(task)s, %(epoch)s where {HELD}
@@ -75,6 +83,7 @@ class PostgresStore:
             raise Fenced(run)
 
     async def open(self, run: str) -> tuple[PostgresLog, list[ev.Event]]:
+        """Becomes a log's only writer, and returns the log with its events."""
         lease, writer, codec = self._leased(run), os.urandom(8).hex(), Codec()
         statement = f"""
             update runtime.runs set writer = %(writer)s, epoch = %(epoch)s
@@ -86,23 +95,29 @@ class PostgresStore:
         return PostgresLog(run, writer, lease, codec, self._prelude), events
 
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
+        """Returns a run's events, or only the first `upto`."""
         return await self._read(run, Codec(), upto)
 
     def tail(self, run: str) -> Callable[[], Awaitable[list[ev.Event]]]:
+        """Returns a function that gives the events added since its last call."""
         codec = Codec()
         return lambda: self._read(run, codec)
 
     async def runs(self) -> list[str]:
+        """Returns the ids of all runs, the last written first."""
         return [run for (run,) in await self._database("select id from runtime.runs order by written desc")]
 
     async def has(self, run: str) -> bool:
+        """Returns whether the run exists."""
         statement = "select id from runtime.runs where id = %(run)s"
         return run.isprintable() and bool(await self._database(statement, run=run))
 
     async def has_writer(self, run: str) -> bool:
+        """Returns whether the run is open for writing, or queued for a worker."""
         return bool(await self._database(f"select id from runtime.runs where id = %(run)s and {IN_USE}", run=run))
 
     async def remove(self, run: str) -> None:
+        """Deletes a run that is not in use."""
         statement = f"""
             with gone as (delete from runtime.runs where id = %(run)s and not {IN_USE} returning id),
             task as (delete from runtime.tasks using gone where run = id),
@@ -125,7 +140,7 @@ class PostgresStore:
         try:
             events = codec.read(line + b"\n" for (line,) in rows)  # so that no row is taken for a write cut short
         except Damaged as error:
-            rescue = f" To save the part before it: runtime fork {run} --at {error.line - 1}" * (error.line > 1)
+            rescue = f" To save the part before it: runtime fork {run} --at {error.line - 1}" if error.line > 1 else ""
             raise InputError(f"Cannot load run {run}: {error}.{rescue}") from None
         if not codec.lines:
             raise InputError(f"There is no run {run!r}. `runtime list --all` shows the runs.")
@@ -133,21 +148,26 @@ class PostgresStore:
 
 
 class PostgresBlobs:
+    """The cluster's blob store."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def put(self, content: bytes) -> str:
+        """Stores the content, and returns its digest."""
         digest = hashlib.sha256(content).hexdigest()
         statement = "insert into runtime.blobs values (%(digest)s, %(content)b) on conflict do nothing"
         await self._database(statement, digest=digest, content=content)
         return digest
 
     async def get(self, digest: str) -> bytes | None:
+        """Returns a blob, or None if it is not stored."""
         statement = "select content from runtime.blobs where digest = %(digest)s"
         rows = await self._database(statement, digest=digest) if digest.isprintable() else []
         return rows[0][0] if rows else None
 
     async def remove(self, digest: str) -> None:
+        """Deletes a blob, if it is stored."""
         await self._database("delete from runtime.blobs where digest = %(digest)s", digest=digest)
 
 

@@ -33,10 +33,12 @@ DISPLACED: dict[str, str | None] = {}
 
 
 def key_file() -> Path:
+    """Returns the path of `keys.toml`, beside the user's config."""
     return folders.user_config().with_name("keys.toml")
 
 
 def saved_keys() -> dict[str, str]:
+    """Returns the keys in `keys.toml`, by name."""
     if not key_file().exists():
         return {}
     try:
@@ -83,28 +85,29 @@ class Secrets:
         self._any = re.compile(b"|".join(map(re.escape, sorted(self._masks, key=len, reverse=True))))
 
     def key(self, name: str) -> str | None:
+        """Returns the key of this name, or None."""
         return self._keys.get(name)
 
-    @property
-    def longest(self) -> int:
-        return max(map(len, self._masks), default=0)
-
     def mask(self, data: bytes) -> bytes:
-        """For raw bytes and for encoded JSON alike."""
+        """Replaces each known secret with `[masked:NAME]`, in raw bytes and encoded JSON alike.
+
+        Longer values go first, since one secret may contain another.
+        """
         return self._any.sub(lambda found: self._masks[found[0]], data) if self.found_in(data) else data
 
     def mask_start(self, data: bytes) -> tuple[bytes, bytes]:
-        """For a stream: as much as can be masked now, and the rest, which more data may turn into a secret."""
+        """Masks as much of a stream as can be decided, and returns it with the rest, which may begin a secret."""
         cut = min((_partial_start(data, secret) for secret in self._masks), default=len(data))
         if cut < len(data) and self.found_in(data):
             cut = max([cut, *(found.end() for found in self._any.finditer(data) if found.start() < cut)])
         return self.mask(data[:cut]), data[cut:]
 
     def mask_text(self, text: str) -> str:
+        """Replaces each known secret in a text with `[masked:NAME]`."""
         return self.mask(text.encode(errors="replace")).decode()
 
     def child_environ(self, forward: tuple[str, ...] = ()) -> dict[str, str]:
-        """The user's environment without keys, under any name, but for those that `forward` names."""
+        """Returns the user's environment without keys, under any name, but for those that `forward` names."""
         keys = [key for key in self._keys.values() if len(key) >= SHORTEST_MASKED]
         return {name: key for name, key in self._keys.items() if name in forward} | {
             name: value
@@ -113,19 +116,25 @@ class Secrets:
         }
 
     def found_in(self, data: bytes) -> bool:
-        """Many times quicker than the regular expression, and the answer is nearly always no."""
+        """Returns whether the data holds a known secret.
+
+        It is many times quicker than the regular expression, and the answer is nearly always no.
+        """
         return any(secret in data for secret in self._masks)
 
 
 def _credentials(variables: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """The secrets of other programs. Commands keep them, since they need them, but their output does not."""
+    """Yields the secrets of other programs among these variables.
+
+    Commands keep them, since they need them, but their output does not.
+    """
     for name, value in variables:
         found = [value] if CREDENTIAL.fullmatch(name) else URL_PASSWORD.findall(value)
         yield from ((name, secret) for secret in found if RANDOM.fullmatch(secret))
 
 
 def _dotenv(workspace: str) -> Iterator[tuple[str, str]]:
-    """What the workspace's `.env` files hold. It is read only to be masked."""
+    """Yields the variables in the workspace's `.env` files, which are read only to be masked."""
     with suppress(OSError, ValueError):
         for name in os.listdir(workspace):
             if name.startswith(".env") and is_secret(name) and os.path.isfile(path := Path(workspace, name)):
@@ -134,7 +143,7 @@ def _dotenv(workspace: str) -> Iterator[tuple[str, str]]:
 
 
 def _partial_start(data: bytes, secret: bytes) -> int:
-    """Where the data ends in a beginning of the secret; if it does not, its length."""
+    """Returns where the data ends in a beginning of the secret; if it does not, its length."""
     at = max(len(data) - len(secret), -1)
     while (at := data.find(secret[0], at + 1)) >= 0:
         if secret.startswith(data[at:]):

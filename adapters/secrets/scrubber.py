@@ -68,8 +68,13 @@ LABELLED = [
 
 
 class Scrubber:
+    """Masks known secrets, text that looks like a secret, and home paths."""
+
     def __init__(self, *setups: Setup, homes: bool = True) -> None:
-        """A run that came from another machine has had several setups, and its first names its maker's home."""
+        """Learns the secrets and home folders of these setups.
+
+        A run that came from another machine has had several setups, and its first names its maker's home.
+        """
         self.secrets = Secrets()
         self.found: set[tuple[str, str]] = set()
         """What the patterns have masked so far, each with its label."""
@@ -79,6 +84,7 @@ class Scrubber:
         self._text = lru_cache(TEXTS_REMEMBERED)(self.text)
 
     def text(self, text: str) -> str:
+        """Returns a text, scrubbed."""
         if "PRIVATE KEY" in text:  # first, since a mask on one of its lines would hide its shape
             text = _without_key_tails(PRIVATE_KEY.sub(partial(self._mask, "private-key"), text))
         text = self.secrets.mask_text(text)
@@ -90,12 +96,16 @@ class Scrubber:
         return text
 
     def keys(self, content: bytes) -> str:
-        """For files and diffs. It masks only what is surely a key, and every line keeps its number."""
+        """Returns a file's or a diff's content with its keys masked.
+
+        It masks only what is surely a key, and every line keeps its number.
+        """
         text = self.secrets.mask(content).decode(errors="replace")
         text = PRIVATE_KEY.sub(lambda key: "\n".join([mask_for("private-key")] * (key[0].count("\n") + 1)), text)
         return TOKEN.sub(mask_for("token"), text)
 
     def has_key(self, content: bytes) -> bool:
+        """Returns whether `keys` would mask anything."""
         return self.keys(content) != content.decode(errors="replace")
 
     def _mask(self, label: str, match: re.Match[str]) -> str:
@@ -104,7 +114,7 @@ class Scrubber:
         return before + mask_for(label)
 
     def __call__(self, value: T) -> T:
-        """A copy with every text in it scrubbed, however deep, so that no field can be forgotten."""
+        """Returns a copy with every text in it scrubbed, however deep, so that no field can be forgotten."""
         try:
             return cast(T, self._copy(value))
         except RecursionError:
@@ -127,7 +137,10 @@ class Scrubber:
         return value
 
     def _arguments(self, arguments: str) -> str:
-        """JSON may spell a secret with escapes, and has to stay JSON."""
+        """Scrubs a call's arguments.
+
+        JSON may spell a secret with escapes, and has to stay JSON.
+        """
         try:
             values = msgspec.json.decode(arguments)
             scrubbed = self._copy(values)
@@ -137,7 +150,10 @@ class Scrubber:
 
 
 def _without_key_tails(text: str) -> str:
-    """`tail`, or an output that was cut, leaves the end of a private key without its beginning."""
+    """Masks the last lines of private keys.
+
+    `tail`, or an output that was cut, leaves the end of a private key without its beginning.
+    """
     kept: list[str] = []
     for line in text.split("\n"):
         start = len(kept)
@@ -157,7 +173,10 @@ def _home_patterns(setups: Sequence[Setup]) -> list[re.Pattern[str]]:
 
 
 def _home_pattern(home: str) -> re.Pattern[str]:
-    """A home such as `/root` is also the end of many a longer path, and of an XML tag."""
+    """Returns the pattern for a home folder.
+
+    A home such as `/root` is also the end of many a longer path, and of an XML tag.
+    """
     path = re.escape(home)
     start = "" if home.count("/") > 1 else rf"(?:(?<![\w.<~*-]{path})|(?<=\\[nrt]{path})|(?<=[\d\[][mK]{path}))"
     return re.compile(rf"{path}{start}(?![\w-]|\.\w)")

@@ -25,7 +25,7 @@ SHORT_CHARS = 15
 
 
 def expanded(server: McpConfig, variable: Callable[[str], str | None]) -> McpConfig:
-    """With each reference replaced by its variable's value. It raises `Failure`."""
+    """Returns a server's settings with each reference replaced by its variable's value. It raises `Failure`."""
 
     def value(found: re.Match[str]) -> str:
         if found[1]:
@@ -43,7 +43,7 @@ def expanded(server: McpConfig, variable: Callable[[str], str | None]) -> McpCon
 
 
 def concealed(servers: Any) -> Any:
-    """The `mcp` table as it is logged and shown. Any header, or long value of a variable, may be a secret."""
+    """Returns the `mcp` table as it is logged and shown. Any header, or long value of a variable, may be a secret."""
 
     def conceal(table: str, name: str, text: str) -> str:
         doubtful = table == "headers" or (table == "env" and len(text) > SHORT_CHARS and not text.startswith(PATH))
@@ -56,9 +56,10 @@ def concealed(servers: Any) -> Any:
 
 
 def revealed(logged: dict[str, Any], today: Any) -> dict[str, Any]:
-    """A server with a secret is reached wholly as today's settings say, so no secret goes to an address of the past.
+    """Returns the logged `mcp` table, with its masked servers taken from today's settings.
 
-    If they no longer name it, the masks stay, and only that server fails.
+    A server with a secret is reached wholly as today's settings say, so no secret goes to an address of the past. If
+    they no longer name it, the masks stay, and only that server fails.
     """
 
     def reveal(server: dict[str, Any], now: Any) -> dict[str, Any]:
@@ -70,7 +71,7 @@ def revealed(logged: dict[str, Any], today: Any) -> dict[str, Any]:
 
 
 def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> list[tuple[str, str]]:
-    """What must be masked wherever it turns up, each with a label."""
+    """Returns the values that must be masked wherever they turn up, each with a label."""
     found: list[tuple[str, str]] = []
 
     def collect(_: str, name: str, text: str) -> str:
@@ -86,7 +87,7 @@ def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> l
 
 
 def _secrets(name: str, text: str) -> Iterator[str]:
-    """Those that a name gives away, and words that look random."""
+    """Returns the secrets in a value: those that a name gives away, and words that look random."""
     if re.search(NAMED, name) and not REFERENCE.search(text):
         found = [re.sub(f"^{SCHEME}", "", text)]
     else:
@@ -97,7 +98,10 @@ def _secrets(name: str, text: str) -> Iterator[str]:
 
 
 def _mapped(server: Any, change: Callable[[str, str, str], str]) -> Any:
-    """`change` gets each text's table, its name and itself. The name of an argument is the option before it."""
+    """Returns a server's settings with `change` applied to each text.
+
+    `change` gets each text's table, its name and itself. The name of an argument is the option before it.
+    """
 
     def one(table: str, name: str, value: Any) -> Any:
         return change(table, name, value) if isinstance(value, str) else value

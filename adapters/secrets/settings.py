@@ -15,11 +15,12 @@ URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
 def mask_for(name: str) -> str:
+    """Returns the text that replaces the secret of this name."""
     return "[masked:{}]".format(re.sub(r"[^\w.-]", "_", name))
 
 
 def concealed(tree: Any, name: str = "") -> Any:
-    """Settings as they are logged and shown: with a mask for each secret, however short."""
+    """Returns settings as they are logged and shown: with a mask for each secret, however short."""
     if name == "mcp" and isinstance(tree, dict) and all(isinstance(server, dict) for server in tree.values()):
         return mcp.concealed(tree)
     if isinstance(tree, dict):
@@ -34,7 +35,7 @@ def concealed(tree: Any, name: str = "") -> Any:
 
 
 def revealed(logged: Any, today: Any, path: str = "") -> Any:
-    """Logged settings, with each masked value taken from today's."""
+    """Returns logged settings, with each masked value taken from today's."""
     if path == ".mcp":
         return mcp.revealed(logged, today)
     if isinstance(logged, dict):
@@ -51,7 +52,7 @@ def revealed(logged: Any, today: Any, path: str = "") -> Any:
 
 
 def secrets_in(tree: Any, name: str = "") -> Iterator[tuple[str, str]]:
-    """Each with the name of its setting."""
+    """Yields each secret in the settings, with the name of its setting."""
     if isinstance(tree, dict):
         for key, value in tree.items():
             yield from secrets_in(value, key)

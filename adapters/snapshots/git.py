@@ -14,11 +14,14 @@ SPARE_HEAP_BYTES = "4000000"
 
 
 class GitFailed(Failure):
-    pass
+    """git could not be started, or exited with an error."""
 
 
 async def git(*arguments: str, cwd: str | Path, env: dict[str, str], feed: bytes = b"") -> bytes:
-    """Its output. A thread waits for it, since asyncio's child watcher complains of one that ends as it is killed."""
+    """Runs git, and returns its output.
+
+    A thread waits for it, since asyncio's child watcher complains of one that ends as it is killed.
+    """
     env = env | {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "MALLOC_TOP_PAD_": SPARE_HEAP_BYTES}
     await anyio.lowlevel.checkpoint_if_cancelled()
     try:
@@ -41,8 +44,10 @@ async def git(*arguments: str, cwd: str | Path, env: dict[str, str], feed: bytes
 
 
 def joined(records: Iterable[str]) -> bytes:
+    """Encodes records for git's `-z` input."""
     return os.fsencode("".join(f"{record}\0" for record in records))
 
 
 def split(output: bytes) -> list[str]:
+    """Decodes the records of git's `-z` output."""
     return os.fsdecode(output).split("\0")[:-1]

@@ -15,6 +15,8 @@ ALWAYS = [*(f"{name}/" for name in CACHES + INSTALLED), "/venv/", DRAFT]
 
 
 class Project(NamedTuple):
+    """The ignore patterns and tracked files that a repository gives a workspace."""
+
     excludes: list[str]
     """Patterns that hold besides the workspace's own .gitignore files."""
     tracked: list[str]
@@ -24,6 +26,7 @@ class Project(NamedTuple):
 
 
 async def project_of(workspace: Path) -> Project:
+    """Reads the repository that holds a workspace. With none, only the default patterns apply."""
     top = next((folder for folder in (workspace, *workspace.parents) if os.path.exists(folder / ".git")), None)
     if top is None:
         return Project(ALWAYS, [])
@@ -46,7 +49,7 @@ async def project_of(workspace: Path) -> Project:
 
 
 def _below(file: Path, way: Path) -> Iterator[str]:
-    """The file's patterns, as they read from a folder that lies `way` below the one that they are for."""
+    """Yields the file's patterns, as they read from a folder that lies `way` below the one that they are for."""
     text = file.read_text("utf-8-sig", "surrogateescape") if os.path.isfile(file) else ""
     for line in text.splitlines():
         pattern = line.removeprefix("!")
@@ -58,4 +61,4 @@ def _below(file: Path, way: Path) -> Iterator[str]:
             if parts and parts[0] != "**":
                 parts = parts[1:] if parts[0] and Path(name).match(parts[0]) else []
         if any(parts) and not line.startswith("#"):
-            yield "!" * line.startswith("!") + "/" + "/".join(parts)
+            yield ("!/" if line.startswith("!") else "/") + "/".join(parts)

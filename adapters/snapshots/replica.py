@@ -15,6 +15,8 @@ from runtime.adapters.snapshots.survey import changed_by
 
 
 class Replica:
+    """A temporary folder into which snapshots are checked out."""
+
     def __init__(self, store: GitStore, workspace: str) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="runtime-scratch-", ignore_cleanup_errors=True)
         self.store, self.folder = store, Path(self._temporary.name).resolve() / (Path(workspace).name or "root")
@@ -30,17 +32,17 @@ class Replica:
             if path not in (needed if is_folder else right):
                 (os.rmdir if is_folder else os.unlink)(f"{self.folder}/{path}")
         self.folder.mkdir(exist_ok=True)
-        lacking, settled = {path: version for path, version in files.items() if path not in right}, 0.0
+        lacking, stable_at = {path: version for path, version in files.items() if path not in right}, 0.0
         await unpack(self.store, snapshot, self.folder, lacking)
         for path, version in lacking.items():
             found = os.lstat(f"{self.folder}/{path}")
             self._written[path] = version, snapshot.modes.get(logged(path)), found.st_ino, found.st_ctime_ns
-            settled = max(settled, changed_by(found))
-        await anyio.sleep(max(settled - time.time(), 0))  # or a change within the same tick would go unseen
+            stable_at = max(stable_at, changed_by(found))
+        await anyio.sleep(max(stable_at - time.time(), 0))  # or a change within the same tick would go unseen
         return list(lacking)
 
     def untouched(self, snapshot: Snapshot, files: Mapping[str, Version]) -> set[str]:
-        """The files that nothing has changed since they were written, and that this snapshot has just so."""
+        """Returns the files that nothing has changed since they were written, and that this snapshot has just so."""
         right = set()
         for path, _ in self._walk(""):
             if written := self._written.get(path):
@@ -50,10 +52,11 @@ class Replica:
         return right
 
     def close(self) -> None:
+        """Deletes the folder."""
         self._temporary.cleanup()
 
     def _walk(self, inside: str) -> Iterator[tuple[str, bool]]:
-        """Each path, and whether it is a folder, which comes after what it holds. It follows no link."""
+        """Yields each path, and whether it is a folder, which comes after what it holds. It follows no link."""
         folder = os.path.normpath(f"{self.folder}/{inside}")
         if os.path.islink(folder):
             os.unlink(folder)

@@ -12,7 +12,7 @@ from runtime.adapters.snapshots.store import EXECUTABLE, LINK, Change, GitStore,
 
 
 def obstacles(folder: Path, changes: Mapping[str, Change]) -> dict[str, str]:
-    """The changes that would harm something that is not among them, each with what is in the way."""
+    """Returns the changes that would harm something that is not among them, each with what is in the way."""
     found = {}
     for path, (old, new) in changes.items():
         nearest = next((above for above in parents(path) if _is_folder(folder / above)), "")
@@ -24,7 +24,10 @@ def obstacles(folder: Path, changes: Mapping[str, Change]) -> dict[str, str]:
 
 
 async def restore(store: GitStore, folder: Path, changes: Mapping[str, Change], modes: Mapping[str, int]) -> None:
-    """Each file changes at a stroke, so a crash leaves it old or new. Nothing is written through a link."""
+    """Applies changes to a folder.
+
+    Each file changes at a stroke, so a crash leaves it old or new. Nothing is written through a link.
+    """
     removed = [path for path, change in changes.items() if not change.new]
     written = [(path, change.new) for path, change in changes.items() if change.new]
     for path in removed:
@@ -55,7 +58,7 @@ async def unpack(store: GitStore, snapshot: Snapshot, folder: Path, files: Mappi
         path, version = next(remaining)
         _create(f"{folder}/{path}", version.kind, content, snapshot.modes.get(logged(path)))
     for name, mode in sorted(snapshot.modes.items()):
-        # A log may be anybody's, so a name must lead neither up nor through a link.
+        # A log may be untrusted, so a name must lead neither up nor through a link.
         if name.endswith("/") and not {"", ".", "..", ".git"} & set(name[:-1].lower().split("/")) and "\0" not in name:
             with suppress(OSError):
                 if os.path.realpath(folder / name) == os.path.join(os.path.realpath(folder), name[:-1]):
@@ -89,10 +92,11 @@ def _write(target: Path, kind: str, content: bytes, recorded: int | None) -> Non
 
 
 def _create(path: Path | str, kind: str, content: bytes, mode: int | None) -> None:
-    """With no mode, the umask decides."""
+    """Creates a file or a link. With no mode, the umask decides."""
     if kind == LINK:
         return os.symlink(content, path)
-    first = 0o600 if mode is not None else 0o777 if kind == EXECUTABLE else 0o666
+    default = 0o777 if kind == EXECUTABLE else 0o666
+    first = default if mode is None else 0o600
     handle, rest = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first), memoryview(content)
     try:
         while rest:
@@ -104,7 +108,7 @@ def _create(path: Path | str, kind: str, content: bytes, mode: int | None) -> No
 
 
 def _mode(target: Path, executable: bool, recorded: int | None) -> int | None:
-    """Others may never read or write more than they can now, or could then."""
+    """Returns a restored file's mode. Others may never read or write more than they can now, or could then."""
     if target.is_symlink() or not target.is_file():
         return recorded
     now = stat.S_IMODE(target.stat().st_mode) & 0o666 | 0o600

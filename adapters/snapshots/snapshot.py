@@ -13,32 +13,36 @@ WITHHELD = "holding a secret"
 
 
 class Snapshot(NamedTuple):
+    """A tree's hash, with the paths that it skips and the modes that git cannot hold."""
+
     tree: str
     skipped: dict[str, str]
     modes: dict[str, int]
 
     def why_skipped(self, path: str) -> str:
-        """For a path that the tree lacks. Empty means that there truly was no such file."""
+        """Returns why the tree lacks a path. Empty means that there truly was no such file."""
         name = logged(path)
         names = name, f"{name}/", *(f"{folder}/" for folder in parents(name))
         return next((self.skipped[name] for name in names if name in self.skipped), "")
 
     def lacks(self) -> list[str]:
-        """The skipped paths, but for any `.git`, and for caches, which come back by themselves."""
+        """Returns the skipped paths, but for any `.git`, and for caches, which come back by themselves."""
         files = (path for path, why in self.skipped.items() if why != REPOSITORY)
         return [path for path in files if os.path.basename(path.rstrip("/")) not in CACHES]
 
     def repositories(self) -> list[str]:
-        """Each `.git`. Most git commands write there, so it is worth a word only if it has gone."""
+        """Returns the path of each `.git`. Most git commands write there, so it is worth a word only if it has gone."""
         return [path for path, why in self.skipped.items() if why == REPOSITORY]
 
     def event(self, step: int, cause: ev.SnapshotCause, last: "Snapshot | None" = None) -> ev.SnapshotTaken:
+        """Returns the event that logs this snapshot, as a difference from `last`."""
         skipped = difference(last.skipped if last else {}, self.skipped)
         modes = difference(last.modes if last else {}, self.modes)
         return ev.SnapshotTaken(step, cause, self.tree, skipped=skipped, modes=modes, whole=last is None)
 
 
 def read(event: ev.SnapshotTaken, last: Snapshot | None) -> Snapshot:
+    """Returns the snapshot that an event logs, given the one before it."""
     skipped, modes = ({}, {}) if event.whole or last is None else (last.skipped, last.modes)
     return Snapshot(
         event.tree,
@@ -48,16 +52,17 @@ def read(event: ev.SnapshotTaken, last: Snapshot | None) -> Snapshot:
 
 
 def logged(path: str) -> str:
-    """A name as the log can hold it: a file's need not be UTF-8."""
+    """Returns a file's name as the log can hold it, since it need not be UTF-8."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def parents(path: str) -> Iterator[str]:
-    """The nearest first."""
+    """Yields the folders above a relative path, the nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
+    """Returns all the folders above these relative paths."""
     nearest = {path.rpartition("/")[0] for path in paths} - {""}
     return nearest.union(*map(parents, nearest))

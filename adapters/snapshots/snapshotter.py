@@ -17,11 +17,11 @@ from runtime.adapters.snapshots.git import GitFailed, joined, split
 from runtime.adapters.snapshots.project import project_of
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, Missing, Version
-from runtime.adapters.snapshots.survey import Stamp, Survey, Surveyor, TooLarge
+from runtime.adapters.snapshots.survey import Stamp, Survey, TooLarge, WorkspaceScanner
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import SnapshotsConfig
 
-LISTING_SECONDS, NAP_SECONDS = 10, 0.1
+LISTING_SECONDS, POLL_SECONDS = 10, 0.1
 MANY_FILES = 20
 """From so many on, git is quicker, and puts them into one pack."""
 PACK_FILES, PACKS_AT_ONCE = 5000, 4
@@ -29,21 +29,27 @@ PACK_FILES, PACKS_AT_ONCE = 5000, 4
 
 
 class Snapshotter:
-    """What it knows is its own, so runs that share a workspace never wait for each other."""
+    """Takes the snapshots of one workspace.
+
+    Its cache is its own, so runs that share a workspace never wait for each other.
+    """
 
     def __init__(self, store: GitStore, workspace: str, shared: bool = True) -> None:
-        """If it is `shared`, it leaves what it knows for the workspace's next run."""
+        """Starts with an empty cache. If it is `shared`, the cache is saved for the workspace's next run."""
         self.workspace, self._store, self._shared = Path(workspace), store, shared
-        self._memo = store.indexes / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
+        self._cache_file = store.indexes / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
         self._excludes = store.indexes / f"{os.urandom(8).hex()}.excludes"
         """It goes when the store frees anything, and so says that what is known may no longer be there."""
-        self._surveyor: Surveyor | None = None
+        self._scanner: WorkspaceScanner | None = None
         self._stamps: dict[str, Stamp] = {}
         self._folders: trees.Folders = {}
         self._tree = EMPTY
 
     async def take(self, run: str, limits: SnapshotsConfig, also: Collection[str] = ()) -> Snapshot:
-        """`also` are paths to hold even if they are ignored. It raises `Failure` or `OSError`."""
+        """Takes a snapshot, and keeps it for the run.
+
+        `also` are paths to hold even if they are ignored. It raises `Failure` or `OSError`.
+        """
         if not self.workspace.is_dir():
             raise Failure(f"The workspace {self.workspace} is not a folder.")
         if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(self.workspace):
@@ -53,22 +59,23 @@ class Snapshotter:
         async with self._store.writing():
             try:
                 return await self._take(run, limits, also)
-            except (GitFailed, Missing, OSError):  # a file went while it was read, or a crash spoiled the memo
-                self._memo.unlink(missing_ok=True)
+            except (GitFailed, Missing, OSError):  # a file went while it was read, or a crash spoiled the cache
+                self._cache_file.unlink(missing_ok=True)
                 return await self._take(run, limits, also)
 
     def close(self) -> None:
-        self._surveyor = None
+        """Drops the scanner, and its file of ignore patterns."""
+        self._scanner = None
         with suppress(OSError):
             self._excludes.unlink()
 
     async def _take(self, run: str, limits: SnapshotsConfig, also: Collection[str]) -> Snapshot:
-        last = self._surveyor if self._excludes.exists() else None
+        last = self._scanner if self._excludes.exists() else None
         try:
-            async with self._in_time():
-                surveyor = self._surveyor = last or await self._begin()
-                surveyor.want(also)
-                survey = await surveyor.survey(limits)
+            async with self._listing_timeout():
+                scanner = self._scanner = last or await self._begin()
+                scanner.want(also)
+                survey = await scanner.survey(limits)
             changed, gone = await anyio.to_thread.run_sync(self._compare, survey)
             versions: dict[str, Version | None] = dict.fromkeys(gone)
             if many := len(changed) >= MANY_FILES:
@@ -81,42 +88,45 @@ class Snapshotter:
             self.close()
             raise
         self._stamps = survey.stamps
-        surveyor.want(changed if last else survey.stamps)  # a file that is held stays so when a new rule ignores it
+        scanner.want(changed if last else survey.stamps)  # a file that is held stays so when a new rule ignores it
         if self._shared and (many or (changed and not last)):
             self._remember()
         return Snapshot(self._tree, survey.skipped, survey.modes)
 
     @asynccontextmanager
-    async def _in_time(self) -> AsyncIterator[None]:
-        """The time is counted in naps, which stretch when many runs slow the event loop."""
+    async def _listing_timeout(self) -> AsyncIterator[None]:
+        """Raises `TooLarge` if the block is too slow.
+
+        Time is counted in sleeps, which stretch when many runs slow the event loop.
+        """
 
         async def count_down() -> None:
-            for _ in range(round(LISTING_SECONDS / NAP_SECONDS)):
-                await anyio.sleep(NAP_SECONDS)
+            for _ in range(round(LISTING_SECONDS / POLL_SECONDS)):
+                await anyio.sleep(POLL_SECONDS)
             raise TooLarge(self.workspace, f"takes over {LISTING_SECONDS} s to list")
 
-        async with _together() as group:
+        async with _task_group() as group:
             group.start_soon(count_down)
             yield
             group.cancel_scope.cancel()
 
-    async def _begin(self) -> Surveyor:
+    async def _begin(self) -> WorkspaceScanner:
         excludes, tracked, _ = await project_of(self.workspace)
         self._excludes.write_bytes(os.fsencode("\n".join([*excludes, ""])))
         try:
-            self._tree, self._stamps, self._folders = marshal.loads(self._memo.read_bytes())
+            self._tree, self._stamps, self._folders = marshal.loads(self._cache_file.read_bytes())
         except (OSError, EOFError, ValueError, TypeError):
             self._tree, self._stamps, self._folders = EMPTY, {}, {}
-        return Surveyor(self._store, self.workspace, self._excludes, tracked)
+        return WorkspaceScanner(self._store, self.workspace, self._excludes, tracked)
 
     def _remember(self) -> None:
         with suppress(OSError):
             draft = self._excludes.with_suffix(".draft")
             draft.write_bytes(marshal.dumps((self._tree, self._stamps, self._folders)))
-            draft.replace(self._memo)
+            draft.replace(self._cache_file)
 
     def _compare(self, survey: Survey) -> tuple[list[str], set[str]]:
-        """The files to read, and those to drop. Those that cannot be read leave the survey."""
+        """Returns the files to read, and those to drop. Those that cannot be read leave the survey."""
         known = self._stamps
         changed = [path for path, stamp in survey.stamps.items() if not stamp or known.get(path) != stamp]
         for path in changed:
@@ -145,7 +155,7 @@ class Snapshotter:
             async with turns:
                 versions.update(await self._pack(some))
 
-        async with _together() as group:
+        async with _task_group() as group:
             for start in range(0, len(paths), PACK_FILES):
                 group.start_soon(pack, paths[start : start + PACK_FILES])
         return versions
@@ -161,8 +171,8 @@ class Snapshotter:
 
 
 @asynccontextmanager
-async def _together() -> AsyncIterator[TaskGroup]:
-    """A task group whose first error comes out as it is."""
+async def _task_group() -> AsyncIterator[TaskGroup]:
+    """Yields a task group whose first error is raised as itself."""
     try:
         async with anyio.create_task_group() as group:
             yield group

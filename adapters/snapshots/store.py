@@ -55,13 +55,15 @@ class Version(NamedTuple):
 
 
 class Change(NamedTuple):
-    """None is no file."""
+    """A file before and after. None is no file."""
 
     old: Version | None
     new: Version | None
 
 
 class Missing(InputError):
+    """A tree or a blob is not in the store."""
+
     def __init__(self) -> None:
         super().__init__(
             "A snapshot that this needs is missing: snapshots stay in the RUNTIME_HOME, or the cluster,"
@@ -70,6 +72,8 @@ class Missing(InputError):
 
 
 class GitStore:
+    """The snapshot store in `RUNTIME_HOME/snapshots`."""
+
     def __init__(self, home: Path) -> None:
         self.home, self._folder = home, home / "snapshots"
         self.objects = self._folder / "objects"
@@ -79,7 +83,7 @@ class GitStore:
     # Reading
 
     async def changes(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, Change]]:
-        """For each pair of trees, the paths that differ."""
+        """Returns the paths that differ in each pair of trees."""
         feed = "".join(f"{_checked(old)} {_checked(new)}\n" for old, new in pairs).encode()
         found: list[dict[str, Change]] = []
         listing = await self._read("diff-tree", "-r", "-z", "--stdin", feed=feed) if pairs else b""
@@ -93,11 +97,12 @@ class GitStore:
         return found
 
     async def files(self, tree: str) -> dict[str, Version]:
+        """Returns a tree's files, by path."""
         [changes] = await self.changes([(EMPTY, tree)])
         return {path: change.new for path, change in changes.items() if change.new}
 
     async def held(self, names: Collection[str]) -> set[str]:
-        """Those of these trees or blobs that are here."""
+        """Returns those of these trees or blobs that are in the store."""
         asked = list(filter(HASH.fullmatch, names))
         if not (asked and self._folder.is_dir()):
             return set()
@@ -105,7 +110,7 @@ class GitStore:
         return set(answers.decode().splitlines()).intersection(asked)
 
     async def sizes(self, blobs: Sequence[str]) -> list[int]:
-        """It raises if any is missing."""
+        """Returns each blob's size, or raises `Missing`."""
         if not blobs:
             return []
         answers = (await self._read("cat-file", "--batch-check=%(objectsize)", feed=_lines(blobs))).splitlines()
@@ -114,7 +119,7 @@ class GitStore:
         return list(map(int, answers))
 
     async def contents(self, blobs: Sequence[str]) -> AsyncIterator[bytes]:
-        """Each in turn, with few in memory at once."""
+        """Yields each blob's content, with few in memory at once."""
         sizes, start, total = await self.sizes(blobs), 0, 0
         for end, size in enumerate(sizes, 1):
             total += size
@@ -126,17 +131,18 @@ class GitStore:
                 start, total = end, 0
 
     async def patch(self, changes: Mapping[str, Change], binary: bool = False) -> bytes:
-        """A unified diff. With `binary` it holds every byte, for `git apply`."""
+        """Returns a unified diff. With `binary` it holds every byte, for `git apply`."""
         if not changes:
             return b""
         with tempfile.TemporaryDirectory() as folder:
             sides = ({path: change[side] for path, change in changes.items()} for side in (0, 1))
             old, new = (trees.amend(Path(folder), {}, versions, sync=False) for versions in sides)
-            arguments = "diff-tree", "-r", "-p", "-M", *["--binary"] * binary, old, new
+            flags = ["--binary"] if binary else []
+            arguments = "diff-tree", "-r", "-p", "-M", *flags, old, new
             return await self._read(*arguments, GIT_ALTERNATE_OBJECT_DIRECTORIES=folder)
 
     async def hunks(self, old: str, new: str) -> list[tuple[int, int, int]]:
-        """How one blob's lines became another's: from this position in the old, so many gave way to so many."""
+        """Returns the hunks between two blobs: the position in the old one, the lines removed and the lines added."""
         diff = await self._read("diff", "--text", "-U0", _checked(old), _checked(new))
         numbers = ([int(number or 1) for number in hunk] for hunk in HUNK.findall(diff))
         return [(line - bool(removed), removed, added) for line, removed, added in numbers]
@@ -145,12 +151,12 @@ class GitStore:
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        """Nothing is freed meanwhile, so there is time to `keep` what is made."""
+        """Holds off `free` during the block, so that there is time to `keep` what is made."""
         async with self._locked(fcntl.LOCK_SH):
             yield
 
     async def amended(self, tree: str, versions: Mapping[str, Version | None]) -> str:
-        """The tree with these files put in or taken out."""
+        """Returns the tree with these files put in or taken out."""
         with tempfile.TemporaryDirectory(dir=self.indexes) as folder:
             index = f"{folder}/index"
             if tree != EMPTY:
@@ -162,7 +168,7 @@ class GitStore:
                 raise (Missing() if "invalid object" in str(error) else error) from None
 
     async def kept_with(self, run: str, tree: str, versions: Mapping[str, Version | None]) -> str:
-        """The amended tree, which the run then keeps."""
+        """Amends a tree, keeps the result for the run, and returns it."""
         async with self.writing():
             self.keep(run, made := await self.amended(tree, versions))
         return made
@@ -175,10 +181,14 @@ class GitStore:
             ref.write_text(f"{tree}\n")
 
     def kept(self, run: str) -> set[str]:
+        """Returns the trees that a run keeps."""
         return {ref.name for ref in self._refs(run).glob("*")}
 
     def release(self, run: str, but: Collection[str] = ()) -> None:
-        """What only this run kept goes at the next `free`."""
+        """Stops keeping a run's trees, except those in `but`.
+
+        What only this run kept goes at the next `free`.
+        """
         for tree in self.kept(run).difference(but):
             (self._refs(run) / tree).unlink()
         with suppress(OSError):
@@ -199,9 +209,9 @@ class GitStore:
     # The git beneath
 
     async def git(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
-        """No setting of the user's or the system's may change a byte."""
-        deaf = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
-        return await git(*arguments, cwd=self._folder, env=deaf | {"GIT_DIR": str(self._folder)} | env, feed=feed)
+        """Runs git on the store, where no setting of the user's or the system's may change a byte."""
+        isolated = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_ATTR_NOSYSTEM": "1"}
+        return await git(*arguments, cwd=self._folder, env=isolated | {"GIT_DIR": str(self._folder)} | env, feed=feed)
 
     async def _read(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
         if not self._folder.is_dir():
@@ -227,7 +237,7 @@ class GitStore:
             yield
 
     def _create(self) -> None:
-        """By hand, since `git init` costs a process and follows defaults that change between versions."""
+        """Creates the repository by hand, since `git init` costs a process and its defaults change between versions."""
         draft = Path(tempfile.mkdtemp(dir=self.home))
         for name in "objects", "refs", "info":
             (draft / name).mkdir()
@@ -240,7 +250,7 @@ class GitStore:
 
 
 def _index_info(versions: Mapping[str, Version | None]) -> bytes:
-    """The input of `git update-index --index-info`."""
+    """Returns the input of `git update-index --index-info`."""
     gone = Version("0", "0" * 40)
     return joined("{} {}\t".format(*(version or gone)) + path for path, version in versions.items())
 
@@ -254,7 +264,7 @@ def _lines(hashes: Sequence[str]) -> bytes:
 
 
 def _checked(name: str) -> str:
-    """A log may be anybody's, and a name in it must not become an option or a path."""
+    """Returns a hash, or raises `Missing`. A log may be untrusted, and a name must not become an option or a path."""
     if not HASH.fullmatch(name):
         raise Missing
     return name

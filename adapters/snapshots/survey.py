@@ -23,13 +23,15 @@ Stamp = tuple[int, ...]
 
 
 class TooLarge(Failure):
+    """The workspace is past a limit for snapshots."""
+
     def __init__(self, workspace: Path, how: str, advice: str = "Name its bulk in .gitignore.") -> None:
         super().__init__(f"{workspace} {how}, so changes in it cannot be rewound. {advice}")
 
 
 @dataclass
 class Survey:
-    """The workspace as it was found."""
+    """The result of one scan of the workspace."""
 
     stamps: dict[str, Stamp] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -40,16 +42,23 @@ class Survey:
     time: float = field(default_factory=time.time)
 
     def stamp(self, found: os.stat_result) -> Stamp:
+        """Returns a file's stamp, which is empty if it changed too recently to be trusted."""
         if changed_by(found) > self.time:
             return ()
         return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino, found.st_mode
 
 
-class Surveyor:
-    """Here a folder's path ends in a slash, and the workspace's own is empty."""
+class WorkspaceScanner:
+    """Scans a workspace, and caches which paths are ignored.
+
+    Here a folder's path ends in a slash, and the workspace's own is empty.
+    """
 
     def __init__(self, store: GitStore, workspace: Path, excludes: Path, tracked: Collection[str]) -> None:
-        """`excludes` is a new file of patterns that hold besides the workspace's .gitignore files."""
+        """Starts with the `tracked` paths included.
+
+        `excludes` is a new file of patterns that hold besides the workspace's .gitignore files.
+        """
         self._store, self._workspace, self._excludes = store, workspace, excludes
         self._usual = excludes.stat().st_mode & 0o666  # what the umask leaves of a new file
         home = store.home.resolve()
@@ -61,10 +70,12 @@ class Surveyor:
         self.want(tracked)
 
     def want(self, paths: Collection[str]) -> None:
+        """Includes these paths from now on, even if they are ignored."""
         new = set(paths) - self._wanted
         self._wanted.update(new, (f"{folder}/" for folder in folders_of(new)))
 
     async def survey(self, limits: SnapshotsConfig) -> Survey:
+        """Scans the workspace, or raises `TooLarge`."""
         survey = Survey()
         unknown = await anyio.to_thread.run_sync(self._walk, survey, limits, None, abandon_on_cancel=True)
         if self._ignored and (survey.rules != self._rules or not all(survey.rules.values())):
@@ -91,7 +102,7 @@ class Surveyor:
     def _walk(
         self, survey: Survey, limits: SnapshotsConfig, start: dict[str, os.DirEntry[str]] | None
     ) -> dict[str, os.DirEntry[str]]:
-        """From these entries, or from the top. It returns those that git must first be asked about."""
+        """Walks from these entries, or from the top, and returns those that git must first be asked about."""
         unknown, listings = {}, [start or self._list("", survey)]
         while listings:
             for path, entry in listings.pop().items():
@@ -117,7 +128,7 @@ class Surveyor:
         found = {}
         with os.scandir(f"{self._workspace}/{folder}") as entries:
             for entry in entries:
-                path = folder + entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                path = f"{folder}{entry.name}/" if entry.is_dir(follow_symlinks=False) else folder + entry.name
                 if entry.name.lower() == ".git":
                     survey.skipped[logged(path)] = REPOSITORY
                 else:
@@ -151,7 +162,7 @@ class Surveyor:
 
 
 def changed_by(found: os.stat_result) -> float:
-    """The latest that the file's last change may have been, since its times lag the clock."""
+    """Returns the latest that the file's last change may have been, since its times lag the clock."""
     return found.st_ctime + (TICK_SECONDS if found.st_ctime % 1 else COARSE_TICK_SECONDS)
 
 

@@ -24,7 +24,7 @@ def amend(objects: Path, folders: Folders, versions: Mapping[str, tuple[str, str
 
 
 def encoded(kind: bytes, content: bytes) -> tuple[str, bytes]:
-    """An object's hash, and the bytes that it is the hash of."""
+    """Returns an object's hash, and the bytes that it is the hash of."""
     whole = b"%b %d\0%b" % (kind, len(content), content)
     return hashlib.sha1(whole, usedforsecurity=False).hexdigest(), whole
 
@@ -45,7 +45,7 @@ def put(objects: Path, kind: bytes, content: bytes, sync: bool = True) -> str:
 
 
 def _enter(folders: Folders, path: str, slash: bytes, version: tuple[str, str] | None) -> bool:
-    """Whether it changed anything."""
+    """Sets or removes a folder's entry, and returns whether that changed anything."""
     folder, _, last = path.rpartition("/")
     entries, name = folders.setdefault(folder, {}), os.fsencode(last)
     old = entries.pop(name + slash, None)

@@ -19,7 +19,10 @@ Exposed = dict[str, dict[str, str]]
 
 
 async def exposed(store: GitStore, trees: Sequence[str], secrets: Secrets, known: dict[str, bool]) -> Exposed:
-    """`known` says of each blob that has been read whether it holds one, and grows."""
+    """Returns the files that hold a secret, for each tree that has any.
+
+    `known` says of each blob that has been read whether it holds one, and grows.
+    """
     steps = await store.changes(list(pairwise([EMPTY, *trees])))
     unread = list({new.blob for changes in steps for _, new in changes.values() if new} - known.keys())
     known.update(zip(unread, [secrets.found_in(content) async for content in store.contents(unread)], strict=True))
@@ -36,7 +39,7 @@ async def exposed(store: GitStore, trees: Sequence[str], secrets: Secrets, known
 
 
 async def withheld(store: GitStore, run: str, snapshot: Snapshot, secrets: Secrets) -> Snapshot:
-    """One snapshot, fit to leave this machine."""
+    """Returns a snapshot without its files that hold a secret, fit to leave this machine."""
     paths = (await exposed(store, [snapshot.tree], secrets, {})).get(snapshot.tree)
     return (
         _lacking(snapshot, await store.kept_with(run, snapshot.tree, dict.fromkeys(paths)), paths)
@@ -46,7 +49,7 @@ async def withheld(store: GitStore, run: str, snapshot: Snapshot, secrets: Secre
 
 
 async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], found: Exposed) -> list[ev.Event]:
-    """The events, with trees that lack those files."""
+    """Returns the events, with trees that lack the files in `found`."""
     clean = {tree: await store.kept_with(run, tree, dict.fromkeys(paths)) for tree, paths in found.items()}
     # A rewind's `after` has no list of its own of what it skips, and goes by that of its `before`.
     restored = {event.seq - 1: event.after for event in events if type(event) is ev.RewindStarted}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.tools.commands import capped, collector, execute, live
 from runtime.adapters.tools.context import Context, refuse_masks
-from runtime.adapters.tools.jobs import Job
+from runtime.adapters.tools.jobs import BackgroundJob
 from runtime.adapters.tools.tool import tool
 from runtime.schemas.actions import Outcome, ToolSpec
 from runtime.schemas.config import Config
@@ -31,7 +31,7 @@ async def bash(
     """
     refuse_masks(command)
     if background:
-        started = Job(context.item.id, command, collector(context))
+        started = BackgroundJob(context.item.id, command, collector(context))
         context.jobs.start(
             started, lambda sink: execute(context, command, [sink], timeout or None, outside), context.state.jobs
         )
@@ -68,7 +68,7 @@ async def job(
 
 
 def fitted(spec: ToolSpec, config: Config) -> ToolSpec:
-    """The spec of `bash`, without the arguments that could do nothing under these settings."""
+    """Returns the spec of `bash`, without the arguments that could do nothing under these settings."""
     usable = {
         "outside": getattr(environment_class(config), "can_leave", False),
         "background": "job" not in config.tools.disabled and "job" in (config.tools.only or ["job"]),

@@ -7,7 +7,7 @@ import anyio
 
 from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.tools.context import Context
-from runtime.adapters.tools.output import Ends, Masked, spill_id
+from runtime.adapters.tools.output import HeadTailBuffer, MaskingSink, spill_id
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Delta
 
@@ -19,8 +19,8 @@ LIVE_SECONDS = 0.1
 async def execute(
     context: Context, command: str, sinks: Sequence[Sink], seconds: float | None, outside: bool = False
 ) -> Outcome:
-    """How it ended; its output has gone to the sinks, masked. It returns even if it is cancelled."""
-    masked = Masked(context.secrets, *sinks)
+    """Runs a command, sends its masked output to the sinks, and returns how it ended, even if it is cancelled."""
+    masked = MaskingSink(context.secrets, *sinks)
     try:
         with anyio.move_on_after(seconds):
             return Outcome(code=await context.environment.run(command, masked, outside))
@@ -33,21 +33,27 @@ async def execute(
         masked.close()
 
 
-def collector(context: Context) -> Ends:
-    """It holds enough for `capped`."""
+def collector(context: Context) -> HeadTailBuffer:
+    """Returns a buffer that holds enough for `capped`."""
     tools = context.state.config.tools
-    return Ends(max(tools.output_limit, tools.spill_limit))
+    return HeadTailBuffer(max(tools.output_limit, tools.spill_limit))
 
 
-async def capped(context: Context, output: Ends) -> Outcome:
-    """The output as the model is to see it, with a blob for more. It is done even if the caller is cancelled."""
+async def capped(context: Context, output: HeadTailBuffer) -> Outcome:
+    """Returns the output as the model is to see it, with a blob for the rest.
+
+    It is done even if the caller is cancelled.
+    """
     tools = context.state.config.tools
     limit, hint = tools.output_limit, ""
     if output.binary:
         limit, hint = min(limit, BINARY_BYTES), " (binary data)"
     spill = ""
     if output.total > limit and tools.spill_limit > limit:
-        with anyio.CancelScope(shield=True), suppress(OSError):  # on a full disk, the ends are still worth having
+        with (
+            anyio.CancelScope(shield=True),
+            suppress(OSError),
+        ):  # on a full disk, the head and tail are still worth having
             spill = await context.archive.blobs.put(output.cut(tools.spill_limit, " for good"))
     if spill and context.offers("read_output"):
         hint += f'; read_output(id="{spill_id(spill)}", offset={{offset}}) has more'
@@ -56,8 +62,8 @@ async def capped(context: Context, output: Ends) -> Outcome:
 
 @asynccontextmanager
 async def live(context: Context) -> AsyncIterator[Sink]:
-    """A sink for the screen, which gets a bounded piece a few times a second however much is written."""
-    unshown, written = Ends(LIVE_BYTES), anyio.Event()
+    """Yields a sink for the screen, which gets a bounded piece a few times a second however much is written."""
+    unshown, written = HeadTailBuffer(LIVE_BYTES), anyio.Event()
 
     def sink(data: bytes) -> None:
         unshown.add(data)
@@ -67,7 +73,7 @@ async def live(context: Context) -> AsyncIterator[Sink]:
         nonlocal unshown, written
         if unshown.total:
             context.emit(Delta("output", unshown.cut(LIVE_BYTES).decode(errors="replace"), context.item.id))
-        unshown, written = Ends(LIVE_BYTES), anyio.Event()
+        unshown, written = HeadTailBuffer(LIVE_BYTES), anyio.Event()
 
     async def keep_showing() -> None:
         while True:

@@ -1,4 +1,4 @@
-"""What a running tool is given, and how it says no."""
+"""The `Context` that a running tool is given, and the check that refuses masked secrets."""
 
 import posixpath
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
-from runtime.adapters.tools.entries import Entries
+from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.jobs import Jobs
 from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit, Stores
@@ -26,15 +26,15 @@ class Context:
     archive: Stores
     secrets: Secrets
     jobs: Jobs
-    entries: Entries
+    entries: HistoryIndex
 
     def offers(self, tool: str) -> bool:
-        """Whether the model can call that tool, so that it is worth a mention."""
+        """Returns whether the model can call that tool, so that it is worth a mention."""
         setup = self.state.setup
         return setup.config.model.dialect == "tools" and any(spec.name == tool for spec in setup.offered)
 
     async def resolve(self, path: str) -> str:
-        """Where a path of the model's really leads."""
+        """Returns the real path for one that the model gave, if it still leads where it did when it was allowed."""
         if path == "~" or path.startswith("~/"):
             raise ToolError("`~` is not expanded here. Give an absolute path, or one relative to the workspace.")
         (real,) = await self.environment.resolve([posixpath.join(self.environment.workspace, path)])
@@ -44,7 +44,10 @@ class Context:
 
 
 def refuse_masks(text: str, but_for: str = "") -> None:
-    """A mask stands for a secret, and would take its place. Those that `but_for` holds are ordinary text."""
+    """Raises `ToolError` if the text holds a `[masked:NAME]`.
+
+    A mask stands for a secret, and would take its place. Those that `but_for` holds are ordinary text.
+    """
     for mask in MASK.findall(text):
         if mask not in but_for:
             raise ToolError(

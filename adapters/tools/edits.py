@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from codecs import BOM_UTF8
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from runtime.core.text import clip
 from runtime.errors import ToolError
@@ -16,7 +16,7 @@ UNDECODED = "\ufffd"
 
 
 def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[bytes, list[int]]:
-    """The new content, and the line on which each replaced span began. LF and CRLF match each other."""
+    """Returns the new content, and the line on which each replaced span began. LF and CRLF match each other."""
     plain, sought, wanted = _lf(content), _lf(old.encode()), _lf(new.encode())
     if not sought:
         raise ToolError("`old` is empty. Give the text to replace; write_file makes a whole file.")
@@ -53,7 +53,7 @@ def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[byt
 
 
 def rewritten(before: bytes, text: str) -> bytes:
-    """The text, with the old file's BOM and line endings, which the model was never shown."""
+    """Returns the text, with the old file's BOM and line endings, which the model was never shown."""
     if UNDECODED in text and not _is_utf8(before):
         raise ToolError(f"The file is not UTF-8, and {UNDECODED} would replace its other characters. Use edit_file.")
     content = text.encode()
@@ -63,19 +63,24 @@ def rewritten(before: bytes, text: str) -> bytes:
 
 
 def lines_of(content: bytes) -> list[str]:
-    """Only a newline ends a line, as for `grep -n`."""
+    """Splits content into lines. Only a newline ends one, as for `grep -n`."""
     lines = _lf(content).decode("utf-8-sig", errors="replace").split("\n")
     return lines if lines[-1] else lines[:-1]
 
 
 def places(lines: list[int]) -> str:
+    """Returns line numbers in words, such as `lines 3, 7`."""
     distinct = list(dict.fromkeys(lines))
     more = ", ..." if len(distinct) > MAX_PLACES_NAMED else ""
-    return f"line{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct[:MAX_PLACES_NAMED]))}{more}"
+    noun = "lines" if len(distinct) > 1 else "line"
+    return f"{noun} {', '.join(map(str, distinct[:MAX_PLACES_NAMED]))}{more}"
 
 
 def unified_diff(name: str, before: bytes, after: bytes) -> str:
-    """Only the lines from the first change to the last are compared, since difflib is quadratic."""
+    """Returns a unified diff of two versions of a file.
+
+    Only the lines from the first change to the last are compared, since difflib is quadratic.
+    """
     import difflib
 
     old, new = lines_of(before), lines_of(after)
@@ -93,7 +98,7 @@ def unified_diff(name: str, before: bytes, after: bytes) -> str:
 
 
 def _shared(old: list[str], new: list[str]) -> int:
-    """How many first lines they have in common."""
+    """Returns how many first lines they have in common."""
     return next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
 
 
@@ -106,14 +111,15 @@ def _is_utf8(content: bytes) -> bool:
 
 
 def _line_numbers(plain: bytes, starts: list[int]) -> list[int]:
-    lines = [1]
-    for previous, start in pairwise([0, *starts]):
-        lines.append(lines[-1] + plain.count(b"\n", previous, start))
-    return lines[1:]
+    gaps = (plain.count(b"\n", previous, start) for previous, start in pairwise([0, *starts]))
+    return [1 + newlines for newlines in accumulate(gaps)]
 
 
 def _why_absent(plain: bytes, sought: bytes) -> str:
-    """It quotes nothing of the file, which the model may not have been allowed to read."""
+    """Returns advice for an `old` that was not found.
+
+    It quotes nothing of the file, which the model may not have been allowed to read.
+    """
     if b"[masked:" in sought or (UNDECODED.encode() in sought and not _is_utf8(plain)):
         return f"A mask or a {UNDECODED} stands for something else in the file, so choose a span without it."
     if re.match(rb" *\d+\t", sought):

@@ -17,7 +17,9 @@ ECHOES = ("recall", "read_output")
 """What they return is in the log already."""
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
+    """One message, reply or result of a run."""
+
     seq: int
     step: int
     label: str
@@ -28,22 +30,26 @@ class Entry(NamedTuple):
 
     @property
     def id(self) -> str:
+        """The id that `read_output` takes."""
         return spill_id(self.spill) if self.spill else f"event-{self.seq}"
 
 
-class Entries:
-    """It holds nothing until it is first asked."""
+class HistoryIndex:
+    """The entries of one run's log. It reads nothing until it is first asked."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, anyio.Lock()
         self._tail: Callable[[], Awaitable[list[ev.Event]]] | None = None
         self._state: State | None = None
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, HistoryEntry] = {}
         self._rewinds: dict[int, int] = {}
         self._replies: dict[int, int] = {}
 
-    async def of(self, run: str) -> list[Entry]:
-        """What the user dropped from the context stays out. What they rewound is marked."""
+    async def of(self, run: str) -> list[HistoryEntry]:
+        """Returns the run's entries, oldest first.
+
+        What the user dropped from the context stays out. What they rewound is marked.
+        """
         async with self._lock:
             self._tail = self._tail or self._store.tail(run)
             with anyio.CancelScope(shield=True):  # the tail gives each event only once
@@ -74,19 +80,19 @@ class Entries:
         self._entries = {seq: entry._replace(undone=seq not in standing) for seq, entry in self._entries.items()}
 
 
-def _entry(event: ev.Event, before: State, state: State) -> Entry | None:
+def _entry(event: ev.Event, before: State, state: State) -> HistoryEntry | None:
     at = event.seq, state.step
     match event:
         case ev.UserMessage():
-            return Entry(*at, "the user", event.text)
+            return HistoryEntry(*at, "the user", event.text)
         case ev.Noted() | ev.JobExited():
-            return Entry(*at, "a note", event.text)
+            return HistoryEntry(*at, "a note", event.text)
         case ev.ModelResponded() if state.step > before.step:
             calls = (f"{call.name} {call.arguments}" for call in event.reply.calls if call.name not in ECHOES)
-            return Entry(*at, "you", "\n".join([event.reply.text, *calls]).strip())
+            return HistoryEntry(*at, "you", "\n".join([event.reply.text, *calls]).strip())
         case ev.ObservationShown() if (item := before.action(event.action)) and item.action.tool not in ECHOES:
             outcome = item.outcome or Outcome()
             subject = clip(" ".join(map(str, item.action.arguments.values())), 80).replace("\n", " ")
             label = f"the result of {item.action.tool} {subject}".strip()
-            return Entry(*at, label, "\n".join(filter(None, [outcome.output, outcome.error])), outcome.spill)
+            return HistoryEntry(*at, label, "\n".join(filter(None, [outcome.output, outcome.error])), outcome.spill)
     return None

@@ -93,12 +93,12 @@ async def edit_file(context: Context, path: str, old: str, new: str, all: bool =
 
 
 def digest(content: bytes) -> str:
-    """The hash that `Outcome.files` holds."""
+    """Returns the hash that `Outcome.files` holds."""
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _withheld(context: Context, path: str, real: str) -> bool:
-    """Leave to write such a file is no leave to read it, so what it held stays out of the log."""
+    """Returns whether a file's old content must stay out of the log. Permission to write is not permission to read."""
     setup = context.state.setup
     return any(is_secret(shown(name, setup.workspace)) for name in (path, real)) or bool(fence(real, setup))
 
@@ -122,7 +122,7 @@ def _page(lines: list[str], first: int, limit: int, budget: int) -> str:
 
 
 async def _current(context: Context, path: str, real: str, incoming: str) -> bytes:
-    """What the file holds, if the incoming text may go into it."""
+    """Returns a file's content, or raises `ToolError` if the incoming text may not be written to it."""
     content = await context.environment.read(real, MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise ToolError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Use bash to change it.")

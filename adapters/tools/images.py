@@ -19,7 +19,7 @@ MAX_CHUNKS = 1000
 
 
 class BadImage(ToolError):
-    pass
+    """Data that is not an image that a provider would accept."""
 
 
 async def store_image(blobs: Blobs, content: bytes) -> Image:
@@ -66,7 +66,7 @@ def _fit(content: bytes) -> tuple[bytes, str]:
 
 
 def _mended(content: bytes) -> bytes:
-    """A PNG without the optional chunks whose checksums are wrong, which browsers skip too."""
+    """Returns a PNG without the optional chunks whose checksums are wrong, which browsers skip too."""
     if not content.startswith(PNG):
         return content
     kept, at = [PNG], len(PNG)

@@ -5,14 +5,17 @@ It needs only a shell and `find`, and goes a level at a time, so that an ignored
 
 import os
 import posixpath
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from itertools import groupby
 
 import anyio
 
 from runtime.adapters.environments.protocol import Environment, run_own
-from runtime.adapters.tools.patterns import Rule, rules_of
+from runtime.adapters.tools.edits import lines_of
 from runtime.core.policies.paths import within
 from runtime.errors import ToolError
 
@@ -27,12 +30,25 @@ READY = r"command -v find >/dev/null || { echo 'find is not installed'; exit; };
 """What comes before its NUL is a complaint, or noise from the shell's start."""
 REPOSITORY = r"""top=$PWD; while [ -n "$top" ] && [ ! -e "$top/.git" ]; do top=${top%/*}; done; printf '%s\0' "$top" """
 
-Rules = list[tuple[str, Rule]]
-"""Each with the folder of its ignore file, the strongest first."""
+Rules = list[tuple[str, bool, re.Pattern[str]]]
+"""For each rule, strongest first: the folder of its ignore file, whether it ignores or re-includes, and its regex."""
+ANY_FOLDER = "^(?:.+/)?"
+AS_GIT_READS = (
+    (r"(?<!\\) +$", ""),  # git strips trailing spaces,
+    (r"\\?([^\S ])$", r"[\1]"),  # but no other whitespace, as in macOS's `Icon\r`
+    (r"(?<!\\)\\/(?!$)", "/"),
+    (r"\[([!^]?)\\\]", r"[\1]"),
+    (r"/\*\*(/?)$", r"/**/*\1"),  # what a folder holds, and not the folder
+)
+"""Rewrites of a line of an ignore file, where pathspec would read it otherwise than git does."""
+POSIX_CLASSES = {
+    "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": " \t", "cntrl": "\x00-\x1f\x7f", "digit": "0-9", "graph": '"-~!',
+    "lower": "a-z", "print": " -~", "punct": ':-@"-.![-`{-~', "space": " \t\r\n", "upper": "A-Z", "xdigit": "0-9a-fA-F",
+}  # fmt: skip
 
 
 async def files_under(environment: Environment, folder: str) -> list[str]:
-    """Sorted, and relative to the folder, which is a real path."""
+    """Returns the files that are not ignored, sorted and relative to `folder`, which is a real path."""
     (top,) = await _names(environment, folder, REPOSITORY)
     top = top or (environment.workspace if within(folder, environment.workspace) else folder)
     inherited = await _inherited(environment, top, folder)
@@ -43,7 +59,7 @@ async def files_under(environment: Environment, folder: str) -> list[str]:
 
 
 def batches(paths: Sequence[str]) -> Iterator[str]:
-    """The paths as shell words, as many at a time as one command can hold."""
+    """Yields the paths as shell words, as many at a time as one command can hold."""
     words: list[str] = []
     size = 0
     for path in paths:
@@ -57,7 +73,7 @@ def batches(paths: Sequence[str]) -> Iterator[str]:
 
 
 async def _names(environment: Environment, folder: str, script: str) -> list[str]:
-    """What a script prints in that folder, each piece ended by a NUL."""
+    """Returns what a script prints in that folder, each piece ended by a NUL."""
     output = bytearray()
 
     def sink(chunk: bytes) -> None:
@@ -91,7 +107,7 @@ async def _walk(environment: Environment, root: str, inherited: Rules) -> list[s
 
 
 async def _entries(environment: Environment, root: str, parents: list[str]) -> tuple[list[str], list[str]]:
-    """The regular files and the folders directly inside these."""
+    """Returns the regular files and the folders directly inside these."""
     files: list[str] = []
     folders: list[str] = []
     for batch in batches(parents):
@@ -103,17 +119,19 @@ async def _entries(environment: Environment, root: str, parents: list[str]) -> t
 
 
 def _unignored(root: str, level: dict[str, Rules], files: list[str], folders: list[str]) -> tuple[list[str], list[str]]:
-    def kept(path: str, is_folder: bool) -> bool:
+    """Returns the files and folders of one level that no rule ignores. A folder is matched with a final slash."""
+
+    def kept(path: str, suffix: str) -> bool:
         parent, _, name = path.rpartition("/")
         if name == ".git":
             return False
-        whole = root.rstrip("/") + path[1:]
-        for folder, rule in level[parent]:
-            if (rule.folder if is_folder else rule.file)(whole[len(folder) + 1 :]):
-                return not rule.ignores
+        whole = root.rstrip("/") + path[1:] + suffix
+        for folder, ignores, regex in level[parent]:
+            if regex.fullmatch(whole[len(folder) + 1 :]):
+                return not ignores
         return True
 
-    return [path for path in files if kept(path, False)], [path for path in folders if kept(path, True)]
+    return [path for path in files if kept(path, "")], [path for path in folders if kept(path, "/")]
 
 
 async def _inherited(environment: Environment, top: str, folder: str) -> Rules:
@@ -129,5 +147,51 @@ async def _rules(environment: Environment, folder: str, names: Sequence[str]) ->
     for name in names:
         with suppress(OSError):
             content = await environment.read(posixpath.join(folder, name), MAX_IGNORE_BYTES)
-            rules += ((folder.rstrip("/"), rule) for rule in rules_of(content))
+            rules += ((folder.rstrip("/"), *rule) for rule in _compile(content))
     return rules
+
+
+@lru_cache(maxsize=256)
+def _compile(ignore_file: bytes) -> list[tuple[bool, re.Pattern[str]]]:
+    """Compiles an ignore file, last rule first, into one regex for each run of lines that all ignore or all re-include.
+
+    pathspec's own matching tries each pattern in turn, which is too slow for a large tree. It also applies a folder's
+    rule to all that is below it, which `fullmatch` does not, since the walk has already judged the folders above.
+    """
+    rules = []
+    for ignores, group in groupby(filter(None, map(_translate, lines_of(ignore_file))), key=lambda rule: rule[0]):
+        regexes = [regex for _, regex in group]
+        anywhere = "|".join(regex.removeprefix(ANY_FOLDER) for regex in regexes if regex.startswith(ANY_FOLDER))
+        anchored = [regex for regex in regexes if not regex.startswith(ANY_FOLDER)]
+        rules.append((ignores, re.compile("|".join([f"{ANY_FOLDER}(?:{anywhere or '(?!)'})", *anchored]), re.DOTALL)))
+    return rules[::-1]
+
+
+def _translate(line: str) -> tuple[bool, str] | None:
+    """Returns whether a line of an ignore file ignores, and its regex; or None for a comment or an invalid line."""
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    for syntax, replacement in AS_GIT_READS:
+        line = re.sub(syntax, replacement, line)
+    line = re.sub(r"\[:(\w+):\]", lambda name: POSIX_CLASSES.get(name[1], name[0]), line)  # pathspec lacks them
+    try:
+        pattern = GitIgnoreSpecPattern(line)
+    except (ValueError, re.error):
+        return None
+    if pattern.regex is None:
+        return None
+    regex = re.sub(r"\(\?P<\w+>", "(?:", pattern.regex.pattern)  # a union cannot repeat a group's name
+    regex = re.sub(r"(?<!\\)\[\^(?!/\])", "(?!/)[^", regex)  # in git, `[!a]` matches no slash
+    return bool(pattern.include), regex if regex.startswith("^") else f".*{regex}"
+
+
+def glob_matcher(pattern: str) -> Callable[[str], bool]:
+    """Returns a test for paths. A glob with no slash matches a name at any depth; one with a slash, the whole path."""
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.BRACE
+    regexes, _ = glob.translate(pattern.removeprefix("./").lstrip("/"), flags=flags, limit=1001)
+    regex = re.compile("|".join(regexes) or "(?!)")
+    if "/" in pattern:
+        return lambda path: bool(regex.match(path))
+    return lambda path: bool(regex.match(path.rpartition("/")[2]))

@@ -1,4 +1,4 @@
-"""The preset's one tool: `bash`, with a command and nothing else."""
+"""The mini preset's one tool: `bash`, with a command and nothing else."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ SPEC = ToolSpec(
 
 
 async def _call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
-    """Other arguments are ignored, so the model cannot lift the timeout."""
+    """Runs the command. Other arguments are ignored, so the model cannot lift the timeout."""
     return await built_in.bash(context, given["command"])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import anyio
 
 from runtime.adapters.tools.context import Context
-from runtime.adapters.tools.entries import Entry
+from runtime.adapters.tools.entries import HistoryEntry
 from runtime.adapters.tools.output import boundary
 from runtime.adapters.tools.tool import tool
 from runtime.errors import ToolError
@@ -20,7 +20,9 @@ MAX_WORDS = 16
 EXCERPT_CHARS = 400
 
 
-class Hit(NamedTuple):
+class RecallHit(NamedTuple):
+    """An excerpt that matches a query. Hits sort by score, and then by position in the log."""
+
     score: int
     seq: int
     text: str
@@ -75,8 +77,11 @@ async def read_output(context: Context, id: str, offset: Count = 0, limit: Count
     return Outcome(content[start:end].decode(errors="replace") + more)
 
 
-def _match(entry: Entry, content: bytes, phrase: str, words: list[str]) -> Hit | None:
-    """The whole phrase scores highest, and then the most words. The excerpt is around the rarest."""
+def _match(entry: HistoryEntry, content: bytes, phrase: str, words: list[str]) -> RecallHit | None:
+    """Returns an entry's hit, or None.
+
+    The whole phrase scores highest, and then the most words. The excerpt is around the rarest.
+    """
     text = content.decode(errors="surrogateescape")
     lowered = text.lower()
     present = [word for word in words if word in lowered]
@@ -86,10 +91,12 @@ def _match(entry: Entry, content: bytes, phrase: str, words: list[str]) -> Hit |
     found = re.search(re.escape(anchor), text, re.IGNORECASE)  # lowering can move positions
     start = max((found.start() if found else 0) - EXCERPT_CHARS // 3, 0)
     before, excerpt = (part.encode(errors="surrogateescape") for part in (text[:start], text[start:][:EXCERPT_CHARS]))
-    when = f"step {entry.step}{', undone by a rewind' * entry.undone}"
+    when = f"step {entry.step}, undone by a rewind" if entry.undone else f"step {entry.step}"
     pointer = f'[{when}, {entry.label}; id="{entry.id}", offset={len(before)} of {len(content)}]'
-    return Hit(len(present) + (anchor == phrase), entry.seq, f"{pointer}\n{excerpt.decode(errors='replace').strip()}")
+    return RecallHit(
+        len(present) + (anchor == phrase), entry.seq, f"{pointer}\n{excerpt.decode(errors='replace').strip()}"
+    )
 
 
-async def _content(context: Context, entry: Entry) -> bytes | None:
+async def _content(context: Context, entry: HistoryEntry) -> bytes | None:
     return await context.archive.blobs.get(entry.spill) if entry.spill else entry.text.encode()

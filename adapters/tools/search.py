@@ -9,9 +9,8 @@ import anyio
 
 from runtime.adapters.environments.protocol import run_own
 from runtime.adapters.tools.context import Context
-from runtime.adapters.tools.listing import batches, files_under
-from runtime.adapters.tools.output import Masked, boundary
-from runtime.adapters.tools.patterns import matcher
+from runtime.adapters.tools.listing import batches, files_under, glob_matcher
+from runtime.adapters.tools.output import MaskingSink, boundary
 from runtime.adapters.tools.tool import tool
 from runtime.core.policies.paths import is_secret, shown, within
 from runtime.errors import ToolError
@@ -48,18 +47,19 @@ async def grep(context: Context, pattern: str, path: str = ".", include: str = "
     """
     if "\n" in pattern:
         raise ToolError("A pattern matches within one line, so it cannot hold a line break.")
-    with _in_time(context):
+    with _timeout(context):
         files, secret = await _searched(context, path, include)
         with (enough := anyio.CancelScope()):
-            hits = Hits(enough)
+            hits = MatchCollector(enough)
             for batch in batches(files):
-                sink = Masked(context.secrets, hits.add)
+                sink = MaskingSink(context.secrets, hits.add)
                 code = await run_own(context.environment, _script(pattern, ignore_case, batch), sink)
                 sink.close()
                 if code == BAD_PATTERN:
                     raise ToolError("\n".join(["The pattern cannot be used:", *hits.lines]))
     skipped = f"\n[Likely secrets, searched only if `path` names one: {', '.join(secret[:5])}]" if secret else ""
-    return _report(hits.lines, f"No matches in {len(files)} file{'s' * (len(files) != 1)}.") + skipped
+    noun = "file" if len(files) == 1 else "files"
+    return _report(hits.lines, f"No matches in {len(files)} {noun}.") + skipped
 
 
 @tool("read")
@@ -74,20 +74,21 @@ async def glob(context: Context, pattern: str) -> str:
         pattern = "./" + pattern[len(workspace) :].lstrip("/")
     if pattern.startswith(("/", "~/")) or ".." in pattern.split("/"):
         raise ToolError(f"A pattern must stay inside the workspace, {workspace}.")
-    wanted = matcher([pattern + "**" * pattern.endswith("/")], braces=True)
-    with _in_time(context):
+    wanted = glob_matcher(f"{pattern}**" if pattern.endswith("/") else pattern)
+    with _timeout(context):
         files = await files_under(context.environment, workspace)
     return _report([path for path in files if wanted(path)], "No files match.")
 
 
-class Hits:
-    """A searcher's output, a line at a time and in bounded memory."""
+class MatchCollector:
+    """Collects a searcher's output, a line at a time and in bounded memory."""
 
     def __init__(self, enough: anyio.CancelScope) -> None:
         self.lines: list[str] = []
         self._enough, self._line = enough, b""
 
     def add(self, data: bytes) -> None:
+        """Takes the next chunk, and cancels the search once there are enough lines."""
         *whole, rest = (self._line + data).split(b"\n")
         self._line = rest[: LINE_BYTES + 1]
         for line in whole:
@@ -95,12 +96,12 @@ class Hits:
                 return self._enough.cancel()
             text = line[: boundary(line, LINE_BYTES)].decode(errors="replace").rstrip("\r").replace(":\ufeff", ":", 1)
             if "\0" not in text and not BINARY_NOTICE.fullmatch(text):
-                self.lines.append(text + " [...]" * (len(line) > LINE_BYTES))
+                self.lines.append(f"{text} [...]" if len(line) > LINE_BYTES else text)
         return None
 
 
 async def _searched(context: Context, path: str, include: str) -> tuple[list[str], list[str]]:
-    """The files to search and the likely secrets to skip, each as it is named from the workspace."""
+    """Returns the files to search and the likely secrets to skip, each as it is named from the workspace."""
     real = await context.resolve(path)
     name = shown(real, context.environment.workspace)
     try:
@@ -108,7 +109,7 @@ async def _searched(context: Context, path: str, include: str) -> tuple[list[str
         return [name], []
     except IsADirectoryError:
         files = await files_under(context.environment, real)
-    wanted, prefix = matcher([include or "*"], braces=True), "" if name == "." else name.rstrip("/") + "/"
+    wanted, prefix = glob_matcher(include or "*"), "" if name == "." else name.rstrip("/") + "/"
     plain: list[str] = []
     secret: list[str] = []
     for file in files:
@@ -121,19 +122,20 @@ def _script(pattern: str, ignore_case: bool, files: str) -> str:
     # ripgrep sees past a CR and a BOM by itself; grep has to be told.
     tolerant = LINE_END.sub("\r?$", re.sub(r"^\^", "^(\ufeff)?", pattern))
     return SEARCH.format(
-        files=files, pattern=shlex.quote(pattern), tolerant=shlex.quote(tolerant), case="-i" * ignore_case,
+        files=files, pattern=shlex.quote(pattern), tolerant=shlex.quote(tolerant), case="-i" if ignore_case else "",
         perl_only="true" if PERL_ONLY.search(pattern) else "false", locale="C" if pattern.isascii() else "C.UTF-8",
         bad=BAD_PATTERN,
     )  # fmt: skip
 
 
 def _report(lines: list[str], otherwise: str) -> str:
-    more = [f"[Only the first {MAX_RESULTS} are shown. Narrow the search.]"] * (len(lines) > MAX_RESULTS)
-    return "\n".join(lines[:MAX_RESULTS] + more) or otherwise
+    if len(lines) > MAX_RESULTS:
+        lines = [*lines[:MAX_RESULTS], f"[Only the first {MAX_RESULTS} are shown. Narrow the search.]"]
+    return "\n".join(lines) or otherwise
 
 
 @contextmanager
-def _in_time(context: Context) -> Iterator[None]:
+def _timeout(context: Context) -> Iterator[None]:
     seconds = context.state.config.environment.timeout
     with anyio.move_on_after(seconds) as scope:
         yield

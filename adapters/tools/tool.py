@@ -26,10 +26,13 @@ ENUM_TYPES = {str: "string", int: "integer"}
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool's spec, with the function that carries out a call."""
+
     spec: ToolSpec
     call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Pause]]
 
     def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Pause]:
+        """Carries out a call with the model's arguments."""
         return self.call(context, arguments)
 
 
@@ -50,7 +53,7 @@ def tool(kind: Any = "execute", paths: Sequence[str] = (), resumable: bool = Fal
 
 
 def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
-    """It raises `InputError` for a function that no model could call."""
+    """Makes a `Tool` of a typed function, or raises `InputError` if no model could call it."""
     name = getattr(function, "__name__", repr(function))
     declared: dict[str, Any] = {"kind": "execute", "paths": ()} | getattr(function, "declared", {})
     try:
@@ -83,7 +86,7 @@ def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
 
 
 def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict[str, Any], list[str]]:
-    """A struct of what the model gives, the defaults, and the parameters that take the `Context`."""
+    """Returns a struct of what the model gives, the defaults, and the parameters that take the `Context`."""
     hints = get_type_hints(function, include_extras=True)
     fields: list[Any] = []
     defaults, contexts = {}, []
@@ -113,7 +116,7 @@ def _as_result(value: object) -> Outcome | Pause:
 
 
 def describe(docstring: str) -> tuple[str, dict[str, str]]:
-    """The docstring without its `Args:` section, and what that section says of each argument."""
+    """Returns the docstring without its `Args:` section, and what that section says of each argument."""
     section = ARGS_SECTION.search(docstring)
     if section is None:
         return docstring, {}
@@ -122,7 +125,7 @@ def describe(docstring: str) -> tuple[str, dict[str, str]]:
 
 
 def portable(arguments: type[msgspec.Struct], notes: dict[str, str], defaults: dict[str, Any]) -> dict[str, Any]:
-    """It raises `TypeError` for a type that JSON cannot carry."""
+    """Returns a JSON schema that every provider accepts, or raises `TypeError` for a type that JSON cannot carry."""
     (root,), definitions = msgspec.json.schema_components([arguments], ref_template="{name}", schema_hook=_refuse)
     schema = _plain(root, definitions, ())
     for name, argument in schema["properties"].items():
@@ -138,7 +141,7 @@ def _refuse(kind: type) -> dict[str, Any]:
 
 
 def _plain(node: dict[str, Any], definitions: dict[str, Any], within: tuple[str, ...]) -> dict[str, Any]:
-    """With no references, titles or nulls, and with a `type` for each enum."""
+    """Returns a schema with no references, titles or nulls, and with a `type` for each enum."""
     node = {key: value for key, value in node.items() if key not in ("title", "discriminator") and value is not None}
     if name := node.pop("$ref", None):
         if name in within:

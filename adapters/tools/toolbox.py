@@ -14,7 +14,7 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools import TOOLS, bash
 from runtime.adapters.tools.commands import capped, collector
 from runtime.adapters.tools.context import Context, refuse_masks
-from runtime.adapters.tools.entries import Entries
+from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
 from runtime.adapters.tools.tool import Tool, as_tool
@@ -36,7 +36,7 @@ FOOTER_CHARS = 400
 
 
 def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = ()) -> dict[str, Tool]:
-    """The built-in tools, those that `tools.custom` names, and a program's own. It raises `InputError`."""
+    """Returns the built-in tools, those that `tools.custom` names, and a program's own. It raises `InputError`."""
     tools = {name: _built_in(path) for name, path in TOOLS.items()}
     tools["bash"] = Tool(bash.fitted(tools["bash"].spec, config), tools["bash"].call)
     for given in [*(registry.load(name, "tool") for name in config.tools.custom), *own]:
@@ -69,7 +69,7 @@ class Toolbox:
     ) -> None:
         self._tools, self._environment, self._archive = tools, environment, archive
         self._secrets, self._facts = secrets, facts
-        self._jobs, self._entries = Jobs(), Entries(archive.store)
+        self._jobs, self._entries = Jobs(), HistoryIndex(archive.store)
 
     def configure(self, tools: Mapping[str, Tool]) -> None:
         """Replaces the tools, after a change of settings."""
@@ -83,11 +83,14 @@ class Toolbox:
         await self._jobs.__aexit__()
 
     async def observe(self, action: Action, state: State) -> Facts:
+        """Returns the facts that the confirm policy needs about an action."""
         from runtime.adapters.facts.observe import observe
 
         return await (self._facts or observe)(action, state.setup, self._environment(state.config))
 
     async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
+        """Carries out an action. Any error or interrupt becomes its outcome."""
+
         def show(delta: Delta) -> None:
             emit(replace(delta, text=self._secrets.mask_text(delta.text), action=delta.action or item.id))
 
@@ -103,6 +106,7 @@ class Toolbox:
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
 
     async def watch(self, job: int) -> ev.JobExited:
+        """Waits for a background job's exit, and returns it."""
         return await self._jobs.watch(job)
 
     async def _call(self, context: Context) -> Outcome | Pause:
@@ -125,10 +129,15 @@ class Toolbox:
 
 
 async def _checked(context: Context, outcome: Outcome) -> Outcome:
-    """Nothing checks a struct as it is made, and the log and the providers take only what is right."""
+    """Validates the outcome of a user's or a server's tool, and its images.
+
+    Nothing checks a struct as it is made, and the log and the providers take only what is right.
+    """
     outcome = msgspec.convert(msgspec.to_builtins(outcome), Outcome)
     images: list[Image] = []
-    problems = [outcome.error, f"Only the first {MAX_IMAGES} images are shown." * (len(outcome.images) > MAX_IMAGES)]
+    problems = [outcome.error]
+    if len(outcome.images) > MAX_IMAGES:
+        problems.append(f"Only the first {MAX_IMAGES} images are shown.")
     for image in outcome.images[:MAX_IMAGES]:
         try:
             images.append(await store_image(context.archive.blobs, await context.archive.blobs.get(image.blob) or b""))

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime.adapters.environments import files
-from runtime.adapters.environments.processes import HERE, PYTHON, SPARE_GUARDS, Processes, Supervisor
-from runtime.adapters.environments.remote import Ending
+from runtime.adapters.environments.processes import HERE, PYTHON, SPARE_MONITORS, Processes, Supervisor
+from runtime.adapters.environments.remote import ExitCodeParser
 from tests.environments.places import nap, opened, out, running, sh
 from tests.program import alive
 from tests.waiting import until
@@ -71,7 +71,7 @@ async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descripto
         async with anyio.create_task_group() as group:
             for number in range(100):
                 group.start_soon(echo, number)
-        assert len(os.listdir("/dev/fd")) <= before + SPARE_GUARDS
+        assert len(os.listdir("/dev/fd")) <= before + SPARE_MONITORS
 
 
 @pytest.mark.parametrize("hard_link", [False, True])
@@ -105,7 +105,7 @@ def test_a_write_keeps_the_owner_the_attributes_and_the_setuid_bit(workspace):
 @given(st.lists(st.sampled_from([b"\0", b"\x0012", b"1", b"x"])).map(b"".join), st.integers(1, 9))
 def test_the_end_of_a_remote_command_is_found_however_its_output_is_cut(output, size):
     chunks, stream = [], output + b"\x00123 42from the background"
-    ending = Ending("123", chunks.append)
+    ending = ExitCodeParser("123", chunks.append)
     for at in range(0, len(stream), size):
         ending.feed(stream[at : at + size])
     assert (b"".join(chunks), ending.code) == (output, 42)

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from runtime.adapters.mcp.listing import Parameters, Unusable
 from runtime.adapters.mcp.names import prefix, tool_name
-from runtime.adapters.mcp.schema import Parameters, Unusable
 from runtime.schemas.messages import Delta
 from tests.mcp_servers.stage import act, entry, results, served
 from tests.models.runs import ROUTES, Runs

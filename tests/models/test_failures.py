@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from runtime.adapters.models.failures import Attempt, Refused, refusal
+from runtime.adapters.models.failures import Refused, RequestInfo, refusal
 from runtime.adapters.models.route import Route
 from runtime.schemas import events as ev
 from runtime.schemas.config import ModelConfig
@@ -40,7 +40,7 @@ async def test_each_refusal_is_one_request_classified_by_what_the_server_said(ru
 
 
 def classified(status, body, headers=None, images=False):
-    attempt = Attempt(Route("direct", "llama-vision", ModelConfig(), "http://host/v1"), "host", "", images)
+    attempt = RequestInfo(Route("direct", "llama-vision", ModelConfig(), "http://host/v1"), "host", "", images)
     return refusal(Refused(status, body, headers or {}), attempt)
 
 

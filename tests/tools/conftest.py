@@ -19,14 +19,14 @@ class Bench:
         tables["environment"] = {"cwd": str(self.workspace), **tables.get("environment", {})}
         return Agent(scripted(*replies, **tables), tools=own)
 
-    def hear(self, news, _):
+    def on_event(self, news, _):
         (self.deltas if isinstance(news, Delta) else self.events).append(news)
 
     async def __call__(self, *replies, **settings):
         """The outcome of each action, in call order."""
         self.events.clear()
         async with self.agent(*replies, "Done.", **settings).start("Go.") as self.run:
-            self.run.listen(self.hear)
+            self.run.listen(self.on_event)
             state = await self.run.rest()
         assert state.status == "done", state.reason
         assert not self.logged(ev.ReplyRejected)
@@ -37,7 +37,7 @@ class Bench:
         self.events.clear()
         spent = ["(spent)"] * self.run.state.answered
         async with self.agent(*spent, *replies, "Done.", **settings).resume(self.run.id, "Go on.") as self.run:
-            self.run.listen(self.hear)
+            self.run.listen(self.on_event)
             await self.run.rest()
         return self.outcomes
 

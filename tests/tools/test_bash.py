@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from runtime import tool
 from runtime.adapters.environments.local import Local
 from runtime.adapters.tools.commands import LIVE_BYTES
-from runtime.adapters.tools.output import Ends
+from runtime.adapters.tools.output import HeadTailBuffer
 from runtime.adapters.tools.toolbox import gather
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, EnvironmentConfig, ToolsConfig
@@ -37,7 +37,7 @@ async def test_an_environments_error_with_no_message_is_named_by_its_type(bench,
 
 async def test_output_is_on_the_screen_while_the_command_runs_and_survives_an_interrupt(bench):
     async with bench.agent(sh("echo one; sleep 0.01; echo two; sleep 600")).start("Go.") as run:
-        run.listen(bench.hear)
+        run.listen(bench.on_event)
         await until(lambda: "".join(bench.live) == "one\ntwo\n")
         run.interrupt()
         await run.rest()
@@ -106,7 +106,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 @given(st.lists(st.text(max_size=30)), st.integers(2, 40), st.integers(0, 40))
 def test_a_cut_keeps_true_ends_and_counts_what_it_left_out(chunks, limit, more):
-    ends, whole = Ends(limit + more), "".join(chunks).encode()
+    ends, whole = HeadTailBuffer(limit + more), "".join(chunks).encode()
     for chunk in chunks:
         ends.add(chunk.encode())
     cut = ends.cut(limit)

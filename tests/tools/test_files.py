@@ -125,7 +125,7 @@ async def test_overwriting_an_unread_file_keeps_what_it_held_or_is_refused_if_th
 async def test_a_link_that_is_turned_while_the_user_is_asked_is_not_followed(bench, workspace):
     (workspace / "link").symlink_to("inside")
     async with bench.agent(write("link", "x"), "Done.", agent={"mode": "confirm"}).start("Go.", attended=True) as run:
-        run.listen(bench.hear)
+        run.listen(bench.on_event)
         await run.rest()
         (workspace / "link").unlink()
         (workspace / "link").symlink_to("../outside")

@@ -142,7 +142,7 @@ async def test_an_interrupt_does_not_wait_for_a_blocked_function(bench):
         release.wait()
 
     async with bench.agent(call("block"), own=[block]).start("Go.") as run:
-        run.listen(bench.hear)
+        run.listen(bench.on_event)
         await until(entered.is_set)
         run.interrupt()
         await run.rest()

@@ -126,6 +126,7 @@ async def test_globs_match_as_described_and_stay_inside(bench, workspace):
 async def test_the_listing_is_gits_own(search, workspace):
     chance, names = random.Random(1), ["a", "b", "ab", "a.c", ".h", "#x", "c d"]
     parts = [*names, "*", "**", "a*", "?", "*.c", "[ab]", "[!a]", "\\#x"]
+    parts += ["a[!b]", "[[:alpha:]]", "[[:punct:]]*", "a\t", "[\\]a]", "a\\/b"]  # where pathspec alone differs from git
     for case in range(60):
         folders = [f"{case}", f"{case}/a", f"{case}/a/b", f"{case}/ab", f"{case}/b", f"{case}/b/a"]
         make(workspace, {f"{at}/{name}": "" for at in folders for name in names if f"{at}/{name}" not in folders})

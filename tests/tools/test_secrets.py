@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from runtime import Context, InputError
 from runtime.adapters.secrets.keys import Secrets, key_file
-from runtime.adapters.tools.output import Masked
+from runtime.adapters.tools.output import MaskingSink
 from runtime.schemas.messages import Delta
 from tests.program import call, script, sh
 
@@ -128,10 +128,10 @@ def test_a_stream_is_masked_as_its_whole_would_be_wherever_it_is_split(parts, sp
     with mock.patch.dict(os.environ, {f"K{number}_API_KEY": key for number, key in enumerate(KEYS)}):
         secrets = Secrets()
     data, passed = "".join(parts).encode(), []
-    sink = Masked(secrets, passed.append)
+    sink = MaskingSink(secrets, passed.append)
     for start, end in pairwise([0, *sorted(splits), None]):
         sink(data[start:end])
-        assert len(secrets.mask(data[:end])) - len(b"".join(passed)) < 2 * secrets.longest
+        assert len(secrets.mask(data[:end])) - len(b"".join(passed)) < 2 * max(map(len, secrets._masks))
     sink.close()
     assert "".join(piece.decode() for piece in passed) == secrets.mask(data).decode()
     assert not any(key.encode() in b"".join(passed) for key in KEYS)
