@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from runtime.core.policies import confirm_policy
-from runtime.core.policies.shell.readers import readings
+from runtime.core.policies.shell.readers import analyze
 from tests.policy.scratch import case, contents, git, sandboxed
 
 WORKSPACE = "/testbed"
@@ -26,7 +26,7 @@ UNITS = "a ", "cat a; ", "a | ", "'a' ", "$(", "$(a) ", "env ", "eval ", "{a,", 
 
 
 def milliseconds(judged):
-    readings.cache_clear()
+    analyze.cache_clear()
     start = time.process_time()
     confirm_policy(judged)
     return (time.process_time() - start) * 1000

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
-from runtime.core.policies.case import Case
 from runtime.core.policies.exit import Progress, Ruling, exit_policy, limits
+from runtime.core.policies.verdicts import Case
 from runtime.errors import InputError
 from runtime.schemas.actions import Verdict
 
@@ -15,11 +15,14 @@ __all__ = ["Case", "ConfirmPolicy", "ExitPolicy", "Policies", "Progress", "Rulin
 
 ConfirmPolicy = Callable[[Case], Verdict]
 ExitPolicy = Callable[[Progress], Ruling]
-Answer = TypeVar("Answer", Verdict, Ruling)
+Returned = TypeVar("Returned", Verdict, Ruling)
 
 
 def confirm_policy(case: Case) -> Verdict:
-    """The built-in one. Its table of commands is slow to import, and the first request does not need it."""
+    """Returns the built-in confirm policy's verdict on an action.
+
+    The table of commands is slow to import, and the first request does not need it.
+    """
     from runtime.core.policies import confirm
 
     return confirm.confirm_policy(case)
@@ -34,29 +37,34 @@ def writes(case: Case) -> bool:
 
 
 class Policies(Struct, frozen=True):
-    """A user's own policies stand in for the built-in ones, but deny rules and limits hold under any."""
+    """The confirm policy and the exit policy of a run.
+
+    A user's own policies replace the built-in ones, but deny rules and limits hold under any.
+    """
 
     own_confirm: ConfirmPolicy | None = None
     own_exit: ExitPolicy | None = None
 
     def confirm(self, case: Case) -> Verdict:
+        """Returns the verdict on an action. A custom policy cannot overrule a built-in denial."""
         if case.setup.config.policy.read_only and writes(case):
             return Verdict("deny", "read only", "this agent may only read, and that may write")
         verdict = confirm_policy(case)
         if not self.own_confirm or verdict.decision == "deny":
             return verdict
-        return _returned(self.own_confirm(case), Verdict, ("allow", "ask", "deny"))
+        return _validated(self.own_confirm(case), Verdict, ("allow", "ask", "deny"))
 
     def exit(self, progress: Progress) -> Ruling:
+        """Returns the ruling on whether the run continues. A custom policy cannot overrule a limit."""
         if ruling := limits(progress):
             return ruling
         if not self.own_exit:
             return exit_policy(progress)
-        return _returned(self.own_exit(progress), Ruling, ("continue", "warn", "ask", "stop"))
+        return _validated(self.own_exit(progress), Ruling, ("continue", "warn", "ask", "stop"))
 
 
-def _returned(value: Answer, kind: type[Answer], decisions: tuple[str, ...]) -> Answer:
-    """Nothing checks a struct as it is made."""
+def _validated(value: Returned, kind: type[Returned], decisions: tuple[str, ...]) -> Returned:
+    """Validates what a custom policy returned, since constructing a struct checks nothing."""
     with suppress(TypeError, ValidationError):
         if isinstance(value, kind) and value.decision in decisions:
             return convert(to_builtins(value), kind)

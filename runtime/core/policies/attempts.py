@@ -16,22 +16,27 @@ REPAIRS = {"stale_reasoning": 1, "bad_image": 2}
 """These failures take what was refused out of the history, so the next request is another: how often that is tried."""
 
 
-class Attempt(NamedTuple):
+class NextAttempt(NamedTuple):
+    """The model to call next, and the seconds to wait first."""
+
     model: str
     wait: float = 0.0
 
 
-def next_attempt(config: ModelConfig, step: int, failures: tuple[Failed, ...]) -> Attempt | None:
-    """None when every model has been given up on. A summary's failures do not count: it has its own fallback."""
+def next_attempt(config: ModelConfig, step: int, failures: tuple[Failed, ...]) -> NextAttempt | None:
+    """Returns the next attempt, or None if every model has been given up on.
+
+    A summary's failures do not count: it has its own fallback.
+    """
     for model in dict.fromkeys((choose(config, step), *config.fallbacks)):
         wait = _wait(config, [failed.event for failed in failures if failed.model == model and not failed.summary])
         if wait is not None:
-            return Attempt(model, wait)
+            return NextAttempt(model, wait)
     return None
 
 
 def _wait(config: ModelConfig, failures: list[ModelFailed]) -> float | None:
-    """The seconds until a model that has failed so is asked again, or None if it is not."""
+    """Returns the seconds until a model with these failures is retried, or None if it is not."""
     if not failures or failures[-1].kind == "overflow":  # compaction answers an overflow, and bounds its own tries
         return 0.0
     last = failures[-1]
@@ -53,6 +58,7 @@ def _wait(config: ModelConfig, failures: list[ModelFailed]) -> float | None:
 
 
 def choose(config: ModelConfig, step: int) -> str:
+    """Returns the model for a step: in rotation, or by a seeded hash."""
     models = (config.model_name, *config.alternatives)
     if config.choose == "random":
         step = int.from_bytes(hashlib.sha256(f"{config.seed} {step}".encode()).digest()[:8])
@@ -60,7 +66,7 @@ def choose(config: ModelConfig, step: int) -> str:
 
 
 def why_not(config: ModelConfig, failures: tuple[Failed, ...]) -> str:
-    """Each model's last failure."""
+    """Returns why the run gave up: each model's last failure."""
     by_model: dict[str, list[ModelFailed]] = {}
     for failed in failures:
         by_model.setdefault(failed.model, []).append(failed.event)

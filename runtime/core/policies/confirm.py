@@ -3,16 +3,17 @@
 The first of these that matches decides: deny rule, grant, ask rule, allow rule, the built-in table, the mode.
 """
 
-from runtime.core.policies.calls import beneath, judge_call, places
-from runtime.core.policies.case import Case
+from runtime.core.policies.calls import judge_call, path_probes, subtree_probes
 from runtime.core.policies.shell.lines import judge_line, only_reads
 from runtime.core.policies.shell.probes import Probe
-from runtime.core.policies.shell.readers import readings
+from runtime.core.policies.shell.readers import analyze
+from runtime.core.policies.verdicts import Case
 from runtime.schemas.actions import Action, Verdict
 from runtime.schemas.config import Setup
 
 
 def confirm_policy(case: Case) -> Verdict:
+    """Returns the verdict on a shell line or a tool call."""
     if case.mode == "human":
         return Verdict("deny", "mode human", "the user has taken over")
     line = _line(case.action)
@@ -20,7 +21,7 @@ def confirm_policy(case: Case) -> Verdict:
 
 
 def may_write(case: Case) -> bool:
-    """False only if the action is sure to change no file."""
+    """Whether the action may change a file. It is False only if it is sure not to."""
     if (line := _line(case.action)) is not None:
         return not only_reads(line, case)
     tool = case.setup.tool(case.action.tool)
@@ -28,10 +29,13 @@ def may_write(case: Case) -> bool:
 
 
 def wanted(action: Action, setup: Setup) -> list[tuple[Probe, ...]]:
-    """What the facts should cover, in any mode. In a group, a probe is worth making only if those before it clear."""
+    """Returns the groups of probes that the facts should cover, in any mode.
+
+    In a group, a probe is worth making only if those before it pass.
+    """
     if (line := _line(action)) is None:
-        return [(place, *beneath(action.tool, place, setup)) for place in places(action, setup)]
-    return [(part.inputs or ()) + (part.probes or ()) for part in readings(line, setup.workspace) or ()]
+        return [(place, *subtree_probes(action.tool, place, setup)) for place in path_probes(action, setup)]
+    return [(part.inputs or ()) + (part.probes or ()) for part in analyze(line, setup.workspace) or ()]
 
 
 def _line(action: Action) -> str | None:

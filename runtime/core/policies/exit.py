@@ -12,13 +12,13 @@ from runtime.schemas.actions import Action
 from runtime.schemas.config import AgentConfig
 
 LONGEST_CYCLE_STEPS = 4
-PATIENCE_WITH_A_JOB = 3
+STUCK_FACTOR_WITH_A_JOB = 3
 """A loop may then be watching the job. But a server runs all day, and must not excuse every loop."""
 WAITING = re.compile(r"(?:^|[;&|(\n]|\bdo\b)\s*(?:sleep|wait)\b")
 
 
 class Progress(Struct, frozen=True):
-    """What an exit policy is given: before each request, and when the model proposes to finish."""
+    """The input of an exit policy: before each request, and when the model proposes to finish."""
 
     config: AgentConfig
     steps: int = 0
@@ -35,6 +35,7 @@ class Progress(Struct, frozen=True):
 
     @classmethod
     def of(cls, state: State, history: History, finishing: bool = True) -> Self:
+        """Returns a run's progress. Unless `finishing`, a proposal to finish is left out."""
         return cls(
             state.config.agent, state.step, state.spend.cost, state.elapsed, state.format_errors,
             state.finish if finishing else None, tuple(history.traces), len(state.jobs), state.spend.usage.total,
@@ -43,6 +44,8 @@ class Progress(Struct, frozen=True):
 
 
 class Ruling(Struct, frozen=True):
+    """An exit policy's decision, with its reason and the limit that it concerns."""
+
     decision: Literal["continue", "warn", "check", "ask", "stop"]
     """On a proposed finish, `check` runs the check, `ask` asks the user, and any other lets the finish stand."""
     reason: str = ""
@@ -50,7 +53,10 @@ class Ruling(Struct, frozen=True):
 
 
 def limits(progress: Progress) -> Ruling | None:
-    """What holds under any exit policy. Limits bar requests, so they do not bar a finish; its check does."""
+    """Returns the ruling that holds under any exit policy, if there is one.
+
+    Limits block requests, so they do not block a finish; its check does.
+    """
     config = progress.config
     if progress.finish:
         return Ruling("check") if config.check and not progress.finish.checked else None
@@ -66,6 +72,7 @@ def limits(progress: Progress) -> Ruling | None:
 
 
 def exit_policy(progress: Progress) -> Ruling:
+    """Returns the built-in ruling, from the limits, the unusable replies and loop detection."""
     config = progress.config
     if progress.finish:
         return Ruling("ask", "The model wants to finish.") if config.confirm_exit else Ruling("stop")
@@ -77,8 +84,11 @@ def exit_policy(progress: Progress) -> Ruling:
 
 
 def _stuck(progress: Progress) -> Ruling:
-    """A short cycle shows in the latest steps. One that is longer than the window shows in the compactions."""
-    limit = max(progress.config.stuck_limit, 3) * (PATIENCE_WITH_A_JOB if progress.jobs else 1)
+    """Detects a run that is stuck in a loop.
+
+    A short cycle shows in the latest steps. One that is longer than the window shows in the compactions.
+    """
+    limit = max(progress.config.stuck_limit, 3) * (STUCK_FACTOR_WITH_A_JOB if progress.jobs else 1)
     rounds = _rounds(progress)
     if progress.fruitless > rounds:
         rounds, sign = progress.fruitless, f"the context has filled {progress.fruitless} times with nothing new"
@@ -98,7 +108,7 @@ def _waits(action: Action, jobs: int) -> bool:
 
 
 def _rounds(progress: Progress) -> int:
-    """How often the latest cycle of steps has come round. A cycle that waits is polling, and does not count."""
+    """Counts the repetitions of the latest cycle of steps. A cycle that waits is polling, and does not count."""
     traces = progress.traces
     if len({trace.fingerprint for trace in traces}) == len(traces):
         return 1

@@ -1,4 +1,4 @@
-"""What a path's name says: whether it is in the workspace, a likely secret, or obeyed by another program."""
+"""Classifies a path by its name: inside the workspace, a likely secret, or protected."""
 
 import posixpath
 import re
@@ -35,7 +35,10 @@ PROTECTED = (
 
 
 def is_secret(path: str) -> bool:
-    """Give it a path from the workspace down where there is one, so that the folders above do not count."""
+    """Whether a path's name suggests that it holds a secret.
+
+    Pass a path relative to the workspace where there is one, so that the folders above do not count.
+    """
     path = path.lower()  # macOS opens `.env` for `.ENV`
     parts = path.rstrip("/").split("/")
     if not SECRET_FOLDERS.isdisjoint(parts) or f"/{path}".endswith(SECRET_ENDINGS):
@@ -46,14 +49,19 @@ def is_secret(path: str) -> bool:
 
 
 def is_protected(path: str) -> bool:
+    """Whether a path is, or lies in, something from which another program takes commands."""
     return not {".git", *PROTECTED}.isdisjoint(path.lower().split("/"))
 
 
 def within(path: str, folder: str) -> bool:
+    """Whether a normalised path is the folder, or lies under it."""
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def shown(path: str, workspace: str) -> str:
-    """An absolute path, from the workspace down if it is inside. So it starts with a slash only if it is outside."""
+    """Returns an absolute path relative to the workspace, if it is inside.
+
+    So the result starts with a slash only if it is outside.
+    """
     path = posixpath.normpath(path)
     return path[len(workspace) :].lstrip("/") or "." if within(path, workspace) else path

@@ -12,6 +12,7 @@ from runtime.schemas.actions import ToolSpec
 
 @functools.lru_cache(maxsize=1024)
 def words_of(rule: str) -> tuple[str, ...]:
+    """Splits a rule into words, as a shell would."""
     rule = rule.replace("\N{NO-BREAK SPACE}", " ")  # as in a rule that was copied from a web page
     try:
         return tuple(shlex.split(rule)) or ("",)
@@ -20,12 +21,12 @@ def words_of(rule: str) -> tuple[str, ...]:
 
 
 def fits(text: str, pattern: str) -> bool:
-    """Only `*` is special."""
+    """Whether a text matches a pattern in which only `*` is special."""
     return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]")) if "*" in pattern else text == pattern
 
 
 def allows(rule: str, words: Sequence[str]) -> bool:
-    """Word for word. A last `*` also stands for no more words."""
+    """Whether a rule matches a command word for word. A last `*` also matches no more words."""
     pattern, text = "\0".join(words_of(rule)), "\0".join(words)
     return fits(text, pattern) or (pattern.endswith("\0*") and fits(text, pattern[:-2]))
 
@@ -37,13 +38,16 @@ def names_only(rule: str, tool: str) -> bool:
 
 
 def matches_tool(rule: str, tool: ToolSpec) -> bool:
-    """Under its original name too, which may hold spaces. Two tools can share that, so no rule allows by it."""
+    """Whether a deny or ask rule names a tool, by its present or its original name.
+
+    The original name may hold spaces. Two tools can share it, so no rule allows by it.
+    """
     original = tool.original or tool.name
     return names_only(rule, tool.name) or names_only(rule, original) or ("__" in rule and fits(original, rule))
 
 
 def allows_path(rule: str, tool: str, path: str, workspace: str) -> bool:
-    """A pattern reaches outside the workspace only if it is absolute."""
+    """Whether an allow rule covers a tool's path. Only an absolute pattern reaches outside the workspace."""
     name, *patterns = words_of(rule)
     if not (path and fits(tool, name) and len(patterns) == 1):
         return False
@@ -54,7 +58,10 @@ def allows_path(rule: str, tool: str, path: str, workspace: str) -> bool:
 
 
 def matches_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> bool:
-    """A relative pattern holds at any depth, and a folder's name covers what is in it."""
+    """Whether a deny or ask rule covers a path, for any of the tools.
+
+    A relative pattern holds at any depth, and a folder's name covers what is in it.
+    """
     name, *patterns = words_of(rule)
     if not any(fits(tool, name) for tool in tools):
         return False

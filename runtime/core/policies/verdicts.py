@@ -1,34 +1,64 @@
-"""Verdicts that stay short in the log, and the strictest of several."""
+"""A confirm policy's input, and builders of verdicts that stay short in the log."""
 
 from collections.abc import Iterable
 
-from runtime.schemas.actions import Verdict
+from msgspec import Struct
+
+from runtime.schemas.actions import Action, Facts, Verdict
+from runtime.schemas.config import Mode, PolicyConfig, Setup
 
 STRICTNESS = {"allow": 0, "ask": 1, "deny": 2}
 
 
+class Case(Struct, frozen=True):
+    """The input of a confirm policy: an action, the facts about it, and the run's settings."""
+
+    action: Action
+    facts: Facts
+    setup: Setup
+    grants: tuple[str, ...] = ()
+    """The rules that the user has kept with "always"."""
+
+    @property
+    def mode(self) -> Mode:
+        """The run's permission mode."""
+        return self.setup.config.agent.mode
+
+    @property
+    def policy(self) -> PolicyConfig:
+        """The run's allow, ask and deny rules."""
+        return self.setup.config.policy
+
+
 def brief(text: str, chars: int = 80) -> str:
+    """Truncates a text to `chars` characters."""
     return text if len(text) <= chars else text[: chars - 1] + "…"
 
 
 def strictest(verdicts: Iterable[Verdict]) -> Verdict:
-    """Among allows, it is the first that needed more than the table."""
+    """Returns the strictest verdict. Among allows, that is the first that needed more than the table."""
     return max(verdicts, key=lambda verdict: (STRICTNESS[verdict.decision], verdict.rule != "table"))
 
 
 def allowed(rule: str) -> Verdict:
+    """Returns the verdict that allows an action under a rule."""
     return Verdict("allow", brief(rule))
 
 
 def asked(mode: str, reason: str, grants: tuple[str, ...]) -> Verdict:
+    """Returns the verdict that asks because of the mode, and offers grants."""
     return Verdict("ask", f"mode {mode}", brief(reason, 200), grants)
 
 
-def barred(decision: str, rule: str, subject: str) -> Verdict:
+def rule_matched(decision: str, rule: str, subject: str) -> Verdict:
+    """Returns the verdict of a deny or ask rule that matched."""
     reason = f"`{brief(subject)}` matches the {decision} rule `{brief(rule)}`"
     return Verdict("deny" if decision == "deny" else "ask", brief(f"{decision} {rule}"), reason)
 
 
 def unchecked(mode: str, why: str) -> Verdict:
-    """For what may be under a rule, when that cannot be told. In yolo there is nobody to ask."""
+    """Returns the verdict for an action that cannot be checked against the rules.
+
+    It asks, except in yolo mode, where there is nobody to ask.
+    """
     return Verdict("deny" if mode == "yolo" else "ask", "unchecked", f"{why}, so the rules cannot be checked")

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from runtime.core.policies.rules import allows, fits, matches_path, words_of
-from runtime.core.policies.shell.lexer import Command, Word
+from runtime.core.policies.shell.lexer import SimpleCommand, Word
 from runtime.core.policies.shell.options import Unclear
-from runtime.core.policies.shell.probes import PathProbe, fences
-from runtime.core.policies.shell.readers import looks_of
+from runtime.core.policies.shell.probes import PathProbe, is_read_rule
+from runtime.core.policies.shell.readers import probes_of
 from runtime.core.policies.shell.unwrap import Words, program
 
-Match = Literal["no", "maybe", "yes"]
+RuleMatch = Literal["no", "maybe", "yes"]
 """`maybe`: it depends on a word that only the running shell knows."""
 LETTERS = re.compile(r"-([a-zA-Z]+)")
 SUBCOMMAND = re.compile(r"[a-z][a-z-]*")
@@ -22,7 +22,7 @@ ATTACHED = re.compile(r"^(--[\w-]+=|-\w(?=.))")
 
 
 SYNONYMS = {
-    # Commas part the meanings, and bars the spellings of one. A spelling of several words needs them all.
+    # Commas separate the meanings, and `|` the spellings of one. A spelling of several words needs them all.
     "chgrp": "-R|--recursive",
     "chmod": "-R|--recursive",
     "chown": "-R|--recursive",
@@ -50,8 +50,12 @@ SYNONYMS = {
 }
 
 
-def bars(rule: str, words: Words) -> Match:
-    """The rule's program under any path, its options in any place, order and spelling, and any further arguments."""
+def match_command(rule: str, words: Words) -> RuleMatch:
+    """Matches a deny or ask rule against a command.
+
+    It matches the rule's program under any path, its options in any place, order and spelling, and any further
+    arguments.
+    """
     first, *rest = words_of(rule)
     name, arguments = program(words[0]), words[1:]
     texts, names = [word.text for word in arguments], _spellings(name)
@@ -71,16 +75,16 @@ def bars(rule: str, words: Words) -> Match:
         for part in rest
         if not part.startswith("-") and part != "*"
     ]
-    if has_options and _has_in_order(operands, arguments, bool(subcommand), hopeful=False):
+    if has_options and _has_in_order(operands, arguments, bool(subcommand), speculative=False):
         return "yes"
     possible = has_options or not all(word.known for word in arguments)
-    return "maybe" if possible and _has_in_order(operands, arguments, bool(subcommand), hopeful=True) else "no"
+    return "maybe" if possible and _has_in_order(operands, arguments, bool(subcommand), speculative=True) else "no"
 
 
-def bars_reading(rule: str, words: Words, workspace: str) -> bool:
+def matches_read(rule: str, words: Words, workspace: str) -> bool:
     """Whether it is a rule for `read_file`, and the command names such a file to a program that would show it."""
     try:
-        probes = looks_of(Command(words)) if fences(rule) else []
+        probes = probes_of(SimpleCommand(words)) if is_read_rule(rule) else []
     except Unclear:
         return False
     named = (probe.key for probe in probes if isinstance(probe, PathProbe) and probe.use == "contents")
@@ -88,7 +92,7 @@ def bars_reading(rule: str, words: Words, workspace: str) -> bool:
 
 
 def _has_all(options: Sequence[str], texts: Sequence[str], name: str) -> bool:
-    """`-rf` is two options, except to `find`, whose options are words."""
+    """Whether all the options are given. `-rf` is two options, except to `find`, whose options are words."""
     letters = {letter for text in texts if (run := LETTERS.match(text)) for letter in run[1]}
     return all(
         letters.issuperset(option[1:])
@@ -99,20 +103,26 @@ def _has_all(options: Sequence[str], texts: Sequence[str], name: str) -> bool:
 
 
 def _spells(text: str, option: str) -> bool:
-    """A long option may be cut short. But `--force` is one of its own, and no short `--force-with-lease`."""
+    """Whether a word spells an option.
+
+    A long option may be abbreviated. But `--force` is an option of its own, not short for `--force-with-lease`.
+    """
     name = text.partition("=")[0]
     shortened = name.startswith("--") and name != "--" and option.startswith(name) and not option.startswith(f"{name}-")
     return shortened or fits(text, option) or fits(name, option)
 
 
-def _has_in_order(operands: list[list[str]], words: Words, subcommand: bool, hopeful: bool) -> bool:
-    """Only options and their values come before a subcommand. If `hopeful`, an expansion may give what is wanted."""
+def _has_in_order(operands: list[list[str]], words: Words, subcommand: bool, speculative: bool) -> bool:
+    """Whether the operands appear in order among the words.
+
+    Only options and their values come before a subcommand. If `speculative`, an expansion may match anything.
+    """
     matched, after_option = 0, False
     for word in words:
-        if matched == len(operands) or (hopeful and not word.known):
+        if matched == len(operands) or (speculative and not word.known):
             return True
         value = ATTACHED.sub("", word.text)
-        if any(fits(value, each) or (hopeful and _may_expand_to(word, each)) for each in operands[matched]):
+        if any(fits(value, each) or (speculative and _may_expand_to(word, each)) for each in operands[matched]):
             matched += 1
         elif subcommand and not (matched or after_option or word.text.startswith(("-", "+"))):
             return False
@@ -126,13 +136,13 @@ def _may_expand_to(word: Word, text: str) -> bool:
 
 
 def _spellings(program: str) -> tuple[str, ...]:
-    """Each name that it goes by, with the one in the table first."""
+    """Returns each name of a program, with the one in the table first."""
     if versioned := re.fullmatch(r"(python|pip)(3[\d.]*)?", program):
         return versioned[1], f"{versioned[1]}3", program
     return ("apt", "apt-get") if program in ("apt", "apt-get") else (program,)
 
 
 def _meanings(program: str, subcommand: str) -> list[list[str]]:
-    """For each, its spellings."""
+    """Returns the groups of synonymous spellings for a program and its subcommand."""
     rows = (SYNONYMS[key] for key in (program, f"{program} {subcommand}") if key in SYNONYMS)
     return [meaning.split("|") for row in rows for meaning in row.split(", ")]

@@ -12,7 +12,7 @@ from runtime.core.policies.paths import is_secret
 from runtime.core.policies.rules import allows, words_of
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.options import Unclear, parse
-from runtime.core.policies.shell.readers import Reading
+from runtime.core.policies.shell.readers import Analysis
 
 LONGEST_CHARS = 160
 PYTEST = """
@@ -41,32 +41,33 @@ FAMILIES = {
 
 
 def exact(line: str) -> str:
-    """The grant for this line and no other. A long one is named by its start and its hash."""
+    """Returns the grant for this line and no other. A long line is named by its start and its hash."""
     if len(line) <= LONGEST_CHARS and line.isprintable():
         return f"exactly: {line}"
     digest = hashlib.sha256(line.encode(errors="surrogatepass")).hexdigest()[:32]
     return f"exactly #{digest}: {' '.join(line[:60].split())}…"
 
 
-def offer(reading: Reading, widen: bool) -> tuple[str, ...]:
-    """The grant for one command of a line, if one can be safe."""
-    words = reading.command.words
+def offer(analysis: Analysis, widen: bool) -> tuple[str, ...]:
+    """Returns the grant for one command of a line, if one can be safe. With `widen`, it may be a family's."""
+    words = analysis.command.words
     if widen and (family := next((name for name in FAMILIES if _in_family(name, words)), None)):
         return (f"{family} *",)
     grant = shlex.join(word.text for word in words)
     literal = "*" not in grant and len(grant) <= LONGEST_CHARS and grant.isprintable()
-    return (grant,) if literal and covers(grant, reading) else ()
+    return (grant,) if literal and covers(grant, analysis) else ()
 
 
-def covers(grant: str, reading: Reading) -> bool:
-    command = reading.command
+def covers(grant: str, analysis: Analysis) -> bool:
+    """Whether a kept grant covers a command."""
+    command = analysis.command
     if grant.startswith("exactly") or not allows(grant, [word.text for word in command.words]):
         return False
     if (family := grant.removesuffix(" *")) != grant and family in FAMILIES:
         return _in_family(family, command.words)
     # `python` or `rm -r build` is another thing with other input, or in another folder.
     fed = command.before in ("|", "|&") or command.has_input
-    return "*" in grant or (reading.at_root and not fed and not any(word.glob for word in command.words))
+    return "*" in grant or (analysis.at_root and not fed and not any(word.glob for word in command.words))
 
 
 def _in_family(family: str, words: Sequence[Word]) -> bool:

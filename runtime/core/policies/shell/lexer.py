@@ -31,6 +31,8 @@ HEREDOC = re.compile(r"\d?<<-?")
 
 
 class Word(NamedTuple):
+    """One shell word, and what is known of its value."""
+
     text: str
     """Without its quotes."""
     source: str
@@ -40,12 +42,16 @@ class Word(NamedTuple):
 
 
 class Redirect(NamedTuple):
+    """A redirection and its target."""
+
     operator: str
     """With its file descriptor, if it names one."""
     target: Word
 
 
-class Command(NamedTuple):
+class SimpleCommand(NamedTuple):
+    """A simple command: its words, its redirections and the operators around it."""
+
     words: tuple[Word, ...]
     redirects: tuple[Redirect, ...] = ()
     before: str = ""
@@ -54,19 +60,24 @@ class Command(NamedTuple):
 
     @property
     def source(self) -> str:
+        """The words as they were written."""
         return " ".join(word.source for word in self.words)
 
     @property
     def has_input(self) -> bool:
+        """Whether its input is redirected."""
         return any("<" in operator for operator, _ in self.redirects)
 
     @property
     def known(self) -> bool:
+        """Whether no word or target depends on an expansion."""
         return all(word.known for word in self.words) and all(target.known for _, target in self.redirects)
 
 
-class Line(NamedTuple):
-    commands: tuple[Command, ...]
+class ParsedLine(NamedTuple):
+    """The simple commands of a shell line."""
+
+    commands: tuple[SimpleCommand, ...]
     whole: bool
     """If not, the commands are those before the point where reading stopped."""
 
@@ -75,17 +86,17 @@ class _Stop(Exception):
     pass
 
 
-def read(line: str, gaps: bool = False) -> Line:
-    """With `gaps`, an operator need not have a command on each side."""
-    commands: list[Command] = []
+def read(line: str, gaps: bool = False) -> ParsedLine:
+    """Parses a line as far as it is plain. With `gaps`, an operator need not have a command on each side."""
+    commands: list[SimpleCommand] = []
     try:
         _read(line, gaps, commands)
     except _Stop:
-        return Line(tuple(commands), False)
-    return Line(tuple(commands), not MARKERS.search(line))
+        return ParsedLine(tuple(commands), False)
+    return ParsedLine(tuple(commands), not MARKERS.search(line))
 
 
-def _read(line: str, gaps: bool, commands: list[Command]) -> None:
+def _read(line: str, gaps: bool, commands: list[SimpleCommand]) -> None:
     at, before = 0, ""
     heredocs: list[tuple[int, Redirect]] = []  # those whose bodies start on the next row, by their command's index
     while True:
@@ -106,8 +117,8 @@ def _read(line: str, gaps: bool, commands: list[Command]) -> None:
             return
 
 
-def _command(line: str, at: int, before: str) -> tuple[Command, int]:
-    """Up to and with the operator that ends it."""
+def _command(line: str, at: int, before: str) -> tuple[SimpleCommand, int]:
+    """Reads one command and the operator that ends it, and returns it with the next offset."""
     words: list[Word] = []
     redirects: list[Redirect] = []
     severed = False  # An image may have only `sh`, to which `a &>f b` is `a &` and then `b`.
@@ -127,7 +138,7 @@ def _command(line: str, at: int, before: str) -> tuple[Command, int]:
             redirects.append(Redirect(operator, target))
             severed = severed or operator.startswith("&")
         else:
-            return Command(tuple(words), tuple(redirects), before, found[0]), found.end()
+            return SimpleCommand(tuple(words), tuple(redirects), before, found[0]), found.end()
 
 
 def _skip(line: str, at: int) -> int:
@@ -160,7 +171,7 @@ def _word(line: str, start: int) -> tuple[Word, int]:
 
 
 def _heredoc(line: str, at: int, heredoc: Redirect) -> tuple[Redirect, int]:
-    """Its body, as the here-string that it amounts to, and where it ends."""
+    """Returns a heredoc's body as the equivalent here-string, and the offset where it ends."""
     operator, delimiter = heredoc
     if not re.fullmatch(r"[\w.-]+", delimiter.text):
         raise _Stop

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from runtime.core.policies.case import Case
 from runtime.core.policies.rules import allows, words_of
 from runtime.core.policies.shell import grants
-from runtime.core.policies.shell.deny_matching import bars, bars_reading
-from runtime.core.policies.shell.lexer import Command
+from runtime.core.policies.shell.deny_matching import match_command, matches_read
+from runtime.core.policies.shell.lexer import SimpleCommand
 from runtime.core.policies.shell.probes import Probe, objections
-from runtime.core.policies.shell.readers import Reading, readings
+from runtime.core.policies.shell.readers import Analysis, analyze
 from runtime.core.policies.shell.unwrap import Words, unwrap
-from runtime.core.policies.verdicts import allowed, asked, barred, brief, strictest, unchecked
+from runtime.core.policies.verdicts import Case, allowed, asked, brief, rule_matched, strictest, unchecked
 from runtime.schemas.actions import Verdict
 
 MOST_GRANTS = 5
@@ -21,7 +20,8 @@ MCP_TOOL = re.compile(r"[\w-]+__[\w*-]+")
 
 
 def judge_line(line: str, case: Case) -> Verdict:
-    denial = _barring("deny", case.policy.deny, line, case)
+    """Returns the verdict on a shell line."""
+    denial = _match_rules("deny", case.policy.deny, line, case)
     if denial and denial.decision == "deny":
         return denial
     if case.mode == "yolo":
@@ -36,15 +36,18 @@ def judge_line(line: str, case: Case) -> Verdict:
 
 
 def only_reads(line: str, case: Case) -> bool:
-    parts = readings(line, case.setup.workspace)
-    return parts is not None and all(_doubt(part.probes, part, case) is None for part in parts)
+    """Whether the table and the facts show that every command in the line only reads."""
+    parts = analyze(line, case.setup.workspace)
+    return parts is not None and all(_probe_failure(part.probes, part, case) is None for part in parts)
 
 
 def _judge_commands(line: str, case: Case) -> Verdict:
-    """It offers a grant for each command that asks, or none."""
-    parts = readings(line, case.setup.workspace)
+    """Returns the strictest verdict on a line's commands, with a grant for each that asks, or none."""
+    parts = analyze(line, case.setup.workspace)
     if parts is None:
-        return _barring("ask", case.policy.ask, line, case) or _by_mode(case, "the line is more than plain commands")
+        return _match_rules("ask", case.policy.ask, line, case) or _by_mode(
+            case, "the line is more than plain commands"
+        )
     verdicts = [_judge(part, case) for part in parts] or [allowed("table")]
     asks = [verdict for verdict in verdicts if verdict.decision == "ask"]
     offers = tuple(dict.fromkeys(grant for verdict in asks for grant in verdict.grants))
@@ -52,30 +55,30 @@ def _judge_commands(line: str, case: Case) -> Verdict:
     return replace(strictest(verdicts), grants=offers if enough else ())
 
 
-def _judge(part: Reading, case: Case) -> Verdict:
+def _judge(part: Analysis, case: Case) -> Verdict:
     command = part.command
     # A rule speaks of a command's words, so it cannot vouch for an expansion or a redirection.
-    doubt = _doubt(part.inputs, part, case)
+    doubt = _probe_failure(part.inputs, part, case)
     rules_hold = bool(command.words) and doubt is None
     if rules_hold and (grant := next((grant for grant in case.grants if grants.covers(grant, part)), None)):
         return allowed(f"grant {grant}")
-    if verdict := _barring("ask", case.policy.ask, command.words, case):
+    if verdict := _match_rules("ask", case.policy.ask, command.words, case):
         return replace(verdict, grants=grants.offer(part, widen=False) if rules_hold else ())
-    if rules_hold and (rule := _allowing(command, case)):
+    if rules_hold and (rule := _allow_rule(command, case)):
         return allowed(f"allow {rule}")
-    if (doubt := doubt or _doubt(part.probes, part, case)) is None:
+    if (doubt := doubt or _probe_failure(part.probes, part, case)) is None:
         return allowed("table")
     subject = f"`{brief(command.source)}`" if command.words else "the line"
     reason = f"{subject}: {doubt}" if doubt else f"no rule allows {subject}"
     return _by_mode(case, reason, grants.offer(part, widen=True) if rules_hold else ())
 
 
-def _doubt(probes: tuple[Probe, ...] | None, part: Reading, case: Case) -> str | None:
-    """None if the facts clear the probes. Otherwise why not, which is empty for a program that the table lacks."""
+def _probe_failure(probes: tuple[Probe, ...] | None, part: Analysis, case: Case) -> str | None:
+    """Returns why the probes fail, or None if they pass. It is "" for a program that the table lacks."""
     return part.why if probes is None else objections(probes, case.facts, case.setup) or None
 
 
-def _allowing(command: Command, case: Case) -> str | None:
+def _allow_rule(command: SimpleCommand, case: Case) -> str | None:
     texts, has_pattern = [word.text for word in command.words], any(word.glob for word in command.words)
     rules = (rule for rule in case.policy.allow if allows(rule, texts) and ("*" in rule or not has_pattern))
     regexes = (regex for regex in case.policy.allow_regex if re.match(regex, command.source))
@@ -86,8 +89,8 @@ def _by_mode(case: Case, reason: str, offers: tuple[str, ...] = ()) -> Verdict:
     return allowed("mode auto") if case.mode == "auto" else asked(case.mode, reason, offers)
 
 
-def _barring(decision: str, rules: Sequence[str], start: str | Words, case: Case) -> Verdict | None:
-    """The verdict of the deny rules or the ask rules, if they have one."""
+def _match_rules(decision: str, rules: Sequence[str], start: str | Words, case: Case) -> Verdict | None:
+    """Matches the deny or ask rules against every command that may run, and returns their verdict, if any."""
     if not rules:
         return None
     found, doubt = unwrap(start), ""
@@ -95,15 +98,18 @@ def _barring(decision: str, rules: Sequence[str], start: str | Words, case: Case
         doubt = "not every command in the line can be made out"
     for words in dict.fromkeys(found.commands):
         for rule in rules:
-            match = bars(rule, words)
-            if match == "yes" or bars_reading(rule, words, case.setup.workspace):
-                return barred(decision, rule, Command(words).source)
+            match = match_command(rule, words)
+            if match == "yes" or matches_read(rule, words, case.setup.workspace):
+                return rule_matched(decision, rule, SimpleCommand(words).source)
             if match == "maybe":
-                doubt = f"`{brief(Command(words).source)}` has words that are not spelled out"
+                doubt = f"`{brief(SimpleCommand(words).source)}` has words that are not spelled out"
     return unchecked(case.mode, doubt) if doubt else None
 
 
 def _is_for_a_tool(rule: str, case: Case) -> bool:
-    """Such a rule is no reason to refuse a line that cannot be read. `bash` and `grep` are programs too."""
+    """Whether a rule names a tool rather than a program.
+
+    Such a rule is no reason to refuse a line that cannot be read. `bash` and `grep` are programs too.
+    """
     name = words_of(rule)[0]
     return name not in ("bash", "grep") and bool(case.setup.tool(name) or MCP_TOOL.fullmatch(name))

@@ -12,18 +12,24 @@ class Unclear(Exception):
 
 
 class Arguments(NamedTuple):
+    """A command's options, each with its value, and its operands."""
+
     options: list[tuple[str, str]]
     operands: list[Word]
 
     def has(self, *names: str) -> bool:
+        """Whether any of these options was given."""
         return any(name in names for name, _ in self.options)
 
     def values(self, *names: str) -> list[str]:
+        """Returns the values that were given for these options."""
         return [value for name, value in self.options if name in names]
 
 
 def parse(words: Sequence[Word], listed: str, mixed: bool = False) -> Arguments:
-    """Options end at the first operand, unless they are `mixed` with the operands.
+    """Sorts words into options and operands. Raises `Unclear` for an option that is not listed.
+
+    Options end at the first operand, unless they are `mixed` with the operands.
 
     In the list, `-abc` is three flags and `-0..9` a count such as `-20`. An ending of `=` takes a text, `#` a number,
     and `?` a text only if it is attached.
@@ -54,7 +60,7 @@ def parse(words: Sequence[Word], listed: str, mixed: bool = False) -> Arguments:
 
 
 def _split(text: str, kinds: dict[str, str]) -> list[tuple[str, str, str | None]]:
-    """Each option in one word, with its kind and its attached value."""
+    """Returns each option in one word, with its kind and its attached value."""
     if text.startswith("--"):
         name, equals, value = text.partition("=")
         if name not in kinds or (equals and not kinds[name]):
@@ -79,6 +85,7 @@ def _value(name: str, word: Word | None) -> str:
 
 @functools.cache
 def kinds_of(listed: str) -> dict[str, str]:
+    """Maps each option in a list to its kind: "", `=`, `#` or `?`."""
     kinds: dict[str, str] = {}
     for entry in listed.split():
         name = entry.rstrip("=#?")

@@ -1,8 +1,7 @@
-"""What must be seen on the disk before a read is allowed, and what the recorded facts then say of it.
+"""Probes: what must be checked on the disk before a read is allowed, and how the recorded facts answer them.
 
-`Facts.paths` has an entry for each probe that was made. A `PathProbe` has where it really leads. A `ScanProbe` has
-the first
-troubling thing that it found, or nothing. A probe with no entry is an objection.
+`Facts.paths` has an entry for each probe that was made. A `PathProbe` has its resolved path. A `ScanProbe` has the
+first problem that it found, or nothing. A probe with no entry fails.
 """
 
 import posixpath
@@ -18,7 +17,7 @@ from runtime.schemas.config import Setup
 
 LONGEST_PATH_CHARS = 1024
 PROTECTED_FLAG = "obeyed"
-"""For a write to a file that git, a shell or the runtime obeys, though its name may not say so."""
+"""Marks a write to a protected file whose name may not show it. Logs hold this value, so it cannot change."""
 
 Use = Literal["name", "contents", "enter"]
 
@@ -33,6 +32,7 @@ class PathProbe(NamedTuple):
 
     @property
     def key(self) -> str:
+        """Its key in `Facts.paths`."""
         return posixpath.join(self.folder, self.word.text)
 
 
@@ -54,6 +54,7 @@ class ScanProbe(NamedTuple):
 
     @property
     def key(self) -> str:
+        """Its key in `Facts.paths`."""
         words = [self.kind + ":" + (self.folder and shlex.quote(self.folder)), *(word.source for word in self.words)]
         return " ".join(words) + (f" | {shlex.join(self.options)}" if self.options else "")
 
@@ -63,7 +64,7 @@ HERE = Word(".", ".")
 
 
 def at(words: list[Word], use: Use) -> list[Probe]:
-    """The probes for paths, any of which may be a pattern."""
+    """Returns the probes for paths, any of which may be a glob pattern."""
     probes: list[Probe] = [PathProbe(word, use) for word in words if word.text != "/dev/null"]
     if patterns := tuple(word for word in words if word.glob):
         probes.append(ScanProbe("contents" if use == "contents" else "names", patterns))
@@ -71,14 +72,14 @@ def at(words: list[Word], use: Use) -> list[Probe]:
 
 
 def objections(probes: Iterable[Probe], facts: Facts, setup: Setup) -> str:
-    """Why the facts do not clear these probes, if they do not."""
+    """Returns why the first failing probe fails, or "" if all pass."""
     return next(filter(None, (_objection(probe, facts, setup) for probe in probes)), "")
 
 
 def _objection(probe: Probe, facts: Facts, setup: Setup) -> str:
     found = facts.paths.get(probe.key)
     if isinstance(probe, ScanProbe):
-        return "what it reaches could not be seen" if found is None else found[0] if found else ""
+        return "what it reaches could not be seen" if found is None else next(iter(found), "")
     named = posixpath.normpath(posixpath.join(setup.workspace, probe.key))
     if problem := trouble(named, probe.use, setup):
         return problem
@@ -90,7 +91,7 @@ def _objection(probe: Probe, facts: Facts, setup: Setup) -> str:
 
 
 def trouble(path: str, use: Use, setup: Setup) -> str:
-    """Why an absolute path is not to be read without asking, if it is not."""
+    """Returns why an absolute path may not be read without asking, or "" if it may."""
     name = shown(path, setup.workspace)
     if name.startswith("/") or path.startswith(("/proc/", "/dev/tcp/", "/dev/udp/")):
         return f"{name} is outside the workspace"
@@ -100,12 +101,16 @@ def trouble(path: str, use: Use, setup: Setup) -> str:
 
 
 def fence(path: str, setup: Setup) -> str:
-    """A rule against reading a file with `read_file` also keeps the table from allowing other ways to read it."""
+    """Returns a sentence that names the `read_file` deny or ask rule that covers a path, or "".
+
+    A rule against reading a file with `read_file` also keeps the table from allowing other ways to read it.
+    """
     for rule in setup.config.policy.deny + setup.config.policy.ask:
-        if fences(rule) and matches_path(rule, ["read_file"], path, setup.workspace):
+        if is_read_rule(rule) and matches_path(rule, ["read_file"], path, setup.workspace):
             return f"{shown(path, setup.workspace)} is under the rule `{rule}`"
     return ""
 
 
-def fences(rule: str) -> bool:
+def is_read_rule(rule: str) -> bool:
+    """Whether a rule is about `read_file`."""
     return words_of(rule)[0] == "read_file"

@@ -1,11 +1,15 @@
-"""Finds every command that a line may run, for deny and ask rules: in substitutions, behind wrappers, in `bash -c`."""
+"""Finds every command that a line may run, for deny and ask rules: in substitutions, behind wrappers, in `bash -c`.
 
+A line with loops, groups or substitutions is first flattened. tree-sitter only says where the structure is. What is
+left is read by `lexer.read`, which stops at whatever tree-sitter has missed.
+"""
+
+import functools
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from runtime.core.policies.shell import lexer
-from runtime.core.policies.shell.flatten import UNKNOWN, flatten
 from runtime.core.policies.shell.lexer import ASSIGNMENT, Word
 from runtime.core.policies.shell.options import Unclear, parse
 
@@ -53,19 +57,39 @@ SHELLS = {"ash", "bash", "csh", "dash", "fish", "ksh", "runuser", "script", "sh"
 EVALUATORS = {"alias", "eval", "parallel", "trap", "watch"}
 """Their arguments are shell text."""
 FIND_ACTIONS = {"-exec", "-execdir", "-ok", "-okdir"}
+UNKNOWN, SEPARATOR = "${_}", " ; "
 INPUT = Word(UNKNOWN, UNKNOWN, known=False)
 REREADINGS, MOST_WORK = 8, 100_000
 """Nested text is read again at each depth. These bound that work, in characters and words."""
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+LONGEST_CHARS = 20_000
+MOST_MARKS = 1000
+"""On pipes and parentheses, tree-sitter can take quadratic time and memory."""
+
+SUBSTITUTIONS = {"command_substitution", "process_substitution"}
+VALUES = {"expansion", "arithmetic_expansion", "ansi_c_string", "array"}
+HEADED = {"for_statement", "c_style_for_statement", "function_definition"}
+SYNTAX = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac", "{", "}", "(", ")", "!"}
+SYNTAX |= {";;", ";&", ";;&"}
+MISREAD = re.compile(r"[^\t\n -~]")
+"""Characters that are letters to bash, and may be blanks to tree-sitter."""
+RUNS = re.compile(r"`|[$<>]\(|\\\n")
+
+Cut = tuple[int, int, str]
 
 
-class Found(NamedTuple):
+class Unwrapped(NamedTuple):
+    """The commands that a line may run, and whether those are sure to be all."""
+
     commands: tuple[Words, ...]
     """Each starts with its program."""
     complete: bool
 
 
-def unwrap(start: str | Words) -> Found:
-    """`start` is a line, or the words of one command."""
+def unwrap(start: str | Words) -> Unwrapped:
+    """Finds every command that a line, or the words of one command, may run."""
     todo: list[Part] = [start] if isinstance(start, str) else [*_started([start])]
     size = len(start) if isinstance(start, str) else sum(len(word.source) + 1 for word in start)
     budget = min(REREADINGS * (size + 20), MOST_WORK)
@@ -77,17 +101,19 @@ def unwrap(start: str | Words) -> Found:
             budget -= len(part or "") + 1
             if budget <= 0:
                 break
-    return Found(tuple(item for item in done + todo if isinstance(item, tuple)), None not in done and not todo)
+    return Unwrapped(tuple(item for item in done + todo if isinstance(item, tuple)), None not in done and not todo)
 
 
 def program(word: Word) -> str:
-    """Its name, wherever it is kept and however it is capitalised, or nothing if that cannot be told."""
+    """Returns a program's lower-case name without its folder, or "" if that depends on an expansion."""
     name = word.text.rpartition("/")[2].lower()
     return "" if (word.glob or not word.known) and re.search(r"[$*?\[{}~]", name) else name
 
 
 def _inside(part: Part) -> Iterable[Part]:
-    return () if part is None else _in_line(part) if isinstance(part, str) else _in_command(part)
+    if part is None:
+        return ()
+    return _in_line(part) if isinstance(part, str) else _in_command(part)
 
 
 def _in_line(text: str) -> Iterator[Part]:
@@ -100,12 +126,15 @@ def _in_line(text: str) -> Iterator[Part]:
     yield from inner
     if not (sure and line.whole):
         yield None
-        yield from _started(_roughly(text))
+        yield from _started(_rough_commands(text))
     yield from _started(command.words for command in line.commands)
 
 
-def _roughly(text: str) -> Iterator[Words]:
-    """A denial needs no proof that the words are a command, so a rough cut still finds some."""
+def _rough_commands(text: str) -> Iterator[Words]:
+    """Splits a line that cannot be parsed into likely commands.
+
+    A denial needs no proof that the words are a command, so a rough cut still finds some.
+    """
     unquoted = re.sub(r"""\\\n|['"\\]""", "", text)
     for piece in dict.fromkeys(re.split(r"[\n;&|()`{}]", unquoted)):
         yield tuple(Word(word, word) for word in piece.split())
@@ -176,7 +205,81 @@ def _given_to_shell(rest: Words) -> Iterator[Part]:
 
 
 def _text(words: Words) -> Iterator[str | None]:
-    """Words that are read as shell text once more. The value of a variable in them is read too."""
+    """Yields words as shell text to be parsed again, and None if a variable's value would be parsed too."""
     yield " ".join(word.text for word in words)
     if not all(word.known for word in words):
         yield None
+
+
+def flatten(line: str) -> tuple[str, list[str], bool]:
+    """Returns the line without its structure, the lines in its substitutions, and whether that is surely all."""
+    if len(line) > LONGEST_CHARS or sum(map(line.count, "|()")) > MOST_MARKS:
+        return line, [], False
+    from tree_sitter import Parser
+
+    root = Parser(_bash()).parse(MISREAD.sub("%", line).encode()).root_node
+    substitutions = list(_outermost(root))
+    inner = [_substituted(line[node.start_byte : node.end_byte]) for node in substitutions]
+    blanked = _apply(line, [(n.start_byte, n.end_byte, "_" * (n.end_byte - n.start_byte)) for n in substitutions])
+    cuts = sorted(_cuts(root))
+    hidden = any(RUNS.search(blanked, start + 1, end) for start, end, _ in cuts)  # past the `$` of its own `$((`
+    return _apply(line, cuts), inner, not (root.has_error or hidden)
+
+
+@functools.cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+def _outermost(root: "Node") -> Iterator["Node"]:
+    nodes = [root]
+    while nodes:
+        node = nodes.pop()
+        if node.type in SUBSTITUTIONS:
+            yield node
+        else:
+            nodes += reversed(node.named_children)
+
+
+def _substituted(substitution: str) -> str:
+    text = substitution.lstrip()
+    return re.sub(r"\\([$`\\])", r"\1", text[1:-1]) if text.startswith("`") else text[2:-1]
+
+
+def _cuts(root: "Node") -> Iterator[Cut]:
+    nodes = [root]
+    while nodes:
+        node = nodes.pop()
+        kind, children = node.type, node.children
+        opening = children[0].type if children else ""
+        if kind in SUBSTITUTIONS or kind in VALUES:
+            blanks = len(node.text or b"") - len((node.text or b"").lstrip())  # inside quotes, it takes them along
+            yield node.start_byte + blanks, node.end_byte, UNKNOWN
+        elif (kind in SYNTAX and not node.is_named) or opening in ("[[", "(("):
+            yield node.start_byte, node.end_byte, SEPARATOR
+        elif opening == "[" or kind in ("brace_expression", "simple_expansion"):  # their `!` and `{` are no syntax
+            yield from ((inner.start_byte, inner.end_byte, UNKNOWN) for inner in _outermost(node))
+        else:
+            if head := _head(node):
+                yield node.start_byte, head, SEPARATOR
+            nodes += [child for child in children if child.start_byte >= head]
+
+
+def _head(node: "Node") -> int:
+    """Returns the offset at which a construct's header, which holds no command, ends; or 0."""
+    if node.type in HEADED and (body := node.child_by_field_name("body")):
+        return body.start_byte
+    last = {"case_statement": "in", "case_item": ")"}.get(node.type)
+    return next((child.end_byte for child in node.children if child.type == last), 0) if last else 0
+
+
+def _apply(line: str, cuts: list[Cut]) -> str:
+    pieces: list[str] = []
+    at = 0
+    for start, end, text in cuts:
+        pieces += line[at:start], text
+        at = end
+    return "".join(pieces) + line[at:]

@@ -1,4 +1,4 @@
-"""Goes through a line with the built-in table, following `cd`, and says what would clear each command."""
+"""Analyses a line with the built-in table, following `cd`, and gives the probes that each command must pass."""
 
 import functools
 import posixpath
@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from runtime.core.policies.paths import shown
 from runtime.core.policies.shell import lexer
-from runtime.core.policies.shell.lexer import ASSIGNMENT, Command
+from runtime.core.policies.shell.lexer import ASSIGNMENT, SimpleCommand
 from runtime.core.policies.shell.options import Unclear
 from runtime.core.policies.shell.probes import LONGEST_PATH_CHARS, PathProbe, Probe, at
-from runtime.core.policies.shell.readers.find import find_looks, xargs_looks
-from runtime.core.policies.shell.readers.git import git_looks
-from runtime.core.policies.shell.readers.programs import program_looks
+from runtime.core.policies.shell.readers.find import find_probes, xargs_probes
+from runtime.core.policies.shell.readers.git import git_probes
+from runtime.core.policies.shell.readers.programs import program_probes
 
 MAX_PROBES = 200
 MOST_FOLDERS = 8
-UNSETTLING = {
+PATH_CHANGING = {
     ".", "alias", "builtin", "cd", "command", "cp", "declare", "enable", "eval", "export", "hash", "ln", "mv", "popd",
     "pushd", "set", "shopt", "source", "time", "trap", "typeset",
 }  # fmt: skip
@@ -25,8 +25,10 @@ ROOT = frozenset([""])
 JOINED = "&&", "|", "|&"
 
 
-class Reading(NamedTuple):
-    command: Command
+class Analysis(NamedTuple):
+    """A command, with the probes that would show it to be read-only."""
+
+    command: SimpleCommand
     probes: tuple[Probe, ...] | None
     """What its words need cleared, or None if the table does not hold it."""
     inputs: tuple[Probe, ...] | None
@@ -36,8 +38,8 @@ class Reading(NamedTuple):
     at_root: bool
 
 
-class Folders(NamedTuple):
-    """Where the shell may be. Both are empty once that is not known."""
+class WorkingDirs(NamedTuple):
+    """The possible working directories of the shell. Both sets are empty once that is not known."""
 
     now: frozenset[str] = frozenset()
     ever: frozenset[str] = frozenset()
@@ -45,36 +47,38 @@ class Folders(NamedTuple):
 
 
 @functools.lru_cache(maxsize=8)
-def readings(text: str, workspace: str) -> tuple[Reading, ...] | None:
-    """None if the line is not plain."""
+def analyze(text: str, workspace: str) -> tuple[Analysis, ...] | None:
+    """Analyses each command of a line. Returns None if the line is not plain."""
     line = lexer.read(text)
     if not line.whole:
         return None
-    found: list[Reading] = []
-    folders, room = Folders(ROOT, ROOT), MAX_PROBES
+    found: list[Analysis] = []
+    folders, room = WorkingDirs(ROOT, ROOT), MAX_PROBES
     for command, previous in zip(line.commands, (None, *line.commands), strict=False):
         probes, inputs, why = None, None, ""
         try:
             inputs = _placed(_inputs(command), folders.now, room)
-            probes = _placed(looks_of(command, previous), folders.now, room - len(inputs))
+            probes = _placed(probes_of(command, previous), folders.now, room - len(inputs))
         except Unclear as unclear:
             why = str(unclear)
-        found.append(Reading(command, probes, inputs, why, folders.now == ROOT))
+        found.append(Analysis(command, probes, inputs, why, folders.now == ROOT))
         folders, room = _after(found[-1], folders, workspace), room - len(probes or ()) - len(inputs or ())
     return tuple(found)
 
 
-def _after(reading: Reading, folders: Folders, workspace: str) -> Folders:
-    command, (now, ever) = reading.command, folders
+def _after(analysis: Analysis, folders: WorkingDirs, workspace: str) -> WorkingDirs:
+    command, (now, ever) = analysis.command, folders
     name = command.words[0] if command.words else None
-    if name and reading.probes is None and (name.text in UNSETTLING or ASSIGNMENT.match(name.source)):
-        return Folders()
-    if name and name.text == "cd" and reading.probes:
-        entered = frozenset(_folder(probe.key, workspace) for probe in reading.probes)
+    if name and analysis.probes is None and (name.text in PATH_CHANGING or ASSIGNMENT.match(name.source)):
+        return WorkingDirs()
+    if name and name.text == "cd" and analysis.probes:
+        entered = frozenset(_folder(probe.key, workspace) for probe in analysis.probes)
         # Only a `cd` that ran, in this shell, and that must have worked, leaves the old folder behind.
         sure = command.after == "&&" and command.before not in ("||", "|", "|&")
         now, ever = entered if sure else now | entered, ever | entered
-    return Folders(now if command.after in JOINED else ever, ever) if len(ever) <= MOST_FOLDERS else Folders()
+    if len(ever) > MOST_FOLDERS:
+        return WorkingDirs()
+    return WorkingDirs(now if command.after in JOINED else ever, ever)
 
 
 def _folder(path: str, workspace: str) -> str:
@@ -82,8 +86,8 @@ def _folder(path: str, workspace: str) -> str:
     return "" if folder == "." else folder
 
 
-def looks_of(command: Command, previous: Command | None = None) -> list[Probe]:
-    """Raises `Unclear` if the table does not hold it."""
+def probes_of(command: SimpleCommand, previous: SimpleCommand | None = None) -> list[Probe]:
+    """Returns the probes for a command's words. Raises `Unclear` if the table does not hold it."""
     if not command.words or command.words[0].glob:
         raise Unclear("")
     name, words = command.words[0].text, command.words[1:]
@@ -91,15 +95,15 @@ def looks_of(command: Command, previous: Command | None = None) -> list[Probe]:
         case "cd" if len(words) == 1 and not words[0].glob and words[0].text[:1] not in ("", "-"):
             return [PathProbe(words[0], "enter")]
         case "find":
-            return find_looks(words)
+            return find_probes(words)
         case "xargs":
-            return xargs_looks(command, previous)
+            return xargs_probes(command, previous)
         case "git":
-            return git_looks(words)
-    return program_looks(name, words)
+            return git_probes(words)
+    return program_probes(name, words)
 
 
-def _inputs(command: Command) -> list[Probe]:
+def _inputs(command: SimpleCommand) -> list[Probe]:
     if not command.known:
         raise Unclear("it has an expansion")
     probes: list[Probe] = []

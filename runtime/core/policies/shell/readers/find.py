@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from runtime.core.policies.shell.lexer import Command, Word
+from runtime.core.policies.shell.lexer import SimpleCommand, Word
 from runtime.core.policies.shell.options import Unclear, parse
 from runtime.core.policies.shell.probes import HERE, PathProbe, Probe, ScanProbe, at
-from runtime.core.policies.shell.readers.programs import LINKS, program_looks
+from runtime.core.policies.shell.readers.programs import LINKS, program_probes
 from runtime.core.policies.shell.readers.table import FIND_TESTS, GIVEN_FILES, READERS
 
 VALUES = {test: count for count, tests in FIND_TESTS.items() for test in tests.split()}
@@ -18,23 +18,29 @@ SPLIT_NAMES = "-path", "*[[:space:]\"'\\\\]*"
 """xargs would make other names of these."""
 
 
-class Search(NamedTuple):
+class FindCommand(NamedTuple):
+    """A parsed `find` command."""
+
     starts: list[Word]
     terms: list[tuple[str, ...]]
     """Each test, operator or action, with its value."""
     programs: list[Sequence[Word]]
 
 
-def find_looks(words: Sequence[Word]) -> list[Probe]:
+def find_probes(words: Sequence[Word]) -> list[Probe]:
+    """Returns the probes for `find`, and for each program that its `-exec` runs."""
     search = _search(words)
     probes = at(search.starts, "name")
     for command in search.programs:
-        probes += _handed(search, command, LINKS)
+        probes += _exec_probes(search, command, LINKS)
     return probes
 
 
-def xargs_looks(command: Command, previous: Command | None) -> list[Probe]:
-    """Only the names that `find` prints, straight from it, are known to be names in the workspace."""
+def xargs_probes(command: SimpleCommand, previous: SimpleCommand | None) -> list[Probe]:
+    """Returns the probes for `xargs`.
+
+    Only the names that `find` prints, straight from it, are known to be names in the workspace.
+    """
     if previous is None or command.before != "|" or [word.text for word in previous.words[:1]] != ["find"]:
         raise Unclear("what it is given is not known")
     quiet = all((operator, target.text) == ("2>", "/dev/null") for operator, target in previous.redirects)
@@ -43,12 +49,12 @@ def xargs_looks(command: Command, previous: Command | None) -> list[Probe]:
     whole = arguments.has("-0", "--null")
     if command.has_input or not quiet or printed != {"-print0" if whole else "-print"}:
         raise Unclear("what it is given is not known")
-    return _handed(search, arguments.operands, LINKS if whole else ("(", *LINKS, "-o", *SPLIT_NAMES, ")"))
+    return _exec_probes(search, arguments.operands, LINKS if whole else ("(", *LINKS, "-o", *SPLIT_NAMES, ")"))
 
 
-def _search(words: Sequence[Word]) -> Search:
+def _search(words: Sequence[Word]) -> FindCommand:
     starts = list(takewhile(lambda word: not word.text.startswith(("-", "(", ")", "!", ",")), words))
-    search, rest = Search(starts or [HERE], [], []), iter(words[len(starts) :])
+    search, rest = FindCommand(starts or [HERE], [], []), iter(words[len(starts) :])
     if any(word.glob for word in words[len(starts) :]):
         raise Unclear("a pattern is unquoted")
     if any("{}" in word.text and word.text != "{}" for word in words):
@@ -67,10 +73,10 @@ def _search(words: Sequence[Word]) -> Search:
     return search
 
 
-def _handed(search: Search, command: Sequence[Word], strays: tuple[str, ...]) -> list[Probe]:
+def _exec_probes(search: FindCommand, command: Sequence[Word], strays: tuple[str, ...]) -> list[Probe]:
     if not command or command[0].text not in GIVEN_FILES:
         raise Unclear("it runs another program")
-    probes = program_looks(command[0].text, [*command[1:], FILE])
+    probes = program_probes(command[0].text, [*command[1:], FILE])
     own: list[Probe] = [probe for probe in probes if isinstance(probe, PathProbe) and probe.word != FILE]
     if len(own) != len(probes) - 1 or any(isinstance(probe, ScanProbe) for probe in probes):
         raise Unclear("the files that it finds are not simply read")
@@ -81,7 +87,10 @@ def _handed(search: Search, command: Sequence[Word], strays: tuple[str, ...]) ->
 
 
 def _narrowing(terms: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """An expression that is true of every file that is handed on: the tests before the first action, if they rule."""
+    """Returns an expression that is true of every file that is passed on.
+
+    That is the tests before the first action, if they alone decide.
+    """
     tests = list(takewhile(lambda term: term[0] not in ACTIONS, terms))
     names = [term[0] for term in tests]
     complete = names and names.count("(") == names.count(")") and names[-1] not in OPERATORS

@@ -1,4 +1,4 @@
-"""What a git command reads. A repository's own settings can make any of them run a program, so those are looked at."""
+"""The probes for git commands. A repository's settings can make any of them run a program, so those are probed too."""
 
 import posixpath
 import re
@@ -30,7 +30,8 @@ LAYOUT |= {"--", "--oneline", "--graph", "--decorate", "--pretty", "--format", "
 """Options that choose no commit and no file."""
 
 
-def git_looks(words: Sequence[Word]) -> list[Probe]:
+def git_probes(words: Sequence[Word]) -> list[Probe]:
+    """Returns the probes for a git command. Raises `Unclear` unless it only reads."""
     start = parse(words, "-P -C= --no-pager --no-optional-locks")
     texts = [word.text for word in start.operands[:2]]
     name = " ".join(texts) if " ".join(texts) in GIT else "".join(texts[:1])
@@ -83,7 +84,10 @@ def _shows_contents(name: str, arguments: Arguments) -> bool:
 
 
 def _reached(name: str, arguments: Arguments) -> ScanProbe:
-    """With no paths it is the whole repository, from whichever folder. Only `git grep` keeps to its own."""
+    """Returns the probe for the files whose contents the command may show.
+
+    With no paths it is the whole repository, from whichever folder. Only `git grep` keeps to its own.
+    """
     divided = arguments.has("--")
     divide = int(arguments.values("--")[0]) if divided else len(arguments.operands)
     revisions, paths = arguments.operands[:divide], tuple(arguments.operands[divide:])
@@ -96,7 +100,10 @@ def _reached(name: str, arguments: Arguments) -> ScanProbe:
 
 
 def _history(name: str, arguments: Arguments) -> ScanProbe:
-    """The same command, for names alone. A secret that was committed and then deleted is in no index."""
+    """Returns a probe that runs the same command for names alone.
+
+    A secret that was committed and then deleted is in no index.
+    """
     words = list(arguments.operands)
     for divide in arguments.values("--"):
         words.insert(int(divide), Word("--", "--"))

@@ -1,4 +1,7 @@
-"""What a command in the table reads. Each function gives the probes that would clear it, or raises `Unclear`."""
+"""The probes for the programs in the table, and the checks that a sed, awk or jq script only prints.
+
+Each of those languages can also write files, read others or run commands.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,17 +9,16 @@ from collections.abc import Sequence
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.options import Arguments, Unclear, kinds_of, parse
 from runtime.core.policies.shell.probes import HERE, Probe, ScanProbe, at
-from runtime.core.policies.shell.readers import scripts
 from runtime.core.policies.shell.readers.table import READERS, RG_SELECTS
 
-SCRIPTED = {"sed": scripts.sed_only_prints, "awk": scripts.awk_only_prints, "jq": scripts.jq_only_prints}
 FILE_TESTS = {"-d", "-e", "-f", "-L", "-r", "-s", "-w", "-x"}
 PRINTING = re.compile(r"(?!-)(?:[^%]|%%|%[-\d. ]*[bcdfqsx])*")
 """A format without `-v` or `%n`, which set variables."""
 LINKS = "-type", "l"
 
 
-def program_looks(name: str, words: Sequence[Word]) -> list[Probe]:
+def program_probes(name: str, words: Sequence[Word]) -> list[Probe]:
+    """Returns the probes for a program in the table or a shell builtin. Raises `Unclear` for any other."""
     if name not in READERS:
         return _builtin(name, list(words))
     reader = READERS[name]
@@ -28,9 +30,9 @@ def program_looks(name: str, words: Sequence[Word]) -> list[Probe]:
         raise Unclear("it has too many operands")
     if name == "tree" and any(re.match(r"-\w*[IP].", word.text) for word in words):
         raise Unclear("tree takes what is attached to -I or -P for more options")
-    if name in SCRIPTED:
+    if name in ("sed", "awk", "jq"):
         given = take_patterns(arguments, "-e", "--expression") if name == "sed" else take_patterns(arguments)
-        if not all(map(SCRIPTED[name], given)):
+        if not all(_only_prints(name, script) for script in given):
             raise Unclear("its script may do more than print")
     elif name.endswith("grep"):
         return _grep(arguments)
@@ -44,7 +46,7 @@ def program_looks(name: str, words: Sequence[Word]) -> list[Probe]:
 
 
 def take_patterns(arguments: Arguments, *options: str) -> list[str]:
-    """The patterns or scripts: those that the options give, or else the first operand, which is taken off."""
+    """Returns the patterns or scripts that the options give; or else removes and returns the first operand."""
     if given := arguments.values(*options):
         return given
     if not arguments.operands or arguments.operands[0].glob:
@@ -82,7 +84,10 @@ def _grep(arguments: Arguments) -> list[Probe]:
 
 
 def _name_tests(only: list[str], skipped: list[str]) -> tuple[str, ...]:
-    """grep's `--include` and `--exclude`, for find. With both kinds their order decides, so nothing is left out."""
+    """Translates grep's `--include` and `--exclude` into tests for find.
+
+    With both kinds their order decides, so nothing is left out.
+    """
     if not only:
         return tuple(part for name in filter(_is_name, skipped) for part in ("!", "-name", name))
     if skipped or not all(map(_is_name, only)):
@@ -113,3 +118,36 @@ def _rg(arguments: Arguments) -> list[Probe]:
     if any(part.startswith("=") for part in options):  # unlike getopt, it drops the sign in `-g=x`
         raise Unclear("an option has no plain value")
     return [*at(starts, "contents"), ScanProbe("rg", tuple(starts), options)]
+
+
+def _delimited(mark: str) -> str:
+    """Returns the pattern for a sed regular expression and its closing delimiter.
+
+    Seds differ on a delimiter in brackets, so none is accepted there.
+    """
+    inside = rf"(?:\[:[a-z]+:\]|[^\]\[\n\\{mark}]|\\[^\]\[\n{mark}])"
+    return rf"(?:[^\\\[\n{mark}]|\\[^\n]|\[(?:\^|(?!\^))(?:\]|{inside}){inside}*\])*[{mark}]"
+
+
+ADDRESS = rf"(?:\d+(?:~\d+)?|\$|/{_delimited('/')}I?)"
+SUBSTITUTION = "|".join(rf"s[{m}]{_delimited(m)}(?:[^\\\n{m}]|\\[^\n])*[{m}][gpiI\d]*" for m in "/|#@")
+SED_COMMAND = re.compile(
+    rf"[ \t\n;]*(?:{ADDRESS}(?: *, *(?:{ADDRESS}|[+~]\d+))? *)?(?:! *)?"
+    rf"(?:\{{|(?:[pPdDnNgGhHxlqQ=}}]|{SUBSTITUTION}) *(?=[;\n}}]|\Z))",
+    re.ASCII,
+)
+AWK_UNSAFE = re.compile(r"system|getline|extension|ARG[CV]|ENVIRON|SYMTAB|@|\\\r?\n")
+JQ_UNSAFE = re.compile(r"(?<![.\w])(?:env|ENV|import|include|modulemeta|get_search_list)\b")
+
+
+def _only_prints(program: str, script: str) -> bool:
+    """Whether a sed, awk or jq script only prints."""
+    if program == "jq":
+        return not JQ_UNSAFE.search(script)
+    if program == "awk":  # output is redirected only by a `>` or a `|` somewhere after a `print`
+        printing = script.partition("print")[2].replace(">=", "").replace("||", "")
+        return not (AWK_UNSAFE.search(script) or ">" in printing or "|" in printing)
+    at, end = 0, len(script.rstrip(" \t\n;"))
+    while at < end and (command := SED_COMMAND.match(script, at)):
+        at = command.end()
+    return at >= end

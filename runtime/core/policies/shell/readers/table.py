@@ -7,7 +7,9 @@ An option that is not listed asks. So none is listed that writes, runs a program
 from typing import Literal, NamedTuple
 
 
-class Reader(NamedTuple):
+class ProgramSpec(NamedTuple):
+    """How a read-only program takes its operands, and the options that keep it read-only."""
+
     operands: Literal["text", "name", "contents"]
     """What it does with its operands: nothing on the disk, lists them, or reads them."""
     options: str = ""
@@ -18,7 +20,7 @@ class Reader(NamedTuple):
 
 
 HEAD = "-0..9 -qv -nc# --lines# --bytes# --quiet"
-SUM = Reader("contents", "-bt --tag")
+SUM = ProgramSpec("contents", "-bt --tag")
 GREP = """
     -0..9 -EFGPiyvwxclLoqsbHhnTZzaIUrR -ABCm# -e= --regexp= --extended-regexp --fixed-strings --perl-regexp
     --ignore-case --invert-match --word-regexp --line-regexp --count --files-with-matches --files-without-match
@@ -39,69 +41,69 @@ RG = f"""
 """
 
 READERS = {
-    "awk": Reader("contents", "-Fv="),
-    "base64": Reader("contents", "-d --decode -w#", most=1),
-    "basename": Reader("text", "-a -s="),
-    "cat": Reader("contents", "-AbeEnstTuv --number --show-all", mixed=True),
-    "cksum": Reader("contents"),
-    "cmp": Reader("contents", "-bls -n#"),
-    "column": Reader("contents", "-tx -s= -c#"),
-    "comm": Reader("contents", "-123"),
-    "cut": Reader("contents", "-s -bcdf= --complement --delimiter= --fields= --characters="),
-    "diff": Reader(
+    "awk": ProgramSpec("contents", "-Fv="),
+    "base64": ProgramSpec("contents", "-d --decode -w#", most=1),
+    "basename": ProgramSpec("text", "-a -s="),
+    "cat": ProgramSpec("contents", "-AbeEnstTuv --number --show-all", mixed=True),
+    "cksum": ProgramSpec("contents"),
+    "cmp": ProgramSpec("contents", "-bls -n#"),
+    "column": ProgramSpec("contents", "-tx -s= -c#"),
+    "comm": ProgramSpec("contents", "-123"),
+    "cut": ProgramSpec("contents", "-s -bcdf= --complement --delimiter= --fields= --characters="),
+    "diff": ProgramSpec(
         "contents",
         """-abBciNpqrsuwy -UCW# --unified? --brief --recursive --new-file --side-by-side --suppress-common-lines
         --ignore-all-space --ignore-space-change --ignore-blank-lines --strip-trailing-cr --color?""",
         mixed=True,
     ),
-    "dirname": Reader("text"),
-    "du": Reader("name", "-abchkmsx -d# --max-depth# --apparent-size --summarize --human-readable --exclude="),
-    "egrep": Reader("contents", GREP, mixed=True),
-    "expand": Reader("contents", "-t#"),
-    "false": Reader("text"),
-    "fgrep": Reader("contents", GREP, mixed=True),
-    "file": Reader("contents", "-bi --brief --mime --mime-type --mime-encoding"),
-    "fold": Reader("contents", "-bs -w#"),
-    "grep": Reader("contents", GREP, mixed=True),
-    "head": Reader("contents", HEAD, mixed=True),
-    "hexdump": Reader("contents", "-bcCdovx -ns#"),
-    "id": Reader("text", "-ugGnr", most=0),
-    "jq": Reader("contents", "-acejMCnrRsS --raw-output --compact-output --sort-keys --slurp --tab --indent#"),
-    "ls": Reader(
+    "dirname": ProgramSpec("text"),
+    "du": ProgramSpec("name", "-abchkmsx -d# --max-depth# --apparent-size --summarize --human-readable --exclude="),
+    "egrep": ProgramSpec("contents", GREP, mixed=True),
+    "expand": ProgramSpec("contents", "-t#"),
+    "false": ProgramSpec("text"),
+    "fgrep": ProgramSpec("contents", GREP, mixed=True),
+    "file": ProgramSpec("contents", "-bi --brief --mime --mime-type --mime-encoding"),
+    "fold": ProgramSpec("contents", "-bs -w#"),
+    "grep": ProgramSpec("contents", GREP, mixed=True),
+    "head": ProgramSpec("contents", HEAD, mixed=True),
+    "hexdump": ProgramSpec("contents", "-bcCdovx -ns#"),
+    "id": ProgramSpec("text", "-ugGnr", most=0),
+    "jq": ProgramSpec("contents", "-acejMCnrRsS --raw-output --compact-output --sort-keys --slurp --tab --indent#"),
+    "ls": ProgramSpec(
         "name",
         """-1aAbBcCdfFgGhiklmnopqQrRsStuUvxX --all --almost-all --human-readable --recursive --reverse --directory
         --classify --full-time --group-directories-first --color? --sort= --time-style=""",
         mixed=True,
     ),
     "md5sum": SUM,
-    "nl": Reader("contents", "-bns= -ivw#"),
-    "nproc": Reader("text", "--all", most=0),
-    "od": Reader("contents", "-abcdovx -At= -jN#"),
-    "paste": Reader("contents", "-s -d="),
-    "pwd": Reader("text", "-LP", most=0),
-    "readlink": Reader("name", "-efmn"),
-    "realpath": Reader("name", "-emsq"),
-    "rev": Reader("contents"),
-    "rg": Reader("contents", RG, mixed=True),
-    "sed": Reader("contents", "-nErsuz -e= --quiet --silent --regexp-extended --expression="),
-    "seq": Reader("text", "-w -s="),
+    "nl": ProgramSpec("contents", "-bns= -ivw#"),
+    "nproc": ProgramSpec("text", "--all", most=0),
+    "od": ProgramSpec("contents", "-abcdovx -At= -jN#"),
+    "paste": ProgramSpec("contents", "-s -d="),
+    "pwd": ProgramSpec("text", "-LP", most=0),
+    "readlink": ProgramSpec("name", "-efmn"),
+    "realpath": ProgramSpec("name", "-emsq"),
+    "rev": ProgramSpec("contents"),
+    "rg": ProgramSpec("contents", RG, mixed=True),
+    "sed": ProgramSpec("contents", "-nErsuz -e= --quiet --silent --regexp-extended --expression="),
+    "seq": ProgramSpec("text", "-w -s="),
     "sha1sum": SUM,
     "sha256sum": SUM,
     "sha512sum": SUM,
-    "sleep": Reader("text"),
-    "sort": Reader("contents", "-bdfghiMnrRsuVz -kt= --unique --reverse --numeric-sort --version-sort --key="),
-    "stat": Reader("name", "-t -c= --format= --printf="),
-    "tac": Reader("contents"),
-    "tail": Reader("contents", HEAD, mixed=True),
-    "tr": Reader("text", "-cCdst"),
-    "tree": Reader("name", "-adfFhipsCn -L# -IP= --dirsfirst --noreport --prune --gitignore", mixed=True),
-    "true": Reader("text"),
-    "uname": Reader("text", "-amnoprsv", most=0),
-    "uniq": Reader("contents", "-cdDiu -fsw# --count", most=1),
-    "wc": Reader("contents", "-clLmw --lines --words --bytes --chars", mixed=True),
-    "which": Reader("text", "-a"),
-    "whoami": Reader("text", most=0),
-    "xxd": Reader("contents", "-cgls#", most=1),
+    "sleep": ProgramSpec("text"),
+    "sort": ProgramSpec("contents", "-bdfghiMnrRsuVz -kt= --unique --reverse --numeric-sort --version-sort --key="),
+    "stat": ProgramSpec("name", "-t -c= --format= --printf="),
+    "tac": ProgramSpec("contents"),
+    "tail": ProgramSpec("contents", HEAD, mixed=True),
+    "tr": ProgramSpec("text", "-cCdst"),
+    "tree": ProgramSpec("name", "-adfFhipsCn -L# -IP= --dirsfirst --noreport --prune --gitignore", mixed=True),
+    "true": ProgramSpec("text"),
+    "uname": ProgramSpec("text", "-amnoprsv", most=0),
+    "uniq": ProgramSpec("contents", "-cdDiu -fsw# --count", most=1),
+    "wc": ProgramSpec("contents", "-clLmw --lines --words --bytes --chars", mixed=True),
+    "which": ProgramSpec("text", "-a"),
+    "whoami": ProgramSpec("text", most=0),
+    "xxd": ProgramSpec("contents", "-cgls#", most=1),
 }
 
 GIVEN_FILES = {"cat", "egrep", "fgrep", "file", "grep", "head", "ls", "md5sum", "sha256sum", "stat", "tail", "wc"}
