@@ -1,1 +1,1 @@
-"""What a person touches: the commands, the terminal and the inspector."""
+"""The user interface: the commands, the terminal, the inspector and the editor protocol."""

@@ -1,30 +1,34 @@
 """The program: finds the command, runs it, and turns failures into a message and an exit code."""
 
-import functools
 import gc
-import inspect
 import io
 import os
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperOption
 
 from runtime import __version__
-from runtime.cli import commands, quick
+from runtime.cli import commands
+from runtime.cli.options import blocking
 from runtime.cli.text import lost, say
 from runtime.errors import Failure
 
 FIRST = "start", "resume", "list", "show", "demo"
 YOUNG_OBJECTS = 100_000
 """At Python's 700, importing spends a good part of its time looking for garbage that is not there."""
+PLAIN = str, int, float, Path
 
 
 def main() -> None:
+    """Runs the command line, and exits with the command's code."""
     gc.set_threshold(YOUNG_OBJECTS)
-    quick.install()
+    for parameter in TyperArgument, TyperOption:  # for the whole process, so the library never does this
+        parameter.get_runtime_param = PlainConverter  # type: ignore[assignment,method-assign]
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # it was closed, and the next file opened would take its number
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
@@ -45,7 +49,7 @@ def main() -> None:
 
 
 def build(wanted: list[str]) -> typer.Typer:
-    """The application, with only the wanted command if there is such a one."""
+    """Returns the application: with only the wanted command if that exists, or else with all of them."""
     files = sorted(os.listdir(commands.__path__[0]))
     modules = {file[:-3].rstrip("_"): file[:-3] for file in files if file.endswith(".py") and file[0] != "_"}
     app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -55,14 +59,12 @@ def build(wanted: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, short_help=_first_sentence(command.info.help))
         else:
-            app.command(name, short_help=_first_sentence(command.__doc__))(
-                _blocking(command) if inspect.iscoroutinefunction(command) else command
-            )
+            app.command(name, short_help=_first_sentence(command.__doc__))(blocking(command))
     return app
 
 
 def _first_sentence(text: str | None) -> str:
-    """Given as the short help, it is wrapped. Left to typer, it is cut."""
+    """Returns a command's short help. typer wraps one that it is given, but truncates one that it derives."""
     return " ".join((text or "").split()).partition(". ")[0].removesuffix(".") + "."
 
 
@@ -80,11 +82,19 @@ def _root(
     """A coding agent whose every run is a log: resume it, replay it, travel back through it."""
 
 
-def _blocking(command: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        import anyio
+class PlainConverter:
+    """Converts plain argument values, in place of typer's converter.
 
-        anyio.run(functools.partial(command, **arguments))
+    typer loads pydantic to convert any argument, even an absent one, and that is a fifth of the program's start.
+    Whatever has a range or is wrong still goes to typer, which words the error.
+    """
 
-    return run
+    def coerce(self, value: Any, param: Any, ctx: Any) -> Any:
+        """Returns an argument's value in its declared type."""
+        wanted = param.type_descriptor
+        if value is None:
+            return None
+        if wanted.item_type in PLAIN and not wanted.is_ranged:
+            with suppress(ValueError):
+                return list(map(wanted.item_type, value)) if wanted.is_variadic else wanted.item_type(value)
+        return super(type(param), param).get_runtime_param().coerce(value, param=param, ctx=ctx)  # type: ignore[misc]

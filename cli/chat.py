@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
 
 import anyio
 
@@ -13,6 +12,7 @@ from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer, merged
 from runtime.app.config.load import load
 from runtime.app.run import Run
+from runtime.cli.text import columns
 from runtime.core.patch import tree
 from runtime.core.state import State
 from runtime.schemas import events as ev
@@ -24,11 +24,11 @@ Choices = dict[str, str]
 INTERRUPTED = "The user interrupted you, and now lets you go on."
 
 
-class Frontend(Protocol):
-    """Where a conversation takes place. It outlasts any one run."""
+class Frontend:
+    """The base of the front ends, with defaults for one that has no prompt. A front end outlasts any one run."""
 
-    attended: bool
-    multiline: bool
+    attended = False
+    multiline = False
     """The next message may have several lines."""
 
     async def serve(self, chat: "Chat") -> None:
@@ -38,27 +38,30 @@ class Frontend(Protocol):
         """Draws an update."""
 
     def notify(self, text: str) -> None:
-        """Shows what a slash command has to say."""
+        """Shows a slash command's output."""
 
     def warn(self, text: str) -> None:
         """Shows a problem."""
 
     async def pick(self, command: str, choices: Choices) -> None:
         """Offers the arguments that a slash command can take."""
+        self.notify(columns([(f"{command} {choice}", meaning) for choice, meaning in choices.items()]))
 
     async def ask(self, question: str) -> str:
         """Reads one line while no run is open. It is blank if nobody answers."""
+        return ""
 
     def suggest(self, text: str) -> None:
-        """Puts a text in the prompt, for the person to change and send."""
+        """Puts a text in the prompt, for the user to edit and send."""
 
 
 def is_empty(state: State) -> bool:
+    """Whether nothing has happened in a run, so that it is not worth keeping."""
     return not (state.title or state.last_action or state.step or state.forked_from)
 
 
 def just_interrupted(state: State) -> bool:
-    """A crash, a fork and a rewind give a reason; Ctrl-C gives none."""
+    """Whether the user has just stopped the run. A crash, a fork and a rewind give a reason; Ctrl-C none."""
     return state.status == "interrupted" and not state.reason
 
 
@@ -72,22 +75,24 @@ class Chat:
         self.scope = anyio.CancelScope()
         self.then: Opening | None = None
         self.interrupted = False
-        """The person left with Ctrl-C."""
+        """The user left with Ctrl-C."""
 
     def leave(self, then: Opening | None = None) -> None:
         """Closes the run. `then` is opened once it is closed; with none, the program ends."""
         self.then = then
         self.scope.cancel()
 
-    def go_on(self) -> None:
+    def continue_run(self) -> None:
+        """Continues a stopped run. After Ctrl-C, the model is told that it was interrupted."""
         notice = [ev.Noted(INTERRUPTED)] if just_interrupted(self.run.state) else []
         self.run.post(*notice, ev.UserContinued())
 
     def agent(self) -> Agent:
-        """One with this run's settings as they are now. The project's grants are read afresh."""
+        """Returns an agent with this run's present settings. The project's grants are read afresh."""
         settings = flattened(tree(self.run.state.config))
         del settings["policy"]["grants"]
         return Agent(Layer("log", revealed(settings, merged(load(self.layers).layers))))
 
     def reopened(self) -> Opening:
+        """Returns a context manager that opens this run again, paused."""
         return self.agent().resume(self.run.state.run, attended=self.frontend.attended, paused=True)

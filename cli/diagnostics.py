@@ -1,4 +1,4 @@
-"""What the program says about itself, beside the conversation."""
+"""Diagnostic output: a line for each event under `-v`, and Python's log records."""
 
 import asyncio
 import logging
@@ -16,14 +16,17 @@ NAMES = "model", "kind", "status", "limit", "tree", "digest"
 
 
 def listener(show: Callable[[str], None]) -> Listener:
-    """`-v`: a line for each event, with the time since the one before. It holds no text of the run."""
+    """Returns the listener for `-v`, which shows a line for each event with the time since the one before.
+
+    A line holds no text of the run.
+    """
     import structlog
 
     renderer = structlog.processors.LogfmtRenderer(key_order=["timestamp", "event"], bool_as_flag=False)
     log = structlog.wrap_logger(structlog.ReturnLogger(), [structlog.processors.TimeStamper("iso"), renderer])
     last = 0.0
 
-    def hear(news: ev.Event | Delta, state: State) -> None:
+    def on_event(news: ev.Event | Delta, state: State) -> None:
         nonlocal last
         if isinstance(news, Delta):
             return
@@ -36,7 +39,7 @@ def listener(show: Callable[[str], None]) -> Listener:
         waited, last = facts.pop("time") - (last or news.time), news.time
         show(log.info(ev.tag(news), run=state.run, after_ms=round(waited * 1000), **facts))
 
-    return hear
+    return on_event
 
 
 class _Handler(logging.Handler):
@@ -51,7 +54,10 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def logging_to(show: Callable[[str], None], verbose: bool) -> Iterator[None]:
-    """Or a record would garble the screen. A library's mere warnings are for `-v`: a person cannot act on them."""
+    """Routes log records to `show`, since they would otherwise garble the screen.
+
+    A library's warnings appear only with `-v`: a user cannot act on them.
+    """
     handler = _Handler(show)
     handler.addFilter(lambda record: verbose or record.name.startswith("runtime") or record.levelno > logging.WARNING)
     logging.root.addHandler(handler)

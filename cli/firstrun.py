@@ -18,25 +18,27 @@ from runtime.schemas.config import Config
 LOCAL_URL = "http://127.0.0.1:8080/v1"
 
 
-class Provider(NamedTuple):
+class KnownProvider(NamedTuple):
+    """A hosted provider that setup offers, with its key's variable and its default model."""
+
     name: str
     key: str
     model: str
 
 
 PROVIDERS = (
-    Provider("Anthropic", "ANTHROPIC_API_KEY", "anthropic/claude-sonnet-5-5"),
-    Provider("OpenAI", "OPENAI_API_KEY", "openai/gpt-5.6"),
-    Provider("Google", "GEMINI_API_KEY", "gemini/gemini-pro-latest"),
-    Provider("DeepSeek", "DEEPSEEK_API_KEY", "deepseek/deepseek-v4-pro"),
-    Provider("Mistral", "MISTRAL_API_KEY", "mistral/mistral-large-latest"),
-    Provider("xAI", "XAI_API_KEY", "xai/grok-4.7"),
-    Provider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/anthropic/claude-fable-5.2"),
+    KnownProvider("Anthropic", "ANTHROPIC_API_KEY", "anthropic/claude-sonnet-5-5"),
+    KnownProvider("OpenAI", "OPENAI_API_KEY", "openai/gpt-5.6"),
+    KnownProvider("Google", "GEMINI_API_KEY", "gemini/gemini-pro-latest"),
+    KnownProvider("DeepSeek", "DEEPSEEK_API_KEY", "deepseek/deepseek-v4-pro"),
+    KnownProvider("Mistral", "MISTRAL_API_KEY", "mistral/mistral-large-latest"),
+    KnownProvider("xAI", "XAI_API_KEY", "xai/grok-4.7"),
+    KnownProvider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/anthropic/claude-fable-5.2"),
 )
 
 
 def from_key() -> tuple[Layer, str] | None:
-    """The model of the first provider whose key is at hand, and a line that says so."""
+    """Returns a layer with the model of the first provider whose key is available, and a notice of that."""
     known = keys.Secrets()
     for provider in PROVIDERS:
         if known.key(provider.key):
@@ -46,13 +48,17 @@ def from_key() -> tuple[Layer, str] | None:
 
 
 def key_sources(config: Config) -> dict[str, str]:
+    """Maps the name of each available API key to where it comes from."""
     known = keys.Secrets(config)
     saved = dict.fromkeys(keys.saved_keys(), str(keys.key_file()))
     return saved | {name: "the environment" for name, value in os.environ.items() if value.strip() and known.key(name)}
 
 
 def set_up() -> None:
-    """Nothing is saved before the last answer. Choosing the tour ends the program."""
+    """Asks for a provider, a model and a key, and saves them.
+
+    Nothing is saved before the last answer. Choosing the tour ends the program.
+    """
     from runtime.app.config import edit
 
     options = [*(provider.name for provider in PROVIDERS), "A local server, or any Chat Completions URL"]
@@ -70,8 +76,8 @@ def set_up() -> None:
     if int(choice) <= len(PROVIDERS):
         _, key_name, model = PROVIDERS[int(choice) - 1]
         model = ask("Model", model)
-        at_hand = keys.Secrets().key(key_name)
-        key = ask(f"{key_name} (Enter keeps the one you have)", "", True) if at_hand else ask(key_name, secret=True)
+        has_key = keys.Secrets().key(key_name)
+        key = ask(f"{key_name} (Enter keeps the one you have)", "", True) if has_key else ask(key_name, secret=True)
     else:
         while not (url := ask("URL", LOCAL_URL)).startswith(("http://", "https://")):
             say(f"It should look like {LOCAL_URL}")
@@ -88,7 +94,7 @@ def set_up() -> None:
 
 
 def ask(question: str, default: str | None = None, secret: bool = False) -> str:
-    """With no default, it asks until it has an answer."""
+    """Prompts for one line. With no default, it asks until it has an answer."""
     prompt = f"{question} [{default}]: " if default else f"{question}: "
     while True:
         try:

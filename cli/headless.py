@@ -1,37 +1,35 @@
-"""A run with no terminal: answers go to stdout, progress to stderr, and nothing waits for a person."""
+"""A run with no terminal: answers go to stdout, progress to stderr, and nothing waits for a user."""
 
 import os
 import sys
 from functools import partial
 
 from runtime.cli import lines
-from runtime.cli.chat import Chat, Choices
+from runtime.cli.chat import Chat, Frontend
 from runtime.cli.options import SessionOptions
-from runtime.cli.plain import Plain
-from runtime.cli.slash import END_OF_MESSAGE, menu
+from runtime.cli.plain import PlainRenderer
+from runtime.cli.slash import END_OF_MESSAGE
 from runtime.cli.stdin import Stdin
 from runtime.cli.text import out, out_answer, out_json, say, write
 from runtime.schemas import updates as up
 
 
-class Headless:
+class Headless(Frontend):
     """The front end for scripts and pipes."""
 
-    attended = False
-
     def __init__(self, options: SessionOptions) -> None:
-        self.multiline = False
         self._options = options
         self._stdin = Stdin() if options.lines else None
         # Where both streams lead to one screen, replies stream to it; elsewhere stderr never gets the answer.
         self._one_screen = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
-        self._progress = Plain(partial(write, sys.stderr), live=True)
-        self._held: list[up.Update] = []
+        self._progress = PlainRenderer(partial(write, sys.stderr), live=True)
+        self._held = ""
         """The latest reply, until it is known not to be the answer."""
         self._on_screen = ""
         self._answered = False
 
     async def serve(self, chat: Chat) -> None:
+        """Waits for the task to end or, with `--lines`, runs each line of stdin in turn."""
         state = await chat.follower.rest()
         if self._stdin is None:
             return self.conclude(state.answer)
@@ -44,6 +42,7 @@ class Headless:
         return None
 
     async def show(self, update: up.Update) -> None:
+        """Prints an update: as JSON or as the answer on stdout, or as progress on stderr."""
         options = self._options
         if type(update) is up.Logged:
             if options.json:
@@ -52,7 +51,8 @@ class Headless:
             if not options.quiet:
                 say(update.line)
         elif type(update) is up.Stop and update.status == "done":
-            self._held = [] if self._text() == update.answer else self._held
+            if self._held == update.answer:
+                self._held = ""
             self._answered = False
             self.conclude(update.answer)
             if not (options.quiet or options.json):
@@ -67,19 +67,12 @@ class Headless:
         self._answered = True
 
     def notify(self, text: str) -> None:
+        """Prints a slash command's output: on stdout, unless that holds JSON."""
         (say if self._options.json else out)(text)
 
     def warn(self, text: str) -> None:
+        """Prints a problem on stderr."""
         say(text)
-
-    async def pick(self, command: str, choices: Choices) -> None:
-        self.notify(menu(command, choices))
-
-    async def ask(self, question: str) -> str:
-        return ""
-
-    def suggest(self, text: str) -> None:
-        pass
 
     async def _line(self, stdin: Stdin) -> str | None:
         if not self.multiline:
@@ -90,21 +83,18 @@ class Headless:
         return "\n".join(message)
 
     def _report(self, update: up.Update) -> None:
-        """Passes an update on to stderr. Unless that is the answer's screen too, a reply waits to be known."""
-        stage = update.stage if type(update) is up.ModelCall else ""
+        """Shows an update as progress on stderr.
+
+        Unless stdout is the same screen, a reply is held until it is known not to be the answer.
+        """
         if self._one_screen:
-            if type(update) is up.ModelCall and stage in ("sent", "replied"):
+            if type(update) is up.ModelCall and update.stage in ("sent", "replied"):
                 self._on_screen = update.reply.text if update.reply else ""
         elif type(update) is up.Chunk:
             return
-        elif type(update) is up.ModelCall and update.reply and stage == "replied":
-            self._held = [up.Chunk("text", update.reply.text, seq=update.seq, time=update.time), update]
-            return
-        elif type(update) is up.Stop or (type(update) is up.ModelCall and not update.final):
-            held, self._held = self._held, []
-            for each in held:
-                self._progress.show(each)
+        elif type(update) is up.ModelCall and update.reply and update.stage == "replied":
+            self._held = update.reply.text
+        elif self._held and (type(update) is up.Stop or (type(update) is up.ModelCall and not update.final)):
+            say(self._held.removesuffix("\n"))
+            self._held = ""
         self._progress.show(update)
-
-    def _text(self) -> str:
-        return "".join(update.text for update in self._held if type(update) is up.Chunk)

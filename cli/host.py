@@ -1,4 +1,4 @@
-"""Holds runs open for `start` and `resume`: picks the frontend, passes signals on, and gives the exit code."""
+"""Runs `start` and `resume`: picks the front end, handles signals, and gives the exit code."""
 
 import os
 import signal
@@ -12,6 +12,7 @@ import typer
 
 from runtime.adapters import registry
 from runtime.adapters.mcp.startup import reporting_to, startup_progress
+from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
@@ -20,7 +21,7 @@ from runtime.app.run import Run
 from runtime.app.setups import NoModel
 from runtime.cli.chat import Chat, Frontend, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
-from runtime.cli.images import image
+from runtime.cli.lines import image
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import say
@@ -33,11 +34,13 @@ EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 1
 
 
 def attended(options: SessionOptions) -> bool:
+    """Whether a user is at a terminal, and can answer questions."""
     terminal = sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     return terminal and not (options.json or options.lines)
 
 
 async def message(text: str | None, options: SessionOptions) -> ev.UserMessage | None:
+    """Returns the message that the argument or `--task` gives, with its images, if there is one."""
     if text is not None and options.task is not None:
         raise InputError("The task is given twice: as an argument, and with --task.")
     text = options.task if text is None else text
@@ -50,10 +53,13 @@ async def message(text: str | None, options: SessionOptions) -> ev.UserMessage |
     return ev.UserMessage(text, tuple([await image(path) for path in options.image or ()]))
 
 
-async def hold(
+async def run_session(
     open_run: Callable[[Agent], Opening], layers: Sequence[Layer], options: SessionOptions, has_task: bool
 ) -> None:
-    """With a task, the program ends when that is done; with none, when the person leaves."""
+    """Opens a run in a front end, and exits with its code.
+
+    With a task, the program ends when that is done; with none, when the user leaves.
+    """
     if options.output and (options.output.is_dir() or not os.access(options.output.parent, os.W_OK)):
         raise InputError(f"Cannot write {options.output}. Name a file in a folder that exists.")
     if attended(options):
@@ -76,8 +82,8 @@ async def hold(
             await host.serve(open_run(Agent(*layers, *found)))
     if host.last and options.output:
         await _export(host.last, options.output)
-    if host.last and (advice := way_back(host.last.state, frontend.attended)):
-        say("\n" * frontend.attended + advice)
+    if host.last and (advice := resume_hint(host.last.state, frontend.attended)):
+        say(f"\n{advice}" if frontend.attended else advice)
     if host.interrupted or host.chat is None:
         raise typer.Exit(EXIT_CODES["interrupted"])
     raise typer.Exit(_exit_code(host.chat.run.state, frontend.attended or options.lines))
@@ -94,19 +100,15 @@ class Host:
         self._frontend, self._layers, self._options = frontend, layers, options
 
     async def serve(self, opening: Opening | None) -> None:
-        error = None
-        async with anyio.create_task_group() as group:
-            group.start_soon(self._pass_signals, group.cancel_scope)
-            try:
-                while opening and not self.interrupted:
-                    opening = await self._attend(opening)
-            except Failure as failure:  # which the task group would wrap
-                error = failure
-            group.cancel_scope.cancel()
-        if error:
-            raise error
+        """Serves a run, and each that follows it, until the user leaves or a signal arrives."""
+        with anyio.CancelScope() as everything:
+            await first(lambda: self._serve_each(opening), lambda: self._pass_signals(everything))
 
-    async def _attend(self, opening: Opening) -> Opening | None:
+    async def _serve_each(self, opening: Opening | None) -> None:
+        while opening and not self.interrupted:
+            opening = await self._serve_run(opening)
+
+    async def _serve_run(self, opening: Opening) -> Opening | None:
         async with Follower(self._frontend.show) as follower, AsyncExitStack() as stack:
             async with self._waiting("Opening the run"):
                 run = await stack.enter_async_context(opening)
@@ -126,7 +128,7 @@ class Host:
             await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
         else:
             self.last = run
-        return chat.then and _or_back(chat.then, chat)
+        return chat.then and _open_or_return(chat.then, chat)
 
     def _waiting(self, doing: str) -> AbstractAsyncContextManager[None]:
         return waiting(doing) if self._frontend.attended else nullcontext()
@@ -145,8 +147,8 @@ class Host:
 
 
 @asynccontextmanager
-async def _or_back(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
-    """The run that was asked for; or, if that cannot be opened, the one that was left."""
+async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
+    """Opens the run that was asked for; or, if that fails, the one that was left."""
     async with AsyncExitStack() as stack:
         try:
             run = await stack.enter_async_context(opening)
@@ -181,11 +183,12 @@ async def _export(run: Run, path: Path) -> None:
 
 
 def _exit_code(state: State, conversing: bool) -> int:
-    """Someone who leaves at the prompt has kept nothing waiting."""
+    """Returns the exit code for a run's state. Leaving at an idle prompt is a success."""
     return 0 if conversing and state.status == "waiting" and not state.question else EXIT_CODES[state.status]
 
 
-def way_back(state: State, attended: bool) -> str:
+def resume_hint(state: State, attended: bool) -> str:
+    """Returns the command that resumes or answers a run, or "" if there is no need."""
     resume = f"runtime resume {state.run}"
     if state.status == "done" and not attended:
         return ""

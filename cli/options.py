@@ -1,4 +1,4 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and those of a batch."""
 
 import dataclasses
 import functools
@@ -51,6 +51,7 @@ class Settings:
     exit_immediately: Annotated[bool, Option("--exit-immediately", help="Do not ask before finishing.")] = False
 
     def layers(self) -> list["Layer"]:
+        """Returns the config layers that the flags give, with `-c` below the others."""
         from runtime.app.config.layers import Layer, nested
         from runtime.app.config.load import explicit
         from runtime.errors import InputError
@@ -90,6 +91,18 @@ class SessionOptions:
     quiet: Annotated[bool, Option("-q", "--quiet", help="Only the conversation.")] = False
 
 
+def blocking(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps an async command so that typer can call it. A plain function is returned as it is."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        import anyio
+
+        anyio.run(functools.partial(command, **arguments))
+
+    return run if inspect.iscoroutinefunction(command) else command
+
+
 def grouped(command: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
     """Spreads each parameter that is a dataclass into its fields, so that commands can share a set of flags."""
     own = inspect.signature(command).parameters.values()
@@ -105,3 +118,22 @@ def grouped(command: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[
     run.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     return run
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchOptions:
+    """The flags that only `runtime batch` takes."""
+
+    tasks: Annotated[Path, Argument(metavar="TASKS", help="JSON Lines: tasks, or SWE-bench instances.")]
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The same folder again resumes the batch.")]
+    jobs: Annotated[
+        int | None, Option("-j", "--jobs", min=1, metavar="N", help="How many run at once: 4, or on a cluster all.")
+    ] = None
+    cluster: Annotated[bool, Option("--cluster", help="Hand them to workers.")] = False
+    filter: Annotated[str, Option(metavar="REGEX", help="Only the tasks whose id has a match.")] = ""
+    slice: Annotated[str, Option(metavar="START:STOP", help="Only these of them, counted from 0.")] = ""
+    total_cost_limit: Annotated[float, Option(min=0, help="In USD, for all runs together; 0 is no limit.")] = 0
+    total_call_limit: Annotated[int, Option(min=0, help="In model calls, for all runs together; 0 is no limit.")] = 0
+    json: Annotated[bool, Option("--json", help="Print each result, one per line.")] = False
+    verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False
+    quiet: Annotated[bool, Option("-q", "--quiet", help="Only the summary.")] = False

@@ -16,7 +16,7 @@ from runtime.view.wording import count, describe, dollars, visible
 LIVE_OUTPUT_CHARS = 1200
 
 
-class Plain:
+class PlainRenderer:
     """Writes updates as lines. If `live`, it leaves out what the user has just typed, and cuts long outputs."""
 
     def __init__(self, write: Callable[[str], object], live: bool = False) -> None:
@@ -37,6 +37,7 @@ class Plain:
             self._write(visible(text.rstrip("\n")) + "\n")
 
     def _text(self, update: up.Update) -> str:
+        """Returns the text for an update, or "" if it has none."""
         match update:
             case up.ActionItem(stage="started"):
                 return self._cut(describe(update.action))
@@ -88,7 +89,7 @@ class StoredRun:
 
     def __init__(self, archive: Archive, first: ev.Event, within: frozenset[str] = frozenset()) -> None:
         self._archive, self._within, self._parts = archive, within, list[str]()
-        self._updater, self._plain = Updater(begin(first)), Plain(self._parts.append)
+        self._updater, self._plain = Updater(begin(first)), PlainRenderer(self._parts.append)
 
     async def add(self, events: Iterable[ev.Event]) -> None:
         """Renders the next events."""

@@ -9,7 +9,7 @@ from runtime.app.archive import Archive
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer, merged
 from runtime.cli.headless import Headless
-from runtime.cli.host import EXIT_CODES, way_back
+from runtime.cli.host import EXIT_CODES, resume_hint
 from runtime.cli.options import SessionOptions
 from runtime.cli.text import say
 from runtime.errors import Failure, InputError
@@ -63,6 +63,6 @@ async def resume(
     if result and result.status == "failed" and result.reason != state.reason:  # it is not in the log
         raise Failure(result.reason)
     frontend.conclude(state.answer)
-    if advice := way_back(state, attended=False):
+    if advice := resume_hint(state, attended=False):
         say(advice)
     return EXIT_CODES[result.status if result else None]

@@ -1,4 +1,4 @@
-"""A rewind as a person meets it: the preview, the question, and what came of it."""
+"""The interactive side of a rewind: the preview, the confirmation and the report."""
 
 import os
 import sys
@@ -65,6 +65,7 @@ async def rewind(
 
 
 async def from_terminal(question: str) -> str:
+    """Asks a question on the terminal, and returns the line that is typed."""
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
     import anyio
@@ -75,11 +76,13 @@ async def from_terminal(question: str) -> str:
 
 
 async def _agreed(plan: Plan, ask: Ask) -> bool:
+    """Asks whether to go ahead, and adjusts the plan to the answers."""
     while True:
         mine = [path for path, item in plan.possible.items() if item.edited or item.doubt]
         mine = [] if plan.forced else [path for path in mine if path not in plan.impossible]
         choices = "y keeps the files that may be yours, `force` rewinds them too" if mine else "y goes ahead"
-        choices += ", `keep FILE` leaves one out" * bool(plan.items)
+        if plan.items:
+            choices += ", `keep FILE` leaves one out"
         word, _, name = (await ask(f"Rewind? {choices}, n cancels: ")).strip().partition(" ")
         match word.lower(), name.strip():
             case "y" | "yes", "":
@@ -99,7 +102,10 @@ async def _agreed(plan: Plan, ask: Ask) -> bool:
 
 
 def _named(plan: Plan, name: str) -> list[str]:
-    """A file or a folder, from the workspace or from here. A slip must not pass, or the file would change."""
+    """Returns the plan's paths under a file or folder, named from here or from the workspace.
+
+    A mistyped name raises, or the file that was meant would change.
+    """
     here = Path(os.path.realpath(os.path.dirname(name) or "."), os.path.basename(name))
     for wanted in here, Path(os.path.normpath(plan.workspace / name)):
         if paths := [path for path in [*plan.items, *plan.left] if (plan.workspace / path).is_relative_to(wanted)]:
@@ -110,7 +116,9 @@ def _named(plan: Plan, name: str) -> list[str]:
 def _preview(plan: Plan, files: bool = True) -> None:
     rows, author = [], "rewind" if plan.moment.undoes else "agent"
     for path, item in sorted(plan.items.items(), key=lambda pair: not pair[1].edited):
-        verb = "delete" if not item.change.new else "restore" if item.change.old else "recreate"
+        verb = "restore" if item.change.old else "recreate"
+        if not item.change.new:
+            verb = "delete"
         whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
         rows.append((verb, path, "YOU EDITED IT SINCE" if item.edited else item.doubt or whose))
     left = [("leave", path, why) for path, why in plan.left.items()]

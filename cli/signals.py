@@ -7,6 +7,6 @@ GRACE_SECONDS = 3
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Under `nohup`, a hang-up is not one of them."""
+    """Returns the signals to stop on. Under `nohup`, SIGHUP is not one of them."""
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGINT, signal.SIGTERM, *hangup]

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import anyio
@@ -13,17 +12,17 @@ MAX_BYTES = 20_000_000
 
 
 class Stdin:
+    """Reads stdin as UTF-8: whole, or a line at a time with `anext`."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._ended = False
 
     async def read(self) -> str:
+        """Returns the rest of the input."""
         while not self._ended:
             await self._fill()
         return self._take(len(self._buffer))
-
-    def __aiter__(self) -> AsyncIterator[str]:
-        return self
 
     async def __anext__(self) -> str:
         searched = 0

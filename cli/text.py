@@ -1,4 +1,4 @@
-"""Outside text on a terminal: it stays text."""
+"""Writes to stdout and stderr, with control codes escaped so that untrusted text stays text."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ lost: list[str] = []
 
 
 def write(stream: TextIO, text: str) -> None:
-    """A reader that has gone away, such as `head`, is no reason to lose a run. Nor is a full disk."""
+    """Writes and flushes. A closed pipe, as after `head`, or a full disk does not stop the run."""
     dismiss()
     try:
         stream.write(text)
@@ -26,28 +26,30 @@ def write(stream: TextIO, text: str) -> None:
 
 
 def say(text: str) -> None:
-    """A line for the person, on stderr."""
+    """Prints a line for the user, on stderr."""
     write(sys.stderr, visible(text) + "\n")
 
 
 def out(text: str) -> None:
-    """A line of the result, on stdout."""
+    """Prints a line of the result, on stdout."""
     write(sys.stdout, visible(text) + "\n")
 
 
 def out_answer(answer: str) -> None:
-    """It keeps its line ends, since a patch for a CRLF file must still apply."""
+    """Prints the final answer with its line ends intact, since a patch for a CRLF file must still apply."""
     text = "\r\n".join(map(visible, answer.split("\r\n")))
     write(sys.stdout, text if text.endswith("\n") else text + "\n")
 
 
 def out_json(value: object, indent: int = -1) -> None:
+    """Prints a value as JSON, on one line unless there is an `indent`."""
     import msgspec
 
     _write_json(msgspec.json.format(msgspec.json.encode(value), indent=indent) + b"\n")
 
 
 def out_json_lines(values: Sequence[object]) -> None:
+    """Prints values as JSON Lines, in one write."""
     import msgspec
 
     _write_json(msgspec.json.Encoder().encode_lines(values))
@@ -58,17 +60,19 @@ def _write_json(encoded: bytes) -> None:
 
 
 def compact(number: int) -> str:
-    """A count of tokens, at a glance."""
+    """Formats a count briefly, such as `12.3k`."""
     if number < 1000:
         return str(number)
     return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:.1f}M"
 
 
 def from_home(path: str) -> str:
+    """Abbreviates the home folder in a path to `~`."""
     home = os.path.expanduser("~/")
     return f"~/{path.removeprefix(home)}" if path.startswith(home) else path
 
 
 def columns(rows: Sequence[Sequence[str]]) -> str:
+    """Formats rows as left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -65,6 +65,7 @@ SCRIPT = [
 
 
 def tour() -> None:
+    """Runs the tour in a temporary project."""
     project = Path(tempfile.mkdtemp(prefix="runtime-demo-")).resolve() / "project"
     project.mkdir()
     for name, text in FILES.items():
@@ -72,18 +73,14 @@ def tour() -> None:
     (project.parent / "bin").mkdir()
     (project.parent / "bin" / "python").symlink_to(sys.executable)
     pace = 0.5 if sys.stderr.isatty() else 0
-    model = {
-        "model_class": "deterministic",
-        "model_name": "scripted",
-        "outputs": [{**s, "delay": pace} for s in SCRIPT],
-    }
+    outputs = [{**reply, "delay": pace} for reply in SCRIPT]
+    model = {"model_class": "deterministic", "model_name": "scripted", "outputs": outputs}
     environment = {"env": {"PATH": f"{project.parent / 'bin'}{os.pathsep}{os.defpath}"}}
     config = project.with_name("config.toml")
     config.write_text(tomli_w.dumps({"model": model, "environment": environment, "agent": {"mode": "yolo"}}))
     # The user's own settings stay out of it, but the run is kept with their others.
-    env = {name: value for name, value in os.environ.items() if name != "RUNTIME_MODEL"} | {
-        "RUNTIME_CONFIG": str(config)
-    }
+    env = os.environ | {"RUNTIME_CONFIG": str(config)}
+    env.pop("RUNTIME_MODEL", None)
 
     def runtime(*arguments: str) -> subprocess.Popen[bytes]:
         say(f"\n$ runtime {shlex.join(arguments)}")

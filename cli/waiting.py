@@ -1,4 +1,4 @@
-"""A sign, on a terminal, that slow work is under way. It leaves no trace."""
+"""A spinner on the terminal for slow work. It leaves no trace."""
 
 import os
 import stat
@@ -12,13 +12,13 @@ SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 TICK_SECONDS = 0.08
 ERASE, NO_WRAP, WRAP = "\r\x1b[K", "\x1b[?7l", "\x1b[?7h"
 
-_works: list[str] = []
-_signs: list[tuple[threading.Thread, threading.Event]] = []
+_pending: list[str] = []
+_spinners: list[tuple[threading.Thread, threading.Event]] = []
 _skippable: list[tuple[str, Callable[[], None]]] = []
 
 
-def sign(doing: str) -> str:
-    """A spinner, and what the person is waiting for."""
+def spinner(doing: str) -> str:
+    """Returns the spinner's current frame, with what the user is waiting for."""
     for words, _ in _skippable[-1:]:
         doing = f"{words} Ctrl-C skips it."
     return f"{SPINNER[int(time.monotonic() / TICK_SECONDS) % len(SPINNER)]} {doing}"
@@ -26,7 +26,7 @@ def sign(doing: str) -> str:
 
 @contextmanager
 def skippable(words: str, give_up: Callable[[], None]) -> Iterator[None]:
-    """A part of the work that the person may do without. Meanwhile the sign names it."""
+    """Marks a part of the work that Ctrl-C can skip. Meanwhile the spinner names it."""
     _skippable.append(part := (" ".join(filter(str.isprintable, words.split())), give_up))
     try:
         yield
@@ -35,7 +35,7 @@ def skippable(words: str, give_up: Callable[[], None]) -> Iterator[None]:
 
 
 def skip() -> bool:
-    """Gives up that part, if there is one."""
+    """Skips the latest skippable part, and returns whether there was one."""
     for _, give_up in _skippable[-1:]:
         give_up()
     return bool(_skippable)
@@ -43,38 +43,40 @@ def skip() -> bool:
 
 @asynccontextmanager
 async def waiting(doing: str) -> AsyncIterator[None]:
-    """Also a decorator. The sign comes after one tick, and goes when the work ends or has something to say.
+    """Shows a spinner during a block or, as a decorator, a function.
 
-    It is drawn by a thread, since reading a log does not yield.
+    It appears after one tick, and goes when the work ends or prints something. A thread draws it, since reading a log
+    does not yield.
     """
-    _works.append(doing)
+    _pending.append(doing)
     _show()
     try:
         yield
     finally:
-        _works.remove(doing)
+        _pending.remove(doing)
         _show()
 
 
 def _show() -> None:
-    """The sign of the innermost work."""
+    """Starts the spinner of the innermost work."""
     dismiss()
-    if _works and _has_the_screen():
+    if _pending and _owns_terminal():
         over = threading.Event()
-        thread = threading.Thread(target=_draw, args=(_works[-1], over), daemon=True)
+        thread = threading.Thread(target=_draw, args=(_pending[-1], over), daemon=True)
         thread.start()
-        _signs.append((thread, over))
+        _spinners.append((thread, over))
 
 
 def dismiss() -> None:
-    while _signs:
-        thread, over = _signs.pop()
+    """Erases the spinner, so that something else can be printed."""
+    while _spinners:
+        thread, over = _spinners.pop()
         over.set()
         thread.join()
 
 
-def _has_the_screen() -> bool:
-    """Not in the background, and not with a pipe for stdout, which may lead to a pager."""
+def _owns_terminal() -> bool:
+    """Whether the process is in a terminal's foreground, and stdout is no pipe, which may lead to a pager."""
     with suppress(OSError):
         in_front = os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
         piped = stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
@@ -86,6 +88,6 @@ def _draw(doing: str, over: threading.Event) -> None:
     drawn = 0
     with suppress(OSError):
         while not over.wait(TICK_SECONDS):
-            drawn = os.write(sys.stderr.fileno(), f"{ERASE}{NO_WRAP}{sign(doing)}{WRAP}".encode())
+            drawn = os.write(sys.stderr.fileno(), f"{ERASE}{NO_WRAP}{spinner(doing)}{WRAP}".encode())
         if drawn:
             os.write(sys.stderr.fileno(), ERASE.encode())

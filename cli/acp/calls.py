@@ -32,7 +32,7 @@ def proposed(item: ActionItem, workspace: str) -> schema.ToolCallStart:
 
 
 def asked(item: ActionItem, question: Question, workspace: str) -> schema.ToolCallUpdate:
-    """Returns a permission request's call: all of what will run, since a title is cut short, and why it asks."""
+    """Returns the call for a permission request: the whole action, since a title is truncated, and why it asks."""
     call = schema.ToolCallUpdate(**proposed(item, workspace).model_dump(exclude={"session_update"}))
     change, subject = _change(question, workspace), question.subject
     if question.subagent or subject is None:  # the question's text holds the action and the reason
@@ -47,11 +47,13 @@ def asked(item: ActionItem, question: Question, workspace: str) -> schema.ToolCa
 
 
 def running(action: int, output: str = "") -> schema.ToolCallProgress:
+    """Returns the update for a call in progress, with its latest output."""
     content = [_text(fenced(output))] if output.strip() else []
     return schema.ToolCallProgress(tool_call_id=str(action), status="in_progress", content=[*content])
 
 
 def ended(item: ActionItem, workspace: str) -> schema.ToolCallProgress:
+    """Returns the final update of a call: its status, and its output or diff."""
     outcome = item.outcome or Outcome()
     failed = bool(outcome.code or outcome.error or outcome.ended)
     paths = _paths(item, workspace)
@@ -100,7 +102,7 @@ def _change(question: Question, workspace: str) -> schema.FileEditToolCallConten
 
 
 def _hunks(diff: str, path: str) -> Iterator[tuple[int, schema.FileEditToolCallContent]]:
-    """The log holds a unified diff, and the protocol takes the texts before and after. Each comes with its line."""
+    """Yields each hunk of a unified diff as its line number, and the texts before and after."""
     parts = HUNK.split(diff)[1:]
     for old_start, new_start, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         rows = body.split("\n")[:-1]

@@ -1,4 +1,4 @@
-"""Who has the run open. A session opens it when it needs it, and keeps it until another process asks for it.
+"""Opens a session's run on demand, and keeps it open until another process asks for it.
 
 Closing it after each turn would restart its MCP servers and lose its container. Keeping it for good would lock the
 terminal out for as long as the editor is open.
@@ -23,21 +23,23 @@ from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
 
 
-class Lease:
+class RunLease:
+    """A session's hold on its run, which it gives up when another process wants the run."""
+
     def __init__(self, opening: Callable[[], AbstractAsyncContextManager[Run]], group: TaskGroup) -> None:
         self._opening, self._group = opening, group
         self._run: Run | None = None
         self._users = 0
-        self._door = anyio.Lock()
+        self._open_lock = anyio.Lock()
         self._changed, self._leaving, self._closed = Signal(), anyio.Event(), anyio.Event()
         self._error: Exception | None = None
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[Run]:
-        """The open run. Nobody can take it meanwhile."""
-        async with self._door:
+        """Yields the run, opening it if need be. No other process can take it meanwhile."""
+        async with self._open_lock:
             await self.wait_closed()
-            run = self._run or await self._group.start(self._hold)
+            run = self._run or await self._group.start(self._keep_open)
             self._users += 1
             self._changed.notify()
         try:
@@ -47,13 +49,13 @@ class Lease:
             self._changed.notify()
 
     async def lost(self) -> None:
-        """Returns when the run closes; or raises why it did, such as that its log cannot be written."""
+        """Waits until the run closes. Raises the error that closed it, such as an unwritable log."""
         await self._closed.wait()
         if self._error:
             raise self._error
 
     def release(self) -> None:
-        """An open question parks the run, work is interrupted, and jobs are stopped."""
+        """Starts closing the run: an open question parks it, work is interrupted, and jobs are stopped."""
         self._leaving.set()
 
     async def wait_closed(self) -> None:
@@ -61,8 +63,11 @@ class Lease:
         if self._run and self._leaving.is_set():
             await self._closed.wait()
 
-    async def _hold(self, task_status: TaskStatus[Run]) -> None:
-        """A run must be opened and closed by one task, and each of the editor's requests has its own."""
+    async def _keep_open(self, task_status: TaskStatus[Run]) -> None:
+        """Opens the run and later closes it.
+
+        One task must do both, and each of the editor's requests has its own.
+        """
         self._leaving, self._closed, self._error = anyio.Event(), anyio.Event(), None
         try:
             async with self._opening() as run:
@@ -85,7 +90,10 @@ class Lease:
             self._closed.set()
 
     async def _until_wanted(self, run: Run) -> None:
-        """A run with background jobs is not on offer, since closing it would stop them."""
+        """Waits until another process asks for the run while it is idle.
+
+        A run with background jobs is not handed over, since closing it would stop them.
+        """
         log = FileStore(run.archive.home).path(run.id)
 
         async def wanted() -> bool:

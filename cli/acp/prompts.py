@@ -1,4 +1,4 @@
-"""An editor's prompt, as one message."""
+"""Converts an editor's prompt into one user message."""
 
 import base64
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from runtime.adapters.tools.images import BadImage, store_image
-from runtime.cli.images import MAX_IMAGE_BYTES
+from runtime.cli.lines import MAX_IMAGE_BYTES
 from runtime.cli.stdin import MAX_BYTES
 from runtime.engine.ports import Blobs
 from runtime.errors import InputError
@@ -21,7 +21,10 @@ Block = (
 
 
 async def message(blocks: Sequence[Block], blobs: Blobs) -> ev.UserMessage:
-    """A mention stays in its sentence, as `@path`. What the editor attached follows the whole text."""
+    """Returns the message for a prompt's blocks, and stores its images.
+
+    A mention stays in its sentence, as `@path`. What the editor attached follows the whole text.
+    """
     words: list[str] = []
     attached: list[str] = []
     images: list[Image] = []
@@ -30,11 +33,11 @@ async def message(blocks: Sequence[Block], blobs: Blobs) -> ev.UserMessage:
             case schema.TextContentBlock():
                 words.append(block.text)
             case schema.ResourceContentBlock():
-                words.append(f"@{_place(block.uri)}")
+                words.append(f"@{_location(block.uri)}")
             case schema.ImageContentBlock():
                 images.append(await _image(block.data, blobs))
             case schema.EmbeddedResourceContentBlock(resource=resource):
-                place = _place(resource.uri)
+                place = _location(resource.uri)
                 words.append(f"@{place}")
                 if isinstance(resource, schema.TextResourceContents):
                     attached.append(f'<attachment from="{place}">\n{resource.text}\n</attachment>')
@@ -44,23 +47,26 @@ async def message(blocks: Sequence[Block], blobs: Blobs) -> ev.UserMessage:
                     attached.append(f"[{place} is binary, so it is not attached.]")
             case _:
                 raise InputError("Audio cannot be sent. Type the message instead.")
-    text = "\n\n".join([_sentence(words), *attached]) or "[An image.]" * bool(images)
-    if not text:
+    text = "\n\n".join([_sentence(words), *attached])
+    if not (text or images):
         raise InputError("The prompt is blank.")
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError(f"A prompt can be {MAX_BYTES:,} bytes at most. Name the file instead of attaching it.")
-    return ev.UserMessage(text, tuple(images))
+    return ev.UserMessage(text or "[An image.]", tuple(images))
 
 
 def _sentence(parts: list[str]) -> str:
-    """Editors cut a sentence at each mention, and some drop the spaces there."""
-    parts = [part for part in parts if part]
-    gaps = ("" if a[-1].isspace() or b[0].isspace() else " " for a, b in zip(parts, [*parts[1:], " "], strict=False))
-    return "".join(part + gap for part, gap in zip(parts, gaps, strict=True)).strip("\n").rstrip()
+    """Joins text and mentions. Editors split a sentence at each mention, and some drop the spaces there."""
+    text = ""
+    for part in filter(None, parts):
+        if text and not (text[-1].isspace() or part[0].isspace()):
+            text += " "
+        text += part
+    return text.strip("\n").rstrip()
 
 
-def _place(uri: str) -> str:
-    """A file's path, which the tools take, with any lines that are selected; or else the URI."""
+def _location(uri: str) -> str:
+    """Returns a file URI as a path that the tools take, with any selected lines. Other URIs are unchanged."""
     if not uri.startswith(("file:///", "file://localhost/")):
         return uri
     parts = urlsplit(uri)

@@ -1,10 +1,14 @@
-"""The protocol's methods. A session is a run, and has its id."""
+"""The ACP server, on stdin and stdout. A session is a run, and has its id."""
 
 import asyncio
 import functools
 import os
+import stat
+import sys
+from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, ParamSpec, TypeVar
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar, cast
 
 import acp
 import anyio
@@ -12,12 +16,15 @@ from acp import RequestError, schema
 from anyio.abc import TaskGroup
 
 from runtime import __version__
+from runtime.adapters.tasks import first
 from runtime.app.archive import Archive, new_id
 from runtime.app.config.layers import Layer
 from runtime.cli.acp.prompts import Block
-from runtime.cli.acp.session import Session
+from runtime.cli.acp.session import AcpSession
 from runtime.cli.acp.settings import McpServer, SessionSettings
 from runtime.cli.acp.updates import TITLE_CHARS, Outbox
+from runtime.cli.options import Settings
+from runtime.cli.signals import stop_signals
 from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
 from runtime.view.captions import when
@@ -37,10 +44,12 @@ CAPABILITIES = schema.AgentCapabilities(
         close=schema.SessionCloseCapabilities(),
     ),
 )
+CLOSE_SECONDS = 10
+"""How long the runs get to close. Then their commands are killed, and their logs are left as after a crash."""
 
 
-def explained(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Editors show an error's message, so that is where the cause goes."""
+def protocol_errors(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Turns a method's `Failure` into a protocol error, whose message editors show."""
 
     @functools.wraps(method)
     async def call(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -54,15 +63,19 @@ def explained(method: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, A
     return call
 
 
-class Server:
+class AcpServer:
+    """Implements the protocol's methods for one editor."""
+
     def __init__(self, flags: Sequence[Layer], group: TaskGroup) -> None:
         self._flags, self._group, self._archive = flags, group, Archive()
-        self._sessions: dict[str, Session] = {}
+        self._sessions: dict[str, AcpSession] = {}
 
     def on_connect(self, editor: acp.Client) -> None:
+        """Keeps the connection to the editor."""
         self._editor = editor
 
     async def initialize(self, **_: Any) -> schema.InitializeResponse:
+        """Returns the protocol version and the agent's capabilities."""
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_capabilities=CAPABILITIES,
@@ -70,10 +83,11 @@ class Server:
             agent_info=schema.Implementation(name="runtime", version=__version__),
         )
 
-    @explained
+    @protocol_errors
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[McpServer] | None = None, **_: Any
     ) -> schema.NewSessionResponse:
+        """Creates a session. Its run is not written until the first prompt."""
         settings = SessionSettings(self._flags, cwd, mcp_servers or ())
         mode = settings.mode(None)
         session = self._add(new_id(), settings, mode)
@@ -83,23 +97,28 @@ class Server:
             task.add_done_callback(lambda _: session.offer_commands())
         return schema.NewSessionResponse(session_id=session.id, modes=session.modes())
 
-    @explained
+    @protocol_errors
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[McpServer] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
-        return schema.LoadSessionResponse(modes=await self._take_up(session_id, cwd, mcp_servers or (), replay=True))
+        """Attaches to a stored run, and replays its conversation to the editor."""
+        return schema.LoadSessionResponse(modes=await self._attach(session_id, cwd, mcp_servers or (), replay=True))
 
-    @explained
+    @protocol_errors
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[McpServer] | None = None, **_: Any
     ) -> schema.ResumeSessionResponse:
-        return schema.ResumeSessionResponse(modes=await self._take_up(session_id, cwd, mcp_servers or (), replay=False))
+        """Attaches to a stored run whose conversation the editor already has."""
+        return schema.ResumeSessionResponse(modes=await self._attach(session_id, cwd, mcp_servers or (), replay=False))
 
-    @explained
+    @protocol_errors
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
-        """A cursor is the time and the id of the last run given, so it holds when runs are added or deleted."""
+        """Returns a page of runs, the latest first.
+
+        A cursor is the time and the id of the last run given, so it holds when runs are added or deleted.
+        """
         folder = cwd and os.path.realpath(cwd)
         runs = {
             f"{when(run.time):%Y-%m-%dT%H:%M:%S.%fZ} {run.id}": run
@@ -116,39 +135,47 @@ class Server:
         ]  # fmt: skip
         return schema.ListSessionsResponse(sessions=page, next_cursor=keys[PAGE_RUNS - 1] if keys[PAGE_RUNS:] else None)
 
-    @explained
+    @protocol_errors
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
+        """Runs one turn, and returns why it stopped."""
         return schema.PromptResponse(stop_reason=await self._find(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
+        """Cancels a session's turn, and the prompts that wait behind it."""
         if session := self._sessions.get(session_id):
             session.cancel()
 
-    @explained
+    @protocol_errors
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> schema.SetSessionModeResponse:
+        """Changes a session's permission mode."""
         await self._find(session_id).set_mode(mode_id)
         return schema.SetSessionModeResponse()
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        """Closes a session and its run."""
         session = self._find(session_id)
         del self._sessions[session_id]
         await session.close()
         return schema.CloseSessionResponse()
 
-    async def leave(self) -> None:
+    async def close_all(self) -> None:
+        """Closes every session."""
         async with anyio.create_task_group() as group:
             for session in self._sessions.values():
                 group.start_soon(session.close)
 
-    async def _take_up(self, run: str, cwd: str, servers: Sequence[McpServer], replay: bool) -> schema.SessionModeState:
-        """It only reads the log, so it works on a run that is open elsewhere, and sets nothing going."""
+    async def _attach(self, run: str, cwd: str, servers: Sequence[McpServer], replay: bool) -> schema.SessionModeState:
+        """Creates the session for a stored run, and returns its modes.
+
+        It only reads the log, so it works on a run that another process has open, and starts no work.
+        """
         settings = SessionSettings(self._flags, cwd, servers)
         if known := run in self._sessions:
             await self.close_session(run)
         if await self._archive.store.has(run):
             events = await self._archive.store.read(run)
             session = self._add(run, settings, settings.mode(state_of(events)))
-            await session.recall(events, replay)
+            await session.catch_up_with(events, replay)
         elif known:  # nothing has been said in it
             session = self._add(run, settings, settings.mode(None))
         else:
@@ -157,12 +184,56 @@ class Server:
         await session.outbox.flush()
         return session.modes()
 
-    def _add(self, run: str, settings: SessionSettings, mode: str) -> Session:
+    def _add(self, run: str, settings: SessionSettings, mode: str) -> AcpSession:
         outbox = Outbox(self._editor, run, self._group)
-        session = self._sessions[run] = Session(run, settings, mode, outbox, self._archive, self._group)
+        session = self._sessions[run] = AcpSession(run, settings, mode, outbox, self._archive, self._group)
         return session
 
-    def _find(self, run: str) -> Session:
+    def _find(self, run: str) -> AcpSession:
         if run not in self._sessions:
             raise RequestError(NOT_FOUND, f"There is no session {run!r}. Start one, or load it first.")
         return self._sessions[run]
+
+
+async def serve(settings: Settings) -> None:
+    """Serves an editor on stdin and stdout, until it disconnects or a signal arrives."""
+    reader, writer = await _streams()
+    with anyio.open_signal_receiver(*stop_signals()) as signals:
+        await serve_streams(settings.layers(), reader, writer, signals.__anext__)
+
+
+async def serve_streams(
+    flags: Sequence[Layer], reader: StreamReader, writer: StreamWriter, stopped: Callable[[], Awaitable[object]]
+) -> None:
+    """Serves an editor until it closes either stream or `stopped` returns, and then closes every run."""
+
+    async def output_closed() -> None:
+        with suppress(OSError):
+            await writer.wait_closed()
+
+    async with anyio.create_task_group() as group:
+        server = AcpServer(flags, group)
+        # The SDK's protocol lists every method, and answers for those that are missing.
+        await first(lambda: acp.run_agent(cast(acp.Agent, server), writer, reader), stopped, output_closed)
+        with anyio.move_on_after(CLOSE_SECONDS):
+            await server.close_all()
+        group.cancel_scope.cancel()
+
+
+async def _streams() -> tuple[StreamReader, StreamWriter]:
+    """Returns private copies of stdin and stdout for the protocol.
+
+    Afterwards whatever a tool, a library or a child prints goes to stderr, and it reads nothing.
+    """
+    given, taken = os.fstat(0).st_mode, os.fstat(1).st_mode
+    if not (stat.S_ISFIFO(given) or stat.S_ISSOCK(given)) or stat.S_ISREG(taken):
+        raise InputError(
+            "`runtime acp` is for an editor to start, with pipes for stdin and stdout. Add it to your editor's"
+            " settings, or work here with: runtime start"
+        )
+    streams = await acp.stdio_streams()
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return streams

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import cast
 
 import anyio
 from acp import schema
@@ -11,13 +10,14 @@ from anyio.abc import TaskGroup
 from runtime.adapters.tasks import first
 from runtime.app.archive import Archive
 from runtime.app.client import Follower
+from runtime.app.export.markdown import fenced
 from runtime.app.run import Run
-from runtime.cli import questions, slash
-from runtime.cli.acp import commands, prompts
-from runtime.cli.acp.lease import Lease
+from runtime.cli import lines, questions, slash
+from runtime.cli.acp import prompts
+from runtime.cli.acp.lease import RunLease
 from runtime.cli.acp.settings import SessionSettings
-from runtime.cli.acp.turn import StopReason, Turn
-from runtime.cli.acp.updates import Narrator, Outbox
+from runtime.cli.acp.turn import PromptTurn, StopReason
+from runtime.cli.acp.updates import Outbox, UpdateTranslator
 from runtime.cli.chat import Chat, Frontend
 from runtime.cli.slash.settings import MODES
 from runtime.core.fold import fold, state_of
@@ -30,22 +30,28 @@ from runtime.view.updates import catch_up
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
 SLOW_SECONDS = 3
 SLOW = "Waiting for the run's MCP servers or its environment to start."
+OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /quit /tool /tools".split()  # noqa: SIM905
 
 
-class Session:
+class AcpSession:
+    """An editor's thread: its settings, its turns, and its lease on the run."""
+
     def __init__(
         self, id: str, settings: SessionSettings, mode: str, outbox: Outbox, archive: Archive, group: TaskGroup
     ) -> None:
         self.id, self.outbox = id, outbox
         self._settings, self._archive = settings, archive
-        self._narrator = Narrator(outbox, archive.blobs, mode)
-        self._lease = Lease(self._open, group)
+        self._translator = UpdateTranslator(outbox, archive.blobs, mode)
+        self._lease = RunLease(self._open, group)
         self._turns, self._cancelled = anyio.Lock(), anyio.Event()
         self._opened = False
 
     def modes(self) -> schema.SessionModeState:
-        """Human mode is listed only for a run that is in it: an editor has a terminal of its own."""
-        current = self._narrator.mode
+        """Returns the current mode and the available ones.
+
+        Human mode is listed only for a run that is in it: an editor has a terminal of its own.
+        """
+        current = self._translator.mode
         modes = [
             schema.SessionMode(id=mode, name=mode.capitalize(), description=meaning)
             for mode, meaning in MODES.items()
@@ -54,21 +60,26 @@ class Session:
         return schema.SessionModeState(current_mode_id=current, available_modes=modes)
 
     def offer_commands(self) -> None:
-        self.outbox.put(commands.available())
+        """Sends the editor the list of slash commands."""
+        self.outbox.put(_available_commands())
 
-    async def recall(self, events: Sequence[ev.Event], replay: bool) -> None:
+    async def catch_up_with(self, events: Sequence[ev.Event], replay: bool) -> None:
+        """Catches up with a stored run. With `replay`, the editor is sent its conversation."""
         if not replay:
-            return self._narrator.skip(state_of(events))
+            return self._translator.skip(state_of(events))
         for update in catch_up(events):
-            await self._narrator.show(update, past=True)
+            await self._translator.show(update, past=True)
         run = fold(events)
-        self._narrator.measure(run.state, run.history)
+        self._translator.measure(run.state, run.history)
         if run.state.question and run.state.question.kind == "approval":
-            self._narrator.remark(PARKED)
+            self._translator.remark(PARKED)
         return None
 
     async def prompt(self, blocks: Sequence[prompts.Block]) -> StopReason:
-        """A prompt that comes during a turn waits for it. A cancel ends all that came before it."""
+        """Runs one turn, and returns why it stopped.
+
+        A prompt that comes during a turn waits for it. A cancel ends all that came before it.
+        """
         cancelled = self._cancelled
         async with self._turns:
             try:
@@ -82,11 +93,12 @@ class Session:
         return reason
 
     def cancel(self) -> None:
+        """Cancels every prompt that has arrived so far."""
         self._cancelled.set()
         self._cancelled = anyio.Event()
 
     async def set_mode(self, mode: str) -> None:
-        """It sets nothing going. An action that waits for permission is judged again."""
+        """Changes the mode, and starts no work. An action that waits for permission is judged again."""
         if mode not in MODES:
             raise InputError(f"There is no mode {mode!r}. The modes are: {', '.join(MODES)}.")
         if self._turns.locked() or await self._archive.store.has(self.id):
@@ -95,11 +107,11 @@ class Session:
                 until = self._chat.follower.until
                 await first(lambda: until(lambda: run.state.config.agent.mode == mode), self._lease.lost)
         self._settings.choose(mode)
-        self._narrator.set_mode(mode)
+        self._translator.set_mode(mode)
         await self.outbox.flush()
 
     async def close(self) -> None:
-        """The run is closed before the turn is cancelled, so that an open question parks it."""
+        """Closes the run and then cancels the turn, in that order so that an open question parks the run."""
         self._lease.release()
         await self._lease.wait_closed()
         self.cancel()
@@ -114,7 +126,7 @@ class Session:
     async def _turn(self, blocks: Sequence[prompts.Block], cancelled: anyio.Event) -> StopReason:
         message = await prompts.message(blocks, self._archive.blobs)
         typed = all(isinstance(block, schema.TextContentBlock) for block in blocks)
-        self._narrator.begin_turn()
+        self._translator.begin_turn()
         async with AsyncExitStack() as stack:
             run = await first(lambda: stack.enter_async_context(self._lease.use()), cancelled.wait, self._say_if_slow)
             if run is None or cancelled.is_set():
@@ -127,60 +139,97 @@ class Session:
                 await first(self._chat.follower.rest, self._lease.lost)
                 return "cancelled"
             except BaseException:
-                if not (run.state.status or waits_for_text(run.state)):
+                if not (run.state.status or _waits_for_text(run.state)):
                     self._lease.release()  # nobody is following this turn any more
                 raise
 
     async def _say_if_slow(self) -> None:
-        """Opening takes as long as the slowest MCP server, or the pull of an image."""
+        """Explains a slow start: opening takes as long as the slowest MCP server, or the pull of an image."""
         await anyio.sleep(SLOW_SECONDS)
-        self._narrator.remark(SLOW)
+        self._translator.remark(SLOW)
         await anyio.sleep_forever()
 
     async def _work(self, chat: Chat, message: ev.UserMessage, typed: bool) -> StopReason:
         state = await chat.follower.rest()
-        self._narrator.forget_stop()
+        self._translator.forget_stop()
         for notice in self._settings.notices:
-            self._narrator.warn_once(notice)
+            self._translator.warn_once(notice)
         if slash.is_command(message.text) or state.config.agent.mode == "human":
             if not typed:
                 raise InputError("A command takes only typed text. Send it without the mentions and attachments.")
-            await commands.enter(chat, message.text)
-        elif waits_for_text(state) and not message.images and (question := chat.follower.question):
+            await _enter(chat, message.text)
+        elif _waits_for_text(state) and not message.images and (question := chat.follower.question):
             try:
                 await questions.answer(chat.run, question, message.text)
             except InputError as error:
-                self._narrator.remark(str(error))
+                self._translator.remark(str(error))
         else:
             chat.run.post(message)
         if chat.scope.cancel_called:
             self._lease.release()
             return "end_turn"
-        return await Turn(chat, self._narrator).finish()
+        return await PromptTurn(chat, self._translator).finish()
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[Run]:
-        """The run, at rest. The editor is first told what has happened in it elsewhere."""
-        store, narrator = self._archive.store, self._narrator
+        """Opens the run, paused. The editor is first sent what other processes have logged in it."""
+        store, translator = self._archive.store, self._translator
         if await store.has(self.id):
             agent = self._settings.agent(state_of(await store.read(self.id)) if self._opened else None)
             opening = agent.resume(self.id, attended=True, paused=True)
-        elif narrator.title:
+        elif translator.title:
             raise InputError(f"Run {self.id} has been deleted. Start a new thread.")
         else:
-            opening, narrator.seen = self._settings.agent().start(attended=True, id=self.id), 0
+            opening, translator.seen = self._settings.agent().start(attended=True, id=self.id), 0
 
         async def show(update: up.Update) -> None:
-            await narrator.show(update, past=update.seq <= opened_at)
+            await translator.show(update, past=update.seq <= opened_at)
             if type(update) in (up.StepEnded, up.Stop) and update.seq > opened_at and run.state.step:
-                narrator.measure(run.state, run.history)
+                translator.measure(run.state, run.history)
 
         async with Follower(show) as follower, opening as run:
             opened_at, self._opened = run.state.seq, True
-            self._chat = Chat(run, follower, cast(Frontend, commands.Thread(narrator)), ())
-            follower.follow(run.client, narrator.seen)
+            self._chat = Chat(run, follower, EditorFrontend(translator), ())
+            follower.follow(run.client, translator.seen)
             yield run
 
 
-def waits_for_text(state: State) -> bool:
+def _waits_for_text(state: State) -> bool:
+    """Whether the run has an open question that the next prompt answers."""
     return state.question is not None and state.question.kind in ("question", "limit") and not state.status
+
+
+def _available_commands() -> schema.AvailableCommandsUpdate:
+    """Returns the list of slash commands that an editor can offer."""
+
+    def described(command: slash.SlashCommand) -> schema.AvailableCommand:
+        hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=command.usage))
+        name = command.names[0].removeprefix("/")
+        return schema.AvailableCommand(name=name, description=command.help, input=hint if command.usage else None)
+
+    offered = [described(command) for command in slash.commands() if command.names[0] in OFFERED]
+    return schema.AvailableCommandsUpdate(available_commands=offered)
+
+
+async def _enter(chat: Chat, line: str) -> None:
+    """Runs a line as the terminal would, but refuses the slash commands that an editor has no use for."""
+    if slash.is_command(line) and not ((found := slash.find(name := line.split()[0])) and found.names[0] in OFFERED):
+        raise InputError(f"There is no command {name} in an editor. There are: {', '.join(OFFERED)}.")
+    await lines.enter(chat, line)
+
+
+class EditorFrontend(Frontend):
+    """The part of `Frontend` that slash commands use, shown in an editor's thread."""
+
+    attended = True
+
+    def __init__(self, translator: UpdateTranslator) -> None:
+        self._translator = translator
+
+    def notify(self, text: str) -> None:
+        """Shows a command's output as a code block."""
+        self._translator.say(fenced(text))
+
+    def warn(self, text: str) -> None:
+        """Shows a problem."""
+        self._translator.remark(text)

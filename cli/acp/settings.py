@@ -24,6 +24,8 @@ NO_WAY: Tree = {"command": "", "args": [], "env": {}, "url": "", "headers": {}}
 
 
 class SessionSettings:
+    """The config layers of one session."""
+
     def __init__(self, flags: Sequence[Layer], cwd: str, servers: Sequence[McpServer]) -> None:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             raise InputError(f"The session's folder must be the absolute path of one that exists, not {cwd!r}.")
@@ -37,7 +39,7 @@ class SessionSettings:
         self._editor = [folder, Layer("the editor", {"mcp": emptied}), Layer("the editor", {"mcp": tables})]
 
     def mode(self, logged: State | None) -> str:
-        """The mode that a run would open in. For a new one, it also makes sure of a model."""
+        """Returns the mode that the run would open in. For a new run, it also finds a model or raises."""
         if logged and not logged.foreign:
             return str(merged(self._flags).get("agent", {}).get("mode", logged.config.agent.mode))
         config = load([*self._flags, *self._editor]).config
@@ -51,11 +53,14 @@ class SessionSettings:
         return config.agent.mode
 
     def choose(self, mode: str) -> None:
-        """For a run that has yet to be opened."""
+        """Sets the mode for a run that has yet to be opened."""
         self._flags.append(Layer("the editor", {"agent": {"mode": mode}}))
 
     def agent(self, logged: State | None = None) -> Agent:
-        """To open a run again, give its state: the flags have had their say, and must not undo what was set since."""
+        """Returns the agent that opens the run.
+
+        To reopen a run, pass its state: the flags have been applied once, and must not undo what was set since.
+        """
         if logged is None:
             return Agent(*self._flags, *self._editor)
         today = merged(load([*self._flags, *self._editor]).layers)
@@ -74,5 +79,5 @@ class SessionSettings:
 
 
 def _literal(text: str) -> str:
-    """An editor has filled in its own variables, so `${NAME}` is text."""
+    """Escapes `${NAME}`, which is plain text since the editor has expanded its own variables."""
     return REFERENCE.sub(lambda found: "$" + found[0], text)

@@ -7,7 +7,7 @@ from acp import RequestError, schema
 from runtime.adapters.tasks import first
 from runtime.cli import questions
 from runtime.cli.acp import calls
-from runtime.cli.acp.updates import Narrator
+from runtime.cli.acp.updates import UpdateTranslator
 from runtime.cli.chat import Chat
 from runtime.core.state import State
 from runtime.errors import Failure
@@ -26,11 +26,11 @@ OPTIONS: dict[str, tuple[str, str, schema.PermissionOptionKind]] = {
 """The id, name and kind that an editor is given for each choice."""
 
 
-class Turn:
+class PromptTurn:
     """Follows a run until the editor must prompt it again."""
 
-    def __init__(self, chat: Chat, narrator: Narrator) -> None:
-        self._run, self._follower, self._narrator = chat.run, chat.follower, narrator
+    def __init__(self, chat: Chat, translator: UpdateTranslator) -> None:
+        self._run, self._follower, self._translator = chat.run, chat.follower, translator
 
     async def finish(self) -> StopReason:
         """Asks the editor for each permission on the way, and returns why the turn ended."""
@@ -48,7 +48,10 @@ class Turn:
                 return "cancelled"
 
     async def _approval_or_rest(self, answered: Question | None) -> None:
-        """One subagent may need permission while others are at work, so this does not wait for those."""
+        """Waits until the run stops or has a new question.
+
+        One subagent may need permission while others are working, so this does not wait for those.
+        """
         follower = self._follower
 
         def due() -> bool:
@@ -60,14 +63,14 @@ class Turn:
 
     async def _ask(self, question: Question) -> bool:
         """Asks the editor for permission. Returns False if the user cancelled the turn instead of answering."""
-        follower, outbox = self._follower, self._narrator.outbox
+        follower, outbox = self._follower, self._translator.outbox
         offered = {OPTIONS[choice.kind][0]: choice for choice in question.choices if choice.kind in OPTIONS}
         options = [
             schema.PermissionOption(option_id=id, name=name.format(visible(", ".join(choice.grants))), kind=kind)
             for choice in offered.values()
             for id, name, kind in [OPTIONS[choice.kind]]
         ]
-        call = calls.asked(self._narrator.action(question.action), question, self._run.state.setup.workspace)
+        call = calls.asked(self._translator.action(question.action), question, self._run.state.setup.workspace)
 
         async def request() -> schema.RequestPermissionResponse:
             await outbox.flush()
@@ -89,14 +92,14 @@ class Turn:
         return True
 
     def _reason(self, state: State, question: Question | None) -> StopReason:
-        finish = self._narrator.finish_reason
-        if state.status and not self._narrator.stopped:  # a command that set nothing going
+        finish = self._translator.finish_reason
+        if state.status and not self._translator.stopped:  # a command that set nothing going
             return "end_turn"
         if state.status == "failed":
             raise Failure(f"{state.reason} To try again: /continue")
         if question and question.kind == "limit":
             choices = "; ".join(f"{key} ({meaning})" for key, meaning in questions.keys(question))
-            self._narrator.remark(f"{question.text} Send {choices}.")
+            self._translator.remark(f"{question.text} Send {choices}.")
         if state.status == "interrupted":
             return "cancelled"
         if finish in REFUSALS:

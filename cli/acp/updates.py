@@ -3,6 +3,7 @@
 import base64
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 import acp
 import anyio
@@ -31,7 +32,7 @@ LIVE_OUTPUT_CHARS = 4000
 
 
 class Outbox:
-    """A session's updates, on their way to the editor. A run never waits for an editor that reads slowly."""
+    """The queue of a session's updates, so that a run never waits for an editor that reads slowly."""
 
     def __init__(self, editor: acp.Client, session: str, group: TaskGroup) -> None:
         self.editor, self._session, self._group = editor, session, group
@@ -52,8 +53,8 @@ class Outbox:
                     await self.editor.session_update(session_id=self._session, update=self._updates.popleft())
 
 
-class Narrator:
-    """Keeps one editor's thread up to date."""
+class UpdateTranslator:
+    """Translates a run's updates for one editor's thread."""
 
     def __init__(self, outbox: Outbox, blobs: Blobs, mode: str) -> None:
         self.outbox, self.mode, self.title = outbox, mode, ""
@@ -111,7 +112,7 @@ class Narrator:
         return self._actions[number]
 
     def skip(self, state: State) -> None:
-        """Takes it that the editor has all up to this state."""
+        """Records that the editor already has everything up to this state."""
         self.seen, self.title = state.seq, line(state.title, TITLE_CHARS)
 
     def begin_turn(self) -> None:
@@ -164,11 +165,11 @@ class Narrator:
             del self._actions[item.id]
 
     async def _user(self, update: up.UserInput | up.Answer, past: bool) -> None:
-        blocks: list[schema.TextContentBlock | schema.ImageContentBlock] = [_text(update.text)] if update.text else []
-        if isinstance(update, up.UserInput) and past:
-            blocks += [await self._image(image) for image in update.images]
-        for block in blocks if past else ():
-            self._end_message(schema.UserMessageChunk(content=block, message_id=str(update.seq)))
+        if past:
+            images = update.images if isinstance(update, up.UserInput) else ()
+            blocks: list[Any] = [_text(update.text)] if update.text else []
+            for block in blocks + [await self._image(image) for image in images]:
+                self._end_message(schema.UserMessageChunk(content=block, message_id=str(update.seq)))
         if isinstance(update, up.UserInput) and not self.title:
             self.title = line(update.text, TITLE_CHARS)
             self.outbox.put(schema.SessionInfoUpdate(title=self.title))

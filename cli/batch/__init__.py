@@ -1,1 +1,1 @@
-"""`runtime batch`, as a person sees it: checks before the start, the live table, and the summary."""
+"""The front end of `runtime batch`: checks before the start, the live table, and the summary."""

@@ -1,22 +1,24 @@
-"""A batch at work, on stderr: a line for each task that ends and, on a terminal, a live table below them."""
+"""Reports on a batch: a line for each task that ends, a live table on a terminal, and the final summary."""
 
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 
-from runtime.app.batch.results import Result
+from runtime.app.batch.results import PREDICTIONS, RESULTS, Result
 from runtime.app.batch.roster import Roster
 from runtime.app.run import Run
-from runtime.cli.batch.orders import Orders
-from runtime.cli.batch.summary import gist, tally
+from runtime.cli.host import EXIT_CODES
+from runtime.cli.options import LIMIT_FLAGS, BatchOptions
 from runtime.cli.text import out_json, say
 from runtime.core.state import State
-from runtime.view.wording import count, describe, dollars, duration, line, visible
+from runtime.view.wording import count, describe, dollars, duration, line, listed, visible
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -26,25 +28,31 @@ MAX_ROWS = 20
 WAITS = {"backing off": "waiting to retry", "requesting": "waiting for the model"}
 MAX_NOTICES = 20
 """A notice about a workspace comes once for each, and a batch may have thousands."""
+WORST_FIRST = "interrupted", "failed", "waiting", "limit", "done"
+STATUS_WORDS = {"limit": "at a limit"}
+MAX_SHOWN = 10
 
 
-class Progress:
-    def __init__(self, roster: Roster, orders: Orders) -> None:
-        self._roster, self._orders = roster, orders
+class BatchProgress:
+    """Shows a running batch on stderr."""
+
+    def __init__(self, roster: Roster, options: BatchOptions) -> None:
+        self._roster, self._options = roster, options
         self._began = time.monotonic()
         self._noticed: set[str] = set()
         self._say: Callable[[str], None] = say
 
     def notice(self, text: str) -> None:
-        if not self._orders.quiet and text not in self._noticed and len(self._noticed) < MAX_NOTICES:
+        """Shows a notice, unless it has been shown before or there have been too many."""
+        if not self._options.quiet and text not in self._noticed and len(self._noticed) < MAX_NOTICES:
             self._noticed.add(text)
             self._say(text)
 
     async def show(self) -> None:
-        """Until it is cancelled."""
-        shares_screen = self._orders.json and sys.stdout.isatty()
-        if self._orders.quiet or shares_screen or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-            return await self._watch(lambda: None)
+        """Redraws the live table, if stderr is a terminal, until it is cancelled."""
+        shares_screen = self._options.json and sys.stdout.isatty()
+        if self._options.quiet or shares_screen or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+            await self._watch(lambda: None)
         from rich.console import Console
         from rich.live import Live
 
@@ -67,14 +75,15 @@ class Progress:
             self._say = say
             for text in above:
                 say(text)
+        await anyio.sleep_forever()  # returning would end the batch
 
-    async def _watch(self, draw: Callable[[], None]) -> None:
+    async def _watch(self, draw: Callable[[], None]) -> NoReturn:
         while True:
-            self._mind_pace()
+            self._report_throttling()
             draw()
             await anyio.sleep(REFRESH_SECONDS)
 
-    def _mind_pace(self) -> None:
+    def _report_throttling(self) -> None:
         if why := self._roster.pace.why:
             self.notice(f"The batch slows down for a rate limit. {why}")
 
@@ -82,20 +91,20 @@ class Progress:
         """Shows the run's notices."""
         for notice in run.notices:
             self.notice(notice)
-        if self._orders.verbose:
+        if self._options.verbose:
             from runtime.cli.diagnostics import listener
 
             run.listen(listener(lambda text: self._say(text)))
 
     def ended(self, result: Result) -> None:
         """Shows a line for the task."""
-        self._mind_pace()
-        if self._orders.json:
+        self._report_throttling()
+        if self._options.json:
             out_json(result)
-        elif not self._orders.quiet and (result.run or result.status == "failed") and result.status != "interrupted":
+        elif not self._options.quiet and (result.run or result.status == "failed") and result.status != "interrupted":
             place = f"[{self._roster.ended.total()}/{len(self._roster.jobs)}]"
             facts = f"{count(result.steps, 'step')}, {dollars(result.cost)}"
-            self._say(f"{place} {line(result.id, 80)}: {result.status}, {facts}. {gist(result)}".rstrip())
+            self._say(f"{place} {line(result.id, 80)}: {result.status}, {facts}. {short_reason(result)}".rstrip())
 
     def _table(self, height: int) -> "RenderableType":
         from rich.console import Group
@@ -111,7 +120,8 @@ class Progress:
         for id, run in islice(runs.items(), max(min(height - 6, MAX_ROWS), 1)):
             cells = _cells(run.state) if run else ("", "", "setting up")
             table.add_row(*map(Text, (line(id, 80), *cells)))
-        more = [Text(f"and {len(runs) - table.row_count:,} more", "dim")] * (len(runs) > table.row_count)
+        hidden = len(runs) - table.row_count
+        more = [Text(f"and {hidden:,} more", "dim")] if hidden else []
         return Group(Text(), table, *more, Text(self._status(), "bold"))
 
     def _status(self) -> str:
@@ -119,17 +129,20 @@ class Progress:
         totals, pace = roster.totals, roster.pace
         queued = len(roster.jobs) - roster.ended.total() - len(roster.open)
         cost = dollars(None if totals.unpriced else max(totals.cost, 0))
+        calls = count(totals.calls, "call")
         parts = [
             tally({"running": len(roster.open), "queued": queued, **roster.ended}),
-            cost + f" of {dollars(totals.cost_limit)}" * bool(totals.cost_limit),
-            count(totals.calls, "call") + f" of {totals.call_limit:,}" * bool(totals.call_limit),
+            f"{cost} of {dollars(totals.cost_limit)}" if totals.cost_limit else cost,
+            f"{calls} of {totals.call_limit:,}" if totals.call_limit else calls,
             duration(time.monotonic() - self._began),
         ]
         if (pause := pace.until - anyio.current_time()) > 0:
             parts.append(f"rate limit: paused for {pause:.0f} s")
         elif pace.window < len(roster.open):
             parts.append(f"rate limit: {count(int(pace.window), 'request')} at once")
-        return " · ".join(parts + ["stopping"] * roster.stopping)
+        if roster.stopping:
+            parts.append("stopping")
+        return " · ".join(parts)
 
 
 def _cells(state: State) -> tuple[str, str, str]:
@@ -138,3 +151,69 @@ def _cells(state: State) -> tuple[str, str, str]:
     else:
         now = WAITS.get(state.phase, "")
     return str(state.step), "?" if state.spend.unpriced else dollars(state.spend.cost, state.spend.estimated), now
+
+
+def exit_code(results: Sequence[Result]) -> int:
+    """Returns the exit code of the worst result."""
+    return EXIT_CODES[min((result.status for result in results), key=WORST_FIRST.index)]
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """Formats counts by status, such as "3 done, 1 failed"."""
+    return ", ".join(f"{number:,} {STATUS_WORDS.get(status, status)}" for status, number in counts.items() if number)
+
+
+def short_reason(result: Result) -> str:
+    """Returns a result's reason on one line. For a traceback, that is its last line."""
+    reason = result.reason.rpartition("\n")[2] if "Traceback (most" in result.reason else result.reason
+    return line(reason, 300)
+
+
+def summary(results: Sequence[Result], folder: Path, predicted: bool) -> str:
+    """Returns the final report: the totals, the unfinished tasks, and what to type next."""
+    statuses = Counter[str](result.status for result in results)
+    costs = [result.cost for result in results]
+    cost = dollars(None if None in costs else sum(filter(None, costs)))
+    steps = count(sum(result.steps for result in results), "step")
+    counts = tally({status: statuses[status] for status in reversed(WORST_FIRST)})
+    lines = [f"{count(len(results), 'task')}: {counts}. {steps}, {cost}."]
+    lines += _stopped([result for result in results if result.status in ("failed", "limit")])
+    lines += _waiting([result for result in results if result.status == "waiting"])
+    lines.append(f"Results: {folder / RESULTS}")
+    if predicted:
+        lines.append(f"Predictions: {folder / PREDICTIONS}")
+    if statuses["done"] < len(results):
+        flags = " or ".join(sorted({LIMIT_FLAGS[each.limit] for each in results if each.limit in LIMIT_FLAGS}))
+        higher = f", with a higher {flags}" if flags else ""
+        lines.append(f"To carry on, run the same command again{higher}.")
+    return "\n".join(lines)
+
+
+def _stopped(results: Sequence[Result]) -> list[str]:
+    """Lists the tasks that failed or reached a limit, with one line for each reason."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        groups.setdefault((result.status, short_reason(result)), []).append(line(result.id, 80))
+    lines = [
+        f"  {status}: {listed(ids, 3)}: {reason}"
+        for (status, reason), ids in sorted(groups.items(), key=lambda group: -len(group[1]))
+    ]
+    if len(lines) > MAX_SHOWN:
+        lines[MAX_SHOWN:] = [f"  and for {len(lines) - MAX_SHOWN:,} more reasons"]
+    return lines
+
+
+def _waiting(results: Sequence[Result]) -> list[str]:
+    lines = []
+    for result in results[:MAX_SHOWN]:
+        resume = f"runtime resume {result.run}"
+        lines.append(f"  waiting: {line(result.id, 80)}: {short_reason(result)}")
+        if result.waits_for == "approval":
+            lines.append(f'    To allow it: {resume} --approve    To reject it: {resume} --reject "WHY"')
+        else:
+            lines.append(f'    To answer: {resume} "ANSWER"')
+    if len(results) > MAX_SHOWN:
+        lines.append(f"  and {len(results) - MAX_SHOWN:,} more are waiting")
+    if any(result.waits_for == "approval" for result in results):
+        lines.append("  To be asked less, add --mode auto (a sandbox), rules in policy.allow, or --yolo.")
+    return lines

@@ -1,3 +1,5 @@
+"""`runtime acp`: serves an editor."""
+
 from runtime.cli.options import Settings, grouped
 
 
@@ -8,6 +10,6 @@ async def command(settings: Settings) -> None:
 
     registry.require_extra("acp", "Serving an editor", "acp")
 
-    from runtime.cli.acp.stdio import serve
+    from runtime.cli.acp.server import serve
 
     await serve(settings)

@@ -1,12 +1,13 @@
+"""`runtime batch`: runs many tasks."""
+
 import typer
 
-from runtime.cli.batch.orders import Orders
-from runtime.cli.options import Settings, grouped
+from runtime.cli.options import BatchOptions, Settings, grouped
 
 
 @grouped
-async def command(orders: Orders, settings: Settings) -> None:
+async def command(options: BatchOptions, settings: Settings) -> None:
     """Run many tasks, each in a workspace of its own. The same command again carries on where it stopped."""
-    from runtime.cli.batch.host import hold
+    from runtime.cli.batch.host import run_batch
 
-    raise typer.Exit(await hold(orders, settings))
+    raise typer.Exit(await run_batch(options, settings))

@@ -1,3 +1,5 @@
+"""`runtime bisect`: finds, by binary search, the step that broke a command."""
+
 import math
 import shlex
 from typing import TYPE_CHECKING, Annotated
@@ -68,7 +70,7 @@ async def command(
             replica.close()
     if not at:
         output = trials[0].output.rstrip()
-        advice = " If it passes after some step, name that with --good, or add --all." * bool(untried)
+        advice = " If it passes after some step, name that with --good, or add --all." if untried else ""
         say(f"{output}\nIt fails before step {good + 1} already, and after each step tried.{advice}".lstrip())
         if json:
             out_json({"step": good, "already": True, "untried": untried, "output": output})
@@ -84,7 +86,7 @@ def _report(
 ) -> None:
     from runtime.app.travel.bisect import step_before
 
-    reasoning, actions = ("", []) if point.by_person else _told(recording, point.step)
+    reasoning, actions = ("", []) if point.by_person else _step_details(recording, point.step)
     if json:
         found = {"step": point.step, "by": "person" if point.by_person else "agent", "untried": untried}
         return out_json(found | {"reasoning": reasoning, "actions": actions, "diff": diff, "output": output})
@@ -92,7 +94,7 @@ def _report(
     parts = f"It first fails after {culprit}.", reasoning, "\n".join(actions), diff, output and f"$ {line}\n{output}"
     out("\n\n".join(part.rstrip() for part in parts if part.strip()))
     if untried:
-        say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was mended again.")
+        say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was later fixed.")
     if not point.by_person and not recording.outside:
         earlier = step_before(recording.events, point.step)
         say(f"\nTo go back to before it: runtime rewind {recording.name} --step {earlier}")
@@ -100,7 +102,7 @@ def _report(
 
 
 def _settings(recording: "Recording") -> "Config":
-    """The run's workspace and variables. A log from elsewhere has no say in either."""
+    """Returns the config for trials: the run's workspace and variables, unless its log is untrusted."""
     from runtime.adapters import folders
     from runtime.adapters.secrets.settings import MASK
     from runtime.core.fold import state_of
@@ -117,11 +119,11 @@ def _settings(recording: "Recording") -> "Config":
     )
 
 
-def _told(recording: "Recording", step: int) -> tuple[str, list[str]]:
-    """What the model said at a step, and what it did."""
+def _step_details(recording: "Recording", step: int) -> tuple[str, list[str]]:
+    """Returns the model's reasoning and reply at a step, and the actions that ran."""
     from runtime.view.transcript import transcript_of
     from runtime.view.wording import describe
 
-    exchange = transcript_of(recording.events).steps()[step - 1]
-    said = [exchange.reply.thinking, exchange.reply.text] if exchange.reply else []
-    return "\n\n".join(filter(None, said)), [describe(act.action) for act in exchange.actions if act.started]
+    call = transcript_of(recording.events).steps()[step - 1]
+    said = [call.reply.thinking, call.reply.text] if call.reply else []
+    return "\n\n".join(filter(None, said)), [describe(item.action) for item in call.actions if item.started]

@@ -1,3 +1,5 @@
+"""`runtime blame`: attributes a file's lines to steps."""
+
 import os
 from itertools import count
 from pathlib import Path

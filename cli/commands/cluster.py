@@ -1,10 +1,12 @@
+"""`runtime cluster`: starts a local cluster, reports on one, and stops its runs."""
+
 import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from runtime.cli.options import Json
+from runtime.cli.options import Json, blocking
 from runtime.cli.signals import stop_signals
 from runtime.cli.text import columns, out, out_json, say
 from runtime.errors import Failure, InputError
@@ -59,14 +61,13 @@ def up(
 
 
 @command.command()
-def status(json: Json = False) -> None:
+@blocking
+async def status(json: Json = False) -> None:
     """Count the runs that are queued, and those that each worker has."""
-    import anyio
-
     from runtime.adapters.postgres.database import Database
     from runtime.app.cluster.orders import workloads
 
-    loads = anyio.run(workloads, Database.named())
+    loads = await workloads(Database.named())
     queued = loads.pop(None, 0)
     if json:
         return out_json({"queued": queued, "workers": loads})
@@ -74,10 +75,11 @@ def status(json: Json = False) -> None:
 
 
 @command.command()
-def stop(name: Annotated[str, typer.Argument(metavar="RUN", help="An id; or a batch's, for all its runs.")]) -> None:
+@blocking
+async def stop(
+    name: Annotated[str, typer.Argument(metavar="RUN", help="An id; or a batch's, for all its runs.")],
+) -> None:
     """Interrupt runs, whether they are queued or at work. They can be resumed."""
-    import anyio
-
     from runtime.adapters.postgres.database import Database
 
     if len(name) < 8:
@@ -86,9 +88,7 @@ def stop(name: Annotated[str, typer.Argument(metavar="RUN", help="An id; or a ba
 
     from runtime.app.cluster.queue import Queue
 
-    async def interrupt() -> list[str]:
-        return await (await Queue.connect(database)).stop(name)
-
-    if not (stopped := anyio.run(interrupt)):
+    queue = await Queue.connect(database)
+    if not (stopped := await queue.stop(name)):
         raise InputError(f"No run that starts with {name!r} is queued or at work. `runtime list` shows the runs.")
     say(f"Stopped {count(len(stopped), 'run')}.")

@@ -1,3 +1,5 @@
+"""`runtime config`: shows and changes the user's settings."""
+
 import re
 from typing import Annotated
 

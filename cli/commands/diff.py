@@ -1,3 +1,5 @@
+"""`runtime diff`: shows a run's changes, or where two runs diverge."""
+
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -21,7 +23,7 @@ async def command(
     step: Annotated[int | None, typer.Option("--step", min=1, help="Only what this step changed.")] = None,
     json: Json = False,
 ) -> None:
-    """Show what a run changed in the files, or where two runs part."""
+    """Show what a run changed in the files, or where two runs diverge."""
     from runtime.adapters.secrets.scrubber import Scrubber
     from runtime.adapters.snapshots.snapshot import logged
     from runtime.app.archive import Archive
@@ -33,7 +35,7 @@ async def command(
     store, recordings = archive.snapshots(), [await archive.read(name) for name in (run, other) if name is not None]
     report: dict[str, Any] = {}
     if other:
-        report["divergence"] = _parting(recordings[0], recordings[1], quiet=json)
+        report["divergence"] = _divergence(recordings[0], recordings[1], quiet=json)
         changes = await _between(store, *recordings)
     else:
         changes = await _within(store, recordings[0], step)
@@ -76,19 +78,23 @@ async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Ch
     return changes
 
 
-def _parting(one: "Recording", other: "Recording", quiet: bool) -> list[dict[str, Any] | None] | None:
+def _divergence(one: "Recording", other: "Recording", quiet: bool) -> list[dict[str, Any] | None] | None:
     from runtime.app.travel.divergence import divergence
     from runtime.core.text import clip
     from runtime.view.wording import describe
 
-    beats = divergence(one.events, other.events)
-    lines = [f"They part at step {min(beat.step for beat in beats if beat)}." if beats else "They say and do the same."]
-    for recording, beat in zip((one, other), beats or (), strict=False):
-        if beat is None:
+    points = divergence(one.events, other.events)
+    lines = [
+        f"They diverge at step {min(point.step for point in points if point)}."
+        if points
+        else "They say and do the same."
+    ]
+    for recording, point in zip((one, other), points or (), strict=False):
+        if point is None:
             lines.append(f"{recording.name} ends there.")
             continue
-        text = clip(beat.content if isinstance(beat.content, str) else describe(beat.content), SHOWN_CHARS)
-        lines += [f"{recording.name}, event {beat.seq}, {beat.kind}:", *(f"  {row}" for row in text.splitlines())]
+        text = clip(point.content if isinstance(point.content, str) else describe(point.content), SHOWN_CHARS)
+        lines += [f"{recording.name}, event {point.seq}, {point.kind}:", *(f"  {row}" for row in text.splitlines())]
     if not quiet:
         out("\n".join(lines))
-    return beats and [beat and beat._asdict() for beat in beats]
+    return points and [point and point._asdict() for point in points]

@@ -1,3 +1,5 @@
+"""`runtime export`: writes a run in another format."""
+
 import os
 import sys
 from contextlib import suppress

@@ -1,3 +1,5 @@
+"""`runtime fork`: copies a run up to an event."""
+
 import os
 import shlex
 from pathlib import Path
@@ -36,10 +38,10 @@ async def command(
     state = state_of(recording.until(step, at))
     folder = Path(os.path.realpath(into)) if into else None
     foreign = recording.outside or state.foreign
-    if layers := Settings(model=model, config=config).layers():  # a slip in them must leave nothing behind
+    if layers := Settings(model=model, config=config).layers():  # a mistake in them must leave nothing behind
         load(layers) if foreign else reload(state.config, layers)
     made = await fork(archive, recording, state.seq, folder)
-    place = Settings(cwd=folder if foreign else None)  # a log from elsewhere has no say in where it runs
+    place = Settings(cwd=folder if foreign else None)  # an untrusted log does not choose its workspace
     if json:
         out_json({"id": made, "from": state.run, "at": state.seq, "step": state.step})
     else:
@@ -56,4 +58,5 @@ async def command(
             say(f"No snapshot holds these, so they are not in {folder}: {listed(missing, 8)}.")
     elif any(write.seq > state.seq for span in spans(recording.events) for write in span.work):
         say("The workspace still holds the later steps' changes. `--into DIR` forks the files too.")
-    say(f"To go on: runtime resume {made}" + f" --cwd {shlex.quote(str(folder))}" * bool(place.cwd and not layers))
+    flag = f" --cwd {shlex.quote(str(folder))}" if place.cwd and not layers else ""
+    say(f"To go on: runtime resume {made}{flag}")

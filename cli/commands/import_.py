@@ -1,3 +1,5 @@
+"""`runtime import`: converts mini-swe-agent trajectories to runs."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`runtime inspect`: opens the inspector."""
+
 import sys
 
 import typer

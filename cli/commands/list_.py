@@ -1,3 +1,5 @@
+"""`runtime list`: lists the stored runs."""
+
 from typing import Annotated
 
 import typer
@@ -27,9 +29,9 @@ async def command(
     for run in runs:
         cost = "unknown" if run.cost is None else dollars(run.cost)
         origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
-        origin = f"({run.role}) " * (run.role != "main") + origin
+        if run.role != "main":
+            origin = f"({run.role}) {origin}"
         task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
-        rows.append(
-            f"{run.id:{width}}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}" + f"  {run.cwd}" * everywhere
-        )
+        folder = f"  {run.cwd}" if everywhere else ""
+        rows.append(f"{run.id:{width}}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}{folder}")
     return out("\n".join(rows))

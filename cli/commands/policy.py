@@ -1,3 +1,5 @@
+"""`runtime policy`: gives the verdict on a shell line."""
+
 import sys
 from collections.abc import Iterator
 from typing import Annotated
@@ -7,6 +9,8 @@ import typer
 from runtime.cli.options import Configs, Cwd, Json, ModeName, Settings
 from runtime.cli.text import out, out_json, say
 from runtime.errors import InputError
+
+JSON_FIELDS = "rule", "reason", "grants"
 
 
 async def command(
@@ -32,14 +36,7 @@ async def command(
         for text in [line] if line is not None else _lines():
             verdict = await judge(text)
             if json:
-                out_json(
-                    {
-                        "verdict": verdict.decision,
-                        "rule": verdict.rule,
-                        "reason": verdict.reason,
-                        "grants": verdict.grants,
-                    }
-                )
+                out_json({"verdict": verdict.decision} | {name: getattr(verdict, name) for name in JSON_FIELDS})
                 continue
             out(f"{verdict.decision} ({verdict.rule})")
             if reason := verdict.reason or ("it only reads, inside the workspace" if verdict.rule == "table" else ""):

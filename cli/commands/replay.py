@@ -1,3 +1,5 @@
+"""`runtime replay`: checks a log's decisions offline."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`runtime rerun`: executes a run's actions again in a scratch copy."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +40,9 @@ async def command(
     for finding in report.findings:
         title = f"step {finding.step}: {line(describe(finding.action), 200)}" if finding.action else finding.path
         detail = clip(finding.detail, SHOWN_CHARS).replace("\r\n", "\n").rstrip("\n").replace("\n", "\n  ")
-        out(f"{title}\n  {'Not repeated. ' * (finding.kind in ('skipped', 'refused'))}{detail}")
+        if finding.kind in ("skipped", "refused"):
+            detail = f"Not repeated. {detail}"
+        out(f"{title}\n  {detail}")
     verdict = count(len(differences), "difference") if differences else "no difference"
     out(f"{recording.name}: {count(report.repeated, 'action')} repeated, {verdict}.")
     if not report.files_compared:

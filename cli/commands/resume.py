@@ -1,3 +1,5 @@
+"""`runtime resume`: continues a stored run."""
+
 import os
 from typing import Annotated
 
@@ -28,7 +30,7 @@ async def command(
 
         if found := await remote.cluster_run(run):
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer))
-    await host.hold(
+    await host.run_session(
         lambda agent: agent.resume(run, message or "", attended=host.attended(options), answer=answer),
         settings.layers(), options, has_task=bool(message or answer or settings.exit_immediately),
     )  # fmt: skip

@@ -1,3 +1,5 @@
+"""`runtime rewind`: restores the files and the conversation of an earlier step."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +30,9 @@ async def command(
     archive = Archive()
     found = await archive.find(run, cwd=".")
     if isinstance(found, Path):
-        raise InputError(f"{found} is a log from elsewhere, which is never changed. `runtime fork` makes a run of it.")
+        raise InputError(
+            f"{found} is a log outside the store, which is never changed. `runtime fork` makes a run of it."
+        )
     ask = None if yes else from_terminal
     done = await rewind(archive, found, step=step, undo=undo, ask=ask, keep=keep or (), force=force, files=not no_files)
     if done is None:

@@ -1,3 +1,5 @@
+"""`runtime rm`: deletes runs."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`runtime schema`: prints the log's JSON Schema."""
+
 from runtime.cli.text import out_json
 
 

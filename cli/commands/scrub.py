@@ -1,3 +1,5 @@
+"""`runtime scrub`: removes secrets from stored runs."""
+
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -59,7 +61,7 @@ async def command(
         say(f"Scrubbed {count(len(done), 'run')}.")
         say("The workspace, images, exports and what a provider was sent are as they were, so revoke each secret too.")
     elif not scrub.failed:
-        say("No secret was found." + " `--stdin` takes any that the patterns miss." * (not stdin))
+        say("No secret was found." if stdin else "No secret was found. `--stdin` takes any that the patterns miss.")
     if json:
         out_json({"scrubbed": done, "failed": scrub.failed, "in_other_runs": scrub.lingers})
     raise typer.Exit(bool(scrub.failed))

@@ -1,3 +1,5 @@
+"""`runtime show`: prints a run's transcript, request or state."""
+
 import sys
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`runtime start`: starts a run."""
+
 import sys
 from typing import Annotated
 
@@ -23,6 +25,6 @@ async def command(
     task = await host.message(text, options)
     if task is None and not (options.lines or attended):
         raise InputError('There is no task. Give one: runtime start "fix the failing test"')
-    await host.hold(
+    await host.run_session(
         lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None
     )

@@ -1,3 +1,5 @@
+"""`runtime trust`: trusts a project's config file."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`runtime worker`: executes a cluster's runs."""
+
 from typing import Annotated
 
 import typer

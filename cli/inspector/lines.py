@@ -17,7 +17,7 @@ VERDICT_TONES: dict[str, Tone] = {"allow": "good", "ask": "warn", "deny": "bad"}
 
 
 def split(text: str) -> Iterator[str]:
-    """A text's lines, with control codes made visible. A very long line comes in pieces."""
+    """Yields a text's lines, with control codes made visible. A very long line comes in pieces."""
     start = 0
     while start < len(text):
         end = text.find("\n", start, start + LONGEST_PIECE) + 1 or start + LONGEST_PIECE
@@ -26,11 +26,12 @@ def split(text: str) -> Iterator[str]:
 
 
 def block(text: str, tone: Tone = "plain", margin: str = "") -> Lines:
-    """The first span of a line with a margin is repeated where the line wraps."""
+    """Yields a text's lines in one tone, behind a margin that is repeated where a line wraps."""
     return ([(margin, "faint"), (part, tone)] for part in split(text))
 
 
 def labelled(label: str, text: str, tone: Tone = "plain") -> Lines:
+    """Yields a text's lines, with a label before the first."""
     for part in split(text):
         yield [(f"{label:13}", "faint"), (part, tone)]
         label = ""

@@ -1,4 +1,4 @@
-"""What each pane says of one moment."""
+"""Renders one moment of a run: each pane's lines, and the event's row in the timeline."""
 
 import re
 from typing import Any
@@ -6,53 +6,66 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Lines, Tone, block, labelled, split
-from runtime.cli.inspector.tape import Tape
+from runtime.cli.inspector.index import LogIndex, is_error
+from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Line, Lines, Tone, block, labelled, split
 from runtime.core.replay import DECISIONS
 from runtime.schemas import events as ev
 from runtime.schemas.updates import ActionItem, ModelCall, Notice, Stop, UserInput
 from runtime.view import captions
+from runtime.view.transcript import Entry
 from runtime.view.wording import count, describe, dollars, duration, line
 
 GUTTER = "│ "
 JSON_KEY = re.compile(r'( *)("(?:[^"\\]|\\.)*": )?(.*)')
 DIFF_TONES: dict[str, Tone] = {"added": "good", "removed": "bad", "header": "faint", "same": "plain"}
+LABELS: dict[type, str] = {
+    ev.RetryScheduled: "retry", ev.DeadlinePassed: "waited", ev.CompactionRequested: "compact",
+    ev.RewindStarted: "rewind", ev.FactsObserved: "facts", ev.PromptRendered: "prompt", ev.ConfigChanged: "config",
+    ev.LimitReached: "limit", ev.Noted: "note", ev.Interrupted: "interrupt", ev.JobExited: "job",
+    ev.ActionStarted: "run", ev.CheckRequested: "check",
+}  # fmt: skip
+"""Where the second word of an event's type does not say it."""
+NAMES_ACTION = ev.ActionStarted, ev.ActionSkipped, ev.ActionAbandoned, ev.UserCommand, ev.CheckRequested
+NOTICE_TONES: dict[str, Tone] = {"trouble": "bad", "question": "warn", "compaction": "accent", "rewind": "accent"}
 
 
-def story(tape: Tape, seq: int) -> Lines:
-    """An action's events show that action first, so that what the cursor is on needs no scrolling."""
-    match subject := tape.subject(seq):
+def transcript(index: LogIndex, seq: int) -> Lines:
+    """Yields the transcript entry that an event belongs to.
+
+    An action's events show that action first, so that what the cursor is on needs no scrolling.
+    """
+    match subject := index.subject(seq):
         case UserInput():
-            yield [
-                ("User", "strong"),
-                (f"  with {count(len(subject.images), 'image')}" * bool(subject.images), "faint"),
-            ]
+            images = f"  with {count(len(subject.images), 'image')}" if subject.images else ""
+            yield [("User", "strong"), (images, "faint")]
             yield from block(subject.text)
         case Notice():
             yield from block(subject.title, "bad" if subject.kind == "trouble" else "strong")
             yield from block(subject.text)
-            if isinstance(subject, Stop) and seq == len(tape.events):
+            if isinstance(subject, Stop) and seq == len(index.events):
                 yield BLANK
-                yield from _overview(tape)
+                yield from _overview(index)
         case ActionItem() if subject.by != "model":
-            yield from _act(subject)
-        case ActionItem() | ModelCall() if exchange := tape.exchange(subject.seq):
-            yield from _exchange(tape, exchange, subject.id if isinstance(subject, ActionItem) else 0)
-        case _ if (step := tape.step(seq)) and not isinstance(tape.events[seq - 1], ev.Rewound):
-            yield from _exchange(tape, tape.steps[step - 1], 0)
+            yield from _action(subject)
+        case ActionItem() | ModelCall() if model_call := index.model_call(subject.seq):
+            yield from _model_call(index, model_call, subject.id if isinstance(subject, ActionItem) else 0)
+        case _ if (step := index.step(seq)) and not isinstance(index.events[seq - 1], ev.Rewound):
+            yield from _model_call(index, index.steps[step - 1], 0)
         case _:
-            yield from _overview(tape)
+            yield from _overview(index)
 
 
-def event(tape: Tape, seq: int) -> Lines:
-    found = tape.events[seq - 1]
+def event(index: LogIndex, seq: int) -> Lines:
+    """Yields the event as JSON."""
+    found = index.events[seq - 1]
     kind = "decision" if type(found) in DECISIONS else "input"
     yield [(ev.tag(found), "strong"), (f"  {kind} · {captions.when(found.time):%Y-%m-%d %H:%M:%S} UTC", "faint")]
     yield from _json(found)
 
 
-def request(tape: Tape, seq: int) -> Lines:
-    if (sent := tape.sent(seq)) is None:
+def request(index: LogIndex, seq: int) -> Lines:
+    """Yields the latest model request at an event, newest message first, and checks its digest."""
+    if (sent := index.sent(seq)) is None:
         yield [("No request has been made by then.", "faint")]
         return
     size = f"{count(sent.length, 'message')}, the newest first · {count(len(sent.tools), 'tool')}"
@@ -71,10 +84,11 @@ def request(tape: Tape, seq: int) -> Lines:
         yield from _json(function)
 
 
-def state(tape: Tape, seq: int) -> Lines:
-    now = tape.state(seq)
+def state(index: LogIndex, seq: int) -> Lines:
+    """Yields the run's state after an event: a summary, and then all of it."""
+    now = index.state(seq)
     summary = {
-        "status": f"{now.status or 'under way'}. {now.reason}".rstrip(". "),
+        "status": f"{now.status or 'under direction'}. {now.reason}".rstrip(". "),
         "mode": now.config.agent.mode,
         "step": str(now.step),
         "cost": dollars(now.spend.total, now.spend.estimated),
@@ -91,37 +105,38 @@ def state(tape: Tape, seq: int) -> Lines:
     yield from _json(fields)
 
 
-def verdict(tape: Tape, seq: int) -> Lines:
-    acts = tape.acts(seq)
-    if not acts:
+def verdict(index: LogIndex, seq: int) -> Lines:
+    """Yields the verdict, answer and facts of each action at an event."""
+    actions = index.actions(seq)
+    if not actions:
         yield [("There is no action here.", "faint")]
-    for act in acts:
-        yield from block(captions.call(act.action)[0], "strong")
+    for item in actions:
+        yield from block(captions.call(item.action)[0], "strong")
         yield BLANK
         # An action is judged again when the settings change, so the one under the cursor comes first.
-        here = tape.events[seq - 1]
-        if given := here.verdict if isinstance(here, ev.ActionJudged) else act.verdict:
+        here = index.events[seq - 1]
+        if given := here.verdict if isinstance(here, ev.ActionJudged) else item.verdict:
             yield from labelled("verdict", given.decision, VERDICT_TONES[given.decision])
             yield from labelled("rule", given.rule)
             yield from labelled("reason", given.reason)
             yield from labelled("offered", "\n".join(given.grants))
         else:
             yield from labelled("verdict", "none was given")
-        yield from labelled("asked", act.question if not given or act.question != given.reason else "")
-        if answer := act.answer:
+        yield from labelled("asked", item.question if not given or item.question != given.reason else "")
+        if answer := item.answer:
             yield from labelled("answer", f"{'yes' if answer.allow else 'no'} {answer.text}", "warn")
             yield from labelled("granted", "\n".join(answer.grants))
-        yield from labelled("outcome", captions.ending(act), "bad" if act.failed else "plain")
-        if act.facts:
-            leads = (f"{path} → {', '.join(real)}" for path, real in act.facts.paths.items())
-            yield from labelled("facts", "\n".join([*leads, *act.facts.flags]))
+        yield from labelled("outcome", captions.ending(item), "bad" if item.failed else "plain")
+        if item.facts:
+            leads = (f"{path} → {', '.join(real)}" for path, real in item.facts.paths.items())
+            yield from labelled("facts", "\n".join([*leads, *item.facts.flags]))
         yield BLANK
 
 
-def diff(tape: Tape, step: int, patch: str, problem: str = "") -> Lines:
-    """Where the snapshots show nothing, the file tools' own diffs stand in."""
-    acts = tape.steps[step - 1].actions if step else []
-    patch = patch or "".join(act.outcome.diff for act in acts if act.outcome)
+def diff(index: LogIndex, step: int, patch: str, problem: str = "") -> Lines:
+    """Yields what a step changed. Where the snapshots show nothing, the file tools' own diffs are used."""
+    actions = index.steps[step - 1].actions if step else []
+    patch = patch or "".join(item.outcome.diff for item in actions if item.outcome)
     yield from block(problem, "warn")
     if patch:
         yield [(f"What step {step} changed", "strong")]
@@ -130,50 +145,52 @@ def diff(tape: Tape, step: int, patch: str, problem: str = "") -> Lines:
         yield [(f"Step {step} changed no files." if step else "No step has been taken by then.", "faint")]
 
 
-def _overview(tape: Tape) -> Lines:
-    for label, value in captions.facts(tape.transcript).items():
+def _overview(index: LogIndex) -> Lines:
+    for label, value in captions.facts(index.transcript).items():
         yield from labelled(label.lower(), value)
-    for label, text in ("Task", tape.transcript.task), ("System prompt", tape.transcript.system):
+    for label, text in ("Task", index.transcript.task), ("System prompt", index.transcript.system):
         if text:
             yield BLANK
             yield [(label, "strong")]
             yield from block(text, margin=GUTTER)
 
 
-def _exchange(tape: Tape, exchange: ModelCall, focus: int) -> Lines:
-    rewound = "  rewound" * tape.transcript.undone(exchange.seq)
-    measures = line(captions.measures(exchange), 200)
-    yield [(captions.heading(exchange), "accent"), (rewound, "warn"), (f"  {measures}", "faint")]
-    yield from block(exchange.summary or "")
-    if reply := exchange.reply:
+def _model_call(index: LogIndex, model_call: ModelCall, focus: int) -> Lines:
+    rewound = "  rewound" if index.transcript.undone(model_call.seq) else ""
+    measures = line(captions.measures(model_call), 200)
+    yield [(captions.heading(model_call), "accent"), (rewound, "warn"), (f"  {measures}", "faint")]
+    yield from block(model_call.summary or "")
+    if reply := model_call.reply:
         yield from block(reply.thinking, "faint", "┊ ")
         yield from block(reply.text)
-        if exchange.rejection:
+        if model_call.rejection:
             for call in reply.calls:
                 yield from block(f"{call.name} {call.arguments}", "strong")
-            yield from block(f"\nThe reply was rejected. {exchange.rejection}", "bad")
-    if failure := exchange.failure:
+            yield from block(f"\nThe reply was rejected. {model_call.rejection}", "bad")
+    if failure := model_call.failure:
         yield from block(failure.partial)
         yield from block(f"{failure.kind}: {failure.message}", "bad")
-    for act in sorted(exchange.actions, key=lambda act: act.id != focus):
+    for item in sorted(model_call.actions, key=lambda item: item.id != focus):
         yield BLANK
-        if len(exchange.actions) > 1:
-            yield [(f"action {exchange.actions.index(act) + 1} of {len(exchange.actions)}", "faint")]
-        yield from _act(act)
+        if len(model_call.actions) > 1:
+            yield [(f"action {model_call.actions.index(item) + 1} of {len(model_call.actions)}", "faint")]
+        yield from _action(item)
 
 
-def _act(act: ActionItem) -> Lines:
-    headline, arguments = captions.call(act.action)
+def _action(item: ActionItem) -> Lines:
+    headline, arguments = captions.call(item.action)
     yield from block(headline, "strong")
-    tone: Tone = "bad" if act.troubled else "good" if act.result == "ok" else "warn"
-    yield [(captions.ending(act), tone), (f" · {line(captions.judgement(act), 400)}", "faint")]
-    if act.child:
-        yield [(f"Subagent {line(act.child, 40)}: Enter opens its run.", "accent")]
-    if not (act.outcome and act.outcome.diff):
+    tone: Tone = "good" if item.result == "ok" else "warn"
+    if item.troubled:
+        tone = "bad"
+    yield [(captions.ending(item), tone), (f" · {line(captions.judgement(item), 400)}", "faint")]
+    if item.child:
+        yield [(f"Subagent {line(item.child, 40)}: Enter opens its run.", "accent")]
+    if not (item.outcome and item.outcome.diff):
         for name, text in arguments.items():
             yield from block(name, "faint")
             yield from block(text, margin=GUTTER)
-    if outcome := act.outcome:
+    if outcome := item.outcome:
         yield from block(outcome.error, "bad")
         yield from _diff(outcome.diff)
         yield from block(outcome.output, margin=GUTTER)
@@ -182,7 +199,7 @@ def _act(act: ActionItem) -> Lines:
 def _message(number: int, message: dict[str, Any], new: bool) -> Lines:
     role, content, calls = message.pop("role"), message.pop("content"), message.pop("tool_calls", ())
     answers = line(str(message.pop("tool_call_id", "")), 60)
-    yield [(f"{number} {role}", "accent"), (f" {answers}", "faint"), (" new" * new, "good")]
+    yield [(f"{number} {role}", "accent"), (f" {answers}", "faint"), (" new" if new else "", "good")]
     parts: list[Any] = content if isinstance(content, list) else [{"text": content or ""}]
     for part in parts:
         yield from block(part["text"] if "text" in part else part["image_url"]["url"], margin=GUTTER)
@@ -200,3 +217,61 @@ def _json(value: object) -> Lines:
     for part in split(captions.pretty(value)):
         if found := JSON_KEY.match(part):
             yield [(found[1], "faint"), (found[2] or "", "accent"), (found[3], "plain")]
+
+
+def row(index: LogIndex, seq: int, width: int) -> Line:
+    """Returns an event's row in the timeline: its number, a label and a summary."""
+    event, subject = index.events[seq - 1], index.subject(seq)
+    label, text, tone = _summary(event, subject, index)
+    tone = "bad" if is_error(event, subject) else tone
+    undone = index.transcript.undone(seq) and not isinstance(event, ev.RewindStarted)
+    tone = "faint" if undone else tone
+    quiet = tone == "faint" or isinstance(event, ev.ModelRequested | ev.ActionJudged | ev.ActionFinished)
+    number, label = f"{seq:{len(str(len(index.events)))}}{'↶' if undone else ' '} ", f"{label:9} "
+    text = line(text, max(width - len(number + label), 1))
+    return [(number, "faint"), (label, tone), (text, "faint" if quiet else "plain")]
+
+
+def _summary(event: ev.Event, subject: Entry | None, index: LogIndex) -> tuple[str, str, Tone]:
+    verb = LABELS.get(type(event)) or ev.tag(event).partition(".")[2]
+    match event, subject:
+        case _, UserInput() as message:
+            return "user", message.text, "strong"
+        case _, Notice() as notice:
+            text = f"{notice.title}: {notice.text}" if notice.text else notice.title
+            return verb, text, NOTICE_TONES.get(notice.kind, "strong")
+        case ev.RunStarted() as started, _:
+            config = started.setup.config
+            return "started", f"{config.model.model_name}, {config.agent.mode} mode", "strong"
+        case ev.ModelRequested(), ModelCall() as model_call:
+            return "request", "for a summary" if model_call.summarizes else captions.context(model_call), "faint"
+        case ev.ModelResponded() as response, ModelCall() as model_call:
+            label = "summary" if model_call.summarizes else f"step {model_call.step}"
+            return label, response.reply.text or captions.gist(model_call), "accent"
+        case ev.ModelFailed() as failure, _:
+            return "failed", failure.message, "bad"
+        case ev.ReplyRejected() as rejection, _:
+            return "rejected", rejection.text, "bad"
+        case ev.ActionsProposed() as proposed, _:
+            return "proposed", count(len(proposed.actions), "action") if proposed.actions else "to finish", "faint"
+        case ev.ActionJudged(verdict=verdict), _:
+            return verdict.decision, verdict.rule, VERDICT_TONES[verdict.decision]
+        case ev.UserAsked() as asked, _:
+            return "asked", asked.text, "warn"
+        case ev.UserAnswered() as answer, _:
+            return "said yes" if answer.allow else "said no", answer.text, "warn"
+        case _, ActionItem() as item if type(event) in NAMES_ACTION:
+            return verb, captions.call(item.action)[0], "strong"
+        case ev.ActionFinished(outcome=outcome), ActionItem() as item:
+            return item.result.removeprefix("outcome "), outcome.error or outcome.output, "good"
+        case ev.SnapshotTaken() as snapshot, _:
+            if index.changed.get(snapshot.step) == snapshot.seq:
+                return "snapshot", f"step {snapshot.step} changed files", "warn"
+            return "snapshot", f"after step {snapshot.step}", "faint"
+        case ev.ObservationShown(), ActionItem() as item:
+            return verb, f"{count(len(item.shown or ''), 'character')} to the model", "faint"
+        case ev.FactsObserved(facts=facts), _:
+            return verb, ", ".join([*facts.paths, *facts.flags]), "faint"
+        case ev.Rewound() as rewound, _:
+            return verb, f"to event {rewound.to}", "accent"
+    return verb, "", "faint"

@@ -9,7 +9,6 @@ from importlib import import_module
 from typing import NamedTuple
 
 from runtime.cli.chat import Chat, Choices
-from runtime.cli.text import columns
 from runtime.errors import InputError
 
 COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
@@ -19,10 +18,12 @@ END_OF_MESSAGE = "."
 """After /m, a line with only this ends the message."""
 
 Handler = Callable[[Chat, str], Awaitable[str | None]]
-"""It gets the rest of the line, and returns what to notify the person. The first line of its docstring is its help."""
+"""It gets the rest of the line, and returns what to show the user. The first line of its docstring is its help."""
 
 
-class Command(NamedTuple):
+class SlashCommand(NamedTuple):
+    """A registered slash command."""
+
     names: tuple[str, ...]
     usage: str
     help: str
@@ -30,41 +31,46 @@ class Command(NamedTuple):
     choices: Callable[[Chat], Awaitable[Choices]] | None
 
 
-_COMMANDS: list[Command] = []
+_COMMANDS: list[SlashCommand] = []
 
 
 def command(
     *names: str, usage: str = "", choices: Callable[[Chat], Awaitable[Choices]] | None = None
 ) -> Callable[[Handler], Handler]:
-    """The names after the first are aliases. With no `usage`, it takes no argument."""
+    """Registers a handler as a slash command.
+
+    The names after the first are aliases. With no `usage`, it takes no argument.
+    """
 
     def register(handler: Handler) -> Handler:
-        _COMMANDS.append(Command(names, usage, (inspect.getdoc(handler) or "").partition("\n")[0], handler, choices))
+        _COMMANDS.append(
+            SlashCommand(names, usage, (inspect.getdoc(handler) or "").partition("\n")[0], handler, choices)
+        )
         return handler
 
     return register
 
 
 @cache
-def commands() -> list[Command]:
+def commands() -> list[SlashCommand]:
+    """Returns every slash command, importing their modules on first use."""
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
     return sorted(_COMMANDS, key=lambda entry: entry.names)
 
 
-def find(name: str) -> Command | None:
+def find(name: str) -> SlashCommand | None:
+    """Returns the command with a name or alias, if there is one."""
     return next((entry for entry in commands() if name.lower() in entry.names), None)
 
 
 def is_command(line: str) -> bool:
+    """Whether a line has the form of a slash command."""
     return COMMAND.fullmatch(line) is not None
 
 
-def menu(name: str, choices: Choices) -> str:
-    return columns([(f"{name} {choice}", meaning) for choice, meaning in choices.items()])
-
-
 async def call(chat: Chat, line: str) -> None:
+    """Runs a slash command, and shows its output. Raises `InputError` for an unknown one."""
     name, *rest = line.split(maxsplit=1)
     argument = "".join(rest).strip()
     if (found := find(name)) is None:

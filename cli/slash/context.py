@@ -18,6 +18,7 @@ ROWS_A_PAGE = 200
 
 
 def context_use(run: RunClient) -> str:
+    """Returns the context in use: as a share of the window if that is known, or else in tokens."""
     tokens = context_tokens(run.state, run.history)
     window = run.state.setup.model(run.state.config.model.model_name).context_window
     return f"{tokens / window:.0%} of {compact(window).replace('.0', '')}" if window else compact(tokens)
@@ -32,7 +33,7 @@ async def cost(chat: Chat, _: str) -> str:
     cached = f"{usage.cache_read:,} read from the cache, {usage.cache_write:,} written to it"
     return columns([
         ("Cost", "unknown" if spend.total is None else dollars(spend.total, spend.estimated) + budget),
-        ("Steps", f"{state.step}" + f" of {limits.step_limit}" * bool(limits.step_limit)),
+        ("Steps", f"{state.step} of {limits.step_limit}" if limits.step_limit else str(state.step)),
         ("Time", duration(state.elapsed)),
         ("Tokens in", f"{usage.prompt:,} ({cached})"),
         ("Tokens out", f"{usage.output:,}"),

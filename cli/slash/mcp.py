@@ -41,9 +41,8 @@ def _summary(server: Server | None, setup: Setup) -> tuple[str, str, str]:
         return "off", "-", ""
     connection = server.connection
     offered = sum(tool.name.startswith(prefix(server.name)) for tool in setup.offered)
-    tools = (
-        f"{offered} of {len(server.listing.tools) + len(server.listing.unusable)}" if server.listing else str(offered)
-    )
+    listing = server.listing
+    tools = f"{offered} of {len(listing.tools) + len(listing.unusable)}" if listing else str(offered)
     if connection.client is None:
         return "down" if connection.problem else "starting", tools, connection.problem
     info = connection.client.server_info

@@ -40,7 +40,7 @@ async def mode(chat: Chat, name: str) -> str | None:
         return f"Already in {name} mode."
     await _set(chat, "agent", mode=name)
     if before.config.agent.mode == "human" or just_interrupted(before):
-        chat.go_on()
+        chat.continue_run()
     return f"Now in {name} mode: {MODES[name]}."
 
 
@@ -93,7 +93,7 @@ async def tools(chat: Chat, _: str) -> str:
 
 
 def _granted(state: State, tool: ToolSpec) -> str:
-    """A rule that starts with no tool's name is about a command."""
+    """Lists a tool's grants. A rule that starts with no tool's name belongs to `bash`."""
     rules = dict.fromkeys((*state.config.policy.grants, *state.grants))
     owners = {
         rule: state.setup.tool(re.sub(r"^exactly[^:]*: ", "", rule).partition(" ")[0]) or state.setup.tool("bash")

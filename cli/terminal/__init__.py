@@ -1,1 +1,1 @@
-"""The interactive terminal. It shows events and posts inputs, and holds no state of the run."""
+"""The interactive terminal. It draws updates and posts inputs, and holds no state of the run."""

@@ -21,18 +21,22 @@ ENTRIES_SEARCHED, PATHS_OFFERED = 20_000, 50
 
 
 class Completions(Completer):
+    """The prompt's completer."""
+
     def __init__(self, chat: Chat, working: Callable[[], AbstractContextManager[None]]) -> None:
-        """`working` is entered for whatever may be slow."""
+        """Takes the chat, and a context manager that shows a spinner during slow work."""
         self._chat, self._working = chat, working
         self.choices: dict[str, Choices] = {}
         """Those of the command that is being typed."""
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
+        """Returns nothing: the base class requires it, but only the async form is used."""
         return ()
 
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent
     ) -> AsyncGenerator[Completion, None]:
+        """Yields the commands, arguments or paths that match the text before the cursor."""
         typed = document.text_before_cursor
         name, space, argument = typed.partition(" ")
         if slash.is_command(name) and not space:
@@ -51,12 +55,12 @@ class Completions(Completer):
             with self._working():
                 offered = await anyio.to_thread.run_sync(paths, cwd, mention[1].lstrip('"'), abandon_on_cancel=True)
             for path in offered:
-                quoted = f'"{path}' + '"' * (not path.endswith("/")) if " " in path else path
-                yield Completion(quoted, -len(mention[1]), display=path)
+                closing = "" if path.endswith("/") else '"'  # a folder's quote stays open, for the rest of the path
+                yield Completion(f'"{path}{closing}' if " " in path else path, -len(mention[1]), display=path)
 
 
 def paths(root: str, typed: str) -> list[str]:
-    """What carries the path on; then, for a bare name, the files further down that have it in theirs."""
+    """Returns the paths that complete a typed one; then, for a bare name, deeper files whose names contain it."""
     folder, start = os.path.split(typed)
     found = [
         os.path.join(folder, name)
@@ -70,7 +74,7 @@ def paths(root: str, typed: str) -> list[str]:
 
 
 def _walk(root: str) -> Iterator[str]:
-    """The nearest first."""
+    """Yields the paths under a folder, breadth first."""
     folders = deque([""])
     while folders:
         folder = folders.popleft()
@@ -83,5 +87,5 @@ def _walk(root: str) -> Iterator[str]:
 
 def _listing(folder: str) -> list[str]:
     with suppress(OSError, ValueError), os.scandir(folder) as entries:
-        return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+        return sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
     return []

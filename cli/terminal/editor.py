@@ -27,14 +27,15 @@ PAUSE_SECONDS, DRAFT_PAUSE_SECONDS = 0.3, 1.0
 SHIFT_ENTER = "\x1b[27;2;13~"
 
 
-class Typed(History):
-    """It is a convenience, so a file that cannot be read or written stops nothing."""
+class InputHistory(History):
+    """The prompt's history file. It is a convenience, so errors in reading or writing it are ignored."""
 
     def __init__(self, mask: Callable[[str], str]) -> None:
         super().__init__()
         self._mask, self._path = mask, folders.home() / "history.jsonl"
 
     def load_history_strings(self) -> Iterable[str]:
+        """Yields the latest entries, newest first."""
         lines = []
         with suppress(OSError), open(self._path, "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - BYTES_LOADED, 0))
@@ -44,14 +45,17 @@ class Typed(History):
                 yield msgspec.json.decode(line, type=str)
 
     def store_string(self, string: str) -> None:
+        """Appends an entry with its secrets masked, unless it is very long."""
         if len(string) <= LONGEST_KEPT:
             with suppress(OSError, Failure), open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
                 file.write(msgspec.json.encode(self._mask(string)) + b"\n")
 
 
-class Editor:
+class LineEditor:
+    """The prompt's buffer and its key bindings."""
+
     def __init__(self, submit: Callable[[str, int], None], history: History) -> None:
-        """`submit` gets a line, and the `seq` of the question that was on the screen for it, or 0."""
+        """Takes `submit`, which gets each line with the `seq` of the question that was on screen for it, or 0."""
         self.buffer = Buffer(history=history, complete_while_typing=True)
         self.keys = KeyBindings()
         self.multiline = False
@@ -68,11 +72,15 @@ class Editor:
         bind("c-z")(lambda event: event.app.suspend_to_background())
 
     def pressed(self) -> None:
+        """Records a key press, which delays the next question."""
         drafting = self.buffer.text and not self.question
         self._resting_at = time.monotonic() + (DRAFT_PAUSE_SECONDS if drafting else PAUSE_SECONDS)
 
-    def turn_to(self, question: int) -> None:
-        """A question gets an empty line, once the keys have come to rest. The draft comes back after it."""
+    def switch_to(self, question: int) -> None:
+        """Switches the prompt to a question, or with 0 back to the draft.
+
+        A question gets an empty line, and only once typing has paused.
+        """
         if self.question and self.question != question:
             self.question = 0
             self.put(self._draft + self.buffer.text)
@@ -82,21 +90,23 @@ class Editor:
             self.buffer.reset()
 
     def put(self, text: str) -> None:
+        """Replaces the prompt's text."""
         if text != self.buffer.text:
             self.buffer.document = Document(text)
 
     def suggest(self, text: str) -> None:
-        """What the person has typed comes first."""
+        """Fills the prompt, unless the user has typed something."""
         if not self.buffer.text:
             self._suggested = "" if is_command(text) else text
             self.put(text)
 
     def clear(self) -> None:
+        """Empties the prompt, and leaves multiline mode."""
         self.multiline, self._suggested = False, ""
         self.buffer.reset()
 
     def _begin_command(self, _: KeyPressEvent) -> None:
-        """It replaces a suggestion that is untouched, or `/redo` after `/undo` would go to the model."""
+        """Types `/`, replacing an untouched suggestion, or `/redo` after `/undo` would go to the model."""
         self._suggested = ""
         self.put("")
         self.buffer.insert_text("/")

@@ -13,38 +13,43 @@ from rich.text import Text
 from runtime import __version__
 from runtime.adapters.secrets.keys import Secrets
 from runtime.cli import lines, questions, slash
-from runtime.cli.chat import Chat, Choices
+from runtime.cli.chat import Chat, Choices, Frontend
 from runtime.cli.options import SessionOptions
-from runtime.cli.terminal import asking, status
+from runtime.cli.terminal import cards
 from runtime.cli.terminal.completion import Completions
-from runtime.cli.terminal.editor import Editor, Typed
+from runtime.cli.terminal.editor import InputHistory, LineEditor
 from runtime.cli.terminal.paint import cut, styled
-from runtime.cli.terminal.screen import Frame, Screen
-from runtime.cli.terminal.view import View, is_busy
+from runtime.cli.terminal.screen import Frame, TerminalScreen
+from runtime.cli.terminal.view import View, hint, is_busy, status_line
 from runtime.cli.text import from_home
-from runtime.cli.waiting import TICK_SECONDS, sign, skip
+from runtime.cli.waiting import TICK_SECONDS, skip, spinner
 from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas import updates as up
 from runtime.view.wording import line
 
+LEAVING = "Ctrl-C again leaves."
+MULTILINE = "Enter is a new line. Alt-Enter, Ctrl-D or a lone . sends."
 
-class Terminal:
+
+class Terminal(Frontend):
+    """The interactive front end."""
+
     attended = True
     _chat: Chat
 
     def __init__(self, options: SessionOptions, has_task: bool) -> None:
         self._quiet, self._has_task = options.quiet, has_task
         self._submitted, self._lines = anyio.create_memory_object_stream[tuple[str, int]](math.inf)
-        self._editor = Editor(lambda *line: self._submitted.send_nowait(line), Typed(self._masked))
-        self._screen = Screen(self._editor.buffer, self._editor.keys, self._compose)
+        self._editor = LineEditor(lambda *line: self._submitted.send_nowait(line), InputHistory(self._masked))
+        self._screen = TerminalScreen(self._editor.buffer, self._editor.keys, self._compose)
         self._view = self._new_view()
         self._card: tuple[object, list[Text]] = None, []
         self._printed: object = None
         self._greeted = ""
-        self._works: list[float] = []
-        """When each thing began that the person is waiting for, such as a slash command."""
+        self._pending: list[float] = []
+        """When each thing began that the user is waiting for, such as a slash command."""
         self._leaving = self._ctrl_c_handled = False
         """The last key was Ctrl-C, so one more leaves."""
 
@@ -56,6 +61,7 @@ class Terminal:
 
     @property
     def multiline(self) -> bool:
+        """Whether Enter adds a line to the message, rather than sending it."""
         return self._editor.multiline
 
     @multiline.setter
@@ -63,6 +69,7 @@ class Terminal:
         self._editor.multiline = on
 
     async def serve(self, chat: Chat) -> None:
+        """Runs the prompt for one run, until the terminal closes or the chat is left."""
         self._chat, self._view = chat, self._new_view()
         self._editor.buffer.completer = self._completions = Completions(chat, self._working)
         try:
@@ -74,20 +81,25 @@ class Terminal:
             self._has_task = False
 
     def notify(self, text: str) -> None:
+        """Shows a slash command's output."""
         self._view.note(text, "")
 
     def warn(self, text: str) -> None:
+        """Shows a problem, in yellow."""
         self._view.note(text, "yellow")
 
     async def pick(self, command: str, choices: Choices) -> None:
+        """Opens the completion menu on a slash command's arguments."""
         self._completions.choices[command] = choices
         self.suggest(f"{command} ")
         self._editor.buffer.start_completion(select_first=False)
 
     async def ask(self, question: str) -> str:
+        """Reads one line while no run is open."""
         return await self._screen.ask(question)
 
     def suggest(self, text: str) -> None:
+        """Puts a text in the prompt, unless the user has typed something."""
         self._editor.suggest(text)
 
     def _masked(self, text: str) -> str:
@@ -99,6 +111,7 @@ class Terminal:
     # From the run
 
     async def show(self, update: up.Update) -> None:
+        """Draws an update, and leaves once a task from the command line has ended."""
         run = self._chat.run
         if type(update) is up.Configured and update.cause != "changed" and update.run != self._greeted:
             self._greeted = update.run  # /undo opens it again
@@ -142,12 +155,12 @@ class Terminal:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        self._works.append(began := time.monotonic())
+        self._pending.append(began := time.monotonic())
         self._screen.app.invalidate()
         try:
             yield
         finally:
-            self._works.remove(began)
+            self._pending.remove(began)
             self._screen.app.invalidate()
 
     def _pressed(self, _: object) -> None:
@@ -176,7 +189,7 @@ class Terminal:
     # To the screen
 
     def _question(self) -> ev.UserAsked | None:
-        """The one that is the person's to answer."""
+        """Returns the open question, if it is the user's to answer."""
         state = self._chat.run.state
         ours = state.question and not state.status and (self._has_task or state.question.kind != "finish")
         return state.question if ours else None
@@ -184,24 +197,24 @@ class Terminal:
     def _compose(self) -> Frame:
         state, asked = self._chat.run.state, self._question()
         shown = self._chat.follower.question if asked else None
-        self._editor.turn_to(shown.seq if shown else 0)
+        self._editor.switch_to(shown.seq if shown else 0)
         live = self._view.live(state)
-        if self._works and not is_busy(state) and time.monotonic() - self._works[0] > TICK_SECONDS / 2:
-            live += [Text(), cut(styled(sign("Working"), "cyan"), self._screen.size.columns)]
+        if self._pending and not is_busy(state) and time.monotonic() - self._pending[0] > TICK_SECONDS / 2:
+            live += [Text(), cut(styled(spinner("Working"), "cyan"), self._screen.size.columns)]
         if shown and self._editor.question:
             live += self._question_card(state, shown)
         elif asked and self._editor.buffer.text:
             live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
         prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
-        moving = is_busy(state) or bool(self._works or (asked and not self._editor.question))
-        hint = "" if self._editor.question else status.hint(self._chat.run, bool(asked))
-        return Frame(live, prompt, hint, self._status(), moving)
+        moving = is_busy(state) or bool(self._pending or (asked and not self._editor.question))
+        placeholder = "" if self._editor.question else hint(self._chat.run, bool(asked))
+        return Frame(live, prompt, placeholder, self._status(), moving)
 
     def _question_card(self, state: State, asked: up.Question) -> list[Text]:
-        """What is asked stays in the live area if all of it fits there; if not, it goes to the scrollback."""
+        """Returns a question's rows for the live area. What does not fit there goes to the scrollback."""
         size, question = self._screen.size, (state.run, self._editor.question)
         if self._card[0] != (question, size):
-            body, choices = asking.question(asked, size.columns)
+            body, choices = cards.question(asked, size.columns)
             rows = next(rows for rows in ([Text(), *body, *choices], choices, []) if len(rows) <= max(size.rows, 0))
             if len(rows) <= len(choices) and self._printed != question:
                 self._view.block(body if rows else body + choices)
@@ -212,5 +225,5 @@ class Terminal:
     def _status(self) -> Text:
         width = self._screen.size.columns
         if self._leaving or self._editor.multiline:
-            return cut(styled(f"  {status.LEAVING if self._leaving else status.MULTILINE}", "yellow"), width)
-        return Text() if self._quiet else cut(status.summary(self._chat.run, width), width)
+            return cut(styled(f"  {LEAVING if self._leaving else MULTILINE}", "yellow"), width)
+        return Text() if self._quiet else cut(status_line(self._chat.run, width), width)

@@ -1,18 +1,22 @@
-"""Markdown as it streams. Only the open block is held, so a token costs the same however long the reply."""
+"""Renders streaming Markdown. Only the open block is held, so a token costs the same however long the reply."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, paragraph
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Node
+from pygments import token
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name
+from pygments.util import ClassNotFound
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from runtime.cli.terminal.code import Code
 from runtime.cli.terminal.paint import CONSOLE, cut, fold, styled, wrap
 from runtime.view.wording import visible
 
@@ -27,10 +31,27 @@ BAR, NOTHING = styled("│ ", "dim"), Text()
 STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 JOINED_BEFORE = re.compile(r"[\w/\\.]\Z", re.ASCII)
 JOINED_AFTER = re.compile(r"[\w/]|\.\w", re.ASCII)
+TOKEN_STYLES = {
+    token.Comment: "dim",
+    token.Keyword: "magenta",
+    token.Operator.Word: "magenta",
+    token.String: "green",
+    token.Number: "cyan",
+    token.Name.Builtin: "cyan",
+    token.Name.Tag: "cyan",
+    token.Name.Decorator: "cyan",
+    token.Name.Function: "bold",
+    token.Name.Class: "bold",
+    token.Generic.Inserted: "green",
+    token.Generic.Deleted: "red",
+    token.Generic.Subheading: "cyan",
+}
+UNENDED = {token.String, token.Comment.Multiline}
+CONTEXT_CHARS = 4000
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Past its own limit of nesting the parser drops text, so what is this deep is a paragraph."""
+    """Parses a deeply nested block as a paragraph, since past its own limit the parser drops text."""
     return state.level >= DEEPEST and paragraph(state, start, end, silent)
 
 
@@ -46,30 +67,33 @@ class Leaf(NamedTuple):
 
 
 class Markdown:
+    """Renders one streamed text as rows."""
+
     def __init__(self) -> None:
         self._rest = ""
         self._lines: list[str] = []
         """From the start of the outermost open block or list item."""
         self._drawn = 0
         """How many of them are in the scrollback."""
-        self._code: Code | None = None
+        self._code: Highlighter | None = None
         """Set if the last block that was drawn is a fence."""
         self._begun = False
 
     def feed(self, text: str, width: int) -> list[Text]:
-        """The rows that this text completes."""
+        """Takes more text, and returns the rows that it completes."""
         *ended, rest = (self._rest + text).split("\n")
         *long, self._rest = _pieces(rest)
         lines = [piece for line in ended for piece in _pieces(line.removesuffix("\r"))] + long
         return [row for line in lines for row in self._add(line, width)]
 
     def pending(self, width: int) -> list[Text]:
-        """The rows that may still change."""
+        """Returns the rows that may still change."""
         lines = [*self._lines, *([_clean(self._rest)] if self._rest.strip(" `") else [])]
         return self._rows(_leaves(_parse(lines)), lines, width, final=False)
 
     def close(self, width: int) -> list[Text]:
-        return self.feed("\n" * bool(self._rest), width) + self._flush(width)
+        """Ends the text, and returns its remaining rows."""
+        return self.feed("\n" if self._rest else "", width) + self._flush(width)
 
     def _add(self, line: str, width: int) -> list[Text]:
         lines = self._lines
@@ -91,7 +115,8 @@ class Markdown:
             return rows + self._flush(width)
         outermost = tree.children[-1]
         over = _span(outermost.children[-1] if outermost.type.endswith("_list") else outermost)[0]
-        over -= bool(over and not lines[over - 1].strip())  # a gap is drawn with what follows it
+        if over and not lines[over - 1].strip():  # a gap is drawn with what follows it
+            over -= 1
         del lines[:over]
         self._drawn -= over
         return rows
@@ -111,8 +136,9 @@ class Markdown:
                 if begun and (code or (fenced and first == rest) or _follows_gap(lines, start)):
                     in_quote = start and first == rest and lines[start - 1].lstrip().startswith(">")
                     rows.append(rest if in_quote else NOTHING)
-                code, begun = Code(node.info.strip().partition(" ")[0]) if fenced else None, True
-                body = [NOTHING] * (first != rest) if fenced else _block(node, lines[start:end], room, final)
+                code, begun = Highlighter(node.info.strip().partition(" ")[0]) if fenced else None, True
+                marker_row = [NOTHING] if first != rest else []  # a fence that opens a list item
+                body = marker_row if fenced else _block(node, lines[start:end], room, final)
                 rows += [Text.assemble(rest if at else first, row) for at, row in enumerate(body)]
             if code and node.type == "fence":
                 for text in node.content.split("\n")[:-1]:
@@ -179,7 +205,7 @@ def _block(node: Node, lines: Sequence[str], width: int, final: bool) -> list[Te
 
 
 def _table(node: Node, lines: Sequence[str], width: int) -> list[Text]:
-    """None of it if it is too wide, or if a row has cells past the last column, which Markdown would drop."""
+    """Returns a table's rows; or none if it is too wide, or has cells past the last column, which would be lost."""
     head, *body = [
         [cell.children[0].content for cell in row.children] for part in node.children for row in part.children
     ]
@@ -206,6 +232,7 @@ PARSER = _Parser("zero").enable(["backticks", "emphasis", "strikethrough", "link
 
 
 def inline(source: str) -> Text:
+    """Renders a paragraph's emphasis, code spans and links."""
     parts = [part for part in PARSER.parseInline(source)[0].children or () if part.content or part.nesting]
     text, marks = Text(), _marks(parts)
     starts: list[tuple[int, str]] = []
@@ -224,7 +251,10 @@ def inline(source: str) -> Text:
 
 
 def _marks(parts: Sequence[Token]) -> set[int]:
-    """Those that are meant as marks: not the stars of `2*3*4` or `src/**/*.py`, nor the lines of `__init__`."""
+    """Returns the positions of the tokens that are meant as markup.
+
+    The stars of `2*3*4` or `src/**/*.py` are not, nor the underscores of `__init__`.
+    """
     marks, opened = set[int](), []
     for at, part in enumerate(parts):
         if part.nesting > 0:
@@ -239,3 +269,37 @@ def _marks(parts: Sequence[Token]) -> set[int]:
 
 def _beside(parts: Sequence[Token], places: range) -> str:
     return next((parts[at].content for at in places if not parts[at].nesting), "")
+
+
+class Highlighter:
+    """Highlights a fenced block of code, a line at a time."""
+
+    def __init__(self, language: str) -> None:
+        self._lexer = _lexer(language.lower())
+        self._open = ""
+        """The lines since a string or a comment began that has not ended yet."""
+
+    def line(self, source: str, whole: bool = True) -> Text:
+        """Returns a highlighted line. Unless it is `whole`, it is still streaming and is not remembered."""
+        source = visible(source).expandtabs(4)
+        text, unfinished = Text(source), False
+        if self._lexer is None:
+            return text
+        context, at = f"{self._open}{source}\n", -len(self._open)
+        for _, kind, value in self._lexer.get_tokens_unprocessed(context):
+            style = next((TOKEN_STYLES[each] for each in reversed(kind.split()) if each in TOKEN_STYLES), "")
+            if style and at + len(value) > 0:
+                text.stylize(style, max(at, 0), at + len(value))
+            at += len(value)
+            unfinished = not UNENDED.isdisjoint(kind.split())
+        if whole:
+            self._open = context if unfinished and len(context) < CONTEXT_CHARS else ""
+        return text
+
+
+@lru_cache(64)
+def _lexer(language: str) -> Lexer | None:
+    try:
+        return get_lexer_by_name(language)
+    except ClassNotFound:
+        return None

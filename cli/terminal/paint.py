@@ -16,21 +16,23 @@ NARROWEST = 8
 
 
 def styled(text: str, style: str = "") -> Text:
-    """Outside text is never read as markup."""
+    """Returns untrusted text in one style, with control codes made visible. It is never read as markup."""
     return Text.assemble((visible(text).expandtabs(4), style))
 
 
 def split(text: str) -> list[str]:
+    """Splits a text into lines, at LF or CRLF."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
 def cut(line: Text, width: int) -> Text:
+    """Truncates a line to a width, in place, and returns it."""
     line.truncate(max(width, 1), overflow="ellipsis")
     return line
 
 
 def wrap(line: Text, width: int, first: Text | str = "", rest: Text | str | None = None) -> list[Text]:
-    """Breaks between words. `first` goes before the first row, and `rest` before the others."""
+    """Wraps a line between words. `first` goes before the first row, and `rest` before the others."""
     room = max(width - len(first), NARROWEST)
     rows = [line] if line.cell_len <= room and "\n" not in line else list(line.wrap(CONSOLE, room))
     for row in rows:
@@ -39,7 +41,7 @@ def wrap(line: Text, width: int, first: Text | str = "", rest: Text | str | None
 
 
 def fold(line: Text, width: int, first: Text | str = "", rest: Text | str | None = None) -> list[Text]:
-    """Breaks at the edge, and loses no character, not even a space."""
+    """Wraps a line at the edge, and loses no character, not even a space."""
     room = max(width - len(first), NARROWEST)
     if line.cell_len <= room:
         return _prefixed([line], first, rest)
@@ -48,6 +50,7 @@ def fold(line: Text, width: int, first: Text | str = "", rest: Text | str | None
 
 
 def paragraph(text: str, width: int, style: str = "", first: Text | str = "  ") -> list[Text]:
+    """Wraps a text of several lines, with a hanging indent as wide as `first`."""
     indent = " " * len(first)
     return [
         row for at, line in enumerate(split(text)) for row in wrap(styled(line, style), width, indent if at else first)
@@ -55,7 +58,7 @@ def paragraph(text: str, width: int, style: str = "", first: Text | str = "  ") 
 
 
 def ansi(line: Text) -> str:
-    """The one way to the screen: the only escape codes in what it returns are those of the styles."""
+    """Renders a line for the screen. The only escape codes in the result are those of its styles."""
     if not (line.style or line.spans):
         return visible(line.plain)
     plain, pieces = bool(os.environ.get("NO_COLOR")), []

@@ -56,6 +56,8 @@ STYLE = Style.from_dict({
 
 
 class Frame(NamedTuple):
+    """What is drawn below the scrollback: the live area, the prompt and the status line."""
+
     live: list[Text]
     prompt: str = "> "
     placeholder: str = ""
@@ -65,7 +67,7 @@ class Frame(NamedTuple):
 
 
 class _Sink(io.StringIO):
-    """Sends a frame in one write, so that nothing flickers; and outlives a terminal that has gone away."""
+    """Buffers output, so that a frame is one write and does not flicker. It survives a closed terminal."""
 
     held = False
 
@@ -83,7 +85,9 @@ class _Sink(io.StringIO):
         return sys.stdout.fileno()
 
 
-class Screen:
+class TerminalScreen:
+    """The prompt_toolkit application, which draws a `Frame` below the scrollback."""
+
     def __init__(self, buffer: Buffer, keys: KeyBindingsBase, compose: Callable[[], Frame]) -> None:
         self._compose, self._frame = compose, Frame([])
         self._rows: list[str] = []
@@ -99,11 +103,15 @@ class Screen:
 
     @property
     def size(self) -> Size:
-        """The last column stays empty, since terminals disagree about what filling it does."""
+        """The room for the live area.
+
+        The last column stays empty, since terminals disagree about what filling it does.
+        """
         rows, columns = self._size()
         return Size(rows - PROMPT_ROWS, columns - 1)
 
     def print(self, rows: list[Text]) -> None:
+        """Adds rows to the scrollback."""
         self._rows += map(ansi, rows)
         if self.app.is_running:
             self.app.invalidate()
@@ -120,7 +128,7 @@ class Screen:
             group.cancel_scope.cancel()
 
     async def ask(self, question: str) -> str:
-        """One line, between two runs. What was typed before the question is dropped."""
+        """Reads one line, between two runs. What was typed before the question is dropped."""
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         clear_typeahead(self.app.input)
         session = PromptSession[str](question, output=self.app.output, interrupt_exception=EOFError)
@@ -158,11 +166,9 @@ class Screen:
 
     def _layout(self, buffer: Buffer) -> Layout:
         def live() -> ANSI:
-            room = (
-                self.size.rows
-                - min(buffer.document.line_count - 1, self._input_rows())
-                - MENU_ROWS * bool(buffer.complete_state)
-            )
+            room = self.size.rows - min(buffer.document.line_count - 1, self._input_rows())
+            if buffer.complete_state:
+                room -= MENU_ROWS
             return ANSI("".join(f"{ansi(row)}\n" for row in self._frame.live[-max(room, 1) :]))
 
         search = SearchToolbar(backward_search_prompt="Search the history: ", ignore_case=True)

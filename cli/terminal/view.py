@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from runtime.app.client import RunClient
+from runtime.cli.chat import just_interrupted
+from runtime.cli.slash.context import context_use
 from runtime.cli.terminal import cards
 from runtime.cli.terminal.paint import cut, paragraph, styled
 from runtime.cli.text import compact
-from runtime.cli.waiting import sign
+from runtime.cli.waiting import spinner
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import updates as up
@@ -23,14 +26,17 @@ LIVE_CHARS = 4000
 RECAP_MESSAGES, RECAP_CHARS = 4, 1500
 ECHO_CHARS = 4000
 WARNINGS = "settings", "retry", "trouble"
+MODE_STYLES = {"confirm": "green", "edits": "cyan", "auto": "cyan", "yolo": "bold red", "human": "magenta"}
 
 
 def is_busy(state: State) -> bool:
-    """Whether the run is at work, so that typing steers it and Ctrl-C interrupts it."""
+    """Whether the run is working, so that typing steers it and Ctrl-C interrupts it."""
     return state.phase not in ("stopped", "asking") or any(item.by == "user" for item in state.actions)
 
 
 class View:
+    """Renders one run for the terminal."""
+
     def __init__(self, emit: Callable[[list[Text]], None], width: Callable[[], int], quiet: bool = False) -> None:
         self._emit, self._width, self._quiet = emit, width, quiet
         self._tight = False
@@ -42,21 +48,24 @@ class View:
         self._queued: list[up.UserInput] = []
         self._turn_began: float | None = None
         """The run's active time when this turn began."""
-        self._heard = time.monotonic()
+        self._last_event_at = time.monotonic()
 
     def block(self, rows: list[Text], tight: bool = False) -> None:
+        """Adds rows to the scrollback, after a gap. `tight` blocks of one row have no gap between them."""
         if rows:
-            self._emit([Text()] * (not (tight and self._tight)) + rows)
+            self._emit(rows if tight and self._tight else [Text(), *rows])
             self._tight = tight and len(rows) == 1
 
     def note(self, text: str, style: str = "dim") -> None:
+        """Adds a remark to the scrollback."""
         self.block(paragraph(text, self._width(), style))
 
     def echo(self, text: str) -> None:
+        """Adds what the user typed to the scrollback."""
         self.block(paragraph(clip(text, ECHO_CHARS), self._width(), "bold", styled("> ", "bold cyan")))
 
     def recap(self, messages: list[Message]) -> None:
-        """Where a resumed conversation had got to."""
+        """Shows the last messages of a resumed conversation."""
         said = [message for message in messages if message.kind in ("user", "reply") and message.text.strip()]
         if (earlier := len(said) - RECAP_MESSAGES) > 0:
             self.note(f"… {count(earlier, 'earlier message')}; /context lists them")
@@ -75,7 +84,7 @@ class View:
             case up.Output():
                 self._outputs[update.action] = (self._outputs.get(update.action, "") + update.text)[-LIVE_CHARS:]
             case up.Logged():
-                self._heard = time.monotonic()
+                self._last_event_at = time.monotonic()
             case up.ModelCall():
                 self._end_stream()
             case up.ActionItem(stage="ended"):
@@ -100,9 +109,10 @@ class View:
                 self.note(clip(update.line, RECAP_CHARS), "yellow" if update.kind in WARNINGS else "dim")
 
     def live(self, state: State) -> list[Text]:
+        """Returns the rows that may still change: the open reply, running actions, the spinner and the queue."""
         width, rows = self._width(), list[Text]()
         if self._stream and (pending := self._indented(self._stream[1].pending(width - 2))):
-            rows += [Text()] * self._fresh + pending
+            rows += [Text(), *pending] if self._fresh else pending
         for item in state.actions:
             if item.stage == "running":
                 rows += [Text(), *cards.running(item, self._outputs.get(item.id, ""), width)]
@@ -152,9 +162,9 @@ class View:
         if self._turn_began is None:
             self._turn_began = state.elapsed
         so_far = 0 if state.status else state.elapsed - self._turn_began
-        seconds = so_far + now - self._heard
+        seconds = so_far + now - self._last_event_at
         clock = f"{int(seconds)} s" if seconds < 60 else duration(seconds)
-        return styled(sign(doing), "cyan") + styled(f"  {clock} · Ctrl-C stops it", "dim")
+        return styled(spinner(doing), "cyan") + styled(f"  {clock} · Ctrl-C stops it", "dim")
 
     def _footer(self, turn: up.TurnTotals | None) -> None:
         self._turn_began = None
@@ -163,3 +173,26 @@ class View:
             if turn.usage.total:
                 parts.append(f"{compact(turn.usage.prompt)} in, {compact(turn.usage.output)} out")
             self.note(" · ".join([*parts, dollars(turn.cost, turn.estimated)]))
+
+
+def hint(run: RunClient, asking: bool) -> str:
+    """Returns the placeholder for an empty prompt. `asking` says that a question is about to be shown."""
+    state = run.state
+    if state.config.agent.mode == "human":
+        return "A command. /c or /y hands control back."
+    if is_busy(state) or asking:
+        return "Type to steer."
+    if just_interrupted(state):
+        return "What should it do instead? Enter alone goes on."
+    if state.status != "done" and state.title and (state.actions or run.history.awaits_reply):
+        return "Type a message, or /continue."
+    return "" if state.title else "What should be done?"
+
+
+def status_line(run: RunClient, width: int) -> Text:
+    """Returns the status line. Where there is too little room, the model's name is truncated."""
+    state, mode = run.state, run.state.config.agent.mode
+    jobs = [count(len(state.jobs), "job")] if state.jobs else []
+    rest = " · ".join(["", f"context {context_use(run)}", *jobs, f"run {state.run}"])
+    model = line(state.config.model.model_name or "no model", max(width - len(mode) - len(rest) - 5, 8))
+    return styled(f"  {mode}", MODE_STYLES[mode]) + styled(f" · {model}{rest}", "dim")

@@ -59,7 +59,7 @@ def test_a_folder_goes_as_a_copy_and_its_run_can_be_read_forked_and_deleted(flee
 
     async def inspect():
         async with (await Inspector.open(run)).run_test() as pilot:
-            return pilot.app.screen.tape.events
+            return pilot.app.screen.index.events
 
     assert anyio.run(inspect) == anyio.run(load, run).events
     assert "+second" in cli("diff", run).stdout

@@ -13,7 +13,7 @@ import typer
 from acp import schema
 
 from runtime.app.archive import Archive
-from runtime.cli.acp.stdio import attend
+from runtime.cli.acp.server import serve_streams
 from runtime.cli.app import build
 from runtime.cli.options import Settings
 from tests.program import RUNTIME
@@ -112,7 +112,7 @@ async def opened(workspace, *flags):
     async def serve():
         reader, writer = await asyncio.open_connection(sock=theirs)
         with closing(writer):
-            await attend(layers, reader, writer, anyio.sleep_forever)
+            await serve_streams(layers, reader, writer, anyio.sleep_forever)
 
     with editor.log.open("w", buffering=1) as log, redirect_stderr(log):
         logging.root.addHandler(handler := logging.StreamHandler(log))

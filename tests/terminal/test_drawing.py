@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from runtime.cli.terminal import asking, markdown
+from runtime.cli.terminal import cards, markdown
 from runtime.cli.terminal.markdown import Markdown
 from runtime.cli.terminal.paint import ansi
 from runtime.cli.terminal.view import View
@@ -49,7 +49,7 @@ def plain(text):
 def approval(action, width, why="", diff=""):
     item = OpenAction(1, action, verdict=Verdict("ask", "", why, (why,)))
     state = replace(STATE, actions=(item, OpenAction(2, action)), question=ev.UserAsked("approval", why, 1))
-    return asking.question(replace(question_of(state), preview=up.Preview("", diff)), width)
+    return cards.question(replace(question_of(state), preview=up.Preview("", diff)), width)
 
 
 def check(rows, width):

@@ -77,7 +77,7 @@ def test_equal_runs_do_not_part(workspace):
     one, other = (play(workspace, "$ echo 1 > a", "done") for _ in range(2))
     assert json.loads(runtime("diff", one, other, "--json")) == {"divergence": None, "files": [], "diff": ""}
     third = play(workspace, "$ echo 2 > a", "done")
-    assert "They part at step 1" in (said := runtime("diff", one, third)) and "-1\n+2" in said
+    assert "They diverge at step 1" in (said := runtime("diff", one, third)) and "-1\n+2" in said
 
 
 def test_blame_names_the_step_of_each_line_through_edits_and_rewinds(workspace):

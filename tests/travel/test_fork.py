@@ -51,7 +51,7 @@ def test_a_fork_takes_other_settings_and_a_slip_in_them_leaves_nothing(workspace
     fork = runtime("fork", parent, "--step", 1, "-m", "other", "-c", 'model.outputs=["", "otherwise"]').strip()
     end = carry_on(fork)
     assert (end.config.model.model_name, end.finish.answer) == ("other", "otherwise")
-    assert "They part at step 2" in (said := runtime("diff", parent, fork)) and "otherwise" in said
+    assert "They diverge at step 2" in (said := runtime("diff", parent, fork)) and "otherwise" in said
 
 
 def test_the_good_part_of_a_damaged_log_is_saved(workspace, cli):

@@ -11,8 +11,8 @@ from runtime.app.archive import Recording
 from runtime.app.travel.timeline import live
 from runtime.app.travel.what_if import differences
 from runtime.cli.inspector import panes
-from runtime.cli.inspector.rows import row
-from runtime.cli.inspector.tape import Tape
+from runtime.cli.inspector.index import LogIndex
+from runtime.cli.inspector.panes import row
 from runtime.core.fold import state_of, through_step
 from runtime.schemas import events as ev
 from runtime.testing.runs import logs
@@ -24,16 +24,16 @@ from tests.views.runs import exported
 @settings(max_examples=settings().max_examples // 3)
 @given(logs())
 def test_the_inspector_agrees_with_the_core_at_every_event(events):
-    tape, standing = Tape(Recording("run", events)), {event.seq for event in live(events)}
+    index, standing = LogIndex(Recording("run", events)), {event.seq for event in live(events)}
     steps = range(state_of(events).step + 1)
-    assert [step.step for step in tape.steps] == list(steps[1:])
-    assert [tape.end_of(step) for step in steps] == [through_step(events, step) for step in steps]
+    assert [step.step for step in index.steps] == list(steps[1:])
+    assert [index.end_of(step) for step in steps] == [through_step(events, step) for step in steps]
     for event in events:
         seq = event.seq
-        assert tape.transcript.undone(seq) == (seq not in standing)
-        assert not isinstance(event, ev.ModelRequested) or tape.sent(seq).digest == event.digest
-        shown = [islice(pane(tape, seq), 20) for pane in (panes.story, panes.request, panes.verdict)]
-        texts = (text for lines in (*shown, [row(tape, seq, 80)]) for line in lines for text, _ in line)
+        assert index.transcript.undone(seq) == (seq not in standing)
+        assert not isinstance(event, ev.ModelRequested) or index.sent(seq).digest == event.digest
+        shown = [islice(pane(index, seq), 20) for pane in (panes.transcript, panes.request, panes.verdict)]
+        texts = (text for lines in (*shown, [row(index, seq, 80)]) for line in lines for text, _ in line)
         assert not UNSAFE.search("".join(texts))
 
 

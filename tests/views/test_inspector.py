@@ -12,10 +12,10 @@ from runtime.adapters.logs.codec import encode_all
 from runtime.app.archive import Archive
 from runtime.app.travel.moments import after_step
 from runtime.app.travel.rewind import rewinding
-from runtime.cli.inspector import panes, tape
+from runtime.cli.inspector import index, panes
 from runtime.cli.inspector.app import Inspector
-from runtime.cli.inspector.rows import row
-from runtime.cli.inspector.tape import Tape
+from runtime.cli.inspector.index import LogIndex
+from runtime.cli.inspector.panes import row
 from runtime.core import patch
 from runtime.core.fold import through_step, walk
 from runtime.errors import InputError
@@ -51,7 +51,7 @@ class Driver:
 
     @property
     def event(self):
-        return self.app.screen.tape.events[self.app.screen.cursor - 1]
+        return self.app.screen.index.events[self.app.screen.cursor - 1]
 
 
 @asynccontextmanager
@@ -61,8 +61,8 @@ async def inspecting(name, size=(130, 40), **moment):
 
 
 async def test_every_moment_has_the_state_and_the_request_that_a_fold_gives(recording, monkeypatch):
-    monkeypatch.setattr(tape, "EVENTS_PER_CHECKPOINT", 8)
-    indexed, request = Tape(recording), None
+    monkeypatch.setattr(index, "EVENTS_PER_CHECKPOINT", 8)
+    indexed, request = LogIndex(recording), None
     for run, event in zip(walk(recording.events), recording.events, strict=True):
         request = run.request() if isinstance(event, ev.ModelRequested) else request
         assert indexed.state(event.seq) == run.state
@@ -81,9 +81,11 @@ async def test_no_pane_or_row_lets_a_control_code_through(workspace):
         HOSTILE,
     ]
     recording = await record(workspace, *outputs, task=HOSTILE, model={"model_name": HOSTILE})
-    indexed = Tape(recording)
+    indexed = LogIndex(recording)
     for seq in range(1, len(recording.events) + 1):
-        shown = (pane(indexed, seq) for pane in (panes.story, panes.event, panes.request, panes.state, panes.verdict))
+        shown = (
+            pane(indexed, seq) for pane in (panes.transcript, panes.event, panes.request, panes.state, panes.verdict)
+        )
         text = "".join(text for lines in (*shown, [row(indexed, seq, 200)]) for line in lines for text, _ in line)
         assert not UNSAFE.search(text) and "\n" not in text
     async with inspecting(recording.name, step=1) as user:
@@ -130,7 +132,7 @@ async def test_search_finds_text_in_any_field_and_scrolls_to_it(workspace):
         assert isinstance((await user.press("n")).event, ev.ModelResponded)
         assert isinstance((await user.press("N")).event, ev.ActionFinished)
         await (await user.press("slash", *"zq", "enter")).sees("No event holds 'zq'.")
-    assert isinstance(recording.events[Tape(recording).search('"nee"', 3, 1) - 1], ev.ModelResponded)
+    assert isinstance(recording.events[LogIndex(recording).search('"nee"', 3, 1) - 1], ev.ModelResponded)
 
 
 async def test_it_forks_from_the_cursor_and_goes_into_a_subagent(recording):

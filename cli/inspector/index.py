@@ -1,8 +1,7 @@
 """A log, indexed in one pass so that any moment of it can be shown at once, however long the run."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -28,7 +27,7 @@ Mark = Literal["step", "error", "approval", "file change"]
 Tail = Callable[[], Awaitable[list[ev.Event]]]
 
 
-class Sent(NamedTuple):
+class SentRequest(NamedTuple):
     """A request, as the first `length` of a list that later requests share and extend."""
 
     intent: ev.ModelRequested
@@ -40,15 +39,17 @@ class Sent(NamedTuple):
     digest: str
 
 
-class Tape:
+class LogIndex:
+    """A run's events, indexed by step, request and mark, with checkpoints of the state."""
+
     def __init__(self, recording: Recording, tail: Tail | None = None) -> None:
         self.recording, self.events, self._tail = recording, recording.events, tail
         self._begin()
-        self._index(self.events[1:])
+        self._add(self.events[1:])
 
     @classmethod
     async def open(cls, archive: Archive, name: str, at: int | None = None) -> Self:
-        """With `at`, a damaged log opens up to that event."""
+        """Reads and indexes a run. With `at`, a damaged log opens up to that event."""
         found = await archive.find(name)
         if not isinstance(found, Path):
             try:
@@ -61,85 +62,89 @@ class Tape:
 
     @property
     def can_grow(self) -> bool:
+        """Whether the run is in the store, so that more may be logged."""
         return self._tail is not None
 
     async def catch_up(self) -> bool:
-        """Takes in what has been logged since, and says whether there was any."""
+        """Indexes newly logged events, and returns whether there were any."""
         if not (new := await self._tail() if self._tail else []):
             return False
         self.events += new
         if any(type(event) is ev.Rewound for event in new):  # the history that it goes back to was not kept
             self._begin()
             new = self.events[1:]
-        self._index(new)
+        self._add(new)
         return True
 
     def state(self, seq: int) -> State:
+        """Returns the state after an event, reduced from the nearest checkpoint."""
         state = self._checkpoints[(seq - 1) // EVENTS_PER_CHECKPOINT]
         for event in self.events[state.seq : seq]:
             state = reduce(state, event)
         return state
 
     def subject(self, seq: int) -> Entry | None:
+        """Returns the transcript entry that an event is about, if any."""
         place = self._places[seq - 1]
         return place and self.transcript.at(place)
 
-    def exchange(self, seq: int) -> ModelCall | None:
-        """The latest request by then, with what came of it."""
+    def model_call(self, seq: int) -> ModelCall | None:
+        """Returns the latest model call at an event, with its result."""
         sent = self.sent(seq)
         found = sent and self.subject(sent.intent.seq)
         return found if isinstance(found, ModelCall) else None
 
-    def sent(self, seq: int) -> Sent | None:
+    def sent(self, seq: int) -> SentRequest | None:
+        """Returns the latest request at an event."""
         at = bisect_right(self._sent, seq, key=lambda sent: sent.intent.seq)
         return self._sent[at - 1] if at else None
 
     def step(self, seq: int) -> int:
-        """The step that is under way, from its request on; or else the last one."""
-        exchange = self.exchange(seq)
-        return exchange.step - (not exchange.is_step) if exchange else 0
+        """Returns the step that is under way at an event, from its request on; or else the last one."""
+        model_call = self.model_call(seq)
+        return model_call.step - (not model_call.is_step) if model_call else 0
 
     def step_of_diff(self, seq: int) -> int:
-        """A snapshot is logged late, so it names its own step."""
+        """Returns the step whose diff goes with an event. A snapshot is logged late, so it names its own."""
         event = self.events[seq - 1]
         return min(max(event.step, 0), len(self.steps)) if isinstance(event, ev.SnapshotTaken) else self.step(seq)
 
     async def diff(self, archive: Archive, step: int) -> str:
-        """What a step changed, with keys masked. It raises `InputError` if no snapshot shows it."""
+        """Returns what a step changed, with keys masked. Raises `InputError` if no snapshot shows it."""
         if not self._spans:
             raise InputError("This run has no snapshots.")
         store = archive.snapshots()
         patch = await store.patch(await net(store, of_step(self._spans, step)))
         return Scrubber(self.transcript.state.setup).keys(patch)
 
-    def acts(self, seq: int) -> Sequence[ActionItem]:
-        """The action that an event is about, or else those of its step."""
-        subject, exchange = self.subject(seq), self.exchange(seq)
-        return [subject] if isinstance(subject, ActionItem) else exchange.actions if exchange else []
+    def actions(self, seq: int) -> Sequence[ActionItem]:
+        """Returns the action that an event is about, or else those of its step."""
+        subject, model_call = self.subject(seq), self.model_call(seq)
+        if isinstance(subject, ActionItem):
+            return [subject]
+        return model_call.actions if model_call else []
 
     def end_of(self, step: int) -> int:
+        """Returns the `seq` of a step's last event."""
         ends = self._marks["step"]
         return ends[step] if step < len(ends) else len(self.events)
 
-    def next(self, mark: Mark, seq: int, way: int) -> int | None:
+    def next(self, mark: Mark, seq: int, direction: int) -> int | None:
+        """Returns the `seq` of the next (1) or previous (-1) mark of a kind, if there is one."""
         marks = self._marks[mark]
-        at = bisect_right(marks, seq) if way > 0 else bisect_left(marks, seq) - 1
+        at = bisect_right(marks, seq) if direction > 0 else bisect_left(marks, seq) - 1
         return marks[at] if 0 <= at < len(marks) else None
 
-    def search(self, text: str, seq: int, way: int) -> int | None:
-        """The next event that holds the text in any field, in any case. It wraps around."""
+    def search(self, text: str, seq: int, direction: int) -> int | None:
+        """Returns the `seq` of the next event that holds the text in any field, in any case. It wraps around."""
         once = msgspec.json.encode(text.lower()).decode()[1:-1]
         twice = msgspec.json.encode(once).decode()[1:-1]  # a call's arguments are JSON within JSON
-        for event in self._around(seq, way):
+        for distance in range(1, len(self.events) + 1):
+            event = self.events[(seq - 1 + distance * direction) % len(self.events)]
             line = msgspec.json.encode(event).decode().lower()
             if once in line or twice in line:
                 return event.seq
         return None
-
-    def _around(self, seq: int, way: int) -> Iterator[ev.Event]:
-        if way > 0:
-            return chain(self.events[seq:], self.events[:seq])
-        return chain(reversed(self.events[: seq - 1]), reversed(self.events[seq - 1 :]))
 
     def _begin(self) -> None:
         self._builder = TranscriptBuilder(self.events)
@@ -153,11 +158,11 @@ class Tape:
         self._edited: set[int] = set()
         self._places: list[Place | None] = [None]
         self._checkpoints = [self.transcript.state]
-        self._sent: list[Sent] = []
+        self._sent: list[SentRequest] = []
         self._tools: tuple[Setup | None, tuple[bytes, ...]] = None, ()
         self._marks: dict[Mark, list[int]] = {"step": [], "error": [], "approval": [], "file change": []}
 
-    def _index(self, events: Sequence[ev.Event]) -> None:
+    def _add(self, events: Sequence[ev.Event]) -> None:
         run, ends, snapshots = self._builder.run, self._marks["step"], False
         for event in events:
             place = self._builder.add(event)
@@ -168,10 +173,16 @@ class Tape:
                 self._checkpoints.append(state)
             if type(event) is ev.ModelRequested:
                 self._sent.append(self._request(event, run))
-                ends += [] if ends else [event.seq - 1]
+                if not ends:
+                    ends.append(event.seq - 1)
             elif type(event) is ev.ActionStarted and event.writes:
                 self.wrote.add(state.step)
-            elif type(event) is ev.ActionFinished and event.outcome.diff:
+            elif (
+                isinstance(subject, ActionItem)
+                and subject.stage == "ended"
+                and subject.outcome
+                and subject.outcome.diff
+            ):
                 self._edited.add(state.step)
             elif type(event) is ev.UserAsked and event.kind == "approval":
                 self._marks["approval"].append(event.seq)
@@ -188,19 +199,20 @@ class Tape:
             self.changed = {span.step: span.end for span in self._spans if span.changed and not span.is_rewind}
         self._marks["file change"] = sorted(map(self.end_of, {*self.changed, *self._edited}))
 
-    def _request(self, intent: ev.ModelRequested, run: Fold) -> Sent:
+    def _request(self, intent: ev.ModelRequested, run: Fold) -> SentRequest:
         if intent.summarize:
             request = run.request()
-            return Sent(intent, request.messages, len(request.messages), 0, request.tools, request.digest)
+            return SentRequest(intent, request.messages, len(request.messages), 0, request.tools, request.digest)
         if self._tools[0] is not run.state.setup:
             self._tools = run.state.setup, offered(run.state)
         tools = self._tools[1]
         wire = run.history.wire(intent.model, bool(tools))  # `run.request()` would copy it, which is quadratic
         known = self._sent[-1].length if self._sent and self._sent[-1].messages is wire.encoded else 0
-        return Sent(intent, wire.encoded, len(wire.encoded), known, tools, wire.digest(tools))
+        return SentRequest(intent, wire.encoded, len(wire.encoded), known, tools, wire.digest(tools))
 
 
 def is_error(event: ev.Event, subject: Entry | None) -> bool:
+    """Whether an event counts as an error, for the timeline and for jumps."""
     if type(event) is ev.ActionFinished:
         return isinstance(subject, ActionItem) and subject.failed
     if type(event) is ev.ActionJudged:
