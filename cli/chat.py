@@ -95,4 +95,4 @@ class Chat:
 
     def reopened(self) -> Opening:
         """Returns a context manager that opens this run again, paused."""
-        return self.agent().resume(self.run.state.run, attended=self.frontend.attended, paused=True)
+        return self.agent().resume(self.run.id, attended=self.frontend.attended, paused=True)

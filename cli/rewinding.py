@@ -34,7 +34,7 @@ async def rewind(
 ) -> Plan | None:
     """Takes a closed run back to a step, to before its last rewind, or else to before its last turn.
 
-    With no `ask`, it goes ahead after the preview. It returns None if the person says no.
+    With no `ask`, it goes ahead after the preview. It returns None if the user says no.
     """
     async with rewinding(archive, run) as opened:
         if step is not None:

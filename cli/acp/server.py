@@ -91,7 +91,7 @@ class AcpServer:
         settings = SessionSettings(self._flags, cwd, mcp_servers or ())
         mode = settings.mode(None)
         session = self._add(new_id(), settings, mode)
-        # An editor drops updates for a session whose id it has yet to hear. The SDK answers when this task is done.
+        # An editor drops updates for a session whose id it has yet to receive. The SDK answers when this task is done.
         await anyio.lowlevel.checkpoint()
         if task := asyncio.current_task():
             task.add_done_callback(lambda _: session.offer_commands())

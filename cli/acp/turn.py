@@ -75,9 +75,7 @@ class PromptTurn:
         async def request() -> schema.RequestPermissionResponse:
             await outbox.flush()
             try:
-                return await outbox.editor.request_permission(
-                    session_id=self._run.state.run, tool_call=call, options=options
-                )
+                return await outbox.editor.request_permission(session_id=self._run.id, tool_call=call, options=options)
             except (RequestError, OSError, ValueError) as error:
                 raise Failure(f"The editor could not ask for permission, so nothing was run: {error}") from None
 

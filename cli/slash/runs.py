@@ -61,7 +61,7 @@ async def resume(chat: Chat, name: str) -> None:
         if not name:
             return await chat.frontend.pick("/resume", runs)
         name = next(iter(runs))
-    if await chat.archive.find(name) == chat.run.state.run:
+    if await chat.archive.find(name) == chat.run.id:
         raise InputError("That is this run.")
     return chat.leave(Agent(*chat.layers).resume(name, attended=chat.frontend.attended, paused=True))
 
@@ -100,9 +100,7 @@ async def _rewound(chat: Chat, step: int | None, back: bool) -> AsyncIterator[Ru
     if is_empty(chat.run.state):
         raise InputError("Nothing has happened yet.")
     frontend = chat.frontend
-    await rewind(
-        chat.archive, chat.run.state.run, step=step, undo=back, ask=frontend.ask if frontend.attended else None
-    )
+    await rewind(chat.archive, chat.run.id, step=step, undo=back, ask=frontend.ask if frontend.attended else None)
     async with chat.reopened() as run:
         latest = max((message.seq for message in run.history.messages), default=0)
         if undone := [said for said in chat.run.history.messages if said.kind == "user" and said.seq > latest]:

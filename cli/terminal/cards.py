@@ -63,7 +63,7 @@ def ended(item: ActionItem, width: int, quiet: bool = False) -> list[Text]:
             rows.append(styled(f"       … {count(len(changes) - DIFF_ROWS, 'more line')}", "dim"))
     elif item.by == "user":
         rows = [row for text in lines for row in fold(styled(text), width, GUTTER, GUTTER)]
-    elif tool and tool.kind == "read" and not tool.resumable:  # a person's or a subagent's answer is shown
+    elif tool and tool.kind == "read" and not tool.resumable:  # the user's or a subagent's answer is shown
         note = count(len(lines), "line") if lines else ""
     else:
         if (hidden := len(lines) - HEAD_ROWS - TAIL_ROWS) > 1:

@@ -47,7 +47,7 @@ class Terminal(Frontend):
         self._view = self._new_view()
         self._card: tuple[object, list[Text]] = None, []
         self._printed: object = None
-        self._greeted = ""
+        self._greeted, self._reopened = "", False
         self._pending: list[float] = []
         """When each thing began that the user is waiting for, such as a slash command."""
         self._leaving = self._ctrl_c_handled = False
@@ -113,10 +113,13 @@ class Terminal(Frontend):
     async def show(self, update: up.Update) -> None:
         """Draws an update, and leaves once a task from the command line has ended."""
         run = self._chat.run
-        if type(update) is up.Configured and update.cause != "changed" and update.run != self._greeted:
-            self._greeted = update.run  # /undo opens it again
-            self._greet(update)
-        self._view.show(update)
+        if type(update) is up.Configured:
+            self._reopened = update.cause != "changed" and update.run == self._greeted  # as after /undo
+            if update.run != self._greeted:
+                self._greeted = update.run
+                self._greet(update)
+        if not (self._reopened and type(update) is up.Notice and update.kind == "settings"):
+            self._view.show(update)
         if type(update) is up.Question and update.kind == "finish" and not self._has_task:
             with suppress(InputError):  # in a conversation, the prompt that follows is question enough
                 await run.answer(update, update.choices[0])

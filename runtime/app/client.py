@@ -33,6 +33,11 @@ class RunClient(ABC):
         self._changed, self._closed = Signal(), False
 
     @property
+    def id(self) -> str:
+        """The run's id."""
+        return self.state.run
+
+    @property
     @abstractmethod
     def state(self) -> State:
         """The run now, which may be ahead of the updates that have been read."""

@@ -251,3 +251,19 @@ def test_the_prompt_is_ready_before_litellm_has_loaded(terminal, cli):
     before = window.raw.partition(READY.encode())[0]
     assert b" prompt_toolkit\r" in before and b" litellm\r" not in before
     assert b"Found ANTHROPIC_API_KEY, so the model is anthropic/" in before
+
+
+def test_a_notice_about_the_settings_is_not_repeated_when_undo_reopens_the_run(terminal, workspace):
+    (workspace / ".env").write_text("KEY=1\n")
+    (workspace / "AGENTS.md").symlink_to(".env")
+    window = terminal("start", *script("One.", "Two."))
+    window.see(READY)
+    window.enter("task")
+    window.see("One.")
+    window.enter("/undo")
+    window.see("Rewind?")
+    window.enter("y")
+    window.until(lambda: window.prompt == "> task")
+    window.enter("")
+    window.see("Two.")
+    assert " ".join(window.text.split()).count("is a link to a secret") == 1

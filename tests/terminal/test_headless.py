@@ -5,10 +5,12 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from runtime.cli import slash
 from tests.program import Program, alive, call, script, sh, wait_for
 
 
@@ -133,3 +135,14 @@ def test_unusable_input_starts_no_run(cli, workspace, flags, complaint):
 def test_an_answer_keeps_its_line_ends_and_shows_other_control_codes(cli):
     process = cli.spawn("start", "Task.", *script("-a\r\n+b\x1b\r\n"), stdout=subprocess.PIPE)
     assert process.communicate()[0] == b"-a\r\n+b\\x1b\r\n"
+
+
+def test_the_manuals_own_slash_command_works(cli, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "usage.md").read_text()
+    [source] = re.findall(r"```python\n(@command.*?)```", manual, re.DOTALL)
+    builtin = slash.commands()
+    monkeypatch.setattr(slash, "_COMMANDS", list(builtin))
+    monkeypatch.setattr(slash, "commands", lambda: slash._COMMANDS)
+    exec(source, {"command": slash.command, "Chat": slash.Chat})
+    done = cli("start", "--lines", *script("Done."), input="task\n/id\n")
+    assert done.stdout == f"Done.\n{cli.logs()[0].parent.name}\n"

@@ -27,7 +27,7 @@ class Progress(Struct, frozen=True):
     format_errors: int = 0
     finish: Finish | None = None
     traces: tuple[Trace, ...] = ()
-    """The latest actions and results, since a person last spoke."""
+    """The latest actions and results, since the last user message."""
     jobs: int = 0
     tokens: int = 0
     fruitless: int = 0
