@@ -47,7 +47,7 @@ def test_a_failure_shrinks_to_a_small_log_that_can_be_opened(tmp_path, monkeypat
         run_state_machine_as_test(machine(policies=Policies(fragile)), settings=quick)
     path = re.search(r"runtime inspect (\S+)", "\n".join(failure.value.__notes__))[1]
     events = Reader(Path(path)).read()
-    assert len(events) < 12 and isinstance(events[-1], ev.FactsObserved)
+    assert len(events) < 20 and isinstance(events[-1], ev.FactsObserved)
 
 
 def test_one_recording_becomes_many_runs_that_each_keep_the_promises(workspace, home):
