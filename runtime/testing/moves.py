@@ -55,6 +55,25 @@ def work(run: Simulator, draw: Draw) -> None:
         report(run, draw)
 
 
+def consult(run: Simulator, draw: Draw) -> None:
+    """Work until the run has a question, and answer it."""
+    for _ in range(12):
+        if run.state.question:
+            break
+        report(run, draw)
+    answer(run, draw)
+
+
+def outage(run: Simulator, draw: Draw) -> None:
+    """Fail several requests in a row in the same way."""
+    kind = draw(st.sampled_from(FAILURES))
+    for _ in range(draw(st.integers(2, 8))):
+        if request := run.state.request:
+            run.finish(effects.CallModel(request.seq), ev.ModelFailed(request.seq, kind, "It failed."))
+        elif run.running:
+            run.finish(run.running[0])
+
+
 def speak(run: Simulator, draw: Draw) -> None:
     """Send a message. Most are marked, so that the reference can trace them."""
     mark = draw(st.sampled_from((f"<<{run.state.seq}1>>",) * 3 + ("",)))
@@ -67,7 +86,7 @@ def answer(run: Simulator, draw: Draw) -> None:
     if not run.state.question or draw(st.integers(0, 5)) == 5:
         action = draw(st.integers(0, run.state.last_action))
     item = run.state.action(action)
-    grants = draw(st.sampled_from((item.verdict.grants if item and item.verdict else ("make",), ())))
+    grants = draw(st.sampled_from(((item and item.verdict and item.verdict.grants) or ("make",),) * 2 + ((),)))
     named = tuple(range(action, action + draw(st.integers(1, 2)))) if action else ()
     run.post(ev.UserAnswered(draw(st.integers(0, 3)) < 3, named, draw(st.sampled_from(("", "because"))), grants))
 
@@ -139,9 +158,10 @@ def rewind(run: Simulator, draw: Draw) -> None:
 
 def fork(run: Simulator, draw: Draw) -> None:
     """Carry on in a fork, which may be untrusted, or made without the grants."""
-    run.crash(offline=[ev.RunForked("forked", foreign=draw(st.booleans()), drop_grants=draw(st.booleans()))])
+    run.crash(offline=[ev.RunForked("forked", foreign=draw(st.integers(0, 2)) == 2, drop_grants=draw(st.booleans()))])
 
 
 MOVES: tuple[Move, ...] = (
-    report, work, speak, answer, interrupt, intervene, configure, race, crash, tear, leave, rewind, fork,
+    report, work, consult, outage, speak, answer, interrupt, intervene, configure, race, crash, tear, leave, rewind,
+    fork,
 )  # fmt: skip

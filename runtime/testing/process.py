@@ -246,7 +246,8 @@ class Process:
         state, model = self.engine.run.state, self.reference
         require(not self._expected, f"Every input is logged: {list(self._expected)}.")
         require(self._published == state.seq, "Every event is published.")
-        require(IDLE in model.allowed(), f"The run waits, and the reference expects one of {sorted(model.allowed())}.")
+        allowed = sorted(model.allowed())
+        require(IDLE in allowed or (model.broken and model.status), f"The run waits, and must do one of {allowed}.")
         require(isclose(state.spend.cost, model.cost, abs_tol=1e-9), f"The cost is {model.cost}: {state.spend}.")
         for name, actual, predicted in (
             ("status", state.status, model.status),

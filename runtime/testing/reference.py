@@ -69,6 +69,8 @@ class Reference:
         self.seq, self.steps, self.tokens, self.cost, self.seconds, self._numbered = 1, 0, 0, 0.0, 0.0, 0
         self.estimated = self.unpriced = self.left = self._has_task = self._steered = False
         self._waited = self._compact = self._wrote = self._read = self._news = False
+        self.broken = False
+        """A template has failed, so a stopped run may leave its work open."""
         self.grants: tuple[str, ...] = ()
         self.items: dict[int, Item] = {}
         self.jobs: set[int] = set()
@@ -287,6 +289,7 @@ class Reference:
                 self._may_ask = name in ("steps", "cost") or (self._own_exit and event.ask)
             case ev.RunStopped(status):
                 self.status, self._interrupted = status, False
+                self.broken |= not _name(event)
 
     def _follow_session(self, event: ev.Event) -> None:
         match event:

@@ -1,7 +1,5 @@
 """What a person's inputs mean in each phase, and which logs are refused."""
 
-import json
-
 import msgspec
 import pytest
 
@@ -11,38 +9,9 @@ from runtime.core.state import SnapshotDue
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Call, Completion, Reply
-from runtime.testing.simulator import Simulator, World, setup_of
-
-
-class Script(World):
-    def __init__(self, *steps):
-        self.steps = steps
-
-    def reply(self, state):
-        commands = self.steps[state.step] if state.step < len(self.steps) else []
-        calls = tuple(Call("", "bash", json.dumps({"command": command})) for command in commands)
-        return Completion(Reply("Text.", calls), cost=0.5)
-
-    def outcome(self, action, state):
-        return Outcome(f"{state.step} " * 500, 0)
-
-
-def begin(*steps, mode="confirm", attended=True, **agent):
-    config = {"agent": {"mode": mode, **agent}, "model": {"input_price": 10}, "snapshots": {"enabled": False}}
-    run = Simulator(setup_of(config), world=Script(*steps), attended=attended)
-    run.post(ev.UserMessage("Task."))
-    return run
-
-
-def until(run, kind=None):
-    while run.running and not (kind and isinstance(run.running[0], kind)):
-        run.finish(run.running[0])
-    return run
-
-
-def transcript(run):
-    return [(message.kind, message.text[:70]) for message in run.run.history.messages]
+from runtime.schemas.messages import Reply
+from runtime.testing.simulator import Simulator, setup_of
+from tests.core.simulated import Script, begin, transcript, until
 
 
 def test_steering_reaches_the_model_after_the_open_results():
