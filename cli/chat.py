@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 
 import anyio
 
-from runtime.adapters.secrets.settings import revealed
+from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.agent import Agent
 from runtime.app.client import Follower, RunClient
 from runtime.app.config.check import flattened
@@ -91,7 +91,7 @@ class Chat:
         """Returns an agent with this run's present settings. The project's grants are read afresh."""
         settings = flattened(tree(self.run.state.config))
         del settings["policy"]["grants"]
-        return Agent(Layer("log", revealed(settings, merged(load(self.layers).layers))))
+        return Agent(Layer("log", unmasked_settings(settings, merged(load(self.layers).layers))))
 
     def reopened(self) -> Opening:
         """Returns a context manager that opens this run again, paused."""

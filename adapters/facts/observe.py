@@ -31,7 +31,7 @@ from runtime.core.policies.shell.probes import (
 )
 from runtime.core.policies.shell.readers import MAX_PROBES
 from runtime.core.policies.shell.readers.git import RUNS_PROGRAMS
-from runtime.core.policies.verdicts import brief
+from runtime.core.policies.verdicts import truncate
 from runtime.schemas.actions import Action, Facts
 from runtime.schemas.config import Setup
 
@@ -117,7 +117,7 @@ async def _add_scans(group: Iterable[Probe], facts: Facts, setup: Setup, environ
     for probe in group:
         if isinstance(probe, ScanProbe) and probe.key not in facts.paths:
             problem = await scan(probe, setup, environment)
-            facts.paths[probe.key] = (brief(problem.encode(errors="replace").decode(), 120),) if problem else ()
+            facts.paths[probe.key] = (truncate(problem.encode(errors="replace").decode(), 120),) if problem else ()
         if objections([probe], facts, setup):
             return
 

@@ -15,7 +15,7 @@ TIMEOUT_SECONDS = 30
 """For the holder to close the run, which may mean removing a container."""
 
 
-async def wanted(log: Path) -> None:
+async def offer(log: Path) -> None:
     """Offers the run until another process asks for it, and then returns. The caller must close it."""
     pipe = log.with_name(PIPE)
     with suppress(OSError), ExitStack() as stack:

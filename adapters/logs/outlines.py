@@ -21,7 +21,7 @@ from runtime.schemas import events as ev
 SUFFIX = ".outline"
 
 
-class Summary(Struct, frozen=True):
+class RunSummary(Struct, frozen=True):
     """One run, as `runtime list` shows it."""
 
     id: str
@@ -39,7 +39,7 @@ class Summary(Struct, frozen=True):
 class Outline(Struct, frozen=True):
     """A run's summary, and the blobs, snapshots and subagents that it refers to."""
 
-    summary: Summary
+    summary: RunSummary
     """As if the run had a writer, which its log cannot tell."""
     stopped: bool
     blobs: set[str]
@@ -58,7 +58,7 @@ def outline(run: str, events: Sequence[ev.Event]) -> Outline:
                 children.add(event.child)
             case ev.ActionFinished():
                 children.add(event.outcome.child)
-    summary = Summary(
+    summary = RunSummary(
         run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
         state.config.environment.cwd, state.time, state.role, state.forked_from, state.reason,
     )  # fmt: skip

@@ -11,7 +11,7 @@ from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import Background
 from runtime.adapters.tools.tool import Tool
-from runtime.core.policies.rules import fits, matches_tool, names_only
+from runtime.core.policies.rules import glob_match, matches_tool, names_only
 from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.errors import InputError
 from runtime.schemas.actions import ToolSpec
@@ -81,7 +81,7 @@ class Servers(Background):
             return [spec for spec in specs if setup.tool(spec.name) is None]
 
         def picked(tool: str) -> bool:
-            return not patterns or any(fits(tool, pattern) for pattern in patterns)
+            return not patterns or any(glob_match(tool, pattern) for pattern in patterns)
 
         listed = [each for each in server.listing.tools.values() if picked(each.name)]
         unusable = [(tool, why) for tool, why in server.listing.unusable if picked(tool)]
@@ -93,7 +93,7 @@ class Servers(Background):
                 f"The MCP server {name} has {count(len(unusable), 'tool')} that cannot be used: {reasons}{more}."
             )
         for pattern in patterns:
-            if not any(fits(each.name, pattern) for each in listed):
+            if not any(glob_match(each.name, pattern) for each in listed):
                 self._notify(f"mcp.{name}.tools names {pattern!r}, which matches no usable tool of that server.")
         disabled = set(setup.config.tools.disabled) - {""}
         return [spec for _, spec, _ in listed if setup.tool(spec.name) is None and spec.original not in disabled]

@@ -11,7 +11,7 @@ from runtime.adapters.models import body, failures, library, outgoing
 from runtime.adapters.models.route import Route
 from runtime.adapters.models.translation_cache import TranslationCache
 from runtime.adapters.models.transport import CONNECT_SECONDS, Disconnected, Feed, Transport
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Completion, Request
 
@@ -45,7 +45,7 @@ class LiteLLM(Transport):
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self.place = concealed(route.base_url).partition("?")[0] or route.provider or "litellm"
+        self.place = masked_settings(route.base_url).partition("?")[0] or route.provider or "litellm"
         self._litellm: Any = None
         self._cache = TranslationCache()
         self._may_drop = bool(route.config.model_kwargs.get("drop_params"))

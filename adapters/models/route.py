@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runtime.adapters.models import table
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.engine.ports import Emit
 from runtime.errors import InputError
 from runtime.schemas.config import Config, ModelConfig
@@ -81,7 +81,7 @@ def route(config: Config, name: str, secrets: Secrets) -> Route:
         row = {} if name == model.model_class else table.row(name)
         names = _with_spares(KEY_NAMES.get(provider, [f"{provider.upper()}_API_KEY"]), secrets) if provider else ()
     if (base_url or provider in config.providers) and not _is_url(base_url):
-        raise InputError(f"The base URL {concealed(base_url)!r} should look like http://127.0.0.1:8080/v1.")
+        raise InputError(f"The base URL {masked_settings(base_url)!r} should look like http://127.0.0.1:8080/v1.")
 
     kwargs = model.model_kwargs
     keys = {name: key for name in names if (key := secrets.key(name))}
@@ -113,7 +113,7 @@ def _is_private(key: str, value: Any) -> bool:
 
     A header of any name may hold a key.
     """
-    return key in (*ADDRESS, *HEADERS) or concealed(value, key) != value
+    return key in (*ADDRESS, *HEADERS) or masked_settings(value, key) != value
 
 
 def _main_provider(config: Config) -> str:

@@ -7,7 +7,7 @@ from runtime.adapters.logs.blobs import referred_to
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.snapshots import free
 from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
-from runtime.adapters.snapshots.store import GitStore, Missing
+from runtime.adapters.snapshots.store import GitStore, SnapshotMissing
 from runtime.engine.ports import Blobs, Log, Store
 from runtime.errors import Failure
 from runtime.schemas import events as ev
@@ -92,13 +92,13 @@ class JoinedBlobs:
         await self._there.remove(digest)
 
 
-async def bring(run: str, events: Sequence[ev.Event], blobs: Blobs, snapshots: GitStore) -> None:
+async def copy_referenced(run: str, events: Sequence[ev.Event], blobs: Blobs, snapshots: GitStore) -> None:
     """Copies here what a fork of a cluster's run refers to, since the cluster cannot know to keep it."""
     for digest in referred_to(events):
         if (content := await blobs.get(digest)) is not None:
             await blobs.put(content)
     trees = {event.tree for event in events if isinstance(event, ev.SnapshotTaken) and event.tree}
-    with suppress(Missing):
+    with suppress(SnapshotMissing):
         async with snapshots.writing():
             await snapshots.changes([(tree, tree) for tree in trees])
             for tree in trees:

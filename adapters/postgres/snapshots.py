@@ -7,7 +7,7 @@ from pathlib import Path
 
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.store import PostgresBlobs
-from runtime.adapters.snapshots.store import EMPTY, HASH, Change, GitStore, Missing, Version
+from runtime.adapters.snapshots.store import EMPTY, HASH, Change, GitStore, SnapshotMissing, Version
 
 PART_BYTES = 8 << 20
 KEEP = """
@@ -38,7 +38,7 @@ class SharedSnapshots(GitStore):
 
     async def changes(self, pairs: Sequence[tuple[str, str]]) -> list[dict[str, Change]]:
         """Returns the paths that differ in each pair of trees, fetching the trees if need be."""
-        with suppress(Missing):
+        with suppress(SnapshotMissing):
             return await super().changes(pairs)
         await self._fetch(tree for pair in pairs for tree in pair)
         return await super().changes(pairs)
@@ -88,7 +88,7 @@ class SharedSnapshots(GitStore):
             with open(f"{folder}/new.pack", "wb") as pack:
                 for digest in parts:
                     if (part := await self._blobs.get(digest)) is None:
-                        raise Missing
+                        raise SnapshotMissing
                     pack.write(part)
             name = (await self.git("index-pack", "--no-rev-index", pack.name)).decode().strip()
             (packs := self.objects / "pack").mkdir(exist_ok=True)

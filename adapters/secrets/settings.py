@@ -19,14 +19,14 @@ def mask_for(name: str) -> str:
     return "[masked:{}]".format(re.sub(r"[^\w.-]", "_", name))
 
 
-def concealed(tree: Any, name: str = "") -> Any:
+def masked_settings(tree: Any, name: str = "") -> Any:
     """Returns settings as they are logged and shown: with a mask for each secret, however short."""
     if name == "mcp" and isinstance(tree, dict) and all(isinstance(server, dict) for server in tree.values()):
         return mcp.concealed(tree)
     if isinstance(tree, dict):
-        return {key: concealed(value, key) for key, value in tree.items()}
+        return {key: masked_settings(value, key) for key, value in tree.items()}
     if isinstance(tree, list | tuple) and name != SCRIPT:
-        return [concealed(item, name) for item in tree]
+        return [masked_settings(item, name) for item in tree]
     if not isinstance(tree, str):
         return tree
     if tree and SECRET_SETTING.search(name):
@@ -34,16 +34,16 @@ def concealed(tree: Any, name: str = "") -> Any:
     return URL_PASSWORD.sub(lambda found: found[0].replace(f":{found[1]}@", ":[masked:password]@"), tree)
 
 
-def revealed(logged: Any, today: Any, path: str = "") -> Any:
+def unmasked_settings(logged: Any, today: Any, path: str = "") -> Any:
     """Returns logged settings, with each masked value taken from today's."""
     if path == ".mcp":
         return mcp.revealed(logged, today)
     if isinstance(logged, dict):
         today = today if isinstance(today, dict) else {}
-        return {key: revealed(value, today.get(key), f"{path}.{key}") for key, value in logged.items()}
+        return {key: unmasked_settings(value, today.get(key), f"{path}.{key}") for key, value in logged.items()}
     if isinstance(logged, list | tuple) and not path.endswith(f".{SCRIPT}"):
         items = dict(enumerate(today if isinstance(today, list | tuple) else ()))
-        return [revealed(item, items.get(at), f"{path}[{at}]") for at, item in enumerate(logged)]
+        return [unmasked_settings(item, items.get(at), f"{path}[{at}]") for at, item in enumerate(logged)]
     if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
         return logged
     if not isinstance(today, str) or not today:

@@ -16,8 +16,8 @@ from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.git import GitFailed, joined, split
 from runtime.adapters.snapshots.project import project_of
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
-from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, Missing, Version
-from runtime.adapters.snapshots.survey import Stamp, Survey, TooLarge, WorkspaceScanner
+from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, SnapshotMissing, Version
+from runtime.adapters.snapshots.survey import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import SnapshotsConfig
 
@@ -59,7 +59,7 @@ class Snapshotter:
         async with self._store.writing():
             try:
                 return await self._take(run, limits, also)
-            except (GitFailed, Missing, OSError):  # a file went while it was read, or a crash spoiled the cache
+            except (GitFailed, SnapshotMissing, OSError):  # a file went while it was read, or a crash spoiled the cache
                 self._cache_file.unlink(missing_ok=True)
                 return await self._take(run, limits, also)
 
@@ -125,7 +125,7 @@ class Snapshotter:
             draft.write_bytes(marshal.dumps((self._tree, self._stamps, self._folders)))
             draft.replace(self._cache_file)
 
-    def _compare(self, survey: Survey) -> tuple[list[str], set[str]]:
+    def _compare(self, survey: WorkspaceScan) -> tuple[list[str], set[str]]:
         """Returns the files to read, and those to drop. Those that cannot be read leave the survey."""
         known = self._stamps
         changed = [path for path, stamp in survey.stamps.items() if not stamp or known.get(path) != stamp]

@@ -61,7 +61,7 @@ class Change(NamedTuple):
     new: Version | None
 
 
-class Missing(InputError):
+class SnapshotMissing(InputError):
     """A tree or a blob is not in the store."""
 
     def __init__(self) -> None:
@@ -93,7 +93,7 @@ class GitStore:
             else:
                 found[-1][path] = Change(_version(old_kind, old), _version(new_kind, new))
         if len(found) != len(pairs):
-            raise Missing
+            raise SnapshotMissing
         return found
 
     async def files(self, tree: str) -> dict[str, Version]:
@@ -110,12 +110,12 @@ class GitStore:
         return set(answers.decode().splitlines()).intersection(asked)
 
     async def sizes(self, blobs: Sequence[str]) -> list[int]:
-        """Returns each blob's size, or raises `Missing`."""
+        """Returns each blob's size, or raises `SnapshotMissing`."""
         if not blobs:
             return []
         answers = (await self._read("cat-file", "--batch-check=%(objectsize)", feed=_lines(blobs))).splitlines()
         if not all(answer.isdigit() for answer in answers):
-            raise Missing
+            raise SnapshotMissing
         return list(map(int, answers))
 
     async def contents(self, blobs: Sequence[str]) -> AsyncIterator[bytes]:
@@ -165,7 +165,7 @@ class GitStore:
             try:
                 return (await self.git("write-tree", GIT_INDEX_FILE=index)).decode().strip()
             except GitFailed as error:
-                raise (Missing() if "invalid object" in str(error) else error) from None
+                raise (SnapshotMissing() if "invalid object" in str(error) else error) from None
 
     async def kept_with(self, run: str, tree: str, versions: Mapping[str, Version | None]) -> str:
         """Amends a tree, keeps the result for the run, and returns it."""
@@ -215,12 +215,12 @@ class GitStore:
 
     async def _read(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
         if not self._folder.is_dir():
-            raise Missing
+            raise SnapshotMissing
         try:
             return await self.git(*arguments, feed=feed, **env)
         except GitFailed as error:
             lost = re.search("bad object|unable to read|corrupt", str(error))
-            raise (Missing() if lost else error) from None
+            raise (SnapshotMissing() if lost else error) from None
 
     def _refs(self, run: str) -> Path:
         return self._folder / "refs" / "runs" / re.sub(r"[^\w-]", lambda found: f"%{ord(found[0]):x}", run)
@@ -264,7 +264,7 @@ def _lines(hashes: Sequence[str]) -> bytes:
 
 
 def _checked(name: str) -> str:
-    """Returns a hash, or raises `Missing`. A log may be untrusted, and a name must not become an option or a path."""
+    """Returns a hash, or raises `SnapshotMissing`. A name from an untrusted log must not become an option or a path."""
     if not HASH.fullmatch(name):
-        raise Missing
+        raise SnapshotMissing
     return name

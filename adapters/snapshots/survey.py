@@ -30,7 +30,7 @@ class TooLarge(Failure):
 
 
 @dataclass
-class Survey:
+class WorkspaceScan:
     """The result of one scan of the workspace."""
 
     stamps: dict[str, Stamp] = field(default_factory=dict)
@@ -74,9 +74,9 @@ class WorkspaceScanner:
         new = set(paths) - self._wanted
         self._wanted.update(new, (f"{folder}/" for folder in folders_of(new)))
 
-    async def survey(self, limits: SnapshotsConfig) -> Survey:
+    async def survey(self, limits: SnapshotsConfig) -> WorkspaceScan:
         """Scans the workspace, or raises `TooLarge`."""
-        survey = Survey()
+        survey = WorkspaceScan()
         unknown = await anyio.to_thread.run_sync(self._walk, survey, limits, None, abandon_on_cancel=True)
         if self._ignored and (survey.rules != self._rules or not all(survey.rules.values())):
             self._ignored = {}
@@ -100,7 +100,7 @@ class WorkspaceScanner:
         self._ignored |= {path: name in ignored for path, name in zip(paths, names, strict=True)}
 
     def _walk(
-        self, survey: Survey, limits: SnapshotsConfig, start: dict[str, os.DirEntry[str]] | None
+        self, survey: WorkspaceScan, limits: SnapshotsConfig, start: dict[str, os.DirEntry[str]] | None
     ) -> dict[str, os.DirEntry[str]]:
         """Walks from these entries, or from the top, and returns those that git must first be asked about."""
         unknown, listings = {}, [start or self._list("", survey)]
@@ -124,7 +124,7 @@ class WorkspaceScanner:
                 raise TooLarge(self._workspace, f"has over {limits.max_files:,} files (snapshots.max_files)")
         return unknown
 
-    def _list(self, folder: str, survey: Survey) -> dict[str, os.DirEntry[str]]:
+    def _list(self, folder: str, survey: WorkspaceScan) -> dict[str, os.DirEntry[str]]:
         found = {}
         with os.scandir(f"{self._workspace}/{folder}") as entries:
             for entry in entries:
@@ -137,13 +137,13 @@ class WorkspaceScanner:
             survey.rules[folder] = survey.stamp(rules.stat(follow_symlinks=False))
         return found
 
-    def _enter(self, path: str, entry: os.DirEntry[str], survey: Survey) -> dict[str, os.DirEntry[str]]:
+    def _enter(self, path: str, entry: os.DirEntry[str], survey: WorkspaceScan) -> dict[str, os.DirEntry[str]]:
         found, mode = self._list(path, survey), entry.stat(follow_symlinks=False).st_mode
         if not found or _executable(self._usual) & ~mode:
             survey.modes[logged(path)] = stat.S_IMODE(mode)
         return found
 
-    def _examine(self, path: str, entry: os.DirEntry[str], survey: Survey, limits: SnapshotsConfig) -> None:
+    def _examine(self, path: str, entry: os.DirEntry[str], survey: WorkspaceScan, limits: SnapshotsConfig) -> None:
         found = entry.stat(follow_symlinks=False)
         mode = found.st_mode
         if stat.S_ISREG(mode):

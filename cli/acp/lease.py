@@ -97,7 +97,7 @@ class RunLease:
         log = FileStore(run.archive.home).path(run.id)
 
         async def wanted() -> bool:
-            await handover.wanted(log)
+            await handover.offer(log)
             return True
 
         while True:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from acp import schema
 
 from runtime.adapters.secrets.servers import REFERENCE
-from runtime.adapters.secrets.settings import revealed
+from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.agent import Agent
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer, Tree, merged
@@ -64,7 +64,7 @@ class SessionSettings:
         if logged is None:
             return Agent(*self._flags, *self._editor)
         today = merged(load([*self._flags, *self._editor]).layers)
-        return Agent(Layer("log", revealed(flattened(tree(logged.config)), today)), *self._editor)
+        return Agent(Layer("log", unmasked_settings(flattened(tree(logged.config)), today)), *self._editor)
 
     def _table(self, server: McpServer) -> Tree | None:
         match server:

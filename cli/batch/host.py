@@ -17,10 +17,10 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
 from runtime.app.batch import tasks
-from runtime.app.batch.jobs import Job, plan
+from runtime.app.batch.jobs import BatchJob, plan
 from runtime.app.batch.results import held
-from runtime.app.batch.roster import Roster
-from runtime.app.batch.scheduler import Scheduler, room_for
+from runtime.app.batch.runner import BatchRunner
+from runtime.app.batch.scheduler import Scheduler, max_concurrency
 from runtime.app.batch.tasks import Task
 from runtime.app.batch.totals import Totals
 from runtime.app.config.layers import Layer
@@ -60,18 +60,18 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
     with held(folder) as (batch, results):
         jobs = plan(chosen, batch, config, folder / "workspaces", base)
         totals = Totals(options.total_cost_limit, options.total_call_limit)
-        roster = schedule(batch, jobs, Agent(*layers), results, totals)
-        progress = BatchProgress(roster, options)
+        runner = schedule(batch, jobs, Agent(*layers), results, totals)
+        progress = BatchProgress(runner, options)
         startup_progress.set(reporting_to(progress.notice))
         for notice in notices:
             progress.notice(notice)
-        await _serve(roster, progress, options)
+        await _serve(runner, progress, options)
     lines = [results.lines[job.task.id] for job in jobs]
     (say if options.json else out)(summary(lines, options.output, bool(results.predictions)))
-    return 130 if roster.stopping else exit_code(lines)
+    return 130 if runner.stopping else exit_code(lines)
 
 
-async def _dispatcher(notices: list[str], concurrency: int | None) -> Callable[..., Roster]:
+async def _dispatcher(notices: list[str], concurrency: int | None) -> Callable[..., BatchRunner]:
     from runtime.adapters.postgres.database import Database
 
     database = Database.named()  # first, since it says if the extra is missing
@@ -90,11 +90,11 @@ async def _dispatcher(notices: list[str], concurrency: int | None) -> Callable[.
     return partial(Dispatcher, queue)
 
 
-async def _serve(roster: Roster, progress: BatchProgress, options: BatchOptions) -> None:
-    left = await roster.recall()
-    _announce(roster, progress, left)
+async def _serve(runner: BatchRunner, progress: BatchProgress, options: BatchOptions) -> None:
+    left = await runner.recall()
+    _announce(runner, progress, left)
     wanted = min(options.jobs or (len(left) if options.cluster else DEFAULT_JOBS), len(left))
-    concurrency = wanted if options.cluster else room_for(wanted, left)
+    concurrency = wanted if options.cluster else max_concurrency(wanted, left)
     if concurrency < wanted:
         progress.notice(f"The limit on open files lets {concurrency} run at once, so the rest queue. See `ulimit -Hn`.")
     gc.freeze()
@@ -103,17 +103,17 @@ async def _serve(roster: Roster, progress: BatchProgress, options: BatchOptions)
 
         async def stop_on_signal() -> None:
             async for _ in signals:
-                if roster.stopping:
+                if runner.stopping:
                     everything.deadline = min(everything.deadline, anyio.current_time() + GRACE_SECONDS)
-                roster.stop()
+                runner.stop()
 
-        await first(lambda: roster.run(left, concurrency, progress), stop_on_signal, progress.show)
+        await first(lambda: runner.run(left, concurrency, progress), stop_on_signal, progress.show)
 
 
-def _announce(roster: Roster, progress: BatchProgress, left: Sequence[Job]) -> None:
-    if done := roster.ended["done"]:
+def _announce(runner: BatchRunner, progress: BatchProgress, left: Sequence[BatchJob]) -> None:
+    if done := runner.ended["done"]:
         progress.notice(f"Skipping {count(done, 'task')}: done already.")
-    lines = roster.results.lines
+    lines = runner.results.lines
     if edited := [job for job in left if job.task.id in lines and lines[job.task.id].run not in (None, job.run)]:
         progress.notice(
             f"Starting {count(len(edited), 'task')} afresh: edited since, as on line {edited[0].task.line}."

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import anyio
 
-from runtime.app.batch.results import PREDICTIONS, RESULTS, Result
-from runtime.app.batch.roster import Roster
+from runtime.app.batch.results import PREDICTIONS, RESULTS, TaskResult
+from runtime.app.batch.runner import BatchRunner
 from runtime.app.run import Run
 from runtime.cli.host import EXIT_CODES
 from runtime.cli.options import LIMIT_FLAGS, BatchOptions
@@ -36,8 +36,8 @@ MAX_SHOWN = 10
 class BatchProgress:
     """Shows a running batch on stderr."""
 
-    def __init__(self, roster: Roster, options: BatchOptions) -> None:
-        self._roster, self._options = roster, options
+    def __init__(self, runner: BatchRunner, options: BatchOptions) -> None:
+        self._runner, self._options = runner, options
         self._began = time.monotonic()
         self._noticed: set[str] = set()
         self._say: Callable[[str], None] = say
@@ -84,7 +84,7 @@ class BatchProgress:
             await anyio.sleep(REFRESH_SECONDS)
 
     def _report_throttling(self) -> None:
-        if why := self._roster.pace.why:
+        if why := self._runner.pace.why:
             self.notice(f"The batch slows down for a rate limit. {why}")
 
     def opened(self, run: Run) -> None:
@@ -96,13 +96,13 @@ class BatchProgress:
 
             run.listen(listener(lambda text: self._say(text)))
 
-    def ended(self, result: Result) -> None:
+    def ended(self, result: TaskResult) -> None:
         """Shows a line for the task."""
         self._report_throttling()
         if self._options.json:
             out_json(result)
         elif not self._options.quiet and (result.run or result.status == "failed") and result.status != "interrupted":
-            place = f"[{self._roster.ended.total()}/{len(self._roster.jobs)}]"
+            place = f"[{self._runner.ended.total()}/{len(self._runner.jobs)}]"
             facts = f"{count(result.steps, 'step')}, {dollars(result.cost)}"
             self._say(f"{place} {line(result.id, 80)}: {result.status}, {facts}. {short_reason(result)}".rstrip())
 
@@ -111,7 +111,7 @@ class BatchProgress:
         from rich.table import Column, Table
         from rich.text import Text
 
-        runs = self._roster.open
+        runs = self._runner.open
         columns = (
             Column("TASK", no_wrap=True, max_width=36), Column("STEPS", justify="right", no_wrap=True),
             Column("COST", justify="right", no_wrap=True), Column("NOW", no_wrap=True, ratio=1),
@@ -125,22 +125,22 @@ class BatchProgress:
         return Group(Text(), table, *more, Text(self._status(), "bold"))
 
     def _status(self) -> str:
-        roster = self._roster
-        totals, pace = roster.totals, roster.pace
-        queued = len(roster.jobs) - roster.ended.total() - len(roster.open)
+        runner = self._runner
+        totals, pace = runner.totals, runner.pace
+        queued = len(runner.jobs) - runner.ended.total() - len(runner.open)
         cost = dollars(None if totals.unpriced else max(totals.cost, 0))
         calls = count(totals.calls, "call")
         parts = [
-            tally({"running": len(roster.open), "queued": queued, **roster.ended}),
+            tally({"running": len(runner.open), "queued": queued, **runner.ended}),
             f"{cost} of {dollars(totals.cost_limit)}" if totals.cost_limit else cost,
             f"{calls} of {totals.call_limit:,}" if totals.call_limit else calls,
             duration(time.monotonic() - self._began),
         ]
         if (pause := pace.until - anyio.current_time()) > 0:
             parts.append(f"rate limit: paused for {pause:.0f} s")
-        elif pace.window < len(roster.open):
+        elif pace.window < len(runner.open):
             parts.append(f"rate limit: {count(int(pace.window), 'request')} at once")
-        if roster.stopping:
+        if runner.stopping:
             parts.append("stopping")
         return " · ".join(parts)
 
@@ -153,7 +153,7 @@ def _cells(state: State) -> tuple[str, str, str]:
     return str(state.step), "?" if state.spend.unpriced else dollars(state.spend.cost, state.spend.estimated), now
 
 
-def exit_code(results: Sequence[Result]) -> int:
+def exit_code(results: Sequence[TaskResult]) -> int:
     """Returns the exit code of the worst result."""
     return EXIT_CODES[min((result.status for result in results), key=WORST_FIRST.index)]
 
@@ -163,13 +163,13 @@ def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{number:,} {STATUS_WORDS.get(status, status)}" for status, number in counts.items() if number)
 
 
-def short_reason(result: Result) -> str:
+def short_reason(result: TaskResult) -> str:
     """Returns a result's reason on one line. For a traceback, that is its last line."""
     reason = result.reason.rpartition("\n")[2] if "Traceback (most" in result.reason else result.reason
     return line(reason, 300)
 
 
-def summary(results: Sequence[Result], folder: Path, predicted: bool) -> str:
+def summary(results: Sequence[TaskResult], folder: Path, predicted: bool) -> str:
     """Returns the final report: the totals, the unfinished tasks, and what to type next."""
     statuses = Counter[str](result.status for result in results)
     costs = [result.cost for result in results]
@@ -189,7 +189,7 @@ def summary(results: Sequence[Result], folder: Path, predicted: bool) -> str:
     return "\n".join(lines)
 
 
-def _stopped(results: Sequence[Result]) -> list[str]:
+def _stopped(results: Sequence[TaskResult]) -> list[str]:
     """Lists the tasks that failed or reached a limit, with one line for each reason."""
     groups: dict[tuple[str, str], list[str]] = {}
     for result in results:
@@ -203,7 +203,7 @@ def _stopped(results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def _waiting(results: Sequence[Result]) -> list[str]:
+def _waiting(results: Sequence[TaskResult]) -> list[str]:
     lines = []
     for result in results[:MAX_SHOWN]:
         resume = f"runtime resume {result.run}"

@@ -35,7 +35,7 @@ def show(
     import msgspec
 
     from runtime.adapters.secrets import keys
-    from runtime.adapters.secrets.settings import concealed
+    from runtime.adapters.secrets.settings import masked_settings
     from runtime.app.config import layers
     from runtime.app.config.check import flattened
     from runtime.app.config.load import load
@@ -43,7 +43,7 @@ def show(
     from runtime.core.patch import tree
 
     loaded = load(Settings(config=config, cwd=cwd).layers())
-    masked = keys.Secrets(loaded.config).mask(msgspec.json.encode(concealed(flattened(tree(loaded.config)))))
+    masked = keys.Secrets(loaded.config).mask(msgspec.json.encode(masked_settings(flattened(tree(loaded.config)))))
     rows = [
         (key, value, layers.source_of(key, loaded.layers)) for key, value in layers.leaves(msgspec.json.decode(masked))
     ]

@@ -49,28 +49,28 @@ async def command(
 
 
 async def _within(store: "GitStore", recording: "Recording", step: int | None) -> dict[str, "Change"]:
-    from runtime.app.travel.changes import net
+    from runtime.app.travel.changes import net_changes
     from runtime.app.travel.timeline import of_step, spans
 
     if step:
         recording.until(step)
-        return await net(store, of_step(spans(recording.events), step))
+        return await net_changes(store, of_step(spans(recording.events), step))
     *closed, last = spans(recording.events)
     if last.work and closed:
         say(f"There is no snapshot after step {last.work[0].step}, so this ends before it.")
-    return await net(store, closed or [last])
+    return await net_changes(store, closed or [last])
 
 
 async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Change"]:
-    from runtime.adapters.snapshots.store import Missing
+    from runtime.adapters.snapshots.store import SnapshotMissing
     from runtime.app.travel.timeline import spans
 
     left, right = (spans(recording.events)[-1].before for recording in recordings)
     try:
         if not (left and right):
-            raise Missing
+            raise SnapshotMissing
         [changes] = await store.changes([(left.tree, right.tree)])
-    except Missing:
+    except SnapshotMissing:
         say("Their files cannot be compared, since the snapshots of one are not here.")
         return {}
     if not changes:

@@ -29,12 +29,12 @@ async def command(
     from runtime.app.agent import Agent
     from runtime.app.archive import Archive
     from runtime.app.config.load import load, reload
-    from runtime.app.travel.fork import fork, read_past
+    from runtime.app.travel.fork import fork, read_whole
     from runtime.app.travel.timeline import files_at, spans
     from runtime.core.fold import state_of
 
     archive = Archive()
-    recording = await read_past(archive, run, at)
+    recording = await read_whole(archive, run, at)
     state = state_of(recording.until(step, at))
     folder = Path(os.path.realpath(into)) if into else None
     foreign = recording.outside or state.foreign

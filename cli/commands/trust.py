@@ -15,7 +15,7 @@ def command(
 ) -> None:
     """Trust this project's runtime.toml, as it is now."""
     from runtime.adapters import disk, folders
-    from runtime.adapters.secrets.settings import concealed
+    from runtime.adapters.secrets.settings import masked_settings
     from runtime.app.config import layers, sources, trust
 
     path = trust.project_file(folders.real(cwd or "."))
@@ -25,7 +25,7 @@ def command(
     if not path.is_file():
         raise InputError(f"There is no {path} to trust.")
     text = disk.read_text(path)
-    settings = layers.leaves(concealed(sources.from_toml(str(path), text).values))
+    settings = layers.leaves(masked_settings(sources.from_toml(str(path), text).values))
     trust.trust(path, text)
     listing = "".join(f"\n  {key} = {line(repr(value), 200)}" for key, value in settings)
     return out(f"{path} is trusted until it changes. It sets:{listing}")

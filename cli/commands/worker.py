@@ -22,14 +22,14 @@ async def command(
     import anyio
 
     from runtime.adapters import folders
-    from runtime.app.batch.scheduler import room_for
+    from runtime.app.batch.scheduler import max_concurrency
     from runtime.app.cluster.queue import Queue
     from runtime.app.cluster.worker import Worker, own_folder
     from runtime.app.config.load import load
 
     load([])  # a broken config would fail every run that it took
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it repeats each failure, with a traceback
-    queue, at_once = await Queue.connect(database), room_for(jobs, [])
+    queue, at_once = await Queue.connect(database), max_concurrency(jobs, [])
     with own_folder(folders.home()) as folder:
         worker = Worker(queue, folder, say)
         with anyio.open_signal_receiver(*stop_signals()) as signals:

@@ -9,8 +9,8 @@ import msgspec
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
-from runtime.app.travel.changes import net
-from runtime.app.travel.fork import read_past
+from runtime.app.travel.changes import net_changes
+from runtime.app.travel.fork import read_whole
 from runtime.app.travel.timeline import Span, of_step, spans
 from runtime.core.fold import Fold
 from runtime.core.reducer import reduce
@@ -58,7 +58,7 @@ class LogIndex:
             except InputError:
                 if at is None:
                     raise
-        return cls(await read_past(archive, name, at))
+        return cls(await read_whole(archive, name, at))
 
     @property
     def can_grow(self) -> bool:
@@ -114,7 +114,7 @@ class LogIndex:
         if not self._spans:
             raise InputError("This run has no snapshots.")
         store = archive.snapshots()
-        patch = await store.patch(await net(store, of_step(self._spans, step)))
+        patch = await store.patch(await net_changes(store, of_step(self._spans, step)))
         return Scrubber(self.transcript.state.setup).keys(patch)
 
     def actions(self, seq: int) -> Sequence[ActionItem]:

@@ -12,12 +12,12 @@ import anyio
 from runtime.adapters.tools.tool import Tool
 from runtime.app.archive import Archive, new_id, stamped
 from runtime.app.config.layers import Layer
-from runtime.app.config.load import Loaded, Spec, explicit, load, reload, settle
+from runtime.app.config.load import Loaded, Spec, explicit, load, reload, resolve
 from runtime.app.run import Run
 from runtime.app.services import Services
 from runtime.app.session import Session, Wiring
 from runtime.app.setups import changes, require_model
-from runtime.app.subagents.delegate import unreported
+from runtime.app.subagents.delegate import unreported_spend
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
 from runtime.core.state import State
@@ -119,7 +119,7 @@ class Agent:
             if isinstance(run, Path):
                 recording = await archive.read(str(run))
                 if answer:
-                    raise InputError(f"{run} is from elsewhere, so nothing that it proposes can be approved.")
+                    raise InputError(f"{run} is an untrusted log, so nothing that it proposes can be approved.")
                 require_model(self._settings().config)
                 run = await archive.fork(recording.events, foreign=True)
             log, events = await archive.store.open(run)
@@ -133,7 +133,7 @@ class Agent:
             else:
                 setup = await session.prepare(run, self._settings(state.config), state.setup, resumed=True)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
-            inputs += await unreported(archive.store, state)
+            inputs += await unreported_spend(archive.store, state)
             inputs += answers
             if message:
                 inputs.append(ev.UserMessage(message) if isinstance(message, str) else message)
@@ -186,4 +186,4 @@ class _Subagent(Agent):
         self.layers, self._wiring = layers, wiring
 
     def _settings(self, logged: Config | None = None) -> Loaded:
-        return settle(self.layers)
+        return resolve(self.layers)

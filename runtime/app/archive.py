@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runtime.adapters import folders
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore, Reader
-from runtime.adapters.logs.outlines import Outline, Summary, outline
+from runtime.adapters.logs.outlines import Outline, RunSummary, outline
 from runtime.app.services import Services
 from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
@@ -151,7 +151,7 @@ class Archive:
             return await self._local.outline(run)
         return outline(run, await self.store.read(run))
 
-    async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[Summary]:
+    async def summaries(self, cluster: bool = True, but: str = "") -> AsyncIterator[RunSummary]:
         """Yields each run's summary: the latest first, then the cluster's, which are in no folder.
 
         A log that cannot be loaded has the status `damaged`, with the reason.
@@ -164,7 +164,7 @@ class Archive:
             try:
                 found = await self.outline(run)
             except InputError as error:
-                yield Summary(run, "damaged", reason=str(error))
+                yield RunSummary(run, "damaged", reason=str(error))
                 continue
             summary = found.summary
             if not (found.stopped or await self.store.has_writer(run)):
@@ -185,9 +185,9 @@ class Archive:
         events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role), *then], len(prefix))]
         parent = state_of(events).forked_from
         if parent and not foreign and await self.on_cluster(parent[0]):
-            from runtime.adapters.postgres.joined import bring
+            from runtime.adapters.postgres.joined import copy_referenced
 
-            await bring(run, events, self.blobs, self.snapshots())
+            await copy_referenced(run, events, self.blobs, self.snapshots())
         await self.store.create(run, events)
         return run
 

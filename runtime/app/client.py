@@ -75,9 +75,9 @@ class RunClient(ABC):
         if choice.kind == "raise":
             return await self.configure({"agent": {RAISABLE[current.limit]: choice.limit}})
         if choice.kind == "project":
-            from runtime.app.config.edit import keep_grants
+            from runtime.app.config.edit import save_grants
 
-            keep_grants(self.state.config.environment.cwd, choice.grants)
+            save_grants(self.state.config.environment.cwd, choice.grants)
         return self.post(*inputs_for(current, choice))
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ def policies_of(config: Config, own: Policies | None = None) -> Policies:
     return Policies(find(own.own_confirm, names.confirm, "confirm"), find(own.own_exit, names.exit, "exit"))
 
 
-def naming(config: Config, own: Policies) -> Config:
+def with_policy_names(config: Config, own: Policies) -> Config:
     """Returns the settings with the program's policies named in them, so that no resume silently drops one."""
     names = {}
     for kind, given in ("confirm", own.own_confirm), ("exit", own.own_exit):

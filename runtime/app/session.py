@@ -21,12 +21,12 @@ from runtime.adapters.tools.toolbox import Toolbox, gather
 from runtime.app.archive import Archive
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer
-from runtime.app.config.load import Loaded, Spec, explicit, settle
+from runtime.app.config.load import Loaded, Spec, explicit, resolve
 from runtime.app.instructions import Instructions, read_instructions
-from runtime.app.policies import naming, policies_of
+from runtime.app.policies import policies_of, with_policy_names
 from runtime.app.run import LocalClient, Run
 from runtime.app.services import Services
-from runtime.app.setups import changes, for_the_log, require_model, unpriced
+from runtime.app.setups import changes, loggable_setup, price_warnings, require_model
 from runtime.app.subagents.delegate import Opener, Subagents, check_subagents
 from runtime.core import patch
 from runtime.core.fold import Fold
@@ -104,7 +104,7 @@ class Session:
 
     async def prepare(self, run: str, loaded: Loaded, old: Setup | None = None, resumed: bool = False) -> Setup:
         """Checks the settings, and makes the ports follow them. If it raises, the ports are as they were."""
-        config = require_model(naming(loaded.config, self._wiring.policies))
+        config = require_model(with_policy_names(loaded.config, self._wiring.policies))
         self._secrets.learn(config)
         models, policies = describe(config, self._secrets), policies_of(config, self._wiring.policies)
         environment = await self._enter(run, config, resumed)
@@ -113,7 +113,7 @@ class Session:
 
         tools, told = self._gather(config, environment)
         draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
-        setup = for_the_log(draft, old, self._secrets.child_environ())
+        setup = loggable_setup(draft, old, self._secrets.child_environ())
         served = await self._servers.tools(config, setup, old)
         setup = replace(setup, tools=(*setup.tools, *(tool.spec for tool in served)))
 
@@ -122,7 +122,7 @@ class Session:
         self._router.configure(config)
         self._toolbox.configure(tools | {tool.spec.name: tool for tool in served})
         self._subagents.configure(config)
-        self._notices += loaded.notices + unpriced(setup, old)
+        self._notices += loaded.notices + price_warnings(setup, old)
         if old and old.workspace != setup.workspace:
             self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
         return setup
@@ -147,7 +147,7 @@ class Session:
         async def configure(specs: Sequence[Spec]) -> None:
             async with self._configuring:  # each change is a patch over the last
                 old, live = self._setup, Layer("log", flattened(patch.tree(self._config)))
-                new = await self.prepare(run.state.run, settle([live, *explicit(specs)]), old)
+                new = await self.prepare(run.state.run, resolve([live, *explicit(specs)]), old)
                 post(ev.ConfigChanged(changes(old, new)))
             await self._subagents.follow()
 

@@ -5,7 +5,7 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.core import patch, prompts
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -30,14 +30,14 @@ def require_model(config: Config) -> Config:
     return replace(config, model=replace(config.model, model_name=config.model.model_name or config.model.model_class))
 
 
-def for_the_log(draft: Setup, old: Setup | None, environ: dict[str, str]) -> Setup:
+def loggable_setup(draft: Setup, old: Setup | None, environ: dict[str, str]) -> Setup:
     """Returns the setup to log: without secrets, and with its templates checked.
 
     A run keeps the platform and the instructions that it began with.
     """
     setup = replace(
         draft,
-        config=msgspec.convert(concealed(patch.tree(draft.config)), Config),
+        config=msgspec.convert(masked_settings(patch.tree(draft.config)), Config),
         platform=(old.platform if old else _platform()) | prompts.forwarded(draft.config, environ),
         instructions=(old or draft).instructions,
     )
@@ -51,7 +51,7 @@ def changes(old: Setup, new: Setup) -> ev.Changes:
     return patch.difference(patch.tree(old), patch.tree(new))
 
 
-def unpriced(setup: Setup, old: Setup | None) -> list[str]:
+def price_warnings(setup: Setup, old: Setup | None) -> list[str]:
     """Returns a warning for each new model whose price is unknown, so that only steps and time limit its use."""
     agent = setup.config.agent
     if not agent.cost_limit or agent.token_limit or setup.config.model.model_class == "deterministic":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runtime.core import request
 from runtime.core.history import History
-from runtime.core.policies.exit import Progress, limits
+from runtime.core.policies.exit import Progress, limit_ruling
 from runtime.core.state import State
 from runtime.core.text import clip, split
 from runtime.core.tokens import chars_for, message_tokens
@@ -57,7 +57,7 @@ def begin(state: State, history: History, model: str) -> ev.Decision:
     if not state.compaction_due and (why := _hopeless(state, history, budget)):
         return ev.RunStopped("failed", why)
     cut = _cut(history.messages, budget.recent)
-    barred = state.limit or limits(Progress.of(state, history, finishing=False))
+    barred = state.limit or limit_ruling(Progress.of(state, history, finishing=False))
     tried = history.compactions or any(failed.summary for failed in state.failures)
     worth_it = any(message.kind != "user" for message in history.messages[:cut])
     if barred or tried or not (worth_it and state.config.context.summarize):

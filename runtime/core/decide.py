@@ -143,7 +143,7 @@ def _call_model(state: State, history: History) -> ev.Decision | None:
         return prompts.opening(state, history)
     attempt = attempts.next_attempt(state.config.model, state.step, state.failures)
     if attempt is None:
-        return _stop(state, "failed", attempts.why_not(state.config.model, state.failures))
+        return _stop(state, "failed", attempts.failure_reason(state.config.model, state.failures))
     if attempt.wait and not state.waited:
         return ev.RetryScheduled(attempt.wait, attempt.model)
     if compaction.due(state, history, attempt.model):

@@ -15,9 +15,9 @@ from runtime.adapters.postgres.database import Database, Unreachable
 from runtime.adapters.postgres.leases import TURN, Fenced, Lease
 from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
 from runtime.adapters.snapshots.snapshotter import Snapshotter
-from runtime.adapters.snapshots.store import EMPTY, Missing
+from runtime.adapters.snapshots.store import EMPTY, SnapshotMissing
 from runtime.app.archive import stamped
-from runtime.app.batch.jobs import Job
+from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.tasks import Task
 from runtime.app.cluster.orders import Order, place, withdraw
 from runtime.core.fold import fold
@@ -43,7 +43,7 @@ def note(text, after=2):
 
 
 async def leased(database, attempt=1, turn=1):
-    await place(database, Order(Job(Task("id", "Task."), "root", ""), {}), turn)
+    await place(database, Order(BatchJob(Task("id", "Task."), "root", ""), {}), turn)
     lease = Lease(database, "root", turn * TURN + attempt)
     assert await lease.claim("a worker")
     return PostgresStore(database, lease)
@@ -264,5 +264,5 @@ async def test_a_snapshot_ships_only_what_is_new_and_lasts_while_a_run_needs_it(
     await database("delete from runtime.kept where run = 'one'")
     await snapshots.free(database)
     assert await contents(later, trees[3]) == [large, b"2"]
-    with pytest.raises(Missing):
+    with pytest.raises(SnapshotMissing):
         await later.files(trees[5])

@@ -42,8 +42,8 @@ def test_an_edit_keeps_comments_line_endings_the_mode_and_a_link(config, tmp_pat
 )
 def test_grants_add_up_however_the_file_is_laid_out(config, text):
     config.write_text(text)
-    edit.keep_grants("/a.b", ["one"])
-    edit.keep_grants("/a.b", ["one", 'say "two"'])
+    edit.save_grants("/a.b", ["one"])
+    edit.save_grants("/a.b", ["one", 'say "two"'])
     assert tomllib.loads(config.read_text())["projects"]["/a.b"]["policy"]["grants"] == ["one", 'say "two"']
 
 

@@ -24,7 +24,7 @@ ACTIVATE = {"BASH_ENV": "/root/.bashrc"}
 """That file activates the Python environment of a SWE-bench image."""
 
 
-class Job(msgspec.Struct, frozen=True):
+class BatchJob(msgspec.Struct, frozen=True):
     """A task with its run id, workspace and environment resolved."""
 
     task: Task
@@ -54,7 +54,7 @@ class Job(msgspec.Struct, frozen=True):
         return Layer(f"the task on line {self.task.line}", {"environment": self.environment, **check})
 
 
-def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, base: Path) -> list[Job]:
+def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, base: Path) -> list[BatchJob]:
     """Returns a job for each task, or raises `InputError` if one has no workspace or two would share one.
 
     Relative paths start from `base`. A run's id is derived from its task, so it is found again with nothing recorded
@@ -95,7 +95,7 @@ def _placement(task: Task, source: str, settings: EnvironmentConfig) -> Placemen
     return Placement(kind, image, task.workdir or settings.options.get("workdir") or usual, testbed)
 
 
-def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> Job:
+def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> BatchJob:
     settings, source = config.environment, _source(task.repo, base)
     kind, image, workdir, testbed = _placement(task, source, settings)
     if workdir and kind in ON_THIS_MACHINE:
@@ -117,7 +117,7 @@ def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> 
         environment |= {"workdir": workdir, "env": ACTIVATE | settings.env if testbed else {}}
     elif not task.cwd:  # or git, in a fresh folder, would find a repository that the output folder lies in
         environment["env"] = {"GIT_CEILING_DIRECTORIES": str(workspaces)}
-    return Job(task, run, cwd, "" if workdir else source, environment, bool(config.agent.submit_marker))
+    return BatchJob(task, run, cwd, "" if workdir else source, environment, bool(config.agent.submit_marker))
 
 
 def _source(repo: str, base: Path) -> str:
@@ -133,8 +133,8 @@ def _digest(task: Task) -> str:
     return hashlib.sha256(msgspec.json.encode(replace(task, line=0))).hexdigest()[:12]
 
 
-def _require_apart(jobs: Sequence[Job]) -> None:
-    owners: dict[Path, Job] = {}
+def _require_apart(jobs: Sequence[BatchJob]) -> None:
+    owners: dict[Path, BatchJob] = {}
     for job in sorted(jobs, key=lambda job: len(job.cwd)):
         folder = Path(job.cwd)
         if other := next((owners[above] for above in (folder, *folder.parents) if above in owners), None):

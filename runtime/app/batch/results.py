@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import disk
-from runtime.app.batch.jobs import Job
+from runtime.app.batch.jobs import BatchJob
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
@@ -23,7 +23,7 @@ RESULTS, PREDICTIONS, ID = "results.jsonl", "preds.jsonl", "batch-id"
 Line = TypeVar("Line")
 
 
-class Result(msgspec.Struct, frozen=True, omit_defaults=True):
+class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """A task's line in `results.jsonl`."""
 
     id: str
@@ -43,7 +43,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     """It is kept in the predictions alone."""
 
     @classmethod
-    def of(cls, job: Job, state: State) -> Self:
+    def of(cls, job: BatchJob, state: State) -> Self:
         """Returns the result of a job whose run is in this state."""
         question = state.question if state.status == "waiting" else None
         item = question and state.action(question.action)
@@ -55,7 +55,7 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
         )  # fmt: skip
 
     @classmethod
-    def unstarted(cls, job: Job, status: ev.Status, reason: str = "") -> Self:
+    def unstarted(cls, job: BatchJob, status: ev.Status, reason: str = "") -> Self:
         """Returns the result of a job that has no run."""
         return cls(job.task.id, None, status, 0, 0.0, reason)
 
@@ -73,7 +73,7 @@ class Results:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.lines = {line.id: line for line in _read(folder / RESULTS, Result)}
+        self.lines = {line.id: line for line in _read(folder / RESULTS, TaskResult)}
         self.predictions = {line.instance_id: line for line in _read(folder / PREDICTIONS, Prediction)}
 
     def withdraw(self, ids: Iterable[str]) -> None:
@@ -83,7 +83,7 @@ class Results:
             self.predictions.pop(id, None)
         self.rewrite()
 
-    def add(self, result: Result) -> None:
+    def add(self, result: TaskResult) -> None:
         """Appends a task's lines. The prediction is written first, so a result implies that it is there."""
         if result.patch is not None:
             self.predictions[result.id] = Prediction(result.id, result.model, result.patch)

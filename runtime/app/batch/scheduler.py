@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from runtime.adapters.environments.processes import Supervisor
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
-from runtime.app.batch.jobs import Job
-from runtime.app.batch.results import Result, Results
-from runtime.app.batch.roster import Roster
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import Results, TaskResult
+from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.totals import Gate, Totals
 from runtime.app.batch.work import Workspaces, run_job
 from runtime.app.run import Run
@@ -27,19 +27,19 @@ FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 7, 6, 64
 UNTHROTTLED_RUNS, SLOW_ROUND_SECONDS = 32, 0.25
 
 
-class Scheduler(Roster):
+class Scheduler(BatchRunner):
     """Runs jobs in this process, with every request passing through one gate."""
 
-    def __init__(self, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals) -> None:
+    def __init__(self, batch: str, jobs: Sequence[BatchJob], agent: Agent, results: Results, totals: Totals) -> None:
         super().__init__(jobs, results, totals, Archive(agent.services).store)
         self._batch, self._gate = batch, Gate(totals, self.pace)
         middleware = *agent.services.middleware, self._gate.around
         self._agent = agent.derive(services=dataclasses.replace(agent.services, middleware=middleware))
         self._workspaces = Workspaces(results.folder / "clones")
-        self._begun: dict[str, Result] = {}
+        self._begun: dict[str, TaskResult] = {}
         self._scopes: dict[str, anyio.CancelScope] = {}
 
-    async def recall(self) -> list[Job]:
+    async def recall(self) -> list[BatchJob]:
         """Rebuilds the totals from the batch's logs, and returns the jobs that are left."""
         stored, jobs = set(await self._store.runs()), {job.run: job for job in self.jobs}
         runs = [run for run in stored if run.startswith(f"{self._batch}-")]
@@ -51,7 +51,7 @@ class Scheduler(Roster):
                 started = (event.action for event in events if isinstance(event, ev.ActionStarted))
                 runs += stored.intersection(child_id(run, action) for action in started)
                 if run in jobs:
-                    self._begun[run] = Result.of(jobs[run], state_of(events))
+                    self._begun[run] = TaskResult.of(jobs[run], state_of(events))
         self.totals.unpriced = ""  # it may have been given a price since
         return self._remaining(self._begun)
 
@@ -61,7 +61,7 @@ class Scheduler(Roster):
         for scope in self._scopes.values():
             scope.cancel()
 
-    async def _run_jobs(self, jobs: Sequence[Job], at_once: int) -> None:
+    async def _run_jobs(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         queue = iter(jobs)
         async with anyio.create_task_group() as group:
             for number in range(min(at_once, len(jobs))):
@@ -69,15 +69,15 @@ class Scheduler(Roster):
                 if number >= UNTHROTTLED_RUNS and not self.stopping:
                     await _throttle_start()
 
-    async def _work(self, queue: Iterator[Job]) -> None:
+    async def _work(self, queue: Iterator[BatchJob]) -> None:
         while not self.stopping and (job := next(queue, None)):
             # A run that has begun may have actions to finish, even when no request can pass.
             if job.run not in self._begun and (why := self._gate.closed):
-                self._record(replace(Result.unstarted(job, "limit", why), limit="shared"))
+                self._record(replace(TaskResult.unstarted(job, "limit", why), limit="shared"))
             elif result := await self._run_job(job):
                 self._record(result)
 
-    async def _run_job(self, job: Job) -> Result | None:
+    async def _run_job(self, job: BatchJob) -> TaskResult | None:
         """Runs one job, and returns None if it was cancelled.
 
         A stop cancels a job that is still being set up. Once its run is open, a stop interrupts the run instead.
@@ -106,7 +106,7 @@ async def _throttle_start() -> None:
         await anyio.sleep(1)
 
 
-def room_for(wanted: int, jobs: Sequence[Job]) -> int:
+def max_concurrency(wanted: int, jobs: Sequence[BatchJob]) -> int:
     """Raises the limit on open files as far as needed, and returns how many of `wanted` runs it allows at once."""
     each = FILES_PER_RUN
     if any("image" in job.environment for job in jobs):

@@ -16,12 +16,12 @@ from msgspec.structs import replace
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET, Environment
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch import patches
-from runtime.app.batch.jobs import Job
-from runtime.app.batch.results import Result
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import TaskResult
 from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.errors import Failure
@@ -53,7 +53,7 @@ class Workspaces:
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._slots = anyio.Semaphore(CHECKOUTS_AT_ONCE)
 
-    async def create(self, job: Job, commit: str = "") -> str:
+    async def create(self, job: BatchJob, commit: str = "") -> str:
         """Creates the job's folder atomically, and returns the commit that is checked out.
 
         Passing that `commit` again gives the same checkout, wherever the ref has moved. What a deleted run left in the
@@ -78,7 +78,7 @@ class Workspaces:
             os.rename(draft, folder)
         return commit
 
-    async def remove(self, job: Job) -> None:
+    async def remove(self, job: BatchJob) -> None:
         """Deletes a folder in which no run began."""
         await anyio.to_thread.run_sync(shutil.rmtree, job.cwd, True)
 
@@ -94,19 +94,19 @@ class Workspaces:
             elif not fetched.exists():  # a worker's clones outlast a batch
                 await _git("--git-dir", str(clone), "fetch", "--quiet", "--no-auto-gc", "--prune", "--", source, *REFS)
         except Failure as error:
-            raise Failure(f"Cannot clone {concealed(source)}: {error}") from None
+            raise Failure(f"Cannot clone {masked_settings(source)}: {error}") from None
         fetched.touch()
         return str(clone)
 
 
 async def run_job(
-    job: Job,
+    job: BatchJob,
     agent: Agent,
     workspaces: Workspaces,
     drive: Callable[[Run], Awaitable[object]],
     message: ev.UserMessage | None = None,
     answer: tuple[bool, str] | None = None,
-) -> Result:
+) -> TaskResult:
     """Runs a job, and returns its result, which reports any error. Calling it again repeats nothing.
 
     The run is interrupted if `drive` returns before it stops. Cancelling this leaves its log as after a crash.
@@ -121,7 +121,7 @@ async def run_job(
             with suppress(Failure) if job.submits else nullcontext():  # a submission needs no repository
                 await patches.record_baseline(environment)
 
-    async def through(opening: AbstractAsyncContextManager[Run]) -> Result:
+    async def through(opening: AbstractAsyncContextManager[Run]) -> TaskResult:
         patch, problem = None, ""
         async with opening as run:
             await drive(run)
@@ -130,7 +130,7 @@ async def run_job(
                     patch = await patches.patch_of(run, inside)
                 except (Failure, OSError) as error:
                     problem = f"The run ended ({run.state.status}), but gave no patch. {_explain(error)}"
-        result = replace(Result.of(job, run.state), patch=patch)
+        result = replace(TaskResult.of(job, run.state), patch=patch)
         return replace(result, status="failed", reason=problem) if problem else result
 
     hooks = entered, *agent.services.environment_hooks
@@ -148,9 +148,9 @@ async def run_job(
                 if not (job.task.cwd or await store.has(job.run)):
                     await workspaces.remove(job)
     except Exception as error:
-        result = Result.unstarted(job, "failed")
+        result = TaskResult.unstarted(job, "failed")
         with suppress(Failure):
-            result = Result.of(job, state_of(await store.read(job.run)))
+            result = TaskResult.of(job, state_of(await store.read(job.run)))
         return replace(result, status="failed", reason=_explain(error))
 
 
@@ -171,7 +171,7 @@ async def _commit(clone: str, source: str, ref: str) -> str:
             await _git("--git-dir", clone, "fetch", "--quiet", "--no-auto-gc", "--", source, ref)
             return await find("FETCH_HEAD")
         except Failure as error:
-            raise Failure(f"Cannot find {ref} in {concealed(source)}: {error}") from None
+            raise Failure(f"Cannot find {ref} in {masked_settings(source)}: {error}") from None
 
 
 async def _draft(folder: Path) -> str:
@@ -193,5 +193,5 @@ async def _git(*arguments: str) -> str:
     finally:
         await processes.close()
     if done.code:
-        raise Failure(concealed(done.errors[-1000:]).removeprefix("fatal: "))
+        raise Failure(masked_settings(done.errors[-1000:]).removeprefix("fatal: "))
     return done.output.decode().strip()

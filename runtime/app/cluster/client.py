@@ -12,7 +12,7 @@ from runtime.app.cluster.orders import TaskStatus, order_of, task_statuses
 from runtime.app.cluster.queue import Queue
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer
-from runtime.app.config.load import Spec, explicit, settle
+from runtime.app.config.load import Spec, explicit, resolve
 from runtime.core import patch
 from runtime.core.fold import Fold, fold
 from runtime.core.history import History
@@ -65,7 +65,7 @@ class ClusterClient(RunClient):
     async def configure(self, *specs: Spec) -> None:
         """Checks the settings, and adds them to the next order."""
         changes = [*self._changes, *explicit(specs)]
-        settle([Layer("log", flattened(patch.tree(self.state.config))), *changes])  # so that a mistake fails here
+        resolve([Layer("log", flattened(patch.tree(self.state.config))), *changes])  # so that a mistake fails here
         self._changes = changes
 
     async def rest(self) -> State:

@@ -9,12 +9,12 @@ from runtime.adapters.environments.local import require_folder
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.postgres.store import PostgresStore
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
-from runtime.app.batch.jobs import Job
-from runtime.app.batch.results import Result, Results
-from runtime.app.batch.roster import Roster
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import Results, TaskResult
+from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.totals import Totals
 from runtime.app.cluster import budget
 from runtime.app.cluster.client import ClusterClient
@@ -32,29 +32,29 @@ FOLLOWED = 20
 """The logs that are read as they grow: as many as a table shows."""
 
 
-class Dispatcher(Roster):
+class Dispatcher(BatchRunner):
     """Submits jobs to the cluster's queue, and polls for their results."""
 
     def __init__(
-        self, queue: Queue, batch: str, jobs: Sequence[Job], agent: Agent, results: Results, totals: Totals
+        self, queue: Queue, batch: str, jobs: Sequence[BatchJob], agent: Agent, results: Results, totals: Totals
     ) -> None:
         super().__init__(jobs, results, totals, PostgresStore(queue.database))
         self._queue, self._batch, self._layers = queue, batch, agent.layers
         home = Archive(agent.services).home
         self._local, self._snapshots = FileStore(home), SharedSnapshots(home, queue.database)
         self._statuses: dict[str, TaskStatus] = {}
-        self._submitted: dict[str, Job] = {}
+        self._submitted: dict[str, BatchJob] = {}
         """The jobs that the cluster has, by run."""
         self._slots = anyio.Semaphore(0)
         self._runs = {job.task.id: job.run for job in jobs}
 
-    async def recall(self) -> list[Job]:
+    async def recall(self) -> list[BatchJob]:
         """Returns the jobs that are left, after checking that the cluster can take them and storing the limits."""
         self._statuses = await task_statuses(self._queue.database, [job.run for job in self.jobs])
-        unfinished = Result("", None, "interrupted", 0, None)
+        unfinished = TaskResult("", None, "interrupted", 0, None)
         left = self._remaining({run: status.result or unfinished for run, status in self._statuses.items()})
         for job in left:
-            if concealed(job.source) != job.source:
+            if masked_settings(job.source) != job.source:
                 raise InputError(
                     f"The repo on line {job.task.line} holds a password. Leave it out, and give it to the workers' git."
                 )
@@ -63,7 +63,7 @@ class Dispatcher(Roster):
         await budget.set_limits(self._queue.database, self._batch, self.totals)
         return left
 
-    async def _run_jobs(self, jobs: Sequence[Job], at_once: int) -> None:
+    async def _run_jobs(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         queue, submitters = iter(jobs), min(at_once, SUBMITTED_AT_ONCE)
         self._slots = anyio.Semaphore(at_once)
 
@@ -85,12 +85,12 @@ class Dispatcher(Roster):
             for _ in range(submitters):  # not cancelled, or a run might be in Postgres and unknown to Temporal
                 self._slots.release()
 
-    async def _current_result(self, job: Job) -> Result:
+    async def _current_result(self, job: BatchJob) -> TaskResult:
         if job.run in self._submitted:
-            return Result(job.task.id, job.run, "interrupted", 0, None, "It goes on in the cluster.")
+            return TaskResult(job.task.id, job.run, "interrupted", 0, None, "It goes on in the cluster.")
         return await super()._current_result(job)
 
-    async def _submit(self, job: Job) -> None:
+    async def _submit(self, job: BatchJob) -> None:
         status = self._statuses.get(job.run)
         if status and status.busy:
             await self._queue.resubmit_if_lost(job.run, status.turn)
@@ -102,7 +102,7 @@ class Dispatcher(Roster):
                     files = await pack(self._snapshots, job.run, config)
             except (Failure, OSError) as error:
                 self._slots.release()
-                return self._record(Result.unstarted(job, "failed", str(error)))
+                return self._record(TaskResult.unstarted(job, "failed", str(error)))
             order = Order(job, flattened(patch.tree(config)), self._layers)
             await self._queue.submit(order, status.turn + 1 if status else 1, files)
         self._submitted[job.run] = job

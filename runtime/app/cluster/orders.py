@@ -8,9 +8,9 @@ import msgspec
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import TURN
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import concealed
-from runtime.app.batch.jobs import Job
-from runtime.app.batch.results import Result
+from runtime.adapters.secrets.settings import masked_settings
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import TaskResult
 from runtime.app.config.layers import Layer, Tree
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -19,7 +19,7 @@ from runtime.schemas import events as ev
 class Order(msgspec.Struct, frozen=True):
     """What a worker is asked to do with a run."""
 
-    job: Job
+    job: BatchJob
     settings: Tree
     """All the settings, to start the run with."""
     changes: Sequence[Layer] = ()
@@ -31,8 +31,8 @@ class Order(msgspec.Struct, frozen=True):
 
     def encoded(self) -> bytes:
         """Returns the order as JSON, with every secret masked."""
-        changes = [layer._replace(values=concealed(layer.values)) for layer in self.changes]
-        order = msgspec.structs.replace(self, settings=concealed(self.settings), changes=changes)
+        changes = [layer._replace(values=masked_settings(layer.values)) for layer in self.changes]
+        order = msgspec.structs.replace(self, settings=masked_settings(self.settings), changes=changes)
         return Secrets().mask(msgspec.json.encode(order))
 
 
@@ -42,7 +42,7 @@ class TaskStatus(NamedTuple):
     turn: int
     busy: bool
     worker: str | None
-    result: Result | None
+    result: TaskResult | None
 
 
 async def order_of(database: Database, run: str) -> tuple[Order, bytes | None]:
@@ -59,7 +59,7 @@ async def task_statuses(database: Database, runs: Sequence[str]) -> dict[str, Ta
         "select run, epoch, busy, worker, result from runtime.tasks where run = any(%(runs)s)", runs=list(runs)
     )
     return {
-        run: TaskStatus(epoch // TURN, busy, worker, result and msgspec.json.decode(result, type=Result))
+        run: TaskStatus(epoch // TURN, busy, worker, result and msgspec.json.decode(result, type=TaskResult))
         for run, epoch, busy, worker, result in rows
     }
 

@@ -24,10 +24,10 @@ from runtime.adapters.postgres.leases import TURN, Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import revealed
+from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.agent import Agent
-from runtime.app.batch.jobs import Job
-from runtime.app.batch.results import Result
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import TaskResult
 from runtime.app.batch.totals import Backoff, Gate, Totals
 from runtime.app.batch.work import Workspaces, run_job
 from runtime.app.cluster.budget import Budgeted
@@ -153,7 +153,7 @@ class RunAttempt:
         self._workspace = Workspace(self._snapshots, lease, Path(self._job.cwd), files, self._job.inside)
         self._workspace.configure(msgspec.convert(order.settings["snapshots"], SnapshotsConfig))
 
-    async def execute(self, checkouts: Workspaces, gate: Gate) -> Result:
+    async def execute(self, checkouts: Workspaces, gate: Gate) -> TaskResult:
         """Restores the workspace, runs the job, and stores its result.
 
         It raises only if the result cannot be stored, and then Temporal retries it.
@@ -165,7 +165,7 @@ class RunAttempt:
             agent = self._agent(bool(state), gate)
             await self._workspace.restore(await checkouts.create(job, self._workspace.files.commit))
         except (Failure, OSError) as error:
-            result = Result.of(job, state) if state else Result.unstarted(job, "failed")
+            result = TaskResult.of(job, state) if state else TaskResult.unstarted(job, "failed")
             result = replace(result, status="failed", reason=str(error))
         else:
             unlogged = (order.message, order.answer) if state and state.seq == order.after else (None, None)
@@ -188,7 +188,9 @@ class RunAttempt:
             middleware=(partial(Budgeted, lease, order.job.batch), gate.around),
             environment_hooks=(self._workspace.enter,),
         )
-        return Agent(*(layer._replace(values=revealed(layer.values, own)) for layer in layers), services=services)
+        return Agent(
+            *(layer._replace(values=unmasked_settings(layer.values, own)) for layer in layers), services=services
+        )
 
     async def _drive(self, run: Run) -> None:
         self._workspace.configure(run.state.config.snapshots)
@@ -198,7 +200,7 @@ class RunAttempt:
             await run.client.rest()
 
 
-def _moved(job: Job, folder: Path) -> Job:
+def _moved(job: BatchJob, folder: Path) -> BatchJob:
     """Returns the job moved to `folder`. Its task names the folder too, so that `run_job` does not create one."""
     ceiling = {} if job.inside else {"env": {"GIT_CEILING_DIRECTORIES": str(folder.parent)}}
     environment = job.environment | ceiling | {"cwd": str(folder)}

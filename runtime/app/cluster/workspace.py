@@ -26,7 +26,7 @@ from runtime.adapters.snapshots.restore import restore
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, Change, GitStore, Version
-from runtime.adapters.snapshots.survey import Stamp, Survey
+from runtime.adapters.snapshots.survey import Stamp, WorkspaceScan
 from runtime.adapters.snapshots.withholding import withheld
 from runtime.app.batch import patches
 from runtime.errors import Failure
@@ -216,7 +216,7 @@ class Repositories:
         return tree
 
     def _copy(self, marks: Iterable[str], max_bytes: int) -> str:
-        survey = Survey()
+        survey = WorkspaceScan()
         files = {path: found for path, found in self._files(marks) if path not in self._given}
         if sum(found.st_size for found in files.values()) > max_bytes:
             raise Failure(f".git has gained over {max_bytes:,} bytes (snapshots.max_total_bytes).")

@@ -13,7 +13,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from runtime.adapters import disk, folders
 from runtime.adapters.secrets import keys
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.app.config import sources
 from runtime.app.config.check import checked
 from runtime.app.config.layers import Layer
@@ -50,7 +50,7 @@ def put(settings: Mapping[Key, Any]) -> None:
     _edit(folders.user_config(), change)
 
 
-def keep_grants(workspace: str, grants: Sequence[str]) -> None:
+def save_grants(workspace: str, grants: Sequence[str]) -> None:
     """Adds grants for one workspace to the user's config."""
 
     def change(document: Table) -> None:
@@ -84,7 +84,7 @@ def _edit(path: Path, change: Callable[[Table], None], holds_keys: bool = False)
     content = text.replace("\n", "\r\n" if b"\r\n" in old else "\n").encode()
     if old.startswith(codecs.BOM_UTF8):
         content = codecs.BOM_UTF8 + content
-    private = holds_keys or not old or concealed(layer.values) != layer.values
+    private = holds_keys or not old or masked_settings(layer.values) != layer.values
     _write(real, content, None if private else real.stat().st_mode)
 
 

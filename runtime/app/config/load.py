@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import folders
-from runtime.adapters.secrets.settings import revealed
+from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import sources
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import Layer, Tree, leaves, merged
@@ -57,7 +57,7 @@ def _layer(spec: Spec) -> Layer:
 def load(given: Sequence[Layer]) -> Loaded:
     """Returns a new run's settings: `given` over the defaults, the user's file and the project's."""
     base, notices = _base_layers(given)
-    return settle([*base, *given], notices)
+    return resolve([*base, *given], notices)
 
 
 def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
@@ -71,8 +71,8 @@ def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
     today = merged([*base, *given])
     additions = {"policy": {"deny": today.get("policy", {}).get("deny", [])}}
     providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
-    layers = [Layer("config", providers), Layer("log", revealed(recorded, today)), Layer("config", additions)]
-    return settle([*layers, *given])
+    layers = [Layer("config", providers), Layer("log", unmasked_settings(recorded, today)), Layer("config", additions)]
+    return resolve([*layers, *given])
 
 
 def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
@@ -89,7 +89,7 @@ def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
     return layers, [notice] if ignored else []
 
 
-def settle(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
+def resolve(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
     """Checks exactly these layers, and resolves the workspace's path."""
     config = checked(layers)
     cwd = _workspace(config.environment.cwd)

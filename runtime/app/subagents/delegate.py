@@ -57,14 +57,14 @@ def check_subagents(config: Config, tools: list[Tool]) -> None:
             raise InputError(f"agents.{name}.tools cannot be used: {error}") from None
 
 
-async def unreported(store: Store, state: State) -> list[ev.SpendFound]:
+async def unreported_spend(store: Store, state: State) -> list[ev.SpendFound]:
     """Returns events for what a closed run's subagents spent before a crash. It counts even if they never resume."""
     found = []
     for item in state.actions:
         if item.stage == "running" and await store.has(run := child_id(state.run, item.id)):
             with suppress(InputError):  # resuming it will say what is wrong with its log
                 child = state_of(await store.read(run))
-                closing: list[ev.Event] = [*await unreported(store, child), ev.RunResumed()]
+                closing: list[ev.Event] = [*await unreported_spend(store, child), ev.RunResumed()]
                 child = functools.reduce(reduce, stamped(closing, child.seq), child)
                 found.append(ev.SpendFound(item.id, child.spend))
     return found

@@ -24,7 +24,7 @@ class PathHistory:
     """Somebody else changed it between two of those spans."""
 
 
-async def net(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
+async def net_changes(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
     """Returns the net changes of the run's own work. A file that some snapshot skipped is unknown, and left out."""
     for span in through:
         if span.work and not (span.before and span.after):

@@ -13,7 +13,7 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 
 
-async def read_past(archive: Archive, name: str, at: int | None) -> Recording:
+async def read_whole(archive: Archive, name: str, at: int | None) -> Recording:
     """Reads a whole log, since a moment's snapshot is logged after it. If it is damaged, reads up to event `at`."""
     try:
         return await archive.read(name)

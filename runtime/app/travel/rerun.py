@@ -15,7 +15,7 @@ from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.adapters.snapshots.snapshotter import Snapshotter
-from runtime.adapters.snapshots.store import Change, GitStore, Missing
+from runtime.adapters.snapshots.store import Change, GitStore, SnapshotMissing
 from runtime.adapters.tools.toolbox import Toolbox, gather
 from runtime.app.archive import Archive, Recording, new_id
 from runtime.app.config.layers import Layer
@@ -227,9 +227,9 @@ def _refusal(past: RecordedAction, state: State, facts: Facts) -> str:
 async def _first(store: GitStore, span: Span) -> Snapshot:
     try:
         if span.after is None or span.writes:
-            raise Missing
+            raise SnapshotMissing
         await store.changes([(span.after.tree, span.after.tree)])
-    except Missing:
+    except SnapshotMissing:
         raise InputError(
             "No snapshot here holds this run's starting files. Name a folder of them with --cwd."
         ) from None

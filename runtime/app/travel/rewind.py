@@ -9,7 +9,7 @@ from runtime.adapters.snapshots.restore import obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive, stamped
-from runtime.app.subagents.delegate import unreported
+from runtime.app.subagents.delegate import unreported_spend
 from runtime.app.travel.attribution import Attribution
 from runtime.app.travel.changes import no_snapshot, path_histories
 from runtime.app.travel.moments import Moment
@@ -55,7 +55,7 @@ class Rewind:
         """Restores the plan's files and logs the rewind. It refuses if one of them has changed since the plan."""
         state, moment, changes = self.state, plan.moment, plan.changes
         opening: list[ev.Input] = [] if state.status else [ev.RunResumed(paused=True)]
-        opening += await unreported(self._logs, state)
+        opening += await unreported_spend(self._logs, state)
         before = after = ""
         if plan.now:
             now = await self._take()  # the user may have been at the preview for long

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
-from runtime.core.policies.exit import Progress, Ruling, exit_policy, limits
+from runtime.core.policies.exit import Progress, Ruling, exit_policy, limit_ruling
 from runtime.core.policies.verdicts import Case
 from runtime.errors import InputError
 from runtime.schemas.actions import Verdict
@@ -56,7 +56,7 @@ class Policies(Struct, frozen=True):
 
     def exit(self, progress: Progress) -> Ruling:
         """Returns the ruling on whether the run continues. A custom policy cannot overrule a limit."""
-        if ruling := limits(progress):
+        if ruling := limit_ruling(progress):
             return ruling
         if not self.own_exit:
             return exit_policy(progress)

@@ -65,7 +65,7 @@ def choose(config: ModelConfig, step: int) -> str:
     return models[step % len(models)]
 
 
-def why_not(config: ModelConfig, failures: tuple[Failed, ...]) -> str:
+def failure_reason(config: ModelConfig, failures: tuple[Failed, ...]) -> str:
     """Returns why the run gave up: each model's last failure."""
     by_model: dict[str, list[ModelFailed]] = {}
     for failed in failures:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.core.policies.paths import is_protected, shown
-from runtime.core.policies.rules import allows_path, fits, matches_path, matches_tool, names_only, words_of
+from runtime.core.policies.rules import allows_path, glob_match, matches_path, matches_tool, names_only, words_of
 from runtime.core.policies.shell import grants
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.probes import PROTECTED_FLAG, PathProbe, Probe, ScanProbe, is_read_rule, objections
-from runtime.core.policies.verdicts import Case, allowed, asked, brief, rule_matched, strictest, unchecked
+from runtime.core.policies.verdicts import Case, allowed, asked, rule_matched, strictest, truncate, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
 from runtime.schemas.config import Setup
 
@@ -92,7 +92,7 @@ def _judge(call: CallTarget, case: Case) -> Verdict:
     problem = _problem(call, case)
     if rule := _allow_rule(call, not problem, case):
         return allowed(rule)
-    return asked(case.mode, problem or f"no rule allows `{brief(call.subject)}`", offer)
+    return asked(case.mode, problem or f"no rule allows `{truncate(call.subject)}`", offer)
 
 
 def _match_rules(decision: str, rules: Sequence[str], call: CallTarget, case: Case) -> Verdict | None:
@@ -102,7 +102,7 @@ def _match_rules(decision: str, rules: Sequence[str], call: CallTarget, case: Ca
         covers_path = any(matches_path(rule, names, path, case.setup.workspace) for path in call.paths)
         if covers_path or matches_tool(rule, call.tool):
             return rule_matched(decision, rule, call.subject)
-    if call.unresolved and any(fits(name, words_of(rule)[0]) for rule in rules for name in names):
+    if call.unresolved and any(glob_match(name, words_of(rule)[0]) for rule in rules for name in names):
         return unchecked(case.mode, "where the path leads could not be seen")
     return None
 

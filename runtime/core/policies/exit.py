@@ -52,7 +52,7 @@ class Ruling(Struct, frozen=True):
     limit: str = "policy"
 
 
-def limits(progress: Progress) -> Ruling | None:
+def limit_ruling(progress: Progress) -> Ruling | None:
     """Returns the ruling that holds under any exit policy, if there is one.
 
     Limits block requests, so they do not block a finish; its check does.
@@ -76,7 +76,7 @@ def exit_policy(progress: Progress) -> Ruling:
     config = progress.config
     if progress.finish:
         return Ruling("ask", "The model wants to finish.") if config.confirm_exit else Ruling("stop")
-    if ruling := limits(progress):
+    if ruling := limit_ruling(progress):
         return ruling
     if 0 < config.max_consecutive_format_errors <= progress.format_errors:
         return Ruling("stop", f"{progress.format_errors} replies in a row could not be used.", "format")

@@ -20,7 +20,7 @@ def words_of(rule: str) -> tuple[str, ...]:
         return tuple(rule.split())
 
 
-def fits(text: str, pattern: str) -> bool:
+def glob_match(text: str, pattern: str) -> bool:
     """Whether a text matches a pattern in which only `*` is special."""
     return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]")) if "*" in pattern else text == pattern
 
@@ -28,13 +28,13 @@ def fits(text: str, pattern: str) -> bool:
 def allows(rule: str, words: Sequence[str]) -> bool:
     """Whether a rule matches a command word for word. A last `*` also matches no more words."""
     pattern, text = "\0".join(words_of(rule)), "\0".join(words)
-    return fits(text, pattern) or (pattern.endswith("\0*") and fits(text, pattern[:-2]))
+    return glob_match(text, pattern) or (pattern.endswith("\0*") and glob_match(text, pattern[:-2]))
 
 
 def names_only(rule: str, tool: str) -> bool:
     """Whether the rule names the tool and no particular path."""
     name, *patterns = words_of(rule)
-    return fits(tool, name) and patterns in ([], ["*"])
+    return glob_match(tool, name) and patterns in ([], ["*"])
 
 
 def matches_tool(rule: str, tool: ToolSpec) -> bool:
@@ -43,18 +43,18 @@ def matches_tool(rule: str, tool: ToolSpec) -> bool:
     The original name may hold spaces. Two tools can share it, so no rule allows by it.
     """
     original = tool.original or tool.name
-    return names_only(rule, tool.name) or names_only(rule, original) or ("__" in rule and fits(original, rule))
+    return names_only(rule, tool.name) or names_only(rule, original) or ("__" in rule and glob_match(original, rule))
 
 
 def allows_path(rule: str, tool: str, path: str, workspace: str) -> bool:
     """Whether an allow rule covers a tool's path. Only an absolute pattern reaches outside the workspace."""
     name, *patterns = words_of(rule)
-    if not (path and fits(tool, name) and len(patterns) == 1):
+    if not (path and glob_match(tool, name) and len(patterns) == 1):
         return False
     if patterns[0].startswith("/"):
-        return fits(path, patterns[0])
+        return glob_match(path, patterns[0])
     relative = shown(path, workspace)
-    return not relative.startswith("/") and fits(relative, posixpath.normpath(patterns[0]))
+    return not relative.startswith("/") and glob_match(relative, posixpath.normpath(patterns[0]))
 
 
 def matches_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> bool:
@@ -63,7 +63,7 @@ def matches_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> 
     A relative pattern holds at any depth, and a folder's name covers what is in it.
     """
     name, *patterns = words_of(rule)
-    if not any(fits(tool, name) for tool in tools):
+    if not any(glob_match(tool, name) for tool in tools):
         return False
     for pattern in patterns or ["*"]:
         pattern = posixpath.normpath(pattern.lower().removeprefix("~/")).removesuffix("/*")
@@ -71,6 +71,6 @@ def matches_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> 
             text = path
         else:
             text, pattern = "/" + shown(path, workspace), "*/" + pattern
-        if fits(text.lower() + "/", pattern + "/*"):
+        if glob_match(text.lower() + "/", pattern + "/*"):
             return True
     return False

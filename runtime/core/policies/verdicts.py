@@ -30,7 +30,7 @@ class Case(Struct, frozen=True):
         return self.setup.config.policy
 
 
-def brief(text: str, chars: int = 80) -> str:
+def truncate(text: str, chars: int = 80) -> str:
     """Truncates a text to `chars` characters."""
     return text if len(text) <= chars else text[: chars - 1] + "…"
 
@@ -42,18 +42,18 @@ def strictest(verdicts: Iterable[Verdict]) -> Verdict:
 
 def allowed(rule: str) -> Verdict:
     """Returns the verdict that allows an action under a rule."""
-    return Verdict("allow", brief(rule))
+    return Verdict("allow", truncate(rule))
 
 
 def asked(mode: str, reason: str, grants: tuple[str, ...]) -> Verdict:
     """Returns the verdict that asks because of the mode, and offers grants."""
-    return Verdict("ask", f"mode {mode}", brief(reason, 200), grants)
+    return Verdict("ask", f"mode {mode}", truncate(reason, 200), grants)
 
 
 def rule_matched(decision: str, rule: str, subject: str) -> Verdict:
     """Returns the verdict of a deny or ask rule that matched."""
-    reason = f"`{brief(subject)}` matches the {decision} rule `{brief(rule)}`"
-    return Verdict("deny" if decision == "deny" else "ask", brief(f"{decision} {rule}"), reason)
+    reason = f"`{truncate(subject)}` matches the {decision} rule `{truncate(rule)}`"
+    return Verdict("deny" if decision == "deny" else "ask", truncate(f"{decision} {rule}"), reason)
 
 
 def unchecked(mode: str, why: str) -> Verdict:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from runtime.adapters import disk, folders
 from runtime.adapters.logs.codec import sanitized
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import concealed
+from runtime.adapters.secrets.settings import masked_settings
 from runtime.adapters.tools.mini import SPEC
 from runtime.app.archive import Archive, new_id
 from runtime.app.export.mini import templates
@@ -87,7 +87,7 @@ def _document(path: Path) -> Any:
         config = info.get("config") if isinstance(info, dict) else None
         secrets = Secrets(settings.Config(model=settings.ModelConfig(options={"imported": config})))
         if isinstance(info, dict) and config:
-            info["config"] = concealed(config)
+            info["config"] = masked_settings(config)
         return msgspec.json.decode(secrets.mask(json.dumps(document, ensure_ascii=False).encode(errors="replace")))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a mini-swe-agent trajectory, which is JSON: {error}.") from None

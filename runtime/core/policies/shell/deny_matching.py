@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from runtime.core.policies.rules import allows, fits, matches_path, words_of
+from runtime.core.policies.rules import allows, glob_match, matches_path, words_of
 from runtime.core.policies.shell.lexer import SimpleCommand, Word
 from runtime.core.policies.shell.options import Unclear
 from runtime.core.policies.shell.probes import PathProbe, is_read_rule
@@ -61,7 +61,7 @@ def match_command(rule: str, words: Words) -> RuleMatch:
     texts, names = [word.text for word in arguments], _spellings(name)
     if allows(rule, [words[0].text, *texts]) or allows(rule, [name, *texts]):
         return "yes"
-    if not any(fits(each, first.rpartition("/")[2].lower()) for each in names):
+    if not any(glob_match(each, first.rpartition("/")[2].lower()) for each in names):
         return "no"
 
     subcommand = rest[0] if rest and SUBCOMMAND.fullmatch(rest[0]) else ""
@@ -109,7 +109,7 @@ def _spells(text: str, option: str) -> bool:
     """
     name = text.partition("=")[0]
     shortened = name.startswith("--") and name != "--" and option.startswith(name) and not option.startswith(f"{name}-")
-    return shortened or fits(text, option) or fits(name, option)
+    return shortened or glob_match(text, option) or glob_match(name, option)
 
 
 def _has_in_order(operands: list[list[str]], words: Words, subcommand: bool, speculative: bool) -> bool:
@@ -122,7 +122,7 @@ def _has_in_order(operands: list[list[str]], words: Words, subcommand: bool, spe
         if matched == len(operands) or (speculative and not word.known):
             return True
         value = ATTACHED.sub("", word.text)
-        if any(fits(value, each) or (speculative and _may_expand_to(word, each)) for each in operands[matched]):
+        if any(glob_match(value, each) or (speculative and _may_expand_to(word, each)) for each in operands[matched]):
             matched += 1
         elif subcommand and not (matched or after_option or word.text.startswith(("-", "+"))):
             return False

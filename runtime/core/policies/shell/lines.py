@@ -12,7 +12,7 @@ from runtime.core.policies.shell.lexer import SimpleCommand
 from runtime.core.policies.shell.probes import Probe, objections
 from runtime.core.policies.shell.readers import Analysis, analyze
 from runtime.core.policies.shell.unwrap import Words, unwrap
-from runtime.core.policies.verdicts import Case, allowed, asked, brief, rule_matched, strictest, unchecked
+from runtime.core.policies.verdicts import Case, allowed, asked, rule_matched, strictest, truncate, unchecked
 from runtime.schemas.actions import Verdict
 
 MOST_GRANTS = 5
@@ -68,7 +68,7 @@ def _judge(part: Analysis, case: Case) -> Verdict:
         return allowed(f"allow {rule}")
     if (doubt := doubt or _probe_failure(part.probes, part, case)) is None:
         return allowed("table")
-    subject = f"`{brief(command.source)}`" if command.words else "the line"
+    subject = f"`{truncate(command.source)}`" if command.words else "the line"
     reason = f"{subject}: {doubt}" if doubt else f"no rule allows {subject}"
     return _by_mode(case, reason, grants.offer(part, widen=True) if rules_hold else ())
 
@@ -102,7 +102,7 @@ def _match_rules(decision: str, rules: Sequence[str], start: str | Words, case: 
             if match == "yes" or matches_read(rule, words, case.setup.workspace):
                 return rule_matched(decision, rule, SimpleCommand(words).source)
             if match == "maybe":
-                doubt = f"`{brief(SimpleCommand(words).source)}` has words that are not spelled out"
+                doubt = f"`{truncate(SimpleCommand(words).source)}` has words that are not spelled out"
     return unchecked(case.mode, doubt) if doubt else None
 
 

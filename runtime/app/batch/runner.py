@@ -9,8 +9,8 @@ from typing import Protocol
 import anyio
 from msgspec.structs import replace
 
-from runtime.app.batch.jobs import Job
-from runtime.app.batch.results import Result, Results
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import Results, TaskResult
 from runtime.app.batch.totals import Backoff, Totals
 from runtime.app.client import RunClient
 from runtime.app.run import Run
@@ -25,14 +25,14 @@ class Observer(Protocol):
     def opened(self, run: Run) -> None:
         """Takes a run that has just been opened in this process."""
 
-    def ended(self, result: Result) -> None:
+    def ended(self, result: TaskResult) -> None:
         """Takes a task's result."""
 
 
-class Roster(ABC):
+class BatchRunner(ABC):
     """The bookkeeping that the local scheduler and the cluster's dispatcher share."""
 
-    def __init__(self, jobs: Sequence[Job], results: Results, totals: Totals, store: Store) -> None:
+    def __init__(self, jobs: Sequence[BatchJob], results: Results, totals: Totals, store: Store) -> None:
         self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
         self.pace = Backoff()
         self.ended: Counter[str] = Counter()
@@ -43,13 +43,13 @@ class Roster(ABC):
         self._observer: Observer
 
     @abstractmethod
-    async def recall(self) -> list[Job]:
+    async def recall(self) -> list[BatchJob]:
         """Finds what the batch has done before, and returns the jobs that are left."""
 
     @abstractmethod
-    async def _run_jobs(self, jobs: Sequence[Job], at_once: int) -> None: ...
+    async def _run_jobs(self, jobs: Sequence[BatchJob], at_once: int) -> None: ...
 
-    async def run(self, jobs: Sequence[Job], at_once: int, observer: Observer) -> None:
+    async def run(self, jobs: Sequence[BatchJob], at_once: int, observer: Observer) -> None:
         """Runs the jobs, `at_once` at a time. However it ends, short of a kill, every job has a result afterwards."""
         self._observer = observer
         self.results.withdraw(job.task.id for job in jobs)
@@ -65,18 +65,18 @@ class Roster(ABC):
         """Starts no more jobs."""
         self.stopping = True
 
-    def _record(self, result: Result) -> None:
+    def _record(self, result: TaskResult) -> None:
         self.results.add(result)
         self.ended[result.status] += 1
         self._observer.ended(self.results.lines[result.id])
 
-    def _remaining(self, logged: Mapping[str, Result]) -> list[Job]:
+    def _remaining(self, logged: Mapping[str, TaskResult]) -> list[BatchJob]:
         """Returns the jobs that are not done, and counts the rest.
 
         The log overrides the results file, since the user may have resumed a run. With no log, the file is believed.
         """
 
-        def is_done(job: Job) -> bool:
+        def is_done(job: BatchJob) -> bool:
             line = self.results.lines.get(job.task.id)
             if not (line and line.run == job.run and line.status == "done"):
                 return False
@@ -88,14 +88,14 @@ class Roster(ABC):
         self.ended["done"] = len(self.jobs) - len(left)
         return left
 
-    async def _current_result(self, job: Job) -> Result:
+    async def _current_result(self, job: BatchJob) -> TaskResult:
         """Returns the result of a job that never started, or was cut off.
 
         Errors of the store are ignored, since they may be why the batch is ending.
         """
         with anyio.CancelScope(shield=True), suppress(Failure):
             if await self._store.has(job.run):
-                result = Result.of(job, state_of(await self._store.read(job.run)))
+                result = TaskResult.of(job, state_of(await self._store.read(job.run)))
                 lacks_patch = result.status == "done" and job.task.instance
                 return replace(result, status="interrupted") if lacks_patch else result
-        return Result.unstarted(job, "interrupted")
+        return TaskResult.unstarted(job, "interrupted")
