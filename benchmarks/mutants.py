@@ -51,7 +51,9 @@ class Mutant(NamedTuple):
         mutated = copy.deepcopy(self.function, {id(self.node): ast.copy_location(self.change, self.node)})
         module = compile(ast.fix_missing_locations(ast.Module([mutated], [])), self.path, "exec")
         code = next(c for c in module.co_consts if isinstance(c, CodeType) and c.co_name == mutated.name)
-        found = importlib.import_module(".".join(self.path.relative_to(ROOT).with_suffix("").parts))
+        found = importlib.import_module(
+            ".".join(self.path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        )
         owners = [found, *(value for value in vars(found).values() if isinstance(value, type))]
         for owner in owners:
             value = vars(owner).get(mutated.name)

@@ -3,13 +3,14 @@
 import msgspec
 import pytest
 
+from runtime.core.fold import state_of
 from runtime.core.pending import CallModel, Observe, Perform
 from runtime.core.reducer import reduce
 from runtime.core.state import SnapshotDue
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Reply
+from runtime.schemas.actions import Outcome, Verdict
+from runtime.schemas.messages import Call, Reply
 from runtime.testing.simulator import Simulator, setup_of
 from tests.core.simulated import Script, begin, transcript, until
 
@@ -139,6 +140,45 @@ def test_an_impossible_event_is_refused(event):
     state = until(begin(["make"])).state
     with pytest.raises(IllegalEvent, match=f"event {state.seq + 1} "):
         reduce(state, msgspec.structs.replace(event, seq=state.seq + 1))
+
+
+REPLY = ev.ModelResponded(4, Reply(calls=(Call("", "bash", "{}"),) * 2))
+PROPOSED = REPLY, ev.ActionsProposed((ev.Proposal("a"), ev.Proposal("b")))
+ASKED = *PROPOSED, ev.ActionJudged(1, Verdict("ask", "rule")), ev.UserAsked("approval", "Run it?", 1)
+FAILED = ev.ModelFailed(4, "fatal", "No.")
+IMPOSSIBLE = {
+    "a second start": [ev.RunStarted(ev.FORMAT, "again", setup_of())],
+    "a reply to another request": [ev.ModelResponded(3, Reply())],
+    "a second reply": [REPLY, REPLY],
+    "rejecting no reply": [ev.ReplyRejected("No.")],
+    "more actions than calls": [REPLY, ev.ActionsProposed((ev.Proposal("a"),) * 3)],
+    "a start with no verdict": [*PROPOSED, ev.ActionStarted(1)],
+    "a start after a no": [*ASKED, ev.UserAnswered(False, (1,)), ev.ActionStarted(1)],
+    "a start after a denial": [
+        *ASKED, ev.UserAnswered(True, (1,)), ev.ActionJudged(1, Verdict("deny", "rule")), ev.ActionStarted(1),
+    ],
+    "results out of order": [*PROPOSED, ev.ActionSkipped(2, "No."), ev.ObservationShown(2, ())],
+    "a request at a limit": [FAILED, ev.LimitReached("steps", "Enough."), ev.ModelRequested("m", "digest")],
+    "a request after a stop": [FAILED, ev.RunStopped("failed"), ev.ModelRequested("m", "digest")],
+    "a rewind to nothing": [ev.Rewound(0)],
+    "a rewind to itself": [ev.Rewound(5)],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", IMPOSSIBLE)
+def test_a_log_that_no_run_could_write_is_refused_at_its_last_event(name):
+    more = [msgspec.structs.replace(event, seq=seq) for seq, event in enumerate(IMPOSSIBLE[name], 5)]
+    with pytest.raises(IllegalEvent, match=f"event {more[-1].seq} .* is impossible"):
+        state_of(begin().events + more)
+
+
+def test_a_log_begins_with_its_start_and_skips_no_number():
+    start, task, _, request = begin().events
+    for first in msgspec.structs.replace(start, seq=2), msgspec.structs.replace(task, seq=1):
+        with pytest.raises(IllegalEvent, match="begins with"):
+            state_of([first])
+    with pytest.raises(IllegalEvent, match="it should be event 3"):
+        state_of([start, task, request])
 
 
 def test_leaving_while_the_last_snapshot_is_taken_leaves_the_run_done():

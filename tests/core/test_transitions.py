@@ -1,14 +1,16 @@
 """Answers, pauses, failures, finishes, sessions and snapshots, one case at a time."""
 
 import pytest
+from msgspec.structs import replace
 
-from runtime import Ruling
-from runtime.core.pending import CallModel, Perform, Wait
+from runtime import Ruling, Verdict
+from runtime.core.pending import CallModel, Observe, Perform, Wait
 from runtime.core.policies import Policies
 from runtime.core.state import SnapshotDue
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
-from runtime.schemas.messages import Reply, Spend, Usage
+from runtime.schemas.messages import Call, Image, Reply, Spend, Usage
+from runtime.testing.simulator import Simulator, setup_of
 from tests.core.simulated import ASK, READ, begin, logged, transcript, until
 
 
@@ -90,6 +92,65 @@ def test_reads_overlap_and_are_shown_in_call_order():
     assert [event.action for event in logged(until(run), ev.ObservationShown)] == [1, 2]
 
 
+@pytest.mark.parametrize(("reason", "shown"), [("Why.", "Why."), ("", "my rule")])
+def test_a_verdict_is_explained_by_its_reason_or_else_its_rule(reason, shown):
+    def policy(case):
+        return Verdict(case.action.arguments["command"], "my rule", reason)
+
+    run = until(begin(["deny"], ["ask"], policies=Policies(policy)))
+    assert (transcript(run)[2][1], run.state.question.text) == (f"Not run. It is denied: {shown}.", shown)
+
+
+def test_an_answer_with_no_question_changes_nothing():
+    run = begin()
+    run.post(ev.UserAnswered(True))
+    assert run.state.request
+
+
+def test_a_message_after_an_approval_does_not_reject_the_approved_action():
+    run = until(begin(["make a", "make b"]))
+    run.post(ev.UserAnswered(True, (1,)), ev.UserMessage("And then."))
+    assert run.performed == [1]
+
+
+def test_an_approval_of_a_later_action_does_not_answer_the_question_of_a_paused_one():
+    run = until(begin([ASK, ASK], mode="yolo", instant=True), Perform)
+    for number in 2, 1:
+        run.finish(Perform(number), ev.ActionPaused(number, "Which?"))
+    run.post(ev.UserAnswered(True, (2, 1)))
+    assert (run.running, run.state.question.action) == ([Perform(2)], 1)
+
+
+def test_facts_that_come_after_their_action_was_skipped_are_ignored():
+    run = until(begin(["make"]), Observe)
+    run.post(ev.Interrupted())
+    run.finish(Observe(1), ev.FactsObserved(1))
+    assert (run.performed, run.state.status) == ([], "interrupted")
+
+
+def test_the_first_reason_to_skip_an_action_stands():
+    run = until(begin(["make a", "make b"]))
+    run.post(ev.UserAnswered(False, (1,)), ev.Interrupted())
+    assert "rejected an earlier action" in transcript(run)[3][1]
+
+
+def test_a_call_with_blank_arguments_has_none():
+    def ping() -> str:
+        """Ping."""
+
+    run = Simulator(setup_of("snapshots.enabled=false", tools=[ping]))
+    run.post(ev.UserMessage("Task."))
+    run.finish(run.running[0], ev.ModelResponded(run.state.request.seq, Reply(calls=(Call("", "ping", " "),))))
+    assert run.state.actions[0].action.arguments == {}
+
+
+def test_an_actions_image_can_be_dropped_by_the_event_that_brought_it():
+    run = until(begin(["make"], mode="yolo"), Perform)
+    run.finish(Perform(1), ev.ActionFinished(1, Outcome(images=(Image("0" * 64, "image/png"),))))
+    run.post(ev.MessageDropped(logged(run, ev.ActionFinished)[0].seq))
+    assert not any(message.images for message in run.run.history.messages)
+
+
 # Pauses
 
 
@@ -129,6 +190,33 @@ def test_a_crash_resumes_a_resumable_action_and_abandons_any_other():
     until(run, Perform).crash(offline=[ev.SpendFound(2, Spend(1.0))])
     assert (run.performed, run.state.spend.cost) == ([1, 1, 2], 1.5)
     assert [event.action for event in logged(run, ev.ActionAbandoned)] == [2]
+
+
+def test_an_answer_to_a_subagent_survives_a_change_of_mode():
+    run = paused()
+    run.post(ev.UserAnswered(True, (1,)), ev.ConfigChanged({"config": {"agent": {"mode": "auto"}}}))
+    assert run.state.actions[0].pause
+
+
+def test_a_request_for_approval_that_was_taken_back_takes_no_answer():
+    run = paused()
+    run.post(ev.ConfigChanged({"config": {"agent": {"mode": "auto"}}}), ev.UserAnswered(True, (1,), grants=("make",)))
+    assert (run.state.grants, run.state.actions[0].answer) == ((), None)
+
+
+def test_a_change_of_settings_leaves_a_running_action_and_the_workspace_alone():
+    run = until(begin([f"touch {setup_of().workspace}/a"] * 2, mode="yolo"), Perform)
+    configure(run, agent={"step_limit": 9})
+    run.finish(Perform(1))
+    until(run, Perform).post(ev.ConfigChanged({"workspace": "/elsewhere"}))
+    assert run.running == [Perform(2)] and not run.process.cancelled and run.state.actions[0].verdict
+
+
+def test_leaving_at_a_question_interrupts_what_still_runs():
+    run = until(begin([ASK, READ], mode="yolo", instant=True), Perform)
+    run.finish(Perform(1), ev.ActionPaused(1, "Which?"))
+    run.leave()
+    assert run.state.status == "interrupted"
 
 
 # Failures and limits
@@ -204,6 +292,54 @@ def test_a_yes_to_an_exit_policy_lets_one_step_go():
     assert (until(run).state.step, run.state.question.kind) == (1, "limit")
 
 
+def test_a_no_to_an_exit_policy_stops_the_run():
+    run = begin(policies=Policies(own_exit=lambda progress: Ruling("ask", "Go on?")))
+    run.post(ev.UserAnswered(False))
+    assert run.state.status == "limit"
+
+
+def test_a_yes_to_an_exit_policy_does_not_lift_a_limit():
+    run = until(begin(["ls"], policies=Policies(own_exit=lambda progress: Ruling("ask", "Go on?"))))
+    run.post(ev.UserAnswered(True))
+    until(run).post(ev.UserAnswered(True), ev.ConfigChanged({"config": {"agent": {"step_limit": 1}}}))
+    assert run.state.limit.limit == "steps"
+
+
+def test_a_warning_is_given_once_for_each_step():
+    run = begin(["ls"], policies=Policies(own_exit=lambda progress: Ruling("warn", "Hurry.")))
+    assert (until(run).state.status, len(logged(run, ev.ModelWarned))) == ("done", 2)
+
+
+def test_raising_a_limit_at_its_question_lets_the_run_go_on():
+    run = until(begin(["ls"], step_limit=1))
+    configure(run, agent={"step_limit": 2})
+    assert run.state.request
+
+
+def test_an_interrupt_at_a_limit_takes_the_limit_back():
+    run = until(begin(["ls"], step_limit=1))
+    run.post(ev.Interrupted())
+    assert (run.state.status, run.state.limit) == ("interrupted", None)
+
+
+@pytest.mark.parametrize("again", [False, True])
+def test_a_deadline_that_was_cut_short_ends_no_other_wait(again):
+    run = begin()
+    fail(run, "transient")
+    stale = ev.DeadlinePassed(run.state.retry.seq)
+    run.post(ev.UserMessage("Now."))
+    if again:
+        fail(run, "transient")
+    run.post(stale)
+    assert (bool(run.state.retry), run.state.waited) == (again, False)
+
+
+def test_a_reply_that_reached_the_disk_is_charged_once_and_used_after_a_crash():
+    run = begin(["make"], mode="yolo")
+    run.crash(offline=[ev.ModelResponded(run.state.request.seq, Reply("Done."), cost=0.5)])
+    assert (run.state.spend.cost, run.state.finish.answer) == (0.5, "Done.")
+
+
 def test_a_template_that_fails_stops_the_run_once():
     run = begin(["ls"])
     configure(run, model={"observation_template": "{{ missing }}"})
@@ -257,7 +393,159 @@ def test_human_mode_drops_a_proposed_finish_and_waits():
     assert (run.state.status, run.state.finish) == ("waiting", None)
 
 
+def test_a_change_of_mode_or_a_users_command_drops_a_finish_only_in_human_mode():
+    run = begin(confirm_exit=False)
+    until(run).post(ev.ConfigChanged({"config": {"agent": {"mode": "yolo"}}}), ev.UserCommand("ls"))
+    assert until(run).state.answer == "Text."
+    configure(run, agent={"mode": "human", "submit_marker": "END"})
+    run.post(ev.UserCommand("submit"))
+    until(run, Perform).finish(Perform(2), ev.ActionFinished(2, Outcome("END\nMine.", 0)))
+    configure(run, agent={"step_limit": 9})
+    assert run.state.answer == "Mine."
+    run.post(ev.UserCommand("ls"))
+    assert run.state.answer is None
+
+
+def test_a_users_command_submits_an_answer_over_the_users_own_message():
+    run = begin(mode="human", submit_marker="END", attended=False)
+    run.post(ev.UserCommand("submit"))
+    until(run, Perform).finish(Perform(1), ev.ActionFinished(1, Outcome("END\nMine.", 0)))
+    assert run.state.finish.answer == "Mine."
+
+
+def test_a_check_that_prints_the_marker_submits_nothing():
+    run = until(begin(check="make test"), Perform)
+    run.post(ev.ConfigChanged({"config": {"agent": {"submit_marker": "END"}}}), ev.UserMessage("Wait."))
+    run.finish(Perform(1), ev.ActionFinished(1, Outcome("END\nNot an answer.", 0)))
+    assert not logged(run, ev.AnswerSubmitted)
+
+
+@pytest.mark.parametrize(
+    ("check", "command", "status"), [("", False, "done"), ("make", False, "interrupted"), ("", True, "interrupted")]
+)
+def test_leaving_right_behind_the_last_reply_finishes_unless_something_is_left_to_run(check, command, status):
+    run = until(begin())
+    changed = ev.ConfigChanged({"config": {"agent": {"check": check}}})
+    run.post(changed, *[ev.UserCommand("ls")] * command, ev.UserLeft())
+    assert run.settle().status == status
+
+
+def test_leaving_after_the_check_has_passed_finishes():
+    run = until(begin(check="make test"))
+    run.post(ev.UserAnswered(True), ev.UserLeft())
+    assert run.state.status == "done"
+
+
+# Compaction on request
+
+
+def test_a_stopped_run_compacts_only_once_its_command_is_over_and_never_after_the_user_left():
+    run = until(begin(["ls"], attended=False))
+    run.post(ev.UserCommand("ls"), ev.CompactionRequested())
+    assert run.running == [Observe(2)]
+    until(run, Perform).post(ev.UserLeft(), ev.CompactionRequested())
+    assert not until(run).state.request and not logged(run, ev.ContextCompacted)
+
+
+def test_an_interrupt_cancels_a_stopped_runs_summary_and_a_new_request_starts_another():
+    run = until(begin(["ls"], ["pwd"], attended=False))
+    run.post(ev.CompactionRequested())
+    run.post(ev.Interrupted())
+    assert run.process.cancelled and not logged(until(run), ev.ContextCompacted)
+    run.post(ev.CompactionRequested())
+    assert len(logged(until(run), ev.ContextCompacted)) == 1
+
+
+def test_a_request_to_compact_neither_interrupts_a_run_nor_undoes_an_interrupt():
+    run = begin()
+    run.post(ev.CompactionRequested())
+    assert not run.process.cancelled
+    run.post(ev.Interrupted(), ev.CompactionRequested())
+    assert (until(run).state.status, run.state.interrupted) == ("interrupted", False)
+
+
+@pytest.mark.parametrize("summary_fails", [False, True])
+def test_after_a_compaction_the_step_is_tried_at_once_with_only_its_own_failures(summary_fails):
+    run = begin(["ls"], ["pwd"])
+    for _ in range(2):
+        until(until(run, Perform), CallModel)
+    fail(run, "transient")
+    run.post(ev.CompactionRequested())
+    if summary_fails:
+        fail(run, "fatal")
+    while not logged(run, ev.ContextCompacted):
+        run.finish(run.running[0])
+    assert [failed.summary for failed in run.state.failures] == [False] and run.state.request
+
+
 # Sessions
+
+
+def test_a_run_with_nothing_to_answer_waits_for_a_task_or_is_done():
+    run = Simulator(setup_of("snapshots.enabled=false"))
+    run.post()
+    assert run.state.status == "waiting"
+    run = until(begin())
+    run.rewind(run.state.seq)
+    run.post(ev.UserContinued())
+    assert run.state.status == "done"
+
+
+def test_a_parked_run_asks_again_when_somebody_resumes_it():
+    run = until(begin(["make"], attended=False))
+    run.crash(attended=True)
+    assert (until(run).state.status, run.state.question.action) == (None, 1)
+
+
+def test_a_paused_resume_ends_an_interrupt():
+    run = begin()
+    run.post(ev.Interrupted())
+    run.crash(paused=True)
+    assert not run.state.interrupted
+
+
+def test_an_untrusted_log_brings_no_reply_no_resumable_action_and_no_credit():
+    run = begin()
+    reply = ev.ModelResponded(run.state.request.seq, Reply("Done."), cost=-5.0)
+    run.crash(offline=[reply, ev.RunForked("copy", foreign=True), ev.RunForked("fork")])
+    assert (run.state.spend.cost, run.state.finish, len(logged(run, ev.PromptRendered))) == (0, None, 2)
+
+    first, *rest = until(begin([ASK], mode="yolo"), Perform).events
+    run = Simulator([replace(first, foreign=True), *rest])
+    run.crash()
+    assert logged(run, ev.ActionAbandoned)
+
+
+def test_a_rewind_drops_an_unread_reply_and_an_open_write_and_renders_the_prompt_again():
+    run = begin(["make"], ["make"], mode="yolo")
+    run.crash(paused=True, offline=[ev.ModelResponded(run.state.request.seq, Reply("Done.")), ev.Rewound(1)])
+    assert not (run.state.request or run.state.response or run.state.finish)
+    run.post(ev.UserMessage("Again."))
+    assert run.run.history.system == "Be brief."
+    until(run, Perform).rewind(2)
+    assert not (run.state.wrote or logged(run, ev.ActionAbandoned))
+
+
+def test_a_fork_leaves_an_unfinished_rewind_behind():
+    run = begin()
+    run.crash(offline=[ev.RewindStarted(0), ev.RunForked("fork")])
+    assert run.state.rewinding is None
+
+
+def test_new_templates_are_rendered_even_if_another_change_follows():
+    run = until(begin())
+    configure(run, agent={"system_template": "Be kind."})
+    configure(run, agent={"step_limit": 9})
+    run.post(ev.UserMessage("More."))
+    assert run.run.history.system == "Be kind."
+
+
+def test_no_time_passes_in_a_stopped_run_or_when_the_clock_goes_back():
+    run = begin(attended=False)
+    run.now -= 5
+    until(run).now += 500
+    run.post(ev.Noted("Later."))
+    assert run.state.elapsed == 0
 
 
 @pytest.mark.parametrize(("foreign", "drop"), [(False, False), (True, False), (False, True)])
@@ -319,3 +607,24 @@ def test_a_write_waits_for_a_snapshot_and_a_read_does_not_but_calls_for_another(
         run.finish(next(effect for effect in run.running if effect != SnapshotDue(0, "turn")))
     assert run.performed == [1]
     assert snapshots(until(run)) == [(0, "turn"), (1, "turn"), (2, "step")]
+
+
+def test_one_snapshot_follows_a_whole_step_whichever_of_its_actions_touched_a_file():
+    run = begin(["make a", "make b"], [READ, "ls"], mode="yolo", snapshots=True)
+    assert snapshots(until(run)) == [(0, "turn"), (1, "step"), (2, "turn")]
+
+
+def test_a_turn_that_begins_within_a_step_does_not_take_the_place_of_the_steps_snapshot():
+    run = until(begin(["make a", "make b"], snapshots=True))
+    for number in 1, 2:
+        until(run).post(ev.UserAnswered(True, (number,)))
+    until(run, Perform).finish(Perform(2))
+    run.crash()
+    assert snapshots(until(run)) == [(0, "turn"), (0, "turn"), (1, "step")]
+
+
+def test_a_snapshot_after_a_crash_is_of_the_step_before_an_unread_reply():
+    run = begin(snapshots=True)
+    run.finish(SnapshotDue(0, "turn"))
+    run.crash(offline=[ev.ModelResponded(run.state.request.seq, Reply("Done."))])
+    assert run.running == [SnapshotDue(0, "turn")]

@@ -32,6 +32,15 @@ def test_an_interrupt_during_a_sync_cancels_what_that_sync_starts():
     assert (run.settle().status, run.performed) == ("interrupted", [1])
 
 
+def test_the_engine_does_not_rest_on_an_input_that_came_during_a_sync():
+    run, resting = until(begin()), []
+    engine = run.process.engine
+    engine.listeners.append(lambda event, state: resting.append(engine.resting))
+    run.process.during_sync = (ev.Noted("Second."),)
+    run.post(ev.Noted("First."))
+    assert resting == [False, False]
+
+
 def test_an_interrupt_right_behind_a_reply_keeps_its_actions_from_starting():
     run = begin(["make"], mode="yolo", instant=True)
     run.close_behind = (ev.Interrupted(),)
