@@ -178,7 +178,8 @@ class Process:
         """Return the facts about an action, at once if `instant_facts` is set."""
         number = next(item.id for item in state.actions if item.action is action)
         if self.instant_facts:
-            self._expected.append(report := ev.FactsObserved(number, self.instant_facts(action, state)))
+            report = ev.FactsObserved(number, self.instant_facts(action, state))
+            self._expected.append(report)
         else:
             report = await self._call(Observe(number))
         return report.facts

@@ -192,6 +192,25 @@ def test_a_crash_resumes_a_resumable_action_and_abandons_any_other():
     assert [event.action for event in logged(run, ev.ActionAbandoned)] == [2]
 
 
+def test_a_second_answer_to_a_paused_action_changes_nothing():
+    run = paused()
+    run.post(ev.UserAnswered(False, (1,)), ev.UserAnswered(True, (1,)))
+    assert not run.state.actions[0].answer.allow
+
+
+def test_a_crashed_resumable_action_takes_a_change_of_mode():
+    run = until(begin([ASK], mode="yolo"), Perform)
+    run.crash(paused=True)
+    run.post(ev.ConfigChanged({"config": {"agent": {"mode": "auto"}}}), ev.UserContinued())
+    assert run.performed == [1, 1]
+
+
+def test_an_action_whose_tool_is_gone_after_a_crash_is_abandoned():
+    run = until(begin([ASK], mode="yolo"), Perform)
+    run.crash(offline=[ev.ConfigChanged({"tools": []})])
+    assert logged(run, ev.ActionAbandoned)
+
+
 def test_an_answer_to_a_subagent_survives_a_change_of_mode():
     run = paused()
     run.post(ev.UserAnswered(True, (1,)), ev.ConfigChanged({"config": {"agent": {"mode": "auto"}}}))
@@ -628,3 +647,12 @@ def test_a_snapshot_after_a_crash_is_of_the_step_before_an_unread_reply():
     run.finish(SnapshotDue(0, "turn"))
     run.crash(offline=[ev.ModelResponded(run.state.request.seq, Reply("Done."))])
     assert run.running == [SnapshotDue(0, "turn")]
+
+
+def test_a_file_that_was_read_during_a_snapshot_does_not_hold_up_leaving():
+    run = begin([READ], mode="yolo", snapshots=True, instant=True)
+    for _ in range(2):
+        run.finish(run.running[-1])
+    assert run.state.opened
+    run.leave()
+    assert run.state.status == "interrupted"

@@ -10,7 +10,7 @@ from runtime.core.policies import Policies
 from runtime.engine.loop import Engine
 from runtime.engine.ports import Ports
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Outcome
+from runtime.schemas.actions import Facts, Outcome
 from runtime.schemas.messages import Delta
 from runtime.testing.simulator import setup_of
 from tests.core.simulated import begin, logged, until
@@ -22,6 +22,19 @@ def test_a_reply_and_the_start_of_its_action_share_one_sync_if_the_facts_come_at
     run.process.engine.listeners.append(lambda event, state: on_disk.append((ev.tag(event), len(run.disk))))
     run.finish(run.running[0])
     assert (on_disk[0], on_disk[-1]) == (("model.responded", len(run.disk)), ("action.started", len(run.disk)))
+
+
+def test_an_input_that_comes_while_facts_are_gathered_begins_a_write_of_its_own():
+    run, on_disk = begin(["make"], mode="yolo"), {}
+
+    def facts(action, state):
+        run.process.post(ev.Noted("Meanwhile."))
+        return Facts()
+
+    run.process.instant_facts = facts
+    run.process.engine.listeners.append(lambda event, state: on_disk.update({type(event): len(run.disk)}))
+    run.finish(run.running[0])
+    assert on_disk[ev.ActionsProposed] < on_disk[ev.Noted]
 
 
 def test_an_interrupt_during_a_sync_cancels_what_that_sync_starts():
@@ -163,3 +176,15 @@ async def test_rest_waits_for_what_was_posted_and_what_was_written_earlier_is_pu
         engine.post(ev.UserMessage("Wait."))
         engine.close()
     assert heard.count("user.left") == 1
+
+
+@pytest.mark.anyio
+async def test_what_is_posted_during_the_last_sync_is_logged_before_the_engine_closes():
+    engine = idle_engine()
+    async with anyio.create_task_group() as group:
+        group.start_soon(engine.serve)
+        while engine.run.state.seq == 1:
+            await anyio.lowlevel.checkpoint()
+        engine.post(ev.Noted("Late."))
+        engine.close()
+    assert engine.run.state.left
