@@ -651,8 +651,8 @@ def test_a_snapshot_after_a_crash_is_of_the_step_before_an_unread_reply():
 
 def test_a_file_that_was_read_during_a_snapshot_does_not_hold_up_leaving():
     run = begin([READ], mode="yolo", snapshots=True, instant=True)
-    for _ in range(2):
-        run.finish(run.running[-1])
+    run.finish(CallModel(run.state.request.seq))
+    run.finish(Perform(1))
     assert run.state.opened
     run.leave()
     assert run.state.status == "interrupted"
