@@ -68,6 +68,7 @@ class ActionItem(Item, frozen=True):
     by: Literal["model", "user", "check"]
     call_id: str
     tool: ToolSpec | None
+    """A transcript leaves it out, or an export would scrub the same schema for every action."""
     facts: Facts | None = None
     verdict: Verdict | None = None
     question: str = ""

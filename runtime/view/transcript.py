@@ -120,7 +120,7 @@ class TranscriptBuilder:
     def _put_action(self, action: ActionItem) -> Place:
         position, at = place = self._places[action.id]
         entry, old = self.transcript.entries[position], self.transcript.at(place)
-        action = replace(action, seq=old.seq, time=old.time)
+        action = replace(action, seq=old.seq, time=old.time, tool=None)
         if isinstance(entry, ModelCall) and at is not None:
             actions = *entry.actions[:at], action, *entry.actions[at + 1 :]
             self.transcript.entries[position] = replace(entry, actions=actions)
