@@ -80,6 +80,15 @@ class EnvironmentConfig(Table, frozen=True):
     options: dict[str, Any] = {}
 
 
+class SandboxConfig(Table, frozen=True):
+    """`[sandbox]`: what commands in the sandbox may reach and read."""
+
+    allow_hosts: tuple[str, ...] = ()
+    ask_hosts: bool = True
+    """Any other host is a question. If not, it is refused."""
+    readable: tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...] = ()
+
+
 class PolicyConfig(Table, frozen=True):
     """`[policy]`: the rules, and the user's own policies."""
 
@@ -173,6 +182,7 @@ class Config(Table, frozen=True):
     agent: AgentConfig = field(default_factory=AgentConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     environment: EnvironmentConfig = field(default_factory=EnvironmentConfig)
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     providers: dict[str, ProviderConfig] = {}
     mcp: dict[str, McpConfig] = {}

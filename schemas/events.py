@@ -189,6 +189,8 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
     subject: Action | None = None
     """The subagent's action that needs approval, and its verdict."""
     verdict: Verdict | None = None
+    memo: dict[str, Any] = {}
+    """What the tool needs in order to go on, even in another process."""
 
 
 class ActionFinished(Record, tag="action.finished", frozen=True):

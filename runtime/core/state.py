@@ -1,7 +1,7 @@
 """Where a run stands. It stays small however long the run gets; what grows is in `history`."""
 
 import hashlib
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -28,6 +28,8 @@ class OpenAction(Struct, frozen=True, gc=False):
     facts: Facts | None = None
     verdict: Verdict | None = None
     pause: ev.ActionPaused | None = None
+    memo: dict[str, Any] | None = None
+    """That of its last pause. It stays when a change of mode withdraws the question."""
     asked: bool = False
     answer: ev.UserAnswered | None = None
     cancelled: str = ""

@@ -95,5 +95,6 @@ def reported(action: int, result: Outcome | Pause) -> ev.Input:
             result.spend,
             result.subject,
             result.verdict,
+            result.memo,
         )
     return ev.ActionFinished(action, result)

@@ -1,8 +1,8 @@
 """What the engine needs from the world."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.schemas import events as ev
@@ -110,6 +110,7 @@ class Pause:
     spend: Spend | None = None
     subject: Action | None = None
     verdict: Verdict | None = None
+    memo: dict[str, Any] = field(default_factory=dict)
 
 
 class Tools(Protocol):

@@ -15,6 +15,7 @@ from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.models import MODELS
 from runtime.adapters.models.route import Model
 from runtime.app.config.layers import ADDITIVE, Layer, Tree, merged, source_of
+from runtime.core.hosts import parse_entry
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -37,6 +38,7 @@ def checked(layers: Sequence[Layer]) -> Config:
     config: Config = _convert(tree, Config, "", layers)
     _check_patterns(config, layers)
     _check_rules(config, layers)
+    _check_hosts(config, layers)
     return config
 
 
@@ -177,6 +179,17 @@ def _check_patterns(config: Config, layers: Sequence[Layer]) -> None:
     for key, listed in patterns.items():
         for problem in filter(None, map(regex_problem, listed)):
             raise InputError(f"{key} (from {source_of(key, layers)}): {problem}")
+
+
+def _check_hosts(config: Config, layers: Sequence[Layer]) -> None:
+    for entry in config.sandbox.allow_hosts:
+        try:
+            parse_entry(entry)
+        except ValueError:
+            raise InputError(
+                f"sandbox.allow_hosts (from {source_of('sandbox.allow_hosts', layers)}): {entry!r} is no host. Write"
+                " example.org, *.example.org, HOST:PORT, ADDRESS:PORT, [IPV6]:PORT or @registries."
+            ) from None
 
 
 def _check_rules(config: Config, layers: Sequence[Layer]) -> None:

@@ -51,7 +51,7 @@ def start(state: State, event: ev.ActionStarted) -> State:
 
 def pause(state: State, event: ev.ActionPaused) -> State:
     """Pauses an action for an answer."""
-    item = replace(_at(state, event.action, "running"), stage="paused", pause=event, answer=None)
+    item = replace(_at(state, event.action, "running"), stage="paused", pause=event, memo=event.memo, answer=None)
     return _put_and_charge(state, item, event.spend)
 
 
