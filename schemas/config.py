@@ -64,6 +64,8 @@ class ModelConfig(Table, frozen=True):
     seed: int = 0
     observation_template: str = "{{ output.output }}{{ output.exception_info }}"
     format_error_template: str = "{{ error }}"
+    reasoning: Literal["", "off", "low", "medium", "high", "max"] = ""
+    """How much the model thinks. If empty, as much as its provider has it do."""
     options: dict[str, Any] = {}
     """The keys that the model class declares. In a file they stand in the table itself."""
 
@@ -199,6 +201,8 @@ class ModelInfo(Data, frozen=True):
     context_window: int | None = None
     input_price: float | None = None
     output_price: float | None = None
+    estimated: bool = False
+    """The prices are those of a related model."""
 
 
 class Setup(Table, frozen=True):

@@ -20,9 +20,10 @@ FORMAT = 1
 
 Status = Literal["done", "limit", "waiting", "interrupted", "failed"]
 FailureKind = Literal[
-    "transient", "rate_limit", "overflow", "stale_reasoning", "bad_image", "fatal", "interrupted", "withheld"
-]
-"""`withheld`: it was never sent, since a limit that several runs share is reached."""
+    "transient", "rate_limit", "overflow", "stale_reasoning", "bad_image", "quirk", "refused", "fatal", "interrupted",
+    "withheld",
+]  # fmt: skip
+"""`refused`: the model or a safety filter declined. `withheld`: it was never sent, since a shared limit is reached."""
 Role = Literal["main", "subagent", "batch"]
 SnapshotCause = Literal["turn", "step"]
 
@@ -146,6 +147,8 @@ class ModelResponded(Record, tag="model.responded", frozen=True):
     cost: float | None = None
     uncounted: float = 0.0
     """An estimate in USD for output that arrived with no count of its tokens."""
+    window: int = 0
+    """The model's context window, if the server has just told it."""
 
 
 class ModelFailed(Record, tag="model.failed", frozen=True):
@@ -160,6 +163,9 @@ class ModelFailed(Record, tag="model.failed", frozen=True):
     billed: bool = False
     """The provider had begun work, so the request counts at its estimate."""
     uncounted: float = 0.0
+    window: int = 0
+    quirk: str = ""
+    """The rule of the server's that its refusal revealed. Later requests to this model follow it."""
 
 
 class DeadlinePassed(Record, tag="deadline.passed", frozen=True):

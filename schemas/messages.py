@@ -98,6 +98,8 @@ class Completion(Data, frozen=True):
     cost: float | None = None
     uncounted: float = 0.0
     """An estimate in USD for output that arrived with no count of its tokens."""
+    window: int = 0
+    """The model's context window, if the server has just told it."""
 
 
 class Message(Data, frozen=True):
@@ -126,6 +128,9 @@ class Request(Data, frozen=True):
     """How many requests of this run were answered before it, with a reply or an error."""
     images: tuple[int, ...] = ()
     """The positions of the messages that hold an image."""
+    quirks: tuple[str, ...] = ()
+    """The rules that this model's server has revealed by its refusals."""
+    run: str = ""
 
 
 class Delta(Data, frozen=True):

@@ -10,12 +10,13 @@ from runtime.adapters import registry
 from runtime.adapters.models import MODELS, body, library, prices
 from runtime.adapters.models.route import Model, Route, route
 from runtime.adapters.secrets.keys import Secrets
+from runtime.core.endings import ending
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.core.wire import UNBOUND
 from runtime.engine.ports import Blobs, Emit, ModelError
 from runtime.schemas.config import Config, ModelInfo
-from runtime.schemas.messages import Completion, Request
+from runtime.schemas.messages import Completion, Request, Usage
 
 MESSAGE_CHARS = 1000
 
@@ -54,10 +55,11 @@ class Router:
         resolved, model = await self._model(request.model)
         try:
             done = await model.complete(await body.with_images(request, self._blobs), emit)
+            _check_ending(resolved, done)
         except ModelError as error:
             message = clip(self._secrets.mask_text(str(error)), MESSAGE_CHARS)  # masked first: half a key is not found
             masked = ModelError(error.kind, message, error.retry_after, error.billed)
-            masked.uncounted = error.uncounted
+            masked.uncounted, masked.window, masked.quirk = error.uncounted, error.window, error.quirk
             raise masked from None
         if done.reply.opaque:
             done = replace(done, reply=replace(done.reply, opaque=self._sendable(done.reply.opaque)))
@@ -90,3 +92,22 @@ class Router:
                 await self._stack.enter_async_context(model)
             self._models[name] = resolved, model
         return self._models[name]
+
+
+def _check_ending(resolved: Route, done: Completion) -> None:
+    """Raises `ModelError` for a reply whose ending the model cannot mend. The core tells it of the others."""
+    reason = done.reply.finish_reason
+    match ending(reason):
+        case "refused":
+            said = clip(" ".join(str(done.reply.opaque.get("refusal", "")).split()), 400)
+            advice = "Reword the task, or pick another model with -m."
+            error = ModelError("refused", f"The provider refused to answer ({reason}). {said}".strip() + f"\n{advice}")
+        case "overflow":
+            error = ModelError("overflow", f"The context window filled up in mid-reply ({reason}).")
+        case "broken":
+            error = ModelError("transient", f"The provider broke off the reply ({reason}).")
+        case _:
+            return
+    output = prices.cost(resolved, Usage(output=done.usage.output)) if done.usage else done.uncounted
+    error.billed, error.uncounted = True, output or 0.0
+    raise error

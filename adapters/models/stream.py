@@ -6,6 +6,7 @@ from typing import Any
 
 from runtime.adapters.models.failures import Refused
 from runtime.adapters.models.reasoning import ProviderFields, as_text, joined
+from runtime.core.endings import ending
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Call, Completion, Delta, Reply, Usage
 
@@ -13,7 +14,6 @@ MAX_REPLY_CHARS = 8_000_000
 MAX_TOKENS = 10**12
 OWN_FIELDS = frozenset({"role", "content", "refusal", "tool_calls", "function_call", "annotations"})
 OWN_CALL_FIELDS = frozenset({"index", "id", "type", "function"})
-CUT_OFF = {"max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 
 
 class _OpenCall:
@@ -82,7 +82,7 @@ class Assembler:
             raise ModelError("transient", f"The model's stream {what}.", billed=True)
         calls = tuple(call.whole() for call in self._calls)
         fields = self._fields.whole(held=("thought_signatures",) if any(call.opaque for call in calls) else ())
-        reason = "length" if self.finish_reason in CUT_OFF else self.finish_reason
+        reason = "length" if ending(self.finish_reason) == "length" else self.finish_reason
         return Completion(Reply(joined(self._text), calls, reason, fields), self._usage())
 
     def _choice(self, choice: dict[str, Any]) -> None:

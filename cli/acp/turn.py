@@ -16,7 +16,6 @@ from runtime.schemas.updates import Question
 from runtime.view.wording import visible
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
-REFUSALS = "refusal", "content_filter"
 OPTIONS: dict[str, tuple[str, str, schema.PermissionOptionKind]] = {
     "allow": ("yes", "Allow", "allow_once"),
     "always": ("always", "Allow in this run: {}", "allow_always"),
@@ -93,6 +92,9 @@ class PromptTurn:
         finish = self._translator.finish_reason
         if state.status and not self._translator.stopped:  # a command that set nothing going
             return "end_turn"
+        if state.status == "failed" and state.failures and state.failures[-1].event.kind == "refused":
+            self._translator.remark(state.reason)
+            return "refusal"
         if state.status == "failed":
             raise Failure(f"{state.reason} To try again: /continue")
         if question and question.kind == "limit":
@@ -100,8 +102,6 @@ class PromptTurn:
             self._translator.remark(f"{question.text} Send {choices}.")
         if state.status == "interrupted":
             return "cancelled"
-        if finish in REFUSALS:
-            return "refusal"
         if state.limit:
             return "max_tokens" if state.limit.limit == "format" and finish == "length" else "max_turn_requests"
         return "end_turn"

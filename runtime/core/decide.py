@@ -81,7 +81,7 @@ def _read_reply(state: State, history: History) -> ev.Decision | None:
     if state.request is None or state.response is None:
         return None
     if state.request.summarize:
-        summary = state.response.reply.text
+        summary = dialect.summary(state.response.reply)
         return compaction.conclude(state, history, state.request.model, state.request.summarize, summary)
     try:
         return ev.ActionsProposed(dialect.parse(state.response, state.setup, history.call_ids))

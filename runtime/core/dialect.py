@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
+from runtime.core.endings import ending
 from runtime.core.patch import too_deep
 from runtime.core.text import clip
+from runtime.core.written_calls import is_written_call
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome, ToolSpec
 from runtime.schemas.config import Config, ModelConfig, Setup
-from runtime.schemas.messages import Call
+from runtime.schemas.messages import Call, Reply
 
 MAX_CALLS = 128
 MAX_ARGUMENT_BYTES = 1_000_000
@@ -37,8 +39,7 @@ class FormatError(Exception):
 def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tuple[ev.Proposal, ...]:
     """Returns the reply's actions, or raises `FormatError`."""
     reply, config = response.reply, setup.config
-    if reply.finish_reason == "length":
-        raise FormatError("Your reply was cut off by the token limit. Send a shorter one; split large files up.")
+    _check_ending(reply)
     if config.model.dialect == "text":
         proposals = _from_text(reply.text, config.model)
     else:
@@ -47,7 +48,15 @@ def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tupl
         raise FormatError("Your reply has no command. Every reply needs one.")
     if not proposals and not reply.text.strip():
         raise FormatError("Your reply was empty. Act, or give your final answer.")
+    if not proposals and setup.offered and is_written_call(reply.text, [tool.name for tool in setup.offered]):
+        way = "in the form that you were shown" if config.model.dialect == "text" else "as a real tool call"
+        raise FormatError(f"Your reply has a tool call written as text, so nothing ran. Send it {way}.")
     return proposals
+
+
+def summary(reply: Reply) -> str:
+    """Returns the summary that a reply holds, which is none unless the reply ended well."""
+    return reply.text if ending(reply.finish_reason) == "whole" else ""
 
 
 def submission(outcome: Outcome, config: Config) -> int | None:
@@ -56,6 +65,16 @@ def submission(outcome: Outcome, config: Config) -> int | None:
         return None
     first, _, rest = outcome.output.lstrip().partition("\n")
     return len(outcome.output) - len(rest) if first.strip() == config.agent.submit_marker else None
+
+
+def _check_ending(reply: Reply) -> None:
+    kind = ending(reply.finish_reason)
+    if kind == "length":
+        raise FormatError("Your reply was cut off by the token limit. Send a shorter one; split large files up.")
+    if kind == "malformed":
+        raise FormatError("Your tool call was malformed, so nothing ran. Send it again, with valid arguments.")
+    if kind != "whole":
+        raise FormatError(f"The provider ended your reply with {clip(reply.finish_reason, 80)!r}, so it was not used.")
 
 
 def _from_text(text: str, model: ModelConfig) -> tuple[ev.Proposal, ...]:

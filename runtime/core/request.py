@@ -23,13 +23,19 @@ def build(state: State, history: History, model: str) -> Request:
     """Builds a step's request from the history."""
     tools = offered(state)
     wire = history.wire(model, bool(tools))
-    return Request(model, tuple(wire.encoded), tools, wire.digest(tools), state.answered, tuple(wire.images))
+    messages, images = tuple(wire.encoded), tuple(wire.images)
+    return Request(model, messages, tools, wire.digest(tools), state.answered, images, _quirks(state, model), state.run)
 
 
 def single(state: State, model: str, text: str) -> Request:
     """Builds a request that stands outside the conversation."""
     message = msgspec.json.encode({"role": "user", "content": text})
-    return Request(model, (message,), (), hashlib.sha256(message).hexdigest()[:16], state.answered)
+    digest = hashlib.sha256(message).hexdigest()[:16]
+    return Request(model, (message,), (), digest, state.answered, (), _quirks(state, model), state.run)
+
+
+def _quirks(state: State, model: str) -> tuple[str, ...]:
+    return tuple(quirk for name, quirk in state.quirks if name == model)
 
 
 def offered(state: State) -> tuple[bytes, ...]:

@@ -107,6 +107,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     response: ev.ModelResponded | None = None
     failures: tuple[Failed, ...] = ()
     """The attempts that failed since the last reply."""
+    quirks: tuple[tuple[str, str], ...] = ()
+    """Each model with a rule that its server has revealed."""
     retry: ev.RetryScheduled | None = None
     waited: bool = False
 

@@ -64,13 +64,16 @@ class EffectTask:
             done = await self._ports.models.complete(request, state, emit)
         except ModelError as error:
             said = "".join(self._streamed)
-            return ev.ModelFailed(seq, error.kind, str(error), error.retry_after, said, error.billed, error.uncounted)
+            return ev.ModelFailed(
+                seq, error.kind, str(error), error.retry_after, said, error.billed, error.uncounted, error.window,
+                error.quirk,
+            )  # fmt: skip
         except anyio.get_cancelled_exc_class():
             said, price = "".join(self._streamed), state.setup.model(request.model).output_price
             uncounted = text_tokens(said) * (price or 0) / 1e6
             self._report = ev.ModelFailed(seq, "interrupted", "Interrupted.", None, said, True, uncounted)
             raise
-        return ev.ModelResponded(seq, done.reply, done.usage, done.cost, done.uncounted)
+        return ev.ModelResponded(seq, done.reply, done.usage, done.cost, done.uncounted, done.window)
 
     async def _observe(self, item: OpenAction, state: State) -> ev.Input:
         return ev.FactsObserved(item.id, await self._ports.tools.observe(item.action, state))

@@ -84,8 +84,8 @@ class Stores(Protocol):
 class ModelError(Exception):
     """A failed attempt. Whether to try again is the core's decision, never an adapter's."""
 
-    uncounted = 0.0
-    """As in a `Completion`."""
+    uncounted, window, quirk = 0.0, 0, ""
+    """As in the `ModelFailed` that reports it."""
 
     def __init__(self, kind: ev.FailureKind, message: str, retry_after: float | None = None, billed: bool = False):
         super().__init__(message)

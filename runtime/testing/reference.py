@@ -225,9 +225,13 @@ class Reference:
                     continue
                 if wait != 0 and config.max_retry_wait and not self._waited:
                     return given | {"wait"}
-            elif kinds and kinds.count(kinds[-1]) > {"fatal": 0, "stale_reasoning": 1, "bad_image": 2}.get(
-                kinds[-1], 99
-            ):
+            elif kinds and kinds.count(kinds[-1]) > {
+                "fatal": 0,
+                "refused": 0,
+                "stale_reasoning": 1,
+                "bad_image": 2,
+                "quirk": 8,
+            }.get(kinds[-1], 99):
                 continue
             if self._compact:
                 return given | {"compact"}
@@ -511,6 +515,7 @@ class Reference:
             cost = (request.estimate or 0) + uncounted
             self.estimated |= request.estimate is not None
             self.unpriced |= request.estimate is None
+        self.estimated |= self.setup.model(request.model).estimated
         self.cost, self.tokens = self.cost + cost, self.tokens + tokens
 
     def _pay(self, item: Item, total: Spend | None) -> None:

@@ -53,7 +53,9 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
         case ev.ContextCompacted():
             summary = join(event.summary, before.response.reply.text if before.response else "")
             cut = count(event.cut - len(event.keep), "message")
-            return notice("compaction", f"Compacted {cut}", summary, f"The context was compacted: {cut} summarised.")
+            causes = [failed.event.message for failed in before.failures if failed.event.window][-1:]
+            said = " ".join([*causes, f"The context was compacted: {cut} summarised."])
+            return notice("compaction", f"Compacted {cut}", summary, said)
         case ev.RewindStarted() if event.undoes:
             return notice("rewind", "Rewind undone", "\n".join(event.paths), "The rewind is undone.")
         case ev.RewindStarted():

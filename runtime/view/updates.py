@@ -98,7 +98,9 @@ class Updater:
     def _charged(self, call: up.ModelCall, cost: float | None, before: State) -> up.ModelCall:
         """Returns the call, ended at that cost or, if that is unknown, at its request's estimate."""
         if cost is not None:
-            return replace(call, ended=call.time, cost=cost)
+            estimated = bool(cost) and before.setup.model(call.model).estimated
+            self._exact &= not estimated
+            return replace(call, ended=call.time, cost=cost, estimated=estimated)
         self._exact = False
         estimate = before.request.estimate if before.request else None
         return replace(call, ended=call.time, cost=estimate, estimated=estimate is not None)

@@ -45,9 +45,12 @@ PATIENT = {"agent": {"max_consecutive_format_errors": 99, "stuck_limit": 0}, "to
 @given(script=st.lists(answers, min_size=1, max_size=5))
 @example(script=[HUGE, CROWD, Answer("So.", thinking="\ud800")])
 def test_every_next_request_is_accepted(runs, route, script):
+    def refused():
+        return [failed.event.kind for failed in runs.run.state.failures[-1:]] == ["refused"]
+
     async def converse():
         async with runs.open(provider.settings(**route), PATIENT) as run:
-            while run.state.status == "done" and runs.replies[-1].text != "The end.":
+            while (run.state.status == "done" and runs.replies[-1].text != "The end.") or refused():
                 await runs.say("Go on.")
             assert run.state.status == "done", run.state.reason
 

@@ -12,8 +12,8 @@ FIRST_WAIT_SECONDS = {"transient": 0.5, "rate_limit": 2.0}
 LONGEST_BACKOFF_SECONDS = 30.0
 LONGEST_RATE_LIMIT_SECONDS = 3600.0
 """One that lasts longer is a quota, and waiting it out ends."""
-REPAIRS = {"stale_reasoning": 1, "bad_image": 2}
-"""These failures take what was refused out of the history, so the next request is another: how often that is tried."""
+REPAIRS = {"stale_reasoning": 1, "bad_image": 2, "quirk": 8}
+"""After these failures the next request is a repaired one: how often that is tried."""
 
 
 class NextAttempt(NamedTuple):

@@ -28,6 +28,9 @@ def respond(state: State, event: ev.ModelResponded) -> State:
     request = _awaited(state, event.request)
     usage = event.usage or _guess(request, event.reply)
     spend = _charge(state.spend, event.cost, usage, request.estimate, event.uncounted)
+    if state.setup.model(request.model).estimated:
+        spend = replace(spend, estimated=True)
+    state = _with_window(state, request.model, event.window)
     state = replace(state, response=event, spend=spend, answered=state.answered + 1)
     return state if request.summarize else replace(state, step=state.step + 1, failures=(), warned=False)
 
@@ -68,6 +71,9 @@ def fail(state: State, event: ev.ModelFailed) -> State:
         return state
     if event.kind == "withheld":
         return replace(state, limit=ev.LimitReached("shared", event.message))
+    state = _with_window(state, request.model, event.window)
+    if event.quirk:
+        state = replace(state, quirks=(*state.quirks, (request.model, event.quirk)))
     failed = Failed(request.model, event, summary=request.summarize > 0)
     return replace(state, failures=(*state.failures, failed), answered=state.answered + 1)
 
@@ -90,6 +96,14 @@ def _awaited(state: State, seq: int) -> ev.ModelRequested:
     if state.request is None or state.request.seq != seq or state.response:
         raise IllegalEvent(f"request {seq} is not open")
     return state.request
+
+
+def _with_window(state: State, model: str, window: int) -> State:
+    """Notes the window that a model's server has told, if it has."""
+    if window <= 0:
+        return state
+    models = state.setup.models | {model: replace(state.setup.model(model), context_window=window)}
+    return replace(state, setup=replace(state.setup, models=models))
 
 
 def _guess(request: ev.ModelRequested, reply: Reply) -> Usage:
