@@ -125,7 +125,8 @@ def configure(run: Simulator, draw: Draw) -> None:
 def race(run: Simulator, draw: Draw) -> None:
     """Have the user act at the very moment of something else, or while that is being written to disk."""
     inputs = ev.Interrupted(), ev.UserMessage(f"Wait. <<{run.state.seq}2>>"), ev.UserContinued(), ev.UserCommand("ls")
-    racing = tuple(draw(st.lists(st.sampled_from(inputs), min_size=1, max_size=2, unique=True)))
+    rarer = ev.UserLeft(), ev.CompactionRequested()
+    racing = tuple(draw(st.lists(st.sampled_from(inputs + rarer), min_size=1, max_size=2, unique=True)))
     if draw(st.booleans()):
         run.close_behind = racing
     else:
