@@ -93,8 +93,8 @@ def outcomes() -> st.SearchStrategy[Outcome]:
     return st.one_of(
         st.builds(Outcome, texts(), st.sampled_from((0, 1))),
         st.builds(Outcome, texts(), error=st.just("It timed out."), ended=st.just("timeout")),
+        st.just(Outcome("Started.", job=True)),
         st.sampled_from((
-            Outcome("Started.", job=True),
             Outcome(images=(Image("0" * 64, "image/png"),)),
             Outcome("The subagent's answer.", child="child", spend=Spend(0.5, usage=Usage(70, 7))),
             Outcome("Its text.", files={"/a.py": "hash"}),

@@ -34,5 +34,5 @@ CONFIGS = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_promise_holds_whatever_happens(name):
-    steps = settings(stateful_step_count=25, max_examples=settings().max_examples * 3 // 10)
+    steps = settings(stateful_step_count=25, max_examples=settings().max_examples * 2 // 5)
     run_state_machine_as_test(machine(setup_of(CONFIGS[name])), settings=steps)

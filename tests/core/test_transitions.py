@@ -655,4 +655,4 @@ def test_a_file_that_was_read_during_a_snapshot_does_not_hold_up_leaving():
     run.finish(Perform(1))
     assert run.state.opened
     run.leave()
-    assert run.state.status == "interrupted"
+    assert (run.state.status, run.state.snapshot_due) == ("interrupted", None)
