@@ -125,7 +125,7 @@ class Host:
                 await stack.aclose()
         self.interrupted |= chat.interrupted
         if is_empty(run.state):
-            await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
+            await run.archive.store.remove(run.id)  # or it would be the `last` that `resume` takes
         else:
             self.last = run
         return chat.then and _open_or_return(chat.then, chat)

@@ -34,7 +34,7 @@ async def rewind(
 ) -> Plan | None:
     """Takes a closed run back to a step, to before its last rewind, or else to before its last turn.
 
-    With no `ask`, it goes ahead after the preview. It returns None if the user says no.
+    With no `ask`, it goes ahead, and leaves what may be the user's. It returns None if the user says no.
     """
     async with rewinding(archive, run) as opened:
         if step is not None:
@@ -48,19 +48,15 @@ async def rewind(
             plan.leave_out(_named(plan, name))
         say(f"Back to step {moment.step} of run {run}, in {plan.workspace}:")
         _preview(plan, files)
-        edited = [path for path, item in plan.items.items() if item.edited and not force]
-        if ask is None and edited:
-            raise InputError(
-                f"Nothing was rewound: you have since edited {count(len(edited), 'file')} that it would change,"
-                f" such as {edited[0]}. Add --keep FILE to leave one as it is, or --force (--undo brings it back)."
-            )
         if ask and not await _agreed(plan, ask):
             say("Nothing was changed.")
             return None
         async with waiting("Rewinding"):
             await opened.apply(plan)
     done = "The rewind is undone" if undo else f"Rewound to step {moment.step}"
-    say(f"{done}: {count(len(plan.items), 'file')} changed.")
+    say(f"{done}: {count(len(plan.paths), 'file')} changed.")
+    if _doubtful(plan):
+        say("What may be yours was left. `--force` rewinds that too, and `--undo` then brings it back.")
     return plan
 
 
@@ -78,15 +74,13 @@ async def from_terminal(question: str) -> str:
 async def _agreed(plan: Plan, ask: Ask) -> bool:
     """Asks whether to go ahead, and adjusts the plan to the answers."""
     while True:
-        mine = [path for path, item in plan.possible.items() if item.edited or item.doubt]
-        mine = [] if plan.forced else [path for path in mine if path not in plan.impossible]
+        mine = _doubtful(plan)
         choices = "y keeps the files that may be yours, `force` rewinds them too" if mine else "y goes ahead"
-        if plan.items:
+        if plan.paths:
             choices += ", `keep FILE` leaves one out"
         word, _, name = (await ask(f"Rewind? {choices}, n cancels: ")).strip().partition(" ")
         match word.lower(), name.strip():
             case "y" | "yes", "":
-                plan.leave_out([path for path in mine if path in plan.items])
                 return True
             case "force", "":
                 plan.force()
@@ -101,6 +95,11 @@ async def _agreed(plan: Plan, ask: Ask) -> bool:
                 return False
 
 
+def _doubtful(plan: Plan) -> list[str]:
+    """Returns the paths that only a forced rewind would change."""
+    return [path for path, item in plan.possible.items() if item.doubt and plan.left.get(path) == item.doubt]
+
+
 def _named(plan: Plan, name: str) -> list[str]:
     """Returns the plan's paths under a file or folder, named from here or from the workspace.
 
@@ -108,19 +107,20 @@ def _named(plan: Plan, name: str) -> list[str]:
     """
     here = Path(os.path.realpath(os.path.dirname(name) or "."), os.path.basename(name))
     for wanted in here, Path(os.path.normpath(plan.workspace / name)):
-        if paths := [path for path in [*plan.items, *plan.left] if (plan.workspace / path).is_relative_to(wanted)]:
-            return [path for path in paths if path in plan.possible]
+        if paths := [path for path in [*plan.paths, *plan.left] if (plan.workspace / path).is_relative_to(wanted)]:
+            return [path for path in paths if path in plan.possible or path in plan.old_modes]
     raise InputError(f"{name} is not among the files that this would change.")
 
 
 def _preview(plan: Plan, files: bool = True) -> None:
     rows, author = [], "rewind" if plan.moment.undoes else "agent"
-    for path, item in sorted(plan.items.items(), key=lambda pair: not pair[1].edited):
+    for path, item in sorted(plan.items.items(), key=lambda pair: not pair[1].doubt):
         verb = "restore" if item.change.old else "recreate"
         if not item.change.new:
             verb = "delete"
         whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
-        rows.append((verb, path, "YOU EDITED IT SINCE" if item.edited else item.doubt or whose))
+        rows.append((verb, path, item.doubt or whose))
+    rows += [("chmod", path, "a step changed its permissions") for path in plan.modes if path not in plan.items]
     left = [("leave", path, why) for path, why in plan.left.items()]
     width = min(max((len(path) for _, path, _ in rows + left), default=0), 48)
     for group in rows, left:
@@ -130,3 +130,5 @@ def _preview(plan: Plan, files: bool = True) -> None:
             say(f"  and {len(group) - ROWS_SHOWN:,} more")
     if not rows:
         say("  No file changes; only the conversation goes back." if files else "  Only the conversation goes back.")
+    if plan.refs:
+        say(f"The steps {plan.refs.words}. A rewind leaves git as it is. To undo that too:\n  {plan.refs.command}")

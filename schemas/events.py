@@ -25,7 +25,9 @@ FailureKind = Literal[
 ]  # fmt: skip
 """`refused`: the model or a safety filter declined. `withheld`: it was never sent, since a shared limit is reached."""
 Role = Literal["main", "subagent", "batch"]
-SnapshotCause = Literal["turn", "step"]
+SnapshotCause = Literal["turn", "step", "action"]
+Writer = Literal["agent", "user", "job"]
+"""What may be changing files: an action of the run's, a command that the user typed, or a background job."""
 
 Pieces = tuple[str | tuple[int, int], ...]
 """A text, as literals and (start, end) spans of a text that the log already holds."""
@@ -228,22 +230,52 @@ class Noted(Record, tag="note.added", frozen=True):
     text: str
 
 
+class Activity(Data, frozen=True):
+    """Who may write after a snapshot, and what was seen of the changes since the one before it."""
+
+    writers: tuple[Writer, ...] = ()
+    """With none, whatever changes before the next snapshot is not the run's doing."""
+    edited: tuple[str, ...] = ()
+    """The real paths that the action said it wrote, as the file tools do. It wrote no others."""
+    contested: tuple[str, ...] = ()
+    """The paths that changed just before or after the action, or that another run may have written."""
+    touched: tuple[str, ...] = ()
+    """The skipped paths that changed."""
+    arrived: tuple[str, ...] = ()
+    """The files that were moved in from where no snapshot looks."""
+    vanished: tuple[str, ...] = ()
+    """The paths that are gone, which no snapshot holds and the run did not make."""
+
+
 class SnapshotTaken(Record, tag="snapshot.taken", frozen=True):
     """The workspace's files were copied, or could not be."""
 
     step: int
     cause: SnapshotCause
-    """`step` holds the files as that step left them; `turn`, as they were found later, with a person's edits."""
+    """`step` holds the files as that step left them; `turn`, as they were found later, with a person's edits.
+
+    `action` marks where an action or a job began or ceased to write. Its effect reports it, and it is never due.
+    """
     tree: str = ""
     """Empty if it failed."""
     skipped: dict[str, str | None] = {}
     """The paths that it does not hold, and why. A folder's ends in a slash."""
     modes: dict[str, int | None] = {}
-    """What a tree cannot hold: permissions narrower than a new file's, and empty folders."""
+    """What a tree cannot hold: permissions other than a new file's, and empty folders."""
     whole: bool = False
-    """If not, `skipped` and `modes` are merge patches over the last snapshot's."""
+    """If not, each table is a merge patch over the last snapshot's."""
     error: str = ""
     """Empty for a failure that only repeats the last one."""
+    owners: dict[str, str | None] = {}
+    """`uid:gid`, for what has another owner than the workspace."""
+    links: dict[str, int | None] = {}
+    """The inode of each file that has several names."""
+    refs: dict[str, str | None] = {}
+    """Where the project's `HEAD` and branches point."""
+    remote: bool = False
+    """The files are inside the environment, and not in this machine's `environment.cwd`."""
+    activity: Activity | None = None
+    """None in the logs of the first release, which did not bracket writes."""
 
 
 class RewindStarted(Record, tag="rewind.started", frozen=True):
@@ -257,6 +289,8 @@ class RewindStarted(Record, tag="rewind.started", frozen=True):
     """The `rewind.started` that this one reverses."""
     forced: tuple[str, ...] = ()
     """The paths that may be the person's own work, of which `before` is then the only copy."""
+    modes: dict[str, int | None] = {}
+    """A merge patch over the modes of `before`."""
 
 
 class Rewound(Record, tag="run.rewound", frozen=True):

@@ -45,6 +45,8 @@ class Outline(Struct, frozen=True):
     blobs: set[str]
     trees: set[str]
     children: set[str]
+    risked: bool
+    """A rewind removed content that may be the user's."""
 
 
 def outline(run: str, events: Sequence[ev.Event]) -> Outline:
@@ -62,7 +64,8 @@ def outline(run: str, events: Sequence[ev.Event]) -> Outline:
         run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
         state.config.environment.cwd, state.time, state.role, state.forked_from, state.reason,
     )  # fmt: skip
-    return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""})
+    risked = any(type(event) is ev.RewindStarted and event.forced for event in events)
+    return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""}, risked)
 
 
 class OutlineCache:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,15 +24,22 @@ class Project(NamedTuple):
     """These count even where a pattern matches them."""
     prefix: str = ""
     """The way from the top of the repository to the workspace, with its last slash."""
+    top: Path | None = None
+
+
+def user_environ() -> dict[str, str]:
+    """Returns the variables that lead git to the user's settings, which say which repositories are safe to read."""
+    names = "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def project_of(workspace: Path) -> Project:
-    """Reads the repository that holds a workspace. With none, only the default patterns apply."""
+    """Reads the repository that holds a workspace. With none, only the default and the user's patterns apply."""
     top = next((folder for folder in (workspace, *workspace.parents) if os.path.exists(folder / ".git")), None)
+    env, ignore = user_environ(), await _global_ignore_file(workspace)
+    alone = Project([*ALWAYS, *_below(workspace / ignore, Path())], [])
     if top is None:
-        return Project(ALWAYS, [])
-    # The user's settings say which repositories are safe to read.
-    env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL") if name in os.environ}
+        return alone
     try:
         tracked = split(await git("-c", "core.fsmonitor=false", "ls-files", "-z", cwd=workspace, env=env))
         exclude = top / ".git" / "info" / "exclude"
@@ -39,13 +47,22 @@ async def project_of(workspace: Path) -> Project:
             answer = await git("rev-parse", "--git-path", "info/exclude", cwd=top, env=env)
             exclude = top / os.fsdecode(answer).removesuffix("\n")
     except GitFailed:  # git does not take it for a repository
-        return Project(ALWAYS, [])
+        return alone
     if top != workspace and not tracked:  # it merely lies below one, such as a home folder's
-        return Project(ALWAYS, [])
+        return alone
     above = [folder for folder in reversed(workspace.parents) if folder.is_relative_to(top)]
-    sources = [(exclude, top), *((folder / ".gitignore", folder) for folder in above)]
+    sources = [(top / ignore, top), (exclude, top), *((folder / ".gitignore", folder) for folder in above)]
     patterns = [pattern for file, folder in sources for pattern in _below(file, workspace.relative_to(folder))]
-    return Project(ALWAYS + patterns, tracked, "".join(f"{name}/" for name in workspace.relative_to(top).parts))
+    prefix = "".join(f"{name}/" for name in workspace.relative_to(top).parts)
+    return Project(ALWAYS + patterns, tracked, prefix, top)
+
+
+async def _global_ignore_file(workspace: Path) -> str:
+    usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git", "ignore")
+    with suppress(GitFailed):
+        arguments = "config", "--path", f"--default={usual}", "--get", "core.excludesFile"
+        return os.fsdecode(await git(*arguments, cwd=workspace, env=user_environ())).removesuffix("\n")
+    return usual
 
 
 def _below(file: Path, way: Path) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runtime.adapters.snapshots.project import CACHES
 from runtime.core.patch import difference, merge
@@ -10,14 +10,19 @@ from runtime.schemas import events as ev
 
 IGNORED, TOO_LARGE, UNREADABLE, REPOSITORY = "ignored", "too large", "unreadable", "git's own"
 WITHHELD = "holding a secret"
+TABLES = "skipped", "modes", "owners", "links", "refs"
 
 
 class Snapshot(NamedTuple):
-    """A tree's hash, with the paths that it skips and the modes that git cannot hold."""
+    """A tree's hash, with the paths that it skips and what git cannot hold. `SnapshotTaken` has each field."""
 
     tree: str
     skipped: dict[str, str]
     modes: dict[str, int]
+    owners: dict[str, str] = {}
+    links: dict[str, int] = {}
+    refs: dict[str, str] = {}
+    remote: bool = False
 
     def why_skipped(self, path: str) -> str:
         """Returns why the tree lacks a path. Empty means that there truly was no such file."""
@@ -34,21 +39,32 @@ class Snapshot(NamedTuple):
         """Returns the path of each `.git`. Most git commands write there, so it is worth a word only if it has gone."""
         return [path for path, why in self.skipped.items() if why == REPOSITORY]
 
+    def tables(self, last: "Snapshot | None") -> dict[str, Any]:
+        """Returns each table as a merge patch over that of `last`."""
+        pairs = ((name, getattr(last, name, {}), getattr(self, name)) for name in TABLES)
+        return {name: {} if old == new else difference(old, new) for name, old, new in pairs}
+
     def event(self, step: int, cause: ev.SnapshotCause, last: "Snapshot | None" = None) -> ev.SnapshotTaken:
         """Returns the event that logs this snapshot, as a difference from `last`."""
-        skipped = difference(last.skipped if last else {}, self.skipped)
-        modes = difference(last.modes if last else {}, self.modes)
-        return ev.SnapshotTaken(step, cause, self.tree, skipped=skipped, modes=modes, whole=last is None)
+        return ev.SnapshotTaken(step, cause, self.tree, whole=last is None, remote=self.remote, **self.tables(last))
 
 
 def read(event: ev.SnapshotTaken, last: Snapshot | None) -> Snapshot:
     """Returns the snapshot that an event logs, given the one before it."""
-    skipped, modes = ({}, {}) if event.whole or last is None else (last.skipped, last.modes)
-    return Snapshot(
-        event.tree,
-        merge(skipped, event.skipped) if event.skipped else skipped,
-        merge(modes, event.modes) if event.modes else modes,
-    )
+    tables: dict[str, Any] = {}
+    for name in TABLES:
+        old, patch = {} if event.whole else getattr(last, name, {}), getattr(event, name)
+        tables[name] = merge(old, patch) if patch else old
+    return Snapshot(event.tree, remote=event.remote, **tables)
+
+
+def last_logged(events: Iterable[ev.Event]) -> Snapshot | None:
+    """Returns the last good snapshot of a log."""
+    last = None
+    for event in events:
+        if type(event) is ev.SnapshotTaken and event.tree:
+            last = read(event, last)
+    return last
 
 
 def logged(path: str) -> str:

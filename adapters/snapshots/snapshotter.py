@@ -5,16 +5,17 @@ import marshal
 import os
 import stat
 import tempfile
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
 
-from runtime.adapters.snapshots import trees
+from runtime.adapters.snapshots import packs, trees
 from runtime.adapters.snapshots.git import GitFailed, joined, split
 from runtime.adapters.snapshots.project import project_of
+from runtime.adapters.snapshots.refs import RefsReader
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, SnapshotMissing, Version
 from runtime.adapters.snapshots.survey import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
@@ -26,6 +27,8 @@ MANY_FILES = 20
 """From so many on, git is quicker, and puts them into one pack."""
 PACK_FILES, PACKS_AT_ONCE = 5000, 4
 """git compares each file with all that its pack already holds, so a large tree goes into several."""
+LARGE_BYTES, LOOSE_VERSIONS = 200_000, 4
+"""The versions of a file so large are stored as deltas, once so many have gathered or the session ends."""
 
 
 class Snapshotter:
@@ -44,6 +47,13 @@ class Snapshotter:
         self._stamps: dict[str, Stamp] = {}
         self._folders: trees.Folders = {}
         self._tree = EMPTY
+        self._refs = RefsReader(None)
+        self._limits: SnapshotsConfig | None = None
+        """Those of the last snapshot, while its scan can be relied on."""
+        self._versions: dict[str, list[str]] = {}
+        """The blobs of each large file that has changed, since they were last packed."""
+        self.scan = WorkspaceScan()
+        """What the last snapshot found."""
 
     async def take(self, run: str, limits: SnapshotsConfig, also: Collection[str] = ()) -> Snapshot:
         """Takes a snapshot, and keeps it for the run.
@@ -63,6 +73,23 @@ class Snapshotter:
                 self._cache_file.unlink(missing_ok=True)
                 return await self._take(run, limits, also)
 
+    async def survey(self, limits: SnapshotsConfig, also: Collection[str]) -> WorkspaceScan:
+        """Returns which files a snapshot would hold, and copies none."""
+        async with self._store.writing():
+            if self._scanner is None or not self._excludes.exists():
+                self._scanner = await self._begin()
+            self._limits = None
+            self._scanner.want(also)
+            return await self._scanner.survey(limits)
+
+    async def compact(self, at_least: int = 2) -> None:
+        """Packs the versions of each large file that has so many as deltas. If that fails, they stay as they are."""
+        for path in [path for path, blobs in self._versions.items() if len(blobs) >= at_least]:
+            with suppress(Failure, OSError):
+                async with self._store.writing():
+                    blobs = self._versions.pop(path)
+                    await packs.add_versions(self._store.objects, self._store.git, f"{self.workspace}/{path}", blobs)
+
     def close(self) -> None:
         """Drops the scanner, and its file of ignore patterns."""
         self._scanner = None
@@ -72,26 +99,40 @@ class Snapshotter:
     async def _take(self, run: str, limits: SnapshotsConfig, also: Collection[str]) -> Snapshot:
         last = self._scanner if self._excludes.exists() else None
         try:
-            async with self._listing_timeout():
-                scanner = self._scanner = last or await self._begin()
-                scanner.want(also)
-                survey = await scanner.survey(limits)
-            changed, gone = await anyio.to_thread.run_sync(self._compare, survey)
-            versions: dict[str, Version | None] = dict.fromkeys(gone)
-            if many := len(changed) >= MANY_FILES:
-                versions |= await self._pack_all(sorted(changed))
-                await self._store.amended(self._tree, versions)
-            if changed or versions:
-                await anyio.to_thread.run_sync(self._amend, versions, [] if many else changed)
+            if not last or last.want(also) or limits != self._limits or not await self._unchanged():
+                await self._update(last, limits, also)
             self._store.keep(run, self._tree)
+            refs = await self._refs.read()
         except BaseException:
             self.close()
             raise
-        self._stamps = survey.stamps
+        return Snapshot(self._tree, self.scan.skipped, self.scan.modes, self.scan.owners, self.scan.links, refs)
+
+    async def _unchanged(self) -> bool:
+        return await anyio.to_thread.run_sync(self.scan.still_holds, self.workspace, abandon_on_cancel=True)
+
+    async def _update(self, last: WorkspaceScanner | None, limits: SnapshotsConfig, also: Collection[str]) -> None:
+        async with self._listing_timeout():
+            scanner = self._scanner = last or await self._begin()
+            scanner.want(also)
+            survey = await scanner.survey(limits)
+        changed, gone = await anyio.to_thread.run_sync(self._compare, survey)
+        versions: dict[str, Version | None] = dict.fromkeys(gone)
+        sizes = {path: self._size(path, survey) for path in changed}
+        large = {path for path in changed if sizes[path] >= LARGE_BYTES and path in self._stamps}
+        if many := len(changed) - len(large) >= MANY_FILES:
+            versions |= await self._pack_all({path: sizes[path] for path in sorted(sizes.keys() - large)})
+            await self._store.amended(self._tree, versions)
+        if changed or versions:
+            await anyio.to_thread.run_sync(self._amend, versions, large if many else changed, large)
+        self._stamps, self.scan, self._limits = survey.stamps, survey, limits
         scanner.want(changed if last else survey.stamps)  # a file that is held stays so when a new rule ignores it
         if self._shared and (many or (changed and not last)):
             self._remember()
-        return Snapshot(self._tree, survey.skipped, survey.modes)
+        await self.compact(LOOSE_VERSIONS)
+
+    def _size(self, path: str, survey: WorkspaceScan) -> int:
+        return stamp[2] if (stamp := survey.stamps[path]) else os.lstat(f"{self.workspace}/{path}").st_size
 
     @asynccontextmanager
     async def _listing_timeout(self) -> AsyncIterator[None]:
@@ -111,7 +152,8 @@ class Snapshotter:
             group.cancel_scope.cancel()
 
     async def _begin(self) -> WorkspaceScanner:
-        excludes, tracked, _ = await project_of(self.workspace)
+        excludes, tracked, _, top = await project_of(self.workspace)
+        self._refs = RefsReader(top)
         self._excludes.write_bytes(os.fsencode("\n".join([*excludes, ""])))
         try:
             self._tree, self._stamps, self._folders = marshal.loads(self._cache_file.read_bytes())
@@ -135,19 +177,23 @@ class Snapshotter:
                 survey.skipped |= {logged(path): UNREADABLE} if os.path.exists(file) else {}
         return [path for path in changed if path in survey.stamps], known.keys() - survey.stamps.keys()
 
-    def _amend(self, versions: dict[str, Version | None], unread: list[str]) -> None:
-        versions = versions | {path: self._read(self.workspace / path) for path in unread}
+    def _amend(self, versions: dict[str, Version | None], unread: Collection[str], large: set[str]) -> None:
+        for path in unread:
+            held = trees.blob_at(self._folders, path)
+            versions[path] = version = self._read(self.workspace / path, held)
+            if path in large and version.blob != held:
+                self._versions.setdefault(path, [held]).append(version.blob)
         self._tree = trees.amend(self._store.objects, self._folders, versions)
 
-    def _read(self, path: Path) -> Version:
+    def _read(self, path: Path, held: str) -> Version:
         if path.is_symlink():
             kind, content = LINK, os.fsencode(os.readlink(path))
         else:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 kind, content = EXECUTABLE if os.fstat(file.fileno()).st_mode & stat.S_IXUSR else FILE, file.read()
-        return Version(kind, trees.put(self._store.objects, b"blob", content))
+        return Version(kind, trees.put(self._store.objects, b"blob", content, held=held))
 
-    async def _pack_all(self, paths: list[str]) -> dict[str, Version]:
+    async def _pack_all(self, sizes: dict[str, int]) -> dict[str, Version]:
         versions: dict[str, Version] = {}
         turns = anyio.Semaphore(PACKS_AT_ONCE)
 
@@ -156,8 +202,8 @@ class Snapshotter:
                 versions.update(await self._pack(some))
 
         async with _task_group() as group:
-            for start in range(0, len(paths), PACK_FILES):
-                group.start_soon(pack, paths[start : start + PACK_FILES])
+            for some in batches(sizes, packs.PACK_BYTES):
+                group.start_soon(pack, some)
         return versions
 
     async def _pack(self, paths: list[str]) -> dict[str, Version]:
@@ -168,6 +214,19 @@ class Snapshotter:
             listing = await self._store.git(*options, "ls-files", "--stage", "-z", feed=b"", **env)
         records = (record.split("\t", 1) for record in split(listing))
         return {path: Version(*about.split()[:2]) for about, path in records}
+
+
+def batches(sizes: dict[str, int], most_bytes: int) -> Iterator[list[str]]:
+    """Splits files into groups of a bounded number and size."""
+    some, total = list[str](), 0
+    for path, size in sizes.items():
+        if some and (len(some) == PACK_FILES or total + size > most_bytes):
+            yield some
+            some, total = [], 0
+        some.append(path)
+        total += size
+    if some:
+        yield some
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import anyio
 
 from runtime.adapters import disk
-from runtime.adapters.snapshots import trees
+from runtime.adapters.snapshots import packs, trees
 from runtime.adapters.snapshots.git import GitFailed, git, joined
 from runtime.errors import InputError
 
@@ -147,7 +147,23 @@ class GitStore:
         numbers = ([int(number or 1) for number in hunk] for hunk in HUNK.findall(diff))
         return [(line - bool(removed), removed, added) for line, removed, added in numbers]
 
+    async def merged(self, base: str, ours: str, theirs: str) -> str | None:
+        """Returns the blob of a three-way merge, or None if the changes conflict or are not text."""
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, name) for name in ("ours", "base", "theirs")]
+            for file, content in zip(files, [one async for one in self.contents([ours, base, theirs])], strict=True):
+                file.write_bytes(content)
+            try:
+                return await self.put(await self.git("merge-file", "--stdout", *map(str, files)))
+            except GitFailed:
+                return None
+
     # Writing
+
+    async def put(self, content: bytes) -> str:
+        """Stores a blob until the next `free`, and returns its hash."""
+        async with self.writing():
+            return trees.put(self.objects, b"blob", content, sync=False)
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
@@ -174,11 +190,23 @@ class GitStore:
         return made
 
     def keep(self, run: str, tree: str) -> None:
-        """Holds the tree for as long as the run exists."""
+        """Holds the tree for as long as the run exists, or raises `OSError`."""
         ref = self._refs(run) / _checked(tree)
         if not ref.exists():
             ref.parent.mkdir(parents=True, exist_ok=True)
-            ref.write_text(f"{tree}\n")
+            try:
+                ref.write_text(f"{tree}\n")
+            except OSError:
+                ref.unlink(missing_ok=True)
+                raise
+
+    def share(self, run: str, other: str, tree: str) -> None:
+        """Has another run keep one of this run's trees too. A hard link needs no room on a full disk."""
+        self._refs(other).mkdir(exist_ok=True)
+        try:
+            os.link(self._refs(run) / tree, self._refs(other) / tree)
+        except OSError:
+            self.keep(other, tree)
 
     def kept(self, run: str) -> set[str]:
         """Returns the trees that a run keeps."""
@@ -195,16 +223,19 @@ class GitStore:
             self._refs(run).rmdir()
 
     async def free(self) -> None:
-        """Deletes all that no run keeps."""
+        """Deletes all that no run keeps. If it is cut short, the next call goes on from there."""
         if not self._folder.is_dir():
-            return None
+            return
         async with self._locked(fcntl.LOCK_EX):
             shutil.rmtree(self.indexes)  # they name objects that are about to go
-            if not any(self._folder.glob("refs/runs/*/*")):
-                return shutil.rmtree(self._folder)
-            for command in ("repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index"), ("prune",):
-                await self.git("-c", "core.fsyncMethod=fsync", *command, GIT_REF_PARANOIA="0")
-            return None
+            # A ref counts by its name, since a crash can leave it empty.
+            if roots := {ref.name for ref in self._folder.glob("refs/runs/*/*")}:
+                arguments = "rev-list", "--objects", "--no-object-names", "--missing=allow-any", "--stdin"
+                live = await self.git(*arguments, feed=_lines(list(await self.held(roots))))
+                await packs.prune(self.objects, self.git, set(live.decode().split()))
+            else:
+                await packs.prune(self.objects, self.git, set())
+                shutil.rmtree(self._folder.rename(tempfile.mkdtemp(dir=self.home)))  # half a repository is of no use
 
     # The git beneath
 
@@ -239,14 +270,15 @@ class GitStore:
     def _create(self) -> None:
         """Creates the repository by hand, since `git init` costs a process and its defaults change between versions."""
         draft = Path(tempfile.mkdtemp(dir=self.home))
-        for name in "objects", "refs", "info":
-            (draft / name).mkdir()
-        for name, text in LAYOUT.items():
-            (draft / name).write_text(text)
         try:
-            draft.rename(self._folder)
-        except OSError:  # another run was quicker
-            shutil.rmtree(draft)
+            for name in "objects", "refs", "info":
+                (draft / name).mkdir()
+            for name, text in LAYOUT.items():
+                (draft / name).write_text(text)
+            with suppress(OSError):  # another run was quicker
+                draft.rename(self._folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
 
 def _index_info(versions: Mapping[str, Version | None]) -> bytes:

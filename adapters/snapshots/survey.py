@@ -4,12 +4,14 @@ import os
 import stat
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
 
 from runtime.adapters.snapshots.git import joined, split
+from runtime.adapters.snapshots.project import CACHES, DRAFT, INSTALLED
 from runtime.adapters.snapshots.snapshot import IGNORED, REPOSITORY, TOO_LARGE, UNREADABLE, folders_of, logged
 from runtime.adapters.snapshots.store import GitStore
 from runtime.errors import Failure
@@ -17,6 +19,8 @@ from runtime.schemas.config import SnapshotsConfig
 
 TICK_SECONDS, COARSE_TICK_SECONDS = 0.011, 2.0
 """A file's times move on no oftener than this. The second is for a file system that keeps whole seconds."""
+WATCHED_PATHS = 1000
+"""How much of what lies inside ignored folders is watched for changes, though none of it is copied."""
 
 Stamp = tuple[int, ...]
 """It changes whenever its file does. It is empty for a file so fresh that it could change within the same tick."""
@@ -36,6 +40,14 @@ class WorkspaceScan:
     stamps: dict[str, Stamp] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     modes: dict[str, int] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)
+    links: dict[str, int] = field(default_factory=dict)
+    ctimes: dict[str, int] = field(default_factory=dict)
+    """When each path that was looked at last changed, in nanoseconds. That includes folders and skipped paths."""
+    inodes: set[int] = field(default_factory=set)
+    """Those of the files that are held."""
+    unheld: dict[str, str] = field(default_factory=dict)
+    """The watched paths that are not held, each with the skipped path that it is or lies in."""
     rules: dict[str, Stamp] = field(default_factory=dict)
     """The .gitignore files."""
     size: int = 0
@@ -46,6 +58,19 @@ class WorkspaceScan:
         if changed_by(found) > self.time:
             return ()
         return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino, found.st_mode
+
+    def still_holds(self, workspace: Path) -> bool:
+        """Returns whether nothing has changed since. It lists no folder, since a new name changes its folder's time."""
+        latest = max(self.ctimes.values())
+        if latest / 1e9 + (TICK_SECONDS if latest % 10**9 else COARSE_TICK_SECONDS) > self.time:
+            return False
+        top, lstat = os.open(workspace, os.O_RDONLY), os.lstat
+        try:
+            return [lstat(path or ".", dir_fd=top).st_ctime_ns for path in self.ctimes] == list(self.ctimes.values())
+        except OSError:
+            return False
+        finally:
+            os.close(top)
 
 
 class WorkspaceScanner:
@@ -63,20 +88,23 @@ class WorkspaceScanner:
         self._usual = excludes.stat().st_mode & 0o666  # what the umask leaves of a new file
         home = store.home.resolve()
         self._home = f"{home.relative_to(workspace)}/" if home.is_relative_to(workspace) else None
+        self._owner = 0, 0
         self._rules: dict[str, Stamp] = {}
         self._ignored: dict[str, bool] = {}
         self._wanted: set[str] = set()
         """What is held even if it is ignored, and the folders on the way there."""
         self.want(tracked)
 
-    def want(self, paths: Collection[str]) -> None:
-        """Includes these paths from now on, even if they are ignored."""
+    def want(self, paths: Collection[str]) -> bool:
+        """Includes these paths from now on, even if they are ignored, and returns whether any is new."""
         new = set(paths) - self._wanted
         self._wanted.update(new, (f"{folder}/" for folder in folders_of(new)))
+        return bool(new)
 
     async def survey(self, limits: SnapshotsConfig) -> WorkspaceScan:
         """Scans the workspace, or raises `TooLarge`."""
-        survey = WorkspaceScan()
+        survey, top = WorkspaceScan(), self._workspace.stat()
+        survey.ctimes[""], self._owner = top.st_ctime_ns, (top.st_uid, top.st_gid)
         unknown = await anyio.to_thread.run_sync(self._walk, survey, limits, None, abandon_on_cancel=True)
         if self._ignored and (survey.rules != self._rules or not all(survey.rules.values())):
             self._ignored = {}
@@ -87,6 +115,8 @@ class WorkspaceScanner:
         self._rules = survey.rules
         if survey.size > limits.max_total_bytes:
             raise TooLarge(self._workspace, f"holds over {limits.max_total_bytes:,} bytes (snapshots.max_total_bytes)")
+        if folders := sorted(path for path in survey.unheld if path[-1] == "/"):
+            await anyio.to_thread.run_sync(self._watch_inside, folders, survey, abandon_on_cancel=True)
         return survey
 
     async def _ask(self, paths: list[str]) -> None:
@@ -109,7 +139,7 @@ class WorkspaceScanner:
                 if (ignored := self._ignored.get(path)) is None:
                     unknown[path] = entry
                 elif (ignored and path not in self._wanted) or path == self._home:
-                    survey.skipped[logged(path)] = IGNORED
+                    self._skip(path, entry, survey, IGNORED)
                 else:
                     try:
                         if path[-1] == "/":
@@ -117,7 +147,7 @@ class WorkspaceScanner:
                         else:
                             self._examine(path, entry, survey, limits)
                     except PermissionError:
-                        survey.skipped[logged(path)] = UNREADABLE
+                        self._skip(path, entry, survey, UNREADABLE)
                     except (FileNotFoundError, NotADirectoryError):
                         continue  # it has just gone
             if len(survey.stamps) > limits.max_files:
@@ -137,28 +167,62 @@ class WorkspaceScanner:
             survey.rules[folder] = survey.stamp(rules.stat(follow_symlinks=False))
         return found
 
+    def _skip(self, path: str, entry: os.DirEntry[str], survey: WorkspaceScan, why: str) -> None:
+        survey.skipped[logged(path)] = why
+        if path != self._home:
+            _watch(path, entry, survey, path)
+
+    def _watch_inside(self, folders: list[str], survey: WorkspaceScan) -> None:
+        """Notes the times of what lies in skipped folders, the shallowest first, until there are too many."""
+        most = len(survey.unheld) + WATCHED_PATHS
+        for folder in folders:  # it grows
+            if os.path.basename(folder[:-1]) in (*INSTALLED, "venv", ".git"):
+                continue
+            with suppress(OSError), os.scandir(f"{self._workspace}/{folder}") as entries:
+                for entry in entries:
+                    path = f"{folder}{entry.name}/" if entry.is_dir(follow_symlinks=False) else folder + entry.name
+                    if len(survey.unheld) >= most:
+                        return
+                    if path != self._home and _watch(path, entry, survey, survey.unheld[folder]) and path[-1] == "/":
+                        folders.append(path)
+
     def _enter(self, path: str, entry: os.DirEntry[str], survey: WorkspaceScan) -> dict[str, os.DirEntry[str]]:
-        found, mode = self._list(path, survey), entry.stat(follow_symlinks=False).st_mode
-        if not found or _executable(self._usual) & ~mode:
-            survey.modes[logged(path)] = stat.S_IMODE(mode)
-        return found
+        found, inside = entry.stat(follow_symlinks=False), self._list(path, survey)
+        survey.ctimes[path] = found.st_ctime_ns
+        if not inside or found.st_mode & 0o777 != executable(self._usual):
+            survey.modes[logged(path)] = stat.S_IMODE(found.st_mode)
+        if (found.st_uid, found.st_gid) != self._owner:
+            survey.owners[logged(path)] = f"{found.st_uid}:{found.st_gid}"
+        return inside
 
     def _examine(self, path: str, entry: os.DirEntry[str], survey: WorkspaceScan, limits: SnapshotsConfig) -> None:
         found = entry.stat(follow_symlinks=False)
         mode = found.st_mode
         if stat.S_ISREG(mode):
             if found.st_size > limits.max_file_bytes:
-                survey.skipped[logged(path)] = TOO_LARGE
-                return
-            if (_executable(self._usual) if mode & 0o100 else self._usual) & ~mode:
+                return self._skip(path, entry, survey, TOO_LARGE)
+            if mode & 0o7777 != (executable(self._usual) if mode & 0o100 else self._usual):
                 survey.modes[logged(path)] = stat.S_IMODE(mode)
+            if found.st_nlink > 1:
+                survey.links[logged(path)] = found.st_ino
         elif not stat.S_ISLNK(mode):
-            return
+            return None
         elif ".gitmodules" in path.lower().split("/"):  # git refuses such a link
-            survey.skipped[logged(path)] = IGNORED
-            return
-        survey.stamps[path] = survey.stamp(found)
+            return self._skip(path, entry, survey, IGNORED)
+        if (found.st_uid, found.st_gid) != self._owner:
+            survey.owners[logged(path)] = f"{found.st_uid}:{found.st_gid}"
+        survey.stamps[path], survey.ctimes[path] = survey.stamp(found), found.st_ctime_ns
+        survey.inodes.add(found.st_ino)
         survey.size += found.st_size
+        return None
+
+
+def _watch(path: str, entry: os.DirEntry[str], survey: WorkspaceScan, skipped: str) -> bool:
+    """Notes the time of a path that is not held, and returns whether it did. A cache is not worth it."""
+    if entry.name not in (*CACHES, DRAFT):
+        with suppress(OSError):
+            survey.ctimes[path], survey.unheld[path] = entry.stat(follow_symlinks=False).st_ctime_ns, skipped
+    return path in survey.unheld
 
 
 def changed_by(found: os.stat_result) -> float:
@@ -166,5 +230,6 @@ def changed_by(found: os.stat_result) -> float:
     return found.st_ctime + (TICK_SECONDS if found.st_ctime % 1 else COARSE_TICK_SECONDS)
 
 
-def _executable(mode: int) -> int:
+def executable(mode: int) -> int:
+    """Returns a mode with the exec bit set for all who may read."""
     return mode | mode >> 2 & 0o111

@@ -29,19 +29,34 @@ def encoded(kind: bytes, content: bytes) -> tuple[str, bytes]:
     return hashlib.sha1(whole, usedforsecurity=False).hexdigest(), whole
 
 
-def put(objects: Path, kind: bytes, content: bytes, sync: bool = True) -> str:
-    """Writes a loose object, unless it is there, and returns its hash."""
+def put(objects: Path, kind: bytes, content: bytes, sync: bool = True, held: str = "") -> str:
+    """Writes a loose object, unless it is there or is the one that is `held` already, and returns its hash."""
     name, whole = encoded(kind, content)
-    if not (target := objects / name[:2] / name[2:]).exists():
+    if name != held and not (target := loose(objects, name)).exists():
         target.parent.mkdir(exist_ok=True)
-        handle, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=target.parent)  # `git prune` clears these
-        with open(handle, "wb") as file:
-            file.write(zlib.compress(whole, 1))
-            if sync:  # before a log names it
-                file.flush()
-                os.fsync(handle)
+        handle, draft = tempfile.mkstemp(prefix="tmp_obj_", dir=target.parent)
+        try:
+            with open(handle, "wb") as file:
+                file.write(zlib.compress(whole, 1))
+                if sync:  # before a log names it
+                    file.flush()
+                    os.fsync(handle)
+        except OSError:
+            os.unlink(draft)
+            raise
         os.replace(draft, target)
     return name
+
+
+def loose(objects: Path, name: str) -> Path:
+    """Returns where an object lies if it is in no pack."""
+    return objects / name[:2] / name[2:]
+
+
+def blob_at(folders: Folders, path: str) -> str:
+    """Returns the blob of a file, or an empty string if there is none."""
+    folder, _, name = path.rpartition("/")
+    return folders.get(folder, {}).get(os.fsencode(name), b"")[-20:].hex()
 
 
 def _enter(folders: Folders, path: str, slash: bytes, version: tuple[str, str] | None) -> bool:

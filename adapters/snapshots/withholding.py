@@ -58,10 +58,16 @@ async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], f
     new: Snapshot | None = None
     for at, event in enumerate(events if found else ()):
         if type(event) is ev.SnapshotTaken and event.tree:
+            if old and event.activity:  # the trees will no longer show that such a file changed
+                changed = {
+                    logged(path) for path, _ in found.get(old.tree, {}).items() ^ found.get(event.tree, {}).items()
+                }
+                touched = tuple(sorted(changed.union(event.activity.touched)))
+                event = replace(event, activity=replace(event.activity, touched=touched))
             old, last = read(event, old), None if event.whole else new
             paths = [*found.get(event.tree, ()), *found.get(restored.get(event.seq, ""), ())]
             new = _lacking(old, clean.get(old.tree, old.tree), paths)
-            result[at] = replace(new.event(event.step, event.cause, last), seq=event.seq, time=event.time)
+            result[at] = replace(event, tree=new.tree, **new.tables(last))
         elif type(event) is ev.RewindStarted:
             before, after = (clean.get(tree, tree) for tree in (event.before, event.after))
             result[at] = replace(event, before=before, after=after)
@@ -69,4 +75,4 @@ async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], f
 
 
 def _lacking(snapshot: Snapshot, tree: str, paths: Collection[str]) -> Snapshot:
-    return Snapshot(tree, snapshot.skipped | dict.fromkeys(map(logged, paths), WITHHELD), snapshot.modes)
+    return snapshot._replace(tree=tree, skipped=snapshot.skipped | dict.fromkeys(map(logged, paths), WITHHELD))

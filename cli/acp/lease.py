@@ -77,7 +77,7 @@ class RunLease:
                 await first(lambda: self._until_wanted(run), self._leaving.wait)
                 self._leaving.set()
             if is_empty(run.state):
-                await run.archive.remove([run.id])  # or it would be the `last` that `resume` takes
+                await run.archive.store.remove(run.id)  # or it would be the `last` that `resume` takes
         except Exception as error:
             if self._run is None:
                 raise

@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from runtime.schemas.config import Config
 
 SPARE_SECONDS = 10
+AFTER = {"agent": "after", "person": "your edits after", "uncertain": "changes of uncertain origin after"}
+CULPRITS = {
+    "agent": "step {}",
+    "person": "your own edits after step {}",
+    "uncertain": "changes around step {}, by you, a background job or a step that a crash cut off",
+}
 
 
 @waiting("Reading the log")
@@ -40,8 +46,9 @@ async def command(
     archive, line = Archive(), words[0] if len(words) == 1 else shlex.join(words)
     store, recording = archive.snapshots(), await archive.read(run)
     recording.until(good)
-    points, config = bisect.points(recording.events), _settings(recording)
-    points = points[max(at for at, point in enumerate(points) if point.step + point.by_person <= good) :]
+    points = bisect.points(recording.events)
+    config = _settings(recording, points[0].snapshot.remote)
+    points = points[max(at for at, point in enumerate(points) if point.step + (point.by != "agent") <= good) :]
     if (last := spans(recording.events)[-1]).work:
         say(f"There is no snapshot after step {last.work[0].step}, so only the steps before it are tried.")
     replica, trials = Replica(store, config.environment.cwd), dict[int, bisect.Trial]()
@@ -53,7 +60,7 @@ async def command(
             if len(trials) == 1 and tried.borrowed:
                 say(f"In no snapshot, so as they are today: {listed(tried.borrowed, 8)}")
             result = {0: "passes", None: "times out"}.get(tried.code, f"fails ({tried.code})")
-            say(f"{'your edits after' if points[at].by_person else 'after'} step {points[at].step}: {result}")
+            say(f"{AFTER[points[at].by]} step {points[at].step}: {result}")
         return trials[at].code != 0
 
     try:
@@ -86,23 +93,25 @@ def _report(
 ) -> None:
     from runtime.app.travel.bisect import step_before
 
-    reasoning, actions = ("", []) if point.by_person else _step_details(recording, point.step)
+    reasoning, actions = ("", []) if point.by != "agent" else _step_details(recording, point.step)
     if json:
-        found = {"step": point.step, "by": "person" if point.by_person else "agent", "untried": untried}
+        found = {"step": point.step, "by": point.by, "untried": untried}
         return out_json(found | {"reasoning": reasoning, "actions": actions, "diff": diff, "output": output})
-    culprit = f"your own edits after step {point.step}" if point.by_person else f"step {point.step}"
+    culprit = CULPRITS[point.by].format(point.step)
     parts = f"It first fails after {culprit}.", reasoning, "\n".join(actions), diff, output and f"$ {line}\n{output}"
     out("\n\n".join(part.rstrip() for part in parts if part.strip()))
     if untried:
         say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was later fixed.")
-    if not point.by_person and not recording.outside:
+    if point.by == "agent" and not recording.outside:
         earlier = step_before(recording.events, point.step)
         say(f"\nTo go back to before it: runtime rewind {recording.name} --step {earlier}")
     return None
 
 
-def _settings(recording: "Recording") -> "Config":
+def _settings(recording: "Recording", remote: bool) -> "Config":
     """Returns the config for trials: the run's workspace and variables, unless its log is untrusted."""
+    from msgspec.structs import replace
+
     from runtime.adapters import folders
     from runtime.adapters.secrets.settings import MASK
     from runtime.core.fold import state_of
@@ -113,10 +122,8 @@ def _settings(recording: "Recording") -> "Config":
         return Config(environment=EnvironmentConfig(cwd=folders.real()))
     logged = state.config.environment
     env = {name: value for name, value in logged.env.items() if not MASK.search(value)}
-    return Config(
-        environment=EnvironmentConfig(cwd=logged.cwd, env=env, forward_env=logged.forward_env),
-        providers=state.config.providers,
-    )
+    local = EnvironmentConfig(cwd=logged.cwd, env=env, forward_env=logged.forward_env)
+    return Config(environment=replace(logged, env=env) if remote else local, providers=state.config.providers)
 
 
 def _step_details(recording: "Recording", step: int) -> tuple[str, list[str]]:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from runtime.cli.omissions import say_omitted
 from runtime.cli.options import Json, RunName
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
@@ -12,6 +13,7 @@ from runtime.errors import InputError
 if TYPE_CHECKING:
     from runtime.adapters.snapshots.store import Change, GitStore
     from runtime.app.archive import Recording
+    from runtime.app.travel.changes import Omission, Work
 
 SHOWN_CHARS = 2000
 
@@ -34,31 +36,34 @@ async def command(
     archive = Archive()
     store, recordings = archive.snapshots(), [await archive.read(name) for name in (run, other) if name is not None]
     report: dict[str, Any] = {}
+    omitted: dict[str, Omission] = {}
     if other:
         report["divergence"] = _divergence(recordings[0], recordings[1], quiet=json)
         changes = await _between(store, *recordings)
     else:
-        changes = await _within(store, recordings[0], step)
+        changes, omitted = await _within(store, recordings[0], step)
+        report |= {"omitted": {logged(path): one.why for path, one in omitted.items()}} if omitted else {}
     patch = Scrubber(*(state_of(one.events).setup for one in recordings)).keys(await store.patch(changes))
     if json:
         out_json(report | {"files": list(map(logged, changes)), "diff": patch})
     elif patch:
         out(patch.replace("\r\n", "\n").removesuffix("\n"))
-    elif not other:
+    elif not (other or omitted):
         say("No file was changed.")
+    say_omitted(omitted)
 
 
-async def _within(store: "GitStore", recording: "Recording", step: int | None) -> dict[str, "Change"]:
-    from runtime.app.travel.changes import net_changes
+async def _within(store: "GitStore", recording: "Recording", step: int | None) -> "Work":
+    from runtime.app.travel.changes import work_in
     from runtime.app.travel.timeline import of_step, spans
 
     if step:
         recording.until(step)
-        return await net_changes(store, of_step(spans(recording.events), step))
+        return await work_in(store, of_step(spans(recording.events), step))
     *closed, last = spans(recording.events)
     if last.work and closed:
         say(f"There is no snapshot after step {last.work[0].step}, so this ends before it.")
-    return await net_changes(store, closed or [last])
+    return await work_in(store, closed or [last])
 
 
 async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Change"]:

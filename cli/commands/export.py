@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from runtime.app.export import FORMATS, SUFFIXES
+from runtime.cli.omissions import say_omitted
 from runtime.cli.options import At, RunName, Step
 from runtime.cli.text import write
 from runtime.cli.waiting import waiting
@@ -33,14 +34,22 @@ async def command(
     from runtime.app.archive import Archive
 
     output = None if str(output) == "-" else output
-    export = registry.load(format or _suggested(output), "format", FORMATS)
+    format = format or _suggested(output)
+    export = registry.load(format, "format", FORMATS)
     archive = Archive()
     recording = await archive.read(run, at)
     if output and output.exists() and not isinstance(found := await archive.find(str(output)), Path):
         raise InputError(f"{output} is the log of run {found}, which is never overwritten. Name another file with -o.")
     if output and output.exists() and recording.outside and output.samefile(recording.name):
         raise InputError(f"{output} is the log that is being exported. Name another file with -o.")
-    content = await export(dataclasses.replace(recording, events=recording.until(step, at)), archive)
+    recording = dataclasses.replace(recording, events=recording.until(step, at))
+    if format == "patch":
+        from runtime.app.export.patch import patch_of
+
+        content, omitted = await patch_of(recording, archive)
+        say_omitted(omitted)
+    else:
+        content = await export(recording, archive)
     if output is None and sys.stdout.isatty():
         return write(sys.stdout, visible(content.decode(errors="replace")))
     try:

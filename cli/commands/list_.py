@@ -1,5 +1,6 @@
 """`runtime list`: lists the stored runs."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -8,6 +9,8 @@ from runtime.cli.options import Json
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import waiting
 from runtime.view.wording import dollars, line
+
+YEAR_9999 = 253e9
 
 
 @waiting("Reading the logs")
@@ -18,14 +21,14 @@ async def command(
     from runtime.adapters import folders
     from runtime.app.archive import Archive
 
-    here = folders.real()
-    runs = [run async for run in Archive().summaries() if everywhere or run.cwd in (here, "")]
+    archive, here = Archive(), folders.real()
+    runs = [run async for run in archive.summaries() if everywhere or run.cwd in (here, "")]
     if json:
         return out_json(runs)
     if not runs:
         return say("There are no runs." if everywhere else "There are no runs in this folder. `--all` lists the rest.")
     width = max(len(run.id) for run in runs)
-    rows = [f"{'ID':{width}}  {'STATUS':11}  STEPS  {'COST':>8}  TASK"]
+    rows = [f"{'ID':{width}}  {'STATUS':11}  STEPS  {'COST':>8}  {'LAST USED':16}  TASK"]
     for run in runs:
         cost = "unknown" if run.cost is None else dollars(run.cost)
         origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
@@ -33,5 +36,13 @@ async def command(
             origin = f"({run.role}) {origin}"
         task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
         folder = f"  {run.cwd}" if everywhere else ""
-        rows.append(f"{run.id:{width}}  {run.status:11}  {run.steps:5}  {cost:>8}  {task}{folder}")
-    return out("\n".join(rows))
+        rows.append(
+            f"{run.id:{width}}  {run.status:11}  {run.steps:5}  {cost:>8}  {_date(run.time):16}  {task}{folder}"
+        )
+    out("\n".join(rows))
+    return say(f"All stored runs take {archive.space_used() / 1e6:,.1f} MB. `runtime rm --older-than DAYS` frees some.")
+
+
+def _date(seconds: float) -> str:
+    """Returns a local date and time, or nothing if a damaged or untrusted log gives none."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if 0 < seconds < YEAR_9999 else ""

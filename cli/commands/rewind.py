@@ -39,6 +39,7 @@ async def command(
         raise typer.Exit(1)
     if json:
         left = {logged(path): why for path, why in done.left.items()}
-        out_json({"run": found, "step": done.moment.step, "changed": list(map(logged, done.items)), "left": left})
+        report = {"run": found, "step": done.moment.step, "changed": list(map(logged, done.paths)), "left": left}
+        out_json(report | ({"git": done.refs.command} if done.refs else {}))
     elif not undo:
         say(f"To reverse it: runtime rewind {found} --undo")

@@ -9,7 +9,7 @@ import msgspec
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
-from runtime.app.travel.changes import net_changes
+from runtime.app.travel.changes import work_in
 from runtime.app.travel.fork import read_whole
 from runtime.app.travel.timeline import Span, of_step, spans
 from runtime.core.fold import Fold
@@ -114,7 +114,7 @@ class LogIndex:
         if not self._spans:
             raise InputError("This run has no snapshots.")
         store = archive.snapshots()
-        patch = await store.patch(await net_changes(store, of_step(self._spans, step)))
+        patch = await store.patch((await work_in(store, of_step(self._spans, step))).changes)
         return Scrubber(self.transcript.state.setup).keys(patch)
 
     def actions(self, seq: int) -> Sequence[ActionItem]:

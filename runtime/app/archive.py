@@ -1,4 +1,4 @@
-"""Finds, lists, forks and deletes stored runs."""
+"""Finds, lists and forks stored runs."""
 
 import os
 import time
@@ -191,20 +191,17 @@ class Archive:
         await self.store.create(run, events)
         return run
 
-    async def remove(self, runs: Sequence[str]) -> None:
-        """Deletes the runs, and the blobs that no other run refers to."""
-        blobs: set[str] = set()
-        for run in runs:
-            with suppress(InputError):
-                blobs |= (await self.outline(run)).blobs
-            await self.store.remove(run)
-        for run in await self.store.runs() if blobs else ():
-            try:
-                blobs -= (await self.outline(run)).blobs
-            except InputError:
-                return  # a damaged log may yet be rescued, and may need any of them
-        for digest in blobs:
-            await self.blobs.remove(digest)
+    def space_used(self) -> int:
+        """Returns the bytes that the logs, blobs and snapshots take on this machine's disk."""
+        total, found = 0, [str(self.home / name) for name in ("runs", "blobs", "snapshots")]
+        for folder in found:  # it grows
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        found.append(entry.path)
+                    else:
+                        total += entry.stat(follow_symlinks=False).st_blocks * 512
+        return total
 
     async def _last(self, cwd: str | None) -> str:
         here, elsewhere = folders.real(cwd or "."), None

@@ -1,10 +1,12 @@
 """Takes secrets out of stored runs: their logs, outputs and snapshots. Nothing else ever rewrites a log."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -30,6 +32,8 @@ BLOB_NAME = re.compile(r"[0-9a-f]{64}|output-[0-9a-f]+")
 KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
 DISTINCTIVE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
 """`PASSWORD=postgres` is masked where it occurs, but is no reason to mask that word everywhere."""
+JOURNAL = "scrubbing.jsonl"
+"""The runs and secrets of a scrub that is under way. Once one run is clean, nothing may reveal them in the next."""
 SECRET_IS_NEEDED = "A secret that was given is also a word that the log itself needs, such as its workspace's name."
 
 
@@ -67,7 +71,8 @@ class Scrub:
         """The first decision of a run that no longer replays."""
         self.lingers = False
         """An output or a file that holds a secret is still stored, since some other run refers to it."""
-        self._archive, self._runs, self._logs, self._store = archive, runs, FileStore(archive.home), archive.snapshots()
+        self._archive, self._logs, self._store = archive, FileStore(archive.home), archive.snapshots()
+        self._runs, self._journal = list(runs), archive.home / JOURNAL
         self._scrub, self._holds, self._given = _RenamingScrubber(), dict[str, bool](), given
         self._scrub.secrets.add(("secret", value) for value in given)
 
@@ -76,6 +81,7 @@ class Scrub:
 
         A value that a pattern matches in one place is looked for in every other.
         """
+        await self._take_up_unfinished()
         needed = set(self._runs)
         for run in self._runs:
             with self._noting_failure(run):
@@ -107,6 +113,8 @@ class Scrub:
                 await (await self._logs.open(run))[0].close()
             except InputError:
                 raise InputError(f"Nothing was changed, since run {run} is open. Close it, and scrub again.") from None
+        if self.findings:
+            self._write_journal()
         every = await outlines(self._archive)
         stored, shared = _blobs(every.values()), _blobs(every[run] for run in every.keys() - set(self._reachable()))
         for run in self._reachable():
@@ -117,7 +125,29 @@ class Scrub:
             await self._archive.blobs.remove(digest)
         await self._store.free()
         self._rewrite_prompts()
+        if self.failed.keys().isdisjoint(self.findings):
+            self._journal.unlink(missing_ok=True)
         self.lingers |= bool(await self._store.held([blob for blob, holds in self._holds.items() if holds]))
+
+    async def _take_up_unfinished(self) -> None:
+        """Adds the runs and the secrets of any scrub that was cut short."""
+        for line in self._journal.read_bytes().splitlines() if self._journal.exists() else ():
+            with suppress(ValueError):  # it was cut short itself, and so nothing was changed
+                runs, given, found = json.loads(line)
+                self._runs += [run for run in runs if run not in self._runs and await self._logs.has(run)]
+                self._scrub.secrets.add(("secret", value) for value in given)
+                self._scrub.found.update((label, value) for label, value in found)
+
+    def _write_journal(self) -> None:
+        """Appends to the journal. A draft to rename could be left behind, with the secrets in it."""
+        line = json.dumps([self._runs, self._given, sorted(self._scrub.found)])
+        try:
+            with open(self._journal, "a", encoding="ascii", opener=partial(os.open, mode=0o600)) as file:
+                file.write(f"\n{line}\n")
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise Failure(f"Nothing was changed, since {self._journal} cannot be written: {error.strerror}.") from error
 
     async def _rewrite(self, run: str, every: Outlines, shared: set[str]) -> None:
         """Scrubs one run.
@@ -126,7 +156,11 @@ class Scrub:
         """
         path, (log, events) = self._logs.path(run), await self._logs.open(run)
         try:
-            for leftover in *path.parent.glob("torn-after-*"), path.with_name(path.name + SUFFIX):
+            for leftover in (
+                *path.parent.glob("torn-after-*"),
+                *path.parent.glob(f".{path.name}.*"),
+                path.with_name(path.name + SUFFIX),
+            ):
                 leftover.unlink(missing_ok=True)
             outputs = await self._outputs(events)
             clean = await withheld_from(self._store, run, events, await self._exposed(events))

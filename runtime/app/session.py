@@ -15,6 +15,7 @@ from runtime.adapters.logs.disk_full import RetryingLog
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
 from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.snapshots.brackets import BracketedTools
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import Toolbox, gather
@@ -36,12 +37,18 @@ from runtime.engine.ports import Log, Models, Ports
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup
 
+FORKED_INSIDE = (
+    "This run was forked into a new container. The workspace's files are as they were at this point. Its .git, ignored"
+    " files and all outside it, such as installed packages, are as the image has them."
+)
+
 
 class Parent(NamedTuple):
     """What a subagent shares with the run that it works for."""
 
     environment: Environment
     secrets: Secrets
+    snapshots: WorkspaceSnapshots
 
 
 class Wiring(NamedTuple):
@@ -72,6 +79,9 @@ class Session:
         self._environments = EnvironmentPool(self._resources, borrowed, services.environment_hooks)
         self._router = Router(self._secrets, self.archive.blobs)
         self._toolbox = Toolbox({}, self._environments.of, self.archive, self._secrets, services.facts)
+        self._snapshots = WorkspaceSnapshots(self.archive.home, self.archive.store, self._environments.of)
+        self._recorder = parent.snapshots if parent else self._snapshots
+        """A subagent's writes are bracketed in the log of the run that it works for."""
         self._engine: Engine | None = None
         self._configuring = anyio.Lock(fast_acquire=True)
 
@@ -108,8 +118,6 @@ class Session:
         self._secrets.learn(config)
         models, policies = describe(config, self._secrets), policies_of(config, self._wiring.policies)
         environment = await self._enter(run, config, resumed)
-        if not environment.shares_files:
-            config = replace(config, snapshots=replace(config.snapshots, enabled=False))
 
         tools, told = self._gather(config, environment)
         draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
@@ -130,15 +138,15 @@ class Session:
     async def serve(self, log: Log, run: Fold, *inputs: ev.Input, unpublished: Sequence[ev.Event] = ()) -> Run:
         """Starts the engine. It takes its first turn at the caller's next `await`."""
         self._notices += filter(None, [log.repaired])
-        snapshots = WorkspaceSnapshots(self.archive.home)
-        self.defer(snapshots.close)
-        tools = await self._stack.enter_async_context(self._toolbox)
+        self.defer(self._snapshots.close)
+        tools = BracketedTools(await self._stack.enter_async_context(self._toolbox), self._recorder)
         retrying = RetryingLog(log, waits=lambda: run.state.attended and not engine.told_to_stop)
         models: Models = self._router
         for wrap in self._wiring.services.middleware:
             models = wrap(models)
-        ports = Ports(retrying, models, tools, snapshots, _clock(), self.sanitize)
+        ports = Ports(retrying, models, tools, self._snapshots, _clock(), self.sanitize)
         engine = self._engine = Engine(run, ports, self._policies)
+        self._notices += self._snapshots.attach(engine, self._config)
 
         def post(*inputs: ev.Input) -> None:
             engine.policies, notes, self._notes = self._policies, self._notes, []
@@ -162,7 +170,8 @@ class Session:
 
     def _open_subagent(self, layers: list[Layer], environment: Environment) -> Opener:
         tools = [*self._wiring.tools, *self._served]
-        return self._subagent(layers, self._wiring._replace(tools=tools, parent=Parent(environment, self._secrets)))
+        parent = Parent(environment, self._secrets, self._recorder)
+        return self._subagent(layers, self._wiring._replace(tools=tools, parent=parent))
 
     def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
         """Returns all tools but those of MCP servers, and the instructions. Their files are read once."""
@@ -175,9 +184,15 @@ class Session:
 
     async def _enter(self, run: str, config: Config, resumed: bool) -> Environment:
         site = Site(run, config, self._secrets.child_environ(config.environment.forward_env), self.archive.home)
-        if lost := await self._environments.open(site, resumed):
+        lost, environment = await self._environments.open(site, resumed), self._environments.of(config)
+        if resumed and not (environment.shares_files or self._wiring.parent):
+            from runtime.app.travel.inside import fill_fork
+
+            if await fill_fork(self.archive, run, environment, config):
+                lost = FORKED_INSIDE
+        if lost:
             self._notes.append(ev.Noted(lost))
-        return self._environments.of(config)
+        return environment
 
 
 def _clock() -> Callable[[], float]:

@@ -61,7 +61,7 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.ObservationShown():
             return actions.close(state, event)
         case ev.SnapshotTaken():
-            return turns.end_snapshot(state)
+            return turns.end_snapshot(state, event)
 
         # An action that goes another way
         case ev.ActionPaused():

@@ -38,6 +38,8 @@ class OpenAction(Struct, frozen=True, gc=False):
     ended_at: int = 0
     spend: Spend = Spend()
     """What it has reported spending so far, which the run has been charged."""
+    writes: bool = False
+    """It has started, and may change files."""
 
 
 class Finish(Struct, frozen=True):

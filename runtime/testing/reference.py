@@ -332,7 +332,7 @@ class Reference:
                 self.request = self._reply = self.answer = self._snapshot = None
                 self.items, self._wrote = {}, False
                 self._said, self._cut, self._owed = self._past[to]
-            case ev.SnapshotTaken():
+            case ev.SnapshotTaken(cause="turn" | "step"):
                 self._snapshot = None
                 if self._read and not self.left:
                     self._read = False

@@ -14,8 +14,8 @@ def test_a_fork_at_any_event_has_files_and_loads_and_the_parent_is_untouched(wor
     parent = play(workspace, "$ echo 1 > a", "$ echo 2 > a", "done")
     log, events, files = cli.logs()[0].read_bytes(), events_of(parent), {}
     for event in events:
-        if isinstance(event, ev.ActionFinished):
-            files = {"a": (b"%d\n" % event.action, False)}
+        if isinstance(event, ev.SnapshotTaken) and event.cause == "action" and not event.activity.writers:
+            files = {"a": (b"%d\n" % event.step, False)}
         fork = runtime("fork", parent, "--at", event.seq, "--into", tmp_path / str(event.seq)).strip()
         assert look(tmp_path / str(event.seq)) == files, event
         assert state(fork).forked_from == (parent, event.seq)

@@ -2,8 +2,6 @@ import json
 import os
 import signal
 import stat
-import time
-from itertools import takewhile
 
 import anyio
 import pytest
@@ -65,24 +63,25 @@ def test_a_step_that_was_rewound_can_be_gone_back_to(workspace):
     assert set(texts(workspace)) == {"a", "b"}
 
 
-def test_it_stops_on_a_file_that_the_user_has_edited_since(workspace):
+def test_a_file_that_the_user_has_edited_since_stays_unless_it_is_forced(workspace):
     run = play(workspace, "$ echo 1 | tee a b", "done")
     put(workspace, {"a": "mine"})
-    assert "YOU EDITED" in runtime("rewind", run, "--step", 0, "--yes", code=2)
     assert "not among" in runtime("rewind", run, "--step", 0, "--yes", "--force", "--keep", "typo", code=2)
-    assert texts(workspace) == {"a": "mine", "b": "1"}
+    assert "you have edited it since" in runtime("rewind", run, "--step", 0, "--yes")
+    assert texts(workspace) == {"a": "mine"} and heard(run)[-1].endswith("later changes: a")
     runtime("rewind", run, "--step", 0, "--yes", "--force")
     assert texts(workspace) == {}
     runtime("rewind", run, "--undo", "--yes")
-    runtime("rewind", run, "--step", 0, "--yes", "--keep", "a")
-    assert texts(workspace) == {"a": "mine"} and heard(run)[-1].endswith("later changes: a")
+    runtime("rewind", run, "--step", 0, "--yes")
+    assert texts(workspace) == {"a": "mine"}
 
 
-def test_an_edit_that_a_later_step_built_on_stops_it_too(workspace):
+def test_an_edit_that_a_later_step_built_on_stays_too(workspace):
     run = play(workspace, "$ echo 1 > a", "first", "$ echo 2 >> a", "second")
     put(workspace, {"a": "1\nmine\n"})
     carry_on(run, "again")
-    runtime("rewind", run, "--step", 0, "--yes", code=2)
+    runtime("rewind", run, "--step", 0, "--yes")
+    assert texts(workspace) == {"a": "1\nmine\n2"}
 
 
 def test_the_preview_marks_what_is_known_to_be_the_agents(workspace):
@@ -116,7 +115,7 @@ def test_what_no_snapshot_holds_is_never_deleted_or_overwritten_and_is_said(work
     command = "echo '*.log' > .gitignore; rm gone f; echo cut > big; seq 99 > small; mkdir f; touch f/a.log"
     run = play(workspace, sh(command, delay=0.05), "done", snapshots={"max_file_bytes": 50})
     left = json.loads(runtime("rewind", run, "--step", 0, "--yes", "--json"))["left"]
-    assert set(left) == {"gone", "big", "small", "f", "f/a.log"}
+    assert set(left) == {".gitignore", "gone", "big", "small", "f", "f/a.log"}
     assert set(texts(workspace)) == {".gitignore", "secret", "big", "small", "f/a.log"}
 
 
@@ -136,14 +135,14 @@ def test_nothing_is_written_through_a_link(workspace, tmp_path):
     assert texts(tmp_path / "elsewhere") == {"a": "outside"}
 
 
-def test_no_mode_is_widened(workspace):
+def test_modes_go_back_with_the_content(workspace):
     put(workspace, dict.fromkeys(["deleted", "changed", "narrowed", "private/a"], "x"))
-    for name, mode in ("deleted", 0o600), ("changed", 0o700), ("private", 0o700):
+    for name, mode in ("deleted", 0o600), ("changed", 0o700), ("narrowed", 0o644), ("private", 0o700):
         (workspace / name).chmod(mode)
     run = play(workspace, "$ rm -r deleted private changed; echo y | tee changed narrowed; chmod 600 narrowed", "done")
     runtime("rewind", run, "--step", 0, "--yes")
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in workspace.iterdir()}
-    assert modes == {"deleted": 0o600, "changed": 0o700, "narrowed": 0o600, "private": 0o700}
+    assert modes == {"deleted": 0o600, "changed": 0o700, "narrowed": 0o644, "private": 0o700}
 
 
 def test_commits_made_since_stay(workspace):
@@ -194,9 +193,8 @@ def test_an_open_run_is_refused_and_a_crashed_one_goes_back_past_its_last_step(c
         run = cli.logs()[-1].parent.name
         assert "is open" in runtime("rewind", run, "--step", 1, "--yes", code=2)
         process.send_signal(signal.SIGKILL)
-    os.utime(workspace / "c", (time.time() + 9999,) * 2)
-    assert "such as c" in runtime("rewind", run, "--step", 1, "--yes", code=2)
-    runtime("rewind", run, "--step", 1, "--yes", "--keep", "c")
+    assert "around a crash" in runtime("rewind", run, "--step", 1, "--yes")
+    runtime("rewind", run, "--step", 1, "--yes", "--force", "--keep", "c")
     assert set(texts(workspace)) == {"a", "c"}
     carry_on(run, "go on")
     assert heard(run)[-1] == "done"
@@ -206,12 +204,13 @@ def test_an_open_run_is_refused_and_a_crashed_one_goes_back_past_its_last_step(c
 def test_a_file_made_after_a_crash_is_not_taken_for_the_steps(workspace, cli, resumed):
     run = play(workspace, "$ touch made", "done")
     lines = cli.logs()[0].read_bytes().splitlines(keepends=True)
-    cli.logs()[0].write_bytes(b"".join(takewhile(lambda line: b"action.finished" not in line, lines)))
+    opened = next(at for at, line in enumerate(lines) if b'"writers":["agent"]' in line)
+    cli.logs()[0].write_bytes(b"".join(lines[: opened + 1]))
     put(workspace, {"mine": "x"})
     if resumed:
         carry_on(run)
     assert "may be yours" in runtime("rewind", run, "--step", 0, "--yes")
-    assert texts(workspace) == {"mine": "x"}
+    assert texts(workspace) == {"made": "", "mine": "x"}
 
 
 @pytest.mark.parametrize(
@@ -285,7 +284,7 @@ def test_the_only_copy_of_a_repository_that_a_step_moved_is_not_deleted(workspac
 def test_what_a_person_saves_while_a_question_waits_is_not_rewound(workspace):
     put(workspace, {"mine": "0", "d/x": "0"})
     run = play_meddling(workspace, lambda: put(workspace, {"mine": "1", "new": "1"}), "$ touch a; mv d e", "done")
-    assert "you saved it" in runtime("rewind", run, "--yes")
+    assert "it is yours" in runtime("rewind", run, "--yes")
     assert texts(workspace) == {"mine": "1", "new": "1", "d/x": "0"}
 
 

@@ -43,9 +43,8 @@ def test_the_events_alone_say_which_steps_changed_files(workspace):
 def test_what_is_skipped_is_recorded_once_with_its_reason(workspace):
     put(workspace, {".gitignore": "*.log\n", "a.log": "x", "big": "x" * 99, "node_modules/p/i.js": "x"})
     run = play(workspace, "$ touch a", "$ touch b.log; rm big", "done", snapshots={"max_file_bytes": 50})
-    assert [event.skipped for event in taken(run)] == [
+    assert [event.skipped for event in taken(run) if event.skipped] == [
         {"a.log": "ignored", "big": "too large", "node_modules/": "ignored"},
-        {},
         {"b.log": "ignored", "big": None},
     ]
     assert set(spans(events_of(run))[-1].before.skipped) == {"a.log", "b.log", "node_modules/"}
@@ -136,9 +135,8 @@ def test_a_huge_folder_gets_one_notice_and_the_run_goes_on(workspace, limit, mon
     if not limit:
         monkeypatch.setattr(snapshotter, "LISTING_SECONDS", 0)
     run = play(workspace, "$ touch d", "$ touch e", "done", snapshots=limit)
-    assert [(event.tree, "cannot be rewound" in event.error) for event in taken(run)] == [
-        ("", True), ("", False), ("", False),
-    ]  # fmt: skip
+    first, *rest = taken(run)
+    assert "cannot be rewound" in first.error and not first.tree and not any(one.tree or one.error for one in rest)
     assert "--no-files" in runtime("rewind", run, "--step", 0, "--yes", code=2)
     assert (workspace / "e").exists()
 

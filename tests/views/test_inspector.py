@@ -142,7 +142,8 @@ async def test_it_forks_from_the_cursor_and_goes_into_a_subagent(recording):
         assert (fork.step, fork.forked_from) == (6, (recording.name, user.event.seq))
         await (await user.press("enter")).sees("subagent", "step 2/2", "Sound.")
         await (await user.press("escape")).sees("step 6/9")
-        await Archive().remove([act.child for act in transcript_of(recording.events).actions() if act.child])
+        for child in {act.child for act in transcript_of(recording.events).actions() if act.child}:
+            await Archive().store.remove(child)
         await (await user.press("enter")).sees("is missing")
 
 

@@ -66,7 +66,7 @@ async def test_a_message_in_place_of_an_approval_is_told_as_a_rejection(workspac
 async def test_an_export_holds_a_subagents_run_or_says_that_it_is_missing(recording, format):
     [child] = [act.child for act in transcript_of(recording.events).actions() if act.child]
     whole = await exported(recording, format)
-    await Archive().remove([child])
+    await Archive().store.remove(child)
     without = await exported(recording, format)
     assert whole.count("Review the change") > without.count("Review the change") and "is missing" not in whole
     assert f"The log of subagent {child} is missing." in without

@@ -12,11 +12,16 @@ import anyio
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots import trees
-from runtime.app.export.patch import export
+from runtime.adapters.snapshots.snapshot import IGNORED, logged
+from runtime.app.archive import Recording
+from runtime.app.export.patch import patch_of as recorded_patch
 from runtime.app.run import Run
+from runtime.app.travel.changes import Omission, unheld_changes
+from runtime.app.travel.timeline import spans
 from runtime.errors import Failure
+from runtime.view.wording import listed
 
-SECONDS = 600
+SECONDS, MAX_NAMES_SHOWN = 600, 8
 MARK = "runtime-patch:"
 TREE = """
 set -e
@@ -49,21 +54,43 @@ async def changes_in(environment: Environment) -> bytes:
     return await output_of(environment, COMPARE)
 
 
-async def patch_of(run: Run, inside: Environment | None) -> str:
-    """Returns a run's patch, or raises `Failure` or `OSError`.
+async def prediction(run: Run, inside: str | None, alone: bool) -> tuple[str, str]:
+    """Returns a closed run's patch, and a note on the ignored paths that it changed too.
 
-    `inside` is the environment, if the workspace is not on this machine.
+    It raises `Failure` or `OSError` if the patch would be incomplete. `inside` is the patch from `taken_inside`, if the
+    workspace was not on this machine. `alone`: nobody else had the workspace.
     """
-    state = run.state
-    if state.config.agent.submit_marker and run.result != "":
-        return run.result or ""
-    if inside:
-        patch = await changes_in(inside)
-        if Secrets(state.config).mask(patch) != patch:
-            raise Failure("The changes hold an API key.")
-        return await _as_text(patch, lambda blob: output_of(inside, f"git cat-file blob {blob}"))
-    patch = await export(await run.archive.read(run.id), run.archive)
-    return await _as_text(patch, partial(run.archive.snapshots().git, "cat-file", "blob"))
+    if submitted(run):
+        return run.result or "", ""
+    recording = await run.archive.read(run.id)
+    if inside is None:
+        patch, omitted = await recorded_patch(recording, run.archive, alone)
+        text = await _as_text(patch, partial(run.archive.snapshots().git, "cat-file", "blob"))
+    else:
+        text, omitted = inside, _ignored(recording)
+    names = listed([f"{logged(path)} ({one.why})" for path, one in omitted.items()], MAX_NAMES_SHOWN)
+    if omitted and not (text and all(one.incidental for one in omitted.values())):
+        raise Failure(f"It would lack the changes to {names}.")
+    return text, names and f"The patch lacks the changes to {names}."
+
+
+def submitted(run: Run) -> bool:
+    """Returns whether the run's own submission stands in for its patch."""
+    return bool(run.state.config.agent.submit_marker) and run.result != ""
+
+
+async def taken_inside(run: Run, environment: Environment) -> str:
+    """Returns the patch of a workspace inside an image, where every change is the run's and its git knows best."""
+    patch = await changes_in(environment)
+    if Secrets(run.state.config).mask(patch) != patch:
+        raise Failure("The changes hold an API key.")
+    return await _as_text(patch, lambda blob: output_of(environment, f"git cat-file blob {blob}"))
+
+
+def _ignored(recording: Recording) -> dict[str, Omission]:
+    """Returns the run's changes to what git ignores, which the git of an image leaves out."""
+    changed = unheld_changes(spans(recording.events)).items()
+    return {path: Omission("git ignores it", by != "tool") for path, (why, by) in changed if why == IGNORED}
 
 
 async def _as_text(patch: bytes, read: Callable[[str], Awaitable[bytes]]) -> str:

@@ -122,16 +122,24 @@ async def run_job(
                 await patches.record_baseline(environment)
 
     async def through(opening: AbstractAsyncContextManager[Run]) -> TaskResult:
-        patch, problem = None, ""
+        taken: str | Exception | None = None
         async with opening as run:
             await drive(run)
-            if job.task.instance and run.state.status in ENDED:
+            predicts = job.task.instance and run.state.status in ENDED
+            if predicts and inside and not patches.submitted(run):
                 try:
-                    patch = await patches.patch_of(run, inside)
+                    taken = await patches.taken_inside(run, inside)
                 except (Failure, OSError) as error:
-                    problem = f"The run ended ({run.state.status}), but gave no patch. {_explain(error)}"
-        result = replace(TaskResult.of(job, run.state), patch=patch)
-        return replace(result, status="failed", reason=problem) if problem else result
+                    taken = error
+        result = TaskResult.of(job, run.state)
+        try:  # only now have its jobs stopped, and their work is in a snapshot
+            if isinstance(taken, Exception):
+                raise taken
+            patch, note = await patches.prediction(run, taken, alone=not job.task.cwd) if predicts else (None, "")
+        except (Failure, OSError) as error:
+            problem = f"The run ended ({run.state.status}), but gave no patch. {_explain(error)}"
+            return replace(result, status="failed", reason=problem)
+        return replace(result, patch=patch, reason=f"{result.reason} {note}".strip() if note else result.reason)
 
     hooks = entered, *agent.services.environment_hooks
     agent = agent.derive(job.layer(), services=dataclasses.replace(agent.services, environment_hooks=hooks))

@@ -22,7 +22,7 @@ from runtime.adapters.postgres.leases import Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots import trees
-from runtime.adapters.snapshots.restore import restore
+from runtime.adapters.snapshots.restore import Attributes, restore, set_modes
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, Change, GitStore, Version
@@ -114,7 +114,8 @@ class Workspace:
         found = await self._snapshotter.take(self._lease.run, self._limits, self._handled)
         [changes] = await self._store.changes([(found.tree, wanted.tree)])
         changes = {path: change for path, change in changes.items() if change.new or not wanted.why_skipped(path)}
-        await restore(self._store, self.folder, changes, wanted.modes)
+        await restore(self._store, self.folder, changes, Attributes(wanted.modes))
+        set_modes(self.folder, {path: mode for path, mode in wanted.modes.items() if path in changes})
 
     async def before_logging(self, run: str, events: Sequence[ev.Event]) -> None:
         """Stores the workspace if these events report a change to it. `run` may be a subagent in the same folder."""
@@ -203,7 +204,9 @@ class Repositories:
             shutil.rmtree(self._folder / ".git", ignore_errors=True)
         for path in fresh.keys() - self._given:
             (self._folder / path).unlink(missing_ok=True)
-        await restore(self._store, self._folder, {path: Change(None, new) for path, new in files.items()}, {})
+        await restore(
+            self._store, self._folder, {path: Change(None, new) for path, new in files.items()}, Attributes({})
+        )
         for config in (self._folder / path for path in files if path.endswith("/config")):
             if config.with_name("HEAD").exists():  # git needs these, even if empty
                 config.with_name("objects").mkdir(exist_ok=True)

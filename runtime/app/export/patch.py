@@ -1,33 +1,69 @@
 """What a run changed in the files, as a patch that `git apply` takes."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from runtime.adapters.secrets.scrubber import Scrubber
+from runtime.adapters.snapshots.filters import cleaned
 from runtime.adapters.snapshots.project import project_of
+from runtime.adapters.snapshots.snapshot import IGNORED
 from runtime.app.archive import Archive, Recording
-from runtime.app.travel.changes import net_changes, no_snapshot
+from runtime.app.travel.changes import Omission, no_snapshot, work_in
 from runtime.app.travel.fork import read_whole
-from runtime.app.travel.timeline import spans
+from runtime.app.travel.timeline import Span, spans
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 
+UNFILTERED = "the repository's own filter is not run for a confined run, so this part may not apply"
+
+
+class Patch(NamedTuple):
+    """A patch, and the paths where the run may have changed more than it holds."""
+
+    content: bytes
+    omitted: dict[str, Omission]
+
 
 async def export(recording: Recording, archive: Archive) -> bytes:
-    """Returns the run's changes as a patch, or raises `InputError` if they are unknown or hold a key."""
-    end, store = len(recording.events), archive.snapshots()
-    whole = await read_whole(archive, recording.name, end)
-    through = [span for span in spans(whole.events) if span.work and span.work[0].seq <= end]
-    if through and through[-1].work[-1].seq > end:
-        raise InputError(f"No snapshot holds the files as they were at event {end}. Name a step with --step.")
-    if through and through[-1].before and not through[-1].after:
-        raise no_snapshot(through[-1], f"--step {through[-1].work[0].step - 1} gives the changes before it.")
-    setup, changes = state_of(recording.events).setup, await net_changes(store, through)
-    # Anywhere in a repository, `git apply` reads paths from its top, and skips in silence those outside its folder.
-    prefix = (await project_of(Path(setup.config.environment.cwd))).prefix if recording.native else ""
+    """Returns the run's changes as a patch. `patch_of` also says what it lacks."""
+    return (await patch_of(recording, archive)).content
+
+
+async def patch_of(recording: Recording, archive: Archive, alone: bool = False) -> Patch:
+    """Returns the run's changes, or raises `InputError` if they are unknown or hold a key. `work_in` has `alone`."""
+    store, setup = archive.snapshots(), state_of(recording.events).setup
+    every = spans((await read_whole(archive, recording.name, len(recording.events))).events)
+    changes, omitted = await work_in(store, _through(every, len(recording.events)), alone)
+    first, config = every[0].after, setup.config
+    for path in [
+        path for path, change in changes.items() if change.old and first and first.why_skipped(path) == IGNORED
+    ]:
+        del changes[path]  # it is held only because a file tool read it, and no other checkout has it
+        omitted[path] = Omission("git ignores it")
+
+    prefix, workspace = "", Path(config.environment.cwd)
+    if recording.native and not (first and first.remote) and workspace.is_dir():
+        # Anywhere in a repository, `git apply` reads paths from its top, and skips in silence those outside its folder.
+        _, _, prefix, top = await project_of(workspace)
+        if top and changes:
+            confined = config.environment.environment_class != "local" or config.agent.mode == "auto"
+            changes, raw = await cleaned(store, workspace, changes, confined)
+            omitted |= dict.fromkeys(raw, Omission(UNFILTERED))
     patch = await store.patch({prefix + path: change for path, change in changes.items()}, binary=True)
     blobs = [version.blob for change in changes.values() for version in change if version]
     scrub = Scrubber(setup)
     encoded = [scrub.has_key(content) async for content in store.contents(blobs) if b"\0" in content]
     if scrub.has_key(patch) or any(encoded):
         raise InputError("The changes hold an API key, which no export may. `runtime diff` shows them with it masked.")
-    return patch
+    return Patch(patch, omitted)
+
+
+def _through(every: list[Span], end: int) -> list[Span]:
+    """Returns the spans that had begun by event `end`, or raises `InputError` if no snapshot ends their work there."""
+    through = [span for span in every if (span.work[0].seq if span.work else span.start) <= end]
+    last = next((span for span in reversed(through) if span.work), None)
+    if last and last.work[-1].seq > end:
+        raise InputError(f"No snapshot holds the files as they were at event {end}. Name a step with --step.")
+    if last and last.before and not last.after:
+        raise no_snapshot(last, f"--step {last.work[0].step - 1} gives the changes before it.")
+    return through

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import anyio
 
@@ -10,6 +10,7 @@ from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.app.travel.changes import no_snapshot
+from runtime.app.travel.inside import scratch_inside
 from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import live, live_steps, spans
 from runtime.errors import InputError
@@ -27,8 +28,8 @@ class Point(NamedTuple):
 
     step: int
     snapshot: Snapshot
-    by_person: bool = False
-    """The step did not make it: the user did, some time after that step."""
+    by: Literal["agent", "person", "uncertain"] = "agent"
+    """If not the agent, the step did not make it: it came about some time after that step."""
 
 
 class Trial(NamedTuple):
@@ -46,22 +47,41 @@ def points(events: Sequence[ev.Event]) -> list[Point]:
     if (first := every[0].after) is None:
         raise InputError("This run has no snapshots, so there are no files to try.")
     found = [Point(0, first)]
+
+    def add(point: Point) -> None:
+        if point.snapshot.tree != found[-1].snapshot.tree:
+            if len(found) > 1 and point.by == found[-1].by == "agent" and point.step == found[-1].step:
+                found.pop()  # a step's actions count together
+            found.append(point)
+
     for span in every:
-        if span.work and not span.is_rewind and span.work[-1].seq in live_seqs:
-            if not span.before:
-                raise no_snapshot(span)
-            if span.before.tree != found[-1].snapshot.tree:
-                found.append(Point(step_before(events, span.step), span.before, by_person=True))
-            if span.after and span.after.tree != span.before.tree:
-                if span.work[0].step != span.step:
-                    raise InputError(f"There is no snapshot of the files after step {span.work[0].step}.")
-                found.append(Point(span.step, span.after))
+        if (
+            span.is_rewind
+            or not span.may_be_the_runs
+            or (span.work[-1].seq if span.work else span.start) not in live_seqs
+        ):
+            continue
+        if not span.before:
+            raise no_snapshot(span)
+        if span.before.tree != found[-1].snapshot.tree:
+            add(
+                Point(
+                    max(step_before(events, span.step) if span.work else span.step, found[-1].step),
+                    span.before,
+                    "person",
+                )
+            )
+        if span.after and span.after.tree != span.before.tree:
+            if span.work and span.work[0].step != span.step:
+                raise InputError(f"There is no snapshot of the files after step {span.work[0].step}.")
+            add(Point(span.step, span.after, "agent" if span.work and not span.broken else "uncertain"))
+    add(Point(live_steps(events)[-1], every[-1].before or first, "person"))
     return found
 
 
 def step_before(events: Sequence[ev.Event], step: int) -> int:
     """Returns the last step before `step` that no rewind has undone."""
-    return max(other for other in live_steps(events) if other < step)
+    return max((other for other in live_steps(events) if other < step), default=0)
 
 
 async def trial(replica: Replica, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
@@ -71,7 +91,11 @@ async def trial(replica: Replica, point: Point, last: Point, config: Config, com
     def sink(chunk: bytes) -> None:
         tail[:] = (tail + chunk)[-SEARCHED_BYTES:]
 
-    async with scratch(replica, point.snapshot, config, [command], last.snapshot) as copy:
+    if point.snapshot.remote:
+        opening = scratch_inside(replica.store, point.snapshot, config)
+    else:
+        opening = scratch(replica, point.snapshot, config, [command], last.snapshot)
+    async with opening as copy:
         with anyio.move_on_after(seconds):
             code = await copy.environment.run(command, sink)
     return Trial(code, scrub.keys(bytes(tail))[-KEPT_CHARS:], copy.borrowed)

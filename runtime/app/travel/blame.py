@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from runtime.adapters.snapshots.store import EMPTY, GitStore
+from runtime.app.travel import attribution
 from runtime.app.travel.timeline import spans
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -13,7 +14,7 @@ class Author(NamedTuple):
     """Who wrote a line, and in which step."""
 
     by: Literal["start", "agent", "person", "unknown"]
-    """`start`: it was there before the run. `unknown`: the snapshot before it skipped the file."""
+    """`start`: it was there before the run. `unknown`: it is uncertain, or the file was skipped before."""
     step: int | None = None
 
 
@@ -37,8 +38,10 @@ async def blame(store: GitStore, events: Sequence[ev.Event], path: str) -> tuple
     for span, (old, new) in versions:
         if span.before is None or (not old and span.before.why_skipped(path)):
             author = Author("unknown" if span.before or span.work else "start")
+        elif (by := attribution.author(span, path)) in attribution.THE_RUN:
+            author = Author("agent", span.step)
         else:
-            author = Author("agent", span.step) if span.owns(path) else Author("person")
+            author = Author("person" if by == "person" else "unknown")
         if new is None:
             continue
         if span.is_rewind and new.blob in seen:  # the lines come back with their authors

@@ -1,56 +1,76 @@
-"""What a run changed in the files: at one step, or in all."""
+"""What a run changed in the files, at one step or in all, and what of that a diff cannot show."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from runtime.adapters.snapshots.snapshot import Snapshot
-from runtime.adapters.snapshots.store import Change, GitStore, Version
+from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot
+from runtime.adapters.snapshots.store import LINK, Change, GitStore, Version
+from runtime.app.travel.attribution import Author, author, why_uncertain
 from runtime.app.travel.timeline import Span
 from runtime.errors import InputError
 
-
-@dataclass
-class PathHistory:
-    """The history of one path, over the spans in which the run changed it."""
-
-    first: Version | None
-    start: Snapshot
-    """The snapshot that `first` is from."""
-    last: Version | None = None
-    spans: list[Span] = field(default_factory=list)
-    expected: tuple[Version | None, ...] = ()
-    """What it may be now, if nobody else has touched it."""
-    edited: bool = False
-    """Somebody else changed it between two of those spans."""
+ENTANGLED = "a later change of the run's builds on yours, and cannot be shown without it"
 
 
-async def net_changes(store: GitStore, through: Sequence[Span]) -> dict[str, Change]:
-    """Returns the net changes of the run's own work. A file that some snapshot skipped is unknown, and left out."""
+class Edit(NamedTuple):
+    """One change to one path, between two snapshots."""
+
+    span: Span
+    before: Snapshot
+    after: Snapshot
+    old: Version | None
+    new: Version | None
+    author: Author
+
+
+class Omission(NamedTuple):
+    """Why a change is not shown."""
+
+    why: str
+    incidental: bool = False
+    """It is to what the project ignores, and by a command, as a build's output is."""
+
+
+class Work(NamedTuple):
+    """The run's own net changes, and the paths where it may have changed more."""
+
+    changes: dict[str, Change]
+    omitted: dict[str, Omission]
+
+
+async def edits_in(store: GitStore, through: Sequence[Span]) -> dict[str, list[Edit]]:
+    """Returns each path's changes in these spans, in order, whoever made them."""
+    pairs = [(span, span.before, span.after) for span in through if span.before and span.after]
+    pairs = [(span, before, after) for span, before, after in pairs if before.tree != after.tree]
+    differences = await store.changes([(before.tree, after.tree) for _, before, after in pairs])
+    found = defaultdict(list)
+    for (span, before, after), changes in zip(pairs, differences, strict=True):
+        for path, (old, new) in changes.items():
+            found[path].append(Edit(span, before, after, old, new, author(span, path)))
+    return dict(found)
+
+
+async def work_in(store: GitStore, through: Sequence[Span], alone: bool = False) -> Work:
+    """Returns the run's work in these spans. If it was `alone` in its folder, what is uncertain is its work too."""
     for span in through:
         if span.work and not (span.before and span.after):
             raise no_snapshot(span)
-    return {
-        path: Change(history.first, history.last)
-        for path, history in (await path_histories(store, through)).items()
-        if history.first != history.last
-        and (history.first or not history.start.why_skipped(path))
-        and (history.last or not ((end := history.spans[-1].after) and end.why_skipped(path)))
-    }
+    work = Work({}, {path: _skipped(why, by) for path, (why, by) in unheld_changes(through).items()})
+    for path, edits in (await edits_in(store, [span for span in through if span.may_be_the_runs])).items():
+        if mine := [edit for edit in edits if edit.author != "person"]:
+            await _add(work, store, path, mine, alone)
+    return work
 
 
-async def path_histories(store: GitStore, through: Sequence[Span]) -> dict[str, PathHistory]:
-    """Returns the history of each path that the run may have changed in these spans."""
-    worked = [(span, span.before, span.after) for span in through if span.before and span.after and span.changed]
-    differences = await store.changes([(before.tree, after.tree) for _, before, after in worked])
-    found: dict[str, PathHistory] = {}
-    for (span, before, _), changes in zip(worked, differences, strict=True):
-        for path, (old, new) in changes.items():
-            if not span.owns(path):
-                continue
-            history = found.setdefault(path, PathHistory(old, before, expected=(old,)))
-            history.edited = (history.edited or old not in history.expected) and new != history.first
-            history.last, history.expected = new, (new,) if span.end else (old, new)
-            history.spans.append(span)
+def unheld_changes(through: Sequence[Span]) -> dict[str, tuple[str, Author]]:
+    """Returns the skipped paths that the run may have changed, each with why it is skipped, and the author."""
+    found: dict[str, tuple[str, Author]] = {}
+    for span in through:
+        if span.before and span.after:
+            for path in sorted(span.touched):
+                if (by := author(span, path)) != "person":
+                    found[path] = span.after.skipped.get(path) or span.before.skipped.get(path, IGNORED), by
     return found
 
 
@@ -59,3 +79,43 @@ def no_snapshot(span: Span, advice: str = "`runtime show` says if one failed.") 
     side = "after" if span.before else "before"
     step = span.step if span.before else span.work[0].step
     return InputError(f"There is no snapshot of the files {side} step {step}. {advice}")
+
+
+async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone: bool) -> None:
+    """Adds a path's net change, without what anyone else did to it between two of the run's edits."""
+    first, last = edits[0], edits[-1]
+    if why := (not first.old and first.before.why_skipped(path)) or (not last.new and last.after.why_skipped(path)):
+        if path in work.omitted or "tool" in (first.author, last.author):  # or it only came into view
+            work.omitted[path] = _skipped(why, last.author)
+        return
+    doubts = [why_uncertain(edit.span, path) for edit in edits if edit.author == "uncertain" and not alone]
+    own = [edit for edit in edits if edit.author != "uncertain" or alone]
+    start = version = own[0].old if own else None
+    problem = ""
+    without_others = {start: (start, "")}
+    for edit in own:
+        without_others.setdefault(edit.old, (version, problem))
+        if edit.author == "rewind" and edit.new in without_others:
+            version, problem = without_others[edit.new]
+        elif edit.old in (version, None) or edit.new is None:
+            version, problem = edit.new, ""
+        elif merged := await _merged(store, edit, version):
+            version = merged
+        else:
+            problem = ENTANGLED
+    if start != version:
+        work.changes[path] = Change(start, version)
+    if (problem or doubts) and (start != version or first.old != last.new):
+        work.omitted[path] = Omission(problem or doubts[0])
+
+
+async def _merged(store: GitStore, edit: Edit, onto: Version | None) -> Version | None:
+    """Returns `onto` with the edit applied, or None if it does not fit."""
+    if not (edit.old and edit.new and onto) or LINK in (edit.old.kind, edit.new.kind, onto.kind):
+        return None
+    blob = edit.new.blob if edit.old.blob == onto.blob else await store.merged(edit.old.blob, onto.blob, edit.new.blob)
+    return Version(onto.kind if edit.old.kind == edit.new.kind else edit.new.kind, blob) if blob else None
+
+
+def _skipped(why: str, by: Author) -> Omission:
+    return Omission(f"it is {why}, so no snapshot holds it", why == IGNORED and by != "tool")

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runtime.adapters.snapshots.restore import unpack
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import GitStore
@@ -33,8 +35,14 @@ async def fork(archive: Archive, recording: Recording, at: int, into: Path | Non
     snapshot, exact = files_at(recording.events, at)
     then: list[ev.Input] = []
     if due := state.snapshot_due:  # it was logged late, and taking it now would show the files of today
-        failed = ev.SnapshotTaken(due.step, due.cause)
-        then.append(snapshot.event(due.step, due.cause) if snapshot and exact else failed)
+        later = (event for event in recording.events[at:] if type(event) is ev.SnapshotTaken)
+        taken = next(later, None) if exact else None
+        if snapshot and taken and taken.tree == snapshot.tree:
+            then.append(replace(taken, step=due.step, cause=due.cause))
+        else:
+            then.append(
+                snapshot.event(due.step, due.cause) if snapshot and exact else ev.SnapshotTaken(due.step, due.cause)
+            )
     if into is None:
         return await archive.fork(prefix, *then, foreign=recording.outside)
 

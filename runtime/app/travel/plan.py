@@ -1,16 +1,21 @@
 """What a rewind would do to each file: which go back, and which stay and why. Planning changes nothing."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runtime.adapters.snapshots.restore import obstacles
-from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
+from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import Change, GitStore, Version
-from runtime.app.travel.attribution import Attribution
-from runtime.app.travel.changes import PathHistory, path_histories
+from runtime.app.travel.branches import RefChanges, ref_changes
+from runtime.app.travel.changes import Edit, edits_in, unheld_changes
+from runtime.app.travel.doubts import PathHistory, doubt_copies, doubt_unbracketed, history_of
+from runtime.app.travel.modes import modes_to_restore
 from runtime.app.travel.moments import Moment
 from runtime.app.travel.timeline import Span
+
+YOURS = "it is yours: it changed outside the run's actions"
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,10 @@ class PlannedFile:
 
     change: Change
     """From what it is now to what it was."""
+    then: Snapshot
+    """The snapshot that it comes from, or for a file that is to go, the one that the rewind goes back to."""
     certain: bool
-    """It is known to be the run's own work."""
-    edited: bool
-    """The user has changed it since."""
+    """It is known to be the run's own work, and not a save of the user's during a command."""
     doubt: str
     """Why it may be the user's own, and so stays unless the rewind is forced."""
 
@@ -37,17 +42,29 @@ class Plan:
     """The files that it was made for. None if only the conversation goes back."""
     possible: dict[str, PlannedFile] = field(default_factory=dict)
     impossible: dict[str, str] = field(default_factory=dict)
-    modes: dict[str, int] = field(default_factory=dict)
+    old_modes: dict[str, int | None] = field(default_factory=dict)
+    """The earlier permissions of the paths where the steps changed them. None is those of a new file."""
+    refs: RefChanges | None = None
     forced: bool = False
     items: dict[str, PlannedFile] = field(default_factory=dict)
     """What will go back."""
     left: dict[str, str] = field(default_factory=dict)
-    """Paths that the steps may have changed and that stay as they are, with the reason."""
+    """Paths that changed during the steps and that stay as they are, with the reason."""
 
     @property
     def changes(self) -> dict[str, Change]:
         """The change to make to each file that will be restored."""
         return {path: item.change for path, item in self.items.items()}
+
+    @property
+    def modes(self) -> dict[str, int | None]:
+        """The permissions that will go back."""
+        return {path: mode for path, mode in self.old_modes.items() if path not in self.left}
+
+    @property
+    def paths(self) -> list[str]:
+        """All that will change."""
+        return list({**self.items, **self.modes})
 
     def leave_out(self, paths: Collection[str]) -> None:
         """Excludes these paths from the rewind."""
@@ -70,87 +87,76 @@ class Plan:
             self.left |= blocked
 
 
-async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span], attribution: Attribution) -> None:
+async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span]) -> None:
     """Fills in the plan. The last of the spans begins with the files as they are now."""
-    undone = undone_by(plan.moment, every)
-    start, latest, now = undone[0].before, every[-2].before, every[-1].before
-    assert start and latest and now, "a rewind of files has snapshots at both ends"
-    present, changed = await store.files(now.tree), await path_histories(store, undone)
-    known = {version.blob for version in (await store.files(start.tree)).values()}
-    known |= {history.first.blob for history in changed.values() if history.first}
-    unheld = start.lacks() + start.repositories()
-    gone = {path: start.skipped[path] for path in unheld if path not in now.skipped and not attribution.exists(path)}
-
-    for path, history in sorted(changed.items()):
+    undone, now = undone_by(plan.moment, every), every[-1].before
+    start = undone[0].before
+    assert start and now, "a rewind of files has snapshots at both ends"
+    plan.now, present, original = now, await store.files(now.tree), await store.files(start.tree)
+    idle = [span for span in every if not span.may_be_the_runs and plan.moment.seq < span.end <= undone[-1].start]
+    during = sorted([*idle, *undone], key=lambda span: span.start)
+    histories, remarks = dict[str, PathHistory](), _unheld(plan.workspace, undone)
+    for path, edits in sorted((await edits_in(store, during)).items()):
+        if not (mine := [edit for edit in edits if edit.author != "person"]):
+            if edits[0].old != present.get(path) and not edits[0].before.why_skipped(path):
+                remarks.setdefault(path, YOURS)
+            continue
         version = present.get(path)
-        if (why := _obstacle(path, history, version, now, attribution)) is None:
-            unknown = version is not None and version.blob not in known
-            plan.possible[path] = _item(path, history, version, attribution, unknown, bool(gone))
-            plan.modes |= _modes(path, history.start if history.first else start)
-        elif why:
-            plan.impossible[path] = why
+        histories[path] = history_of(path, mine, version, await _half_written(store, mine, version))
+        if why := _unrestorable(plan.workspace, path, mine[0], version, now):
+            histories[path].stuck = True
+            if mine[0].old or path in remarks:  # or it only came into view
+                remarks[path] = why
+    doubt_unbracketed(plan.workspace, histories, original)
 
-    # Of what no snapshot holds, only the times can tell.
-    skipped = {path: snapshot.skipped[path] for snapshot in (latest, now) for path in snapshot.lacks()}
-    others = await _of_jobs(store, every, plan.moment)
-    others |= {path: f"it is gone, and no snapshot holds it, since it was {why}" for path, why in gone.items()}
-    others |= {
-        path: f"it is {why}, so no snapshot holds it" for path, why in skipped.items() if attribution.touched(path)
-    }
-    plan.impossible = {path: why for path, why in others.items() if path not in plan.possible} | plan.impossible
-    plan.now = now
-    plan.resolve()
+    while True:  # what cannot go back may live on in another file, which then has to stay too
+        movable = {path: one for path, one in histories.items() if not one.stuck and one.now != one.edits[0].old}
+        plan.possible = {path: _item(history, start) for path, history in movable.items()}
+        plan.impossible = {path: why for path, why in remarks.items() if path not in movable}
+        plan.resolve()
+        if not doubt_copies(histories, undone, original, plan.left):
+            break
+    plan.old_modes = await modes_to_restore(store, plan.workspace, undone, now)
+    plan.refs = ref_changes(undone, now)
 
 
 def undone_by(moment: Moment, every: Sequence[Span]) -> list[Span]:
-    """Returns the spans whose work a rewind to this moment undoes."""
-    return [span for span in every if span.work and span.work[-1].seq > moment.seq]
+    """Returns the spans whose work a rewind to this moment undoes, with those in which only a job ran."""
+
+    def later(span: Span) -> bool:
+        if span.work:
+            return span.work[-1].seq > moment.seq
+        return "job" in span.writers and bool(span.before) and (span.end > moment.seq or not span.after)
+
+    return list(filter(later, every))
 
 
-def _obstacle(
-    path: str, history: PathHistory, version: Version | None, now: Snapshot, attribution: Attribution
-) -> str | None:
-    """Returns why a file cannot be restored: an empty string if it need not be, and None if it can."""
-    if not history.first and (why := history.start.why_skipped(path)):
-        return f"it was {why} then, so no snapshot holds it" if attribution.touched(path) else ""
-    if not version and (why := now.why_skipped(path)) and attribution.exists(path):
+def _item(history: PathHistory, start: Snapshot) -> PlannedFile:
+    first, certain = history.edits[0], all(edit.author in ("tool", "rewind") for edit in history.edits)
+    return PlannedFile(Change(history.now, first.old), first.before if first.old else start, certain, history.doubt)
+
+
+def _unrestorable(workspace: Path, path: str, first: Edit, version: Version | None, now: Snapshot) -> str:
+    """Returns why a file cannot be restored, or an empty string."""
+    if not first.old and (why := first.before.why_skipped(path)):
+        return f"it was {why} then, so no snapshot holds it"
+    if not version and (why := now.why_skipped(path)) and os.path.lexists(workspace / path):
         return f"it is {why} now, so no snapshot holds it"
-    if version == history.first:
-        return ""
-    if len(history.spans) == 1 and attribution.saved_before_work(path, history.spans[0]):
-        return "you saved it before the step's commands began"
-    return None
+    return ""
 
 
-def _item(
-    path: str, history: PathHistory, version: Version | None, attribution: Attribution, unknown: bool, gone: bool
-) -> PlannedFile:
-    """Returns the plan for one file.
-
-    `unknown`: its content is new to the snapshots. `gone`: a file that they skipped has disappeared.
-    """
-    last, certain, doubt = history.spans[-1], attribution.certainly_the_runs(path, history), ""
-    edited = history.edited or version not in history.expected
-    edited = edited or attribution.saved_before_work(path, last) or attribution.saved_after_crash(path, last)
-    unknown = unknown and not certain
-    if unknown and gone and attribution.older_than_work(path):  # as after `mv .env .env.old`
-        doubt = "it may be the only copy of a skipped file that is gone"
-    elif unknown and attribution.moved_in(path, new=not history.first):
-        doubt = "it may have been moved in from outside, and be the only copy"
-    elif not certain and attribution.may_follow_crash(path, history):
-        doubt = "it changed after the run was last known to be alive, so it may be yours"
-    elif version and not history.last and last.after and last.after.why_skipped(path):
-        doubt = "no snapshot shows how the steps left it, so it may be yours"
-    return PlannedFile(Change(version, history.first), certain, edited, doubt)
+def _unheld(workspace: Path, undone: Sequence[Span]) -> dict[str, str]:
+    """Returns a remark on each path that the steps changed and that no snapshot holds."""
+    changed = {path: why for path, (why, _) in unheld_changes(undone).items() if os.path.lexists(workspace / path)}
+    gone = (path for span in undone for path in sorted(span.vanished) if not os.path.lexists(workspace / path))
+    remarks = {path: f"it is {why}, so no snapshot holds it" for path, why in changed.items()}
+    return remarks | dict.fromkeys(gone, "it is gone, and no snapshot holds it")
 
 
-def _modes(path: str, then: Snapshot) -> dict[str, int]:
-    names = logged(path), *(f"{logged(folder)}/" for folder in parents(path))
-    return {name: then.modes[name] for name in names if name in then.modes}
-
-
-async def _of_jobs(store: GitStore, every: Sequence[Span], moment: Moment) -> dict[str, str]:
-    idle = [span for span in every if span.jobs and not span.work and span.end > moment.seq]
-    pairs = [(span.before.tree, span.after.tree) for span in idle if span.before and span.after]
-    paths = {path for changes in await store.changes(pairs) for path in changes}
-    return dict.fromkeys(sorted(paths), "it changed between steps: by a background job, or by you")
+async def _half_written(store: GitStore, edits: list[Edit], version: Version | None) -> bool:
+    """Returns whether a file is the start of what a rewind was writing in place when it was killed."""
+    last = edits[-1]
+    if last.span.end or not (version and last.new) or version in (last.old, last.new):
+        return False
+    found, whole = [content async for content in store.contents([version.blob, last.new.blob])]
+    return whole.startswith(found)

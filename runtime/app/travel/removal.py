@@ -1,13 +1,24 @@
 """Deletes runs, together with their subagents, containers and snapshots."""
 
+import os
+import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from runtime.adapters.environments.containers import discard
+from runtime.adapters.logs.files import RUN_ID
 from runtime.adapters.logs.outlines import Outline
+from runtime.adapters.snapshots import trees
+from runtime.adapters.snapshots.snapshot import logged
+from runtime.adapters.snapshots.store import LINK, SnapshotMissing, Version
 from runtime.app.archive import Archive
-from runtime.app.travel.moments import active_rewinds
-from runtime.errors import InputError
+from runtime.core.fold import state_of
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
 
+TOMBSTONE = "removing-"
+"""A file of this name and a run's id, in `RUNTIME_HOME`, lists its blobs until all that it held is gone."""
 Outlines = dict[str, Outline | None]
 """None for a damaged log, which may yet be rescued, and may need anything."""
 
@@ -20,33 +31,97 @@ async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
             if all(run in targets for run, found in every.items() if found and child in found.children):
                 targets.append(child)
     try:
-        await archive.remove(targets)
-    finally:  # one of them may be open, and stay
-        remaining = await outlines(archive, every)
-        for run in (gone := set(targets) - remaining.keys()):
-            await release_trees(archive, run, remaining)
-            await discard(archive.home, run)
-        if gone:
-            await archive.snapshots().free()
+        for run in targets:  # an open one is refused before anything is deleted
+            if await archive.store.has_writer(run):
+                await (await archive.store.open(run))[0].close()
+        for run in reversed(targets):  # a parent last, since only its log names its children
+            with suppress(OSError):  # on a full disk it stays empty
+                (archive.home / f"{TOMBSTONE}{run}").write_text(
+                    " ".join(found.blobs if (found := every.get(run)) else ())
+                )
+            await archive.store.remove(run)
+    finally:
+        await finish_removals(archive, every)
     return targets
 
 
-async def only_copies(archive: Archive, run: str) -> list[str]:
-    """Returns the files that may be the user's own, which a forced rewind removed and no undo has brought back."""
+async def finish_removals(archive: Archive, known: Outlines | None = None) -> list[str]:
+    """Frees what the runs whose logs are gone still hold, also after an `rm` that was killed, and returns their ids."""
+    stones = {stone.name.removeprefix(TOMBSTONE): stone for stone in archive.home.glob(f"{TOMBSTONE}*")}
+    known = known or {}
+    if not (stones or known):
+        return []
+    remaining = await outlines(archive, known)
+    gone = sorted(filter(RUN_ID.fullmatch, {*stones, *known} - remaining.keys()))
+    blobs = {digest for run in gone if run in stones for digest in stones[run].read_text().split()}
+    blobs |= {digest for run in gone if (found := known.get(run)) for digest in found.blobs}
+    if all(remaining.values()):  # a damaged log may yet be rescued, and may need any of them
+        for digest in blobs.difference(*(found.blobs for found in remaining.values() if found)):
+            await archive.blobs.remove(digest)
     try:
-        return [path for rewind in active_rewinds(await archive.store.read(run)) for path in rewind.forced]
+        for run in gone:
+            shutil.rmtree(archive.home / "runs" / run, ignore_errors=True)
+            await release_trees(archive, run, remaining)
+        if gone:
+            await archive.snapshots().free()
+    except (Failure, OSError) as error:
+        raise Failure(f"The runs are deleted, but not all their snapshots. The next `rm` goes on. {error}") from error
+    for run in gone:
+        try:
+            await discard(archive.home, run)
+        finally:  # a failure says how to remove the container by hand
+            (archive.home / f"{TOMBSTONE}{run}").unlink(missing_ok=True)
+    return gone
+
+
+async def only_copies(archive: Archive, run: str) -> list[str]:
+    """Returns the files that may be the user's own, which a rewind removed and which are not back in the workspace."""
+    try:
+        if not (await archive.outline(run)).risked:
+            return []
+        events = await archive.store.read(run)
     except InputError:
         return []
+    rewinds = [event for event in events if type(event) is ev.RewindStarted and event.after]
+    try:
+        differences = await archive.snapshots().changes([(one.before, one.after) for one in rewinds])
+    except SnapshotMissing:
+        return []
+    removed: set[tuple[str, Version]] = set()
+    for rewind, changes in zip(rewinds, differences, strict=True):
+        finished = type(events[rewind.seq]) is ev.Rewound if rewind.seq < len(events) else False
+        removed -= {(path, new) for path, (_, new) in changes.items() if finished}
+        risked = set(rewind.forced)
+        removed |= {(path, old) for path, (old, _) in changes.items() if old and logged(path) in risked}
+    workspace = Path(state_of(events).config.environment.cwd)
+    # A file that a step only moved has gone back to its old name.
+    held = {
+        new.blob
+        for changes in differences
+        for path, (_, new) in changes.items()
+        if new and _holds(workspace / path, new)
+    }
+    lost = (path for path, version in removed if version.blob not in held and not _holds(workspace / path, version))
+    return sorted(set(map(logged, lost)))
+
+
+def _holds(file: Path, version: Version) -> bool:
+    """Returns whether the file is that version, or the version is empty."""
+    content = b""
+    with suppress(OSError):
+        if version.kind == LINK or file.is_file():
+            content = os.fsencode(os.readlink(file)) if version.kind == LINK else file.read_bytes()
+    return version.blob in (trees.encoded(b"blob", content)[0], trees.encoded(b"blob", b"")[0])
 
 
 async def release_trees(archive: Archive, run: str, every: Outlines, but: Collection[str] = ()) -> None:
     """Releases a run's trees. Each other run first takes over those that it needs, as a fork does its parent's."""
     store = archive.snapshots()
-    if trees := store.kept(run).difference(but):
+    if kept := store.kept(run).difference(but):
         async with store.writing():
             for other in every.keys() - {run}:
-                for tree in trees & found.trees if (found := every[other]) else trees:
-                    store.keep(other, tree)
+                for tree in kept & found.trees if (found := every[other]) else kept:
+                    store.share(run, other, tree)
             store.release(run, but)
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.replica import Replica
-from runtime.adapters.snapshots.restore import obstacles, restore
+from runtime.adapters.snapshots.restore import Attributes, obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import Change, GitStore, SnapshotMissing
@@ -70,6 +70,8 @@ class RecordedAction(NamedTuple):
 async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer], start: str = "") -> Report:
     """Reruns a recording's actions, and reports what differs. The folder `start` can replace its starting files."""
     store, every = archive.snapshots(), spans(recording.events)
+    if every[0].after and every[0].after.remote and not start:
+        raise InputError("This run's files were inside its image, so a copy of them alone cannot repeat it.")
     past_actions = list(_recorded_actions(recording, every))
     configs: dict[int, Config] = {}
 
@@ -175,7 +177,7 @@ class FileSync:
             [changes] = await self._store.changes([(held.tree, wanted.tree)])
             for path in obstacles(self._folder, changes):
                 del changes[path]
-            await restore(self._store, self._folder, changes, wanted.modes)
+            await restore(self._store, self._folder, changes, Attributes(wanted.modes))
 
 
 def _recorded_actions(recording: Recording, every: list[Span]) -> Iterator[RecordedAction]:
@@ -187,6 +189,11 @@ def _recorded_actions(recording: Recording, every: list[Span]) -> Iterator[Recor
     if marks and not recording.outside:
         own_from = next((event.seq for event in events[marks[-1] :] if isinstance(event, ev.RunResumed)), own_from)
     state, at = begin(events[0]), 0
+    brackets: dict[int, Span] = {}
+    for span in every:  # a job's exit or a subagent's steps split an action's bracket
+        for write in span.writes:
+            earlier = brackets.get(write.seq)
+            brackets[write.seq] = Span(earlier.before, span.after, writes=span.writes) if earlier else span
     for event in events[1:]:
         state = reduce(state, event)
         if isinstance(event, ev.ActionStarted) and event.seq in live_seqs and (item := state.action(event.action)):
@@ -194,6 +201,7 @@ def _recorded_actions(recording: Recording, every: list[Span]) -> Iterator[Recor
                 at += 1
             # A snapshot that is due shows files that are already there.
             span = every[at + 1] if state.snapshot_due and every[at].after else every[at]
+            span = brackets.get(event.seq, span)
             yield RecordedAction(item, state, span, outcomes.get(item.id), event.writes, event.seq > own_from)
 
 

@@ -68,8 +68,10 @@ def begin(state: State) -> State:
     return replace(state, snapshot_due=SnapshotDue(state.step - unfinished, "turn"))
 
 
-def end_snapshot(state: State) -> State:
+def end_snapshot(state: State, event: ev.SnapshotTaken) -> State:
     """Clears the snapshot that was due. A file that the model read meanwhile calls for another."""
+    if event.cause == "action":
+        return state
     state = replace(state, snapshot_due=None)
     return begin(replace(state, opened=False)) if state.opened and not state.left else state
 

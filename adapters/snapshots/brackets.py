@@ -1,0 +1,44 @@
+"""Wraps the tools port, so that snapshots bracket every interval in which a run could write."""
+
+from runtime.adapters.snapshots.port import WorkspaceSnapshots
+from runtime.core.state import OpenAction, State
+from runtime.engine.ports import Emit, Pause, Tools
+from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts, Outcome
+
+
+class BracketedTools:
+    """A tools port that reports each writing action and each job to the snapshots."""
+
+    def __init__(self, tools: Tools, snapshots: WorkspaceSnapshots) -> None:
+        self._tools, self._snapshots = tools, snapshots
+
+    async def observe(self, action: Action, state: State) -> Facts:
+        """Gathers the facts for an action's verdict."""
+        return await self._tools.observe(action, state)
+
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
+        """Carries out an action, between two snapshots if it may write."""
+        if not (self._snapshots.enabled and _may_write(item, state)):
+            return await self._tools.perform(item, state, files, emit)
+        key, result = (self, item.id), None
+        try:
+            await self._snapshots.begin(key, item, files)
+            result = await self._tools.perform(item, state, files, emit)
+        finally:
+            await self._snapshots.end(key, item, result if isinstance(result, Outcome) else None)
+        return result
+
+    async def watch(self, job: int) -> ev.JobExited:
+        """Waits for a background job's exit, and takes a snapshot of what it left."""
+        exited = await self._tools.watch(job)
+        await self._snapshots.end_job((self, job))
+        return exited
+
+
+def _may_write(item: OpenAction, state: State) -> bool:
+    """Returns whether an action writes by itself. A subagent brackets its own, and waiting for a job is doing it."""
+    action, tool = item.action, state.setup.tool(item.action.tool)
+    if action.tool == "job":
+        return action.arguments.get("action") == "wait" and bool(state.jobs)
+    return item.writes and not (tool and tool.writes_with)

@@ -1,0 +1,109 @@
+"""Finds the files that a rewind must leave unless it is forced: each may hold something of the user's."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runtime.adapters.snapshots.snapshot import logged
+from runtime.adapters.snapshots.store import Version
+from runtime.adapters.snapshots.survey import TICK_SECONDS
+from runtime.app.travel.attribution import why_uncertain
+from runtime.app.travel.changes import Edit
+from runtime.app.travel.timeline import Span
+
+EDITED = "you have edited it since"
+MOVED_IN = "it was moved in from where no snapshot looks, and may be the only copy"
+EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+
+
+@dataclass
+class PathHistory:
+    """A path's changes that may be the run's, and what it is now."""
+
+    edits: list[Edit]
+    now: Version | None
+    doubt: str = ""
+    """Why it may hold something of the user's now."""
+    doubted: set[Version | None] = field(default_factory=set)
+    """The earlier versions that may have."""
+    stuck: bool = False
+    """No snapshot holds it, at one end or the other."""
+
+
+def history_of(path: str, edits: list[Edit], now: Version | None, half_written: bool) -> PathHistory:
+    """Follows a path through its edits. Wherever one begins with other content than the last left, the user edited."""
+    first = edits[0].old
+    doubts, doubt = {first: ""}, ""
+    expected: tuple[Version | None, ...] = (first,)
+    for edit in edits:
+        if edit.old not in expected:
+            doubt = "" if edit.old == first else EDITED
+        doubts.setdefault(edit.old, doubt)
+        if edit.author == "rewind" or edit.new == first:
+            doubt = doubts.get(edit.new, "")
+        elif edit.author == "uncertain":
+            doubt = doubt or why_uncertain(edit.span, path)
+        elif logged(path) in edit.span.arrived:
+            doubt = doubt or MOVED_IN
+        expected = (edit.new,) if edit.span.end else (edit.old, edit.new)
+    if now in expected and now != edits[-1].new:  # a rewind was cut short before it
+        doubt = doubts[now]
+    elif now not in expected and not half_written:
+        doubt = EDITED
+    return PathHistory(edits, now, doubt, {version for version, why in doubts.items() if why})
+
+
+def doubt_copies(
+    histories: Mapping[str, PathHistory], undone: Sequence[Span], original: Mapping[str, Version], left: Collection[str]
+) -> bool:
+    """Doubts each file that may hold content which a step took away and the rewind will not bring back.
+
+    A move, a copy and an archive all look alike, so that is whatever the same action wrote, and whatever an earlier
+    command made. It returns whether it doubted any more.
+    """
+    lost = {span.start: min(span.vanished) for span in undone if span.vanished}
+    displaced = {}
+    for path, history in histories.items():
+        for edit in history.edits:
+            returns = edit.old == history.edits[0].old and path not in left
+            precious = edit.old == history.edits[0].old or edit.old in history.doubted
+            if edit.old and precious and not returns and edit.author != "rewind":
+                displaced[edit.old.blob] = path
+                if edit.new is None and not edit.after.why_skipped(path):
+                    lost.setdefault(edit.span.start, path)
+    if not (lost or displaced):
+        return False
+    safe = defaultdict(bool, {version.blob: True for path, version in original.items() if path not in left})
+    safe[EMPTY_BLOB], latest, more = True, max(lost, default=0), False
+    for path, history in histories.items():
+        source = ""
+        for edit in history.edits:
+            if source and edit.old not in history.doubted:
+                history.doubted.add(edit.old)
+                more = True
+            if edit.new and not safe[edit.new.blob] and edit.author != "rewind":
+                made_before = not edit.old and edit.author != "tool" and edit.span.start < latest
+                found = (
+                    displaced.get(edit.new.blob) or lost.get(edit.span.start) or (lost[latest] if made_before else "")
+                )
+                source = source or (found if found != path else "")
+        if source and history.now and not history.doubt and not safe[history.now.blob]:
+            history.doubt, more = f"it may hold the only copy of {logged(source)}", True
+    return more
+
+
+def doubt_unbracketed(workspace: Path, histories: Mapping[str, PathHistory], original: Mapping[str, Version]) -> None:
+    """Doubts each file that is older than the command which a log of the first release gives it to.
+
+    Such a log has no snapshot just before a command, so a file's time is all that can show a save or a move.
+    """
+    known = {version.blob for version in original.values()}
+    for path, history in histories.items():
+        began = history.edits[-1].span.unbracketed
+        if began and history.now and history.now.blob not in known and not history.doubt:
+            with suppress(OSError):
+                if os.lstat(workspace / path).st_mtime < began - TICK_SECONDS:
+                    history.doubt = "it is older than the step's commands, so it may be yours"
