@@ -1,28 +1,22 @@
-"""The bubblewrap sandbox: this machine's programs, no network, and writes only in the workspace and a private /tmp.
+"""The bubblewrap sandbox: this machine's programs, with the home folder hidden and the network behind a proxy.
 
 One bubblewrap serves all of a run's commands, with a supervisor as its first process. So a command costs what a local
 one does, and can reach the server that an earlier one started. File operations run in there too.
 """
 
 import errno
-import fcntl
-import json
 import logging
 import os
-import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from functools import cache
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
 import msgspec
 
-from runtime.adapters.environments import files
+from runtime.adapters.environments import files, hints
+from runtime.adapters.environments.gateway import Gateway
 from runtime.adapters.environments.local import Local, require_folder, require_still_there
 from runtime.adapters.environments.mounts import Mounts
 from runtime.adapters.environments.processes import (
@@ -30,120 +24,19 @@ from runtime.adapters.environments.processes import (
     PYTHON,
     ExitCleanup,
     MonitorLost,
-    Processes,
-    Supervisor,
     invocation,
     python_environ,
-    wait_for_exit,
 )
 from runtime.adapters.environments.protocol import Sink, Site
-from runtime.adapters.environments.quarantine import quarantine
+from runtime.adapters.environments.sandbox import FILES, SCRIPTS, Sandbox, launcher
 from runtime.errors import InputError
 
-TEMPORARY = {
-    "TMPDIR": "/tmp", "TMP": "/tmp", "TEMP": "/tmp", "GOCACHE": "/tmp/.cache/go", "UV_CACHE_DIR": "/tmp/.cache/uv",
-    "npm_config_cache": "/tmp/.cache/npm",
-}  # fmt: skip
-"""These tools fail if their cache is read-only."""
+VARIABLES = {"TMPDIR": "/tmp", "TMP": "/tmp", "TEMP": "/tmp", "UV_LINK_MODE": "copy"}
+"""uv would warn that it cannot link from its cache, which is another mount."""
+HINT_BYTES = 8000
+"""How much of the end of a command's output is searched for signs of the sandbox."""
 
 log = logging.getLogger(__name__)
-ISOLATION = "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session", "--as-pid-1", "--cap-drop", "ALL"
-SCRIPTS = "/run/runtime-scripts"
-FILES = f"{SCRIPTS}/files.py"
-INSTALL = "Install it (apt install bubblewrap, or dnf install bubblewrap)"
-
-
-class Sandbox:
-    """One bubblewrap process, with a supervisor as the first process inside it.
-
-    It keeps its state in the private folder, so that the exit cleanup can still quarantine files if the runtime dies.
-    """
-
-    def __init__(self, argv: list[str], env: dict[str, str], mounts: Mounts, private: str) -> None:
-        self.mounts, self.stop_reason = mounts, ""
-        self.refused: dict[str, str] = {}
-        self._private, self._busy = private, False
-        Path(private, "watched").write_text(json.dumps(mounts.baseline))
-        with open(f"{private}/output", "wb") as output, open(f"{private}/info", "wb") as info:
-            fcntl.flock(output, fcntl.LOCK_SH)
-            supervisor = ["--info-fd", str(info.fileno()), "--chdir", "/", *PYTHON, f"{SCRIPTS}/supervisor.py", FILES]
-            self._supervisor = Supervisor([*argv, *supervisor], output.fileno(), [info.fileno()])
-        self.processes = Processes(env, self._supervisor)
-
-    @property
-    def alive(self) -> bool:
-        """Whether bubblewrap is still running."""
-        return self._supervisor.process.poll() is None
-
-    def set_busy(self, busy: bool) -> None:
-        """Records whether a command may be writing.
-
-        What appears in the workspace while none is, is the user's, and is not quarantined.
-        """
-        if busy != self._busy:
-            flag = Path(self._private, "busy")
-            if busy:
-                flag.touch()
-            else:
-                flag.unlink(missing_ok=True)
-            self._busy = busy
-
-    def unprotected_path(self) -> str:
-        """Returns a new repository or socket that the mounts do not cover, or an empty string."""
-        return self.mounts.new_marker(self._busy) or next(iter(self.mounts.new_sockets()), "")
-
-    def startup_error(self) -> str:
-        """Returns what bubblewrap and the supervisor have printed."""
-        return Path(self._private, "output").read_text(errors="replace").strip()
-
-    async def stop(self) -> None:
-        """Kills the sandbox, and quarantines what its commands planted.
-
-        The death of its first process kills all the others, and bubblewrap ends only after the last.
-        """
-        await self.processes.close()
-        if self.alive:
-            try:
-                first = json.loads(Path(self._private, "info").read_bytes())["child-pid"]
-            except (OSError, ValueError):
-                first = self._supervisor.process.pid
-            with suppress(ProcessLookupError):
-                os.kill(first, signal.SIGKILL)
-        await wait_for_exit(self._supervisor.process)
-        self._supervisor.close()
-        if self._busy:
-            self.refused = quarantine(self.mounts.baseline)
-            self.set_busy(busy=False)
-
-
-def launcher(executable: str) -> tuple[str, ...]:
-    """Returns the start of bubblewrap's command line.
-
-    If no sandbox works here, an `OSError` says why, and what to do.
-    """
-    return _probe_launcher(executable, os.environ.get("PATH"))
-
-
-@cache
-def _probe_launcher(executable: str, path: str | None) -> tuple[str, ...]:
-    """Finds the isolation flags that work here, by starting a trial sandbox.
-
-    A failure is not cached, so that installing it helps at once.
-    """
-    if sys.platform != "linux":
-        raise OSError("The sandbox needs bubblewrap, which runs only on Linux.")
-    if not (found := shutil.which(executable, path=path)):
-        raise OSError(f"The sandbox needs bubblewrap, and {executable} was not found. {INSTALL}.")
-    for more in ["--disable-userns"], []:  # it came with version 0.8
-        argv = os.path.abspath(found), *ISOLATION, *more
-        trial = [*argv, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "/bin/sh", "-c", "echo works"]
-        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True, env={})
-        if done.stdout == "works\n":
-            return argv
-    raise OSError(
-        f"bubblewrap cannot make a sandbox here: {done.stderr.strip() or 'it gave no reason'}."
-        f" It needs unprivileged user namespaces. {INSTALL} from your distribution, whose package permits them."
-    )
 
 
 class Bubblewrap:
@@ -157,6 +50,8 @@ class Bubblewrap:
         """They follow our own, so they can loosen the sandbox: `--share-net`, or `--bind DIR DIR`."""
 
     can_leave = True
+    gateway: Gateway | None = None
+    """A scratch copy has none, and so no network. Nor has a sandbox that shares this machine's."""
 
     def __init__(self, site: Site, source: str | os.PathLike[str] = "", read_only: Sequence[str] = ()) -> None:
         """Prepares the environment, and starts nothing.
@@ -170,7 +65,9 @@ class Bubblewrap:
         self.shares_files = not self._source
         self._sandbox: Sandbox | None = None
         self._lock = anyio.Lock(fast_acquire=True)
-        self._notices = ""
+        self._notices, self._overlays = "", True
+        if not self._source and "--share-net" not in self._options.wrapper_args:
+            self.gateway = Gateway(site)
 
     async def open(self, resumed: bool) -> str:
         """Starts the sandbox, or raises `InputError`."""
@@ -198,6 +95,8 @@ class Bubblewrap:
         """Stops the sandbox, and deletes its private folder."""
         with anyio.CancelScope(shield=True):
             await self._host.close()
+            if self.gateway:
+                await self.gateway.close()
             await self._stop("the run stopped")
             if self._notices:  # no command is left to say it, and what was moved may be the person's
                 log.warning(self._notices.strip())
@@ -205,13 +104,26 @@ class Bubblewrap:
 
     async def run(self, command: str, sink: Sink, outside: bool = False) -> int:
         """Runs a command in the sandbox, or on the host with `outside`, and adds any notices to its output."""
-        if outside:
-            await self._check()
-        code = await (self._host.run(command, sink) if outside else self._run(command, sink, writing=True))
-        if self._notices:
-            sink(os.fsencode(f"\n[{self._notices.strip()}]\n"))
-            self._notices = ""
-        return code
+        tail, explained = b"", ""
+
+        def watch(data: bytes) -> None:
+            nonlocal tail
+            tail = (tail + data[-HINT_BYTES:])[-HINT_BYTES:]
+            sink(data)
+
+        try:
+            if outside and not self._source:  # from a scratch copy, the host's workspace would be the real one
+                await self._check()
+                return await self._host.run(command, sink)
+            code = await self._run(command, watch, writing=True)
+            if self._sandbox:
+                output = tail.decode(errors="replace")
+                explained = hints.explain(command, code, output, self.workspace, self._sandbox.mounts.why_hidden)
+            return code
+        finally:  # a command that timed out may have been retrying a refused connection
+            notices, self._notices = self._notices + (self.gateway.take_notices() if self.gateway else ""), ""
+            if notices or explained:
+                sink(os.fsencode(f"\n[{(notices + explained).strip()}]\n"))
 
     async def run_quietly(self, command: str, sink: Sink) -> int:
         """Runs one of the runtime's own scripts.
@@ -248,6 +160,8 @@ class Bubblewrap:
         if operation == "write" and (sandbox.refused or code == errno.EROFS):
             self._notices = notices
             raise OSError(errno.EROFS, "The sandbox does not let this be written", path)
+        if code in (errno.ENOENT, errno.EACCES) and (hint := sandbox.mounts.why_hidden(path)):
+            raise PermissionError(errno.EACCES, hint)
         if code:
             raise files.failure(code, path)
         return b"".join(chunks)
@@ -275,17 +189,25 @@ class Bubblewrap:
     async def _start(self) -> Sandbox:
         site, options = self._site, self._options
         bubblewrap = launcher(options.executable)
-        mounts = await anyio.to_thread.run_sync(Mounts, site, self._private, self._source, self._read_only)
+        plan = site, self._private, self._source, self._read_only, self._overlays
+        mounts = await anyio.to_thread.run_sync(Mounts, *plan)
         argv = [*bubblewrap, *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
-        env = site.environ | TEMPORARY | {"PWD": self.workspace} | site.variables
-        sandbox = Sandbox(argv, env, mounts, self._private)
+        sandbox = Sandbox(argv, mounts, self._private)
         try:
             await sandbox.processes.run([FILES, "resolve"], lambda _: None)
+            proxy = await self.gateway.attach(sandbox.socket) if self.gateway else {}
         except BaseException as error:
-            await sandbox.stop()
-            if isinstance(error, OSError):
+            with anyio.CancelScope(shield=True):
+                await sandbox.stop()
+            if not isinstance(error, OSError):
+                raise
+            if not (mounts.has_overlays and "overlay" in sandbox.startup_error()):
                 raise OSError(f"The sandbox did not start: {sandbox.startup_error() or error}") from None
-            raise
+            self._overlays = False  # the caches then start empty
+            return await self._start()
+        env = site.environ | VARIABLES | {"PWD": self.workspace} | site.variables | mounts.variables | proxy
+        env.pop("GIT_CONFIG_GLOBAL", None)  # its settings are in the sandbox's ~/.gitconfig
+        sandbox.set_environ(env)
         return sandbox
 
     async def _check(self, thorough: bool = True, lost: Sandbox | None = None) -> None:

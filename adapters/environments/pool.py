@@ -7,9 +7,10 @@ from typing import cast
 
 from runtime.adapters import registry
 from runtime.adapters.environments import ENVIRONMENTS
+from runtime.adapters.environments.hidden import read_rules
 from runtime.adapters.environments.protocol import Environment, Site
 from runtime.errors import InputError
-from runtime.schemas.config import Config, EnvironmentConfig
+from runtime.schemas.config import Config
 
 
 class EnvironmentPool:
@@ -27,7 +28,7 @@ class EnvironmentPool:
         once it is open.
         """
         self._closing, self._borrowed, self._hooks = closing, borrowed, hooks
-        self._open: dict[object, tuple[EnvironmentConfig, Environment]] = {}
+        self._open: dict[object, tuple[object, Environment]] = {}
 
     def of(self, config: Config) -> Environment:
         """Returns the open environment for these settings.
@@ -40,15 +41,22 @@ class EnvironmentPool:
         """Opens an environment, unless one fits. Returns what the model must be told about what a resume has lost."""
         config = site.config
         settings, _ = self._open.get(_key(config), (None, None))
-        if self._borrowed or settings == config.environment:
+        if self._borrowed or settings == _settings(config):
             return ""
         environment = environment_class(config)(site)
         lost = await environment.open(resumed)
         self._closing.push_async_callback(environment.close)
         for hook in self._hooks:
             await hook(environment)
-        self._open[_key(config)] = config.environment, environment
+        self._open[_key(config)] = _settings(config), environment
         return lost
+
+
+def _settings(config: Config) -> object:
+    """Returns the settings that an environment is built from. A sandbox also hides what the rules deny."""
+    if not getattr(environment_class(config), "can_leave", False):
+        return config.environment
+    return config.environment, config.sandbox, read_rules(config)
 
 
 def _key(config: Config) -> object:

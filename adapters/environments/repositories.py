@@ -1,4 +1,4 @@
-"""Finds the files through which a repository makes git run something."""
+"""Finds a checkout's git folders and settings, and the files through which they make git run something."""
 
 import os
 import subprocess
@@ -32,6 +32,29 @@ def git_folders(marker: str) -> Iterator[str]:
                 folders[:] = [name for name in folders if name in ("modules", "worktrees")]
 
 
+def shared_git_folder(checkout: str) -> str:
+    """Returns the real path of the folder that a commit in the checkout writes, or an empty string.
+
+    A `.git` file can name any repository, so it counts only if that one names the checkout in return.
+    """
+    marker = f"{checkout}/.git"
+    if os.path.islink(marker) or not (tops := _tops(marker)) or not os.path.isfile(f"{tops[0]}/HEAD"):
+        return ""
+    if os.path.isdir(marker):
+        return marker
+    if os.path.realpath(named_in(f"{tops[0]}/gitdir") or "/") == marker:  # a linked worktree
+        own, common = os.path.realpath(tops[0]), os.path.realpath(tops[-1])
+        return common if os.path.dirname(own) == f"{common}/worktrees" else ""
+    trees = [value for _, key, value in _git_config(checkout, "--show-scope") if key == "core.worktree"]
+    is_submodule = len(tops) == 1 and any(os.path.realpath(os.path.join(tops[0], tree)) == checkout for tree in trees)
+    return os.path.realpath(tops[0]) if is_submodule else ""
+
+
+def global_settings(folder: str) -> list[tuple[str, str]]:
+    """Returns the user's own git settings as they apply in a folder, with conditional includes resolved."""
+    return [(key, value) for scope, key, value in _git_config(folder, "--show-scope") if scope == "global"]
+
+
 def _tops(marker: str) -> list[str]:
     own = marker if os.path.isdir(marker) else named_in(marker)
     return [folder for folder in (own, own and named_in(f"{own}/commondir")) if folder]
@@ -45,18 +68,24 @@ def _links_in(folder: str) -> list[str]:
 
 def _named_by_config(checkout: str) -> Iterator[str]:
     """Yields the config files that git reads there or would include, and `core.hooksPath`."""
-    argv = "git", "config", "--list", "--show-origin", "--null"
-    env = {name: os.environ[name] for name in FOR_GIT if name in os.environ}
-    try:
-        done = subprocess.run(argv, cwd=checkout, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return
-    fields = os.fsdecode(done.stdout).split("\0")
-    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+    for origin, key, value in _git_config(checkout, "--show-origin"):
         source = os.path.join(checkout, origin.removeprefix("file:"))
-        key, _, value = setting.partition("\n")
         yield source
         if key == "core.hookspath" and value:
             yield os.path.join(checkout, os.path.expanduser(value))
         elif key.startswith("include") and key.endswith(".path") and value:
             yield os.path.join(os.path.dirname(source), os.path.expanduser(value))
+
+
+def _git_config(folder: str, label: str) -> Iterator[tuple[str, str, str]]:
+    """Yields each setting that git reads in a folder: what the option `label` shows of it, its key and its value."""
+    argv = "git", "config", "--list", label, "--null"
+    env = {name: os.environ[name] for name in FOR_GIT if name in os.environ}
+    try:
+        done = subprocess.run(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return
+    fields = os.fsdecode(done.stdout).split("\0")
+    for shown, setting in zip(fields[::2], fields[1::2], strict=False):
+        key, has_value, value = setting.partition("\n")
+        yield shown, key, value if has_value else "true"

@@ -6,6 +6,7 @@ import anyio
 
 from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.tasks import Background
+from runtime.adapters.tools.foreground import Foreground
 from runtime.adapters.tools.output import HeadTailBuffer
 from runtime.core.text import clip
 from runtime.errors import ToolError
@@ -73,6 +74,7 @@ class Jobs(Background):
 
     def __init__(self) -> None:
         self._jobs: dict[int, BackgroundJob] = {}
+        self.foreground = Foreground(lambda *call: self._group.start_soon(*call))
 
     def start(
         self, job: BackgroundJob, execute: Callable[[Sink], Awaitable[Outcome]], watched: Collection[int]

@@ -105,6 +105,10 @@ class Toolbox:
         except (Exception, SystemExit) as error:
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
 
+    def follow(self, news: ev.Event | Delta, state: State) -> None:
+        """Listens to the engine, since no effect runs for a paused action, though its command does."""
+        self._jobs.foreground.follow(state)
+
     async def watch(self, job: int) -> ev.JobExited:
         """Waits for a background job's exit, and returns it."""
         return await self._jobs.watch(job)
@@ -118,7 +122,7 @@ class Toolbox:
             refuse_masks(msgspec.json.encode(action.arguments).decode())
         result = await tool.call(context, action.arguments)
         if isinstance(result, Pause):
-            if not (tool.spec.resumable and isinstance(result.text, str)):
+            if not ((tool.spec.resumable or result.memo) and isinstance(result.text, str)):
                 raise ToolError("Only a resumable tool can ask a question, and the question must be text.")
             return result
         if not tool.spec.external:

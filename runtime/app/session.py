@@ -147,6 +147,7 @@ class Session:
         ports = Ports(retrying, models, tools, self._snapshots, _clock(), self.sanitize)
         engine = self._engine = Engine(run, ports, self._policies)
         self._notices += self._snapshots.attach(engine, self._config)
+        engine.listeners.append(self._toolbox.follow)
 
         def post(*inputs: ev.Input) -> None:
             engine.policies, notes, self._notes = self._policies, self._notes, []

@@ -6,19 +6,18 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import anyio
 import pytest
 
 from runtime.adapters.environments import containers
 from runtime.adapters.environments.bubblewrap import problem
-from tests.environments.places import OFFLINE, PODMAN, podman
+from runtime.adapters.network import addresses
+from tests.environments.internet import Internet
+from tests.environments.places import GIT, OFFLINE, PODMAN, need, podman, shell
 from tests.program import wait_for
-
-
-def need(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        pytest.skip(f"{', '.join(missing)} is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -107,3 +106,32 @@ def settings(request):
 @pytest.fixture
 def flags():
     return lambda settings: [f"-cenvironment.{key}={json.dumps(value)}" for key, value in settings.items()]
+
+
+@pytest.fixture
+def repository(workspace):
+    shell(workspace, f"git init -q && echo one >file && git add . && {GIT} commit -qm one")
+    return workspace
+
+
+@pytest.fixture
+def user(monkeypatch):
+    """A home folder outside /tmp, so that it is not hidden merely for lying there."""
+    with tempfile.TemporaryDirectory(dir=Path.home(), prefix=".runtime-test-") as folder:
+        monkeypatch.setenv("HOME", folder)
+        for name in list(os.environ):
+            if name.upper().startswith(("XDG_", "UV_", "PIP_", "NPM_CONFIG_", "CARGO_", "GIT_", "GO", "PRE_COMMIT")):
+                monkeypatch.delenv(name)
+        yield Path(folder).resolve()
+
+
+@pytest.fixture
+def internet(monkeypatch):
+    """Stands in for all of the network: names resolve by its table, and only its own servers can be connected to."""
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    with Internet() as made:
+        monkeypatch.setattr(addresses, "system_resolver", made.resolve)
+        monkeypatch.setattr(anyio, "connect_tcp", made.connect)
+        yield made

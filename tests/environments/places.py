@@ -2,11 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import msgspec
+import pytest
 
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Site
@@ -17,11 +20,11 @@ PODMAN = ["--runtime", "runc", "--cgroup-manager", "cgroupfs", "--events-backend
 OFFLINE = ["--network", "none", "--pull", "never", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024"]
 
 
-def made(settings, run=None, **arguments):
+def made(settings, run=None, tables=None, **arguments):
     """An environment for settings as a config file holds them."""
     shared = {key: value for key, value in settings.items() if key in EnvironmentConfig.__struct_fields__}
     options = {key: value for key, value in settings.items() if key not in shared}
-    config = msgspec.convert({"environment": shared | {"options": options}}, Config)
+    config = msgspec.convert({"environment": shared | {"options": options}} | (tables or {}), Config)
     return environment_class(config)(Site(run or os.urandom(5).hex(), config, dict(os.environ)), **arguments)
 
 
@@ -73,3 +76,34 @@ def containers_of(run):
     """The state of each."""
     listing = podman("ps", "--all", "--filter", f"label=runtime.run={run}", "--format", "json")
     return [container["State"] for container in json.loads(listing)]
+
+
+GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"
+
+
+def shell(folder, command):
+    return subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def tree(folder):
+    paths = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in folders + names)
+    return {path: os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes() for path in paths}
+
+
+async def refused(environment, path):
+    assert (await sh(environment, f"mkdir -p $(dirname {path}) && echo x >>{path}"))[0], path
+    with pytest.raises(OSError):
+        await environment.write(os.path.join(environment.workspace, path), b"x")
+
+
+def need(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{', '.join(missing)} is not installed")
+
+
+def put(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+        if text.startswith("#!"):
+            (folder / name).chmod(0o755)

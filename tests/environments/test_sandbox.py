@@ -3,9 +3,7 @@
 import os
 import shutil
 import socket
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import anyio
@@ -13,42 +11,11 @@ import pytest
 
 from runtime import Agent
 from runtime.errors import InputError
-from tests.environments.places import nap, opened, out, running, sh
+from tests.environments.places import GIT, nap, opened, out, refused, running, sh, shell, tree
 from tests.program import call, script, scripted, wait_for
 from tests.waiting import until
 
 pytestmark = pytest.mark.anyio
-GIT = "git -c user.name=a -c user.email=a@example.com -c protocol.file.allow=always"
-
-
-def shell(folder, command):
-    return subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
-
-
-def tree(folder):
-    paths = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in folders + names)
-    return {path: os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes() for path in paths}
-
-
-@pytest.fixture
-def repository(workspace):
-    shell(workspace, f"git init -q && echo one >file && git add . && {GIT} commit -qm one")
-    return workspace
-
-
-@pytest.fixture
-def user(monkeypatch):
-    """A home folder outside /tmp, where nothing is hidden unless it is meant to be."""
-    with tempfile.TemporaryDirectory(dir=Path.home(), prefix=".runtime-test-") as folder:
-        monkeypatch.setenv("HOME", folder)
-        monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-        yield Path(folder).resolve()
-
-
-async def refused(environment, path):
-    assert (await sh(environment, f"mkdir -p $(dirname {path}) && echo x >>{path}"))[0], path
-    with pytest.raises(OSError):
-        await environment.write(os.path.join(environment.workspace, path), b"x")
 
 
 async def test_only_the_workspace_and_a_private_tmp_can_be_written(bubblewrap, workspace, user):
@@ -59,7 +26,7 @@ async def test_only_the_workspace_and_a_private_tmp_can_be_written(bubblewrap, w
         for path in "link", "../beside", f"{user}/new":
             await refused(environment, path)
         await out(environment, f"echo private >{name}")
-        assert await out(environment, f"cat {name} link") == "private\nmine"
+        assert await out(environment, f"cat {name}") == "private\n"
         assert await environment.read(name, 99) == b"private\n"
         assert not os.path.exists(name)
         assert await sh(environment, f"echo theirs >{user}/notes", outside=True) == (0, "")
@@ -73,7 +40,7 @@ async def test_this_machines_servers_are_out_of_reach_but_its_own_are_not(bubble
         return f'{sys.executable} -Sc "import socket; socket.socket(socket.{family}).connect({address!r})"'
 
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
-        async with opened(bubblewrap) as environment:
+        async with opened(bubblewrap, tables={"sandbox": {"readable": ["~"]}}) as environment:
             unix.bind(f"{user}/late.sock")
             unix.listen()
             for command in connect("AF_INET", tcp.getsockname()), connect("AF_UNIX", unix.getsockname()):
@@ -96,7 +63,7 @@ async def test_credentials_and_our_own_data_are_hidden_wherever_they_are(bubblew
         path.write_text("marker")
     (workspace / "link").symlink_to(secrets[0])
     before = tree(workspace)
-    async with opened(bubblewrap) as environment:
+    async with opened(bubblewrap, tables={"sandbox": {"readable": ["~"]}}) as environment:
         (user / ".pgpass").write_text("marker")
         for path in *secrets, workspace / "link", user / ".pgpass":
             assert "marker" not in (await sh(environment, f"cat {path}"))[1]

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.replica import Replica
@@ -15,7 +16,7 @@ from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import live, live_steps, spans
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config, Setup
+from runtime.schemas.config import Config, SandboxConfig, Setup
 
 KEPT_CHARS = 4000
 SEARCHED_BYTES = 100_000
@@ -94,7 +95,8 @@ async def trial(replica: Replica, point: Point, last: Point, config: Config, com
     if point.snapshot.remote:
         opening = scratch_inside(replica.store, point.snapshot, config)
     else:
-        opening = scratch(replica, point.snapshot, config, [command], last.snapshot)
+        own = replace(config, sandbox=SandboxConfig(readable=("~", *config.sandbox.readable)))  # the user's command
+        opening = scratch(replica, point.snapshot, own, [command], last.snapshot)
     async with opening as copy:
         with anyio.move_on_after(seconds):
             code = await copy.environment.run(command, sink)
