@@ -11,7 +11,7 @@ from runtime.schemas import events as ev
 from runtime.schemas import updates as up
 from runtime.schemas.actions import Outcome
 from runtime.view.updates import Updater
-from runtime.view.wording import count, describe, dollars, visible
+from runtime.view.wording import brief, count, describe, dollars, visible
 
 LIVE_OUTPUT_CHARS = 1200
 
@@ -40,7 +40,7 @@ class PlainRenderer:
         """Returns the text for an update, or "" if it has none."""
         match update:
             case up.ActionItem(stage="started"):
-                return self._cut(describe(update.action))
+                return self._cut(describe(brief(update.action, update.tool)))
             case up.ActionItem(stage="ended", outcome=Outcome() as outcome):
                 return self._outcome(update, outcome)
             case up.ActionItem():

@@ -24,6 +24,8 @@ class ToolSpec(Data, frozen=True):
     """Argument values with which a reading tool hands its work to another run that may write, and is judged there."""
     original: str = ""
     """Its name as its source writes it, where providers would refuse that. Deny and ask rules know it by both."""
+    defaults: dict[str, Any] = {}
+    """The values that an action is given for the arguments that its call leaves out."""
 
 
 class Action(Data, frozen=True):

@@ -28,6 +28,8 @@ class AgentConfig(Table, frozen=True):
     token_limit: Count = 0
     wall_time_limit_seconds: Amount = 0.0
     max_consecutive_format_errors: Count = 3
+    forgive_slips: bool = False
+    """Calls are taken one by one, not as a whole reply. The default layer turns it on; older logs lack it."""
     stuck_limit: Count = 5
     """How often the same calls may bring the same results, or the context be compacted with nothing new in it."""
     confirm_exit: bool = True

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.config import Setup
-from runtime.schemas.messages import Data, Image, Reply, Spend, Usage
+from runtime.schemas.messages import Call, Data, Image, Reply, Spend, Usage
 
 FORMAT = 1
 
@@ -338,6 +338,15 @@ class Proposal(Data, frozen=True):
 
     call_id: str = ""
     span: tuple[int, int] | None = None
+    tool: str = ""
+    """The tool that the call stands for, if it names another."""
+    changed: dict[str, Any] = {}
+    """The arguments that differ from the call's, once they are converted. The call's `dropped` ones are left out."""
+    dropped: tuple[str, ...] = ()
+    slip: str = ""
+    """Why the call cannot run. The first line names the mistake, and the rest helps to mend it."""
+    stand_in: Call | None = None
+    """The name and arguments that the transcript holds, where providers would refuse the call's own."""
 
 
 class ActionsProposed(Record, tag="actions.proposed", frozen=True):

@@ -80,13 +80,15 @@ class ActionItem(Item, frozen=True):
     """What the model was told of it."""
     child: str = ""
     """The run of the subagent that does its work."""
+    slip: bool = False
+    """The call was wrong, so `action` is as the model sent it, and cannot run."""
 
     @property
     def failed(self) -> bool:
-        """Whether it ran, and went wrong."""
+        """Whether it ran and went wrong, or was a slip."""
         outcome = self.outcome
         if outcome is None or outcome.ended in ("skipped", "interrupted"):
-            return False
+            return self.slip
         return bool(outcome.code or outcome.error or outcome.ended)
 
     @property
@@ -106,7 +108,7 @@ class ActionItem(Item, frozen=True):
             if self.question and not self.answer:
                 return "waiting"
             return "unfinished" if self.started else "not started"
-        if outcome.ended:
+        if outcome.ended and not self.slip:
             return ENDINGS.get(outcome.ended, outcome.ended)
         if outcome.code:
             return f"exit {outcome.code}"

@@ -133,4 +133,6 @@ def fitted(spec: ToolSpec, config: Config) -> ToolSpec:
     jobs = "job" not in config.tools.disabled and "job" in (config.tools.only or ["job"])
     usable = {"outside": sandboxed, "background": jobs, "ports": jobs and hasattr(environment_class(config), "gateway")}
     properties = {name: value for name, value in spec.parameters["properties"].items() if usable.get(name, True)}
+    if config.agent.forgive_slips:  # the core turns it into a `cd`, before the policy reads the command
+        properties["cwd"] = {"type": "string", "description": "The folder to run it in."}
     return replace(spec, parameters=spec.parameters | {"properties": properties})

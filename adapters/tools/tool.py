@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, get_args, get_type_hints, overload
@@ -66,6 +67,8 @@ def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
             raise TypeError(f"`paths` names {min(unknown)!r}, which is none of its parameters")
         description, notes = describe(inspect.getdoc(function) or name)
         schema = portable(arguments, notes, defaults)
+        # A built-in tool's options are off unless they are given, and would only clutter each approval.
+        filled = _loggable(arguments, {key: value for key, value in defaults.items() if external or value})
     except (TypeError, NameError, ValueError) as error:
         raise InputError(f"Cannot use {name} as a tool: {error}.") from None
 
@@ -82,7 +85,7 @@ def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
         result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
         return _as_result(await result if inspect.isawaitable(result) else result)
 
-    return Tool(ToolSpec(name, description, schema, external=external, **declared), call)
+    return Tool(ToolSpec(name, description, schema, external=external, defaults=filled, **declared), call)
 
 
 def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict[str, Any], list[str]]:
@@ -105,6 +108,18 @@ def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict
             fields.append((name, hints[name], msgspec.UNSET))
             defaults[name] = parameter.default
     return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), defaults, contexts
+
+
+def _loggable(arguments: type[msgspec.Struct], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Returns the defaults as JSON, but for those that would not come back from it as they are."""
+    kept = {}
+    for field in msgspec.structs.fields(arguments):
+        if field.name in defaults:
+            with suppress(TypeError, ValueError):
+                value = msgspec.json.decode(msgspec.json.encode(defaults[field.name]))
+                if defaults[field.name] is None or msgspec.convert(value, field.type) == defaults[field.name]:
+                    kept[field.name] = value
+    return kept
 
 
 def _as_result(value: object) -> Outcome | Pause:

@@ -213,7 +213,7 @@ class LogIndex:
 
 def is_error(event: ev.Event, subject: Entry | None) -> bool:
     """Whether an event counts as an error, for the timeline and for jumps."""
-    if type(event) is ev.ActionFinished:
+    if type(event) in (ev.ActionFinished, ev.ActionSkipped):
         return isinstance(subject, ActionItem) and subject.failed
     if type(event) is ev.ActionJudged:
         return event.verdict.decision == "deny"

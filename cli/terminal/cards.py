@@ -10,7 +10,7 @@ from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled, wrap
 from runtime.core.state import OpenAction
 from runtime.schemas.actions import Action, Outcome
 from runtime.schemas.updates import ActionItem, Question
-from runtime.view.wording import count, describe, line, subject
+from runtime.view.wording import brief, count, describe, line, subject
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
 GUTTER = styled("  │ ", "dim")
@@ -32,7 +32,7 @@ def title(item: OpenAction | ActionItem, mark: Text, width: int, note: str = "")
         name, about = {"user": "!", "check": "check"}.get(item.by, "$"), first
         note = ", ".join(filter(None, [f"+{count(len(more), 'line')}" if more else "", note]))
     else:
-        name, about = tool, subject(item.action)
+        name, about = tool, subject(brief(item.action, item.tool) if isinstance(item, ActionItem) else item.action)
     ending = styled(note and f"  {note}", "dim")
     start = Text.assemble(mark, " ", styled(line(name, width), "bold"), " ", styled(line(about, width)))
     return cut(cut(start, width - ending.cell_len) + ending, width)

@@ -8,6 +8,8 @@ from runtime.core.state import Finish, OpenAction, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Verdict
 
+AFTER_FAILED_EDIT = "An earlier edit of this reply was not made ({}), and this call may count on it. Settle that first."
+
 
 def decide(state: State, history: History, policies: Policies) -> ev.Decision | None:
     """Returns the next decision, or None while the run waits for an effect or the user. What is open comes first."""
@@ -69,6 +71,8 @@ def _start_action(state: State, policies: Policies) -> ev.Decision | None:
     if item is None or item.facts is None:
         return None
     case = Case(item.action, item.facts, state.setup, state.grants + state.config.policy.grants)
+    if item.failed_edit and writes(case):
+        return ev.ActionSkipped(item.id, AFTER_FAILED_EDIT.format(item.failed_edit))
     if item.verdict is None:
         return ev.ActionJudged(item.id, policies.confirm(case) if item.by == "model" else Verdict("allow", item.by))
     if item.verdict.decision == "ask" and not item.answer:

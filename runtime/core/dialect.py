@@ -1,15 +1,13 @@
 """Reads a reply as actions: native tool calls, or one fenced command in its text.
 
-A reply is accepted whole or not at all, so a broken call never reaches a tool or a later request.
+A reply that was cut off or holds nothing is rejected whole. Without `agent.forgive_slips`, so is one with a bad call.
 """
 
 import re
-from typing import Any
 
-import msgspec
-
+from runtime.core.arguments import mismatch
+from runtime.core.calls import decoded, read_call
 from runtime.core.endings import ending
-from runtime.core.patch import too_deep
 from runtime.core.text import clip
 from runtime.core.written_calls import is_written_call
 from runtime.schemas import events as ev
@@ -18,14 +16,8 @@ from runtime.schemas.config import Config, ModelConfig, Setup
 from runtime.schemas.messages import Call, Reply
 
 MAX_CALLS = 128
-MAX_ARGUMENT_BYTES = 1_000_000
-MAX_ARGUMENT_DEPTH = 64
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 PORTABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-JSON_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,), "array": (list,),
-    "object": (dict,), "null": (type(None),),
-}  # fmt: skip
 
 
 class FormatError(Exception):
@@ -43,7 +35,7 @@ def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tupl
     if config.model.dialect == "text":
         proposals = _from_text(reply.text, config.model)
     else:
-        proposals = _from_calls(response, {tool.name: tool for tool in setup.offered}, used_ids)
+        proposals = _from_calls(response, setup, used_ids)
     if not proposals and config.agent.submit_marker:
         raise FormatError("Your reply has no command. Every reply needs one.")
     if not proposals and not reply.text.strip():
@@ -87,42 +79,27 @@ def _from_text(text: str, model: ModelConfig) -> tuple[ev.Proposal, ...]:
     return tuple(ev.Proposal(span=span) for span in spans)
 
 
-def _from_calls(response: ev.ModelResponded, tools: dict[str, ToolSpec], used: set[str]) -> tuple[ev.Proposal, ...]:
+def _from_calls(response: ev.ModelResponded, setup: Setup, used: set[str]) -> tuple[ev.Proposal, ...]:
     calls = response.reply.calls
     if len(calls) > MAX_CALLS:
         raise FormatError(f"Your reply has {len(calls)} tool calls. Send at most {MAX_CALLS}.")
     ids: list[str] = []
     for call in calls:
-        if call.name not in tools:
-            raise FormatError(f"There is no tool {clip(call.name, 80)!r}. The tools are: {', '.join(tools) or 'none'}.")
-        if problem := _problem(call, tools[call.name].parameters):
-            raise FormatError(f"In your call of {call.name}, {problem}. You sent: {clip(call.arguments, 400)}")
         # A provider's id is kept where it can be, since signed reasoning may cover it.
         call_id, spare = call.id, 0
         while not PORTABLE_ID.fullmatch(call_id) or call_id in used or call_id in ids:
             call_id, spare = f"call_{response.seq}_{len(ids) + spare}", spare + 1
         ids.append(call_id)
+    if setup.config.agent.forgive_slips:
+        return tuple(read_call(call, call_id, setup) for call, call_id in zip(calls, ids, strict=True))
+    for call in calls:
+        _require_exact(call, {tool.name: tool for tool in setup.offered})
     return tuple(map(ev.Proposal, ids))
 
 
-def _problem(call: Call, schema: dict[str, Any]) -> str:
-    """Returns why a call cannot run, so that nobody is asked to approve it. The tool checks the rest."""
-    if len(call.arguments.encode()) > MAX_ARGUMENT_BYTES:
-        return f"the arguments are over {MAX_ARGUMENT_BYTES} bytes"
-    try:
-        arguments = msgspec.json.decode(call.arguments if call.arguments.strip() else "{}", type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        return f"the arguments are not a JSON object ({error})"
-    if too_deep(arguments, MAX_ARGUMENT_DEPTH):
-        return f"the arguments are nested over {MAX_ARGUMENT_DEPTH} deep"
-    properties = schema.get("properties", {})
-    if missing := [name for name in schema.get("required", ()) if name not in arguments]:
-        return f"`{missing[0]}` is missing"
-    for name, value in arguments.items():
-        if name not in properties and schema.get("additionalProperties") is False:
-            return f"there is no argument {clip(name, 80)!r}; it takes {', '.join(properties) or 'none'}"
-        wanted = properties[name].get("type") if isinstance(properties.get(name), dict) else None
-        optional = value is None and name not in schema.get("required", ())
-        if isinstance(wanted, str) and not optional and type(value) not in JSON_TYPES.get(wanted, (type(value),)):
-            return f"`{name}` must be of type {wanted}"
-    return ""
+def _require_exact(call: Call, tools: dict[str, ToolSpec]) -> None:
+    if call.name not in tools:
+        raise FormatError(f"There is no tool {clip(call.name, 80)!r}. The tools are: {', '.join(tools) or 'none'}.")
+    arguments, broken = decoded(call)
+    if problem := f"the arguments are {broken}" if broken else mismatch(arguments, tools[call.name].parameters):
+        raise FormatError(f"In your call of {call.name}, {problem}. You sent: {clip(call.arguments, 400)}")

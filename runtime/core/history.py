@@ -152,8 +152,8 @@ class History:
         reply = response.reply
         ids = [proposal.call_id for proposal in event.actions if proposal.call_id]
         calls = reply.calls
-        if [call.id for call in calls] != ids:
-            calls = tuple(replace(call, id=call_id) for call, call_id in zip(calls, ids, strict=False))
+        if [call.id for call in calls] != ids or any(proposal.stand_in for proposal in event.actions):
+            calls = tuple(map(_as_kept, calls, event.actions)) if ids else ()
         if ids and not (len(set(ids)) == len(event.actions) and all(map(self._is_portable, calls))):
             raise IllegalEvent(f"event {event.seq} accepts a call with an id or a name that providers refuse")
         self.call_ids.update(ids)
@@ -232,6 +232,12 @@ class History:
     def _edit(self, seq: int) -> None:
         """Notes that the next request will not extend the last, so reasoning bound to the old prefix is void."""
         self._edited, self._wires, self._totals, self.measured = seq, {}, [0], (0, 0)
+
+
+def _as_kept(call: Call, proposal: ev.Proposal) -> Call:
+    """Returns a call in a form that every provider takes back."""
+    kept = proposal.stand_in or call
+    return Call(proposal.call_id, kept.name, kept.arguments, call.opaque)
 
 
 def _without_opaque(message: Message) -> Message:

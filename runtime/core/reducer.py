@@ -79,7 +79,7 @@ def _apply(state: State, event: ev.Event) -> State:
 
         # A request that went wrong
         case ev.ReplyRejected():
-            return requests.reject(state)
+            return requests.reject(state, event)
         case ev.ModelFailed():
             return requests.fail(state, event)
         case ev.RetryScheduled():

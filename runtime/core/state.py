@@ -34,6 +34,11 @@ class OpenAction(Struct, frozen=True, gc=False):
     answer: ev.UserAnswered | None = None
     cancelled: str = ""
     """Why it must not start, or must stop."""
+    slip: bool = False
+    edits: bool = False
+    """It is an edit that the later writes of its reply depend on."""
+    failed_edit: str = ""
+    """An earlier edit of its reply that was not made, so that it may only read."""
     outcome: Outcome | None = None
     ended_at: int = 0
     spend: Spend = Spend()
@@ -94,6 +99,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     spend: Spend = Spend()
     elapsed: float = 0.0
     format_errors: int = 0
+    mistakes: tuple[str, ...] = ()
+    """What was wrong with each reply since the last one that could be used."""
     limit: ev.LimitReached | None = None
     finish: Finish | None = None
 

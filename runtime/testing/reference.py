@@ -1,6 +1,6 @@
 """A reference model of a run: what its user should observe, given what the user and the ports did.
 
-It imports nothing from the core. It takes as given whether a reply is well formed, what a request is estimated to
+It imports nothing from the core. It takes as given how a reply is read, what a request is estimated to
 cost, whether an action may write, how long a backoff lasts, when the context is full, and when a run is stuck.
 """
 
@@ -49,6 +49,9 @@ class Item:
     asked: bool = False
     answer: bool | None = None
     cancelled: bool = False
+    edit: bool = False
+    may_write: bool = True
+    """False once an earlier edit of its reply has not been made."""
     spend: Spend = field(default_factory=Spend)
     outcome: Outcome = field(default_factory=Outcome)
 
@@ -60,6 +63,7 @@ class Reference:
     question: tuple[str, int] | None
     retry: ev.RetryScheduled | None
     _failures: list[tuple[str, ev.ModelFailed]]
+    _mistakes: list[str]
     _limit: str
     _interrupted: bool
 
@@ -120,7 +124,9 @@ class Reference:
         if number := self._next():
             item = self.items[number]
             if item.facts is not None and not item.verdict:
-                return {f"judge {number}"}
+                if item.may_write or self.setup.only_reads(item.action):
+                    return {f"judge {number}"}
+                return {f"skip {number}", f"judge {number}"} if item.action.tool == "bash" else {f"skip {number}"}
             if item.verdict == "allow" or (item.verdict and item.answer):
                 return {f"start {number}", *(self._steer() if self._snapshot else ())}
         return self._steer()
@@ -156,7 +162,8 @@ class Reference:
                     grants = self.grants + self.setup.config.policy.grants
                     due = self._judge(item.action, item.facts or Facts(), self.setup, grants)
                 require(verdict.decision == due, f"The verdict on action {number} is the policy's: {due}.")
-            case ev.ActionStarted(writes=True):
+            case ev.ActionStarted(number, writes=True):
+                require(self.items[number].may_write, "No write follows a failed edit in its reply.")
                 require(not self._snapshot, "A write waits for the snapshot that is due.")
             case ev.ObservationShown(number, text) if self.items[number].outcome.ended == "unknown":
                 require("may have run" in str(text), "The model is told that a lost action may have run.")
@@ -249,6 +256,9 @@ class Reference:
             case ev.UserMessage(text):
                 if asked:
                     self._answer_action(asked[0], ev.UserAnswered(False, (asked[0],)))
+                for place, item in enumerate(self.items.values()):
+                    if self.setup.config.agent.forgive_slips and (item.by, item.stage) == ("model", "queued"):
+                        item.cancelled |= place > 0 or item.answer is None
                 if self.status or not self._has_task:
                     self._begin_turn()
                 self._wake()
@@ -362,19 +372,12 @@ class Reference:
             case ev.DeadlinePassed(seq) if self.retry and self.retry.seq == seq:
                 self.retry, self._waited = None, True
             case ev.ActionsProposed(proposals) if self._reply:
-                reply = self._reply
-                if proposals and (span := proposals[0].span):
-                    actions = [Action("bash", {"command": reply.text[span[0] : span[1]].strip()})]
-                else:
-                    calls = reply.calls[: len(proposals)]
-                    actions = [Action(call.name, json.loads(call.arguments.strip() or "{}")) for call in calls]
-                for action in actions:
-                    self._numbered += 1
-                    self.items[self._numbered] = Item(action, cancelled=self._interrupted)
-                self.answer, self._passed = None if actions or self._steered else reply.text, set()
-                self.request, self._reply, self._garbled, self._owed = None, None, 0, self._news or bool(actions)
-            case ev.ReplyRejected():
-                self.request, self._reply, self._garbled = None, None, self._garbled + 1
+                self._accept(self._reply, proposals)
+                self.answer, self._passed = None if proposals or self._steered else self._reply.text, set()
+                self.request, self._reply, self._owed = None, None, self._news or bool(proposals)
+            case ev.ReplyRejected(text):
+                self.request = self._reply = None
+                self._err(text)
             case ev.ContextCompacted():
                 self.request, self._reply, self._compact, self._waited = None, None, False, True
                 self._cut, self._owed = set(self._said), self._owed or None
@@ -410,7 +413,7 @@ class Reference:
                 if outcome.job:
                     self.jobs.add(number)
             case ev.ActionSkipped():
-                item.stage, item.asked = "ended", False
+                item.stage, item.asked, item.outcome = "ended", False, Outcome(ended="skipped")
             case ev.ActionAbandoned():
                 item.stage, item.outcome = "ended", Outcome(ended="unknown")
             case ev.AnswerSubmitted(_, start):
@@ -419,11 +422,45 @@ class Reference:
             case ev.ObservationShown(number):
                 self._show(self.items.pop(number))
 
+    def _accept(self, reply: Reply, proposals: tuple[ev.Proposal, ...]) -> None:
+        forgiving = self.setup.config.agent.forgive_slips
+        for at, proposal in enumerate(proposals):
+            if proposal.span:
+                action = Action("bash", {"command": reply.text[slice(*proposal.span)].strip()})
+            else:
+                call = proposal.stand_in or reply.calls[at]
+                action = Action(proposal.tool or call.name, json.loads(call.arguments.strip() or "{}"))
+            for name in proposal.dropped:
+                del action.arguments[name]
+            action.arguments.update(proposal.changed)
+            tool = self.setup.tool(action.tool)
+            for name, default in tool.defaults.items() if tool else ():
+                if action.arguments.get(name) is None:
+                    action.arguments[name] = default
+            self._numbered += 1
+            cancelled = self._interrupted or bool(proposal.slip) or (forgiving and self._steered)
+            edit = forgiving and tool is not None and tool.kind == "write"
+            self.items[self._numbered] = Item(action, cancelled=cancelled, edit=edit)
+        if proposals and all(proposal.slip for proposal in proposals):
+            self._err(proposals[0].slip.split("\n")[0])
+        else:
+            self._garbled, self._mistakes = 0, []
+
+    def _err(self, mistake: str) -> None:
+        if self.setup.config.agent.forgive_slips:
+            self._mistakes.append(mistake)
+            self._garbled = self._mistakes.count(mistake)
+        else:
+            self._garbled += 1
+
     def _show(self, item: Item) -> None:
         passed = item.by == "check" and item.outcome.code == 0
         self._read |= bool(item.outcome.files)
         if item.outcome.images or not passed:
             self._tell("")
+        if item.edit and (item.outcome.error or item.outcome.ended):
+            for later in self.items.values():
+                later.may_write = later.by != "model"
         if passed:
             self._passed.add("check")
         elif item.by == "check":
@@ -473,6 +510,7 @@ class Reference:
         """The user wants the run to go on, so all that held it back is forgotten."""
         self.status, self.question, self.retry, self._failures = None, None, None, []
         self._limit, self._may_ask, self._interrupted, self._garbled = "", False, False, 0
+        self._mistakes = []
 
     def _halt(self) -> None:
         if not self.status:

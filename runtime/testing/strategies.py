@@ -21,6 +21,13 @@ DISGUISES = (
     "{} > out.txt", "{} 2>&1", "if true; then {}; fi", "for i in 1 2; do {}; done",
 )  # fmt: skip
 PATHS = "README.md", "src/app.py", "../outside.txt", "/etc/passwd", ".env", ".git/config", "runtime.toml"
+SLIPS = (
+    ("bash", {"cmd": "make", "workdir": "src", "description": "Builds."}), ("bash", {"command": "ls", "timeout": "5"}),
+    ("read_file", {"file_path": "README.md", "offset": "2"}), ("read_file", {"path": "README.md", "offset": "two"}),
+    ("edit_file", {"file_path": "README.md", "old_string": "a", "new_string": "b"}), ("edit_file", {"path": 1.5}),
+    ("Write", {"file_path": "README.md", "content": "a"}),
+)  # fmt: skip
+"""Calls as models make them that were trained on other tools. Some can be mended."""
 AWKWARD = "", " \n", "\ud800", "\x00\x1b[2J", "a\u2028b", "{{ task }}", '"\\', "long line of output\n" * 120
 
 
@@ -63,11 +70,13 @@ def replies(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Reply]:
     good = st.builds(lambda id, action: Call(id, action.tool, json.dumps(action.arguments)), ids, actions(tools))
     arguments = st.sampled_from(('{"command": "ls', "[]", "", '{"command": 1}', '{"command": "\\ud800"}')) | texts()
     bad = st.builds(Call, ids, st.sampled_from(("bash", "no.such tool", "")), arguments)
+    bad |= st.builds(lambda id, slip: Call(id, slip[0], json.dumps(slip[1])), ids, st.sampled_from(SLIPS))
     opaque = st.sampled_from(({}, {"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "sig"}]}))
     acting = st.builds(Reply, texts(), st.lists(good, min_size=1, max_size=3).map(tuple), st.just("tool_calls"), opaque)
     broken = st.builds(Reply, texts(), st.lists(good | bad, max_size=2).map(tuple), st.sampled_from(("stop", "length")))
+    mixed = st.builds(Reply, texts(), st.tuples(bad, good, good).flatmap(st.permutations).map(tuple))
     fenced = shell_lines().map(lambda line: Reply(f"I will run it.\n```bash\n{line}\n```"))
-    return st.sampled_from((acting, acting, acting, acting, broken, fenced, st.just(Reply("Done.")))).flatmap(
+    return st.sampled_from((acting, acting, acting, acting, broken, mixed, fenced, st.just(Reply("Done.")))).flatmap(
         lambda strategy: strategy
     )
 
@@ -93,6 +102,7 @@ def outcomes() -> st.SearchStrategy[Outcome]:
     return st.one_of(
         st.builds(Outcome, texts(), st.sampled_from((0, 1))),
         st.builds(Outcome, texts(), error=st.just("It timed out."), ended=st.just("timeout")),
+        st.just(Outcome(error="It failed.")),
         st.just(Outcome("Started.", job=True)),
         st.sampled_from((
             Outcome(images=(Image("0" * 64, "image/png"),)),

@@ -243,5 +243,5 @@ def _model_call(request: ev.ModelRequested, state: State) -> up.ModelCall:
 def _action_item(item: OpenAction, state: State) -> up.ActionItem:
     return up.ActionItem(
         "proposed", item.id, item.action, item.by, item.call_id, state.setup.tool(item.action.tool), item.facts,
-        item.verdict, outcome=item.outcome, seq=state.seq, time=state.time,
+        item.verdict, outcome=item.outcome, slip=item.slip, seq=state.seq, time=state.time,
     )  # fmt: skip

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from runtime.schemas.actions import Action
+from runtime.schemas.actions import Action, ToolSpec
 
 UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
@@ -60,6 +60,14 @@ def describe(action: Action) -> str:
     if action.tool == "bash":
         return f"$ {action.arguments.get('command')}" + (f"  [{arguments}]" if rest else "")
     return f"{action.tool} {arguments}"
+
+
+def brief(action: Action, tool: ToolSpec | None) -> Action:
+    """Returns an action without the arguments that have their defaults, for a line of progress."""
+    defaults = tool.defaults.items() if tool else ()
+    return Action(
+        action.tool, {name: value for name, value in action.arguments.items() if (name, value) not in defaults}
+    )
 
 
 def subject(action: Action) -> str:

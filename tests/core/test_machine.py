@@ -23,7 +23,7 @@ CONFIGS = {
         "model": {"max_retries": 1, "fallbacks": ["spare"]},
         "snapshots": {"enabled": False},
     },
-    "submit": {"agent": {"mode": "yolo", "submit_marker": "SUBMIT", "check": "make test"}},
+    "submit": {"agent": {"mode": "yolo", "submit_marker": "SUBMIT", "forgive_slips": False, "check": "make test"}},
     "small window": {
         "agent": {"mode": "yolo", "cost_limit": 0, "system_template": "Be brief."},
         "model": {"context_window": 1500, "alternatives": ["other"]},

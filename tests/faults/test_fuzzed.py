@@ -11,4 +11,4 @@ def test_arguments_padded_with_a_blank_that_json_does_not_know_reach_no_tool_or_
     padded = {"calls": [{"name": "bash", "arguments": blank + '{"command": "touch ran"}'}]}
     run = Agent(scripted(padded, "Done.", agent={"mode": "yolo"}, environment={"cwd": str(workspace)})).run("Task.")
     assert run.result == "Done." and not (workspace / "ran").exists()
-    assert not any(message.calls for message in run.history.messages)
+    assert [call.arguments for message in run.history.messages for call in message.calls] == ["{}"]

@@ -88,8 +88,8 @@ async def test_bytes_that_are_not_text_do_no_harm(bench, workspace):
 
 
 async def test_a_command_that_cannot_start_is_an_error_for_the_model(bench):
-    nul, negative = await bench(sh("echo \0"), call("bash", command="true", timeout=-1))
-    assert "could not be run" in nul.error and "timeout" in negative.error
+    (nul,) = await bench(sh("echo \0"), call("bash", command="true", timeout=-1))
+    assert "could not be run" in nul.error and "minimum of `timeout`" in bench.told
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -37,7 +37,7 @@ async def eventful(workspace):
     steps = [
         sh("cat stats.py; ls tests", text="First a look at the code.", thinking="The tests may show the cause."),
         {"error": "The provider is overloaded.", "retry_after": 0.01},
-        {"calls": [{"name": "bash", "arguments": '{"command": "ec'}]},
+        {"calls": [{"name": "bash", "arguments": '{"command": "ec'}], "finish_reason": "length"},
         call("read_file", path="stats.py"),
         {"text": "It takes the upper middle value, where it should average the two."}
         | call("edit_file", path="stats.py", old=STATS.split("\n", 2)[2], new=FIX),

@@ -30,13 +30,13 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def defaults() -> Layer:
-    """Returns the layer of default prompts. All other defaults are in the schema."""
+    """Returns the default prompts, and what older logs ran without. All other defaults are in the schema."""
 
     def prompt(name: str) -> str:
         return (PROMPTS / f"{name}.jinja").read_text(encoding="utf-8")
 
     model = {"observation_template": prompt("observation"), "format_error_template": prompt("format_error")}
-    return Layer("default", {"agent": {"system_template": prompt("system")}, "model": model})
+    return Layer("default", {"agent": {"system_template": prompt("system"), "forgive_slips": True}, "model": model})
 
 
 def from_file(path: Path) -> Layer:

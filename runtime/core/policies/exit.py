@@ -79,7 +79,8 @@ def exit_policy(progress: Progress) -> Ruling:
     if ruling := limit_ruling(progress):
         return ruling
     if 0 < config.max_consecutive_format_errors <= progress.format_errors:
-        return Ruling("stop", f"{progress.format_errors} replies in a row could not be used.", "format")
+        how = "with the same mistake" if config.forgive_slips else "in a row"
+        return Ruling("stop", f"{progress.format_errors} replies {how} could not be used.", "format")
     return _stuck(progress) if config.stuck_limit else Ruling("continue")
 
 

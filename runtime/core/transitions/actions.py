@@ -14,6 +14,8 @@ from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
 from runtime.schemas.messages import Spend
 
+STEERED = "The user sent a message before it started. Read that, and call it again if it is still wanted."
+
 
 def add(state: State, by: Literal["user", "check"], arguments: dict[str, Any]) -> State:
     """Adds a command that is not the model's, ahead of those of the model's that have not started."""
@@ -98,6 +100,8 @@ def close(state: State, event: ev.ObservationShown) -> State:
     outcome = item.outcome or Outcome()
     children, opened = state.children + bool(outcome.child), state.opened or bool(outcome.files)
     state = replace(state, actions=state.actions[1:], children=children, opened=opened)
+    if item.edits and (outcome.error or outcome.ended):
+        state = _after_failed_edit(state, item.action)
     if state.finish and item.by == "check":
         state = replace(state, finish=replace(state.finish, checked=True) if outcome.code == 0 else None)
     return state if state.actions else _after_the_last(state, item)
@@ -109,6 +113,14 @@ def cancel(state: State, why: str, stages: tuple[Stage, ...] = ("proposed",)) ->
         replace(item, cancelled=item.cancelled or why) if item.stage in stages else item for item in state.actions
     )
     return replace(state, actions=tuple(actions))
+
+
+def steer(state: State) -> State:
+    """Cancels the model's actions that have not started, but for one that is approved and about to."""
+    for place, item in enumerate(state.actions):
+        if item.by == "model" and item.stage == "proposed" and not (place == 0 and item.answer):
+            state = put(state, replace(item, cancelled=item.cancelled or STEERED))
+    return state
 
 
 def put(state: State, item: OpenAction) -> State:
@@ -130,6 +142,16 @@ def _put_and_charge(state: State, item: OpenAction, total: Spend | None) -> Stat
     if total is None:
         return put(state, item)
     return put(replace(state, spend=state.spend.plus(total.plus(item.spend, times=-1))), replace(item, spend=total))
+
+
+def _after_failed_edit(state: State, edit: Action) -> State:
+    """Marks the rest of the reply, which may count on the edit, as a commit does."""
+    path = edit.arguments.get("path")
+    name = f"{edit.tool} of {path[:200]}" if isinstance(path, str) else edit.tool
+    rest = (
+        replace(item, failed_edit=item.failed_edit or name) if item.by == "model" else item for item in state.actions
+    )
+    return replace(state, actions=tuple(rest))
 
 
 def _after_the_last(state: State, item: OpenAction) -> State:

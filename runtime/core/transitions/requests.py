@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from runtime.core.state import Failed, Finish, OpenAction, State
 from runtime.core.tokens import text_tokens
 from runtime.core.transitions import require
+from runtime.core.transitions.actions import STEERED
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action
 from runtime.schemas.messages import Reply, Spend, Usage
 
+MISTAKES_KEPT = 128
 _arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -39,28 +41,34 @@ def accept(state: State, event: ev.ActionsProposed) -> State:
     """Opens the reply's actions; with none, the reply proposes to finish."""
     if state.response is None:
         raise IllegalEvent("there is no reply")
-    reply = state.response.reply
-    cancelled = "The user interrupted." if state.interrupted else ""
+    reply, forgiving = state.response.reply, state.config.agent.forgive_slips
+    cancelled = ""
+    if state.interrupted:
+        cancelled = "The user interrupted."
+    elif state.steered and forgiving:
+        cancelled = STEERED
     actions = list(state.actions)
     for index, proposal in enumerate(event.actions):
-        if proposal.span:
-            action = Action("bash", {"command": reply.text[slice(*proposal.span)].strip()})
-        else:
-            require(index < len(reply.calls), "the reply has no such call")
-            call = reply.calls[index]
-            action = Action(call.name, _arguments(call.arguments.strip() or "{}"))
-        actions.append(OpenAction(state.last_action + 1 + index, action, call_id=proposal.call_id, cancelled=cancelled))
+        action = _action(state, reply, index, proposal)
+        meant = state.setup.tool(proposal.tool or action.tool)
+        edits = forgiving and meant is not None and meant.kind == "write"
+        item = OpenAction(state.last_action + 1 + index, action, "model", proposal.call_id, edits=edits)
+        actions.append(replace(item, cancelled=proposal.slip or cancelled, slip=bool(proposal.slip)))
+    if event.actions and all(proposal.slip for proposal in event.actions):
+        state = _count_mistake(state, event.actions[0].slip.partition("\n")[0])
+    elif state.format_errors:
+        state = replace(state, format_errors=0, mistakes=())
     return replace(
-        state, request=None, response=None, format_errors=0,
+        state, request=None, response=None,
         actions=tuple(actions), last_action=state.last_action + len(event.actions),
         finish=None if event.actions or state.steered else Finish(reply.text),
     )  # fmt: skip
 
 
-def reject(state: State) -> State:
+def reject(state: State, event: ev.ReplyRejected) -> State:
     """Drops a reply that cannot be used."""
     require(state.response is not None, "there is no reply")
-    return replace(state, request=None, response=None, format_errors=state.format_errors + 1)
+    return _count_mistake(replace(state, request=None, response=None), event.text)
 
 
 def fail(state: State, event: ev.ModelFailed) -> State:
@@ -90,6 +98,30 @@ def end_compaction(state: State) -> State:
     """Closes the request for a summary, so that the step's own can be tried again at once."""
     failures = tuple(failed for failed in state.failures if not failed.summary)
     return replace(state, request=None, response=None, compaction_due=None, failures=failures, waited=True)
+
+
+def _action(state: State, reply: Reply, index: int, proposal: ev.Proposal) -> Action:
+    """Returns the action that the policy, the user and the tool all get. That of a slip is the call as it came."""
+    if proposal.span:
+        return Action("bash", {"command": reply.text[slice(*proposal.span)].strip()})
+    require(index < len(reply.calls), "the reply has no such call")
+    call = proposal.stand_in or reply.calls[index]
+    arguments = _arguments(call.arguments.strip() or "{}")
+    if proposal.slip:
+        return Action(call.name, arguments)
+    arguments = {key: value for key, value in arguments.items() if key not in proposal.dropped} | proposal.changed
+    name = proposal.tool or call.name
+    if tool := state.setup.tool(name):
+        arguments |= {key: value for key, value in tool.defaults.items() if arguments.get(key) is None}
+    return Action(name, arguments)
+
+
+def _count_mistake(state: State, mistake: str) -> State:
+    """Counts a reply that could not be used. Where slips are forgiven, only those with the same mistake add up."""
+    if not state.config.agent.forgive_slips:
+        return replace(state, format_errors=state.format_errors + 1)
+    mistakes = (*state.mistakes[-MISTAKES_KEPT:], mistake)
+    return replace(state, format_errors=mistakes.count(mistake), mistakes=mistakes)
 
 
 def _awaited(state: State, seq: int) -> ev.ModelRequested:

@@ -10,9 +10,11 @@ TITLE_CHARS = 500
 
 
 def say(state: State, event: ev.UserMessage) -> State:
-    """Takes a message. At an open question, it is a no."""
+    """Takes a message. At an open question, it is a no; and the calls that have not started give way to it."""
     if waiting := _waiting(state):
         state = _answer_action(state, ev.UserAnswered(False, waiting[:1]))
+    if state.config.agent.forgive_slips:
+        state = actions.steer(state)
     if state.status or not state.title:
         state = begin(state)
     return replace(go_on(state), title=state.title or event.text[:TITLE_CHARS], finish=None, steered=True)
@@ -56,7 +58,7 @@ def go_on(state: State) -> State:
     """Clears what stopped the run, so that it is looked at afresh."""
     return replace(
         state, status=None, reason="", question=None, limit=None, interrupted=False, failures=(), retry=None,
-        format_errors=0,
+        format_errors=0, mistakes=(),
     )  # fmt: skip
 
 
