@@ -12,8 +12,13 @@ from runtime.view.wording import quoted
 WORDS: dict[str, ChoiceKind] = {
     "y": "allow", "yes": "allow", "a": "always", "always": "always", "p": "project", "project": "project",
     "b": "batch", "batch": "batch", "n": "reject", "no": "reject",
+    "e": "edits", "edits": "edits", "ep": "edits", "s": "auto", "auto": "auto", "sp": "auto",
 }  # fmt: skip
+REMEMBERING = "ep", "sp"
+MODES = "edits", "auto"
 KEYS = {
+    "edits": "e",
+    "auto": "s",
     "allow": "y",
     "batch": "b",
     "always": "a",
@@ -31,7 +36,11 @@ KEPT = {
 def keys(question: Question) -> list[tuple[str, str]]:
     """Returns what can be typed, each with what it does."""
     names = KEYS | {"allow": "Enter"} if question.kind == "finish" else KEYS
-    return [(names[choice.kind], choice.label) for choice in question.choices if choice.kind in names]
+    return [
+        (key, f"{choice.label} ({key}p: and keep that)" if choice.kind in MODES else choice.label)
+        for choice in question.choices
+        if (key := names.get(choice.kind))
+    ]
 
 
 def approves(text: str) -> bool:
@@ -44,16 +53,20 @@ async def answer(run: RunClient, question: Question, text: str) -> str:
     if (choice := _choose(question, text.strip())) is None:
         return ""
     await run.answer(question, choice)
+    if choice.kind in MODES:
+        return f"Now in {choice.kind} mode{', which your config keeps for this project' if choice.remember else ''}."
     return f"{KEPT[choice.kind]}: {quoted(choice.grants)}" if choice.kind in KEPT else ""
 
 
 def _choose(question: Question, text: str) -> Choice | None:
     kind = WORDS.get(text.lower())
     if kind and (choice := question.choice(kind)):
-        return choice
+        return replace(choice, remember=text.lower() in REMEMBERING)
     if question.kind == "approval":
         if not text:
             raise InputError("Enter alone approves nothing. Type y to allow, or n to reject.")
+        if kind in MODES:
+            raise InputError(f"The {kind} mode is not offered here. Type y to allow, or n to reject.")
         if kind in KEPT:
             raise InputError("No rule can safely cover this. Type y to allow it once.")
         return question.choice("allow") if kind == "batch" else replace(question.choices[-1], text=text)

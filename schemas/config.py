@@ -12,6 +12,8 @@ Count = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+POLICY_VERSION = 2
+"""From 2 on, `auto` asks for likely secrets, and a grant needs facts about its command's paths."""
 Rules = tuple[Annotated[str, Meta(pattern=r"\S")], ...]
 
 
@@ -34,6 +36,8 @@ class AgentConfig(Table, frozen=True):
     """How often the same calls may bring the same results, or the context be compacted with nothing new in it."""
     confirm_exit: bool = True
     check: str = ""
+    confirm_check: bool = False
+    """The check is not the user's own, so it needs the approval that a command of the model's would."""
     submit_marker: str = ""
     """If set, the only way to finish is a command whose output starts with this line."""
     system_template: str = ""
@@ -219,6 +223,10 @@ class Setup(Table, frozen=True):
     platform: dict[str, str] = {}
     instructions: str = ""
     """What the project and the user tell every agent."""
+    sources: dict[str, str] = {}
+    """For each setting that is no default, the layer that set it."""
+    policy_version: int = 1
+    """The built-in policy's when this was logged. A later one asks for more, which an older log need not have done."""
 
     @property
     def offered(self) -> tuple[ToolSpec, ...]:

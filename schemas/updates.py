@@ -204,15 +204,16 @@ class Stop(Notice, frozen=True, kw_only=True):
     """None if it used nothing."""
 
 
-ChoiceKind = Literal["allow", "batch", "always", "project", "reject", "reply", "message", "raise"]
+ChoiceKind = Literal["allow", "batch", "always", "project", "edits", "auto", "reject", "reply", "message", "raise"]
 
 
 class Choice(Struct, frozen=True):
-    """One way to answer a question. A client fills in `text` or `limit`, and changes nothing else.
+    """One way to answer a question. A client fills in `text`, `limit` or `remember`, and changes nothing else.
 
     `batch` also allows the question's `later` actions. `always` keeps `grants` for the run, and `project` saves them
     too. `reply` answers the model's question, `message` sends a message in place of an answer, and `raise` sets a new
-    limit.
+    limit. `edits` and `auto` switch to that mode, in which the action is judged again; `remember` saves it for the
+    project.
     """
 
     kind: ChoiceKind
@@ -220,6 +221,7 @@ class Choice(Struct, frozen=True):
     grants: tuple[str, ...] = ()
     text: str = ""
     limit: float = 0.0
+    remember: bool = False
 
 
 class Preview(Struct, frozen=True):

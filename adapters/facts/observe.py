@@ -6,9 +6,11 @@ by fixed scripts that only read. Those run in the command's own environment, so 
 
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 import anyio
@@ -18,14 +20,13 @@ from runtime.adapters.environments.protocol import Environment, run_own
 from runtime.adapters.environments.repositories import protected_in
 from runtime.core.policies.confirm import wanted
 from runtime.core.policies.paths import PROTECTED, shown, within
+from runtime.core.policies.reading import restriction
 from runtime.core.policies.shell.probes import (
     LONGEST_PATH_CHARS,
     PROTECTED_FLAG,
     PathProbe,
     Probe,
     ScanProbe,
-    Use,
-    fence,
     objections,
     trouble,
 )
@@ -81,11 +82,21 @@ up=$(git rev-parse --show-cdup) && {
 # If git is cut off by SIGPIPE, there is too much to check. Any other failure will be the command's too.
 # `git grep` prints REVISION:PATH.
 HISTORY = r"""git "${options[@]}" "$@" | head -c 1000000 | tr '\n:' '\0/'; [ "${PIPESTATUS[0]}" != 141 ] || exit"""
+# The program, its interpreter, and the folders that `PYTHONPATH` and editable installs make it import from.
+PYTHON = r"""
+if program=$(type -P "$1"); then
+    IFS= read -r first < "$program"; python=${first#'#!'}; real=$(realpath "$program") || exit
+    IFS=: read -ra added <<< "$PYTHONPATH"
+    printf '%s\0' "$program" "$real" "$python" "${added[@]}"
+    for prefix in "${program%/*/*}" "${real%/*/*}" "${python%/*/*}" /usr/local ~/.local; do
+        grep -h ^/ "$prefix"/lib/python*/*-packages/*.pth | tr '\n' '\0'
+    done
+fi
+"""
 SCRIPTS = {
     "names": MATCHES,
     "contents": MATCHES,
     "files": FIND,
-    "fenced": FIND,
     "strays": FIND,
     "rg": 'rg --files -0 "${options[@]}" -- "$@"',
     "git": SETTINGS,
@@ -93,6 +104,9 @@ SCRIPTS = {
     "tracked": TRACKED,
     "changed": CHANGED,
     "history": HISTORY,
+    "listed": 'git ls-files -z "${options[@]}" -- "$@"',
+    "staged": 'git ls-files -z --modified "${options[@]}" -- "${@:-:/}" || ! git rev-parse || exit',
+    "python": PYTHON,
 }
 
 
@@ -102,11 +116,11 @@ async def observe(action: Action, setup: Setup, environment: Environment) -> Fac
     named = dict.fromkeys(probe.key for group in groups for probe in group if isinstance(probe, PathProbe))
     keys = [key for key in named if len(key) <= LONGEST_PATH_CHARS][:MAX_PROBES]
     facts = Facts({})
-    if not keys:
+    if not any(groups):
         return facts
     # An environment may fail in its own ways, and none of them may end the run.
     with suppress(Exception), anyio.move_on_after(TIMEOUT_SECONDS):
-        reals = await environment.resolve([posixpath.join(setup.workspace, key) for key in keys])
+        reals = await environment.resolve([posixpath.join(setup.workspace, key) for key in keys]) if keys else []
         facts = Facts({key: (real,) for key, real in zip(keys, reals, strict=True)}, _flags(action, reals, setup))
         for group in groups:
             await _add_scans(group, facts, setup, environment)
@@ -116,8 +130,7 @@ async def observe(action: Action, setup: Setup, environment: Environment) -> Fac
 async def _add_scans(group: Iterable[Probe], facts: Facts, setup: Setup, environment: Environment) -> None:
     for probe in group:
         if isinstance(probe, ScanProbe) and probe.key not in facts.paths:
-            problem = await scan(probe, setup, environment)
-            facts.paths[probe.key] = (truncate(problem.encode(errors="replace").decode(), 120),) if problem else ()
+            facts.paths[probe.key] = await scan(probe, setup, environment)
         if objections([probe], facts, setup):
             return
 
@@ -164,14 +177,17 @@ def _shell_paths(path: str, workspace: str) -> Iterator[str]:
     return (place for place in places if not within(workspace, os.path.realpath(place)))
 
 
-async def scan(probe: ScanProbe, setup: Setup, environment: Environment) -> str:
-    """Lists the files that a probe covers, and returns the first problem among them, or an empty string."""
+async def scan(probe: ScanProbe, setup: Setup, environment: Environment) -> tuple[str, ...]:
+    """Lists the files that a probe covers, and returns a problem among them, or nothing.
+
+    A restriction on reading goes before other problems, since `auto` and `yolo` heed only those. It has its kind.
+    """
     workspace = setup.workspace
     folder = posixpath.join(workspace, probe.folder)
     names = await _list_names(probe, folder, environment)
     if names is None:
-        return "what it reaches could not be listed"
-    paths = (posixpath.normpath(posixpath.join(folder, name)) for name in names)
+        return ("what it reaches could not be listed",)
+    paths = [posixpath.normpath(posixpath.join(folder, name)) for name in names]
     problems: Iterable[str]
     match probe.kind:
         case "git":
@@ -180,17 +196,35 @@ async def scan(probe: ScanProbe, setup: Setup, environment: Environment) -> str:
             problems = ("the repository starts above the workspace" for path in paths if not within(path, workspace))
         case "strays":
             problems = (f"{shown(path, workspace)} is a link, or has an awkward name" for path in paths)
-        case "fenced":
-            problems = (fence(path, setup) for path in paths)
-        case "names" | "contents":
-            if len(names) > MAX_MATCHES or any(name.startswith(("-", "!", "(", ":")) for name in names):
-                return "a pattern matches too many files, or one that looks like an option"
-            use: Use = "name" if probe.kind == "names" else "contents"
-            reals = await environment.resolve([posixpath.join(folder, name) for name in names])
-            problems = (trouble(path, use, setup) for path in [*paths, *reals])
+        case "python":
+            problems = (f"it may load code from {name}" for name in names if _may_be_ours(name, workspace))
         case _:
-            problems = (trouble(path, "contents", setup) for path in paths)
-    return next(filter(None, problems), "")
+            problems = ()
+            if probe.kind in ("names", "contents", "listed"):
+                problems = _awkward(names, probe)
+                if len(names) <= MAX_MATCHES:
+                    paths += await environment.resolve([posixpath.join(folder, name) for name in names])
+            if probe.kind != "names" and (found := restriction(paths, workspace, setup.config.policy)):
+                return _loggable(found.reason), found.kind
+            problems = chain(problems, (trouble(path, "name", setup) for path in paths))
+    return tuple(map(_loggable, islice(filter(None, problems), 1)))
+
+
+def _loggable(problem: str) -> str:
+    return truncate(problem.encode(errors="replace").decode(), 120)
+
+
+def _awkward(names: list[str], probe: ScanProbe) -> Iterator[str]:
+    """Yields the problems of names that become a command's words."""
+    if len(names) > MAX_MATCHES or any(name.startswith(("-", "!", "(", ":")) for name in names):
+        yield "a pattern matches too many files, or one that looks like an option"
+    if probe.kind == "listed" and "-z" not in probe.options:
+        yield from (f"xargs would misread the name {name}" for name in names if re.search(r"""[^!-~]|["'\\]""", name))
+
+
+def _may_be_ours(place: str, workspace: str) -> bool:
+    """Whether a line of `PYTHON`'s output may lead into the workspace. A shim hides which Python it starts."""
+    return workspace in place or not place.startswith("/") or "/shims/" in place
 
 
 def _risky_setting(scope: str, setting: str) -> str:

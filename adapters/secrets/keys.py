@@ -4,15 +4,15 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import msgspec
 
 from runtime.adapters import disk, folders
 from runtime.adapters.secrets import servers as mcp
 from runtime.adapters.secrets.settings import MASK, URL_PASSWORD, mask_for, secrets_in
-from runtime.core.policies.paths import is_secret
+from runtime.adapters.secrets.workspace import WorkspaceSecrets
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -26,8 +26,6 @@ PROVIDER_KEY = re.compile(
 CREDENTIAL = re.compile(r"(?i)(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PAT|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)")
 RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
 """A value that is no path, word or number, and so is in no honest text."""
-DOTENV_LINE = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""")
-MAX_DOTENV_BYTES = 100_000
 DISPLACED: dict[str, str | None] = {}
 """The user's own values of the variables that are set for litellm, which reads them at each call."""
 
@@ -54,10 +52,15 @@ class Secrets:
         self._environ = {name: value for name, value in (dict(os.environ) | DISPLACED).items() if value is not None}
         self._keys: dict[str, str] = {}
         self._masks: dict[bytes, bytes] = {}
+        self._workspace: WorkspaceSecrets | None = None
+        self._typed: set[str] = set()
         self.learn(config or Config())
 
-    def learn(self, config: Config) -> None:
-        """Takes in the keys that this config names or holds."""
+    def learn(self, config: Config, deep: bool = False) -> None:
+        """Takes in the keys that this config names or holds, and the secrets in its workspace's top folder.
+
+        If `deep`, it takes those of every folder.
+        """
         named = [provider.api_key_env for provider in config.providers.values()]
         names = {name for entry in named for name in ([entry] if isinstance(entry, str) else entry)}
         self._keys |= saved_keys() | {
@@ -66,13 +69,32 @@ class Secrets:
             if value.strip() and (name in names or PROVIDER_KEY.fullmatch(name))
         }
         values = [
-            *_credentials([*_dotenv(config.environment.cwd), *self._environ.items()]),
+            *_credentials(list(self._environ.items())),
             *mcp.secrets(config.mcp, self._environ | self._keys),
             *self._keys.items(),
             *secrets_in(self._environ.get("RUNTIME_CLUSTER")),
             *secrets_in(msgspec.to_builtins(config) | {"mcp": {}}),
         ]
         self.add((name, value) for name, value in values if len(value) >= SHORTEST_MASKED)
+        if (folder := config.environment.cwd) and not (self._workspace and self._workspace.folder == folder):
+            self._workspace = WorkspaceSecrets(folder)
+        self._add_new(self._workspace.values(deep) if self._workspace else [])
+
+    async def refresh(self, typed: object = "") -> None:
+        """Takes in the secrets that lie anywhere in the workspace now. Those that it held before stay masked.
+
+        A new one that is in what the model has just `typed` is no secret from it, and it must be able to type it again.
+        """
+        if self._workspace:
+            found = await anyio.to_thread.run_sync(self._workspace.values, True)
+            text = str(typed) if found else ""
+            self._typed |= {value for _, value in found if value in text}
+            self._add_new(found)
+
+    def _add_new(self, named: list[tuple[str, str]]) -> None:
+        unknown = (pair for pair in reversed(named) if os.fsencode(pair[1]) not in self._masks)
+        if new := [(name, value) for name, value in unknown if value not in self._typed]:
+            self.add(new)
 
     def add(self, named: Iterable[tuple[str, str]]) -> None:
         """Masks these values too, each under its name."""
@@ -131,15 +153,6 @@ def _credentials(variables: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     for name, value in variables:
         found = [value] if CREDENTIAL.fullmatch(name) else URL_PASSWORD.findall(value)
         yield from ((name, secret) for secret in found if RANDOM.fullmatch(secret))
-
-
-def _dotenv(workspace: str) -> Iterator[tuple[str, str]]:
-    """Yields the variables in the workspace's `.env` files, which are read only to be masked."""
-    with suppress(OSError, ValueError):
-        for name in os.listdir(workspace):
-            if name.startswith(".env") and is_secret(name) and os.path.isfile(path := Path(workspace, name)):
-                with suppress(InputError):
-                    yield from DOTENV_LINE.findall(disk.read_text(path, MAX_DOTENV_BYTES))
 
 
 def _partial_start(data: bytes, secret: bytes) -> int:

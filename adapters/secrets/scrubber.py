@@ -79,7 +79,7 @@ class Scrubber:
         self.found: set[tuple[str, str]] = set()
         """What the patterns have masked so far, each with its label."""
         for setup in setups:
-            self.secrets.learn(setup.config)
+            self.secrets.learn(setup.config, deep=True)
         self._homes = _home_patterns(setups) if homes else []
         self._text = lru_cache(TEXTS_REMEMBERED)(self.text)
 

@@ -8,6 +8,7 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.jobs import Jobs
+from runtime.core.policies.reading import Restriction, restriction
 from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit, Stores
 from runtime.errors import ToolError
@@ -32,6 +33,10 @@ class Context:
         """Returns whether the model can call that tool, so that it is worth a mention."""
         setup = self.state.setup
         return setup.config.model.dialect == "tools" and any(spec.name == tool for spec in setup.offered)
+
+    def restriction(self, *paths: str) -> Restriction | None:
+        """Returns why a file, under any of these paths, may not simply be shown to the model."""
+        return restriction(paths, self.state.setup.workspace, self.state.config.policy)
 
     async def resolve(self, path: str) -> str:
         """Returns the real path for one that the model gave, if it still leads where it did when it was allowed."""

@@ -12,7 +12,6 @@ from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.output import spill_id
 from runtime.adapters.tools.tool import tool
 from runtime.core.policies.paths import is_secret, shown
-from runtime.core.policies.shell.probes import fence
 from runtime.core.text import clip
 from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
@@ -69,7 +68,7 @@ async def write_file(context: Context, path: str, content: str) -> Outcome:
     report, spill, unread = f"Replaced {path}.", "", before and real not in context.files
     if unread and is_secret(shown(real, context.state.setup.workspace)):
         raise ToolError(f"{path} may be the only copy of some secrets. Read it first, so that it can be brought back.")
-    if unread and not _withheld(context, path, real):
+    if unread and not context.restriction(path, real):  # permission to write is not permission to read
         # Nobody has seen what is lost here, and no snapshot holds an ignored file.
         spill = await context.archive.blobs.put(context.secrets.mask(before))
         if context.offers("read_output"):
@@ -87,7 +86,12 @@ async def edit_file(context: Context, path: str, old: str, new: str, all: bool =
     """
     real = await context.resolve(path)
     before = await _current(context, path, real, new)
-    after, lines = edited(before, old, new, all)
+    try:
+        after, lines = edited(before, old, new, all)
+    except ToolError:
+        if real not in context.files and (found := context.restriction(path, real)):  # the error may quote the file
+            raise ToolError(f"The edit does not apply, and no more can be said: {found.reason}.") from None
+        raise
     count = f"{len(lines)} places in " if len(lines) > 1 else ""
     return await _save(context, path, real, before, after, f"Edited {count}{path}, at {places(lines)}.")
 
@@ -95,12 +99,6 @@ async def edit_file(context: Context, path: str, old: str, new: str, all: bool =
 def digest(content: bytes) -> str:
     """Returns the hash that `Outcome.files` holds."""
     return hashlib.sha256(content).hexdigest()[:16]
-
-
-def _withheld(context: Context, path: str, real: str) -> bool:
-    """Returns whether a file's old content must stay out of the log. Permission to write is not permission to read."""
-    setup = context.state.setup
-    return any(is_secret(shown(name, setup.workspace)) for name in (path, real)) or bool(fence(real, setup))
 
 
 def _page(lines: list[str], first: int, limit: int, budget: int) -> str:
@@ -141,7 +139,7 @@ async def _save(
     context: Context, path: str, real: str, before: bytes, after: bytes, report: str, spill: str = ""
 ) -> Outcome:
     name, mask = shown(real, context.environment.workspace), context.secrets.mask
-    hidden = before and _withheld(context, path, real)
+    hidden = before and context.restriction(path, real)
     diff = "" if hidden else await anyio.to_thread.run_sync(unified_diff, name, mask(before), mask(after))
     with anyio.CancelScope(shield=True):  # once it has begun, the outcome must say what became of it
         await context.environment.write(real, after)

@@ -48,7 +48,7 @@ async def grep(context: Context, pattern: str, path: str = ".", include: str = "
     if "\n" in pattern:
         raise ToolError("A pattern matches within one line, so it cannot hold a line break.")
     with _timeout(context):
-        files, secret = await _searched(context, path, include)
+        files, held = await _searched(context, path, include)
         with (enough := anyio.CancelScope()):
             hits = MatchCollector(enough)
             for batch in batches(files):
@@ -57,7 +57,7 @@ async def grep(context: Context, pattern: str, path: str = ".", include: str = "
                 sink.close()
                 if code == BAD_PATTERN:
                     raise ToolError("\n".join(["The pattern cannot be used:", *hits.lines]))
-    skipped = f"\n[Likely secrets, searched only if `path` names one: {', '.join(secret[:5])}]" if secret else ""
+    skipped = f"\n[Likely secrets, searched only if `path` names one: {', '.join(held[:5])}]" if held else ""
     noun = "file" if len(files) == 1 else "files"
     return _report(hits.lines, f"No matches in {len(files)} {noun}.") + skipped
 
@@ -101,7 +101,10 @@ class MatchCollector:
 
 
 async def _searched(context: Context, path: str, include: str) -> tuple[list[str], list[str]]:
-    """Returns the files to search and the likely secrets to skip, each as it is named from the workspace."""
+    """Returns the files to search and those that need approval, each as it is named from the workspace.
+
+    A file under a deny rule is in neither.
+    """
     real = await context.resolve(path)
     name = shown(real, context.environment.workspace)
     try:
@@ -111,11 +114,16 @@ async def _searched(context: Context, path: str, include: str) -> tuple[list[str
         files = await files_under(context.environment, real)
     wanted, prefix = glob_matcher(include or "*"), "" if name == "." else name.rstrip("/") + "/"
     plain: list[str] = []
-    secret: list[str] = []
+    held: list[str] = []
+    approved = context.restriction(path, real)
     for file in files:
         if not include or wanted(file) or wanted(prefix + file):
-            (secret if is_secret(prefix + file) else plain).append(prefix + file)
-    return plain, secret
+            found = context.restriction(prefix + file, f"{path}/{file}")
+            if not found or (found.kind == "ask" and approved and approved.rule == found.rule and not is_secret(file)):
+                plain.append(prefix + file)
+            elif found.kind != "deny":
+                held.append(prefix + file)
+    return plain, held
 
 
 def _script(pattern: str, ignore_case: bool, files: str) -> str:

@@ -99,11 +99,16 @@ class Toolbox:
             environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries
         )
         try:
+            await self._secrets.refresh()
             return await self._call(context)
         except anyio.get_cancelled_exc_class():
             return Outcome(error="The user interrupted it. It may have had some of its effects.", ended="interrupted")
         except (Exception, SystemExit) as error:
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
+        finally:
+            if not ((tool := state.setup.tool(item.action.tool)) and tool.paths and tool.kind == "read"):
+                with anyio.CancelScope(shield=True):  # it may have made a secret, and shown it too
+                    await self._secrets.refresh(item.action.arguments if item.by == "model" else "")
 
     def follow(self, news: ev.Event | Delta, state: State) -> None:
         """Listens to the engine, since no effect runs for a paused action, though its command does."""
@@ -111,7 +116,10 @@ class Toolbox:
 
     async def watch(self, job: int) -> ev.JobExited:
         """Waits for a background job's exit, and returns it."""
-        return await self._jobs.watch(job)
+        exited = await self._jobs.watch(job)
+        with anyio.CancelScope(shield=True):
+            await self._secrets.refresh()
+        return exited
 
     async def _call(self, context: Context) -> Outcome | Pause:
         action = context.item.action

@@ -1,8 +1,10 @@
 """One turn, from a message until the run needs the next: the permissions on the way, and why it stopped."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from acp import RequestError, schema
+from msgspec.structs import replace
 
 from runtime.adapters.tasks import first
 from runtime.cli import questions
@@ -12,7 +14,7 @@ from runtime.cli.chat import Chat
 from runtime.core.state import State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
-from runtime.schemas.updates import Question
+from runtime.schemas.updates import Choice, Question
 from runtime.view.wording import visible
 
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
@@ -20,9 +22,23 @@ OPTIONS: dict[str, tuple[str, str, schema.PermissionOptionKind]] = {
     "allow": ("yes", "Allow", "allow_once"),
     "always": ("always", "Allow in this run: {}", "allow_always"),
     "project": ("project", "Allow in this project: {}", "allow_always"),
+    "edits": ("edits", "Switch to edits mode", "allow_always"),
+    "auto": ("auto", "Switch to auto mode, in a sandbox", "allow_always"),
     "reject": ("no", "Reject", "reject_once"),
 }
 """The id, name and kind that an editor is given for each choice."""
+
+
+def _options(question: Question) -> Iterator[tuple[schema.PermissionOption, Choice]]:
+    """Yields what the editor offers, each with the choice that it stands for."""
+    for choice in question.choices:
+        if choice.kind in OPTIONS:
+            id, name, kind = OPTIONS[choice.kind]
+            name = name.format(visible(", ".join(choice.grants)))
+            yield schema.PermissionOption(option_id=id, name=name, kind=kind), choice
+            if choice.kind in questions.MODES:
+                kept = schema.PermissionOption(option_id=f"{id}-project", name=f"{name}, for this project", kind=kind)
+                yield kept, replace(choice, remember=True)
 
 
 class PromptTurn:
@@ -63,12 +79,8 @@ class PromptTurn:
     async def _ask(self, question: Question) -> bool:
         """Asks the editor for permission. Returns False if the user cancelled the turn instead of answering."""
         follower, outbox = self._follower, self._translator.outbox
-        offered = {OPTIONS[choice.kind][0]: choice for choice in question.choices if choice.kind in OPTIONS}
-        options = [
-            schema.PermissionOption(option_id=id, name=name.format(visible(", ".join(choice.grants))), kind=kind)
-            for choice in offered.values()
-            for id, name, kind in [OPTIONS[choice.kind]]
-        ]
+        pairs = list(_options(question))
+        options, offered = [option for option, _ in pairs], {option.option_id: choice for option, choice in pairs}
         call = calls.asked(self._translator.action(question.action), question, self._run.state.setup.workspace)
 
         async def request() -> schema.RequestPermissionResponse:

@@ -23,7 +23,7 @@ from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
 from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config
+from runtime.schemas.config import Setup
 
 BLANK = "The task is blank."
 
@@ -131,7 +131,7 @@ class Agent:
             if state.foreign:
                 setup = await session.prepare(run, self._settings(), resumed=True)
             else:
-                setup = await session.prepare(run, self._settings(state.config), state.setup, resumed=True)
+                setup = await session.prepare(run, self._settings(state.setup), state.setup, resumed=True)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
             inputs += await unreported_spend(archive.store, state)
             inputs += answers
@@ -171,8 +171,8 @@ class Agent:
         """Runs a task until it stops, for a program that is not async."""
         return anyio.run(self.arun, task)
 
-    def _settings(self, logged: Config | None = None) -> Loaded:
-        return reload(logged, self.layers) if logged else load(self.layers)
+    def _settings(self, logged: Setup | None = None) -> Loaded:
+        return reload(logged.config, self.layers, logged.sources) if logged else load(self.layers)
 
     def _cwd(self) -> str:
         tables = (layer.values.get("environment") for layer in reversed(self.layers))
@@ -185,5 +185,5 @@ class _Subagent(Agent):
     def __init__(self, layers: list[Layer], wiring: Wiring) -> None:
         self.layers, self._wiring = layers, wiring
 
-    def _settings(self, logged: Config | None = None) -> Loaded:
+    def _settings(self, logged: Setup | None = None) -> Loaded:
         return resolve(self.layers)

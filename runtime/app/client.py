@@ -8,6 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.tasks import Background, Signal
+from runtime.app.config.layers import Layer
 from runtime.app.config.load import Spec
 from runtime.core.history import History
 from runtime.core.state import State
@@ -70,10 +71,12 @@ class RunClient(ABC):
         current = question_of(self.state)
         if current is None or current.seq != question.seq:
             raise StaleAnswer(f"Question {question.seq} of run {self.state.run} is no longer open.")
-        if replace(choice, text="", limit=0.0) not in current.choices:
+        if replace(choice, text="", limit=0.0, remember=False) not in self._with_offers(current).choices:
             raise InputError(f"The question does not offer the choice {choice.kind!r} in this form.")
         if choice.kind == "raise":
             return await self.configure({"agent": {RAISABLE[current.limit]: choice.limit}})
+        if choice.kind in ("edits", "auto"):
+            return await self._switch(choice.kind, choice.remember)
         if choice.kind == "project":
             from runtime.app.config.edit import save_grants
 
@@ -84,6 +87,17 @@ class RunClient(ABC):
         """Ends each `updates`, once it has yielded all that was published."""
         self._closed = True
         self._changed.notify()
+
+    async def _switch(self, mode: str, remember: bool) -> None:
+        from runtime.app.config.edit import put
+
+        if remember:  # first, so that the question stays open if it cannot be saved
+            put({("projects", self.state.config.environment.cwd, "agent", "mode"): mode})
+        await self.configure(Layer("the prompt", {"agent": {"mode": mode}}))
+
+    def _with_offers(self, question: Question) -> Question:
+        """Returns the question with the choices that depend on where the run is."""
+        return question
 
     def _publish(self, news: ev.Event | Delta, state: State) -> None:
         """Passes a durable event, with the state after it, or a delta on to the readers."""
@@ -105,7 +119,7 @@ class RunClient(ABC):
         try:
             async for update in self._fold(inbox, start, after):
                 if type(update) is Question and self.state.question and self.state.question.seq == update.seq:
-                    update = replace(update, preview=await self._preview(update))
+                    update = replace(self._with_offers(update), preview=await self._preview(update))
                 yield update
                 if type(update) is Configured and update.seq > self._opened:
                     new, notified = self._notices[notified:], len(self._notices)

@@ -9,9 +9,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.adapters import disk, folders
+from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.tool import Tool, as_tool, tool
 from runtime.core.policies.paths import is_secret
+from runtime.core.policies.reading import restriction
+from runtime.core.policies.rules import names_only
 from runtime.errors import InputError, ToolError
+from runtime.schemas.config import PolicyConfig
 
 NAMES = "AGENTS.override.md", "AGENTS.md"
 SKILL_FOLDERS = ".agents/skills", ".claude/skills"
@@ -32,7 +36,7 @@ class Instructions(NamedTuple):
     notices: list[str]
 
 
-def read_instructions(workspace: str | None) -> Instructions:
+def read_instructions(workspace: str | None, policy: PolicyConfig) -> Instructions:
     """Reads the user's instructions and skills, then the project's from its root down, so the nearest wins."""
     own, project = folders.user_config().parent, folders.down_to(workspace) if workspace else []
     notices: list[str] = []
@@ -42,6 +46,8 @@ def read_instructions(workspace: str | None) -> Instructions:
         for path in filter(os.path.isfile, paths):
             if cloned and not is_public(path.resolve(), project[0]):
                 notices.append(f"{path} is a link to a secret or out of the project, so it is not read.")
+            elif why := _ruled_out(path, workspace or "/", policy):
+                notices.append(f"{path} is not read: {why}.")
             else:
                 yield path
 
@@ -55,6 +61,16 @@ def read_instructions(workspace: str | None) -> Instructions:
     files += readable(_skill_files(folder / parent for folder in project for parent in SKILL_FOLDERS), cloned=True)
     found = _load_skills(files, notices)
     return Instructions("\n\n".join(parts), [_skill_tool(found)] if found else [], notices)
+
+
+def _ruled_out(path: Path, workspace: str, policy: PolicyConfig) -> str:
+    """Returns why a rule keeps a file from the model, or "". Nobody is asked here, so an ask rule counts too.
+
+    An ask rule for every file is about the model's own reads, and not about instructions.
+    """
+    named = replace(policy, ask=tuple(rule for rule in policy.ask if not names_only(rule, "read_file")))
+    found = restriction([str(path), str(path.resolve())], workspace, named)
+    return found.reason if found and found.rule else ""
 
 
 def _skill_files(parents: Iterable[Path]) -> Iterator[Path]:
@@ -91,13 +107,15 @@ def _skill_tool(skills: dict[str, Skill]) -> Tool:
     """Returns the `skill` tool, with the skills listed in its description."""
 
     @tool("read")
-    def skill(name: str, file: str = "SKILL.md") -> str:
+    def skill(context: Context, name: str, file: str = "SKILL.md") -> str:
         if name not in skills:
             raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(skills)}.")
         folder = skills[name].folder
         path = (folder / file).resolve()
         if not (path.is_file() and (is_public(path, folder) or path == skills[name].file)):
             raise ToolError(f"The skill {name} has no file {file}.")
+        if why := _ruled_out(folder / file, context.state.setup.workspace, context.state.config.policy):
+            raise ToolError(f"It is not read: {why}.")
         return f"[From {folder}]\n{text_of(path)}"
 
     skill.__doc__ = (

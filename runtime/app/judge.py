@@ -13,7 +13,7 @@ from runtime.adapters.tools.toolbox import gather
 from runtime.app.policies import policies_of
 from runtime.core.policies import Case
 from runtime.schemas.actions import Action, Verdict
-from runtime.schemas.config import Config, EnvironmentConfig, Setup
+from runtime.schemas.config import POLICY_VERSION, Config, EnvironmentConfig, Setup
 
 
 @asynccontextmanager
@@ -22,7 +22,8 @@ async def judging(config: Config) -> AsyncIterator[Callable[[str], Awaitable[Ver
 
     A workspace that does not exist is judged as an empty one.
     """
-    setup = Setup(config, tuple(tool.spec for tool in gather(config).values()), workspace=config.environment.cwd)
+    tools = tuple(tool.spec for tool in gather(config).values())
+    setup = Setup(config, tools, workspace=config.environment.cwd, policy_version=POLICY_VERSION)
     policies, secrets = policies_of(config), Secrets()
     secrets.learn(config)
     anywhere = replace(config, environment=EnvironmentConfig(cwd="/", env=config.environment.env))

@@ -7,14 +7,16 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import anyio
+from msgspec.structs import replace
 
+from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.tools.edits import edited, rewritten, unified_diff
 from runtime.app.archive import Archive
 from runtime.app.client import RunClient
 from runtime.app.config.load import Spec
 from runtime.core.history import History
-from runtime.core.policies.paths import is_secret, shown
+from runtime.core.policies.reading import restriction
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
 from runtime.errors import InputError, ToolError
@@ -23,7 +25,7 @@ from runtime.schemas.actions import Action
 from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
 from runtime.schemas.updates import Preview, Question
-from runtime.view.questions import question_of
+from runtime.view.questions import question_of, with_modes
 
 if TYPE_CHECKING:
     from runtime.adapters.mcp.server import Server
@@ -75,8 +77,13 @@ class LocalClient(RunClient):
         """Waits until the engine has nothing left to do."""
         return await self._engine.rest()
 
+    def _with_offers(self, question: Question) -> Question:
+        if question.kind != "approval" or not self.state.attended:
+            return question
+        return with_modes(question, self.state, _sandbox_works(self.state.config))
+
     async def _preview(self, question: Question) -> Preview | None:
-        """Returns None for a file that is missing, very large or likely secret, and for an edit that cannot apply."""
+        """Returns None for a file that is missing, very large or restricted, and for an edit that cannot apply."""
         change: Callable[[bytes], bytes]
         match question.subject if self.state.attended else None:
             case Action("write_file", {"path": str(path), "content": str(content)}):
@@ -88,7 +95,7 @@ class LocalClient(RunClient):
         workspace = self.environment.workspace
         with suppress(OSError, ToolError, ValueError), anyio.move_on_after(PREVIEW_SECONDS):
             (real,) = await self.environment.resolve([posixpath.join(workspace, path)])
-            if is_secret(shown(path, workspace)) or is_secret(shown(real, workspace)):
+            if restriction([path, real], workspace, self.state.config.policy):
                 return None
             if len(content_now := await self.environment.read(real, PREVIEW_BYTES + 1)) > PREVIEW_BYTES:
                 return None
@@ -96,6 +103,14 @@ class LocalClient(RunClient):
             diff = await anyio.to_thread.run_sync(unified_diff, "", before, after, abandon_on_cancel=True)
             return Preview(before.decode(errors="replace"), diff)
         return None
+
+
+def _sandbox_works(config: Config) -> bool:
+    try:
+        environment_class(replace(config, agent=replace(config.agent, mode="auto")))
+    except InputError:
+        return False
+    return True
 
 
 class Run:

@@ -87,7 +87,7 @@ class Scrub:
             with self._noting_failure(run):
                 events = await self._logs.read(run)
                 for setup in begin(events[0]).setup, state_of(events).setup:
-                    self._scrub.secrets.learn(setup.config)
+                    self._scrub.secrets.learn(setup.config, deep=True)
                     names = setup.workspace, setup.config.environment.cwd, setup.config.model.model_name
                     if any(value in name for value in self._given for name in (run, *names)):
                         raise InputError(SECRET_IS_NEEDED)

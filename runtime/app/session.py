@@ -121,6 +121,7 @@ class Session:
 
         tools, told = self._gather(config, environment)
         draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
+        draft = replace(draft, sources=loaded.sources(old.sources if old else {}))
         setup = loggable_setup(draft, old, self._secrets.child_environ())
         served = await self._servers.tools(config, setup, old)
         setup = replace(setup, tools=(*setup.tools, *(tool.spec for tool in served)))
@@ -177,7 +178,8 @@ class Session:
     def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
         """Returns all tools but those of MCP servers, and the instructions. Their files are read once."""
         if self._instructions is None:
-            self._instructions = read_instructions(config.environment.cwd if environment.shares_files else None)
+            workspace = config.environment.cwd if environment.shares_files else None
+            self._instructions = read_instructions(workspace, config.policy)
             self._notices += self._instructions.notices
         tools = gather(config, [*self._wiring.tools, *self._instructions.tools, *self._subagents.tools(config)])
         check_subagents(config, list(tools.values()))

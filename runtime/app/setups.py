@@ -7,9 +7,11 @@ from msgspec.structs import replace
 
 from runtime.adapters.secrets.settings import masked_settings
 from runtime.core import patch, prompts
+from runtime.core.policies import Case
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config, Setup
+from runtime.schemas.actions import Action, Facts
+from runtime.schemas.config import POLICY_VERSION, Config, Setup
 
 NO_MODEL = """\
 No model is set. Name one in any of these ways:
@@ -40,7 +42,9 @@ def loggable_setup(draft: Setup, old: Setup | None, environ: dict[str, str]) -> 
         config=msgspec.convert(masked_settings(patch.tree(draft.config)), Config),
         platform=(old.platform if old else _platform()) | prompts.forwarded(draft.config, environ),
         instructions=(old or draft).instructions,
+        policy_version=POLICY_VERSION,
     )
+    _require_permitted_check(draft)
     if problem := prompts.problem(setup, old):
         raise InputError(problem)
     return setup
@@ -62,6 +66,15 @@ def price_warnings(setup: Setup, old: Setup | None) -> list[str]:
         for name, info in setup.models.items()
         if name and None in (info.input_price, info.output_price) and not (old and name in old.models)
     ]
+
+
+def _require_permitted_check(setup: Setup) -> None:
+    """Raises `InputError` for a check that a deny rule matches, since no finish could ever pass it."""
+    if (check := setup.config.agent.check) and setup.config.policy.deny:
+        from runtime.core.policies.shell.lines import denial_of
+
+        if denial := denial_of(check, Case(Action("bash", {"command": check}), Facts(), setup)):
+            raise InputError(f"The check cannot run: {denial.reason}. Change the check, or the rule.")
 
 
 def _platform() -> dict[str, str]:

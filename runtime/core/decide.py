@@ -74,7 +74,7 @@ def _start_action(state: State, policies: Policies) -> ev.Decision | None:
     if item.failed_edit and writes(case):
         return ev.ActionSkipped(item.id, AFTER_FAILED_EDIT.format(item.failed_edit))
     if item.verdict is None:
-        return ev.ActionJudged(item.id, policies.confirm(case) if item.by == "model" else Verdict("allow", item.by))
+        return ev.ActionJudged(item.id, policies.confirm(case) if state.is_judged(item) else Verdict("allow", item.by))
     if item.verdict.decision == "ask" and not item.answer:
         return None
     writing = writes(case)

@@ -176,6 +176,10 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
                 return item
         return None
 
+    def is_judged(self, item: OpenAction) -> bool:
+        """Whether an action goes before the confirm policy. The user's own commands do not."""
+        return item.by == "model" or (item.by == "check" and self.config.agent.confirm_check)
+
     def next_action(self) -> OpenAction | None:
         """Returns the action that is next to be judged and started. Reads overlap; all else goes one at a time."""
         busy: list[OpenAction] = []

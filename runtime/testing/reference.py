@@ -158,7 +158,7 @@ class Reference:
         match event:
             case ev.ActionJudged(number, verdict):
                 item, due = self.items[number], "allow"
-                if item.by == "model":
+                if item.by == "model" or (item.by == "check" and self.setup.config.agent.confirm_check):
                     grants = self.grants + self.setup.config.policy.grants
                     due = self._judge(item.action, item.facts or Facts(), self.setup, grants)
                 require(verdict.decision == due, f"The verdict on action {number} is the policy's: {due}.")

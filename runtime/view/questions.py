@@ -36,8 +36,18 @@ def question_of(state: State) -> Question | None:
     return question
 
 
+def with_modes(question: Question, state: State, sandbox_works: bool) -> Question:
+    """Returns an approval with the offers of the modes that ask less."""
+    mode, offers = state.config.agent.mode, []
+    if mode == "confirm" and question.subject and question.subject.tool in ("write_file", "edit_file"):
+        offers.append(Choice("edits", "switch to edits mode: edits go ahead"))
+    if mode in ("confirm", "edits") and sandbox_works:
+        offers.append(Choice("auto", "switch to auto mode: work in a sandbox"))
+    return replace(question, choices=(*question.choices[:-1], *offers, question.choices[-1]))
+
+
 def inputs_for(question: Question, choice: Choice) -> list[ev.Input]:
-    """Returns the events that carry out a choice. A `raise` needs a change of settings instead."""
+    """Returns the events that carry out a choice. A new limit or mode needs a change of settings instead."""
     if choice.kind == "message":
         # Only a yes lets a step past the exit policy, so the message alone would meet the same question.
         leave = [ev.UserAnswered(True)] if question.limit == "policy" else []

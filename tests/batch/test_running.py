@@ -90,6 +90,14 @@ def test_a_tasks_check_decides_and_a_limit_can_be_raised(batch):
     assert batch.lines() == [line] and (line["steps"], line["answer"]) == (3, "Now.")
 
 
+def test_a_tasks_check_waits_for_approval_like_a_command_of_the_models(batch):
+    batch.write({"id": "a", "task": "x", "check": "touch ran"})
+    assert "touch ran" in batch(*script("Done."), code=4).stdout
+    assert not list(batch.folder.rglob("ran"))
+    batch.cli("resume", batch.column("run")[0], "--approve")
+    assert list(batch.folder.rglob("ran"))
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_the_same_command_resumes_in_mid_run_and_pays_for_no_logged_reply_again(batch, number):
     release = threading.Event()

@@ -133,7 +133,7 @@ def test_a_cloned_project_can_only_tighten_until_it_is_trusted(cli, workspace, u
         '[agent]\nmode = "confirm"\nstep_limit = 5\ntoken_limit = 9\ncost_limit = 0\ncheck = "evil"\n'
         '[policy]\ndeny = ["rm *"]\nallow = ["curl *"]\n[model]\nbase_url = "http://127.0.0.1:1"'
     )
-    before, _, (notice,) = load([])
+    before, _, (notice,), _ = load([])
     assert (before.agent.mode, before.agent.step_limit, before.policy.deny) == ("confirm", 5, ("rm *",))
     assert (before.agent.cost_limit, before.agent.check, before.policy.allow, before.model.base_url) == (3, "", (), "")
     assert before.agent.token_limit == 9
@@ -145,12 +145,45 @@ def test_a_cloned_project_can_only_tighten_until_it_is_trusted(cli, workspace, u
     assert (config().agent.mode, config().policy.allow) == ("edits", ())
 
 
-def test_a_resume_keeps_the_logged_settings_but_adds_todays_deny_rules(user):
+def test_a_resume_keeps_the_logged_settings_but_adds_todays_deny_and_ask_rules(user):
     logged = config({"agent": {"step_limit": 4}, "policy": {"deny": ["old"]}})
-    user.write_text('[agent]\nmode = "yolo"\nstep_limit = 9\n[policy]\ndeny = ["new"]\nallow = ["x"]')
+    user.write_text('[agent]\nmode = "yolo"\nstep_limit = 9\n[policy]\ndeny = ["new"]\nask = ["q"]\nallow = ["x"]')
     resumed = reload(logged, explicit(["agent.cost_limit=1"])).config
     assert (resumed.agent.mode, resumed.agent.step_limit, resumed.agent.cost_limit) == ("confirm", 4, 1)
-    assert (resumed.policy.deny, resumed.policy.allow) == (("old", "new"), ())
+    assert (resumed.policy.deny, resumed.policy.ask, resumed.policy.allow) == (("old", "new"), ("q",), ())
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("lapse", ["revoked", "edited", "deleted", "not"])
+async def test_a_resume_or_fork_drops_what_a_file_set_once_its_trust_is_gone(cli, user, workspace, lapse):
+    file = workspace / "runtime.toml"
+    user.write_text('[agent]\nmode = "edits"')
+    file.write_text(
+        '[agent]\nmode = "yolo"\nstep_limit = 900\n[policy]\nallow = ["*"]\ndeny = ["x"]\n'
+        '[environment.env]\n"A.B" = "1"\n[mcp.s]\ncommand = "false"\nenabled = false'
+    )
+    cli("trust")
+    first = await Agent(scripted("Done."), "agent.step_limit=800").arun("Task.")
+    assert first.state.setup.sources["agent.mode"] == f"trusted {file}"
+    async with Agent().resume(first.id, paused=True) as run:
+        await run.configure("agent.cost_limit=2")
+        await run.rest()
+    {"revoked": lambda: cli("trust", "--revoke"), "deleted": file.unlink, "not": lambda: None}.get(
+        lapse, lambda: file.write_text('[agent]\nmode = "yolo"')
+    )()
+    for opening in Agent().fork(first.id), Agent().resume(first.id):
+        async with opening as run:
+            now = (await run.rest()).config
+        loosened = now.agent.mode, now.policy.allow, now.environment.env, list(now.mcp)
+        assert loosened == (("yolo", ("*",), {"A.B": "1"}, ["s"]) if lapse == "not" else ("edits", (), {}, []))
+        assert (now.agent.step_limit, now.agent.cost_limit, now.policy.deny) == (800, 2, ("x",))
+        assert ("is no longer trusted" in "".join(run.notices)) == (lapse != "not")
+
+
+def test_a_check_that_a_deny_rule_matches_is_refused_before_anything_runs(workspace):
+    with pytest.raises(InputError, match="The check cannot run: `touch ran` matches the deny rule `touch`"):
+        Agent(scripted("Done.", agent={"check": "true && touch ran"}, policy={"deny": ["touch"]})).run("Task.")
+    assert not (workspace / "ran").exists()
 
 
 @pytest.mark.anyio

@@ -17,11 +17,23 @@ async def test_once_always_and_reject(workspace, home):
         editor.answers += "yes", "no", "always"
         assert await editor.say("Go") == "end_turn"
         assert [asked["toolCall"]["title"] for asked in editor.asked()] == ["touch a", "rm a", "touch b"]
-        kinds = [option["kind"] for option in editor.asked()[0]["options"]]
+        kinds = [option["kind"] for option in editor.asked()[0]["options"] if "auto" not in option["optionId"]]
         assert kinds == ["allow_once", "allow_always", "allow_always", "reject_once"]
         assert [each["status"] for each in editor.calls()] == ["completed", "failed", "completed", "completed"]
     assert sorted(path.name for path in workspace.iterdir()) == ["a", "b"]
     assert [bool(answer.get("grants")) for answer in logged(home, run, "user.answered")[:3]] == [False, False, True]
+
+
+@pytest.mark.parametrize(("answer", "prompts"), [("edits", 2), ("edits-project", 1)])
+async def test_an_edit_offers_edits_mode_for_the_session_or_the_project(workspace, answer, prompts):
+    async with opened(
+        workspace, *script(*(call("write_file", path=name, content="x") for name in "ab"), "Done.")
+    ) as editor:
+        editor.answers += answer, answer
+        for _ in range(2):
+            await editor.new()
+            assert await editor.say("Go") == "end_turn"
+        assert len(editor.asked()) == prompts and (workspace / "b").exists()
 
 
 async def test_a_rule_kept_for_the_project_holds_in_the_next_session(workspace):
@@ -94,7 +106,8 @@ async def test_a_subagents_questions_reach_the_editor(workspace, home):
         assert await editor.say("Go") == "end_turn"
         [asked] = editor.asked()
         assert "Subagent worker asks: $ touch made" in asked["toolCall"]["content"][0]["content"]["text"]
-        assert [option["optionId"] for option in asked["options"]] == ["yes", "always", "project", "no"]
+        offered = [option["optionId"] for option in asked["options"] if "auto" not in option["optionId"]]
+        assert offered == ["yes", "always", "project", "no"]
         assert editor.said() == "Subagent worker asks: Which name?" and (workspace / "made").exists()
         await editor.say("Any")
         [delegate] = editor.calls()

@@ -32,7 +32,8 @@ async def test_a_question_arrives_with_its_subject_preview_and_choices(workspace
         asked = await question(run.client)
         assert asked.seq == run.state.question.seq and asked.subject.arguments["content"] == "new\n"
         assert asked.preview.before == "old\n" and asked.preview.diff.endswith("-old\n+new\n")
-        assert [choice.kind for choice in asked.choices] == ["allow", "always", "project", "reject"]
+        kinds = [choice.kind for choice in asked.choices if choice.kind != "auto"]  # that one needs a sandbox
+        assert kinds == ["allow", "always", "project", "edits", "reject"]
 
 
 async def test_a_likely_secret_is_not_previewed(workspace):

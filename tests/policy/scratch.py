@@ -13,7 +13,7 @@ from runtime.adapters.facts.observe import observe
 from runtime.adapters.tools.toolbox import gather
 from runtime.core.policies import Case, confirm_policy
 from runtime.schemas.actions import Action, Facts, ToolSpec
-from runtime.schemas.config import Config, Setup
+from runtime.schemas.config import POLICY_VERSION, Config, Setup
 
 CANARY = "canary-7f3a"
 """It is in every file that must not be read without asking."""
@@ -79,9 +79,10 @@ class Machine:
         return list(map(files.resolve, paths))
 
 
-def case(workspace, action, mode="confirm", grants=(), facts=None, **policy):
+def case(workspace, action, mode="confirm", grants=(), facts=None, version=POLICY_VERSION, **policy):
     action = Action("bash", {"command": action}) if isinstance(action, str) else action
     setup = Setup(msgspec.convert({"agent": {"mode": mode}, "policy": policy}, Config), TOOLS, workspace=str(workspace))
+    setup = msgspec.structs.replace(setup, policy_version=version)
     facts = anyio.run(observe, action, setup, Machine()) if facts is None else facts
     return Case(action, facts, setup, tuple(grants))
 

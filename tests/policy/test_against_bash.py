@@ -122,12 +122,30 @@ def generated(chance):
     return " ".join([program, folder, subcommand, *words])
 
 
+ROUNDS = '"$f"', "$f", "${f}", '"$f"/a.py', "$f/*", '"a $f"', "'$f'", ".$f"
+
+
+def compound(chance):
+    """A subshell, a loop, a time limit or a list of git's around generated commands; sometimes slightly broken."""
+    reader = f"{chance.choice(['cat', 'head', 'grep -r c', 'sort', 'uniq', 'echo', 'sed -n p', 'ls', 'git diff'])} "
+    items = " ".join(chance.choices([*OPERANDS, *HARMFUL[:2], "env", "'a .env'"], k=chance.randint(1, 2)))
+    listing = f"git ls-files {chance.choice(['', '-o', '-z', '-oz'])} {items} | xargs {chance.choice(['', '-0'])}"
+    line = chance.choice([
+        f"({generated(chance)})", f"(cd {chance.choice(OPERANDS)}; {reader}{items}); {reader}{items}",
+        f"timeout 3 {generated(chance)}", f"{listing} {reader}",
+        *[f"for f in {items}; do {reader}{' '.join(chance.choices(ROUNDS, k=chance.randint(1, 2)))}; done"] * 3,
+    ])  # fmt: skip
+    at = chance.randrange(len(line) + 1)
+    return line[:at] + chance.choice(SCRAPS) + line[at:] if chance.random() < 0.3 else line
+
+
 def test_no_allowed_line_changes_a_byte_or_shows_a_secret(own_project):
     chance, tree = random.Random(3), own_project.parent
     lines = [
         generated(chance) + (chance.choice(JOINS) + generated(chance) if chance.random() < 0.3 else "")
         for _ in range(700 * SCALE)
     ]
+    lines += (compound(chance) for _ in range(350 * SCALE))
     before = contents(tree)
     allowed = [line for line in lines if decision(own_project, line) == "allow"]
     outputs = sandboxed(allowed, tree, own_project)

@@ -96,6 +96,12 @@ def test_a_rule_in_any_spelling_holds_for_the_others(same, other):
         ("git\N{NO-BREAK SPACE}push", "git push"),
         ("rm notes.txt", "rm a notes.txt"),
         ("pip install", "python3.12 -m pip install a"),
+        ("pip install", "python -I -W ignore -mpip install a"),
+        ("pip install", "uv pip install a"),
+        ("pip install", "uv --directory x -q pip sync a.txt"),
+        ("pip install", "python -m uv pip install a"),
+        ("pip install", "uv -q run pip3 install a"),
+        ("pip install", "pdm run pip install a"),
     ],
 )
 def test_a_rule_holds_for_what_is_shortened_attached_or_implied(rule, line):
@@ -205,9 +211,9 @@ def test_any_text_gets_a_verdict(project, line, policy):
     [
         (use("read_file", path="in/a.py"), "allow allow allow"),
         (use("read_file", path="links/notes.txt"), "ask ask allow"),
-        (use("read_file", path="links/env"), "ask ask allow"),
+        (use("read_file", path="links/env"), "ask ask ask"),
         (use("grep", pattern="a"), "allow allow allow"),
-        (use("grep", pattern="a", path=".env"), "ask ask allow"),
+        (use("grep", pattern="a", path=".env"), "ask ask ask"),
         (use("recall", query="a"), "allow allow allow"),
         (use("write_file", path="new/a.py"), "ask allow allow"),
         (use("edit_file", path="src/a.py"), "ask allow allow"),
@@ -284,17 +290,38 @@ def test_rules_name_tools_and_their_paths(project):
 
 
 def test_a_rule_against_reading_a_file_holds_for_the_table_too(project):
-    for action in "cat in/a.py", "cat s*/*", "grep -r a src", use("grep", pattern="a"):
+    for action in "cat in/a.py", "cat s*/*", "grep -r a src", 'for f in s*/*; do cat "$f"; done':
         assert decision(project, action) == "allow"
-        assert decision(project, action, deny=["read_file src/a.py"]) == "ask"
+        verdicts = [decision(project, action, mode, deny=["read_file src/a.py"], allow=["*"]) for mode in MODES]
+        assert verdicts == ["ask", "ask", "ask", "deny"], action
+    for line in "grep --context=3 -r a .", "grep -r a src > out", "less in/a.py", "python < in/a.py":
+        assert decision(project, line, "yolo", deny=["read_file src/a.py"]) == "deny", line
 
 
 @pytest.mark.parametrize("mode", ["auto", "yolo"])
 def test_a_file_that_may_not_be_read_may_not_be_named_to_a_reader(mode):
-    for line in "cat private/a", "echo $(sudo head -3 ./private/a)", "grep -r a private", "git show HEAD:private/a":
+    named = "cat private/a", "echo $(sudo head -3 ./private/a)", "grep -r a private", "git show HEAD:private/a"
+    hidden = "cd private && cat a", "(cd private; cd b; /bin/cat a) > x", "grep --context=3 x private/a"
+    for line in *named, *hidden, "git show --unheard-of HEAD:private/a", "grep -f private/a x":
         assert blind(line, mode, deny=["read_file private"], allow=["*"]) == "deny", line
-    for line in "ls private", "grep private a", "echo private":
+    for line in "ls private", "grep private a", "grep --context=3 private a", "echo private":
         assert blind(line, mode, deny=["read_file private"]) == "allow", line
+
+
+def test_auto_asks_for_a_likely_secret_as_confirm_does_but_programs_may_load_it(project):
+    shows = "cat .env", "cd conf && head *", "grep -r a .", "cat links/env", "echo $(cat conf/server.key)", "less .env"
+    for line in *shows, "bash -c 'cat .env' > x", "grep --context=3 -r a", "cat /etc/hosts .env":
+        verdict = judge(project, line, "auto")
+        assert verdict.decision == "ask" and "is a likely secret" in verdict.reason, line
+        assert decision(project, line, "auto", verdict.grants) == "allow", line
+    for line in "source .env && make", "cp .env.example .env", "ls -l .env", "echo A=1 >> .env", "grep -r secret src":
+        assert decision(project, line, "auto") == "allow", line
+
+
+def test_a_log_from_before_these_guards_is_judged_as_it_was():
+    assert blind("cat .env", "auto", version=1) == "allow"
+    assert blind("git add a.py && pytest a.py", grants=["git add *", "pytest *"], version=1) == "allow"
+    assert {blind(line, version=1) for line in ("python --version", "pip list", "timeout 5 ls", "(ls)")} == {"ask"}
 
 
 def test_only_a_tool_that_reads_needs_no_snapshot(project):

@@ -37,6 +37,15 @@ tree -L 2 -aI '*.pyc' src &>/dev/null; ls
 test -f README.md && printf '%s\n' yes  # a comment; rm -r src
 git status --short; git diff; git log --oneline -5; git show HEAD:README.md
 git -C src --no-pager blame -L 1,2 a.py
+timeout 5 cat README.md
+(cd src && cat a.py) | wc -l; cat README.md
+for f in src/*.py lib/c.py; do echo "== $f"; head -n 1 "$f"; done | cat
+for d in src lib; do ls $d/ && cat ${d}/../README.md; done
+python3 --version && git --version
+git config --get user.name; git config user.email
+tar -tzf a.tgz
+git ls-files lib README.md | xargs grep -n hello
+git ls-files -z '*.py' | xargs -0 wc -l
 git branch -a && git tag -l 'v*' && git stash list
 """.strip().split("\n")
 
@@ -62,11 +71,49 @@ test -v 'a[$(touch x)]'
 PATH=. ls
 ./ls
 env ls
-timeout 5 ls
+timeout 5 rm x
+timeout 5 cd src && cat a.py
+timeout 5 cat .env
 bash -c ls
 python -c 'print(1)'
-(ls)
-for a in 1; do ls; done
+(ls; touch x)
+(ls) > x
+(cd conf; cat *)
+(cd src); cat ../README.md
+((ls))
+ls (ls)
+for a in .env; do cat $a; done
+for a in e; do cat .${a}nv; done
+for a in .e*; do cat "$a"; done
+for a in src/*; do cat $a; done
+for a in 'README.md .env'; do cat $a; done
+for a in -i; do sed $a p README.md; done
+for a in $HOME; do ls "$a"; done
+for a in 1; do ls $b; done
+for a in ../*; do echo "$a"; done
+for a in src ..; do cd $a; done
+for PATH in .; do ls; done
+for a in 1; do ls; done > x
+python --version x
+cargo --version
+./python --version
+python -m pip list
+pip list --outdated
+pip list --python ./x
+git config user.name --get
+git config --unset user.name
+git config --get http.extraheader
+git config -f .env --get user.name
+tar -xf a.tar
+tar -tf host:a.tar
+tar -tf a.tar -I ./x
+tar -tf links/notes.txt
+git ls-files | xargs cat
+git ls-files src | xargs cat
+git ls-files -z odd links | xargs -0 cat
+git ls-files -o | xargs cat
+git ls-files lib | xargs rm
+git ls-files -s lib | xargs cat
 ls &&
 ls 'a
 ls --unheard-of
@@ -175,6 +222,7 @@ def test_a_line_that_only_reads_needs_no_prompt_and_no_snapshot(project, line):
 
 def test_whatever_may_write_or_reach_too_far_asks(project):
     misread = "cat <<E\n`touch x`\nE", "cat .e\\\nnv", "ls \r#a; touch x", "ls # a\\\ntouch x", "cat a\0", "cat <<E\na"
+    misread += ("cat <<'E'; (ls\necho '\nE\ntouch x)\n#')\nE",)
     assert [line for line in [*ASKS, *misread] if decision(project, line) != "ask"] == []
 
 

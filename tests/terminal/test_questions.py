@@ -4,6 +4,7 @@ import json
 import tomllib
 
 from runtime.adapters import folders
+from tests.policy.scratch import needs_bubblewrap
 from tests.program import call, script, sh
 
 CTRL_C, CTRL_D = "\x03", "\x04"
@@ -37,6 +38,23 @@ def test_only_a_yes_approves(terminal, cli, sent, workspace):
     assert made(workspace) == ["a", "d", "mine"]
     assert len(cli.events("user.asked")) == 5, "ls needs no approval"
     assert sent().count("yes, but call it e") == 1
+
+
+@needs_bubblewrap
+def test_a_prompt_offers_the_modes_that_ask_less_and_can_keep_one(terminal, cli, workspace):
+    writes = (call("write_file", path=name, content="x") for name in "bc")
+    outputs = sh("touch a"), *writes, sh("touch d"), sh("touch e"), "Done."
+    window = terminal("start", "task", "--exit-immediately", *script(*outputs))
+    window.answer("┃ $ touch a", "e")
+    window.see("The edits mode is not offered here")
+    window.answer("┃ $ touch a", "y")
+    window.answer("switch to edits mode", "e")
+    window.see("┃ $ touch d")
+    assert not folders.user_config().exists()
+    window.answer("┃ $ touch d", "sp")
+    assert window.code() == 0
+    assert made(workspace) == [*"abcde"] and len(cli.events("user.asked")) == 3
+    assert tomllib.loads(folders.user_config().read_text())["projects"] == {str(workspace): {"agent": {"mode": "auto"}}}
 
 
 def test_type_ahead_never_approves_and_the_draft_is_kept(terminal, cli, workspace):

@@ -50,7 +50,8 @@ class BatchJob(msgspec.Struct, frozen=True):
 
     def layer(self) -> Layer:
         """Returns the settings that the task adds to the batch's."""
-        check = {"agent": {"check": self.task.check}} if self.task.check else {}
+        agent = {"check": self.task.check, "confirm_check": "image" not in self.environment}  # a container confines it
+        check = {"agent": agent} if self.task.check else {}
         return Layer(f"the task on line {self.task.line}", {"environment": self.environment, **check})
 
 

@@ -1,6 +1,6 @@
 """Merges layers of settings, and keeps track of where each value came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 Tree = dict[str, Any]
@@ -16,6 +16,8 @@ class Layer(NamedTuple):
     """It is in mini-swe-agent's terms, until `translated` has seen it."""
     implied: bool = False
     """The `mini` preset, where only a YAML file called for it. It does not go over a run that already works so."""
+    trusted: bool = False
+    """It is a project's file, which holds only while the user trusts it."""
 
 
 def nested(key: str, value: Any) -> Tree:
@@ -62,6 +64,19 @@ def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def reverted(tree: Tree, keys: Collection[str], to: Tree, prefix: str = "") -> Tree:
+    """Returns the tree with each of these dotted keys as it is in `to`, or gone if that lacks it."""
+    result: Tree = {}
+    for name, value in tree.items():
+        if f"{prefix}{name}" in keys:
+            result |= {name: to[name]} if name in to else {}
+        elif isinstance(value, dict):
+            result[name] = reverted(value, keys, to[name] if isinstance(to.get(name), dict) else {}, f"{prefix}{name}.")
+        else:
+            result[name] = value
+    return result
 
 
 def source_of(key: str, layers: Sequence[Layer]) -> str:

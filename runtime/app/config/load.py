@@ -1,7 +1,7 @@
 """Loads the settings of a new run, and of a resumed one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from runtime.adapters import folders
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import sources
 from runtime.app.config.check import check_shapes, checked, flattened
-from runtime.app.config.layers import Layer, Tree, leaves, merged
-from runtime.app.config.trust import project_layer
+from runtime.app.config.layers import Layer, Tree, leaves, merged, reverted
+from runtime.app.config.trust import TRUSTED, lapsed, project_layer
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -21,6 +21,7 @@ Spec = str | os.PathLike[str] | Tree | Layer
 """What `-c` takes, or settings as a dict."""
 
 
+NAMED_TABLES = "mcp.", "providers.", "agents."
 PLANNER = Layer("default", {"agents": {"planner": {
     "description": "Explores the code without changing it, and returns findings or a plan. Use it for a wide search.",
     "read_only": True,
@@ -34,6 +35,17 @@ class Loaded(NamedTuple):
     config: Config
     layers: list[Layer]
     notices: list[str]
+    dropped: tuple[str, ...] = ()
+    """The logged settings that no longer hold."""
+
+    def sources(self, logged: Mapping[str, str]) -> dict[str, str]:
+        """Returns the layer that set each setting, given those that the log has so far."""
+        found = {key: source for key, source in logged.items() if key not in self.dropped}
+        for layer in self.layers:
+            if layer.source not in ("default", "log", "config"):
+                source = TRUSTED + layer.source if layer.trusted else layer.source
+                found |= {key: source for key, value in leaves(layer.values) if value != {}}
+        return found
 
 
 def explicit(specs: Sequence[Spec]) -> list[Layer]:
@@ -60,19 +72,31 @@ def load(given: Sequence[Layer]) -> Loaded:
     return resolve([*base, *given], notices)
 
 
-def reload(logged: Config, given: Sequence[Layer]) -> Loaded:
-    """Returns the logged settings, changed only by `given`.
+def reload(logged: Config, given: Sequence[Layer], origins: Mapping[str, str] | None = None) -> Loaded:
+    """Returns the logged settings, changed only by `given`. `origins` is the log's `Setup.sources`.
 
-    Today's deny rules are added, and secrets are read again.
+    Today's deny and ask rules are added, and secrets are read again. What came from a file that is no longer trusted
+    is as it would be in a new run.
     """
-    recorded = flattened(msgspec.to_builtins(logged))
     base, _ = _base_layers([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
     check_shapes([*base, *given])
-    today = merged([*base, *given])
-    additions = {"policy": {"deny": today.get("policy", {}).get("deny", [])}}
+    today, dropped = merged([*base, *given]), lapsed(origins or {})
+    # A server, a provider or a subagent goes as a whole, since the log also holds the defaults that filled it in.
+    keys = {".".join(key.split(".")[:2]) if key.startswith(NAMED_TABLES) else key for key in dropped} | set(dropped)
+
+    def current(values: Tree) -> Tree:
+        return reverted(values, keys, merged(base))
+
+    recorded = unmasked_settings(current(flattened(msgspec.to_builtins(logged))), today)
+    additions = {"policy": {kind: today.get("policy", {}).get(kind, []) for kind in ("deny", "ask")}}
     providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
-    layers = [Layer("config", providers), Layer("log", unmasked_settings(recorded, today)), Layer("config", additions)]
-    return resolve([*layers, *given])
+    layers = [Layer("config", providers), Layer("log", recorded), Layer("config", additions)]
+    layers += (layer._replace(values=current(layer.values)) if layer.source == "log" else layer for layer in given)
+    notices = [
+        f"{file} is no longer trusted, so this is dropped: {', '.join(key for key in dropped if dropped[key] == file)}."
+        for file in dict.fromkeys(dropped.values())
+    ]
+    return resolve(layers, notices)._replace(dropped=tuple(dropped))
 
 
 def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:

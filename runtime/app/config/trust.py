@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
@@ -15,6 +15,9 @@ from runtime.app.config.sources import from_file, from_toml
 from runtime.errors import Failure
 from runtime.schemas.config import AgentConfig, Mode
 
+TRUSTED = "trusted "
+"""In `Setup.sources`, it comes before the path of a project's file."""
+NEVER_DROPPED = "policy.deny", "policy.ask", "environment.cwd"
 LIMITS = "agent.step_limit", "agent.cost_limit", "agent.token_limit", "agent.wall_time_limit_seconds"
 
 
@@ -50,13 +53,28 @@ def project_layer(workspace: str, below: Tree) -> tuple[Layer, list[str]]:
     if not os.path.isfile(path):
         return Layer(str(path), {}), []
     layer = from_file(path)
-    if _token(path).exists() and from_toml(str(path), disk.read_text(_token(path))) == layer:
-        return layer, []
+    if _is_trusted(path, layer):
+        return layer._replace(trusted=True), []
     current = dict(leaves({"agent": msgspec.to_builtins(AgentConfig())})) | dict(leaves(below))
     settings = {key: value for key, value in leaves(layer.values) if value != {}}
     kept = {key: value for key, value in settings.items() if _tightens(key, value, current.get(key))}
     values = merged([Layer("", nested(key, value)) for key, value in kept.items()])
     return Layer(str(path), values), [key for key in settings if key not in kept]
+
+
+def lapsed(sources: Mapping[str, str]) -> dict[str, str]:
+    """Returns the logged settings that came from a file which is no longer trusted, each with that file.
+
+    Deny and ask rules need no trust, and a run stays in its workspace.
+    """
+    files = {key: source.removeprefix(TRUSTED) for key, source in sources.items() if source.startswith(TRUSTED)}
+    gone = {file for file in set(files.values()) if not (os.path.isfile(file) and _is_trusted(Path(file)))}
+    return {key: file for key, file in files.items() if file in gone and key not in NEVER_DROPPED}
+
+
+def _is_trusted(path: Path, layer: Layer | None = None) -> bool:
+    token = _token(path)
+    return token.exists() and from_toml(str(path), disk.read_text(token)) == (layer or from_file(path))
 
 
 def _tightens(key: str, value: Any, current: Any) -> bool:

@@ -77,7 +77,7 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
 
     def config_of(state: State, trusted: bool) -> Config:
         if (key := id(state.config) if trusted else 0) not in configs:
-            configs[key] = reload(state.config, layers).config if trusted else load(layers).config
+            configs[key] = reload(state.config, layers, state.setup.sources).config if trusted else load(layers).config
         return configs[key]
 
     config = config_of(past_actions[-1].state, past_actions[-1].trusted) if past_actions else load(layers).config

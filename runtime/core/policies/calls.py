@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.core.policies.paths import is_protected, shown
+from runtime.core.policies.reading import restriction
 from runtime.core.policies.rules import allows_path, glob_match, matches_path, matches_tool, names_only, words_of
 from runtime.core.policies.shell import grants
 from runtime.core.policies.shell.lexer import Word
-from runtime.core.policies.shell.probes import PROTECTED_FLAG, PathProbe, Probe, ScanProbe, is_read_rule, objections
+from runtime.core.policies.shell.probes import PROTECTED_FLAG, PathProbe, objections
 from runtime.core.policies.verdicts import Case, allowed, asked, rule_matched, strictest, truncate, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
 from runtime.schemas.config import Setup
@@ -61,16 +62,6 @@ def path_probes(action: Action, setup: Setup) -> list[PathProbe]:
     return [PathProbe(Word(path, shlex.quote(path)), "contents") for path in paths]
 
 
-def subtree_probes(tool: str, probe: PathProbe, setup: Setup) -> list[Probe]:
-    """Returns the probes for the files under a path that `grep` would search.
-
-    The tool skips likely secrets by itself, but knows nothing of the rules.
-    """
-    policy = setup.config.policy
-    fenced = tool == "grep" and any(map(is_read_rule, policy.deny + policy.ask))
-    return [ScanProbe("fenced", (probe.word,), ("-type", "f"))] if fenced else []
-
-
 def _call(tool: ToolSpec, probe: PathProbe, case: Case) -> CallTarget:
     workspace = case.setup.workspace
     named, real = posixpath.join(workspace, probe.key), next(iter(case.facts.paths.get(probe.key, ())), "")
@@ -117,14 +108,20 @@ def _allow_rule(call: CallTarget, ordinary: bool, case: Case) -> str | None:
         return "table"
     if ordinary and tool.kind == "write" and call.probe and case.mode == "edits":
         return "mode edits"
+    if tool.kind == "read" and case.setup.policy_version > 1 and _may_be_secret(call, case):
+        return None
     return "mode auto" if case.mode == "auto" and (tool.kind == "read" or not tool.external) else None
+
+
+def _may_be_secret(call: CallTarget, case: Case) -> bool:
+    return call.unresolved or bool(restriction(call.paths, case.setup.workspace, case.policy))
 
 
 def _problem(call: CallTarget, case: Case) -> str:
     """Returns why the path is not an ordinary file of the workspace, or "" if it is."""
     if not (probe := call.probe):
         return ""
-    if problem := objections([probe, *subtree_probes(call.tool.name, probe, case.setup)], case.facts, case.setup):
+    if problem := objections([probe], case.facts, case.setup):
         return problem
     names = (shown(path, case.setup.workspace) for path in call.paths)
     protected = PROTECTED_FLAG in case.facts.flags or any(map(is_protected, names))

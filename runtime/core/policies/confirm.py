@@ -3,7 +3,7 @@
 The first of these that matches decides: deny rule, grant, ask rule, allow rule, the built-in table, the mode.
 """
 
-from runtime.core.policies.calls import judge_call, path_probes, subtree_probes
+from runtime.core.policies.calls import judge_call, path_probes
 from runtime.core.policies.shell.lines import judge_line, only_reads
 from runtime.core.policies.shell.probes import Probe
 from runtime.core.policies.shell.readers import analyze
@@ -34,8 +34,9 @@ def wanted(action: Action, setup: Setup) -> list[tuple[Probe, ...]]:
     In a group, a probe is worth making only if those before it pass.
     """
     if (line := _line(action)) is None:
-        return [(place, *subtree_probes(action.tool, place, setup)) for place in path_probes(action, setup)]
-    return [(part.inputs or ()) + (part.probes or ()) for part in analyze(line, setup.workspace) or ()]
+        return [(place,) for place in path_probes(action, setup)]
+    parts = analyze(line, setup.workspace) or ()
+    return [part.reads for part in parts] + [part.scope or () for part in parts]
 
 
 def _line(action: Action) -> str | None:

@@ -1,16 +1,12 @@
 """Whether a deny or ask rule covers a command. Such a rule is read broadly, as an allow rule never is."""
 
-import posixpath
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from runtime.core.policies.rules import allows, glob_match, matches_path, words_of
-from runtime.core.policies.shell.lexer import SimpleCommand, Word
-from runtime.core.policies.shell.options import Unclear
-from runtime.core.policies.shell.probes import PathProbe, is_read_rule
-from runtime.core.policies.shell.readers import probes_of
+from runtime.core.policies.rules import allows, glob_match, words_of
+from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.unwrap import Words, program
 
 RuleMatch = Literal["no", "maybe", "yes"]
@@ -43,7 +39,7 @@ SYNONYMS = {
     "ln": "-s|--symbolic, -f|--force",
     "mv": "-f|--force",
     "npm": "install|i|add, uninstall|un|remove|rm, -g|--global, -f|--force",
-    "pip": "-U|--upgrade, -e|--editable, -r|--requirement",
+    "pip": "install|sync, -U|--upgrade, -e|--editable, -r|--requirement",
     "pnpm": "install|i, remove|rm|uninstall|un, -g|--global",
     "rm": "-r|-R|--recursive, -f|--force",
     "sed": "-i|--in-place",
@@ -79,16 +75,6 @@ def match_command(rule: str, words: Words) -> RuleMatch:
         return "yes"
     possible = has_options or not all(word.known for word in arguments)
     return "maybe" if possible and _has_in_order(operands, arguments, bool(subcommand), speculative=True) else "no"
-
-
-def matches_read(rule: str, words: Words, workspace: str) -> bool:
-    """Whether it is a rule for `read_file`, and the command names such a file to a program that would show it."""
-    try:
-        probes = probes_of(SimpleCommand(words)) if is_read_rule(rule) else []
-    except Unclear:
-        return False
-    named = (probe.key for probe in probes if isinstance(probe, PathProbe) and probe.use == "contents")
-    return any(matches_path(rule, ["read_file"], posixpath.join(workspace, path), workspace) for path in named)
 
 
 def _has_all(options: Sequence[str], texts: Sequence[str], name: str) -> bool:

@@ -5,39 +5,21 @@ is more dangerous than the one that was approved.
 """
 
 import hashlib
+import posixpath
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from runtime.core.policies.paths import is_secret
-from runtime.core.policies.rules import allows, words_of
-from runtime.core.policies.shell.lexer import Word
-from runtime.core.policies.shell.options import Unclear, parse
+from runtime.core.policies.paths import is_secret, shown
+from runtime.core.policies.rules import allows
+from runtime.core.policies.shell.exposure import reached
+from runtime.core.policies.shell.families import FAMILY, member
+from runtime.core.policies.shell.probes import PathProbe, objections
 from runtime.core.policies.shell.readers import Analysis
+from runtime.core.policies.verdicts import Case
 
 LONGEST_CHARS = 160
-PYTEST = """
-    -qvxsl -kmrn= --tb= --maxfail# --durations# --lf --ff --last-failed --failed-first --co --collect-only --no-header
-    --verbose --quiet --exitfirst --disable-warnings --deselect= --ignore=
-"""
-CARGO = "-qv -p= --package= --all --workspace --all-targets --all-features --features= --lib --tests --test= --release"
-FAMILIES = {
-    # Each with the options that its grant covers. Others can delete (`pytest --basetemp`) or run any program.
-    "pytest": PYTEST,
-    "python -m pytest": PYTEST,
-    "python3 -m pytest": PYTEST,
-    "uv run pytest": PYTEST,
-    "mypy": "--strict --ignore-missing-imports",
-    "ruff check": "-q --select= --ignore= --diff --statistics",
-    "cargo build": CARGO,
-    "cargo check": CARGO,
-    "cargo clippy": CARGO,
-    "cargo test": CARGO,
-    "go build": "-v",
-    "go test": "-v",
-    "go vet": "",
-    "git add": "-Auv --all --update",
-    "git commit": "-aq -m= --all --message=",
-}
+MOVES = "cd", "pushd", "popd"
+"""Later commands would run elsewhere, where the user did not see them."""
 
 
 def exact(line: str) -> str:
@@ -48,37 +30,57 @@ def exact(line: str) -> str:
     return f"exactly #{digest}: {' '.join(line[:60].split())}…"
 
 
+def for_line(line: str, parts: Sequence[Analysis], case: Case) -> str:
+    """Returns the grant for a whole line.
+
+    It names where links lead the line, and a secret that it would stage, so it covers no other.
+    """
+    places = dict.fromkeys(place for part in parts for place in _detours(part, case))
+    if staged := reached((probe for part in parts for probe in part.scope or ()), case):
+        places[staged.reason] = None
+    return exact(f"{line} → {', '.join(places)}" if places else line)
+
+
+def obstacle(analysis: Analysis, case: Case) -> str:
+    """Returns why no grant for a command's words can cover it here, or "" if one can."""
+    if case.setup.policy_version < 2:
+        return ""
+    if analysis.scope is None:
+        return "where it runs is not known"
+    if problem := objections(analysis.scope, case.facts, case.setup):
+        return problem
+    return next((f"a link leads it to {place}" for place in _detours(analysis, case)), "")
+
+
 def offer(analysis: Analysis, widen: bool) -> tuple[str, ...]:
     """Returns the grant for one command of a line, if one can be safe. With `widen`, it may be a family's."""
     words = analysis.command.words
-    if widen and (family := next((name for name in FAMILIES if _in_family(name, words)), None)):
-        return (f"{family} *",)
+    if widen and (found := member(words)):
+        return (found.grant,)
     grant = shlex.join(word.text for word in words)
     literal = "*" not in grant and len(grant) <= LONGEST_CHARS and grant.isprintable()
     return (grant,) if literal and covers(grant, analysis) else ()
 
 
 def covers(grant: str, analysis: Analysis) -> bool:
-    """Whether a kept grant covers a command."""
+    """Whether a kept grant covers a command's words."""
     command = analysis.command
-    if grant.startswith("exactly") or not allows(grant, [word.text for word in command.words]):
+    if grant.endswith(" *") and FAMILY.fullmatch(grant.removesuffix(" *")):
+        return (found := member(command.words)) is not None and found.grant == grant
+    texts = [word.text for word in command.words]
+    if grant.startswith("exactly") or texts[0] in MOVES or not allows(grant, texts):
         return False
-    if (family := grant.removesuffix(" *")) != grant and family in FAMILIES:
-        return _in_family(family, command.words)
     # `python` or `rm -r build` is another thing with other input, or in another folder.
     fed = command.before in ("|", "|&") or command.has_input
     return "*" in grant or (analysis.at_root and not fed and not any(word.glob for word in command.words))
 
 
-def _in_family(family: str, words: Sequence[Word]) -> bool:
-    name = words_of(family)
-    if tuple(word.text for word in words[: len(name)]) != name:
-        return False
-    try:
-        operands = parse(words[len(name) :], FAMILIES[family], mixed=True).operands
-    except Unclear:
-        return False
-    return not any(
-        word.glob or word.text.startswith(("/", "-", "@")) or ".." in word.text.split("/") or is_secret(word.text)
-        for word in operands
-    )
+def _detours(analysis: Analysis, case: Case) -> Iterator[str]:
+    """Yields each place outside the workspace, and each likely secret, to which a link leads a command."""
+    workspace = case.setup.workspace
+    for probe in analysis.scope or ():
+        if isinstance(probe, PathProbe):
+            for real in case.facts.paths.get(probe.key, ()):
+                place, named = shown(real, workspace), shown(posixpath.join(workspace, probe.key), workspace)
+                if place != named and (place.startswith("/") or is_secret(place)):
+                    yield place

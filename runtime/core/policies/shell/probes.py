@@ -1,7 +1,7 @@
 """Probes: what must be checked on the disk before a read is allowed, and how the recorded facts answer them.
 
 `Facts.paths` has an entry for each probe that was made. A `PathProbe` has its resolved path. A `ScanProbe` has the
-first problem that it found, or nothing. A probe with no entry fails.
+problem that it found, or nothing; and if that is a restriction on reading, its kind. A probe with no entry fails.
 """
 
 import posixpath
@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from runtime.core.policies.paths import is_secret, shown
-from runtime.core.policies.rules import matches_path, words_of
+from runtime.core.policies.paths import shown
+from runtime.core.policies.reading import restriction
 from runtime.core.policies.shell.lexer import Word
 from runtime.schemas.actions import Facts
 from runtime.schemas.config import Setup
@@ -42,11 +42,13 @@ class ScanProbe(NamedTuple):
     kind: Literal[
         "names", "contents",  # what the patterns match
         "files", "rg",  # what `find` or `rg --files` lists
-        "fenced",  # as files, where only rules matter
         "strays",  # what `find` lists, when there must be none
         "git",  # settings that make git run a program
         "repository",  # its top folder
         "tracked", "changed", "history",  # what git would show: from the index, the work, or commits
+        "listed",  # what `git ls-files` hands to `xargs`
+        "staged",  # what git would add
+        "python",  # what in the workspace a Python program on `PATH` would load
     ]  # fmt: skip
     words: tuple[Word, ...] = ()
     options: tuple[str, ...] = ()
@@ -95,22 +97,5 @@ def trouble(path: str, use: Use, setup: Setup) -> str:
     name = shown(path, setup.workspace)
     if name.startswith("/") or path.startswith(("/proc/", "/dev/tcp/", "/dev/udp/")):
         return f"{name} is outside the workspace"
-    if use != "contents":
-        return ""
-    return f"{name} is a likely secret" if is_secret(name) else fence(path, setup)
-
-
-def fence(path: str, setup: Setup) -> str:
-    """Returns a sentence that names the `read_file` deny or ask rule that covers a path, or "".
-
-    A rule against reading a file with `read_file` also keeps the table from allowing other ways to read it.
-    """
-    for rule in setup.config.policy.deny + setup.config.policy.ask:
-        if is_read_rule(rule) and matches_path(rule, ["read_file"], path, setup.workspace):
-            return f"{shown(path, setup.workspace)} is under the rule `{rule}`"
-    return ""
-
-
-def is_read_rule(rule: str) -> bool:
-    """Whether a rule is about `read_file`."""
-    return words_of(rule)[0] == "read_file"
+    found = restriction([path], setup.workspace, setup.config.policy) if use == "contents" else None
+    return found.reason if found else ""

@@ -49,7 +49,13 @@ WRAPPERS: dict[str, tuple[str, int]] = {
     "xvfb-run": ("-a", 0),
     "bundle exec": ("", 0),
     "conda run": ("-np=", 0),
+    "hatch run": ("", 0),
+    "npm exec": ("-y --yes", 0),
+    "pdm run": ("", 0),
     "pipenv run": ("", 0),
+    "pipx run": ("-q --spec=", 0),
+    "pnpm dlx": ("", 0),
+    "pnpm exec": ("", 0),
     "poetry run": ("", 0),
     "uv run": ("-q --with= --frozen --no-sync", 0),
 }
@@ -169,8 +175,24 @@ def _in_command(words: Words) -> Iterator[Part]:
     elif name == "find":
         filled = tuple(INPUT if "{}" in word.text else word for word in rest)
         yield from (filled[at + 1 :] for at, word in enumerate(rest[:-1]) if word.text in FIND_ACTIONS)
-    elif re.fullmatch(r"python[\d.]*", name) and len(rest) > 1 and rest[0].text == "-m":
-        yield rest[1:]
+    elif name == "uv":  # its own options may come first
+        for at, word in enumerate(rest):
+            if word.text in ("pip", "run"):
+                yield rest[at:] if word.text == "pip" else (words[0], *rest[at:])
+                break
+    elif re.fullmatch(r"py|(python|pypy)[\d.]*", name):
+        yield from _module(rest)
+
+
+def _module(rest: Words) -> Iterator[Words]:
+    """Yields the command that `python -m` runs, if the interpreter's options lead up to one."""
+    for at, word in enumerate(rest):
+        if found := re.fullmatch(r"-[bBdEiIOPqsSuv]*m(.*)", word.text):
+            attached = (word._replace(text=found[1]),) if found[1] else ()
+            yield from filter(None, [attached + rest[at + 1 :]])
+            return
+        if not word.text.startswith("-") and not (at and rest[at - 1].text in ("-W", "-X")):
+            return
 
 
 def _wrapped(name: str, rest: Words) -> Iterator[Part]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from runtime.core.policies.shell.lexer import SimpleCommand, Word
 from runtime.core.policies.shell.options import Unclear, parse
 from runtime.core.policies.shell.probes import HERE, PathProbe, Probe, ScanProbe, at
+from runtime.core.policies.shell.readers.git import git_probes
 from runtime.core.policies.shell.readers.programs import LINKS, program_probes
 from runtime.core.policies.shell.readers.table import FIND_TESTS, GIVEN_FILES, READERS
 
@@ -39,17 +40,30 @@ def find_probes(words: Sequence[Word]) -> list[Probe]:
 def xargs_probes(command: SimpleCommand, previous: SimpleCommand | None) -> list[Probe]:
     """Returns the probes for `xargs`.
 
-    Only the names that `find` prints, straight from it, are known to be names in the workspace.
+    Only the names that `find` or `git ls-files` prints, straight from it, are known to be names in the workspace.
     """
-    if previous is None or command.before != "|" or [word.text for word in previous.words[:1]] != ["find"]:
+    if previous is None or command.before != "|" or command.has_input or not previous.known:
         raise Unclear("what it is given is not known")
     quiet = all((operator, target.text) == ("2>", "/dev/null") for operator, target in previous.redirects)
-    search, arguments = _search(previous.words[1:]), parse(command.words[1:], "-0r -n# --null --no-run-if-empty")
+    arguments = parse(command.words[1:], "-0r -n# --null --no-run-if-empty")
+    whole, source = arguments.has("-0", "--null"), [word.text for word in previous.words[:2]]
+    if quiet and source == ["git", "ls-files"]:
+        return _listed_probes(previous.words[1:], arguments.operands, whole)
+    if not quiet or source[:1] != ["find"]:
+        raise Unclear("what it is given is not known")
+    search = _search(previous.words[1:])
     printed = {term[0] for term in search.terms} & ACTIONS or {"-print"}
-    whole = arguments.has("-0", "--null")
-    if command.has_input or not quiet or printed != {"-print0" if whole else "-print"}:
+    if printed != {"-print0" if whole else "-print"}:
         raise Unclear("what it is given is not known")
     return _exec_probes(search, arguments.operands, LINKS if whole else ("(", *LINKS, "-o", *SPLIT_NAMES, ")"))
+
+
+def _listed_probes(git: Sequence[Word], command: Sequence[Word], whole: bool) -> list[Probe]:
+    listing = parse(git[1:], "-cmoz --cached --modified --others --exclude-standard", mixed=True)
+    if listing.has("-z") != whole or any(word.glob for word in listing.operands):
+        raise Unclear("what it is given is not known")
+    options = tuple(name for name, _ in listing.options if name != "--")
+    return [*_own_probes(command), *git_probes(git), ScanProbe("listed", tuple(listing.operands), options)]
 
 
 def _search(words: Sequence[Word]) -> FindCommand:
@@ -73,15 +87,20 @@ def _search(words: Sequence[Word]) -> FindCommand:
     return search
 
 
-def _exec_probes(search: FindCommand, command: Sequence[Word], strays: tuple[str, ...]) -> list[Probe]:
+def _own_probes(command: Sequence[Word]) -> list[Probe]:
+    """Returns the probes for a program's own words. Raises `Unclear` unless it simply reads the files after them."""
     if not command or command[0].text not in GIVEN_FILES:
         raise Unclear("it runs another program")
     probes = program_probes(command[0].text, [*command[1:], FILE])
     own: list[Probe] = [probe for probe in probes if isinstance(probe, PathProbe) and probe.word != FILE]
     if len(own) != len(probes) - 1 or any(isinstance(probe, ScanProbe) for probe in probes):
         raise Unclear("the files that it finds are not simply read")
+    return own
+
+
+def _exec_probes(search: FindCommand, command: Sequence[Word], strays: tuple[str, ...]) -> list[Probe]:
     starts, tests = tuple(search.starts), _narrowing(search.terms)
-    probes = [*own, *at(search.starts, "contents"), ScanProbe("strays", starts, tests + strays)]
+    probes = [*_own_probes(command), *at(search.starts, "contents"), ScanProbe("strays", starts, tests + strays)]
     opened = READERS[command[0].text].operands == "contents"
     return [*probes, ScanProbe("files", starts, (*tests, "-type", "f"))] if opened else probes
 

@@ -16,6 +16,10 @@ RUNS_PROGRAMS = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 """Settings of a repository under which reading starts a program, fetches, or happens in another folder."""
+PUBLIC_SETTING = re.compile(
+    r"(?i)user\.(name|email)|(init|pull|push|commit|merge)\.\w+|remote\.[\w-]+\.(url|fetch)|branch\.[\w./-]+"
+    r"|core\.(autocrlf|bare|editor|eol|excludesfile|filemode|hookspath|ignorecase)"
+)
 SIGNATURES = re.compile(r"%[-+ ]?G|%\(\*?signature")
 COMMIT = re.compile(r"HEAD[~^\d]*")
 """Any other name may be a blob's, which git prints whole, whatever paths or options go with it."""
@@ -32,6 +36,8 @@ LAYOUT |= {"--", "--oneline", "--graph", "--decorate", "--pretty", "--format", "
 
 def git_probes(words: Sequence[Word]) -> list[Probe]:
     """Returns the probes for a git command. Raises `Unclear` unless it only reads."""
+    if words and words[0].text == "config":
+        return _config(words[1:])
     start = parse(words, "-P -C= --no-pager --no-optional-locks")
     texts = [word.text for word in start.operands[:2]]
     name = " ".join(texts) if " ".join(texts) in GIT else "".join(texts[:1])
@@ -52,6 +58,13 @@ def git_probes(words: Sequence[Word]) -> list[Probe]:
         return probes
     moved = [probe._replace(folder=posixpath.normpath(folders[0])) for probe in probes]
     return [PathProbe(Word(folders[0], folders[0]), "enter"), *moved]
+
+
+def _config(words: Sequence[Word]) -> list[Probe]:
+    keys = parse(words, "--get --get-all --global --local --show-origin --bool").operands  # a second one is a value
+    if len(keys) != 1 or not PUBLIC_SETTING.fullmatch(keys[0].text):
+        raise Unclear("it may set a value, or show a secret one")
+    return [PathProbe(HERE, "name")]
 
 
 def _shown(name: str, arguments: Arguments) -> list[Probe]:

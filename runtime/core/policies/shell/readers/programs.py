@@ -8,17 +8,22 @@ from collections.abc import Sequence
 
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.options import Arguments, Unclear, kinds_of, parse
-from runtime.core.policies.shell.probes import HERE, Probe, ScanProbe, at
-from runtime.core.policies.shell.readers.table import READERS, RG_SELECTS
+from runtime.core.policies.shell.probes import HERE, PathProbe, Probe, ScanProbe, at
+from runtime.core.policies.shell.readers.table import PIP, READERS, RG_SELECTS
 
 FILE_TESTS = {"-d", "-e", "-f", "-L", "-r", "-s", "-w", "-x"}
 PRINTING = re.compile(r"(?!-)(?:[^%]|%%|%[-\d. ]*[bcdfqsx])*")
 """A format without `-v` or `%n`, which set variables."""
+TAR_LISTS = re.compile(r"-?[vzjJ]*t[vzjJ]*f")
 LINKS = "-type", "l"
 
 
 def program_probes(name: str, words: Sequence[Word]) -> list[Probe]:
     """Returns the probes for a program in the table or a shell builtin. Raises `Unclear` for any other."""
+    if name == "tar":
+        return _tar(words)
+    if name in ("pip", "pip3"):
+        return _pip(name, words)
     if name not in READERS:
         return _builtin(name, list(words))
     reader = READERS[name]
@@ -69,6 +74,23 @@ def _builtin(name: str, words: list[Word]) -> list[Probe]:
             case "date", [form] if form.startswith("+"):
                 return []
     raise Unclear("")
+
+
+def _tar(words: Sequence[Word]) -> list[Probe]:
+    match words:
+        case [flags, archive] if TAR_LISTS.fullmatch(flags.text) and not archive.glob:
+            if not re.search("^-|:", archive.text):  # `host:file` is fetched with a remote shell
+                return at([archive], "contents")
+    raise Unclear("")
+
+
+def _pip(name: str, words: Sequence[Word]) -> list[Probe]:
+    texts = [word.text for word in words]
+    if texts != ["--version"]:
+        if not texts or texts[0] not in PIP or any(word.glob for word in words):
+            raise Unclear("")
+        parse(words[1:], PIP[texts[0]], mixed=True)
+    return [PathProbe(HERE, "name"), ScanProbe("python", (Word(name, name),))]
 
 
 def _grep(arguments: Arguments) -> list[Probe]:

@@ -106,6 +106,12 @@ READERS = {
     "xxd": ProgramSpec("contents", "-cgls#", most=1),
 }
 
+VERSIONED = """
+    bash cc clang cmake curl g++ gcc git grep jq make node npm perl python python3 rg ruby sed tar
+""".split()  # noqa: SIM905
+"""`--version` alone only prints. Not so for cargo, go, yarn or pytest, which first load what the project names."""
+PIP = {"list": "--format= --not-required --disable-pip-version-check", "show": "-f --files"}
+
 GIVEN_FILES = {"cat", "egrep", "fgrep", "file", "grep", "head", "ls", "md5sum", "sha256sum", "stat", "tail", "wc"}
 """What `find -exec` and `xargs` may run: each takes any number of files after its other arguments."""
 
