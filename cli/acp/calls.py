@@ -9,7 +9,7 @@ from acp import schema
 from runtime.app.export.markdown import fenced, inline
 from runtime.schemas.actions import Action, Outcome
 from runtime.schemas.updates import ActionItem, Question
-from runtime.view.wording import describe, line, subject, visible
+from runtime.view.wording import brief, describe, line, subject, visible
 
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 TITLE_CHARS = 200
@@ -26,7 +26,7 @@ def proposed(item: ActionItem, workspace: str) -> schema.ToolCallStart:
     kind = KINDS.get(action.tool) or (DECLARED[tool.kind] if tool and not tool.external else "other")
     offset = action.arguments.get("offset") if action.tool == "read_file" else None
     return schema.ToolCallStart(
-        tool_call_id=str(item.id), title=_title(action), name=action.tool, kind=kind, status="pending",
+        tool_call_id=str(item.id), title=_title(brief(action, tool)), name=action.tool, kind=kind, status="pending",
         locations=_locations(item, workspace, offset), raw_input=action.arguments,
     )  # fmt: skip
 
@@ -61,7 +61,8 @@ def ended(item: ActionItem, workspace: str) -> schema.ToolCallProgress:
     texts = ["" if hunks else fenced(outcome.output), fenced(outcome.error or item.result) if failed else ""]
     content: list[Content] = [*(diff for _, diff in hunks), *map(_text, filter(None, texts))]
     return schema.ToolCallProgress(
-        tool_call_id=str(item.id), title=_title(item.action), status="failed" if failed else "completed",
+        tool_call_id=str(item.id), title=_title(brief(item.action, item.tool)),
+        status="failed" if failed else "completed",
         content=[*content], locations=_locations(item, workspace, hunks[0][0]) if hunks else None,
         raw_output=None if outcome.code is None else {"exit_code": outcome.code},
     )  # fmt: skip

@@ -68,7 +68,8 @@ async def test_the_planners_writes_are_denied_and_never_asked(workspace, mode):
     agents = {"planner": {"model": {"outputs": list(outputs)}}}
     run = await Agent(config(workspace, delegate("planner"), "Done.", mode=mode, agents=agents)).arun("Task.")
     assert run.result == "Done." and [path.name for path in workspace.iterdir()] == ["notes"]
-    denied, read = results(await child(run))
+    denied, unknown, read = results(await child(run))
+    assert "turned off" in unknown
     assert "may only read" in denied and read == "the notes"
 
 
@@ -195,7 +196,7 @@ async def test_depth_number_and_budget_are_bounded(workspace):
     outputs = delegate("coder"), delegate("coder", "coder"), "Done."
     run = await Agent(config(workspace, *outputs, agents=agents, delegation={"max_children": 2})).arun("Task.")
     assert results(run)[:2] == ["Helped."] * 2 and "has had its 2 subagents" in results(run)[2]
-    assert "no tool 'delegate'" in (await child(run)).history.messages[1].text
+    assert "no tool 'delegate'" in results(await child(run))[0]
 
     run = await Agent(config(workspace, delegate("coder") | {"cost": 5}, agents=agents)).arun("Task.")
     assert run.state.status == "limit" and "nothing is left" in results(run)[0]
