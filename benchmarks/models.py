@@ -1,6 +1,7 @@
-"""What the models port costs: at start-up, per request at step 200, and per chunk. Figures are this process's CPU time.
+"""What the models port costs: at start-up, per request at step 200, and per chunk. Figures are wall time.
 
-The server is the tests' fake provider, in a process of its own.
+The server is the tests' fake provider, in a process of its own, and its time is counted. So is litellm's process,
+which imports litellm during its first request.
 """
 
 import multiprocessing
@@ -12,7 +13,6 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters.logs.blobs import FileBlobs
-from runtime.adapters.models import library
 from runtime.adapters.models.router import Router, describe
 from runtime.adapters.secrets.keys import Secrets
 from runtime.core.wire import Wire, render_tool
@@ -27,6 +27,8 @@ from tests.provider import Call as Scripted
 STEPS, CHUNKS, REPEATS = 200, 2000, 15
 ROUTES = {
     "direct": ("direct", "fake"),
+    "messages": ("messages", "claude-sonnet-5-5"),
+    "responses": ("responses", "gpt-5.4"),
     "litellm, Chat Completions": ("litellm", "openai/fake"),
     "litellm, Messages": ("litellm", "anthropic/claude-sonnet-5-5"),
     "litellm, Responses": ("litellm", "openai/responses/gpt-5.4"),
@@ -62,24 +64,21 @@ def request(model, steps):
 async def milliseconds(router, sent, repeats):
     times = []
     for _ in range(repeats):
-        start = time.process_time()
+        start = time.perf_counter()
         await router.complete(sent, None, lambda delta: None)
-        await anyio.sleep(0.01)  # what it leaves running counts too
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return statistics.median(times) * 1000
 
 
 def once(label, work):
-    start = time.process_time()
+    start = time.perf_counter()
     work()
-    print(f"{label}: {(time.process_time() - start) * 1000:.1f} ms")
+    print(f"{label}: {(time.perf_counter() - start) * 1000:.1f} ms")
 
 
 async def main(url):
     once("describe", lambda: describe(Config(model=ModelConfig("gpt-5.4", base_url=url)), Secrets()))
     for label, (model_class, name) in ROUTES.items():
-        if label == "litellm, Chat Completions":
-            once("import litellm", lambda: library.begin().result())
         router = Router(Secrets(), FileBlobs(Path("unused")))
         router.configure(Config(model=ModelConfig(name, model_class, url)))
         first = await milliseconds(router, request(name, 1), 1)

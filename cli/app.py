@@ -45,7 +45,7 @@ def main() -> None:
             say(f"runtime: Cannot write to stdout: {lost[0]}.")
         sys.exit(leaving.code or len(lost))
     finally:
-        gc.freeze()  # or the interpreter spends seconds collecting litellm on the way out
+        gc.freeze()  # or the interpreter spends time collecting on the way out
 
 
 def build(wanted: list[str]) -> typer.Typer:

@@ -16,6 +16,7 @@ from runtime.errors import InputError
 from runtime.schemas.config import Config
 
 LOCAL_URL = "http://127.0.0.1:8080/v1"
+MODEL_QUESTION = "The model's name on that server"
 
 
 class KnownProvider(NamedTuple):
@@ -27,13 +28,13 @@ class KnownProvider(NamedTuple):
 
 
 PROVIDERS = (
-    KnownProvider("Anthropic", "ANTHROPIC_API_KEY", "anthropic/claude-sonnet-5-5"),
-    KnownProvider("OpenAI", "OPENAI_API_KEY", "openai/gpt-5.6"),
+    KnownProvider("Anthropic", "ANTHROPIC_API_KEY", "anthropic/claude-sonnet-5-6"),
+    KnownProvider("OpenAI", "OPENAI_API_KEY", "openai/gpt-6.2-sol"),
     KnownProvider("Google", "GEMINI_API_KEY", "gemini/gemini-pro-latest"),
     KnownProvider("DeepSeek", "DEEPSEEK_API_KEY", "deepseek/deepseek-v4-pro"),
     KnownProvider("Mistral", "MISTRAL_API_KEY", "mistral/mistral-large-latest"),
     KnownProvider("xAI", "XAI_API_KEY", "xai/grok-4.7"),
-    KnownProvider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/anthropic/claude-fable-5.2"),
+    KnownProvider("OpenRouter", "OPENROUTER_API_KEY", "openrouter/anthropic/claude-sonnet-5.5"),
 )
 
 
@@ -81,8 +82,8 @@ def set_up() -> None:
     else:
         while not (url := ask("URL", LOCAL_URL)).startswith(("http://", "https://")):
             say(f"It should look like {LOCAL_URL}")
-        key_name, model = "LOCAL_API_KEY", "local/" + ask("The model's name on that server")
-        key = ask("Its key (Enter for none)", "", secret=True)
+        name, key = _local_model(url)
+        key_name, model = "LOCAL_API_KEY", f"local/{name}"
         # As a provider, its key goes to no other URL, and `-m` can still name any other model.
         settings["providers", "local", "base_url"] = url
         settings["providers", "local", "api_key_env"] = key_name if key else None
@@ -91,6 +92,40 @@ def set_up() -> None:
     if key:
         edit.save_key(key_name, key)
         say(f"The key is in {keys.key_file()}, which only you can read.")
+
+
+def _local_model(url: str) -> tuple[str, str]:
+    """Asks for a model of the server's, and for its key. Some servers list their models only when given that."""
+    from runtime.adapters.models.servers import listing
+
+    if names := _listed(url, ""):
+        say(listing(names))
+    name = _among(names, ask(MODEL_QUESTION, names[0] if names else None))
+    key = ask("Its key (Enter for none)", "", secret=True)
+    return _among(_listed(url, key), name) if key and not names else name, key
+
+
+def _among(names: list[str], name: str) -> str:
+    """Asks again until the name is one that the server lists, or the user insists."""
+    from runtime.adapters.models.servers import is_missing, listing
+
+    while is_missing(name, names):
+        say(f"The server does not list {name}. {listing(names, name)}")
+        if name == (name := ask(MODEL_QUESTION, name)):
+            break
+    return name
+
+
+def _listed(url: str, key: str) -> list[str]:
+    """Returns the server's models. The questions block, and may be asked inside an event loop, so a thread asks."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import anyio
+
+    from runtime.adapters.models.servers import model_names
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(anyio.run, model_names, url, key).result()
 
 
 def ask(question: str, default: str | None = None, secret: bool = False) -> str:

@@ -15,7 +15,7 @@ from runtime.adapters.mcp.link import (
     Diagnostics,
     load_sdk,
 )
-from runtime.adapters.models.direct import http_client
+from runtime.adapters.models.network import http_client
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
 

@@ -6,7 +6,6 @@ from importlib import import_module
 
 import anyio
 
-from runtime.adapters.models.library import IMPORTING
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.output import HeadTailBuffer, MaskingSink
 
@@ -44,5 +43,4 @@ async def load_sdk() -> None:
 
 @cache
 def _import() -> None:
-    with IMPORTING:
-        import_module("mcp")
+    import_module("mcp")

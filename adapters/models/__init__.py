@@ -2,6 +2,8 @@
 
 MODELS = {
     "direct": "runtime.adapters.models.direct:Direct",
+    "messages": "runtime.adapters.models.direct:Direct",
+    "responses": "runtime.adapters.models.direct:Direct",
     "litellm": "runtime.adapters.models.litellm:LiteLLM",
     "deterministic": "runtime.adapters.models.deterministic:Deterministic",
 }

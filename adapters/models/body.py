@@ -1,4 +1,4 @@
-"""Builds a request's body for either transport. Messages stay encoded, but for the few that change."""
+"""Builds a request's body for any transport. Messages stay encoded, but for the few that change."""
 
 import base64
 from collections.abc import Sequence
@@ -18,23 +18,17 @@ NEED_TOOLS = "tool_choice", "parallel_tool_calls"
 
 
 def parameters(route: Route, request: Request) -> dict[str, Any]:
-    """Returns all of the body but its messages and tools. In `model_kwargs`, a null takes a parameter out."""
-    values = {
-        "stream_options": {"include_usage": True},
-        **route.config.model_kwargs,
-        "model": route.name,
-        "stream": True,
-    }
+    """Returns the Chat Completions parameters but for the messages and tools. One that is None is to be left out."""
+    values = {**route.config.model_kwargs, "model": route.name, "stream": True}
     unwanted = ("messages", "tools", *(() if request.tools else NEED_TOOLS))
-    return {key: value for key, value in values.items() if value is not None and key not in unwanted}
+    return {key: value for key, value in values.items() if key not in unwanted}
 
 
 def marked(route: Route, request: Request) -> list[bytes]:
     """Returns the messages, with cache markers where the model needs them."""
     messages = list(request.messages)
-    if route.config.cache_markers and "claude" in route.name.lower():
-        for at in _cache_points(messages):
-            messages[at] = _with_marker(messages[at], whole_results=route.model_class == "litellm")
+    for at in cache_points(route, messages):
+        messages[at] = _with_marker(messages[at], whole_results=route.model_class == "litellm")
     return messages
 
 
@@ -65,12 +59,14 @@ async def _inlined(encoded: bytes, blobs: Blobs) -> bytes:
     return msgspec.json.encode(message)
 
 
-def _cache_points(messages: list[bytes]) -> set[int]:
+def cache_points(route: Route, messages: Sequence[bytes]) -> set[int]:
     """Returns the positions of the messages that get a cache marker.
 
     They are the first message, which outlasts a compaction; the end of the last request, which is in the cache however
     much has come since; and the end of this one. A lone message, such as a request for a summary, is never sent again.
     """
+    if not (route.config.cache_markers and "claude" in route.name.lower()):
+        return set()
     last = len(messages) - 1
     reply = next((at for at in range(last, 0, -1) if REPLY in messages[at]), 1)
     return {0, reply - 1, last} if last > 0 else set()

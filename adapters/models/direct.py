@@ -1,41 +1,55 @@
-"""Chat Completions by POST and server-sent events, with no library between."""
+"""Posts requests and reads server-sent events, with no provider's library between."""
 
-import ssl
-import sys
-from functools import cache
-from importlib import import_module
+import logging
+import os
+from collections.abc import Callable
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
 
-from runtime import __version__
-from runtime.adapters.models import body
+from runtime.adapters.models import quirks
+from runtime.adapters.models.apis import Api
+from runtime.adapters.models.apis.chat import Chat
+from runtime.adapters.models.apis.messages import Messages
+from runtime.adapters.models.apis.responses import Responses
 from runtime.adapters.models.failures import Refused
-from runtime.adapters.models.route import Route
-from runtime.adapters.models.stream import MAX_REPLY_CHARS, decoded
-from runtime.adapters.models.transport import CONNECT_SECONDS, LOOPBACK, Disconnected, Feed, Transport
+from runtime.adapters.models.network import Disconnected, causes, http_client
+from runtime.adapters.models.route import ADDRESS, HEADERS, Route
+from runtime.adapters.models.stream import MAX_REPLY_CHARS, decoded, malformed
+from runtime.adapters.models.transport import DROPPED, Feed, Transport
 from runtime.engine.ports import ModelError
 from runtime.schemas.messages import Request
 
-PATH = "/chat/completions"
-FOR_LITELLM = "drop_params", "timeout", "num_retries", "max_retries"
-KEEP_ALIVE_SECONDS = 120.0
+APIS: dict[str, type[Api]] = {"direct": Chat, "messages": Messages, "responses": Responses}
+FOR_LITELLM = (
+    *ADDRESS, "drop_params", "additional_drop_params", "allowed_openai_params", "timeout", "request_timeout",
+    "stream_timeout", "num_retries", "max_retries", "caching",
+)  # fmt: skip
+CHAT_ONLY = "frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "seed", "n"
+SAMPLING = "temperature", "top_p", "top_k"
+OURS = {"model", "stream", "messages", "input", "tools"}
+"""What `extra_body` cannot replace."""
+
+log = logging.getLogger(__name__)
 
 
 class Direct(Transport):
-    """The transport that posts to a Chat Completions server itself.
+    """The transport that speaks a server's API itself.
 
     Each run has a client of its own: a shared pool scans all its connections for each request.
     """
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        url = urlsplit(route.base_url)
+        self._url = url = urlsplit(route.base_url or route.hosted_url)
         self.place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        self._url = url._replace(path=url.path.rstrip("/").removesuffix(PATH) + PATH).geturl()
+        self._api = APIS[route.model_class](route)
+        self._dropped = _untaken(route)
         self._client: httpx2.AsyncClient | None = None
+        for name in self._dropped:
+            log.warning(DROPPED, route.name, name)
 
     async def __aenter__(self) -> Self:
         return self
@@ -46,28 +60,44 @@ class Direct(Transport):
 
     async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
         """Posts the request, and feeds each chunk of the answer."""
-        values = {name: value for name, value in parameters.items() if name not in FOR_LITELLM}
-        headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
+        api = Chat(self.route) if quirks.NO_RESPONSES in request.quirks else self._api
         try:
-            self._client = self._client or http_client(self._url)
-            headers |= {name.lower(): value for name, value in values.pop("extra_headers", {}).items()}
-            conversation = body.conversation(body.marked(self.route, request), request.tools)
-            content = msgspec.json.encode(values.pop("extra_body", {}) | values | conversation)
-            built = self._client.build_request("POST", self._url, content=content, headers=headers)
-        except (AttributeError, TypeError, ValueError, OSError, ImportError, httpx2.InvalidURL) as error:
-            advice = "Check the base URL, model.model_kwargs, and any proxy or certificate variables."
+            self._client = self._client or http_client(self._url.geturl())
+            headers = {"content-type": "application/json"} | api.headers(key)
+            values = {name: value for name, value in parameters.items() if name not in (*FOR_LITELLM, *self._dropped)}
+            organization = values.pop("organization", None) or os.environ.get("OPENAI_ORGANIZATION")
+            if organization and self.route.hosted_url and self.route.provider == "openai":
+                headers["openai-organization"] = organization
+            for group in HEADERS:
+                headers |= {name.lower(): value for name, value in (values.pop(group, None) or {}).items()}
+            extra = values.pop("extra_body", None) or {}
+            body = {name: value for name, value in api.body(request, values).items() if value is not None}
+            content = msgspec.json.encode(body | extra | {name: body[name] for name in body.keys() & OURS})
+            built = self._client.build_request("POST", self._endpoint(api), content=content, headers=headers)
+        except (AttributeError, LookupError, TypeError, ValueError, OSError, httpx2.InvalidURL) as error:
+            advice = "Check the base URL, model.model_kwargs, and any proxy variables."
             raise ModelError("fatal", f"Cannot make a request for {self.place}: {error}\n{advice}") from None
         try:
             response = await self._client.send(built, stream=True)
             try:
-                await self._read(response, feed)
+                await self._read(response, _translating(api, feed))
             finally:
                 await response.aclose()
-        except (httpx2.HTTPError, OSError) as error:
-            raise Disconnected from error
+        except Exception as error:
+            modules = (type(cause).__module__ for cause in causes(error))
+            if isinstance(error, httpx2.HTTPError | OSError) or any(name.startswith("socksio") for name in modules):
+                raise Disconnected.of(error) from None
+            raise
 
-    async def _read(self, response: httpx2.Response, feed: Feed) -> None:
-        """Feeds a response's chunks. It reads past the last event, or the connection could not be reused."""
+    def _endpoint(self, api: Api) -> str:
+        """Returns the API's URL. People give the base with its path or without, and Anthropic's without `/v1` too."""
+        path = self._url.path.rstrip("/").removesuffix(Chat.path).removesuffix(self._api.path)
+        if isinstance(api, Messages):
+            path = path.removesuffix("/v1") + "/v1"
+        return self._url._replace(path=path + api.path).geturl()
+
+    async def _read(self, response: httpx2.Response, take: Callable[[Any], None]) -> None:
+        """Passes on a response's events. It reads past the last, or the connection could not be reused."""
         kind = response.headers.get("content-type", "").lower()
         if response.status_code != 200:
             await response.aread()
@@ -76,47 +106,39 @@ class Direct(Transport):
             async for event in httpx2.EventSource(response, MAX_REPLY_CHARS):
                 if event.event == "error":
                     raise Refused(200, event.data)
-                if event.data.strip() not in ("", "[DONE]") and event.event != "ping":
-                    feed(decoded(event.data))
+                if (data := event.data.strip()) and event.event != "ping":
+                    take(decoded(data))
         elif "json" in kind:  # a server that does not stream, or an error that a gateway sends as a success
             await response.aread()
-            feed(decoded(response.text))
+            take(decoded(response.text))
         elif await response.aread():
             message = f"{self.place} answered with {kind or 'a body'}, not with a reply."
             raise ModelError("fatal", f"{message}\nCheck the base URL, which most often ends in /v1.")
 
 
-def http_client(url: str) -> httpx2.AsyncClient:
-    """Returns an HTTP client for a URL. It uses no proxy for loopback."""
-    _load_without_http2()
-    return httpx2.AsyncClient(
-        headers={"user-agent": f"runtime/{__version__}"},
-        verify=_tls(url.startswith("https")),
-        trust_env=urlsplit(url).hostname not in LOOPBACK,  # a proxy's loopback is not ours
-        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-        limits=httpx2.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-    )
+def _translating(api: Api, feed: Feed) -> Callable[[Any], None]:
+    """Returns a function that feeds the chunks of each event of one answer."""
+    read = api.reader()
+
+    def take(event: Any) -> None:
+        try:
+            for chunk in read(event):
+                feed(chunk)
+        except (AttributeError, LookupError, TypeError):
+            raise malformed(event) from None
+
+    return take
 
 
-@cache
-def _load_without_http2() -> None:
-    """Imports httpcore2 without its HTTP/2 modules.
-
-    httpcore2 loads HTTP/2 ahead wherever that is installed, which is slow. It still does for a client that asks.
-    """
-    blocked = dict.fromkeys({"httpcore2._sync.http2", "httpcore2._async.http2"} - sys.modules.keys())
-    sys.modules.update(blocked)  # type: ignore[arg-type]
-    try:
-        import_module("httpcore2")
-    finally:
-        for name in blocked:
-            del sys.modules[name]
-
-
-@cache
-def _tls(needed: bool) -> ssl.SSLContext:
-    """Returns the TLS context.
-
-    Loading the certificates is slow, so plain HTTP gets a context that trusts nobody.
-    """
-    return httpx2.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _untaken(route: Route) -> list[str]:
+    """Returns the entries of `model_kwargs` that a hosted model does not take, if `drop_params` is set."""
+    kwargs, row = route.config.model_kwargs, route.row
+    if not (kwargs.get("drop_params") and route.hosted_url):
+        return []
+    untaken = {"messages": CHAT_ONLY, "responses": (*CHAT_ONLY, "stop")}.get(route.model_class, ())
+    thinks = row.get("supports_reasoning")
+    if row.get("supports_sampling_params") is False or (thinks and route.provider == "openai"):
+        untaken += SAMPLING
+    if row and not thinks:
+        untaken += "reasoning_effort", "thinking"
+    return [name for name in kwargs if name in untaken]

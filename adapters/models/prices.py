@@ -17,7 +17,10 @@ def info(route: Route) -> ModelInfo:
     """Returns a model's context window, and its prices per million tokens."""
     rates = _rates(route, 1)
     prices = [round(rates[key] * MILLION, 9) if key in rates else None for key in (INPUT, OUTPUT)]
-    return ModelInfo(route.config.context_window or route.row.get("max_input_tokens") or None, prices[0], prices[1])
+    estimated = bool(route.row.get("estimated")) and None in (route.config.input_price, route.config.output_price)
+    return ModelInfo(
+        route.config.context_window or route.row.get("max_input_tokens") or None, prices[0], prices[1], estimated
+    )
 
 
 def cost(route: Route, usage: Usage) -> float | None:

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from runtime.adapters import registry
-from runtime.adapters.models import MODELS, body, library, prices
-from runtime.adapters.models.route import Model, Route, route
+from runtime.adapters.models import MODELS, body, prices, think_tags
+from runtime.adapters.models.route import Model, Route, lacks_key, route
 from runtime.adapters.secrets.keys import Secrets
 from runtime.core.endings import ending
 from runtime.core.state import State
@@ -29,11 +29,10 @@ def describe(config: Config, secrets: Secrets) -> dict[str, ModelInfo]:
     model = config.model
     routes = {name: route(config, name, secrets) for name in (model.model_name, *model.alternatives, *model.fallbacks)}
     first = routes[model.model_name]
-    if first.model_class == "litellm" and first.name and config.agent.mode != "human":
-        from runtime.adapters.models.litellm import lacks_key
+    if first.model_class == "litellm" and first.name and config.agent.mode != "human" and not lacks_key(first):
+        from runtime.adapters.models import sidecar
 
-        if not lacks_key(first):
-            library.begin()
+        sidecar.start()
     return {name: prices.info(resolved) for name, resolved in routes.items()}
 
 
@@ -54,13 +53,16 @@ class Router:
         """Makes one attempt with the request's model, masks any error, and prices the reply."""
         resolved, model = await self._model(request.model)
         try:
-            done = await model.complete(await body.with_images(request, self._blobs), emit)
+            done = await model.complete(await body.with_images(request, self._blobs), think_tags.Streamed(emit))
             _check_ending(resolved, done)
         except ModelError as error:
             message = clip(self._secrets.mask_text(str(error)), MESSAGE_CHARS)  # masked first: half a key is not found
             masked = ModelError(error.kind, message, error.retry_after, error.billed)
             masked.uncounted, masked.window, masked.quirk = error.uncounted, error.window, error.quirk
             raise masked from None
+        done = replace(done, reply=think_tags.separated(done.reply))
+        if done.window and done.window == state.setup.model(request.model).context_window:  # the log has it
+            done = replace(done, window=0)
         if done.reply.opaque:
             done = replace(done, reply=replace(done.reply, opaque=self._sendable(done.reply.opaque)))
         return replace(done, cost=prices.cost(resolved, done.usage)) if done.cost is None and done.usage else done

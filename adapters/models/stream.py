@@ -12,7 +12,7 @@ from runtime.schemas.messages import Call, Completion, Delta, Reply, Usage
 
 MAX_REPLY_CHARS = 8_000_000
 MAX_TOKENS = 10**12
-OWN_FIELDS = frozenset({"role", "content", "refusal", "tool_calls", "function_call", "annotations"})
+OWN_FIELDS = frozenset({"role", "content", "refusal", "tool_calls", "function_call", "annotations", "channel", "index"})
 OWN_CALL_FIELDS = frozenset({"index", "id", "type", "function"})
 
 
@@ -52,6 +52,7 @@ class Assembler:
         """What the provider says that it charged."""
         self._emit = emit
         self._text: list[str] = []
+        self._refusal: list[str] = []
         self._fields = ProviderFields()
         self._calls: list[_OpenCall] = []
         self._open: dict[object, _OpenCall] = {}
@@ -59,18 +60,24 @@ class Assembler:
         self.chars = 0
 
     def add(self, chunk: Any) -> bool:
-        """Takes a chunk, and returns whether it brought the reply any further, which a keep-alive does not."""
+        """Takes a chunk, and returns whether it brought the reply any further, which a keep-alive does not.
+
+        An API's reader may add `progress`, for characters that it passes on later, and `closed`, for a proper end.
+        """
         before = self.chars
         try:
             if chunk.get("error") or chunk.get("object") == "error":
                 raise Refused(200, json.dumps(chunk))
-            if usage := chunk.get("usage"):
+            self.chars += int(chunk.get("progress", 0))
+            if chunk.get("closed") and self.chars:
+                self.finish_reason = self.finish_reason or "stop"
+            if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
                 self._count(usage)
             for choice in chunk.get("choices") or ():
                 if not choice.get("index"):
                     self._choice(choice)
         except (AttributeError, TypeError, ValueError):
-            raise ModelError("transient", f"The stream holds a malformed chunk: {chunk!r}", billed=True) from None
+            raise malformed(chunk) from None
         if self.chars > MAX_REPLY_CHARS:
             raise ModelError("transient", f"The reply went on for over {MAX_REPLY_CHARS} characters.", billed=True)
         return self.chars > before
@@ -83,20 +90,29 @@ class Assembler:
         calls = tuple(call.whole() for call in self._calls)
         fields = self._fields.whole(held=("thought_signatures",) if any(call.opaque for call in calls) else ())
         reason = "length" if ending(self.finish_reason) == "length" else self.finish_reason
+        if self._refusal:  # OpenAI gives it a field of its own, and ends the reply as usual
+            reason, fields = "refusal", fields | {"refusal": joined(self._refusal)}
         return Completion(Reply(joined(self._text), calls, reason, fields), self._usage())
 
     def _choice(self, choice: dict[str, Any]) -> None:
         delta = choice.get("delta") or choice.get("message") or {}
+        if isinstance(parts := delta.get("content"), list):  # Mistral's reasoning is among them
+            delta = {"reasoning_content": "".join([as_text(part.get("thinking")) for part in parts])} | delta
+        if refusal := as_text(delta.get("refusal")):
+            self._refusal.append(refusal)
+            self.chars += len(refusal)
         before = self._fields.chars
         if not delta.keys() <= OWN_FIELDS and (thought := self._fields.add(delta, OWN_FIELDS)):
             self._emit(Delta("thinking", joined([thought])))
         self.chars += self._fields.chars - before
-        if text := as_text(delta.get("content") or delta.get("refusal")):
+        if text := as_text(delta.get("content")):
             self._text.append(text)
             self.chars += len(text)
             self._emit(Delta("text", joined([text])))
         for piece in delta.get("tool_calls") or ():
             self._call(piece)
+        if function := delta.get("function_call"):  # the form that `tool_calls` replaced
+            self._call({"function": function})
         if (reason := choice.get("finish_reason")) == "error":
             raise Refused(200, json.dumps({"error": choice.get("error") or "The provider gave no reason."}))
         if reason and not self.finish_reason:
@@ -123,11 +139,11 @@ class Assembler:
     def _count(self, usage: dict[str, Any]) -> None:
         """Records token counts.
 
-        Counts may come in parts, or again and again as running totals.
+        Counts may come in parts, or again and again. The last is right: Gemini's first count of a prompt is too high.
         """
         for name, value in (usage | (usage.get("prompt_tokens_details") or {})).items():
-            if isinstance(value, int | float) and 0 <= value < MAX_TOKENS:
-                self._tokens[name] = max(self._tokens[name], int(value))
+            if isinstance(value, int | float) and 0 < value < MAX_TOKENS:
+                self._tokens[name] = int(value)
         self.cost = usage.get("cost", self.cost)
 
     def _usage(self) -> Usage | None:
@@ -140,6 +156,11 @@ class Assembler:
         return Usage(
             prompt - read - written, max(tokens["completion_tokens"], tokens["total_tokens"] - prompt), read, written
         )
+
+
+def malformed(chunk: Any) -> ModelError:
+    """Returns the error for a chunk that is not of its API's form."""
+    return ModelError("transient", f"The stream holds a malformed chunk: {chunk!r}", billed=True)
 
 
 def decoded(data: str) -> Any:

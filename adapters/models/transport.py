@@ -1,5 +1,6 @@
-"""What both transports do with an attempt: pick a key, watch for silence, assemble the reply, classify a failure."""
+"""What every transport does with an attempt: pick a key, watch for silence, assemble the reply, classify a failure."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -7,23 +8,22 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.models import body, failures, prices, quirks
-from runtime.adapters.models.route import Route
+from runtime.adapters.models import body, effort, failures, overflow, prices, quirks, servers
+from runtime.adapters.models.network import Disconnected
+from runtime.adapters.models.providers import DIRECT
+from runtime.adapters.models.route import Route, lacks_key
 from runtime.adapters.models.stream import Assembler
 from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Completion, Request, Usage
 
 Feed = Callable[[Any], None]
-LOOPBACK = "127.0.0.1", "localhost", "::1"
-CONNECT_SECONDS = 15.0
 EPILOGUE_SECONDS = 10.0
 """How long a stream may take to send its usage and close, once the reply is whole."""
 MAX_COST = 1e6
+DROPPED = "%s does not take model.model_kwargs.%s as it is set, so drop_params leaves it out."
 
-
-class Disconnected(Exception):
-    """The connection failed or broke. It is raised from the network's own error."""
+logging.getLogger(__package__).addHandler(logging.NullHandler())  # a program with no logging is printed nothing
 
 
 class Transport(ABC):
@@ -35,50 +35,86 @@ class Transport(ABC):
     def __init__(self, route: Route) -> None:
         self.route = route
         self._seen = False
-        self._quirks: set[quirks.Quirk] = set()
+        self._window: servers.Window | None = None
         self._turn = 0
         self._limited: list[ModelError] = []
         """The refusals of the keys that have been tried in this round."""
 
     @abstractmethod
     async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
-        """Sends the request, and feeds each chunk of the answer.
+        """Sends the request, and feeds each chunk of the answer. A parameter that is None is to be left out.
 
         It raises `Refused`, `Disconnected` or `ModelError`.
         """
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
         """Makes one attempt, and estimates its cost if the provider reports no usage."""
-        assembler = Assembler(emit)
+        route, assembler = self.route, Assembler(emit)
+        if lacks_key(route):
+            raise ModelError("fatal", f"There is no key for {route.provider}.\n{failures.key_advice(route, '')}")
+        if route.hosted_url:
+            request = replace(request, quirks=request.quirks + DIRECT[route.provider].quirks)
         try:
-            done = await self._classified(request, assembler)
+            done = await self._classified(quirks.repaired(request), assembler)
+            if route.server:
+                done = await self._whole(request, done)
         except ModelError as error:
             error.uncounted = self._guess(assembler)
+            if error.kind == "overflow" and route.server and not (error.window or route.config.context_window):
+                error.window = (await self._ask_window()).tokens
             raise
         return done if done.usage else replace(done, uncounted=self._guess(assembler))
 
     def _guess(self, assembler: Assembler) -> float:
         return prices.cost(self.route, Usage(output=assembler.chars // BYTES_PER_TOKEN)) or 0.0
 
+    @property
+    def _key(self) -> str | None:
+        return self.route.keys[self._turn] if self.route.keys else None
+
+    async def _ask_window(self) -> servers.Window:
+        """Asks the server for the model's window. It may load a model only for a request, so this follows one."""
+        self._window = await servers.window(self.route.server, self._key, self.route.served_name)
+        return self._window
+
+    async def _whole(self, request: Request, done: Completion) -> Completion:
+        """Returns the completion with the server's window. It raises if the server cut the prompt."""
+        told, server = self._window or await self._ask_window()
+        counted, own = done.usage.prompt if done.usage else 0, self.route.config.context_window
+        if not overflow.was_truncated(request, counted, cuts=server == "Ollama"):
+            return done if own else replace(done, window=told)
+        message = (
+            f"{self.place} cut the prompt to {counted:,} tokens to fit its context window, so its reply is discarded."
+            f" To raise the window, {servers.HOW_TO_RAISE[server]}."
+        )
+        error = ModelError("overflow", message, billed=True)
+        window = told or 1 << (counted - 1).bit_length()  # the next power of two
+        error.window = min(window, own or window)
+        raise error
+
     async def _classified(self, request: Request, assembler: Assembler) -> Completion:
-        keys = self.route.keys
-        key, name = (keys[self._turn], self.route.key_names[self._turn]) if keys else (None, "")
+        key, name = self._key, self.route.key_names[self._turn] if self.route.keys else ""
         if key and not (key.isascii() and key.isprintable()):
             raise ModelError("fatal", f"The key in {name} holds a character that no key has. Paste it again.")
         try:
             done = await self._attempt(request, key, assembler)
         except failures.Refused as refused:
             self._seen = True
-            attempt = failures.RequestInfo(self.route, self.place, name, bool(request.images))
-            error = failures.refusal(refused, attempt)
-            if error.kind == "stale_reasoning" and (new := quirks.detect(str(error)) - self._quirks):
-                self._quirks |= new
-                raise ModelError("transient", str(error), 0.0) from None
+            error = failures.refusal(refused, failures.RequestInfo(self.route, self.place, name, request))
+            if isinstance(error, failures.UnknownModel) and self.route.server:
+                error = error.among(await servers.model_names(self.route.server, key), self.route.served_name)
             raise self._rotate(error) from None
         except Disconnected as broken:
             raise failures.disconnection(broken, self.place, self._seen) from None
         self._limited.clear()
         return done
+
+    def _parameters(self, request: Request) -> dict[str, Any]:
+        level = effort.effort(self.route)
+        parameters = ({"reasoning_effort": level} if level else {}) | body.parameters(self.route, request)
+        if quirks.bars_thinking(request):
+            parameters |= {"thinking": None, "reasoning_effort": None}
+        return parameters
 
     async def _attempt(self, request: Request, key: str | None, assembler: Assembler) -> Completion:
         config = self.route.config
@@ -89,9 +125,8 @@ class Transport(ABC):
                 most = EPILOGUE_SECONDS if assembler.finish_reason else config.silence_timeout
                 silence.deadline = anyio.current_time() + min(most, config.silence_timeout)
 
-        request, parameters = quirks.apply(request, body.parameters(self.route, request), self._quirks)
         with anyio.move_on_after(config.silence_timeout) as silence:
-            await self.send(request, parameters, key, feed)
+            await self.send(request, self._parameters(request), key, feed)
         if silence.cancelled_caught and not assembler.finish_reason:
             message = f"{self.place} sent nothing for {config.silence_timeout:g} s (model.silence_timeout)."
             raise ModelError("transient", message, billed=True)

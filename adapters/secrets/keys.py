@@ -26,8 +26,6 @@ PROVIDER_KEY = re.compile(
 CREDENTIAL = re.compile(r"(?i)(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PAT|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)")
 RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
 """A value that is no path, word or number, and so is in no honest text."""
-DISPLACED: dict[str, str | None] = {}
-"""The user's own values of the variables that are set for litellm, which reads them at each call."""
 
 
 def key_file() -> Path:
@@ -49,7 +47,7 @@ class Secrets:
     """The secrets of one process and config."""
 
     def __init__(self, config: Config | None = None) -> None:
-        self._environ = {name: value for name, value in (dict(os.environ) | DISPLACED).items() if value is not None}
+        self._environ = dict(os.environ)
         self._keys: dict[str, str] = {}
         self._masks: dict[bytes, bytes] = {}
         self._workspace: WorkspaceSecrets | None = None

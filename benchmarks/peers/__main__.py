@@ -1,6 +1,7 @@
 """`runtime` beside pi, Codex, mini-swe-agent and LangGraph. Linux only; it needs micromamba, for Node 22.
 
     python benchmarks/peers [--only NAME...] [--steps 1000] [--chart FILE]
+    python benchmarks/peers --apis
 
 The agents run one at a time, each with an empty home folder, in a network namespace that has only loopback.
 """
@@ -24,6 +25,7 @@ from chart import chart
 from server import TEXT, Model
 
 NAMES = "runtime", "pi", "codex", "mini", "langgraph", "runtime (litellm)", "mini (Anthropic)"
+APIS = {"Chat Completions": "", "Messages": " (Messages)", "Responses": " (Responses)"}
 SHORT = "mini", "langgraph", "runtime (litellm)", "mini (Anthropic)"
 """These stop after step 200 unless --full is given: they slow down with every step, and LangGraph writes gigabytes."""
 FILES, OUTPUT_BYTES, ROUNDS = 1000, 2000, 7
@@ -138,19 +140,40 @@ def measure_late(name, steps, full):
     return row, curve
 
 
+def compare_apis(rounds=3, starts=3):
+    """`runtime` and pi on each API, in turns. Each figure is the median of the rounds."""
+    print("| API | Start, ms | Step 200, ms | Memory, MB |\n|---|--:|--:|--:|")
+    for api, suffix in APIS.items():
+        figures = {"runtime": [], "pi": []}
+        for _ in range(rounds):
+            with trial("runtime" + suffix) as ours, trial("pi" + suffix) as theirs:
+                for t in ours, theirs:
+                    t.run(t.driver.start, 215)
+                began = [[t.run(t.driver.start, 0) * 1000 for t in (ours, theirs)] for _ in range(starts)]
+                for rows, t, times in zip(figures.values(), (ours, theirs), zip(*began, strict=True), strict=True):
+                    rows.append((median(times), t.step_ms(200), t.memory))
+        pairs = zip(*(map(median, zip(*rows, strict=True)) for rows in figures.values()), strict=True)
+        print(f"| {api} | {' | '.join(f'{a:.1f} / {b:.1f} = {a / b:.2f}' for a, b in pairs)} |", flush=True)
+        print(f"load {os.getloadavg()[0]:.1f}", file=sys.stderr)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--full", action="store_true", help="take every agent to the last step")
+    parser.add_argument("--apis", action="store_true", help="only compare with pi, on each of the three APIs")
     parser.add_argument("--chart", type=Path, help="write an SVG of time per step")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    programs = {"runtime", "pi"} if options.apis else {name.split()[0] for name in options.only}
     if not options.inside:
-        agents.install()
+        agents.install(programs)
         os.execvp("unshare", ["unshare", "--net", *["--map-root-user"] * bool(os.getuid()), *sys.orig_argv, "--inside"])
     with socket.socket() as handle:  # `ip link set lo up`
         fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
+    if options.apis:
+        return compare_apis()
 
     rows, curves = {}, {}
     rounds = [{name: measure_early(name) for name in options.only} for _ in range(ROUNDS)]  # in turn, as machines drift
@@ -159,13 +182,14 @@ def main():
         rows[name] = {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} | late
         curves[name][10] = rows[name]["Reading step 10, ms"]
         print(name, {key: round(value, 1) for key, value in rows[name].items() if value}, file=sys.stderr)
-    print(", ".join(f"{name} {version}" for name, version in agents.versions().items()), end="\n\n")
+    print(", ".join(f"{name} {version}" for name, version in agents.versions(programs).items()), end="\n\n")
     print("| | " + " | ".join(rows) + " |\n|---" + "|---:" * len(rows) + "|")
     for key in dict.fromkeys(key for row in rows.values() for key, value in row.items() if value):
         cells = (f"{value:,.{value < 20:d}f}" if (value := row.get(key)) else "" for row in rows.values())
         print(f"| {key} | {' | '.join(cells)} |")
     if options.chart:
         options.chart.write_text(chart({name: curve for name, curve in curves.items() if "(" not in name}))
+    return None
 
 
 main()

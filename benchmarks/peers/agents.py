@@ -11,7 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "runtime-peers"
 TASK = "Go through the files."
-CLAUDE = "anthropic/claude-sonnet-5-5"
+CLAUDE, GPT = "anthropic/claude-sonnet-5-6", "openai/gpt-6.2-sol"
+PI_APIS = {"pi": "openai-completions", "pi (Messages)": "anthropic-messages", "pi (Responses)": "openai-responses"}
 QUIET = {
     "DO_NOT_TRACK": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LANGSMITH_TRACING": "false", "PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1",
@@ -60,7 +61,7 @@ class Driver:
     """What its home folder holds."""
 
 
-def install():
+def install(names):
     """Peers are installed once. `runtime` is installed anew each time, from this checkout, as a user gets it."""
 
     def run(*command):
@@ -71,23 +72,25 @@ def install():
             "micromamba", "create", "-qy", "-p", CACHE / "node", "--override-channels", "-c", "conda-forge", "nodejs=22"
         )
     for name, package in NPM.items():
-        if not (CACHE / name / "node_modules").exists():
+        if name in names and not (CACHE / name / "node_modules").exists():
             run("npm", "install", "--silent", "--no-audit", "--no-fund", "--prefix", CACHE / name, package)
     shutil.rmtree(ROOT / "build", ignore_errors=True)  # setuptools would pack what an earlier build left there
     for name, packages in PYTHON.items():
-        if name == "runtime" or not (CACHE / name / "installed").exists():
+        if name == "runtime" or (name in names and not (CACHE / name / "installed").exists()):
             run(sys.executable, "-m", "venv", CACHE / name)
             run(CACHE / name / "bin/pip", "install", "-qq", "--disable-pip-version-check", *packages)
             (CACHE / name / "installed").touch()
 
 
-def versions():
+def versions(names):
     found = {
         name: json.loads((CACHE / name / "node_modules" / NPM[name] / "package.json").read_text())["version"]
         for name in NPM
+        if name in names
     }
     for name, package in ("mini", "mini_swe_agent"), ("langgraph", "langgraph"), ("runtime", "agent_runtime"):
-        found[name] = next((CACHE / name).glob(f"lib/*/site-packages/{package}-*.dist-info")).stem.split("-")[1]
+        if name in names:
+            found[name] = next((CACHE / name).glob(f"lib/*/site-packages/{package}-*.dist-info")).stem.split("-")[1]
     return found
 
 
@@ -101,21 +104,27 @@ def driver(name, url, writes=False):
     ours = [runtime, "start", TASK, "--step-limit", "0", "-l", "0", *["-y"] * writes]
     theirs = [mini, "-t", TASK, "-y", "-l", "0", "--exit-immediately", "-m"]
     anthropic = {"ANTHROPIC_API_BASE": url, "ANTHROPIC_API_KEY": "none"}
+    openai = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"}
     match name:
         case "runtime":
             return Driver([*ours, "-m", "bench", "--base-url", f"{url}/v1"], [runtime, "resume", "last", "Go on."])
-        case "runtime (litellm)":
+        case "runtime (Messages)":
             return Driver([*ours, "-m", CLAUDE], env=anthropic)
+        case "runtime (Responses)":
+            return Driver([*ours, "-m", GPT], env=openai)
+        case "runtime (litellm)":
+            return Driver([*ours, "-m", CLAUDE, "--model-class", "litellm"], env=anthropic)
         case "mini":
-            return Driver([*theirs, "openai/gpt-4o"], env={"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"})
+            return Driver([*theirs, "openai/gpt-4o"], env=openai)
         case "mini (Anthropic)":
             return Driver([*theirs, CLAUDE], env=anthropic)
         case "langgraph":
             graph = [CACHE / "langgraph/bin/python", "-c", LANGGRAPH, f"{url}/v1"]
             return Driver([*graph, TASK], [*graph, "Go on."])
-        case "pi":
+        case "pi" | "pi (Messages)" | "pi (Responses)":
             model = {"id": "bench", "contextWindow": 100_000_000}
-            provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "none", "models": [model]}
+            base = url if "Messages" in name else f"{url}/v1"
+            provider = {"baseUrl": base, "api": PI_APIS[name], "apiKey": "none", "models": [model]}
             files = {".pi/agent/models.json": json.dumps({"providers": {"bench": provider}})}
             pi = [CACHE / "pi/node_modules/.bin/pi", "--provider", "bench", "--model", "bench"]
             return Driver([*pi, "-p", TASK], [*pi, "-c", "-p", "Go on."], files=files)

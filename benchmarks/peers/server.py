@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 TEXT = "I will look at the next file, and then decide what to do. " * 4
+STAGES = "added", "done"
 USAGE = {"input_tokens": 100, "output_tokens": 50}
 
 
@@ -98,11 +99,10 @@ def responses(call, id):
     content = [{"type": "output_text", "text": TEXT}]
     items = [{"type": "message", "id": f"msg_{id}", "role": "assistant", "content": content}]
     if call:
-        items.append({"type": "function_call", "call_id": call[0], "name": call[1], "arguments": json.dumps(call[2])})
+        function = {"name": call[1], "arguments": json.dumps(call[2])}
+        items.append({"type": "function_call", "id": f"fc_{id}", "call_id": call[0], **function})
     whole = {"id": id, "output": items, "usage": USAGE | {"total_tokens": 150}}
-    done = [{"type": "response.output_item.done", "item": item} for item in items]
-    return whole, [
-        {"type": "response.created", "response": {"id": id}},
-        *done,
-        {"type": "response.completed", "response": whole},
-    ]
+    events = [{"type": "response.created", "response": {"id": id}}]
+    for index, item in enumerate(items):
+        events += [{"type": f"response.output_item.{stage}", "output_index": index, "item": item} for stage in STAGES]
+    return whole, [*events, {"type": "response.completed", "response": whole | {"status": "completed"}}]

@@ -1,19 +1,22 @@
 """`runtime config`: shows and changes the user's settings."""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runtime.cli.options import Configs, Cwd, Json, Settings
-from runtime.cli.text import from_home, out, out_json, say
-from runtime.errors import InputError
+from runtime.cli.options import Configs, Cwd, Json, Settings, blocking
+from runtime.cli.text import columns, from_home, out, out_json, say
+from runtime.errors import Failure, InputError
 from runtime.view.wording import line
+
+if TYPE_CHECKING:
+    from runtime.adapters.models.check import Report
 
 KEY_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 VALUE_CHARS = 36
 
-command = typer.Typer(help="Set up, show or change your settings.", no_args_is_help=True)
+command = typer.Typer(help="Set up, check, show or change your settings.", no_args_is_help=True)
 
 
 @command.command()
@@ -60,6 +63,58 @@ def show(
         whole = key == prefix or len(text) <= VALUE_CHARS * (1 if source == "default" else 3)
         out(f"{key} = {text if whole else line(text, VALUE_CHARS)}".ljust(48) + f"  # {from_home(source)}")
     return None
+
+
+@command.command()
+@blocking
+async def check(
+    model: Annotated[str | None, typer.Option("-m", "--model", metavar="NAME", help="Try this model.")] = None,
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Try this server.")] = None,
+    model_class: Annotated[str | None, typer.Option(metavar="NAME", help="Try this transport.")] = None,
+    config: Configs = None,
+    cwd: Cwd = None,
+    json: Json = False,
+) -> None:
+    """Send the model one small request, and report its route, window, price and latency."""
+    from runtime.adapters.models import check
+    from runtime.app.archive import Archive
+    from runtime.app.config.load import load
+    from runtime.app.services import Services
+    from runtime.app.setups import require_model
+    from runtime.cli.firstrun import from_key
+
+    layers = Settings(model, base_url, config, cwd=cwd, model_class=model_class).layers()
+    loaded = load(layers)
+    chosen = loaded.config.model
+    if not (chosen.model_name or chosen.model_class or chosen.base_url) and (found := from_key()):
+        loaded = load([found[0], *layers])
+    for notice in loaded.notices:
+        say(notice)
+    report = await check.check(require_model(loaded.config), Archive(Services()).blobs)
+    if json:
+        out_json(report, indent=2)
+    else:
+        out(columns(_rows(report)))
+    if report.problem:
+        raise Failure(report.problem)
+
+
+def _rows(report: "Report") -> list[tuple[str, str]]:
+    price = "unknown; set model.input_price and model.output_price"
+    if report.input_price is not None and report.output_price is not None:
+        price = f"${report.input_price:g} in, ${report.output_price:g} out, per million tokens"
+        price += " (an estimate, from its family)" if report.estimated else ""
+    window = f"{report.context_window:,} tokens" if report.context_window else "unknown; set model.context_window"
+    rows = [
+        ("Model", report.model),
+        ("Route", f"{report.route} at {report.url}" if report.url else report.route),
+        ("Key", report.key or "none"),
+        ("Window", window),
+        ("Price", price),
+    ]
+    if report.seconds is not None:
+        rows += ("Latency", f"{report.seconds:.2f} s"), ("Tool call", "failed" if report.problem else "works")
+    return rows
 
 
 @command.command("set", context_settings={"ignore_unknown_options": True})

@@ -10,6 +10,7 @@ from runtime.cli.text import columns
 from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas.actions import ToolSpec
+from runtime.schemas.config import Config
 
 MODES = {
     "confirm": "asks for all but reads and what the rules allow",
@@ -69,14 +70,34 @@ async def _models(chat: Chat) -> Choices:
         for name, provider in config.providers.items()
         for alias, real in provider.models.items()
     }
-    return dict.fromkeys(chat.run.state.setup.models, "in this run") | aliases
+    served = dict.fromkeys((await _served(config, config.model.model_name))[1], "on the server")
+    return served | dict.fromkeys(chat.run.state.setup.models, "in this run") | aliases
+
+
+async def _served(config: Config, name: str) -> tuple[str, list[str]]:
+    """Returns a model's name with any alias resolved, and the names of the models that its server lists."""
+    from runtime.adapters.models import servers
+    from runtime.adapters.models.route import route
+    from runtime.adapters.secrets.keys import Secrets
+
+    found = route(config, name, Secrets(config))
+    names = await servers.model_names(found.server, next(iter(found.keys), None)) if found.server else []
+    prefix = f"{found.provider}/" if found.provider else ""
+    return prefix + found.served_name, [prefix + each for each in names]
 
 
 @command("/model", usage="[NAME]", choices=_models)
 async def model(chat: Chat, name: str) -> str:
     """Show or change the model."""
+    from runtime.adapters.models.servers import is_missing, listing
+
+    config = chat.run.state.config
+    real, served = await _served(config, name or config.model.model_name)
     if not name:
-        return f"The model is {chat.run.state.config.model.model_name or 'not set'}. To change it: /model NAME"
+        said = f"The model is {config.model.model_name or 'not set'}. To change it: /model NAME"
+        return f"{said}\n{listing(served)}" if served else said
+    if is_missing(real, served):
+        raise InputError(f"The server does not list {real}. {listing(served, real)}")
     await _set(chat, "model", model_name=name)
     return f"The model is now {name}."
 

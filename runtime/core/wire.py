@@ -10,8 +10,8 @@ from runtime.schemas.actions import ToolSpec
 from runtime.schemas.messages import Message
 
 MAX_TEXT_CHARS = 1_000_000
-UNBOUND = frozenset({"reasoning_content", "reasoning"})
-"""Plain reasoning, which some providers demand back. Any other field may be signed, and so bound to its prefix."""
+UNBOUND = frozenset({"reasoning_content", "reasoning", "output_items"})
+"""Plain reasoning, and the order of a reply's parts. Any other field may be signed, and so bound to its prefix."""
 
 
 class Wire:

@@ -10,11 +10,16 @@ from runtime.schemas.messages import Delta
 from tests.provider import Raw
 
 DIRECT = {"model_name": "fake"}
+MESSAGES = {"model_class": "messages", "model_name": "claude-sonnet-5-5"}
+RESPONSES = {"model_class": "responses", "model_name": "gpt-5.4"}
 CHAT = {"model_class": "litellm", "model_name": "openai/fake"}
-MESSAGES = {"model_class": "litellm", "model_name": "anthropic/claude-sonnet-5-5"}
-RESPONSES = {"model_class": "litellm", "model_name": "openai/responses/gpt-5.4"}
-GEMINI = {"model_class": "litellm", "model_name": "gemini/gemini-3-pro-preview"}
-ROUTES = {"direct": DIRECT, "chat": CHAT, "messages": MESSAGES, "responses": RESPONSES}
+LITELLM_MESSAGES = {"model_class": "litellm", "model_name": "anthropic/claude-sonnet-5-5"}
+LITELLM_RESPONSES = {"model_class": "litellm", "model_name": "openai/responses/gpt-5.4"}
+GEMINI = {"model_class": "litellm", "model_name": "gemini/gemini-pro-latest"}
+ROUTES = {
+    "direct": DIRECT, "messages": MESSAGES, "responses": RESPONSES,
+    "litellm chat": CHAT, "litellm messages": LITELLM_MESSAGES,
+}  # fmt: skip
 
 
 class Runs:
@@ -64,6 +69,11 @@ def stream(*deltas, finish="stop", **last):
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}], **last})
     return Raw("".join(f"data: {json.dumps(envelope | chunk)}\n\n" for chunk in chunks).encode())
+
+
+def events(*items):
+    """A stream of exactly these events."""
+    return Raw("".join(f"data: {json.dumps(item)}\n\n" for item in items).encode())
 
 
 def closed_port():

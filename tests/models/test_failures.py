@@ -7,6 +7,7 @@ from runtime.adapters.models.failures import Refused, RequestInfo, refusal
 from runtime.adapters.models.route import Route
 from runtime.schemas import events as ev
 from runtime.schemas.config import ModelConfig
+from runtime.schemas.messages import Request
 from tests.models.runs import closed_port
 from tests.program import sh
 from tests.provider import Provider, Raw, Refusal
@@ -40,7 +41,8 @@ async def test_each_refusal_is_one_request_classified_by_what_the_server_said(ru
 
 
 def classified(status, body, headers=None, images=False):
-    attempt = RequestInfo(Route("direct", "llama-vision", ModelConfig(), "http://host/v1"), "host", "", images)
+    sent = Request("m", (), (), "", images=(0,) if images else ())
+    attempt = RequestInfo(Route("direct", "llama-vision", ModelConfig(), "http://host/v1"), "host", "", sent)
     return refusal(Refused(status, body, headers or {}), attempt)
 
 
@@ -67,6 +69,7 @@ def test_a_wait_is_read_in_each_form():
     assert wait(Retry_After="7") == 7
     assert wait(retry_after="7", retry_after_ms="250") == 0.25
     assert 3000 < wait(retry_after=formatdate(time.time() + 3600, usegmt=True)) <= 3600
+    assert classified(429, '{"error": {"details": [{"retryDelay": "5.5s"}]}}').retry_after == 5.5
     assert [wait(retry_after=value) for value in ("soon", "nan", "-5", "9" * 400)] == [None, None, None, 1e9]
 
 

@@ -98,7 +98,7 @@ async def test_keys_rotate_on_a_limit_and_the_wait_comes_when_all_have_met_one(r
     assert [retry.wait for retry in runs.logged(ev.RetryScheduled)] == [0.005]
 
 
-async def test_a_providers_numbered_keys_rotate_through_litellm(runs, monkeypatch):
+async def test_a_providers_numbered_keys_rotate(runs, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "one")
     monkeypatch.setenv("ANTHROPIC_API_KEY_2", "two")
     with Provider(Refusal(429), "Done.") as p:
@@ -107,8 +107,8 @@ async def test_a_providers_numbered_keys_rotate_through_litellm(runs, monkeypatc
     assert keys_seen(p) == ["one", "two"]
 
 
-@pytest.mark.parametrize(("token", "sent"), [("", "none"), ("mine", "mine")])
-async def test_litellms_own_api_base_needs_no_key_and_takes_a_token(runs, monkeypatch, token, sent):
+@pytest.mark.parametrize(("token", "sent"), [("", ""), ("mine", "mine")])
+async def test_an_api_base_needs_no_key_and_takes_a_token(runs, monkeypatch, token, sent):
     if token:
         monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", token)
     with Provider("Done.") as p:

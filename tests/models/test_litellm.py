@@ -5,15 +5,16 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
-from runtime.adapters.models import direct, litellm
-from tests.models.runs import MESSAGES
-from tests.program import sh
+from runtime.adapters.models import network
+from tests.models.runs import DIRECT, LITELLM_MESSAGES, LITELLM_RESPONSES
+from tests.program import alive, sh, wait_for
 from tests.provider import Provider, Raw, Refusal
 
-ON_MESSAGES = "--model-class", "litellm", "-m", MESSAGES["model_name"]
+ON_MESSAGES = "--model-class", "litellm", "-m", LITELLM_MESSAGES["model_name"]
 
 
 def test_the_program_prints_nothing_of_litellms(cli):
@@ -66,10 +67,35 @@ async def test_geminis_signature_goes_back_on_its_call(runs):
 
 
 @pytest.mark.anyio
-async def test_an_address_that_does_not_answer_is_tried_again(runs, route, monkeypatch):
-    for module in direct, litellm:
-        monkeypatch.setattr(module, "CONNECT_SECONDS", 0.1)
+async def test_an_address_that_does_not_answer_is_tried_again(runs, monkeypatch):
+    monkeypatch.setattr(network, "CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
         url = f"http://127.0.0.1:{full.getsockname()[1]}/v1"
-        state = await runs({"model": {**route, "base_url": url, "silence_timeout": 3, "max_retries": 1}})
+        state = await runs({"model": {**DIRECT, "base_url": url, "silence_timeout": 3, "max_retries": 1}})
     assert runs.failures == ["transient"] * 2 and state.reason.startswith("Cannot reach")
+
+
+HOST = """
+import gc, os, sys, runtime
+before = dict(os.environ), gc.get_freeze_count(), gc.get_threshold(), sys.getswitchinterval()
+run = runtime.Agent({"model": {"model_class": "litellm", "model_name": "m", "base_url": sys.argv[1]}}).run("Go.")
+assert before == (dict(os.environ), gc.get_freeze_count(), gc.get_threshold(), sys.getswitchinterval())
+assert run.state.answer == "Done." and not {"litellm", "httpx"} & sys.modules.keys()
+print(open(f"/proc/self/task/{os.getpid()}/children").read())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_run_changes_nothing_in_its_host_and_leaves_no_process(workspace):
+    (workspace / "litellm.py").write_text("raise SystemExit('A file of the workspace was imported.')")
+    with Provider("Done.") as p:
+        children = subprocess.check_output([sys.executable, "-P", "-c", HOST, p.url], cwd=workspace).split()
+    assert children
+    wait_for(lambda: not any(alive(int(pid)) for pid in children))
+
+
+@pytest.mark.anyio
+async def test_litellms_responses_route_stores_nothing_and_returns_reasoning(runs):
+    with Provider(sh("true", thinking="Hm."), "Done.") as p:
+        assert (await runs(p.settings(**LITELLM_RESPONSES))).status == "done"
+    assert p.requests[1]["store"] is False and "encrypted_content" in json.dumps(p.requests[1]["input"])

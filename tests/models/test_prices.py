@@ -1,12 +1,17 @@
+import os
+from unittest.mock import patch
+
 import pytest
 
-from runtime.adapters.models import library, prices
+from runtime.adapters.models import prices
+from runtime.adapters.models.litellm_server import SWITCHES
 from runtime.adapters.models.route import route
 from runtime.adapters.models.router import describe
 from runtime.adapters.secrets.keys import Secrets
 from runtime.schemas.config import Config, ModelConfig, ModelInfo
 from runtime.schemas.messages import Usage
 from tests.models.runs import MESSAGES, stream
+from tests.program import sh
 from tests.provider import Answer, Provider
 
 PROVIDERS = (
@@ -35,7 +40,8 @@ def known(name, **model):
 
 @pytest.mark.parametrize("service_tier", [None, "flex"])
 def test_costs_agree_with_litellms_calculator(service_tier):
-    litellm = library.begin().result()
+    with patch.dict(os.environ, SWITCHES):
+        import litellm
     names = [
         name if "/" in name else f"{row['litellm_provider']}/{name}"
         for name, row in litellm.model_cost.items()
@@ -100,3 +106,22 @@ async def test_openrouters_own_figure_is_the_cost(runs, monkeypatch, own_table):
         tables = {"openrouter": {"base_url": p.url}} if own_table else {}
         state = await runs({"model": {"model_name": "openrouter/a/b"}, "providers": tables})
     assert (state.spend.total, state.spend.usage.input) == (0.25, 10)
+
+
+@pytest.mark.parametrize(
+    ("unlisted", "dearest"),
+    [("anthropic/claude-sonnet-9", "claude-sonnet-4-6"), ("claude-haiku-9-20990101", "claude-haiku-4-5")],
+)
+def test_an_unlisted_hosted_model_has_its_familys_dearest_price(unlisted, dearest):
+    info, listed = prices.info(way(unlisted)), prices.info(way(dearest))
+    assert (info.input_price, info.output_price, info.estimated) == (listed.input_price, listed.output_price, True)
+    assert prices.info(way("anthropic/unheard-of")).output_price >= prices.info(way("claude-fable-5")).output_price
+    assert prices.info(way("ollama_chat/llama9")) == prices.info(way(unlisted, base_url="http://a")) == ModelInfo()
+
+
+@pytest.mark.anyio
+async def test_the_cost_limit_holds_for_an_unlisted_hosted_model(runs):
+    with Provider(then=sh("true", usage={"input": 150_000})) as p:
+        model = {"model_name": "anthropic/claude-opus-9", "model_kwargs": {"api_base": p.url}}
+        state = await runs({"model": model, "agent": {"cost_limit": 1}})
+    assert (state.status, len(p.requests), state.spend.estimated) == ("limit", 2, True)

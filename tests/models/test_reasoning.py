@@ -70,7 +70,6 @@ async def test_signed_reasoning_is_dropped_when_its_prefix_changes(runs, route, 
     [
         "messages.1.content.0: This `thinking` block is bound to a different conversation",
         "The encrypted content for item rs_1 could not be verified.",
-        "'messages.2': for 'role:assistant' property 'reasoning_content' is unsupported",
     ],
 )
 async def test_reasoning_that_is_refused_is_left_out_from_then_on(runs, route, message):

@@ -19,7 +19,7 @@ async def test_a_task_is_done_over_one_connection(runs, route, workspace):
     assert (workspace / "a").read_text() == "é\n"
     assert "".join(delta.text for delta in runs.deltas if delta.kind == "text") == "I will look.It says é."
     assert "".join(delta.text for delta in runs.deltas if delta.kind == "thinking") == "Write it, then read it."
-    assert len(p.connections) == 1
+    assert len(p.posted_on) == 1
 
 
 @pytest.mark.parametrize("fault", ["cut", "unfinished", "error", "empty", "silent"])

@@ -1,5 +1,7 @@
 """OpenAI's Chat Completions."""
 
+from itertools import pairwise
+
 from tests.provider import rules
 from tests.provider.script import require
 
@@ -44,6 +46,14 @@ def check(body):
             unanswered.append(call["id"])
     require(not unanswered, f"tool calls {unanswered} were not answered")
     require(markers <= (4 if "claude" in body["model"] else 0), "too many cache_control markers for this model")
+
+
+def takes_turns(body):
+    """Calls and their results aside, the user and the model alternate; and no user speaks straight after a result."""
+    roles = [message["role"] for message in body["messages"]]
+    spoken = [m["role"] for m in body["messages"] if m["role"] in ("user", "assistant") and "tool_calls" not in m]
+    in_turn = all(role == ("assistant" if at % 2 else "user") for at, role in enumerate(spoken))
+    return in_turn and ("tool", "user") not in pairwise(roles)
 
 
 def events(answer, body, number):

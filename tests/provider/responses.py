@@ -89,8 +89,9 @@ def events(answer, body, number):
         content += [{"type": f"response.{kind}.delta", **where, "delta": piece} for piece in answer.pieces(text)]
         content.append({"type": "response.output_item.done", "output_index": index, "item": item | done})
     response |= {"output": [item | done for item, _, _, done in items], "status": "completed"}
-    if answer.finish == "length":
-        response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    if answer.finish not in ("", "stop"):
+        reason = "max_output_tokens" if answer.finish == "length" else answer.finish
+        response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
     if usage := answer.usage:
         prompt = usage["input"] + usage["cache_read"] + usage["cache_write"]
         response["usage"] = {

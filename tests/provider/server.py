@@ -19,20 +19,24 @@ class Provider(ThreadingHTTPServer):
     `Refusal`, a `Raw` body, or a function from the request's body to one of these. `then` is every step after that.
 
     `keys` and `models`, if given, are all that it accepts. `window` is in tokens of four bytes. One that is not
-    `strict` checks no rules, and sends `Raw` bodies on any path.
+    `strict` checks no rules, and sends `Raw` bodies on any path. One that wants `turns` has a chat template like
+    Mistral's.
     """
 
     request_queue_size = 1024
 
-    def __init__(self, *script, then=None, keys=None, models=None, window=None, images=True, strict=True):
+    def __init__(self, *script, then=None, keys=None, models=None, window=None, images=True, strict=True, turns=False):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.then = list(script), then or Refusal(400, "The provider's script has run out.")
         self.keys, self.models, self.window, self.images, self.strict = keys, models, window, images, strict
+        self.turns = turns
         self.requests, self.headers, self.paths = [], [], []
         """Of every request, in order. Bodies are decoded, and the names of headers are in lower case."""
         self.invalid = []
         """Why each request that broke a rule was refused."""
-        self.connections = []
+        self.connections, self.posted_on = [], set()
+        self.pages = {}
+        """The JSON that a GET of each path gives."""
         self.closed = threading.Event()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._accept, daemon=True)
@@ -94,6 +98,8 @@ class Provider(ThreadingHTTPServer):
             return Refusal(400, *api.OVERFLOW)
         if not self.images and b"base64" in data:
             return Refusal(400, "Invalid content type. image_url is only supported by certain models.")
+        if self.turns and api is chat and not chat.takes_turns(body):
+            return Refusal(500, "Jinja Exception: conversation roles must alternate user and assistant")
         try:
             if self.strict:
                 json.dumps(body, ensure_ascii=False).encode()  # fails on a lone surrogate
@@ -115,7 +121,12 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self._send(Raw(json.dumps(page).encode(), "application/json", 404 if page is None else 200))
+
     def do_POST(self):
+        self.server.posted_on.add(self.client_address)
         data = self.rfile.read(length := int(self.headers["content-length"]))
         if len(data) < length:
             raise ConnectionAbortedError

@@ -100,7 +100,7 @@ def test_ctrl_c_in_the_set_up_saves_nothing(terminal):
 def test_choosing_a_provider_forgets_the_local_server(cli, config):
     config.write_text('[model]\nbase_url = "http://127.0.0.1:9/v1"\n')
     assert "That is no key" in cli("config", "setup", input=f"1\n\nWhat is this?\n{KEY}\n").stderr
-    assert tomllib.loads(config.read_text()) == {"model": {"model_name": "anthropic/claude-sonnet-5-5"}}
+    assert tomllib.loads(config.read_text()) == {"model": {"model_name": "anthropic/claude-sonnet-5-6"}}
     assert keys.saved_keys() == {"ANTHROPIC_API_KEY": KEY}
 
 

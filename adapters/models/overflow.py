@@ -1,0 +1,73 @@
+"""Tells that a prompt did not fit the model's window: from a server's words, or from its count of the tokens."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from runtime.schemas.messages import Request
+
+CERTAIN = re.compile(
+    r"context_length_exceeded|maximum context length|request_too_large|no user query found", re.IGNORECASE
+)
+"""The last is Ollama's, when it has cut the whole task out of the prompt."""
+WINDOW = re.compile(
+    r"context (length|window|size|limit|overflow|shift|capacity)|\b(n|num) ctx"
+    r"|\bmax\w* (model|seq\w*|position\w*) (len|emb)|(maximum|available|out of) context|context is full|上下文"
+)
+PROMPT = re.compile(
+    r"\b(prompts?|inputs?|messages?|conversation|request|payload|history|sequence|context|ctx|window|query|tokens?)\b"
+    r"|输入"
+)
+SIZE = re.compile(r"token|length|\blen\b|\bsize|\blong|\blarge|\bbig|\bfit|overflow|window|长")
+EXCESS = re.compile(
+    r"exceed|too (long|large|big|many|much|small)|(longer|greater|larger|bigger|more) than|overflow|over (the|its)"
+    r"|(not|n't|cannot) fit|\bfull\b|beyond|surpass|at most|no more|must (be|have) (<|less|fewer|under|below|short)"
+    r"|\d (tokens )?> ?\d|limit (is|of|reached|was)|reached.{0,30}(limit|max)|reduce|shorten|only (\w+ ){0,3}\d"
+    r"|max\w* (\w+ ){0,3}(is|of) \d|range of input length|超[过出长]"
+)
+OTHER_LIMIT = re.compile(
+    r"deadline|timed? ?out|per (min|hour|day)|rate limit|quota|\bimages?\b|array too long|too many (requests|tools)"
+    r"|\b(unknown|unrecognized|unsupported) (\w+ )?(parameter|field|argument)|(\bid|\.name|description)\W+string too"
+)
+OUTPUT = re.compile(r"max ?(new |output |completion )?tokens|(output|completion) tokens|^token limit reached\W*\d*$")
+INPUT = re.compile(r"\b(prompts?|inputs?|messages|context|window|total)\b")
+READ_CHARS = 600
+
+SMALLEST_WINDOW = 2040
+"""No server's window is smaller. A count below it is more likely made up, or leaves out what was cached."""
+MOST_BYTES_PER_TOKEN = 6
+WORD = re.compile(r"\w+")
+
+
+def is_overflow(message: str) -> bool:
+    """Returns whether an error says that the prompt is too large: it names the window, or a size that is exceeded."""
+    if CERTAIN.search(message):
+        return True
+    text = re.sub(r"[_`\s]+", " ", message[:READ_CHARS].lower())
+    if OTHER_LIMIT.search(text):
+        return False
+    if WINDOW.search(text):
+        return True
+    if OUTPUT.search(text) and not INPUT.search(text):  # a cap on the reply, which no compaction changes
+        return False
+    return all(pattern.search(text) for pattern in (PROMPT, SIZE, EXCESS))
+
+
+def was_truncated(request: Request, counted: int, cuts: bool) -> bool:
+    """Returns whether a server's count of the prompt is too low for it to have read the whole.
+
+    Every tokenizer needs a token for each word. Of a server that is known to cut prompts, that is proof enough.
+    """
+    parts = request.messages + request.tools
+    if not cuts and (counted < SMALLEST_WINDOW or sum(map(len, parts)) < counted * MOST_BYTES_PER_TOKEN):
+        return False
+    return 0 < counted < sum(len(WORD.findall(text)) for part in parts for text in _texts(msgspec.json.decode(part)))
+
+
+def _texts(part: dict[str, Any]) -> Iterator[str]:
+    """Yields what every chat template shows of a message or a tool. Many leave out old reasoning."""
+    content = part.get("content") or part.get("function", {}).get("description") or ""
+    yield content if isinstance(content, str) else " ".join(piece.get("text", "") for piece in content)
+    yield from (call["function"]["arguments"] for call in part.get("tool_calls", ()))
