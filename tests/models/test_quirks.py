@@ -7,7 +7,7 @@ import pytest
 from runtime.schemas import events as ev
 from tests.models.runs import DIRECT, MESSAGES, RESPONSES
 from tests.program import sh
-from tests.provider import Answer, Call, Provider, Refusal
+from tests.provider import Answer, Provider, Refusal
 
 pytestmark = pytest.mark.anyio
 
