@@ -7,6 +7,8 @@ from collections.abc import Callable
 OUTSIDE = "ask the user with bash(outside=true)"
 PATH = re.compile(r"(?<![\w./~-])(?:~|\$HOME|\$\{HOME\}|\.\.)?/[^\s'\"`:;,&|<>()\[\]\0‘’]+")
 MISSING = re.compile(r"(?i)no such file|not found|ENOENT|does not exist|permission denied|cannot (access|open|find)")
+SYSTEM_ERROR = re.compile(r": (No such file or directory|Permission denied)$")
+"""A command that succeeded may only be showing a text, so less counts as a complaint."""
 SIGNS = {
     re.compile(r"(?i)read-only file system|EROFS|device or resource busy"): (
         "The sandbox lets only the workspace, /tmp and package caches be written, and protects git's config and hooks,"
@@ -42,7 +44,7 @@ def denied_hint(path: str) -> str:
 def explain(command: str, code: int, output: str, workspace: str, why_hidden: Callable[[str], str]) -> str:
     """Returns the hints for a command's result. `why_hidden` returns the hint for a path, if it is hidden."""
     hints = [hint for sign, hint in SIGNS.items() if code and sign.search(output)]
-    if complaints := [line for line in output.splitlines() if MISSING.search(line)]:
+    if complaints := [line for line in output.splitlines() if (MISSING if code else SYSTEM_ERROR).search(line)]:
         words = re.findall(r"[\w./-]+", " ".join(complaints))
         hints += _first_hidden([*PATH.findall("\n".join([*complaints, command])), *words], workspace, why_hidden)
     elif code:

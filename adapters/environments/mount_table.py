@@ -132,7 +132,7 @@ class MountTable:
 
     def _mount_of(self, path: str) -> str:
         while path not in self._mounts and path != "/":
-            path = os.path.dirname(path)
+            path = path.rpartition("/")[0] or "/"
         return path
 
     def _inside(self, path: str) -> bool:

@@ -139,7 +139,7 @@ class Mounts(MountTable):
         os.makedirs(copies, exist_ok=True)
         for number, (path, text) in enumerate(texts.items()):
             folder, name = os.path.split(path)
-            if self._is_blank(place := f"{os.path.realpath(folder)}/{name}") and place not in self._links:
+            if self._is_blank(place := os.path.join(os.path.realpath(folder), name)) and place not in self._links:
                 self._follow(folder, self._links)
                 Path(copies, str(number)).write_bytes(os.fsencode(text))
                 self._mounts[place] = ["--ro-bind", f"{copies}/{number}"]

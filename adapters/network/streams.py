@@ -1,5 +1,6 @@
 """Joins two connections, and serves a listening socket."""
 
+import logging
 import socket
 from collections.abc import Awaitable, Callable
 
@@ -9,6 +10,8 @@ from anyio.abc import ByteStream, SocketListener, SocketStream
 MAX_CONNECTIONS = 256
 """For one listener. Each takes two of the runtime's file descriptors, and the log needs some too."""
 BROKEN = OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream
+
+log = logging.getLogger(__name__)
 
 
 async def splice(one: ByteStream, other: ByteStream) -> None:
@@ -37,6 +40,8 @@ async def serve(listening: socket.socket, handle: Callable[[SocketStream], Await
                 await handle(client)
         except* BROKEN:
             pass
+        except* Exception:  # or the listener would end, and with it the sandbox's network
+            log.exception("A connection of the sandbox failed.")
         finally:
             slots.release()
 

@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar, cast
 
 from runtime.adapters import folders
 from runtime.adapters.secrets.values import Named, in_git_config, in_secret_file, is_random
-from runtime.core.policies.paths import INSTALLED, is_secret
+from runtime.core.policies.paths import INSTALLED, is_secret, within
 
 T = TypeVar("T")
 
@@ -39,8 +40,11 @@ class WorkspaceSecrets:
         found: list[Named] = []
         others: list[Named] = []
         with self._lock:
-            files = list(self._files(MAX_FOLDERS if deep else 1))
-            for path in [f"{folders.down_to(self.folder)[0]}/.git", *files]:
+            top = str(folders.down_to(self.folder)[0])
+            files = list(self._files(self.folder, MAX_FOLDERS if deep else 1))
+            if deep and top != self.folder and not within(os.path.realpath(os.path.expanduser("~")), top):
+                files += self._files(top, MAX_FOLDERS)  # the sandbox shows the rest of a monorepo too
+            for path in [f"{top}/.git", *files]:
                 name = os.path.basename(path).lower()
                 if name == ".git":
                     found += (value for config in _git_configs(path) for value in self._cached(config, _git_values))
@@ -59,23 +63,23 @@ class WorkspaceSecrets:
         copied = {pair for file in templates for pair in self._cached(file, _file_values) if not is_random(pair[1])}
         return [pair for pair in self._cached(path, _file_values) if pair not in copied]
 
-    def _files(self, most_folders: int) -> Iterator[str]:
+    def _files(self, root: str, most_folders: int) -> Iterator[str]:
         """Yields the likely secrets and each `.git`, the shallowest first."""
-        queue = [self.folder]
+        queue = [root]
         for folder in islice(queue, most_folders):
-            for path, is_folder in self._cached(folder, self._entries):
-                if is_folder:
-                    queue.append(path)
-                else:
+            for path, is_folder in self._cached(folder, partial(self._entries, root)):
+                if not is_folder:
                     yield path
+                elif path != self.folder:
+                    queue.append(path)
 
-    def _entries(self, folder: str) -> list[tuple[str, bool]]:
+    def _entries(self, root: str, folder: str) -> list[tuple[str, bool]]:
         found = []
         with os.scandir(folder) as entries:
             for entry in entries:
                 if entry.name not in SKIPPED and entry.is_dir(follow_symlinks=False):
                     found.append((entry.path, True))
-                elif entry.name == ".git" or is_secret(entry.path[len(self.folder) :]):
+                elif entry.name == ".git" or is_secret(entry.path[len(root) :]):
                     found.append((entry.path, False))
         return sorted(found)
 

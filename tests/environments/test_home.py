@@ -52,6 +52,19 @@ async def test_programs_on_path_are_the_same_as_outside(bubblewrap, user, tmp_pa
         assert (await sh(environment, "cat ~/dotfiles/secret"))[0]
 
 
+@pytest.mark.parametrize("path", ["/", "/absent", "/tmp", "{tmp}/link", "{tmp}/odd", "{tmp}/linked"])
+async def test_caches_can_be_written_whatever_the_home_folder_is_like(bubblewrap, user, tmp_path, monkeypatch, path):
+    need("uv")
+    put(tmp_path, {"odd/.cache": "a file", "odd/.config/uv/uv.toml": "[", "odd/.npmrc/a": "a folder"})
+    shell(tmp_path, "ln -s ~ link && mkdir linked ~/cache ~/config && ln -s ~/cache linked/.cache")
+    shell(tmp_path, "ln -s ~/config linked/.config && ln -s .npm linked/.npm")
+    monkeypatch.setenv("HOME", path.format(tmp=tmp_path))
+    before = tree(user)
+    async with opened(bubblewrap) as environment:
+        await out(environment, "mkdir -p $(uv cache dir)/new")
+    assert tree(user) == before
+
+
 async def test_a_link_in_the_workspace_opens_nothing(bubblewrap, workspace, user, monkeypatch):
     put(user, {"private/bin/deploy": "#!/bin/sh\necho marker"})
     shell(workspace, "mkdir -p .venv/bin && ln -s ~/private/bin/deploy .venv/bin/python && ln -s ~/private/bin bin")
@@ -150,6 +163,15 @@ async def test_a_failure_that_the_sandbox_caused_says_so_and_no_other_does(bubbl
             assert hint in (await sh(environment, command))[1]
         for command in "false", "cat absent", "no-such-program", "echo Read-only file system", "ls ~ /tmp /absent":
             assert "sandbox" not in (await sh(environment, command))[1]
+
+
+def test_the_secrets_of_the_rest_of_a_monorepo_are_masked(bubblewrap, cli, repository):
+    show = "cat ../.env ../api/.env"
+    put(
+        repository, {".env": "TOKEN=made1up2value3for4top\n", "api/.env": "KEY=made5up6value7for8api", "web/show": show}
+    )
+    cli("start", "go", "--mode", "auto", *script({"command": "sh show"}, "Done."), cwd=repository / "web")
+    assert cli.events("action.finished")[0]["outcome"]["output"] == "TOKEN=[masked:TOKEN]\nKEY=[masked:KEY]"
 
 
 def test_the_users_own_command_runs_on_the_host(bubblewrap, cli, repository):

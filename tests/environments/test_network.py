@@ -205,6 +205,21 @@ async def test_a_subagents_question_reaches_the_user(agent, site):
     assert len(site.requests) == 1
 
 
+async def test_an_editor_is_asked_about_a_host(site, workspace):
+    editors = pytest.importorskip("tests.editors.editor")
+    flags = "--mode", "auto", "-c", f'sandbox.allow_hosts=["{site.listed}"]'
+    steps = [{"command": f"curl -sSf {host}"} for host in (site.a, site.a, site.b)]
+    async with editors.opened(workspace, *flags, *script(*steps, "Done.")) as editor:
+        await editor.new()
+        editor.answers += "always", "no"
+        assert await editor.say("Go") == "end_turn"
+    assert [f"wants to connect to {site.b}" in str(asked).replace("\\", "") for asked in editor.asked()] == [
+        False,
+        True,
+    ]
+    assert [each["status"] for each in editor.calls()] == ["completed", "completed", "failed"]
+
+
 async def test_a_jobs_port_is_open_to_this_machine_for_as_long_as_it_runs(agent, workspace):
     (workspace / "index.html").write_text("the app")
     port, private = free_port(), free_port()
