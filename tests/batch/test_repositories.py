@@ -12,7 +12,7 @@ import pytest
 from runtime.adapters.environments import containers
 from tests.batch.conftest import Repository
 from tests.environments.places import OFFLINE, PODMAN, containers_of, podman
-from tests.program import script, sh
+from tests.program import call, script, sh
 
 BUGGY, FIXED = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
 FIX = "sed -i 's/a - b/a + b/' calc.py; echo né >new.txt; printf '\\0\\1' >data.bin; printf 'n\\351\\n' >latin.txt"
@@ -158,3 +158,19 @@ def test_an_image_that_can_give_no_patch_fails_before_the_model_is_paid(batch, i
     assert "A patch needs git" in batch(*script("Done."), *in_podman, code=1).stdout
     assert batch.column("run") == [None]
     assert not list((batch.folder / "workspaces").iterdir())
+
+
+def test_a_prediction_holds_a_jobs_work_and_names_the_ignored_files_that_it_lacks(batch, repo):
+    commit = repo.commit({"calc.py": BUGGY, ".gitignore": "*.o\n"})
+    batch.write(instance(commit))
+    job = call("bash", command=f"{FIX}; touch a.o", background=True)
+    batch(*script(job, call("job", id=1, action="wait"), "Done."), "-y")
+    assert "a.o" in batch.column("reason")[0]
+    assert_fixes(repo, commit, batch.patches()["owner__name-1"])
+
+
+@pytest.mark.parametrize(("command", "named"), [(f"{FIX}; seq 99 >big", "big (it is too large"), ("touch a.o", "a.o")])
+def test_a_prediction_that_would_be_incomplete_fails_its_task(batch, repo, command, named):
+    batch.write(instance(repo.commit({"calc.py": BUGGY, ".gitignore": "*.o\n"})))
+    batch(*script(sh(command), "Done."), "-y", "-csnapshots.max_file_bytes=99", code=1)
+    assert named in batch.column("reason")[0] and batch.patches() == {}
