@@ -14,7 +14,7 @@ from runtime.app.services import Services
 from runtime.schemas import events as ev
 
 STEPS = 20
-CASES = (1_000, 0.05), (10_000, 0.3)
+CASES = (1_000, 0.05), (10_000, 0.3), (10_000, 0)
 
 
 def grow(root: Path, files: int) -> None:
@@ -34,8 +34,9 @@ def measure(root: Path, home: Path, delay: float, enabled: bool) -> dict[str, fl
     }
     events = anyio.run(Archive(Services(home=home)).read, Agent(config, home=home).run("go").id).events
     requests = [event.time for event in events if isinstance(event, ev.ModelRequested)]
-    taken = [event.time for event in events if isinstance(event, ev.SnapshotTaken) and event.tree]
+    taken = [event.time for event in events if isinstance(event, ev.SnapshotTaken) and event.cause != "action"]
     assert len(taken) == len(requests) * enabled
+    assert all(event.tree for event in events if isinstance(event, ev.SnapshotTaken))
     spent = [end - start for start, end in zip(requests, taken, strict=False)] or [0, 0]
     return {
         "first request": requests[0] - events[0].time,
@@ -59,7 +60,7 @@ def main() -> None:
             "added to each step after the first": cold["step"] - off["step"],
             "the first snapshot of a workspace": cold["first snapshot"],
             "the first snapshot of its next run": warm["first snapshot"],
-            "a later snapshot, behind the model": cold["later snapshot"],
+            "a step's own snapshot, from its end": cold["later snapshot"],
         }.items():
             print(f"  {label:36}{seconds * 1000:8.1f}")
 

@@ -5,24 +5,28 @@ A new pack is on the disk before what it replaces is deleted, so any of this can
 
 import hashlib
 import os
+import shutil
 import struct
+import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from runtime.adapters import disk
 from runtime.adapters.snapshots import trees
 
 PACK_BYTES = 16 << 20
 """About the most that is written again to take one object out."""
 DELTAS, DELTAS_PER_PACK = "deltas", 48
+DRAFTS = "drafts-"
 INDEX_HEADER_BYTES, HASH_BYTES = 8 + 256 * 4, 20
 
 
 class Git(Protocol):
     """Runs git on the store."""
 
-    async def __call__(self, *arguments: str, feed: bytes = b"") -> bytes:
+    async def __call__(self, *arguments: str, feed: bytes = b"", **env: str) -> bytes:
         """Returns its output."""
 
 
@@ -51,6 +55,8 @@ async def prune(objects: Path, git: Git, live: set[str]) -> None:
     for folder in objects.glob("[0-9a-f][0-9a-f]"):
         with suppress(OSError):
             folder.rmdir()
+    for folder in objects.glob(f"{DRAFTS}*"):
+        shutil.rmtree(folder)
     mixed = {}
     for file in list(objects.glob("pack/*")):
         if not (file.with_suffix(".idx").exists() and file.with_suffix(".pack").exists()) or file.name[0] == ".":
@@ -76,12 +82,20 @@ def contents(index: Path) -> set[str]:
 
 async def _write(objects: Path, git: Git, family: str, names: Collection[str]) -> set[Path]:
     """Packs these objects, and returns the new indexes. The first release made packs of any size, which this splits."""
-    options = ["--window=4", "--threads=1"] if family.startswith(DELTAS) else ["--window=0"]
-    options += [] if family.startswith(DELTAS) else [f"--max-pack-size={PACK_BYTES}"]
-    (folder := objects / "pack").mkdir(exist_ok=True)
+    deltas = family.startswith(DELTAS)
+    options = ["--window=4", "--threads=1"] if deltas else ["--window=0", f"--max-pack-size={PACK_BYTES}"]
     arguments = "-c", "core.fsyncMethod=fsync", "pack-objects", "-q", "--delta-base-offset", *options
-    written = await git(*arguments, f"{folder}/{family}", feed="".join(f"{name}\n" for name in names).encode())
-    return {folder / f"{family}-{name}.idx" for name in written.decode().split()}
+    (folder := objects / "pack").mkdir(exist_ok=True)
+    # In a folder of its own, since git leaves its draft behind when the disk fills.
+    with tempfile.TemporaryDirectory(prefix=DRAFTS, dir=objects) as drafts:
+        env = {"GIT_OBJECT_DIRECTORY": drafts, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+        written = await git(*arguments, f"{drafts}/{family}", feed="".join(f"{n}\n" for n in names).encode(), **env)
+        made = {folder / f"{family}-{name}.idx" for name in written.decode().split()}
+        for index in made:
+            for file in index.with_suffix(".pack"), index:
+                Path(drafts, file.name).replace(file)
+    disk.sync_folder(folder)
+    return made
 
 
 def _delete(index: Path) -> None:

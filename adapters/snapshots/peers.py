@@ -68,7 +68,7 @@ class Presence:
     def claims(self) -> Claims:
         """Returns what the others may have written since the last call."""
         times = []
-        for name in self._live():  # before the inbox, since a run drops its mark after it has told of its paths
+        for name in self._live(WRITING):  # before the inbox, since a run drops its mark after it has told of its paths
             with suppress(OSError):
                 times.append(os.stat(f"{self._folder}/{name}{WRITING}").st_ctime_ns)
         records = os.fsdecode(self._inbox.read()).split("\0") if self._inbox else []
@@ -81,27 +81,33 @@ class Presence:
         if self._inbox:
             self._inbox.close()
             self._inbox = None
-            self._live(also_own=True)
+            self._clear([self._name], self._live() if self._marked else [])
 
-    def _live(self, also_own: bool = False) -> list[str]:
-        """Returns the other sessions in this folder, above it or below it, and clears away those that have ended."""
+    def _live(self, suffix: str = "") -> list[str]:
+        """Returns the other sessions in this folder, above it or below it, that have a file with this suffix."""
         live, ended = list[str](), list[str]()
         with suppress(OSError):
-            for name in os.listdir(self._folder):
-                key = name.partition("-")[0]
-                if (key.startswith(self._key) or self._key.startswith(key)) and "." not in name:
-                    if name == self._name and not also_own:
-                        continue
+            for entry in os.listdir(self._folder):
+                key, name = entry.partition("-")[0], entry.partition(".")[0]
+                related = key.startswith(self._key) or self._key.startswith(key)
+                if related and entry == name + suffix and name != self._name:
                     with suppress(OSError), open(self._folder / name, "rb") as file:
                         (ended if disk.try_lock(file, fcntl.LOCK_SH) else live).append(name)
+        if ended and suffix:
+            self._live()
+        elif ended:
+            self._clear(ended, [*live, self._name])
+        return live
+
+    def _clear(self, ended: list[str], live: list[str]) -> None:
+        """Clears away sessions that have ended. Of one that was writing, the live ones are told since when."""
         for name in ended:
             mark = self._folder / f"{name}{WRITING}"
             with suppress(OSError):
-                for other in [*live, *([self._name] if self._inbox else [])] if mark.exists() else ():
+                for other in live if mark.exists() else ():
                     self._send(other, [f"{EVERYTHING}{mark.stat().st_ctime_ns}"])
                 mark.unlink(missing_ok=True)
                 (self._folder / name).unlink()
-        return live
 
     def _send(self, name: str, records: list[str]) -> None:
         with suppress(FileNotFoundError), open(os.open(self._folder / name, os.O_WRONLY | os.O_APPEND), "wb") as file:

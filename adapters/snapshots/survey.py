@@ -60,17 +60,23 @@ class WorkspaceScan:
         return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino, found.st_mode
 
     def still_holds(self, workspace: Path) -> bool:
-        """Returns whether nothing has changed since. It lists no folder, since a new name changes its folder's time."""
+        """Returns whether nothing has changed since, and if so counts as made now.
+
+        It lists no folder, since a new name changes its folder's time.
+        """
         latest = max(self.ctimes.values())
         if latest / 1e9 + (TICK_SECONDS if latest % 10**9 else COARSE_TICK_SECONDS) > self.time:
             return False
-        top, lstat = os.open(workspace, os.O_RDONLY), os.lstat
+        now, top, lstat = time.time(), os.open(workspace, os.O_RDONLY), os.lstat
         try:
-            return [lstat(path or ".", dir_fd=top).st_ctime_ns for path in self.ctimes] == list(self.ctimes.values())
+            same = [lstat(path or ".", dir_fd=top).st_ctime_ns for path in self.ctimes] == list(self.ctimes.values())
         except OSError:
             return False
         finally:
             os.close(top)
+        if same:
+            self.time = now
+        return same
 
 
 class WorkspaceScanner:

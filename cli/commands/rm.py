@@ -8,7 +8,7 @@ import typer
 
 from runtime.cli.text import say
 from runtime.cli.waiting import waiting
-from runtime.errors import InputError
+from runtime.errors import Failure, InputError
 from runtime.view.wording import count, listed
 
 if TYPE_CHECKING:
@@ -35,7 +35,12 @@ async def command(
     if bool(runs) == (every or older_than is not None):
         raise InputError("Name the runs, or give --older-than DAYS or --all.")
     archive = Archive()
-    if finished := await finish_removals(archive):
+    finished: list[str] = []
+    try:
+        finished = await finish_removals(archive)
+    except Failure as error:  # deleting more may make the room that it needs
+        say(str(error))
+    if finished:
         say(f"Finished deleting {listed(finished, IDS_SHOWN)}.")
     if runs:
         names = [name for name in runs if not any(run.startswith(name) for run in finished)]

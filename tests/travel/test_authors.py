@@ -20,6 +20,7 @@ from runtime.adapters.snapshots.port import WorkspaceSnapshots
 from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.app.archive import Archive
 from runtime.app.export.patch import patch_of
+from runtime.app.travel.timeline import live_steps
 from runtime.cli.rewinding import rewind
 from runtime.errors import InputError
 from runtime.testing.promises import check_log
@@ -121,7 +122,6 @@ class Folder(RuleBasedStateMachine):
         self.plain = False
         put(self.base, {"outside": line + "\n"})
         time.sleep(2 * TICK_SECONDS)
-        self.agent.act(("bash", {"command": "mkdir -p d out"}))
         self.command(f"{how.format(to)}; echo {self.line('run')} >> {to}")
 
     @rule(name=names)
@@ -193,7 +193,8 @@ class Folder(RuleBasedStateMachine):
     def a_rewind(self, back, undo):
         self.stop()
         before = self.found()
-        if self.rewound(max(self.agent.run.state.step - back, 0)) and undo:
+        steps = live_steps(events_of(self.agent.id))
+        if self.rewound(steps[max(len(steps) - 1 - back, 0)]) and undo:
             runtime("rewind", self.agent.id, "--undo", "--yes")
             assert self.found() == before
         self.agent.open()
