@@ -5,7 +5,7 @@ import glob
 import os
 import shlex
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -94,6 +94,16 @@ class Witness:
     def _precious(self, path: str) -> bool:
         comes_back = {*CACHES, *INSTALLED}.intersection(path.removeprefix(self._root).split("/"))
         return not (comes_back or path in self._made)
+
+
+def after_a_gap(scan: WorkspaceScan, events: Sequence[ev.Event]) -> ev.Activity:
+    """Returns the evidence for a process's first snapshot: the skipped paths that changed since a bracket left open."""
+    taken = [event for event in events if type(event) is ev.SnapshotTaken]
+    good = max((at for at, event in enumerate(taken) if event.tree), default=0)
+    if not any(event.activity and event.activity.writers for event in taken[good:]):
+        return ev.Activity()
+    since = (taken[good].time - TICK_SECONDS) * 1e9
+    return ev.Activity(touched=_names({top for path, top in scan.unheld.items() if scan.ctimes[path] > since}))
 
 
 def named_paths(command: str, workspace: str) -> dict[str, bool]:

@@ -31,6 +31,7 @@ class WorkspaceSnapshots:
     def __init__(self, home: Path, logs: Store, environment: Callable[[Config], Environment]) -> None:
         self._home, self._logs, self._environment = home, logs, environment
         self._engine: Engine
+        self._crashed = False
         self._presence: Presence | None = None
         self._recorder: Recorder | None = None
         self._writers: dict[Hashable, ev.Writer] = {}
@@ -41,7 +42,10 @@ class WorkspaceSnapshots:
 
     def attach(self, engine: Engine, config: Config) -> list[str]:
         """Takes the engine whose log the snapshots go into, and returns a notice if other runs work in its folder."""
-        self._engine = engine
+        self._engine, state = engine, engine.run.state
+        self._crashed = bool(
+            state.last_action and (state.wrote or state.snapshot_due or state.jobs or not state.status)
+        )
         engine.listeners.append(self._on_event)
         presence = self._join(config) if config.snapshots.enabled else None
         if not (others := presence.others() if presence else []):
@@ -124,7 +128,8 @@ class WorkspaceSnapshots:
         if self._recorder is None or not self._recorder.covers(state.config, environment):
             if self._recorder:
                 await self._recorder.close()
-            self._recorder = Recorder(self._home, self._logs, state.config, environment, self._join(state.config))
+            presence = self._join(state.config)
+            self._recorder = Recorder(self._home, self._logs, state.config, environment, presence, self._crashed)
         self._handled.update(files)
         event = await self._recorder.take(due, state, self._handled, writers)
         return replace(event, activity=replace(event.activity or ev.Activity(), writers=tuple(sorted(writers))))

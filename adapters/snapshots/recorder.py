@@ -9,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.snapshots.evidence import Bracket, Witness, named_paths
+from runtime.adapters.snapshots.evidence import Bracket, Witness, after_a_gap, named_paths
 from runtime.adapters.snapshots.mirror import Mirror
 from runtime.adapters.snapshots.peers import Claims, Presence
 from runtime.adapters.snapshots.snapshot import TABLES, Snapshot, last_logged
@@ -32,8 +32,16 @@ class Recorder:
     """Takes the snapshots of one workspace, on this machine or inside an environment."""
 
     def __init__(
-        self, home: Path, logs: Store, config: Config, environment: Environment, presence: Presence | None
+        self,
+        home: Path,
+        logs: Store,
+        config: Config,
+        environment: Environment,
+        presence: Presence | None,
+        crashed: bool,
     ) -> None:
+        """`crashed`: the last session may have ended while something was writing."""
+        self._crashed = crashed
         self._logs, self._cwd, self._presence = logs, config.environment.cwd, presence
         self._mirror = None if environment.shares_files else Mirror(GitStore(home), environment)
         self._snapshotter = self._mirror.snapshotter if self._mirror else Snapshotter(GitStore(home), self._cwd)
@@ -77,7 +85,7 @@ class Recorder:
         try:
             also = [path.removeprefix(root) for path in handled if path.startswith(root)]
             snapshot = await self._snapshot(state.run, limits, also, due)
-            base = self._last or await self._logged(state.run, snapshot)
+            earlier = [] if self._last else await self._earlier(state.run, snapshot)
         except (Failure, OSError) as error:
             if isinstance(error, TooLarge) and self._last is None:
                 self._too_large = limits
@@ -90,9 +98,11 @@ class Recorder:
         )
         claims = self._presence.claims() if self._presence else Claims(set(), None)
         activity, written = self._witness.compare(self._snapshotter.scan, bracket, claims)
+        if earlier and not self._mirror:
+            activity = after_a_gap(self._snapshotter.scan, earlier)
         if self._presence:
             self._presence.publish(written, done=not writers - {"user"})
-        self._last, self._error = snapshot, ""
+        base, self._last, self._error = self._last or last_logged(earlier), snapshot, ""
         return replace(snapshot.event(due.step, due.cause, base), activity=activity)
 
     async def close(self) -> None:
@@ -109,8 +119,9 @@ class Recorder:
             return self._last  # nobody else writes in there, and looking is slow
         return await self._mirror.take(run, limits, also)
 
-    async def _logged(self, run: str, snapshot: Snapshot) -> Snapshot | None:
-        if sum(len(getattr(snapshot, name)) for name in TABLES) >= MANY_NAMES:
+    async def _earlier(self, run: str, first: Snapshot) -> list[ev.Event]:
+        """Returns the log so far, if the session's first snapshot has enough to gain from it."""
+        if self._crashed or sum(len(getattr(first, name)) for name in TABLES) >= MANY_NAMES:
             with suppress(Failure):
-                return last_logged(await self._logs.read(run))
-        return None
+                return await self._logs.read(run)
+        return []

@@ -22,7 +22,7 @@ from runtime.core.state import child_id
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
-FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 7, 6, 64
+FILES_PER_RUN, FILES_PER_CONTAINER, SPARE_FILES = 8, 6, 64
 """At its busiest a run holds its log, a connection, and what it takes to start a command or git."""
 UNTHROTTLED_RUNS, SLOW_ROUND_SECONDS = 32, 0.25
 

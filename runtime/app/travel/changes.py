@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot
+from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged, parents
 from runtime.adapters.snapshots.store import LINK, Change, GitStore, Version
 from runtime.app.travel.attribution import Author, author, why_uncertain
 from runtime.app.travel.timeline import Span
@@ -47,7 +47,9 @@ async def edits_in(store: GitStore, through: Sequence[Span]) -> dict[str, list[E
     found = defaultdict(list)
     for (span, before, after), changes in zip(pairs, differences, strict=True):
         for path, (old, new) in changes.items():
-            found[path].append(Edit(span, before, after, old, new, author(span, path)))
+            by = author(span, path)
+            if by == "tool" or old or not _came_into_view(span, before, path):
+                found[path].append(Edit(span, before, after, old, new, by))
     return dict(found)
 
 
@@ -81,12 +83,17 @@ def no_snapshot(span: Span, advice: str = "`runtime show` says if one failed.") 
     return InputError(f"There is no snapshot of the files {side} step {step}. {advice}")
 
 
+def _came_into_view(span: Span, before: Snapshot, path: str) -> bool:
+    """Returns whether a file is new to the snapshots only because it is no longer skipped."""
+    name = logged(path)
+    return bool(before.why_skipped(path)) and span.touched.isdisjoint([name, *(f"{up}/" for up in parents(name))])
+
+
 async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone: bool) -> None:
     """Adds a path's net change, without what anyone else did to it between two of the run's edits."""
     first, last = edits[0], edits[-1]
     if why := (not first.old and first.before.why_skipped(path)) or (not last.new and last.after.why_skipped(path)):
-        if path in work.omitted or "tool" in (first.author, last.author):  # or it only came into view
-            work.omitted[path] = _skipped(why, last.author)
+        work.omitted[path] = _skipped(why, last.author)
         return
     doubts = [why_uncertain(edit.span, path) for edit in edits if edit.author == "uncertain" and not alone]
     own = [edit for edit in edits if edit.author != "uncertain" or alone]

@@ -104,9 +104,7 @@ async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span]) -> None
         version = present.get(path)
         histories[path] = history_of(path, mine, version, await _half_written(store, mine, version))
         if why := _unrestorable(plan.workspace, path, mine[0], version, now):
-            histories[path].stuck = True
-            if mine[0].old or path in remarks:  # or it only came into view
-                remarks[path] = why
+            histories[path].stuck, remarks[path] = True, why
     doubt_unbracketed(plan.workspace, histories, original)
 
     while True:  # what cannot go back may live on in another file, which then has to stay too

@@ -4,7 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from runtime.adapters.logs.codec import sanitized
+from runtime.adapters.snapshots.evidence import after_a_gap
 from runtime.adapters.snapshots.peers import Presence
 from runtime.adapters.snapshots.restore import Attributes, clear_drafts, obstacles, restore, set_modes
 from runtime.adapters.snapshots.snapshot import Snapshot, last_logged, logged, parents
@@ -107,7 +110,8 @@ class Rewind:
 
     def _event(self, now: Snapshot) -> ev.SnapshotTaken:
         cause: ev.SnapshotCause = "step" if self.state.wrote or self.state.snapshot_due else "turn"
-        return now.event(self.state.step, cause, last_logged(self.events))
+        event = now.event(self.state.step, cause, last_logged(self.events))
+        return replace(event, activity=after_a_gap(self._snapshotter.scan, self.events))
 
     async def _take(self) -> Snapshot:
         try:
