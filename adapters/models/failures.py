@@ -106,11 +106,13 @@ def refusal(refused: Refused, attempt: RequestInfo) -> ModelError:
         return ModelError("fatal", f"{said}\n{key_advice(route, attempt.key_name)}")
     if attempt.request.images and about_request and BAD_IMAGE.search(words):
         return ModelError("bad_image", said)
-    if quirk := _missing_api(status, text, attempt) or (about_request and quirks.detect(words, attempt.request)):
-        learned = ModelError("quirk", said)
+    stale = status in INVALID and STALE_REASONING.search(text)
+    quirk = _missing_api(status, text, attempt) or (quirks.detect(words, attempt.request) if about_request else "")
+    if quirk and not (stale and quirk == "alternating_roles"):  # an error about reasoning may speak of turns too
+        learned = ModelError("quirk", said, billed=billed)
         learned.quirk = quirk
         return learned
-    if status in INVALID and STALE_REASONING.search(text):
+    if stale:
         return ModelError("stale_reasoning", said)
     if status == 404 or (status in INVALID and BAD_NAME.search(text)):
         return UnknownModel("fatal", f"{said}\n{name_advice(route)}")

@@ -38,7 +38,8 @@ READ_CHARS = 600
 SMALLEST_WINDOW = 2040
 """No server's window is smaller. A count below it is more likely made up, or leaves out what was cached."""
 MOST_BYTES_PER_TOKEN = 6
-WORD = re.compile(r"\w+")
+WORD = re.compile(r"[^\W_]{1,12}")
+"""A longer run of letters and digits is more than one token."""
 
 
 def is_overflow(message: str) -> bool:

@@ -126,7 +126,7 @@ def _hosted(found: Route) -> Route:
     name = found.name.removeprefix(f"{provider}/")
     row = found.row or table.row(f"{provider}/{name}")
     if provider and not row and provider not in LOCAL_PROVIDERS and not name.endswith(":free"):
-        row = _unlisted(provider, name, any_family=not url)
+        row = _unlisted(provider, name, any_family=provider in NEED_A_KEY and not url)
     # `openai/NAME` with an address is also how litellm names any other model on a Chat Completions server.
     foreign = provider == "openai" and bool(url) and not name.startswith("responses/") and not _is_openais(name, row)
     local = foreign or provider in LOCAL_PROVIDERS or (url and not row)
@@ -149,7 +149,10 @@ def _hosted(found: Route) -> Route:
 
 
 def _unlisted(provider: str, name: str, any_family: bool) -> table.Row:
-    """Returns the best row for a hosted model that has none. OpenRouter charges what a model's maker does."""
+    """Returns the best row for a hosted model that has none. OpenRouter charges what a model's maker does.
+
+    Without `any_family`, a name like no other gets none: a cloud's deployment or a gateway's model may be anything.
+    """
     if provider == "openrouter":
         maker = name.partition("/")[0]
         if row := table.row(name) or table.row(name.replace(".", "-")) or table.relative(maker, name, any_family):

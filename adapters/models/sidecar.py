@@ -5,6 +5,7 @@ own it changes nothing in the program that uses this library, and holds up nothi
 runs. Each call has a socket of its own, which is handed over the control socket, so closing it cancels the call.
 """
 
+import atexit
 import json
 import socket
 import subprocess
@@ -42,10 +43,18 @@ def start() -> socket.socket:
                     [sys.executable, "-P", "-m", SERVER], stdin=theirs.fileno(), stdout=subprocess.DEVNULL,
                     stderr=stderr, env=environ, start_new_session=True,
                 )  # fmt: skip
-            if _running:
-                _running[1].close()
+            _stop()
             _running = process, ours
         return _running[1]
+
+
+@atexit.register
+def _stop() -> None:
+    if _running:
+        process, control = _running
+        control.close()
+        process.kill()
+        process.wait()
 
 
 async def ready() -> None:

@@ -69,8 +69,8 @@ class Assembler:
             if chunk.get("error") or chunk.get("object") == "error":
                 raise Refused(200, json.dumps(chunk))
             self.chars += int(chunk.get("progress", 0))
-            if chunk.get("closed") and self.chars:
-                self.finish_reason = self.finish_reason or "stop"
+            if chunk.get("closed") and self.chars and not self.finish_reason:
+                self._choice({"finish_reason": "stop"})
             if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
                 self._count(usage)
             for choice in chunk.get("choices") or ():
@@ -115,9 +115,11 @@ class Assembler:
             self._call({"function": function})
         if (reason := choice.get("finish_reason")) == "error":
             raise Refused(200, json.dumps({"error": choice.get("error") or "The provider gave no reason."}))
-        if reason and not self.finish_reason:
+        if ending(str(native := choice.get("native_finish_reason") or "")) in ("refused", "malformed"):
+            reason = native  # OpenRouter may call it `stop`
+        if reason and ending(self.finish_reason) == "whole":  # a good ending does not undo a bad one
+            self.chars += not self.finish_reason
             self.finish_reason = joined([str(reason)])
-            self.chars += 1
 
     def _call(self, piece: dict[str, Any]) -> None:
         function = piece.get("function") or {}

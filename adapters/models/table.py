@@ -3,7 +3,7 @@
 import mmap
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ import msgspec
 
 FILE = "model_prices_and_context_window_backup.json"
 NOT_MODELS = "sample_spec", "fallback_generalizations"
-PRICE = "output_cost_per_token"
+PRICES = "input_cost_per_token", "output_cost_per_token"
 
 Row = dict[str, Any]
 T = TypeVar("T")
@@ -37,28 +37,32 @@ def relative(provider: str, name: str, any_family: bool) -> Row:
     Its family is the provider's models whose names share its first word, and the most of its others. With
     `any_family`, a model that has none gets the provider's dearest prices.
     """
-    listed = _read(lambda rows: {key: _decoded(rows, key) for key in _candidates(rows, provider)})
     words, version = _words(name), _version(name)
+    first = words[0] if words else "\0"
+    listed = {key: row for key, row in _priced(provider, first).items() if _words(key)[:1] == [first]}
+    if not listed:
+        return _estimate({}, _priced(provider, "").values()) if any_family else {}
+    kinship = {key: len({*words} & {*_words(key)}) for key in listed}
+    family = {key: row for key, row in listed.items() if kinship[key] == max(kinship.values())}
+    earlier = [key for key in family if _version(key) <= version]
+    forerunner = family[max(earlier, key=lambda key: (_version(key), -len(key)))] if earlier else {}
+    return _estimate(forerunner, family.values())
 
-    def kinship(key: str) -> int:
-        return len({*words} & {*_words(key)}) if _words(key)[:1] == words[:1] else 0
 
-    priced = [key for key, row in listed.items() if row.get("mode") in ("chat", "responses") and row.get(PRICE)]
-    nearest = max(map(kinship, priced), default=0)
-    if not priced or not (nearest or any_family):
-        return {}
-    family = [key for key in priced if kinship(key) == nearest]
-    dearest = listed[max(family, key=lambda key: listed[key][PRICE])]
-    earlier = [key for key in family if nearest and _version(key) <= version]
-    forerunner = listed[max(earlier, key=lambda key: (_version(key), -len(key)))] if earlier else {}
+def _priced(provider: str, word: str) -> dict[str, Row]:
+    """Returns the rows of a provider's chat models that have a price, and this word in their name."""
+    rows = _read(lambda rows: {key: _decoded(rows, key) for key in rows if word in key.lower()})
+    own = {key: row for key, row in rows.items() if provider_of(row) == provider}
+    return {
+        key: row for key, row in own.items() if row.get("mode") in ("chat", "responses") and all(map(row.get, PRICES))
+    }
+
+
+def _estimate(forerunner: Row, family: Iterable[Row]) -> Row:
+    dearest = max(family, key=lambda row: [row[key] for key in PRICES], default={})
     abilities = {key: value for key, value in forerunner.items() if not _is_price(key)}
-    return abilities | {key: value for key, value in dearest.items() if _is_price(key)} | {"estimated": True}
-
-
-def _candidates(rows: dict[str, msgspec.Raw], provider: str) -> list[str]:
-    mark = f'"{provider}'.encode()
-    found = [key for key, raw in rows.items() if mark in bytes(raw)]
-    return [key for key in found if provider_of(_decoded(rows, key)) == provider]
+    prices = {key: value for key, value in dearest.items() if _is_price(key)}
+    return abilities | prices | {"estimated": True} if prices else {}
 
 
 def _is_price(key: str) -> bool:

@@ -80,7 +80,10 @@ async def _served(config: Config, name: str) -> tuple[str, list[str]]:
     from runtime.adapters.models.route import route
     from runtime.adapters.secrets.keys import Secrets
 
-    found = route(config, name, Secrets(config))
+    try:
+        found = route(config, name, Secrets(config))
+    except InputError:  # these are the logged settings, in which a password in the URL is masked
+        return name, []
     names = await servers.model_names(found.server, next(iter(found.keys), None)) if found.server else []
     prefix = f"{found.provider}/" if found.provider else ""
     return prefix + found.served_name, [prefix + each for each in names]

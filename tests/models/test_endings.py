@@ -54,6 +54,19 @@ async def test_geminis_own_reason_counts_and_not_litellms(runs, workspace, reaso
     assert p.requests[0]["generationConfig"]["thinkingConfig"]["includeThoughts"]
 
 
+@pytest.mark.parametrize(
+    "endings",
+    [
+        [{"finish_reason": "stop"}, {"finish_reason": "content_filter"}, {"finish_reason": "stop"}],
+        [{"finish_reason": "stop", "native_finish_reason": "SAFETY"}],
+    ],
+)
+async def test_a_good_ending_does_not_hide_a_bad_one(runs, endings):
+    with Provider(events(*({"choices": [{"delta": {"content": "So."}, **each}]} for each in endings))) as p:
+        await runs(p.settings())
+    assert runs.failures == ["refused"]
+
+
 async def test_a_refusal_in_its_own_field_is_reported_in_its_own_words(runs):
     with Provider(stream({"refusal": "I cannot help."})) as p:
         state = await runs(p.settings())

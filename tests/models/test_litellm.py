@@ -81,7 +81,8 @@ before = dict(os.environ), gc.get_freeze_count(), gc.get_threshold(), sys.getswi
 run = runtime.Agent({"model": {"model_class": "litellm", "model_name": "m", "base_url": sys.argv[1]}}).run("Go.")
 assert before == (dict(os.environ), gc.get_freeze_count(), gc.get_threshold(), sys.getswitchinterval())
 assert run.state.answer == "Done." and not {"litellm", "httpx"} & sys.modules.keys()
-print(open(f"/proc/self/task/{os.getpid()}/children").read())
+print(open(f"/proc/self/task/{os.getpid()}/children").read(), flush=True)
+os._exit(0)  # as in a crash, nothing is cleaned up
 """
 
 

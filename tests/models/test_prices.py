@@ -116,6 +116,7 @@ def test_an_unlisted_hosted_model_has_its_familys_dearest_price(unlisted, deares
     info, listed = prices.info(way(unlisted)), prices.info(way(dearest))
     assert (info.input_price, info.output_price, info.estimated) == (listed.input_price, listed.output_price, True)
     assert prices.info(way("anthropic/unheard-of")).output_price >= prices.info(way("claude-fable-5")).output_price
+    assert prices.info(way("azure/my-deployment")) == ModelInfo()
     assert prices.info(way("ollama_chat/llama9")) == prices.info(way(unlisted, base_url="http://a")) == ModelInfo()
 
 

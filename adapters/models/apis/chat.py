@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runtime.adapters.models import body
-from runtime.adapters.models.apis import Api, Json, Reader, chunk
+from runtime.adapters.models.apis import Api, Json, Reader
 from runtime.adapters.models.providers import DIRECT
 from runtime.schemas.messages import Request
 
@@ -38,4 +38,4 @@ def _chunks(event: Any) -> Iterator[Json]:
         return
     yield event
     if any("message" in choice and "delta" not in choice for choice in event.get("choices") or ()):
-        yield chunk("stop")
+        yield {"closed": True}
