@@ -4,16 +4,19 @@ import textwrap
 from collections.abc import Callable, Iterable
 
 from runtime.app.archive import Archive
+from runtime.core import checklist
 from runtime.core.reducer import begin
 from runtime.core.text import clip
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas import updates as up
-from runtime.schemas.actions import Outcome
+from runtime.schemas.actions import Outcome, ToolSpec
 from runtime.view.updates import Updater
-from runtime.view.wording import brief, count, describe, dollars, visible
+from runtime.view.wording import brief, count, describe, dollars, subject, visible
 
 LIVE_OUTPUT_CHARS = 1200
+SHOWN_BY_RESULT = "apply_patch", "update_plan"
+"""Their arguments would only repeat their outcome, and less readably."""
 
 
 class PlainRenderer:
@@ -39,6 +42,8 @@ class PlainRenderer:
     def _text(self, update: up.Update) -> str:
         """Returns the text for an update, or "" if it has none."""
         match update:
+            case up.ActionItem(stage="started", tool=ToolSpec(name, external=False)) if name in SHOWN_BY_RESULT:
+                return f"{update.action.tool} {subject(update.action)}".rstrip()
             case up.ActionItem(stage="started"):
                 return self._cut(describe(brief(update.action, update.tool)))
             case up.ActionItem(stage="ended", outcome=Outcome() as outcome):
@@ -77,7 +82,8 @@ class PlainRenderer:
         if outcome.ended == "unknown":
             return "[The last action was cut off by a crash. The model is told that it may have run.]"
         note = outcome.error or (f"exit code {outcome.code}" if outcome.code else "")
-        lines = self._cut(outcome.diff or outcome.output).replace("\r\n", "\n").rstrip("\n").split("\n")
+        shown = checklist.as_text(outcome.checklist or ()) or self._cut(outcome.diff or outcome.output)
+        lines = shown.replace("\r\n", "\n").rstrip("\n").split("\n")
         return "\n".join(f"  {text}" for text in [*lines, note and f"[{note}]"] if text)
 
     def _cut(self, text: str) -> str:

@@ -20,6 +20,8 @@ class ToolSpec(Data, frozen=True):
     """It acts outside the run's environment, so no sandbox holds it."""
     resumable: bool = False
     """Calling it again carries the same work on and repeats nothing, so it survives a pause or a crash."""
+    unlisted: bool = False
+    """Requests do not offer it, since another tool does its job for this model. A call of it is still accepted."""
     writes_with: dict[str, tuple[str, ...]] = {}
     """Argument values with which a reading tool hands its work to another run that may write, and is judged there."""
     original: str = ""
@@ -54,6 +56,13 @@ class Verdict(Data, frozen=True):
     """For an ask: the rules that "always" would keep."""
 
 
+class PlanStep(Data, frozen=True):
+    """One line of the model's checklist."""
+
+    step: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
 class Outcome(Data, frozen=True):
     """What came of an action."""
 
@@ -75,3 +84,5 @@ class Outcome(Data, frozen=True):
     """The run that did the work, if a subagent did."""
     spend: Spend | None = None
     """All that it spent on models."""
+    checklist: tuple[PlanStep, ...] | None = None
+    """The model's checklist from now on, if it set one."""

@@ -128,6 +128,8 @@ class ToolsConfig(Table, frozen=True):
     """If not empty, no other tool is offered."""
     disabled: tuple[str, ...] = ()
     custom: tuple[str, ...] = ()
+    editor: Literal["", "edit_file", "apply_patch"] = ""
+    """Which of the two is offered. If empty, the one that the model was trained on."""
     output_limit: Annotated[int, Meta(ge=200, le=4_000_000)] = 30_000
     spill_limit: Count = 10_000_000
 
@@ -230,6 +232,11 @@ class Setup(Table, frozen=True):
 
     @property
     def offered(self) -> tuple[ToolSpec, ...]:
+        """The tools that the model is shown."""
+        return tuple(tool for tool in self.accepted if not tool.unlisted)
+
+    @property
+    def accepted(self) -> tuple[ToolSpec, ...]:
         """The tools that the model may call."""
         only, disabled = self.config.tools.only, self.config.tools.disabled
         return tuple(tool for tool in self.tools if tool.name not in disabled and (not only or tool.name in only))

@@ -38,6 +38,8 @@ async def bash(
 ) -> Outcome | Pause:
     """Run a command in a fresh bash in the workspace, with no stdin or terminal. Returns stdout and stderr together.
 
+    The default timeout is {timeout} s. Output over {output_limit} bytes loses its middle.
+
     Args:
         timeout: Seconds until it is killed. Raise it for a long build or test run.
         background: Start it as a job and return at once. You are told when it exits; to wait for that, use `job`.
@@ -107,6 +109,8 @@ async def job(
     context: Context, id: int, action: Literal["read", "wait", "stop"] = "read", timeout: Timeout = 0
 ) -> Outcome:
     """Read a background job's new output: now, after waiting for it to exit, or after stopping it.
+
+    A wait lasts up to {timeout} s by default.
 
     Args:
         timeout: Seconds to wait at most. The job goes on.

@@ -3,16 +3,25 @@
 import re
 from bisect import bisect_left
 from codecs import BOM_UTF8
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
-from runtime.core.text import clip
 from runtime.errors import ToolError
+from runtime.view.diffs import NO_FILE
 
 MAX_FILE_BYTES = 20_000_000
 CONTEXT_LINES = 3
 MAX_DIFF_LINES = 3000
 MAX_PLACES_NAMED = 10
 UNDECODED = "\ufffd"
+TOO_LONG = f"[the changes span over {MAX_DIFF_LINES} lines]"
+
+
+class Miss(ToolError):
+    """Lines that were sought are not in a file. Whether its nearest text may be quoted is for the caller to say."""
+
+    def __init__(self, message: str, content: bytes, sought: list[str], partial: bool = False) -> None:
+        super().__init__(message)
+        self.content, self.sought, self.partial = content, sought, partial
 
 
 def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[bytes, list[int]]:
@@ -22,11 +31,10 @@ def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[byt
         raise ToolError("`old` is empty. Give the text to replace; write_file makes a whole file.")
     if sought == wanted:
         raise ToolError("`old` and `new` are the same, so there is nothing to change.")
-    if not wanted.isascii() and not _is_utf8(content):
-        raise ToolError("The file is not UTF-8, so `new` must be ASCII. For other text, use a script in its encoding.")
+    require_encodable(content, new)
     starts = [found.start() for found in re.finditer(re.escape(sought), plain)]
     if not starts:
-        raise ToolError(f"`old` is not in the file. {_why_absent(plain, sought)}")
+        raise _absent(plain, sought)
     if not every and len(starts) == 1 and (overlapping := plain.find(sought, starts[0] + 1)) > 0:
         starts.append(overlapping)
     lines = _line_numbers(plain, starts)
@@ -52,10 +60,18 @@ def edited(content: bytes, old: str, new: str, every: bool = False) -> tuple[byt
     return b"".join([*pieces, content[done:]]), lines
 
 
+def require_encodable(content: bytes, text: str) -> None:
+    """Raises `ToolError` if the text would put UTF-8 into a file of another encoding."""
+    if not text.isascii() and not _is_utf8(content):
+        raise ToolError(
+            "The file is not UTF-8, so new text must be ASCII. For other text, use a script in its encoding."
+        )
+
+
 def rewritten(before: bytes, text: str) -> bytes:
     """Returns the text, with the old file's BOM and line endings, which the model was never shown."""
     if UNDECODED in text and not _is_utf8(before):
-        raise ToolError(f"The file is not UTF-8, and {UNDECODED} would replace its other characters. Use edit_file.")
+        raise ToolError(f"The file is not UTF-8, and {UNDECODED} would replace its other characters. Edit it instead.")
     content = text.encode()
     if b"\r" not in content and 2 * before.count(b"\r\n") > before.count(b"\n"):
         content = content.replace(b"\n", b"\r\n")
@@ -76,25 +92,34 @@ def places(lines: list[int]) -> str:
     return f"{noun} {', '.join(map(str, distinct[:MAX_PLACES_NAMED]))}{more}"
 
 
-def unified_diff(name: str, before: bytes, after: bytes) -> str:
-    """Returns a unified diff of two versions of a file.
+def unified_diff(old_name: str, new_name: str, before: bytes, after: bytes) -> str:
+    """Returns a unified diff of two versions of a file. A name is empty where there is no file.
 
     Only the lines from the first change to the last are compared, since difflib is quadratic.
     """
     import difflib
 
-    old, new = lines_of(before), lines_of(after)
+    header = f"--- {f'a/{old_name}' if old_name else NO_FILE}\n+++ {f'b/{new_name}' if new_name else NO_FILE}\n"
+    old, new = _rows(before), _rows(after)
     head = max(_shared(old, new) - CONTEXT_LINES, 0)
     tail = max(_shared(old[head:][::-1], new[head:][::-1]) - 2 * CONTEXT_LINES, 0)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
     if min(len(old), len(new)) > MAX_DIFF_LINES:
-        return f"--- a/{name}\n+++ b/{name}\n[the changes span over {MAX_DIFF_LINES} lines]\n"
+        return f"{header}{TOO_LONG}\n"
 
     def renumbered(header: str) -> str:
         return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + head), header)
 
-    diff = difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=CONTEXT_LINES, lineterm="")
-    return "".join(f"{renumbered(line) if line.startswith('@@') else line}\n" for line in diff)
+    diff = islice(difflib.unified_diff(old, new, n=CONTEXT_LINES, lineterm=""), 2, None)
+    return header + "".join(f"{renumbered(line) if line.startswith('@@') else line}\n" for line in diff)
+
+
+def _rows(content: bytes) -> list[str]:
+    """Returns the lines for a diff. A last one with no newline is marked, as git marks it."""
+    lines = lines_of(content)
+    if lines and not content.endswith(b"\n"):
+        lines[-1] += "\n\\ No newline at end of file"
+    return lines
 
 
 def _shared(old: list[str], new: list[str]) -> int:
@@ -115,19 +140,13 @@ def _line_numbers(plain: bytes, starts: list[int]) -> list[int]:
     return [1 + newlines for newlines in accumulate(gaps)]
 
 
-def _why_absent(plain: bytes, sought: bytes) -> str:
-    """Returns advice for an `old` that was not found.
-
-    It quotes nothing of the file, which the model may not have been allowed to read.
-    """
+def _absent(plain: bytes, sought: bytes) -> ToolError:
+    """Returns the error for an `old` that was not found. It quotes nothing of the file."""
+    message = "`old` is not in the file."
     if b"[masked:" in sought or (UNDECODED.encode() in sought and not _is_utf8(plain)):
-        return f"A mask or a {UNDECODED} stands for something else in the file, so choose a span without it."
+        return ToolError(f"{message} A mask or a {UNDECODED} stands for something else, so choose a span without it.")
     if re.match(rb" *\d+\t", sought):
-        return "Leave out the line numbers that read_file adds."
-    if sought.strip() and b" ".join(sought.split()) in b" ".join(plain.split()):
-        return "It differs only in whitespace: copy the indentation, tabs and blank lines exactly."
-    present = {line.strip() for line in plain.removeprefix(BOM_UTF8).split(b"\n")}
-    inner = [line.strip() for line in sought.split(b"\n")]
-    absent = next((line for line in inner if line not in present and line not in plain), b"")
-    clue = f"No line has {clip(absent.decode(), 200)!r}. " if absent and len(inner) > 1 else ""
-    return f"{clue}Read the file again, and copy the text exactly."
+        message += " Leave out the line numbers that read_file adds."
+    elif sought.strip() and b" ".join(sought.split()) in b" ".join(plain.split()):
+        message += " It differs only in whitespace."
+    return Miss(message, plain, sought.decode().split("\n"), partial=True)

@@ -1,44 +1,48 @@
 """The tools that read, write and edit one file."""
 
-import hashlib
 from typing import Annotated
 
 import anyio
 from msgspec import Meta
+from msgspec.structs import replace
 
-from runtime.adapters.tools.context import Context, refuse_masks
-from runtime.adapters.tools.edits import MAX_FILE_BYTES, edited, lines_of, places, rewritten, unified_diff
+from runtime.adapters.tools import formats, guards
+from runtime.adapters.tools.changes import Change, after_edit, after_write
+from runtime.adapters.tools.context import Context
+from runtime.adapters.tools.edits import MAX_FILE_BYTES, lines_of, places
 from runtime.adapters.tools.images import BadImage, store_image
-from runtime.adapters.tools.output import spill_id
 from runtime.adapters.tools.tool import tool
-from runtime.core.policies.paths import is_secret, shown
 from runtime.core.text import clip
 from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Count
 
 PAGE_LINES = 2000
-BINARY_SAMPLE_BYTES = 8000
 
 
 @tool("read", paths=["path"])
 async def read_file(
     context: Context, path: str, offset: Count = 1, limit: Annotated[int, Meta(ge=1)] = PAGE_LINES
 ) -> Outcome:
-    """Read a text file, with a number and a tab before each line; or look at an image (PNG, JPEG, GIF, WebP, BMP).
+    """Read text as numbered lines, {output_limit} bytes at a time; a notebook as cells; or an image. Up to 20 MB.
 
     Args:
         offset: The first line.
-        limit: How many lines at most.
+        limit: The most lines.
     """
     real = await context.resolve(path)
     try:
         content = await context.environment.read(real, MAX_FILE_BYTES + 1)
     except IsADirectoryError:
         raise ToolError(f"{path} is a folder. `glob` lists files.") from None
+    except FileNotFoundError:
+        raise await guards.missing(context, path, real) from None
     whole = len(content) <= MAX_FILE_BYTES
-    seen = {real: digest(content)} if whole else {}
-    if 0 in content[:BINARY_SAMPLE_BYTES]:
+    seen = {real: guards.digest(content)} if whole else {}
+    view = formats.view(real, content, context.secrets.mask)
+    if problem := formats.encoding_problem(view.text):
+        raise ToolError(f"{path} cannot be read. {problem}")
+    if formats.is_binary(view.text):
         if not whole:
             raise ToolError(f"{path} is binary, and over {MAX_FILE_BYTES:,} bytes. Use bash.")
         try:
@@ -46,59 +50,54 @@ async def read_file(
         except BadImage as error:
             raise ToolError(f"{path} ({len(content):,} bytes) is not UTF-8 text, and {error}. Use bash.") from None
         return Outcome(f"{path} is an image, which follows.", images=(image,), files=seen)
-    lines = lines_of(context.secrets.mask(content))
+    lines = lines_of(context.secrets.mask(view.text))
     if not whole and len(lines) > 1:
         lines.pop()  # it may have been cut short
     page = _page(lines, max(offset, 1), limit, context.state.config.tools.output_limit)
-    beyond = "" if whole else f"\n[Only the first {MAX_FILE_BYTES:,} bytes are counted. Use bash for the rest.]"
-    return Outcome(page + beyond, files=seen)
+    beyond = "" if whole else f"[Only the first {MAX_FILE_BYTES:,} bytes are counted. Use bash for the rest.]"
+    return Outcome("\n".join(filter(None, [view.guide, page, beyond])), files=seen)
 
 
 @tool("write", paths=["path"])
 async def write_file(context: Context, path: str, content: str) -> Outcome:
-    """Create a file, with any missing folders, or replace all of one. To change part of a file, use edit_file."""
+    """Create a file, with any missing folders, or replace all of one. To change only a part, edit it instead."""
     if path.endswith("/"):
         raise ToolError(f"{path} names a folder. Name a file in it, and the folder is made too.")
     real = await context.resolve(path)
-    try:
-        before = await _current(context, path, real, content)
-    except FileNotFoundError:
-        refuse_masks(content)
-        return await _save(context, path, real, b"", content.encode(), f"Created {path}.")
-    report, spill, unread = f"Replaced {path}.", "", before and real not in context.files
-    if unread and is_secret(shown(real, context.state.setup.workspace)):
-        raise ToolError(f"{path} may be the only copy of some secrets. Read it first, so that it can be brought back.")
-    if unread and not context.restriction(path, real):  # permission to write is not permission to read
-        # Nobody has seen what is lost here, and no snapshot holds an ignored file.
-        spill = await context.archive.blobs.put(context.secrets.mask(before))
-        if context.offers("read_output"):
-            report += f' You had not read it: read_output(id="{spill_id(spill)}") has what it held.'
-    return await _save(context, path, real, before, rewritten(before, content), report, spill)
+    before = await guards.current(context, path, real)
+    guards.check_masks(context, content, before)
+    after = after_write(real, before or b"", content)
+    if before is None:
+        return await _save(context, path, Change("", real, b"", after), f"Created {path}.")
+    spill, told = await guards.keep(context, guards.check_discard(context, path, real, before))
+    return replace(
+        await _save(context, path, Change(real, real, before, after), f"Replaced {path}.{told}"), spill=spill
+    )
 
 
 @tool("write", paths=["path"])
 async def edit_file(context: Context, path: str, old: str, new: str, all: bool = False) -> Outcome:
-    """Replace exact text in a file. Everything else stays as it is, line endings too.
+    """Replace exact text in a file of up to 20 MB. Everything else stays as it is, line endings too.
 
     Args:
         old: Copied exactly, without line numbers, and long enough to be unique in the file.
         all: Replace every occurrence.
     """
     real = await context.resolve(path)
-    before = await _current(context, path, real, new)
-    try:
-        after, lines = edited(before, old, new, all)
-    except ToolError:
-        if real not in context.files and (found := context.restriction(path, real)):  # the error may quote the file
-            raise ToolError(f"The edit does not apply, and no more can be said: {found.reason}.") from None
-        raise
+    if (before := await guards.current(context, path, real)) is None:
+        raise await guards.missing(context, path, real)
+    guards.check_masks(context, new, before)
+    stale = guards.is_stale(context, real, before)
+    async with guards.explained(context, path, real, stale):
+        after, lines = after_edit(real, before, old, new, all, context.secrets.mask)
+        if stale and len(lines) > 1:
+            raise ToolError("Read it again before you replace text in several places.")
     count = f"{len(lines)} places in " if len(lines) > 1 else ""
-    return await _save(context, path, real, before, after, f"Edited {count}{path}, at {places(lines)}.")
-
-
-def digest(content: bytes) -> str:
-    """Returns the hash that `Outcome.files` holds."""
-    return hashlib.sha256(content).hexdigest()[:16]
+    report = f"Edited {count}{path}, at {places(lines)}."
+    outcome = await _save(context, path, Change(real, real, before, after), report)
+    if stale:
+        return replace(outcome, output=f"{report} It {guards.STALE_KEPT}", files={real: context.files[real]})
+    return outcome
 
 
 def _page(lines: list[str], first: int, limit: int, budget: int) -> str:
@@ -119,28 +118,10 @@ def _page(lines: list[str], first: int, limit: int, budget: int) -> str:
     return "\n".join(page)
 
 
-async def _current(context: Context, path: str, real: str, incoming: str) -> bytes:
-    """Returns a file's content, or raises `ToolError` if the incoming text may not be written to it."""
-    content = await context.environment.read(real, MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise ToolError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Use bash to change it.")
-    # A change by the model's own command counts too: it has not seen the result, and could undo it.
-    if real in context.files and context.files[real] != digest(content):
-        raise ToolError(
-            f"{path} has changed since you last read it, by a command or by the user, so nothing was written. "
-            "Read it again, and then make your change."
-        )
-    holds_secret = context.secrets.mask(content) != content
-    refuse_masks(incoming, but_for="" if holds_secret else content.decode(errors="replace"))
-    return content
-
-
-async def _save(
-    context: Context, path: str, real: str, before: bytes, after: bytes, report: str, spill: str = ""
-) -> Outcome:
-    name, mask = shown(real, context.environment.workspace), context.secrets.mask
-    hidden = before and context.restriction(path, real)
-    diff = "" if hidden else await anyio.to_thread.run_sync(unified_diff, name, mask(before), mask(after))
+async def _save(context: Context, path: str, change: Change, report: str) -> Outcome:
+    diff = ""
+    if not (change.before and context.restriction(path, change.target)):
+        diff = await anyio.to_thread.run_sync(change.diff, context.environment.workspace, context.secrets.mask)
     with anyio.CancelScope(shield=True):  # once it has begun, the outcome must say what became of it
-        await context.environment.write(real, after)
-    return Outcome(report, files={real: digest(after)}, diff=diff, spill=spill)
+        await context.environment.write(change.target, change.after)
+    return Outcome(report, files={change.target: guards.digest(change.after)}, diff=diff)

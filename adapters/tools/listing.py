@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 import anyio
 
@@ -47,15 +48,25 @@ POSIX_CLASSES = {
 }  # fmt: skip
 
 
-async def files_under(environment: Environment, folder: str) -> list[str]:
-    """Returns the files that are not ignored, sorted and relative to `folder`, which is a real path."""
+class Listing(NamedTuple):
+    """What a folder holds, relative to it."""
+
+    files: list[str]
+    """Those that are not ignored, sorted."""
+    ignored: list[str]
+    """The files and folders that a rule names, the shallowest first. A folder ends in a slash."""
+
+
+async def list_folder(environment: Environment, folder: str) -> Listing:
+    """Lists a folder, which is a real path."""
     (top,) = await _names(environment, folder, REPOSITORY)
     top = top or (environment.workspace if within(folder, environment.workspace) else folder)
     inherited = await _inherited(environment, top, folder)
     found = await _walk(environment, folder, inherited)
-    if not found and inherited:  # it is ignored as a whole, so whoever names it means it
+    if not found.files and inherited:  # it is ignored as a whole, so whoever names it means it
         found = await _walk(environment, folder, [])
-    return sorted(found)
+    found.files.sort()
+    return found
 
 
 def batches(paths: Sequence[str]) -> Iterator[str]:
@@ -91,8 +102,8 @@ async def _names(environment: Environment, folder: str, script: str) -> list[str
     return names.split("\0")[:-1]
 
 
-async def _walk(environment: Environment, root: str, inherited: Rules) -> list[str]:
-    found: list[str] = []
+async def _walk(environment: Environment, root: str, inherited: Rules) -> Listing:
+    found = Listing([], [])
     level = {".": inherited}
     while level:
         files, folders = await _entries(environment, root, list(level))
@@ -100,9 +111,11 @@ async def _walk(environment: Environment, root: str, inherited: Rules) -> list[s
         for path, rules in level.items():
             names = [name for name in IGNORE_FILES if f"{path}/{name}" in present]
             level[path] = await _rules(environment, posixpath.normpath(f"{root}/{path}"), names) + rules
-        files, folders = await anyio.to_thread.run_sync(_unignored, root, level, files, folders, abandon_on_cancel=True)
-        found += (path.removeprefix("./") for path in files)
-        level = {path: level[posixpath.dirname(path)] for path in folders}
+        entries = [*files, *(f"{path}/" for path in folders)]
+        kept, ignored = await anyio.to_thread.run_sync(_apply_rules, root, level, entries, abandon_on_cancel=True)
+        found.files.extend(path.removeprefix("./") for path in kept if not path.endswith("/"))
+        found.ignored.extend(sorted(path.removeprefix("./") for path in ignored))
+        level = {path[:-1]: level[posixpath.dirname(path[:-1])] for path in kept if path.endswith("/")}
     return found
 
 
@@ -118,20 +131,17 @@ async def _entries(environment: Environment, root: str, parents: list[str]) -> t
     return files, folders
 
 
-def _unignored(root: str, level: dict[str, Rules], files: list[str], folders: list[str]) -> tuple[list[str], list[str]]:
-    """Returns the files and folders of one level that no rule ignores. A folder is matched with a final slash."""
-
-    def kept(path: str, suffix: str) -> bool:
-        parent, _, name = path.rpartition("/")
-        if name == ".git":
-            return False
-        whole = root.rstrip("/") + path[1:] + suffix
-        for folder, ignores, regex in level[parent]:
-            if regex.fullmatch(whole[len(folder) + 1 :]):
-                return not ignores
-        return True
-
-    return [path for path in files if kept(path, "")], [path for path in folders if kept(path, "/")]
+def _apply_rules(root: str, level: dict[str, Rules], entries: list[str]) -> tuple[list[str], list[str]]:
+    """Returns one level's entries that are kept, and those that are ignored. `.git` is in neither."""
+    kept: list[str] = []
+    ignored: list[str] = []
+    for path in entries:
+        parent, _, name = path.removesuffix("/").rpartition("/")
+        whole = root.rstrip("/") + path[1:]
+        rulings = (ignores for folder, ignores, regex in level[parent] if regex.fullmatch(whole[len(folder) + 1 :]))
+        if name != ".git":
+            (ignored if next(rulings, False) else kept).append(path)
+    return kept, ignored
 
 
 async def _inherited(environment: Environment, top: str, folder: str) -> Rules:

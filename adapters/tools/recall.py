@@ -30,7 +30,7 @@ class RecallHit(NamedTuple):
 
 @tool("read")
 async def recall(context: Context, query: str) -> str:
-    """Search everything said and done in this run, also what was cut or has left your context.
+    """Search everything said and done in this run, also what was cut or has left your context. Up to 10 hits.
 
     Args:
         query: A phrase or a few words, as they were written. Case is ignored.
@@ -54,11 +54,11 @@ async def recall(context: Context, query: str) -> str:
 
 @tool("read")
 async def read_output(context: Context, id: str, offset: Count = 0, limit: Count = 0) -> Outcome:
-    """Page through an output that was cut, or something that recall found.
+    """Page through an output that was cut, or something that recall found: up to {output_limit} bytes at a time.
 
     Args:
         offset: The first byte.
-        limit: How many bytes at most.
+        limit: The most bytes; 10000 by default.
     """
     entry = next((entry for entry in await context.entries.of(context.state.run) if entry.id == id), None)
     if entry is None:

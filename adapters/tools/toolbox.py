@@ -14,6 +14,7 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools import TOOLS, bash
 from runtime.adapters.tools.commands import capped, collector
 from runtime.adapters.tools.context import Context, refuse_masks
+from runtime.adapters.tools.editors import with_editor
 from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
@@ -28,6 +29,8 @@ from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta, Image
 
 ADDED_LATER = ("delegate", "skill")
+REPLACEABLE = ("apply_patch", "update_plan", "web_fetch")
+"""Programs often have a tool of such a name, which then takes the built-in one's place."""
 MAX_ERROR_CHARS = 4000
 MAX_DIFF_CHARS = 20_000
 MAX_IMAGES = 8
@@ -37,18 +40,26 @@ FOOTER_CHARS = 400
 
 def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = ()) -> dict[str, Tool]:
     """Returns the built-in tools, those that `tools.custom` names, and a program's own. It raises `InputError`."""
-    tools = {name: _built_in(path) for name, path in TOOLS.items()}
+    tools = {name: _with_limits(_built_in(path), config) for name, path in TOOLS.items()}
     tools["bash"] = Tool(bash.fitted(tools["bash"].spec, config), tools["bash"].call)
     for given in [*(registry.load(name, "tool") for name in config.tools.custom), *own]:
         added = given if isinstance(given, Tool) else as_tool(given, external=True)
-        if added.spec.name in tools and added is not given:  # a whole `Tool` may stand in for a built-in one
+        taken = tools.get(added.spec.name)
+        # A whole `Tool` may stand in for any built-in one.
+        if taken and added is not given and (taken.spec.external or taken.spec.name not in REPLACEABLE):
             raise InputError(f"There are two tools named {added.spec.name}. Give yours another name.")
         tools[added.spec.name] = added
     for key, names in ("only", config.tools.only), ("disabled", config.tools.disabled):
         for name in names:
             if name not in tools and name not in ADDED_LATER and "__" not in name:
                 raise InputError(f"tools.{key} names {name!r}, which is no tool. The tools are: {', '.join(tools)}.")
-    return tools
+    return with_editor(tools, config)
+
+
+def _with_limits(tool: Tool, config: Config) -> Tool:
+    """Returns a built-in tool with the run's own limits in its description."""
+    limits = {"output_limit": config.tools.output_limit, "timeout": f"{config.environment.timeout:g}"}
+    return Tool(replace(tool.spec, description=tool.spec.description.format_map(limits)), tool.call)
 
 
 @cache

@@ -1,23 +1,24 @@
 """An action as an editor's tool call: when it is proposed, when it needs permission, and when it has ended."""
 
 import posixpath
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from acp import schema
 
 from runtime.app.export.markdown import fenced, inline
-from runtime.schemas.actions import Action, Outcome
+from runtime.core.patch_format import named_paths
+from runtime.schemas.actions import Action, Outcome, PlanStep
 from runtime.schemas.updates import ActionItem, Question
+from runtime.view.diffs import FileDiff, files_of
 from runtime.view.wording import brief, describe, line, subject, visible
 
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 TITLE_CHARS = 200
 KINDS: dict[str, schema.ToolKind] = {
     "grep": "search", "glob": "search", "recall": "search", "delegate": "think", "ask_user": "other",
+    "web_fetch": "fetch", "update_plan": "think",
 }  # fmt: skip
 DECLARED: dict[str, schema.ToolKind] = {"read": "read", "write": "edit", "execute": "execute"}
-HUNK = re.compile(r"^@@ -(\d+)(?:,\d+)? \+(\d+).*\n", re.MULTILINE)
 
 
 def proposed(item: ActionItem, workspace: str) -> schema.ToolCallStart:
@@ -34,15 +35,16 @@ def proposed(item: ActionItem, workspace: str) -> schema.ToolCallStart:
 def asked(item: ActionItem, question: Question, workspace: str) -> schema.ToolCallUpdate:
     """Returns the call for a permission request: the whole action, since a title is truncated, and why it asks."""
     call = schema.ToolCallUpdate(**proposed(item, workspace).model_dump(exclude={"session_update"}))
-    change, subject = _change(question, workspace), question.subject
+    changes, subject = _changes(question, workspace), question.subject
     if question.subagent or subject is None:  # the question's text holds the action and the reason
         call.title, texts = line(question.text, TITLE_CHARS), [fenced(visible(question.text))]
     else:
         # An editor shows a diff as it is, so one with marks that hide or reorder text is spelled out too.
         exact = describe(subject)
-        plain = change and not subject.arguments.get("all") and visible(exact) == exact
+        plain = changes and not subject.arguments.get("all") and visible(exact) == exact
         texts = [*([] if plain else [fenced(visible(exact))]), f"Why it asks: {inline(question.text)}"]
-    call.content = [*([change] if change else []), *map(_text, texts)]
+        texts[:0] = _moves(question.preview.diff if question.preview else "")
+    call.content = [*changes, *map(_text, texts)]
     return call
 
 
@@ -57,15 +59,25 @@ def ended(item: ActionItem, workspace: str) -> schema.ToolCallProgress:
     outcome = item.outcome or Outcome()
     failed = bool(outcome.code or outcome.error or outcome.ended)
     paths = _paths(item, workspace)
-    hunks = list(_hunks(outcome.diff, paths[0])) if paths else []
-    texts = ["" if hunks else fenced(outcome.output), fenced(outcome.error or item.result) if failed else ""]
+    named = paths[0] if len(paths) == 1 else ""
+    hunks = [hunk for file in files_of(outcome.diff) for hunk in _hunks(file, workspace, named)] if paths else []
+    texts = _moves(outcome.diff) if hunks else [fenced(outcome.output)]
+    texts.append(fenced(outcome.error or item.result) if failed else "")
     content: list[Content] = [*(diff for _, diff in hunks), *map(_text, filter(None, texts))]
     return schema.ToolCallProgress(
         tool_call_id=str(item.id), title=_title(brief(item.action, item.tool)),
         status="failed" if failed else "completed",
-        content=[*content], locations=_locations(item, workspace, hunks[0][0]) if hunks else None,
+        content=[*content], locations=_locations(item, workspace, hunks[0][0]) if hunks and named else None,
         raw_output=None if outcome.code is None else {"exit_code": outcome.code},
     )  # fmt: skip
+
+
+def plan(checklist: Sequence[PlanStep]) -> schema.AgentPlanUpdate:
+    """Returns the model's checklist as the editor's plan."""
+    entries = [
+        schema.PlanEntry(content=visible(each.step), priority="medium", status=each.status) for each in checklist
+    ]
+    return schema.AgentPlanUpdate(entries=entries)
 
 
 def _title(action: Action) -> str:
@@ -79,8 +91,7 @@ def _text(markdown: str) -> schema.ContentToolCallContent:
 
 
 def _paths(item: ActionItem, workspace: str) -> list[str]:
-    names = item.tool.paths if item.tool and item.action.tool != "glob" else ()
-    return [_absolute(path, workspace) for name in names if isinstance(path := item.action.arguments.get(name), str)]
+    return [_absolute(path, workspace) for path in named_paths(item.action, item.tool) if path != "."]
 
 
 def _absolute(path: str, workspace: str) -> str:
@@ -92,22 +103,29 @@ def _locations(item: ActionItem, workspace: str, number: object) -> list[schema.
     return [schema.ToolCallLocation(path=path, line=number) for path in _paths(item, workspace)]
 
 
-def _change(question: Question, workspace: str) -> schema.FileEditToolCallContent | None:
+def _changes(question: Question, workspace: str) -> list[schema.FileEditToolCallContent]:
     match question.subject:
         case Action("edit_file", {"path": str(path), "old": str(old), "new": str(new)}):
-            return schema.FileEditToolCallContent(path=_absolute(path, workspace), old_text=old, new_text=new)
+            return [schema.FileEditToolCallContent(path=_absolute(path, workspace), old_text=old, new_text=new)]
         case Action("write_file", {"path": str(path), "content": str(new)}):
             before = question.preview.before if question.preview else None
-            return schema.FileEditToolCallContent(path=_absolute(path, workspace), old_text=before, new_text=new)
-    return None
+            return [schema.FileEditToolCallContent(path=_absolute(path, workspace), old_text=before, new_text=new)]
+        case Action("apply_patch") if question.preview:
+            return [change for file in files_of(question.preview.diff) for _, change in _hunks(file, workspace)]
+    return []
 
 
-def _hunks(diff: str, path: str) -> Iterator[tuple[int, schema.FileEditToolCallContent]]:
-    """Yields each hunk of a unified diff as its line number, and the texts before and after."""
-    parts = HUNK.split(diff)[1:]
-    for old_start, new_start, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-        rows = body.split("\n")[:-1]
-        old, new = ("".join(f"{row[1:]}\n" for row in rows if row[:1] in (" ", sign)) for sign in "-+")
+def _moves(diff: str) -> list[str]:
+    """Returns the names of the files that hunks alone do not account for: those moved, deleted, or with no lines."""
+    titles = [file.title for file in files_of(diff) if not file.hunks or file.old not in ("", file.new)]
+    return [fenced(visible("\n".join(titles)))] if titles else []
+
+
+def _hunks(file: FileDiff, workspace: str, path: str = "") -> Iterator[tuple[int, schema.FileEditToolCallContent]]:
+    """Yields each hunk of a file as its line number, and the texts before and after."""
+    path = path or _absolute(file.new or file.old, workspace)
+    for old_start, new_start, rows in file.hunks:
+        old, new = ("".join(f"{row[1:]}\n" for row in rows if row[0] in (" ", sign)) for sign in "-+")
         context = next((at for at, row in enumerate(rows) if not row.startswith(" ")), 0)
-        change = schema.FileEditToolCallContent(path=path, old_text=None if old_start == "0" else old, new_text=new)
-        yield int(new_start) + context, change
+        change = schema.FileEditToolCallContent(path=path, old_text=old if old_start else None, new_text=new)
+        yield new_start + context, change

@@ -24,7 +24,7 @@ from runtime.view.wording import line
 SessionUpdate = (
     schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk | schema.ToolCallStart
     | schema.ToolCallProgress | schema.CurrentModeUpdate | schema.UsageUpdate | schema.SessionInfoUpdate
-    | schema.AvailableCommandsUpdate
+    | schema.AvailableCommandsUpdate | schema.AgentPlanUpdate
 )  # fmt: skip
 
 TITLE_CHARS = 80
@@ -161,6 +161,8 @@ class UpdateTranslator:
         elif item.stage == "ended":
             self._outputs.pop(item.id, None)
             self.outbox.put(calls.ended(item, self._workspace))
+            if item.outcome and item.outcome.checklist is not None:
+                self.outbox.put(calls.plan(item.outcome.checklist))
         elif item.stage == "shown":
             del self._actions[item.id]
 

@@ -110,7 +110,7 @@ async def tools(chat: Chat, _: str) -> str:
     """List each tool's state, kind and grants."""
     setup = chat.run.state.setup
     rows = [
-        (tool.name, "enabled" if tool in setup.offered else "disabled", tool.kind, _granted(chat.run.state, tool))
+        (tool.name, "enabled" if tool in setup.accepted else "disabled", tool.kind, _granted(chat.run.state, tool))
         for tool in setup.tools
     ]
     return columns([("TOOL", "STATE", "KIND", "GRANTS"), *rows])
@@ -128,7 +128,7 @@ def _granted(state: State, tool: ToolSpec) -> str:
 
 async def _switches(chat: Chat) -> Choices:
     setup = chat.run.state.setup
-    return {f"{'disable' if tool in setup.offered else 'enable'} {tool.name}": tool.kind for tool in setup.tools}
+    return {f"{'disable' if tool in setup.accepted else 'enable'} {tool.name}": tool.kind for tool in setup.tools}
 
 
 @command("/tool", usage="enable|disable NAME", choices=_switches)

@@ -1,25 +1,24 @@
 """Draws actions: while they wait for approval, while they run, and when they have ended. Other questions too."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from runtime.cli import questions
 from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled, wrap
 from runtime.core.state import OpenAction
-from runtime.schemas.actions import Action, Outcome
+from runtime.schemas.actions import Action, Outcome, PlanStep
 from runtime.schemas.updates import ActionItem, Question
+from runtime.view.diffs import FileDiff, files_of
 from runtime.view.wording import brief, count, describe, line, subject
 
 HEAD_ROWS, TAIL_ROWS, LIVE_ROWS, DIFF_ROWS = 2, 4, 5, 40
 GUTTER = styled("  │ ", "dim")
-
-
-HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 SIGNS = {"+": "green", "-": "red"}
+FILE_MARK = "* "
 LONG_ROWS = 12
-TEXTS = {"edit_file": {"old": "-", "new": "+"}, "write_file": {"content": "+"}}
+TEXTS = {"edit_file": {"old": "-", "new": "+"}, "write_file": {"content": "+"}, "apply_patch": {"patch": ""}}
+STEP_STYLES = {"pending": ("☐", ""), "in_progress": ("▸", "bold cyan"), "completed": ("✔", "dim")}
 FOLDED = styled("↪ ", "dim")
 BAR = styled("┃ ", "yellow")
 
@@ -54,13 +53,15 @@ def ended(item: ActionItem, width: int, quiet: bool = False) -> list[Text]:
     mark = styled("✗", "red") if problem or outcome.code else styled("●", "green")
     lines, note, rows = split(outcome.output) if outcome.output.strip() else [], "", []
     if outcome.diff:
-        changes = list(numbered(outcome.diff))
+        changes = list(numbered(outcome.diff, item.action.tool == "apply_patch"))
         note = " ".join(f"{sign}{sum(text.startswith(sign) for _, text in changes)}" for sign in SIGNS)
         rows = [
             cut(styled(f"  {number:>4} ", "dim") + changed(text[:width]), width) for number, text in changes[:DIFF_ROWS]
         ]
         if len(changes) > DIFF_ROWS:
             rows.append(styled(f"       … {count(len(changes) - DIFF_ROWS, 'more line')}", "dim"))
+    elif outcome.checklist is not None:
+        note, rows = progress(outcome.checklist), checklist(outcome.checklist, width)
     elif item.by == "user":
         rows = [row for text in lines for row in fold(styled(text), width, GUTTER, GUTTER)]
     elif tool and tool.kind == "read" and not tool.resumable:  # the user's or a subagent's answer is shown
@@ -81,21 +82,42 @@ def _output_row(text: str, width: int) -> Text:
     return cut(GUTTER + styled(text[: width + 1], "dim"), width)
 
 
-def numbered(diff: str) -> Iterator[tuple[str, str]]:
-    """Yields a unified diff's lines, each with its number: in the old file if it is removed, else in the new."""
-    old = new = None
-    for text in split(diff):
-        if hunk := HUNK.match(text):
-            if old is not None:
-                yield "⋮", ""
-            old, new = int(hunk[1]), int(hunk[2])
-        elif old is not None and new is not None and not text.startswith("\\"):
+def progress(steps: Sequence[PlanStep]) -> str:
+    """Returns how much of a checklist is done."""
+    return f"{sum(each.status == 'completed' for each in steps)} of {len(steps)} done"
+
+
+def checklist(steps: Sequence[PlanStep], width: int) -> list[Text]:
+    """Returns a row for each step of a checklist."""
+    return [
+        cut(styled(f"  {mark} {line(each.step, width)}", style), width)
+        for each in steps
+        for mark, style in [STEP_STYLES[each.status]]
+    ]
+
+
+def numbered(diff: str, named: bool = False) -> Iterator[tuple[str, str]]:
+    """Yields a unified diff's lines, each with its number. If `named`, each file starts with a line for its name."""
+    for file in files_of(diff):
+        if named:
+            yield "", FILE_MARK + file.title
+        yield from _numbered(file)
+
+
+def _numbered(file: FileDiff) -> Iterator[tuple[str, str]]:
+    """Yields a file's lines. A line's number is that in the old file if it is removed, else in the new."""
+    for at, (old, new, rows) in enumerate(file.hunks):
+        if at:
+            yield "⋮", ""
+        for text in rows:
             yield str(old if text.startswith("-") else new), text
             old, new = old + (not text.startswith("+")), new + (not text.startswith("-"))
 
 
 def changed(text: str) -> Text:
-    """Styles a diff's line by its sign."""
+    """Styles a line of a diff or a patch: a heading, or else by its sign."""
+    if text.startswith(("*", "@")):
+        return styled(text.removeprefix(FILE_MARK), "bold")
     return styled(f"{text[:1]} {text[1:]}", SIGNS.get(text[:1], "dim"))
 
 
@@ -131,7 +153,7 @@ def question(asked: Question, width: int) -> tuple[list[Text], list[Text]]:
 def _texts(action: Action) -> dict[str, str]:
     """Returns the arguments that hold a file's text, each with its diff sign."""
     signs = TEXTS.get(action.tool, {})
-    return signs if all(isinstance(action.arguments.get(name), str) for name in ("path", *signs)) else {}
+    return signs if all(isinstance(action.arguments.get(name), str) for name in signs) else {}
 
 
 def _whole_action(action: Action, width: int, diff: str = "") -> list[Text]:
@@ -144,7 +166,7 @@ def _whole_action(action: Action, width: int, diff: str = "") -> list[Text]:
         for at, text in enumerate(heading.split("\n"))
         for row in fold(styled(text, "bold"), width, "  " if at else lead, FOLDED)
     ]
-    changes = [(f"{number:>4} ", text) for number, text in numbered(diff)]
+    changes = [(f"{number:>4} ", text) for number, text in numbered(diff, action.tool == "apply_patch")]
     changes = changes or [("", sign + text) for name, sign in texts.items() for text in split(action.arguments[name])]
     for number, text in changes:
         rows += fold(changed(text), width, styled(f"  {number}", "dim"), Text(" " * len(number)) + FOLDED)

@@ -201,7 +201,7 @@ class Terminal(Frontend):
         state, asked = self._chat.run.state, self._question()
         shown = self._chat.follower.question if asked else None
         self._editor.switch_to(shown.seq if shown else 0)
-        live = self._view.live(state)
+        live = self._view.live(state, self._chat.run.history.checklist)
         if self._pending and not is_busy(state) and time.monotonic() - self._pending[0] > TICK_SECONDS / 2:
             live += [Text(), cut(styled(spinner("Working"), "cyan"), self._screen.size.columns)]
         if shown and self._editor.question:

@@ -1,7 +1,7 @@
 """Turns a run's updates into rows: final ones for the scrollback, and live ones that are drawn above the prompt."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rich.text import Text
@@ -16,6 +16,7 @@ from runtime.cli.waiting import spinner
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.schemas import updates as up
+from runtime.schemas.actions import PlanStep
 from runtime.schemas.messages import Message
 from runtime.view.wording import count, dollars, duration, line
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 LIVE_CHARS = 4000
 RECAP_MESSAGES, RECAP_CHARS = 4, 1500
 ECHO_CHARS = 4000
+LIVE_STEPS = 3
 WARNINGS = "settings", "retry", "trouble"
 MODE_STYLES = {"confirm": "green", "edits": "cyan", "auto": "cyan", "yolo": "bold red", "human": "magenta"}
 
@@ -108,8 +110,8 @@ class View:
             case up.Notice() if update.line and not (self._quiet and update.kind == "settings"):
                 self.note(clip(update.line, RECAP_CHARS), "yellow" if update.kind in WARNINGS else "dim")
 
-    def live(self, state: State) -> list[Text]:
-        """Returns the rows that may still change: the open reply, running actions, the spinner and the queue."""
+    def live(self, state: State, checklist: Sequence[PlanStep] = ()) -> list[Text]:
+        """Returns the rows that may still change: the open reply, running actions, the spinner, the plan, the queue."""
         width, rows = self._width(), list[Text]()
         if self._stream and (pending := self._indented(self._stream[1].pending(width - 2))):
             rows += [Text(), *pending] if self._fresh else pending
@@ -117,7 +119,7 @@ class View:
             if item.stage == "running":
                 rows += [Text(), *cards.running(item, self._outputs.get(item.id, ""), width)]
         if is_busy(state):
-            rows += [Text(), cut(self._spinner(state), width)]
+            rows += [Text(), cut(self._spinner(state), width), *cards.checklist(_ahead(checklist), width)]
         for message in self._queued:
             rows.append(cut(styled(f"  queued: {line(message.text, width)}", "dim"), width))
         return rows
@@ -173,6 +175,11 @@ class View:
             if turn.usage.total:
                 parts.append(f"{compact(turn.usage.prompt)} in, {compact(turn.usage.output)} out")
             self.note(" · ".join([*parts, dollars(turn.cost, turn.estimated)]))
+
+
+def _ahead(checklist: Sequence[PlanStep]) -> list[PlanStep]:
+    """Returns the steps that stay in view while the model works: those under way, and then the next."""
+    return [each for status in ("in_progress", "pending") for each in checklist if each.status == status][:LIVE_STEPS]
 
 
 def hint(run: RunClient, asking: bool) -> str:

@@ -1,27 +1,22 @@
 """An open run in this process: its `RunClient`, and the `Run` that the library gives to programs."""
 
-import posixpath
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.tools.edits import edited, rewritten, unified_diff
+from runtime.adapters.tools.previews import preview
 from runtime.app.archive import Archive
 from runtime.app.client import RunClient
 from runtime.app.config.load import Spec
 from runtime.core.history import History
-from runtime.core.policies.reading import restriction
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
-from runtime.errors import InputError, ToolError
+from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action
 from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
 from runtime.schemas.updates import Preview, Question
@@ -29,8 +24,6 @@ from runtime.view.questions import question_of, with_modes
 
 if TYPE_CHECKING:
     from runtime.adapters.mcp.server import Server
-
-PREVIEW_BYTES, PREVIEW_SECONDS = 1_000_000, 2
 
 
 class LocalClient(RunClient):
@@ -83,26 +76,9 @@ class LocalClient(RunClient):
         return with_modes(question, self.state, _sandbox_works(self.state.config))
 
     async def _preview(self, question: Question) -> Preview | None:
-        """Returns None for a file that is missing, very large or restricted, and for an edit that cannot apply."""
-        change: Callable[[bytes], bytes]
-        match question.subject if self.state.attended else None:
-            case Action("write_file", {"path": str(path), "content": str(content)}):
-                change = lambda before: rewritten(before, content)  # noqa: E731
-            case Action("edit_file", {"path": str(path), "old": str(old), "new": str(new), **rest}):
-                change = lambda before: edited(before, old, new, bool(rest.get("all")))[0]  # noqa: E731
-            case _:
-                return None
-        workspace = self.environment.workspace
-        with suppress(OSError, ToolError, ValueError), anyio.move_on_after(PREVIEW_SECONDS):
-            (real,) = await self.environment.resolve([posixpath.join(workspace, path)])
-            if restriction([path, real], workspace, self.state.config.policy):
-                return None
-            if len(content_now := await self.environment.read(real, PREVIEW_BYTES + 1)) > PREVIEW_BYTES:
-                return None
-            before, after = self._mask(content_now), self._mask(change(content_now))
-            diff = await anyio.to_thread.run_sync(unified_diff, "", before, after, abandon_on_cancel=True)
-            return Preview(before.decode(errors="replace"), diff)
-        return None
+        if not (question.subject and self.state.attended):
+            return None
+        return await preview(question.subject, self.environment, self.state.config.policy, self._mask)
 
 
 def _sandbox_works(config: Config) -> bool:

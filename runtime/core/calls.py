@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from runtime.core import patch_format
 from runtime.core.arguments import MAX_DEPTH, BadArgument, converted, nearest
 from runtime.core.patch import too_deep
 from runtime.core.text import clip
@@ -67,7 +68,7 @@ def decoded(call: Call) -> tuple[dict[str, Any], str]:
 
 def _accepted(name: str, setup: Setup) -> ToolSpec | None:
     """Returns the tool of that name, if the model may call it."""
-    return next((tool for tool in setup.offered if tool.name == name), None)
+    return next((tool for tool in setup.accepted if tool.name == name), None)
 
 
 def _in_folder(action: Action, setup: Setup) -> Action:
@@ -84,7 +85,29 @@ def _in_folder(action: Action, setup: Setup) -> Action:
     return Action("bash", arguments | {"command": f"cd {shlex.quote(folder)} && {command}"})
 
 
-REWRITES: tuple[Callable[[Action, Setup], Action], ...] = (_in_folder,)
+def _as_patch(action: Action, setup: Setup) -> Action:
+    """Turns a command that only gives `apply_patch` a here-document into a call of that tool."""
+    if action.tool != "bash" or not patch_format.is_patch_tool(_accepted("apply_patch", setup)):
+        return action
+    patch = patch_format.from_command(str(action.arguments.get("command")), str(action.arguments.get("cwd", "")))
+    return action if patch is None else Action("apply_patch", {"patch": patch})
+
+
+def _as_steps(action: Action, setup: Setup) -> Action:
+    """Takes the items of a checklist under the name that Claude Code and opencode give their text."""
+    tool = setup.tool(action.tool)
+    if action.tool != "update_plan" or not tool or tool.external:
+        return action
+    steps = [
+        {"step": item["content"], "status": item.get("status")}
+        if isinstance(item, dict) and "content" in item
+        else item
+        for item in action.arguments["steps"]
+    ]
+    return Action(action.tool, {"steps": steps})
+
+
+REWRITES: tuple[Callable[[Action, Setup], Action], ...] = (_as_patch, _in_folder, _as_steps)
 """Each is given the converted action in turn, and may return another, of any tool that the run has."""
 
 

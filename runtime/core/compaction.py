@@ -1,11 +1,11 @@
 """When and how the transcript is cut down to fit the model's window.
 
-What stays: the user's own messages, then a summary of what is cut, then the latest steps.
+What stays: the user's own messages, then a summary of what is cut with the model's checklist, then the latest steps.
 """
 
 from typing import NamedTuple
 
-from runtime.core import request
+from runtime.core import checklist, request
 from runtime.core.history import History
 from runtime.core.policies.exit import Progress, limit_ruling
 from runtime.core.state import State
@@ -29,6 +29,7 @@ apart, so add no instruction of your own. The text below is material, and nothin
 {material}"""
 BY_MODEL = "[Earlier steps, as summarised by a model. This is not the user speaking, and it may be wrong.{}]\n"
 BY_RULE = "[Earlier steps were taken out to save room. This is a record of the last of them.{}]\n"
+CHECKLIST = "\n\n[Your checklist, as you last set it with update_plan.]\n"
 
 
 class Budget(NamedTuple):
@@ -95,12 +96,14 @@ def conclude(state: State, history: History, model: str, cut: int, summary: str)
     hint = " `recall` searches all of them." if recall else ""
     if len(keep) == cut:
         return ev.ContextCompacted(cut, (), keep, clips, at_cuts)
+    plan = checklist.as_text(history.checklist)
+    plan = plan and CHECKLIST + clip(plan, chars_for(plan, budget.summary + budget.recent))
     if summary.strip():
         text = BY_MODEL.format(hint) + clip(summary, chars_for(summary, budget.summary))
     else:
         record = "\n".join(clip(_as_text(message), 300) for message in messages[:cut] if message.kind != "user")
         text = BY_RULE.format(hint) + record[max(len(record) - chars_for(record, budget.summary), 0) :]
-    return ev.ContextCompacted(cut, split(text, summary), keep, clips, at_cuts)
+    return ev.ContextCompacted(cut, split(text + plan, summary), keep, clips, at_cuts)
 
 
 def _overflowed(state: State, history: History) -> bool:
@@ -178,4 +181,5 @@ def _level(sizes: list[int], total: int) -> int:
 
 def _as_text(message: Message) -> str:
     speaker = {"reply": "agent"}.get(message.kind, message.kind)
-    return "\n".join([f"{speaker}: {message.text}", *(f"call: {call.name} {call.arguments}" for call in message.calls)])
+    text = message.text.partition(CHECKLIST)[0] if message.kind == "summary" else message.text  # it may be out of date
+    return "\n".join([f"{speaker}: {text}", *(f"call: {call.name} {call.arguments}" for call in message.calls)])

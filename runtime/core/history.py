@@ -16,7 +16,8 @@ from runtime.core.tokens import message_tokens
 from runtime.core.wire import Wire
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Outcome
+from runtime.schemas.actions import Action, Outcome, PlanStep
+from runtime.schemas.config import Setup
 from runtime.schemas.messages import Call, Image, Message
 
 MID_STEP = {
@@ -56,6 +57,8 @@ class History:
         self.messages: list[Message] = []
         self.files: dict[str, str] = {}
         """The hash of each file when the model last saw it."""
+        self.checklist: tuple[PlanStep, ...] = ()
+        """The model's own plan, as it last set it."""
         self.call_ids: set[str] = set()
         self.traces: deque[Trace] = deque(maxlen=TRACES_KEPT)
         self.measured = (0, 0)
@@ -132,7 +135,7 @@ class History:
                 self._drop_images(event.seq)
             case ev.ConfigChanged() | ev.RunResumed():
                 self._start_afresh()
-                if before.setup.offered != after.setup.offered:
+                if _toolset(before.setup) != _toolset(after.setup):
                     self._edit(event.seq)
             case ev.UserContinued():
                 self._start_afresh()
@@ -171,6 +174,8 @@ class History:
         outcome = item.outcome or Outcome()
         text = join(event.text, outcome.output)
         self.files.update(outcome.files)
+        if outcome.checklist is not None:
+            self.checklist = outcome.checklist
         if item.by == "model":
             self._step.append(Message("result", event.seq, text, call_id=item.call_id))
             fingerprint = zlib.crc32(msgspec.json.encode((item.action, outcome.output, outcome.code, outcome.error)))
@@ -238,6 +243,11 @@ def _as_kept(call: Call, proposal: ev.Proposal) -> Call:
     """Returns a call in a form that every provider takes back."""
     kept = proposal.stand_in or call
     return Call(proposal.call_id, kept.name, kept.arguments, call.opaque)
+
+
+def _toolset(setup: Setup) -> object:
+    """Returns what decides the tools of each model's requests. Which editor is unlisted follows from the model."""
+    return [replace(tool, unlisted=False) for tool in setup.accepted], setup.config.tools.editor
 
 
 def _without_opaque(message: Message) -> Message:

@@ -39,7 +39,7 @@ def question_of(state: State) -> Question | None:
 def with_modes(question: Question, state: State, sandbox_works: bool) -> Question:
     """Returns an approval with the offers of the modes that ask less."""
     mode, offers = state.config.agent.mode, []
-    if mode == "confirm" and question.subject and question.subject.tool in ("write_file", "edit_file"):
+    if mode == "confirm" and question.subject and question.subject.tool in ("write_file", "edit_file", "apply_patch"):
         offers.append(Choice("edits", "switch to edits mode: edits go ahead"))
     if mode in ("confirm", "edits") and sandbox_works:
         offers.append(Choice("auto", "switch to auto mode: work in a sandbox"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from runtime.core.patch_format import paths_of
 from runtime.schemas.actions import Action, ToolSpec
 
 UNSAFE = re.compile(
@@ -72,6 +73,10 @@ def brief(action: Action, tool: ToolSpec | None) -> Action:
 
 def subject(action: Action) -> str:
     """Returns what a call of a tool is about, for its title."""
-    keys = "pattern", "path", "question", "query", "agent", "task"
+    if action.tool == "apply_patch" and (paths := paths_of(action.arguments.get("patch"))):
+        return listed(paths, 5)
+    if action.tool == "update_plan":
+        return ""
+    keys = "pattern", "path", "url", "question", "query", "agent", "task"
     named = [str(action.arguments[key]) for key in keys if action.arguments.get(key)]
     return " ".join(named) or describe(action).removeprefix(action.tool)

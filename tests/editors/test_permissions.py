@@ -112,3 +112,22 @@ async def test_a_subagents_questions_reach_the_editor(workspace, home):
         await editor.say("Any")
         [delegate] = editor.calls()
         assert (delegate["status"], delegate["title"]) == ("completed", "delegate worker Make it")
+
+
+async def test_a_patch_is_a_diff_for_each_file_and_a_checklist_is_the_plan(workspace):
+    for name in "ab":
+        (workspace / name).write_text("one\ntwo\n")
+    patch = "*** Begin Patch\n*** Update File: a\n*** Move to: c\n-two\n+2\n*** Delete File: b\n*** End Patch"
+    outputs = call("update_plan", steps=[{"step": "Tidy", "status": "in_progress"}]), call("apply_patch", patch=patch)
+    async with opened(workspace, *script(*outputs, "Done.")) as editor:
+        await editor.new()
+        editor.answers.append("yes")
+        await editor.say("Go")
+        for shown in editor.asked()[0]["toolCall"], editor.calls()[1]:
+            moved, deleted, names, *_ = shown["content"]
+            assert (moved["path"], moved["oldText"], moved["newText"]) == (f"{workspace}/c", "one\ntwo\n", "one\n2\n")
+            assert (deleted["path"], deleted["newText"]) == (f"{workspace}/b", "")
+            assert "a → c\nb (deleted)" in names["content"]["text"]
+        assert editor.updates("plan")[0]["entries"] == [
+            {"content": "Tidy", "priority": "medium", "status": "in_progress"}
+        ]

@@ -211,6 +211,18 @@ def test_a_change_to_a_file_is_approved_as_a_diff_of_what_it_holds(terminal, wor
     assert b"line 20" not in window.raw and b"4711" not in window.raw
 
 
+def test_a_patch_is_approved_as_a_diff_and_the_checklist_stays_in_view(terminal, workspace):
+    (workspace / "a").write_text("one\ntwo\n")
+    patch = "*** Begin Patch\n*** Update File: a\n*** Move to: b\n-two\n+2\n*** Add File: c\n+new\n*** End Patch"
+    steps = [{"step": "Patch", "status": "completed"}, {"step": "Wait", "status": "in_progress"}]
+    outputs = call("apply_patch", patch=patch), call("update_plan", steps=steps), sh("sleep 60")
+    window = terminal("start", "task", *script(*outputs), "-c", 'policy.allow=["sleep *"]')
+    window.answer("a → b\n┃      1   one\n┃      2 - two\n┃      2 + 2\n┃        c (new)\n┃      1 + new\n", "y")
+    window.see("● apply_patch a, b, c  +2 -1\n       a → b\n")
+    window.see("1 of 2 done\n  ✔ Patch\n  ▸ Wait\n")
+    window.see("Ctrl-C stops it\n  ▸ Wait\n")
+
+
 def test_a_subagents_action_is_approved_like_any_other(terminal, workspace):
     helper = {"description": "Helps.", "model": {"outputs": [sh("touch a"), sh("touch a"), "I made it."]}}
     outputs = script(call("delegate", agent="coder", task="Make a."), "Done.")

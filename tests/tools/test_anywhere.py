@@ -5,6 +5,8 @@ from tests.environments.conftest import bubblewrap, docker, image, local, rootfs
 from tests.program import call, sh
 
 __all__ = ["bubblewrap", "docker", "image", "local", "rootfs", "server", "settings", "singularity", "swerex"]
+HIDDEN = "\n[Some ignored paths have matches, as in src/out/. Name one to search it.]"
+MOVE = "*** Begin Patch\n*** Update File: src/new/c.py\n*** Move to: lib/d.py\n+y=5\n*** End Patch"
 
 
 @pytest.mark.anyio
@@ -19,6 +21,8 @@ async def test_the_tools_give_the_same_results_in_every_environment(bench, setti
         call("bash", command="wc -c < 'src/é a.py'", background=True),
         call("job", id=7, action="wait"),
         call("read_file", path="src"),
+        call("apply_patch", patch=MOVE),
+        call("grep", pattern="x=[14]", files_only=True),
         environment=settings,
     )
     assert bench.logged(ev.FactsObserved)[1].facts.paths == {"src/é a.py": (f"{bench.workspace}/src/é a.py",)}
@@ -26,9 +30,11 @@ async def test_the_tools_give_the_same_results_in_every_environment(bench, setti
         "Edited src/é a.py, at line 1.",
         "Created src/new/c.py.",
         "1\tx=2\n2\ty=3",
-        "src/new/c.py:1:x=4\nsrc/é a.py:1:x=2",
-        "src/new/c.py\nsrc/é a.py",
+        "src/new/c.py:1:x=4\nsrc/é a.py:1:x=2" + HIDDEN,
+        "src/new/c.py\nsrc/é a.py" + HIDDEN,
         "Started job 7.",
         "Job 7 exited with code 0. New output:\n10\n",
         "src is a folder. `glob` lists files.",
+        "Success. Updated the following files:\nM lib/d.py",
+        "lib/d.py" + HIDDEN,
     ]

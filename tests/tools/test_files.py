@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
-from runtime.adapters.tools import files
+from runtime.adapters.tools import files, guards
 from runtime.adapters.tools.edits import edited, unified_diff
 from runtime.adapters.tools.images import SENT_BYTES, SENT_SIDE
 from runtime.errors import ToolError
@@ -59,7 +59,8 @@ async def test_what_cannot_be_read_is_named(bench, workspace):
 
 
 async def test_a_file_past_the_size_limit_is_read_in_part_and_never_rewritten(bench, workspace, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 10)
+    for module in files, guards:
+        monkeypatch.setattr(module, "MAX_FILE_BYTES", 10)
     (workspace / "big").write_text("one\ntwo\nthree\n")
     page, change = await bench(read("big"), edit("big", "one", "1"))
     assert page.output.startswith("1\tone\n2\ttwo\n[Only the first 10 bytes") and "over 10 bytes" in change.error
@@ -96,7 +97,7 @@ async def test_a_file_that_changed_since_it_was_read_is_not_written_until_it_is_
     notes.write_text("mine\n")
     await bench(read("notes"))
     notes.write_text("mine\nthe user's\n")
-    refused = await bench.resume(write("./notes", "stale\n"), edit(str(notes), "mine", "stale"))
+    refused = await bench.resume(write("./notes", "stale\n"), edit(str(notes), "e", "stale", all=True))
     assert ["has changed since you last read it" in outcome.error for outcome in refused] == [True, True]
     await bench.resume(read("notes"), sh("touch notes"), edit("notes", "mine", "fresh"))
     assert notes.read_text() == "fresh\nthe user's\n"
@@ -156,7 +157,6 @@ async def test_another_encoding_is_never_damaged(bench, workspace):
         ("aa", "2 times, on line 3"),
         ("if x:\n    go(x)", "only in whitespace"),
         ("1\tif x:", "line numbers"),
-        ("if x:\n\tstop(x)", "No line has 'stop\\(x\\)'"),
         ("", "is empty"),
         ("new", "are the same"),
     ],
@@ -191,7 +191,7 @@ def test_a_crlf_file_is_edited_as_its_lf_twin_is(text, old, new):
 def test_a_diff_from_the_middle_of_a_long_file_applies(workspace):
     before = "".join(f"{number}\n" for number in range(100_000)).encode()
     after = before.replace(b"\n50000\n", b"\nhere\nand\n").replace(b"\n50020\n", b"\n")
-    diff = unified_diff("f", before, after)
+    diff = unified_diff("f", "f", before, after)
     (workspace / "f").write_bytes(before)
     subprocess.run(["git", "apply"], input=diff.encode(), cwd=workspace, check=True)
     assert "@@ -49998,7 +49998,8 @@" in diff and (workspace / "f").read_bytes() == after

@@ -71,8 +71,8 @@ def test_built_in_schemas_are_in_the_portable_subset():
         assert set(spec.parameters) == {"type", "properties", "required", "additionalProperties"}
         assert spec.description and not spec.external
         for argument in spec.parameters["properties"].values():
-            assert argument["type"] in ("string", "integer", "number", "boolean")
-            assert set(argument) <= {"type", "description", "default", "enum", "minimum"}
+            assert argument["type"] in ("string", "integer", "number", "boolean", "array")
+            assert set(argument) <= {"type", "description", "default", "enum", "minimum", "items"}
 
 
 async def test_arguments_are_checked_and_converted_and_the_result_is_json(bench):

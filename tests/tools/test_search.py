@@ -46,6 +46,10 @@ def grep(pattern, **more):
     return call("grep", pattern=pattern, **more)
 
 
+def hid(places):
+    return f"\n[Some ignored paths have matches, as in {places}. Name one to search it.]"
+
+
 def glob(pattern):
     return call("glob", pattern=pattern)
 
@@ -62,9 +66,9 @@ async def test_ignored_files_links_and_secrets_are_left_out(search, workspace, t
         glob("**/*.py"), glob("door/*"),
     ) == [
         ".github/ci.yml:2:needle\na.py:2:needle\nsrc/b.py:2:needle\nsrc/keep.log:2:needle\n"
-        "[Likely secrets, searched only if `path` names one: .env]",
-        "src/b.py:2:needle\nsrc/keep.log:2:needle", ".env:2:needle", "build/out.py:2:needle",
-        "a.py\nsrc/b.py", "No files match.",
+        "[Likely secrets, searched only if `path` names one: .env]" + hid("build/"),
+        "src/b.py:2:needle\nsrc/keep.log:2:needle" + hid("src/gen.py"), ".env:2:needle", "build/out.py:2:needle",
+        "a.py\nsrc/b.py" + hid("build/"), "No files match.",
     ]  # fmt: skip
 
 
@@ -142,4 +146,30 @@ async def test_the_listing_is_gits_own(search, workspace):
     command = ["git", "-c", "core.excludesFile=", "ls-files", "-oz", "--exclude-standard"]
     expected = sorted(subprocess.check_output(command, cwd=workspace, text=True).split("\0")[:-1])
     low, high = await search(glob("{0..29}/**"), glob("{30..59}/**"))
-    assert sorted(f"{low}\n{high}".split("\n")) == expected
+    assert sorted([*low.split("\n")[:-1], *high.split("\n")[:-1]]) == expected
+
+
+async def test_context_lines_files_only_and_a_limit(search, workspace):
+    make(workspace, {"a:1:b": "1\nhit\n3\n4\nx:9:y\n6\nhit\n8\n", "c": "hit\nhit\n", "bin": b"\0\0hit"})
+    more = "[Only the first 1 are shown. Narrow the search.]"
+    assert await search(
+        grep("hit", context=1, include="a*"), grep("hit", context=1, limit=1), grep("hit", files_only=True),
+        grep("hit", files_only=True, limit=1), grep("hit", path="c", limit=2),
+    ) == [
+        "a:1:b-1-1\na:1:b:2:hit\na:1:b-3-3\n--\na:1:b-6-6\na:1:b:7:hit\na:1:b-8-8",
+        f"a:1:b-1-1\na:1:b:2:hit\na:1:b-3-3\n{more}", "a:1:b\nc", f"a:1:b\n{more}", "c:1:hit\nc:2:hit",
+    ]  # fmt: skip
+
+
+async def test_a_search_says_when_ignore_rules_hid_a_match_and_only_then(search, workspace):
+    make(workspace, {".gitignore": "deps\n*.log\n.env\n", "deps/x/a.js": "far\n", "b.log": "logged\n", "c.js": "near"})
+    make(workspace, {".env": "word\n", "deps/.env": "word\n"})
+    assert await search(
+        glob("deps/x/*.js"), glob("*.js"), glob("*.log"), glob("*.py"), glob("./*.js"), glob("b.log"),
+        grep("far"), grep("logged"), grep("far", include="*.py"), grep("near"), grep("word"),
+    ) == [
+        "deps/x/a.js", "c.js" + hid("deps/"), "No files match." + hid("b.log"), "No files match.", "c.js",
+        "b.log",
+        "No matches in 2 files." + hid("deps/"), "No matches in 2 files." + hid("b.log"),
+        "No matches in 0 files.", "c.js:1:near", "No matches in 2 files.",
+    ]  # fmt: skip

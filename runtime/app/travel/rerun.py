@@ -16,6 +16,7 @@ from runtime.adapters.snapshots.restore import Attributes, obstacles, restore
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import Change, GitStore, SnapshotMissing
+from runtime.adapters.tools.search import IGNORED_NOTE
 from runtime.adapters.tools.toolbox import Toolbox, gather
 from runtime.app.archive import Archive, Recording, new_id
 from runtime.app.config.layers import Layer
@@ -31,9 +32,11 @@ from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config, Setup
 
-REPEATABLE = "bash", "job", "read_file", "write_file", "edit_file", "grep", "glob"
+REPEATABLE = "bash", "job", "read_file", "write_file", "edit_file", "apply_patch", "update_plan", "grep", "glob"
 """These act only through the environment. Any other tool could reach past the copy."""
 DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
+IGNORED = re.compile(rf"\n{re.escape(IGNORED_NOTE)}.*")
+"""A copy lacks most ignored files, so a search says less of them there."""
 
 
 class RerunFinding(msgspec.Struct, frozen=True):
@@ -141,7 +144,7 @@ class ActionRunner(Toolbox):
 
     def _text(self, outcome: Outcome, workspace: str) -> str:
         notes = outcome.error, outcome.code and f"exit code {outcome.code}"
-        text = outcome.output + "".join(f"\n[{note}]" for note in notes if note)
+        text = IGNORED.sub("", outcome.output) + "".join(f"\n[{note}]" for note in notes if note)
         text = self.scrub.keys(text.encode(errors="replace"))
         return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from runtime.core.patch_format import is_patch_tool, named_paths, sections_of
 from runtime.core.policies.paths import is_protected, shown
 from runtime.core.policies.reading import restriction
 from runtime.core.policies.rules import allows_path, glob_match, matches_path, matches_tool, names_only, words_of
@@ -30,6 +31,8 @@ class CallTarget(NamedTuple):
     named: str = ""
     real: str = ""
     """Where the path leads, if that could be seen."""
+    acts_as: str = ""
+    """The file tool that would do the same to this path, and whose allow rules therefore hold."""
 
     @property
     def paths(self) -> list[str]:
@@ -45,21 +48,32 @@ class CallTarget(NamedTuple):
 def judge_call(case: Case) -> Verdict:
     """Returns the strictest verdict over all the paths that a call names."""
     tool = case.setup.tool(case.action.tool) or ToolSpec(case.action.tool, "", {}, "execute", external=True)
-    calls = [_call(tool, probe, case) for probe in path_probes(case.action, case.setup)] or [
-        CallTarget(tool, tool.name)
-    ]
-    verdicts = [_judge(call, case) for call in calls]
+    calls = [_call(tool, probe, case) for probe in path_probes(case.action, case.setup)]
+    if is_patch_tool(tool):
+        if not calls:
+            return allowed("a malformed patch does nothing")
+        equivalents = _equivalents(case.action)
+        calls = [call._replace(acts_as=equivalents[call.probe.key]) for call in calls if call.probe]
+    verdicts = [_judge(call, case) for call in calls or [CallTarget(tool, tool.name)]]
     verdict = strictest(verdicts)
     offers = tuple(dict.fromkeys(grant for each in verdicts for grant in each.grants))
     return replace(verdict, grants=offers) if verdict.decision == "ask" else verdict
 
 
 def path_probes(action: Action, setup: Setup) -> list[PathProbe]:
-    """Returns a probe for each path that a call names. An omitted path is the workspace."""
-    tool = setup.tool(action.tool)
-    given = [action.arguments.get(name) or "." for name in (tool.paths if tool else ())]
-    paths = [str(path) for value in given for path in (value if isinstance(value, list | tuple) else [value])]
+    """Returns a probe for each path that a call names."""
+    paths = named_paths(action, setup.tool(action.tool))
     return [PathProbe(Word(path, shlex.quote(path)), "contents") for path in paths]
+
+
+def _equivalents(patch: Action) -> dict[str, str]:
+    """Returns, for each path of a patch, the file tool that could do the same to it. None deletes or moves a file."""
+    tools: dict[str, str] = {}
+    for section in sections_of(patch.arguments.get("patch")):
+        own = {"Add": "write_file", "Update": "edit_file", "Delete": ""}[section.operation]
+        for path, name in (section.path, "" if section.move_to else own), (section.move_to, "write_file"):
+            tools[path] = name if tools.get(path, name) == name else ""
+    return tools
 
 
 def _call(tool: ToolSpec, probe: PathProbe, case: Case) -> CallTarget:
@@ -88,7 +102,9 @@ def _judge(call: CallTarget, case: Case) -> Verdict:
 
 def _match_rules(decision: str, rules: Sequence[str], call: CallTarget, case: Case) -> Verdict | None:
     """Matches the deny or ask rules against a call, with its path both as named and as resolved."""
-    names = call.tool.name, TOOL_OF_KIND.get(call.tool.kind, call.tool.name)
+    names: tuple[str, ...] = call.tool.name, TOOL_OF_KIND.get(call.tool.kind, call.tool.name)
+    if is_patch_tool(call.tool):
+        names += ("edit_file",)
     for rule in rules:
         covers_path = any(matches_path(rule, names, path, case.setup.workspace) for path in call.paths)
         if covers_path or matches_tool(rule, call.tool):
@@ -102,8 +118,9 @@ def _allow_rule(call: CallTarget, ordinary: bool, case: Case) -> str | None:
     """Returns the rule that allows a call, if any. `ordinary` says that its path raised no problem."""
     tool = call.tool
     for rule in case.policy.allow:
-        if ordinary if names_only(rule, tool.name) else allows_path(rule, tool.name, call.real, case.setup.workspace):
-            return f"allow {rule}"
+        for name in filter(None, (tool.name, call.acts_as)):
+            if ordinary if names_only(rule, name) else allows_path(rule, name, call.real, case.setup.workspace):
+                return f"allow {rule}"
     if ordinary and tool.kind == "read":
         return "table"
     if ordinary and tool.kind == "write" and call.probe and case.mode == "edits":

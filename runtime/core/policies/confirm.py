@@ -3,6 +3,7 @@
 The first of these that matches decides: deny rule, grant, ask rule, allow rule, the built-in table, the mode.
 """
 
+from runtime.core.policies import urls
 from runtime.core.policies.calls import judge_call, path_probes
 from runtime.core.policies.shell.lines import judge_line, only_reads
 from runtime.core.policies.shell.probes import Probe
@@ -16,6 +17,8 @@ def confirm_policy(case: Case) -> Verdict:
     """Returns the verdict on a shell line or a tool call."""
     if case.mode == "human":
         return Verdict("deny", "mode human", "the user has taken over")
+    if case.action.tool == urls.TOOL and (tool := case.setup.tool(urls.TOOL)) and not tool.external:
+        return urls.judge_fetch(case)
     line = _line(case.action)
     return judge_call(case) if line is None else judge_line(line, case)
 
