@@ -3,6 +3,7 @@
 It is asked around every action, so it keeps what it has read, and reads again only what has changed.
 """
 
+import json
 import os
 import stat
 import threading
@@ -65,9 +66,9 @@ class WorkspaceSecrets:
 
     def _files(self, root: str, most_folders: int) -> Iterator[str]:
         """Yields the likely secrets and each `.git`, the shallowest first."""
-        queue = [root]
+        queue, entries = [root], partial(self._entries, root)
         for folder in islice(queue, most_folders):
-            for path, is_folder in self._cached(folder, partial(self._entries, root)):
+            for path, is_folder in self._cached(folder, entries):
                 if not is_folder:
                     yield path
                 elif path != self.folder:
@@ -89,7 +90,7 @@ class WorkspaceSecrets:
             status = os.stat(path)
             stamp = status.st_ino, status.st_ctime_ns, status.st_size
             if (known := self._cache.get(path)) and known[0] == stamp:
-                return cast(list[T], known[1])
+                return cast("list[T]", known[1])
             settled = abs(time.time() - status.st_ctime) > SETTLED_SECONDS
             self._cache[path] = stamp if settled else None, (result := read(path))
         except (OSError, ValueError):
@@ -121,4 +122,5 @@ def _text(path: str) -> str:
         return ""
     with open(path, "rb") as file:
         content = file.read(MAX_FILE_BYTES)
-    return "" if 0 in content else os.fsdecode(content)
+    text = content.decode(json.detect_encoding(content), "surrogateescape")  # PowerShell writes UTF-16
+    return "" if "\0" in text else text
