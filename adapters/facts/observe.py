@@ -131,7 +131,8 @@ async def _add_scans(group: Iterable[Probe], facts: Facts, setup: Setup, environ
     for probe in group:
         if isinstance(probe, ScanProbe) and probe.key not in facts.paths:
             facts.paths[probe.key] = await scan(probe, setup, environment)
-        if objections([probe], facts, setup):
+        # In a larger repository git may still show a restricted file, which `auto` and `yolo` must know.
+        if probe != ScanProbe("repository", folder=probe.folder) and objections([probe], facts, setup):
             return
 
 

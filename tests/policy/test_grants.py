@@ -15,6 +15,7 @@ from tests.policy.scratch import decision, git, judge
         ("poetry run python3.12 -m pytest", "", "lib", "../outside"),
         ("npm test", "-- a.test.js", "-- -t 'b c' b.test.js", "--script-shell=./x"),
         ("npm run test", "", "-- --runInBand", "-- --config=x.js"),
+        ("python -m unittest", "-v tests.a", "-k b tests.c", "discover -s ../outside"),
         ("npx vitest", "run a.test.ts", "run -t b", "init browser"),
         ("yarn jest", "a", "b", "--outputFile=README.md"),
         ("go test", "-run TestA ./...", "-count=1 -race -v -run=B ./lib", "-exec ./x"),
@@ -47,7 +48,10 @@ def test_git_add_is_granted_unless_git_would_stage_a_secret(own_project, line):
     assert b"id_rsa" in subprocess.check_output(["git", "ls-files"], cwd=own_project)
 
 
-@pytest.mark.parametrize("line", ["git add *", "git add -f src", "git add . > log", "git add --verbose src"])
+@pytest.mark.parametrize("line", [
+    "git add *", "git add -f src", "git add . > log", "git add --verbose src", "git -C src add .", "/usr/bin/git add .",
+    "uv run git add .", "git stage src",
+])  # fmt: skip
 def test_no_other_grant_stages_a_secret_that_came_later(own_project, line):
     grants = judge(own_project, line).grants
     (own_project / "src/id_rsa").touch()
@@ -60,7 +64,8 @@ def test_git_commit_is_granted_unless_it_would_stage_a_changed_secret(own_projec
     git(own_project, "commit", "-m", "second")
     assert decision(own_project, "git commit -am x", grants=["git commit *"]) == "allow"
     (own_project / ".env").write_text("changed")
-    assert decision(own_project, "git commit -am x", grants=["git commit *"]) == "ask"
+    for line in "git commit -am x", "git -C src commit -a --no-verify -m x":
+        assert decision(own_project, line, grants=["git commit *", line]) == "ask"
 
 
 def test_a_cd_elsewhere_is_granted_only_with_its_line(project):

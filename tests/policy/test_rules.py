@@ -327,3 +327,12 @@ def test_a_log_from_before_these_guards_is_judged_as_it_was():
 def test_only_a_tool_that_reads_needs_no_snapshot(project):
     tools = "read_file", "weather", "write_file", "github__merge", "unheard_of"
     assert [may_write(case(project, use(tool, path="a"))) for tool in tools] == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    "line", ["git show HEAD", "git show --irreversible-delete HEAD", "git -c a.b=c log -p --full-diff", "git show $rev"]
+)
+def test_git_does_not_show_a_denied_file_whatever_its_options_or_folder(project, line):
+    for workspace in project, project / "src":
+        assert decision(workspace, line, "yolo", deny=["read_file a.py"]) == "deny"
+        assert decision(workspace, line, "yolo", deny=["read_file other"]) == "allow"

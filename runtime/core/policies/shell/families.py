@@ -15,10 +15,14 @@ PYTEST = """
 CARGO = "-qv -p= --package= --all --workspace --all-targets --all-features --features= --lib --tests --test= --release"
 LIBTEST = "-q --nocapture --show-output --exact --ignored --include-ignored --test-threads# --skip="
 GO_TEST = "-v --run= --skip= --count# --timeout= --race --short --failfast --cover"
-JS = "-t= --testNamePattern= --grep= --run --runInBand --verbose --silent --bail --no-coverage --passWithNoTests"
+JS = """
+    -t= --testNamePattern= --testPathPattern= --grep= --run --runInBand --verbose --silent --bail --ci --no-coverage
+    --passWithNoTests --watchAll?
+"""
 OPTIONS = {
     # Those that a grant covers. Others can delete (`pytest --basetemp`) or run any program (`go test -exec`).
     "pytest": PYTEST,
+    "unittest": "-bfqv -k=",
     "mypy": "--strict --ignore-missing-imports",
     "ruff check": "-q --select= --ignore= --diff --statistics",
     "cargo build": CARGO,

@@ -1,10 +1,14 @@
 """What a command that the table does not hold is likely to read. A guess can refuse a line, but never allow one."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 
 from runtime.core.policies.shell.lexer import SimpleCommand, Word
+from runtime.core.policies.shell.options import Unclear, parse
 from runtime.core.policies.shell.probes import HERE, Probe, ScanProbe, at
-from runtime.core.policies.shell.readers.table import READERS
+from runtime.core.policies.shell.readers.git import git_probes
+from runtime.core.policies.shell.readers.table import GIT, READERS
 
 VIEWERS = {"bat", "less", "more", "strings", "yq", "zcat", "zgrep"}
 SCRIPTED = {"awk", "egrep", "fgrep", "grep", "jq", "rg", "sed", "yq", "zgrep"}
@@ -24,7 +28,8 @@ def guessed_reads(command: SimpleCommand) -> list[Probe]:
     operands = [word._replace(glob=word.glob and word.known) for word in command.words[1:] if word.text[:1] != "-"]
     if name == "git" and not GIT_SHOWS.isdisjoint(word.text for word in operands[:2]):
         paths = [word.text.rpartition(":")[2] for word in operands[1:]]
-        return at([*inputs, *(Word(path, path) for path in paths if path)], "contents")
+        named = [*inputs, *(Word(path, path) for path in paths if path)]
+        return at(named, "contents") + _git_reads(command.words[1:])
     if name not in VIEWERS and not (name in READERS and READERS[name].operands == "contents"):
         return at(inputs, "contents")
     if name in SCRIPTED and not any(map(GIVES_SCRIPT.fullmatch, texts)):
@@ -35,3 +40,22 @@ def guessed_reads(command: SimpleCommand) -> list[Probe]:
     if name.endswith(("grep", "diff")) and any(map(RECURSIVE.fullmatch, texts)):
         return [*probes, ScanProbe("files", starts, ("-type", "f"))]
     return probes
+
+
+def _git_reads(words: Sequence[Word]) -> list[Probe]:
+    """Returns the probes for what git would show without the options and expansions that the table does not hold."""
+    with suppress(Unclear):
+        start = parse(words, "-P -Cc= --no-pager --no-optional-locks")
+        verb = start.operands[0].text if start.operands else ""
+        folders = [Word(text, text) for folder in start.values("-C") for text in ("-C", folder)]
+        if verb in GIT_SHOWS:
+            return git_probes([*folders, *(word for word in start.operands if _is_listed(word, GIT[verb]))])
+    return []
+
+
+def _is_listed(word: Word, options: str) -> bool:
+    try:
+        parse([word, Word("1", "1")], options)  # the option may take a value
+    except Unclear:
+        return False
+    return word.known

@@ -1,13 +1,17 @@
 """The probes that keep a grant to what the user saw: where its command runs, where its paths lead, what it stages."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 
-from runtime.core.policies.shell.families import Member, member, untimed
+from runtime.core.policies.shell.families import member
 from runtime.core.policies.shell.lexer import SimpleCommand, Word
+from runtime.core.policies.shell.options import parse
 from runtime.core.policies.shell.probes import HERE, PathProbe, Probe, ScanProbe
 
 FORCE = re.compile(r"-\w*f")
+ALL = re.compile(r"-[a-z]*a[a-z]*|--all")
+STAGING = {"add", "stage", "commit"}
 RELATIVE = re.compile(r"(?![-/])(?!(.*/)?\.\.(/|$))[^\n\0]{1,200}")
 """A word that seems to stay in its folder. Any other shows for itself where it leads."""
 
@@ -25,17 +29,28 @@ def scope_probes(command: SimpleCommand, table: Sequence[Probe] | None, at_root:
     texts = dict.fromkeys(word.text.partition("::")[0] for word in (*words, *targets) if word.known)
     probes: list[Probe] = [] if at_root else [PathProbe(HERE, "name")]
     probes += (PathProbe(Word(text, text), "name") for text in texts if RELATIVE.fullmatch(text))
-    return probes + _staged(untimed(command.words), found)
+    return probes + _staged(command.words)
 
 
-def _staged(words: Sequence[Word], found: Member | None) -> list[Probe]:
-    """Returns the probes for the files that `git add` or `git commit` would stage."""
-    if found and found.family == "git commit" and (found.arguments.operands or found.arguments.has("-a", "--all")):
-        return [ScanProbe("git"), ScanProbe("staged", tuple(found.arguments.operands))]
-    if [word.text for word in words[:2]] != ["git", "add"] or not all(word.known for word in words):
+def _staged(words: Sequence[Word]) -> list[Probe]:
+    """Returns the probes for the files that `git add` or `git commit` would stage, under any path or launcher."""
+    names = [posixpath.basename(word.text) for word in words]
+    if "git" not in names or STAGING.isdisjoint(names) or not all(word.known for word in words):
         return []
-    options = " ".join(word.text for word in words[2:] if word.text.startswith("-"))
-    new: tuple[str, ...] = ("--others",) if FORCE.search(options) else ("--others", "--exclude-standard")
-    if found and found.arguments.has("-u", "--update"):
-        new = ()
-    return [ScanProbe("git"), ScanProbe("staged", tuple(word for word in words[2:] if word.text[:1] != "-"), new)]
+    git, *rest = words[names.index("git") :]
+    start = parse(rest, "-P -Cc= --no-pager")
+    if not start.operands or start.operands[0].text not in STAGING:
+        return []
+    verb, *rest = start.operands
+    found = member([git, verb, *rest])
+    options = [word.text for word in rest if word.text.startswith("-")]
+    paths = tuple(word for word in rest if not word.text.startswith("-"))
+    new: tuple[str, ...] = ()
+    if verb.text == "commit":
+        paths = tuple(found.arguments.operands) if found else ()
+        if not (paths or any(map(ALL.fullmatch, options))):
+            return []
+    elif not (found and found.arguments.has("-u", "--update")):
+        new = ("--others",) if any(map(FORCE.search, options)) else ("--others", "--exclude-standard")
+    folder = posixpath.join("", *start.values("-C"))
+    return [ScanProbe("git", folder=folder), ScanProbe("staged", paths, new, folder)]
