@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from runtime.adapters.environments.quarantine import FolderScan, MarkerFinder
-from runtime.core.policies.rules import matches_path, names_only, words_of
-from runtime.schemas.config import Config
+from runtime.core.policies.reading import is_read_rule, restriction
+from runtime.core.policies.rules import names_only, words_of
+from runtime.schemas.config import Config, PolicyConfig
 
 FROM_HOME = (
     ".ssh", ".gnupg", ".aws", ".azure", ".oci", ".kube", ".docker", ".password-store", ".pki", ".mozilla", ".claude",
@@ -43,9 +44,7 @@ def credentials(environ: Mapping[str, str]) -> list[str]:
 
 def read_rules(config: Config) -> list[str]:
     """Returns the deny rules that name paths for `read_file`. One that names only the tool hides nothing."""
-    return [
-        rule for rule in config.policy.deny if words_of(rule)[0] == "read_file" and not names_only(rule, "read_file")
-    ]
+    return [rule for rule in config.policy.deny if is_read_rule(rule) and not names_only(rule, "read_file")]
 
 
 class DeniedFinder(MarkerFinder):
@@ -65,10 +64,10 @@ class DeniedFinder(MarkerFinder):
         return named + super().markers() if self._rules else []
 
     def _list(self, folder: str, now: object) -> FolderScan:
-        scan = FolderScan(now, [], [])
+        scan, policy = FolderScan(now, [], []), PolicyConfig(deny=tuple(self._rules))
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                if any(matches_path(rule, ["read_file"], entry.path, self._relative_to) for rule in self._rules):
+                if (found := restriction([entry.path], self._relative_to, policy)) and found.kind == "deny":
                     scan.markers.append(entry.path)
                 elif entry.is_dir(follow_symlinks=False) and entry.name != ".git" and entry.path not in self._skipped:
                     scan.folders.append(entry.path)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -26,6 +27,8 @@ PROVIDER_KEY = re.compile(
 CREDENTIAL = re.compile(r"(?i)(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PAT|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)")
 RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
 """A value that is no path, word or number, and so is in no honest text."""
+FRESH_SECONDS = 0.25
+"""Less than a model takes to answer, so it is the reads of one reply that share a look at the workspace."""
 
 
 def key_file() -> Path:
@@ -52,6 +55,7 @@ class Secrets:
         self._masks: dict[bytes, bytes] = {}
         self._workspace: WorkspaceSecrets | None = None
         self._typed: set[str] = set()
+        self._fresh_until = 0.0
         self.learn(config or Config())
 
     def learn(self, config: Config, deep: bool = False) -> None:
@@ -75,7 +79,7 @@ class Secrets:
         ]
         self.add((name, value) for name, value in values if len(value) >= SHORTEST_MASKED)
         if (folder := config.environment.cwd) and not (self._workspace and self._workspace.folder == folder):
-            self._workspace = WorkspaceSecrets(folder)
+            self._workspace, self._fresh_until = WorkspaceSecrets(folder), 0.0
         self._add_new(self._workspace.values(deep) if self._workspace else [])
 
     async def refresh(self, typed: object = "") -> None:
@@ -88,6 +92,12 @@ class Secrets:
             text = str(typed) if found else ""
             self._typed |= {value for _, value in found if value in text}
             self._add_new(found)
+            self._fresh_until = time.monotonic() + FRESH_SECONDS
+
+    @property
+    def fresh(self) -> bool:
+        """Whether the workspace was looked at a moment ago."""
+        return time.monotonic() < self._fresh_until
 
     def _add_new(self, named: list[tuple[str, str]]) -> None:
         unknown = (pair for pair in reversed(named) if os.fsencode(pair[1]) not in self._masks)

@@ -109,15 +109,18 @@ class Toolbox:
         context = Context(
             environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries
         )
+        tool = state.setup.tool(item.action.tool)
+        reads = bool(tool and tool.paths and tool.kind == "read")
         try:
-            await self._secrets.refresh()
+            if not (reads and self._secrets.fresh) or _names_restricted_file(context):
+                await self._secrets.refresh()
             return await self._call(context)
         except anyio.get_cancelled_exc_class():
             return Outcome(error="The user interrupted it. It may have had some of its effects.", ended="interrupted")
         except (Exception, SystemExit) as error:
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
         finally:
-            if not ((tool := state.setup.tool(item.action.tool)) and tool.paths and tool.kind == "read"):
+            if not reads:
                 with anyio.CancelScope(shield=True):  # it may have made a secret, and shown it too
                     await self._secrets.refresh(item.action.arguments if item.by == "model" else "")
 
@@ -149,6 +152,11 @@ class Toolbox:
         with anyio.CancelScope(shield=True):  # the work is done, so what came of it must be told
             result = await _checked(context, result)
         return await _limited(context, result, 0)
+
+
+def _names_restricted_file(context: Context) -> bool:
+    arguments = context.item.action.arguments.values()
+    return bool(context.restriction(*(value for value in arguments if isinstance(value, str))))
 
 
 async def _checked(context: Context, outcome: Outcome) -> Outcome:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from runtime.adapters.secrets.workspace import WorkspaceSecrets
 from tests.program import call, sh
 
 pytestmark = pytest.mark.anyio
@@ -104,3 +105,20 @@ async def test_grep_searches_under_an_ask_rule_only_where_it_was_sent(bench, wor
     calls = call("grep", pattern="customer"), call("grep", pattern="customer", path="private")
     passing, sent = await bench(*calls, policy={"ask": ["read_file private"]})
     assert "MARK" not in passing.output and "private/a.txt" in passing.output and "MARK" in sent.output
+
+
+async def test_reads_share_a_look_at_the_workspace_but_a_secret_file_gets_its_own(bench, workspace, monkeypatch):
+    looks = []
+
+    def look_and_then_write(self, deep, values=WorkspaceSecrets.values):
+        found = values(self, deep)
+        if deep:
+            looks.append(found)
+            put(workspace, {"a/.env": "A=Zx81Kq0Pw3Ne5Rt7"})
+        return found
+
+    monkeypatch.setattr(WorkspaceSecrets, "values", look_and_then_write)
+    monkeypatch.setattr("runtime.adapters.secrets.keys.FRESH_SECONDS", 600)
+    put(workspace, {"b": "b", "c": "c"})
+    *_, secret = await bench(*(call("read_file", path=path) for path in ("b", "c", "a/.env")))
+    assert len(looks) == 2 and "A=[masked:A]" in secret.output
