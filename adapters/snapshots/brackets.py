@@ -19,7 +19,7 @@ class BracketedTools:
 
     async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
         """Carries out an action, between two snapshots if it may write."""
-        if not (self._snapshots.enabled and _may_write(item, state)):
+        if not (self._snapshots.enabled and self._may_write(item, state)):
             return await self._tools.perform(item, state, files, emit)
         key, result = (self, item.id), None
         try:
@@ -35,10 +35,10 @@ class BracketedTools:
         await self._snapshots.end_job((self, job))
         return exited
 
-
-def _may_write(item: OpenAction, state: State) -> bool:
-    """Returns whether an action writes by itself. A subagent brackets its own, and waiting for a job is doing it."""
-    action, tool = item.action, state.setup.tool(item.action.tool)
-    if action.tool == "job":
-        return action.arguments.get("action") == "wait" and bool(state.jobs)
-    return item.writes and not (tool and tool.writes_with)
+    def _may_write(self, item: OpenAction, state: State) -> bool:
+        """Returns whether an action writes by itself. A subagent brackets its own; waiting for a job is doing it."""
+        action, tool = item.action, state.setup.tool(item.action.tool)
+        if action.tool == "job" and action.arguments.get("action") == "wait":
+            waited = (job for job in state.jobs if str(job) == str(action.arguments.get("id")))
+            return any(self._snapshots.is_writing((self, job)) for job in waited)
+        return item.writes and not (tool and tool.writes_with)

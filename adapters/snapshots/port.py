@@ -60,6 +60,10 @@ class WorkspaceSnapshots:
         """Whether the run takes snapshots."""
         return self._engine.run.state.config.snapshots.enabled
 
+    def is_writing(self, key: Hashable) -> bool:
+        """Returns whether this action or job has its bracket open."""
+        return key in self._writers
+
     async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
         """Takes the snapshot that is due, and returns its event. A failure goes into the event, once."""
         await anyio.sleep(HEAD_START_SECONDS if state.request else 0)

@@ -63,7 +63,8 @@ async def _within(store: "GitStore", recording: "Recording", step: int | None) -
     *closed, last = spans(recording.events)
     if last.work and closed:
         say(f"There is no snapshot after step {last.work[0].step}, so this ends before it.")
-    return await work_in(store, closed or [last])
+        return await work_in(store, closed)
+    return await work_in(store, [*closed, last])
 
 
 async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Change"]:

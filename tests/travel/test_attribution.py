@@ -75,6 +75,13 @@ def test_a_job_is_the_runs_while_it_is_waited_for_and_uncertain_while_it_runs_al
     assert list(texts(workspace)) == ["alone"]
 
 
+def test_a_diff_says_that_a_job_is_still_at_work(agent):
+    agent.open()
+    agent.act(bash("sleep 60; touch late", background=True))
+    agent.settle()
+    assert "background job" in diff(agent.id)["omitted"]["*"]
+
+
 def test_bisect_tries_what_a_job_left_after_the_last_step(agent, workspace, tmp_path):
     agent.open()
     agent.act(bash("until [ -e ../go ]; do sleep 0.01; done; touch broken", background=True))

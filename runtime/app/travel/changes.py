@@ -59,6 +59,8 @@ async def work_in(store: GitStore, through: Sequence[Span], alone: bool = False)
         if span.work and not (span.before and span.after):
             raise no_snapshot(span)
     work = Work({}, {path: _skipped(why, by) for path, (why, by) in unheld_changes(through).items()})
+    if through and through[-1].before and not through[-1].after and "job" in through[-1].writers:
+        work.omitted["*"] = Omission("a background job ran on after the last snapshot")
     for path, edits in (await edits_in(store, [span for span in through if span.may_be_the_runs])).items():
         if mine := [edit for edit in edits if edit.author != "person"]:
             await _add(work, store, path, mine, alone)
