@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class Notebook:
         self._content, self._mask = content, mask
         self._data: dict[str, str] = {}
         try:
-            self._document = msgspec.json.decode(content, type=Document)
+            self._document = msgspec.json.decode(content.removeprefix(BOM_UTF8), type=Document)
             self._stored = [bytes(cell) for cell in self._document.cells]
             self._cells = [self._shown(number, json.loads(cell)) for number, cell in enumerate(self._stored, 1)]
         except (msgspec.DecodeError, RecursionError, AttributeError, KeyError, TypeError) as error:

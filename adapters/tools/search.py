@@ -21,7 +21,7 @@ from runtime.view.wording import count, listed
 
 MAX_RESULTS, MAX_LINES, MAX_CONTEXT = 1000, 10_000, 100
 EXAMPLES = 3
-IGNORED_SECONDS, IGNORED_SECONDS_IF_EMPTY = 0.5, 3.0
+IGNORED_SECONDS, IGNORED_SECONDS_IF_EMPTY = 0.5, 2.0
 """How long ignored folders are looked through, to tell whether they hide a match."""
 IGNORED_NOTE = "[Some ignored paths"
 LINE_NUMBER = re.compile(r"(?=:\d+:)")
@@ -208,7 +208,9 @@ async def _hidden(
             await each_line(context, script(batch), take)
     if hiding:
         return [f"{IGNORED_NOTE} have matches, as in {', '.join(sorted(hiding))}. Name one to search it.]"]
-    return [f"{IGNORED_NOTE} were not searched: {listed(ignored, EXAMPLES)}]"] if scope.cancelled_caught else []
+    if empty and scope.cancelled_caught:
+        return [f"{IGNORED_NOTE} were not searched: {listed(ignored, EXAMPLES)}]"]
+    return []
 
 
 def _only_the_first(number: int) -> str:

@@ -93,7 +93,7 @@ def _from_calls(response: ev.ModelResponded, setup: Setup, used: set[str]) -> tu
     if setup.config.agent.forgive_slips:
         return tuple(read_call(call, call_id, setup) for call, call_id in zip(calls, ids, strict=True))
     for call in calls:
-        _require_exact(call, {tool.name: tool for tool in setup.offered})
+        _require_exact(call, {tool.name: tool for tool in setup.accepted})
     return tuple(map(ev.Proposal, ids))
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from runtime import Agent
+from runtime.adapters.tools import search
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
 from tests.program import scripted
@@ -59,5 +60,7 @@ class Bench:
 
 
 @pytest.fixture
-def bench(workspace):
+def bench(workspace, monkeypatch):
+    for name in "IGNORED_SECONDS", "IGNORED_SECONDS_IF_EMPTY":  # or a busy machine would change what a search says
+        monkeypatch.setattr(search, name, 60)
     return Bench(workspace)

@@ -1,5 +1,8 @@
+import anyio
 import pytest
 
+from runtime.app.archive import Archive
+from runtime.core.fold import fold
 from runtime.schemas import events as ev
 from tests.program import call, script, sh
 
@@ -36,3 +39,13 @@ def test_plain_output_shows_the_checklist_and_a_patchs_diff(cli):
     for text in done.stdout + done.stderr, cli("show", "last").stdout:
         assert "update_plan\n  [x] part 1\n  [>] part 2\n  [ ] part 3\n" in text
         assert "apply_patch a\n  --- /dev/null\n  +++ b/a\n  @@ -0,0 +1 @@\n  +one\n" in text
+
+
+def test_a_rewind_takes_back_the_checklist_and_a_patch(cli, workspace):
+    (workspace / "a").write_text("mine\n")
+    patch = call("apply_patch", patch="*** Begin Patch\n*** Update File: a\n*** Move to: b\n+more\n*** End Patch")
+    cli("start", "Go.", "-y", *script(plan("pending"), patch, plan("completed"), "Done."))
+    cli("rewind", "last", "--step", "1", "--yes")
+    assert {path.name: path.read_text() for path in workspace.iterdir()} == {"a": "mine\n"}
+    events = anyio.run(Archive().store.read, cli.logs()[-1].parent.name)
+    assert [each.status for each in fold(events).history.checklist] == ["pending"]

@@ -164,6 +164,13 @@ async def test_an_edited_notebook_is_what_jupyter_would_have_saved(bench, worksp
     assert (workspace / "n.ipynb").read_text() == jupyter.writes(notebook) + "\n" and len(set(ids)) == 4
 
 
+async def test_a_notebook_keeps_its_bom_and_line_endings(bench, workspace, notebook):
+    saved = codecs.BOM_UTF8 + (workspace / "n.ipynb").read_bytes().replace(b"\n", b"\r\n")
+    (workspace / "n.ipynb").write_bytes(saved)
+    await bench(edit("n.ipynb", '"a"\nprint', '"b"\nprint'))
+    assert (workspace / "n.ipynb").read_bytes() == saved.replace(b'\\"a\\"', b'\\"b\\"')
+
+
 async def test_a_broken_notebook_is_text(bench, workspace):
     (workspace / "n.ipynb").write_text('<<<<<<< HEAD\n{"cells": []}\n')
     shown, mended = await bench(read("n.ipynb"), edit("n.ipynb", "<<<<<<< HEAD\n", ""))

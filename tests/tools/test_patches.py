@@ -276,3 +276,15 @@ async def test_a_programs_own_tools_take_the_place_of_the_newer_built_in_ones(be
 
     outcomes = await bench(call("apply_patch", patch="x"), call("web_fetch", url="x"), own=[apply_patch, web_fetch])
     assert [outcome.output for outcome in outcomes] == ["mine", "mine too"]
+
+
+async def test_a_custom_policy_meets_no_patch_unless_it_is_asked_for(bench):
+    for tools, expected in ({}, False), ({"editor": "apply_patch"}, True):
+        await bench(policy={"confirm": "runtime.core.policies:confirm_policy"}, tools=tools)
+        assert bool(bench.run.state.setup.tool("apply_patch")) == expected
+
+
+async def test_the_unlisted_editor_is_accepted_where_slips_are_not(bench, workspace):
+    make(workspace, {"a": "old\n"})
+    await bench(patch(update("a")), agent={"forgive_slips": False})
+    assert (workspace / "a").read_text() == "new\n"

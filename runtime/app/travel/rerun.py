@@ -35,8 +35,8 @@ from runtime.schemas.config import Config, Setup
 REPEATABLE = "bash", "job", "read_file", "write_file", "edit_file", "apply_patch", "update_plan", "grep", "glob"
 """These act only through the environment. Any other tool could reach past the copy."""
 DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
-IGNORED = re.compile(rf"\n{re.escape(IGNORED_NOTE)}.*")
-"""A copy lacks most ignored files, so a search says less of them there."""
+HINTS = re.compile(rf"\n{re.escape(IGNORED_NOTE)}.*|\sYou had not read it: read_output.*")
+"""A copy lacks most ignored files and has no `read_output`, so the tools say less of them there."""
 
 
 class RerunFinding(msgspec.Struct, frozen=True):
@@ -144,7 +144,7 @@ class ActionRunner(Toolbox):
 
     def _text(self, outcome: Outcome, workspace: str) -> str:
         notes = outcome.error, outcome.code and f"exit code {outcome.code}"
-        text = IGNORED.sub("", outcome.output) + "".join(f"\n[{note}]" for note in notes if note)
+        text = HINTS.sub("", outcome.output) + "".join(f"\n[{note}]" for note in notes if note)
         text = self.scrub.keys(text.encode(errors="replace"))
         return text.replace(workspace, "$WORKSPACE") if workspace.strip("/") else text
 
