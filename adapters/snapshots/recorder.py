@@ -70,6 +70,7 @@ class Recorder:
 
     def action_ended(self, at: float, edited: Iterable[str]) -> None:
         """Notes when the action ended, and the paths that it says it wrote."""
+        self._snapshotter.expect_changes()
         self._bracket.edited.update(edited)
         self._bracket.ended = None if self._mirror else at
 

@@ -73,12 +73,16 @@ class Snapshotter:
                 self._cache_file.unlink(missing_ok=True)
                 return await self._take(run, limits, also)
 
+    def expect_changes(self) -> None:
+        """Has the next snapshot scan the workspace, without first checking whether anything has changed."""
+        self._limits = None
+
     async def survey(self, limits: SnapshotsConfig, also: Collection[str]) -> WorkspaceScan:
         """Returns which files a snapshot would hold, and copies none."""
         async with self._store.writing():
             if self._scanner is None or not self._excludes.exists():
                 self._scanner = await self._begin()
-            self._limits = None
+            self.expect_changes()
             self._scanner.want(also)
             return await self._scanner.survey(limits)
 

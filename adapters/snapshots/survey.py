@@ -52,6 +52,7 @@ class WorkspaceScan:
     """The .gitignore files."""
     size: int = 0
     time: float = field(default_factory=time.time)
+    _checklist: list[bytes] = field(default_factory=list)
 
     def stamp(self, found: os.stat_result) -> Stamp:
         """Returns a file's stamp, which is empty if it changed too recently to be trusted."""
@@ -59,17 +60,22 @@ class WorkspaceScan:
             return ()
         return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino, found.st_mode
 
+    def finish(self) -> None:
+        """Prepares for `still_holds`, which an action waits for. A scan with a path too fresh to trust never holds."""
+        latest = max(self.ctimes.values())
+        if latest / 1e9 + (TICK_SECONDS if latest % 10**9 else COARSE_TICK_SECONDS) <= self.time:
+            self._checklist = os.fsencode("\0".join([path or "." for path in self.ctimes])).split(b"\0")
+
     def still_holds(self, workspace: Path) -> bool:
         """Returns whether nothing has changed since, and if so counts as made now.
 
         It lists no folder, since a new name changes its folder's time.
         """
-        latest = max(self.ctimes.values())
-        if latest / 1e9 + (TICK_SECONDS if latest % 10**9 else COARSE_TICK_SECONDS) > self.time:
+        if not self._checklist:
             return False
         now, top, lstat = time.time(), os.open(workspace, os.O_RDONLY), os.lstat
         try:
-            same = [lstat(path or ".", dir_fd=top).st_ctime_ns for path in self.ctimes] == list(self.ctimes.values())
+            same = [lstat(path, dir_fd=top).st_ctime_ns for path in self._checklist] == list(self.ctimes.values())
         except OSError:
             return False
         finally:
@@ -123,6 +129,7 @@ class WorkspaceScanner:
             raise TooLarge(self._workspace, f"holds over {limits.max_total_bytes:,} bytes (snapshots.max_total_bytes)")
         if folders := sorted(path for path in survey.unheld if path[-1] == "/"):
             await anyio.to_thread.run_sync(self._watch_inside, folders, survey, abandon_on_cancel=True)
+        survey.finish()
         return survey
 
     async def _ask(self, paths: list[str]) -> None:
