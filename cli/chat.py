@@ -15,6 +15,7 @@ from runtime.app.run import Run
 from runtime.cli.text import columns
 from runtime.core.patch import tree
 from runtime.core.state import State
+from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.updates import Update
 
@@ -51,6 +52,10 @@ class Frontend:
         """Reads one line while no run is open. It is blank if nobody answers."""
         return ""
 
+    async def edit(self, text: str) -> str:
+        """Returns a text as the user has rewritten it."""
+        raise InputError("There is no editor here. Say what to change instead.")
+
     def suggest(self, text: str) -> None:
         """Puts a text in the prompt, for the user to edit and send."""
 
@@ -76,6 +81,7 @@ class Chat:
         self.then: Opening | None = None
         self.interrupted = False
         """The user left with Ctrl-C."""
+        self.mode_before_plan = "confirm"
 
     def leave(self, then: Opening | None = None) -> None:
         """Closes the run. `then` is opened once it is closed; with none, the program ends."""

@@ -57,6 +57,8 @@ class Headless(Frontend):
             self.conclude(update.answer)
             if not (options.quiet or options.json):
                 self._report(update)
+        elif type(update) is up.Question and update.kind == "plan" and not options.json:
+            out_answer(update.text)  # it is what such a run is for
         elif type(update) is up.Stop or not (options.quiet or options.json):
             self._report(update)
 

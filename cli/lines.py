@@ -24,7 +24,7 @@ async def enter(chat: Chat, line: str) -> None:
         elif line.startswith("!"):
             _command(chat, line[1:])
         elif (question := chat.follower.question) and not state.status:
-            if remark := await questions.answer(run, question, line):
+            if remark := await questions.answer(run, question, line, chat.frontend.edit):
                 chat.frontend.notify(remark)
         elif state.config.agent.mode == "human":
             _command(chat, line)

@@ -19,7 +19,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Configs = Annotated[
     list[str] | None, Option("-c", "--config", metavar="SPEC", help="A file, a preset, or a.b=value. Repeatable.")
 ]
-MODES = "confirm", "edits", "auto", "yolo", "human"
+MODES = "plan", "confirm", "edits", "auto", "yolo", "human"
 ModeName = Annotated[str | None, Option("--mode", metavar="MODE", help=" | ".join(MODES), autocompletion=lambda: MODES)]
 LIMIT_FLAGS = {"steps": "--step-limit", "cost": "--cost-limit", "tokens": "--token-limit", "time": "--time-limit"}
 Cwd = Annotated[Path | None, Option("--cwd", metavar="DIR", help="The workspace.")]

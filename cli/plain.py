@@ -64,6 +64,8 @@ class PlainRenderer:
                 return f"{asker}{describe(update.subject)}\n[This needs approval: {update.reason}]"
             case up.Question(kind="approval"):
                 return f"[This needs approval: {update.text}]"
+            case up.Question(kind="plan"):
+                return f"[The plan:]\n{update.text}"
             case up.Question() if update.kind != "finish":
                 return f"[{update.text}]"
             case up.Answer():
@@ -83,6 +85,8 @@ class PlainRenderer:
             return "[The last action was cut off by a crash. The model is told that it may have run.]"
         note = outcome.error or (f"exit code {outcome.code}" if outcome.code else "")
         shown = checklist.as_text(outcome.checklist or ()) or self._cut(outcome.diff or outcome.output)
+        if item.by == "user" and outcome.child:  # a review, which the user is waiting to read
+            shown = outcome.output
         lines = shown.replace("\r\n", "\n").rstrip("\n").split("\n")
         return "\n".join(f"  {text}" for text in [*lines, note and f"[{note}]"] if text)
 

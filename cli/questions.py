@@ -1,6 +1,7 @@
 """Maps what the user types at a question to one of its choices."""
 
 import math
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -13,12 +14,14 @@ WORDS: dict[str, ChoiceKind] = {
     "y": "allow", "yes": "allow", "a": "always", "always": "always", "p": "project", "project": "project",
     "b": "batch", "batch": "batch", "n": "reject", "no": "reject",
     "e": "edits", "edits": "edits", "ep": "edits", "s": "auto", "auto": "auto", "sp": "auto",
+    "v": "revise",
 }  # fmt: skip
 REMEMBERING = "ep", "sp"
 MODES = "edits", "auto"
 KEYS = {
     "edits": "e",
     "auto": "s",
+    "revise": "v",
     "allow": "y",
     "batch": "b",
     "always": "a",
@@ -45,13 +48,20 @@ def keys(question: Question) -> list[tuple[str, str]]:
 
 def approves(text: str) -> bool:
     """Whether the text, at an approval, would let the action run."""
-    return WORDS.get(text.strip().lower(), "reject") != "reject"
+    return WORDS.get(text.strip().lower(), "reject") not in ("reject", "revise")
 
 
-async def answer(run: RunClient, question: Question, text: str) -> str:
-    """Answers with a typed line, and returns a remark for the user. An `InputError` leaves the question open."""
+async def answer(
+    run: RunClient, question: Question, text: str, edit: Callable[[str], Awaitable[str]] | None = None
+) -> str:
+    """Answers with a typed line, and returns a remark for the user. An `InputError` leaves the question open.
+
+    `edit` lets the user rewrite a plan.
+    """
     if (choice := _choose(question, text.strip())) is None:
         return ""
+    if choice.kind == "revise" and edit:
+        choice = replace(choice, text=await edit(question.text))
     await run.answer(question, choice)
     if choice.kind in MODES:
         return f"Now in {choice.kind} mode{', which your config keeps for this project' if choice.remember else ''}."
@@ -62,6 +72,10 @@ def _choose(question: Question, text: str) -> Choice | None:
     kind = WORDS.get(text.lower())
     if kind and (choice := question.choice(kind)):
         return replace(choice, remember=text.lower() in REMEMBERING)
+    if question.kind == "plan":
+        if not text or kind:
+            raise InputError("Type y to approve the plan, n to keep planning, or what to change in it.")
+        return replace(question.choices[-1], text=text)
     if question.kind == "approval":
         if not text:
             raise InputError("Enter alone approves nothing. Type y to allow, or n to reject.")

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from runtime.schemas.actions import Action, ToolSpec
 from runtime.schemas.messages import Data
 
-Mode = Literal["human", "confirm", "edits", "auto", "yolo"]
+Mode = Literal["human", "plan", "confirm", "edits", "auto", "yolo"]
 Count = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
@@ -42,6 +42,8 @@ class AgentConfig(Table, frozen=True):
     """If set, the only way to finish is a command whose output starts with this line."""
     system_template: str = ""
     instance_template: str = "{{ task }}"
+    mode_template: str = ""
+    """What the model is told of the mode: in the system prompt at first, and in a message when it changes."""
 
 
 class ModelConfig(Table, frozen=True):
@@ -213,6 +215,18 @@ class ModelInfo(Data, frozen=True):
     """The prices are those of a related model."""
 
 
+class Surroundings(Data, frozen=True):
+    """The workspace as a run found it. Each name is quoted where it needs to be, and each list is cut to size."""
+
+    date: str = ""
+    top: tuple[str, ...] = ()
+    """The entries of its top folder."""
+    branch: str = ""
+    """Empty outside git, and `HEAD` if that is detached."""
+    dirty: tuple[str, ...] | None = None
+    """The files with uncommitted changes, each after git's code for it. None if that is not known."""
+
+
 class Setup(Table, frozen=True):
     """All that decisions depend on, besides the events."""
 
@@ -225,6 +239,7 @@ class Setup(Table, frozen=True):
     platform: dict[str, str] = {}
     instructions: str = ""
     """What the project and the user tell every agent."""
+    surroundings: Surroundings = Surroundings()
     sources: dict[str, str] = {}
     """For each setting that is no default, the layer that set it."""
     policy_version: int = 1
@@ -254,4 +269,6 @@ class Setup(Table, frozen=True):
         tool = self.tool(action.tool)
         if tool is None or tool.kind != "read":
             return False
+        if self.config.agent.mode == "plan":  # the runs that it hands work to only read as well
+            return True
         return not any(action.arguments.get(name) in values for name, values in tool.writes_with.items())

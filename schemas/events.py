@@ -102,6 +102,13 @@ class UserCommand(Record, tag="user.command", frozen=True):
     command: str
 
 
+class UserDelegated(Record, tag="user.delegated", frozen=True):
+    """The user hands a task to a subagent. It begins a turn, in which the model is given the answer."""
+
+    agent: str
+    task: str
+
+
 class UserAnswered(Record, tag="user.answered", frozen=True):
     """The user's answer to a question."""
 
@@ -110,6 +117,8 @@ class UserAnswered(Record, tag="user.answered", frozen=True):
     """The actions that it answers for. With none, it answers a question about finishing or a limit."""
     text: str = ""
     grants: tuple[str, ...] = ()
+    revision: str = ""
+    """For a plan: the user's own version of it, to be asked about in its place."""
 
 
 class UserContinued(Record, tag="user.continued", frozen=True):
@@ -199,6 +208,8 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
     verdict: Verdict | None = None
     memo: dict[str, Any] = {}
     """What the tool needs in order to go on, even in another process."""
+    plan: bool = False
+    """The question is a plan, to be approved."""
 
 
 class ActionFinished(Record, tag="action.finished", frozen=True):
@@ -310,6 +321,15 @@ class PromptRendered(Record, tag="prompt.rendered", frozen=True):
     """Spans are of the setup's instructions."""
     task: Pieces
     """Spans are of the user's first message."""
+    mode: str = ""
+    """The mode that the system prompt describes, if it describes one."""
+
+
+class ModeAnnounced(Record, tag="mode.announced", frozen=True):
+    """The model is told of a new mode in a message, which leaves the prompt cache whole."""
+
+    mode: str
+    text: str
 
 
 class ModelRequested(Record, tag="model.requested", frozen=True):
@@ -425,7 +445,7 @@ class ModelWarned(Record, tag="model.warned", frozen=True):
 class UserAsked(Record, tag="user.asked", frozen=True):
     """The run has a question for the user."""
 
-    kind: Literal["approval", "question", "limit", "finish"]
+    kind: Literal["approval", "question", "plan", "limit", "finish"]
     text: str
     action: int = 0
 
@@ -461,13 +481,13 @@ class RunStopped(Record, tag="run.stopped", frozen=True):
 
 Input = (
     RunStarted | RunResumed | RunForked | ConfigChanged
-    | UserMessage | UserCommand | UserAnswered | UserContinued | Interrupted | UserLeft
+    | UserMessage | UserCommand | UserDelegated | UserAnswered | UserContinued | Interrupted | UserLeft
     | CompactionRequested | MessageDropped
     | ModelResponded | ModelFailed | DeadlinePassed | FactsObserved | ActionPaused | ActionFinished | JobExited
     | SpendFound | Noted | SnapshotTaken | RewindStarted | Rewound
 )  # fmt: skip
 Decision = (
-    PromptRendered | ModelRequested | RetryScheduled | ActionsProposed | ReplyRejected
+    PromptRendered | ModeAnnounced | ModelRequested | RetryScheduled | ActionsProposed | ReplyRejected
     | ActionJudged | ActionStarted | ActionResumed | ActionSkipped | ActionAbandoned
     | ObservationShown | AnswerSubmitted | CheckRequested | ModelWarned | UserAsked | LimitReached
     | ContextCompacted | RunStopped

@@ -142,6 +142,8 @@ class ModelCall(Item, frozen=True):
     """Its size in tokens: the provider's count or, in a transcript, an estimate if there is none."""
     spent: float = 0.0
     """In a transcript, the run's cost until the next step's reply."""
+    cache_miss: str = ""
+    """In a transcript, how much of the last request the provider's cache did not serve, and why."""
 
     @property
     def is_step(self) -> bool:
@@ -204,7 +206,9 @@ class Stop(Notice, frozen=True, kw_only=True):
     """None if it used nothing."""
 
 
-ChoiceKind = Literal["allow", "batch", "always", "project", "edits", "auto", "reject", "reply", "message", "raise"]
+ChoiceKind = Literal[
+    "allow", "batch", "always", "project", "edits", "auto", "revise", "reject", "reply", "message", "raise"
+]
 
 
 class Choice(Struct, frozen=True):
@@ -213,7 +217,7 @@ class Choice(Struct, frozen=True):
     `batch` also allows the question's `later` actions. `always` keeps `grants` for the run, and `project` saves them
     too. `reply` answers the model's question, `message` sends a message in place of an answer, and `raise` sets a new
     limit. `edits` and `auto` switch to that mode, in which the action is judged again; `remember` saves it for the
-    project.
+    project. At a plan, those two and `allow` approve it, and `revise` replaces it with `text` and asks again.
     """
 
     kind: ChoiceKind
@@ -234,7 +238,7 @@ class Preview(Struct, frozen=True):
 class Question(Item, frozen=True):
     """The run waits for the user. Its `seq` is that of the `user.asked`, and an answer names it."""
 
-    kind: Literal["approval", "question", "limit", "finish"]
+    kind: Literal["approval", "question", "plan", "limit", "finish"]
     text: str
     choices: tuple[Choice, ...]
     action: int = 0

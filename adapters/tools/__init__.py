@@ -12,6 +12,7 @@ TOOLS = {
     "web_fetch": "runtime.adapters.tools.web:web_fetch",
     "update_plan": "runtime.adapters.tools.checklist:update_plan",
     "ask_user": "runtime.adapters.tools.ask:ask_user",
+    "propose_plan": "runtime.adapters.tools.ask:propose_plan",
     "recall": "runtime.adapters.tools.recall:recall",
     "read_output": "runtime.adapters.tools.recall:read_output",
 }

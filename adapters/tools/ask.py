@@ -1,4 +1,4 @@
-"""The `ask_user` tool."""
+"""The tools that wait for the user: `ask_user` and `propose_plan`."""
 
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.tool import tool
@@ -18,3 +18,25 @@ async def ask_user(context: Context, question: str) -> str | Pause:
         return answer.text if answer.allow else f"The user said no: {answer.text}"
     gesture = "said yes" if answer.allow else "gave no answer here"
     return f"The user {gesture}. If a message from them follows, that is their answer."
+
+
+@tool("read", resumable=True)
+async def propose_plan(context: Context, plan: str) -> str | Pause:
+    """Only in plan mode: show the user your plan, in Markdown, and wait for their approval."""
+    asked, answer = context.item.pause, context.item.answer
+    if asked is None and context.state.config.agent.mode != "plan":
+        raise ToolError("Plan mode is off, so no plan needs approval. Go on with the work.")
+    if not plan.strip():
+        raise ToolError("The plan is blank.")
+    if asked is None or answer is None:
+        return Pause(asked.question if asked else plan, plan=True)
+    if answer.revision.strip():
+        return Pause(answer.revision, plan=True)
+    edited = (
+        "" if asked.question == plan else f"\nThey edited it first. Their version replaces yours:\n{asked.question}"
+    )
+    said = f" They say: {answer.text}" if answer.text.strip() else ""
+    if answer.allow:
+        return f"The user approved the plan. Carry it out.{said}{edited}"
+    unsaid = " If no message from them follows, ask what to change."
+    return f"The user wants to keep planning.{said or unsaid}{edited}"

@@ -43,9 +43,9 @@ async def bash(
     Args:
         timeout: Seconds until it is killed. Raise it for a long build or test run.
         background: Start it as a job and return at once. You are told when it exits; to wait for that, use `job`.
-        outside: Ask the user to run it outside the sandbox: only if it must read or write what the sandbox keeps
-            from it. The sandbox's /tmp is private, and is emptied whenever the runtime exits.
-        ports: With `background`, the job's ports that the user's browser should reach. The sandbox's loopback is
+        outside: If you are in a sandbox, ask the user to run it outside: only if it must read or write what the
+            sandbox keeps from it. The sandbox's /tmp is private, and is emptied whenever the runtime exits.
+        ports: With `background`, the job's ports that the user's browser should reach. A sandbox's loopback is
             otherwise private.
     """
     refuse_masks(command)
@@ -131,11 +131,16 @@ async def job(
     return replace(outcome, output=f"{status} {more}")
 
 
-def fitted(spec: ToolSpec, config: Config) -> ToolSpec:
-    """Returns the spec of `bash`, without the arguments that could do nothing under these settings."""
-    sandboxed = getattr(environment_class(config), "can_leave", False)
+def fitted(spec: ToolSpec, config: Config, for_sandbox: bool) -> ToolSpec:
+    """Returns the spec of `bash`, without the arguments that could do nothing under these settings.
+
+    `for_sandbox` keeps the sandbox's all the same, so that the spec stays as it is when the run moves into one.
+    """
+    environment = environment_class(config)
+    sandboxed = for_sandbox or getattr(environment, "can_leave", False)
+    has_ports = for_sandbox or hasattr(environment, "gateway")
     jobs = "job" not in config.tools.disabled and "job" in (config.tools.only or ["job"])
-    usable = {"outside": sandboxed, "background": jobs, "ports": jobs and hasattr(environment_class(config), "gateway")}
+    usable = {"outside": sandboxed, "background": jobs, "ports": jobs and has_ports}
     properties = {name: value for name, value in spec.parameters["properties"].items() if usable.get(name, True)}
     if config.agent.forgive_slips:  # the core turns it into a `cd`, before the policy reads the command
         properties["cwd"] = {"type": "string", "description": "The folder to run it in."}

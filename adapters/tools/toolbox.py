@@ -29,7 +29,7 @@ from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta, Image
 
 ADDED_LATER = ("delegate", "skill")
-REPLACEABLE = ("apply_patch", "update_plan", "web_fetch")
+REPLACEABLE = ("apply_patch", "propose_plan", "update_plan", "web_fetch")
 """Programs often have a tool of such a name, which then takes the built-in one's place."""
 MAX_ERROR_CHARS = 4000
 MAX_DIFF_CHARS = 20_000
@@ -38,10 +38,10 @@ FOOTER_CHARS = 400
 """A built-in tool fills the output limit, and then says how to go on."""
 
 
-def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = ()) -> dict[str, Tool]:
+def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = (), for_sandbox: bool = False) -> dict[str, Tool]:
     """Returns the built-in tools, those that `tools.custom` names, and a program's own. It raises `InputError`."""
     tools = {name: _with_limits(_built_in(path), config) for name, path in TOOLS.items()}
-    tools["bash"] = Tool(bash.fitted(tools["bash"].spec, config), tools["bash"].call)
+    tools["bash"] = Tool(bash.fitted(tools["bash"].spec, config, for_sandbox), tools["bash"].call)
     for given in [*(registry.load(name, "tool") for name in config.tools.custom), *own]:
         added = given if isinstance(given, Tool) else as_tool(given, external=True)
         taken = tools.get(added.spec.name)

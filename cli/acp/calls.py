@@ -16,7 +16,7 @@ Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 TITLE_CHARS = 200
 KINDS: dict[str, schema.ToolKind] = {
     "grep": "search", "glob": "search", "recall": "search", "delegate": "think", "ask_user": "other",
-    "web_fetch": "fetch", "update_plan": "think",
+    "web_fetch": "fetch", "update_plan": "think", "propose_plan": "switch_mode",
 }  # fmt: skip
 DECLARED: dict[str, schema.ToolKind] = {"read": "read", "write": "edit", "execute": "execute"}
 
@@ -36,7 +36,9 @@ def asked(item: ActionItem, question: Question, workspace: str) -> schema.ToolCa
     """Returns the call for a permission request: the whole action, since a title is truncated, and why it asks."""
     call = schema.ToolCallUpdate(**proposed(item, workspace).model_dump(exclude={"session_update"}))
     changes, subject = _changes(question, workspace), question.subject
-    if question.subagent or subject is None:  # the question's text holds the action and the reason
+    if question.kind == "plan":
+        call.title, texts = "Build this plan?", [visible(question.text)]
+    elif question.subagent or subject is None:  # the question's text holds the action and the reason
         call.title, texts = line(question.text, TITLE_CHARS), [fenced(visible(question.text))]
     else:
         # An editor shows a diff as it is, so one with marks that hide or reorder text is spelled out too.

@@ -16,7 +16,7 @@ from runtime.cli import lines, questions, slash
 from runtime.cli.acp import prompts
 from runtime.cli.acp.lease import RunLease
 from runtime.cli.acp.settings import SessionSettings
-from runtime.cli.acp.turn import PromptTurn, StopReason
+from runtime.cli.acp.turn import PERMISSIONS, PromptTurn, StopReason
 from runtime.cli.acp.updates import Outbox, UpdateTranslator
 from runtime.cli.chat import Chat, Frontend
 from runtime.cli.slash.settings import MODES
@@ -30,7 +30,7 @@ from runtime.view.updates import catch_up
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
 SLOW_SECONDS = 3
 SLOW = "Waiting for the run's MCP servers or its environment to start."
-OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /quit /tool /tools".split()  # noqa: SIM905
+OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /plan /quit /review /tool /tools".split()  # noqa: SIM905
 
 
 class AcpSession:
@@ -71,7 +71,7 @@ class AcpSession:
             await self._translator.show(update, past=True)
         run = fold(events)
         self._translator.measure(run.state, run.history)
-        if run.state.question and run.state.question.kind == "approval":
+        if run.state.question and run.state.question.kind in PERMISSIONS:
             self._translator.remark(PARKED)
         return None
 

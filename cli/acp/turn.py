@@ -27,6 +27,8 @@ OPTIONS: dict[str, tuple[str, str, schema.PermissionOptionKind]] = {
     "reject": ("no", "Reject", "reject_once"),
 }
 """The id, name and kind that an editor is given for each choice."""
+PERMISSIONS = "approval", "plan"
+"""The kinds of question that an editor is asked as a permission."""
 
 
 def _options(question: Question) -> Iterator[tuple[schema.PermissionOption, Choice]]:
@@ -35,8 +37,10 @@ def _options(question: Question) -> Iterator[tuple[schema.PermissionOption, Choi
         if choice.kind in OPTIONS:
             id, name, kind = OPTIONS[choice.kind]
             name = name.format(visible(", ".join(choice.grants)))
+            if question.kind == "plan":
+                name = choice.label.partition(";")[0].capitalize()
             yield schema.PermissionOption(option_id=id, name=name, kind=kind), choice
-            if choice.kind in questions.MODES:
+            if choice.kind in questions.MODES and question.kind != "plan":
                 kept = schema.PermissionOption(option_id=f"{id}-project", name=f"{name}, for this project", kind=kind)
                 yield kept, replace(choice, remember=True)
 
@@ -53,7 +57,7 @@ class PromptTurn:
         while True:
             await self._approval_or_rest(asked)
             question = None if run.state.status else follower.question
-            if question is None or question.kind not in ("finish", "approval"):
+            if question is None or question.kind not in ("finish", *PERMISSIONS):
                 return self._reason(run.state, question)
             if question.kind == "finish":
                 await run.answer(question, question.choices[0])  # the editor's next prompt is the chance to say more
@@ -70,7 +74,7 @@ class PromptTurn:
         follower = self._follower
 
         def due() -> bool:
-            return follower.question not in (None, answered) and getattr(follower.question, "kind", "") == "approval"
+            return follower.question not in (None, answered) and getattr(follower.question, "kind", "") in PERMISSIONS
 
         await first(follower.rest, lambda: follower.until(due))
         # An engine that has died rests too. Then this never returns, and the session tells why it died.

@@ -208,7 +208,7 @@ def _waiting(results: Sequence[TaskResult]) -> list[str]:
     for result in results[:MAX_SHOWN]:
         resume = f"runtime resume {result.run}"
         lines.append(f"  waiting: {line(result.id, 80)}: {short_reason(result)}")
-        if result.waits_for == "approval":
+        if result.waits_for in ("approval", "plan"):
             lines.append(f'    To allow it: {resume} --approve    To reject it: {resume} --reject "WHY"')
         else:
             lines.append(f'    To answer: {resume} "ANSWER"')

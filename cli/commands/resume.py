@@ -15,7 +15,9 @@ async def command(
     options: SessionOptions,
     run: RunName = "last",
     text: Annotated[str | None, typer.Argument(metavar="[MESSAGE]", help="What to tell the model.")] = None,
-    approve: Annotated[bool, typer.Option("--approve", help="Allow the action that the run is parked on.")] = False,
+    approve: Annotated[
+        bool, typer.Option("--approve", help="Allow the action or plan that the run is parked on.")
+    ] = False,
     reject: Annotated[str | None, typer.Option(metavar="WHY", help="Reject that action.")] = None,
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""

@@ -148,6 +148,7 @@ def diff(index: LogIndex, step: int, patch: str, problem: str = "") -> Lines:
 def _overview(index: LogIndex) -> Lines:
     for label, value in captions.facts(index.transcript).items():
         yield from labelled(label.lower(), value)
+    yield from labelled("cache miss", "\n".join(captions.cache_misses(index.transcript)))
     for label, text in ("Task", index.transcript.task), ("System prompt", index.transcript.system):
         if text:
             yield BLANK
@@ -159,6 +160,7 @@ def _model_call(index: LogIndex, model_call: ModelCall, focus: int) -> Lines:
     rewound = "  rewound" if index.transcript.undone(model_call.seq) else ""
     measures = line(captions.measures(model_call), 200)
     yield [(captions.heading(model_call), "accent"), (rewound, "warn"), (f"  {measures}", "faint")]
+    yield from block(model_call.cache_miss and f"Cache miss of {model_call.cache_miss}", "warn")
     yield from block(model_call.summary or "")
     if reply := model_call.reply:
         yield from block(reply.thinking, "faint", "┊ ")

@@ -11,6 +11,9 @@ from runtime.core.tokens import message_tokens
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Message
+from runtime.view.caching import hit_rate
+from runtime.view.captions import cache_misses
+from runtime.view.transcript import transcript_of
 from runtime.view.wording import count, dollars, duration, line
 
 ROWS_A_PAGE = 200
@@ -26,18 +29,25 @@ def context_use(run: RunClient) -> str:
 
 @command("/cost")
 async def cost(chat: Chat, _: str) -> str:
-    """Show what this run has used."""
+    """Show what this run has used, and each cache miss."""
     state = chat.run.state
     limits, spend, usage = state.config.agent, state.spend, state.spend.usage
     budget = f" of ${limits.cost_limit:g}" if limits.cost_limit and not spend.unpriced else ""
     cached = f"{usage.cache_read:,} read from the cache, {usage.cache_write:,} written to it"
-    return columns([
+    rows = [
         ("Cost", "unknown" if spend.total is None else dollars(spend.total, spend.estimated) + budget),
         ("Steps", f"{state.step} of {limits.step_limit}" if limits.step_limit else str(state.step)),
         ("Time", duration(state.elapsed)),
         ("Tokens in", f"{usage.prompt:,} ({cached})"),
         ("Tokens out", f"{usage.output:,}"),
-    ])  # fmt: skip
+    ]
+    if rate := hit_rate(usage):
+        misses = cache_misses(transcript_of((await chat.archive.read(state.run)).events))
+        rows.append(
+            ("Cache hits", f"{rate} of the input, with {len(misses) or 'no'} miss{'' if len(misses) == 1 else 'es'}")
+        )
+        rows += [("Cache miss", miss) for miss in misses]
+    return columns(rows)
 
 
 @command("/context")

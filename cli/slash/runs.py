@@ -16,6 +16,7 @@ KEYS = [
     ("!COMMAND", "Run one command. The model sees it later."),
     ("@PATH", "Tab completes the path. An image is attached."),
     ("Alt-Enter", "A new line. So does Enter after a backslash."),
+    ("Shift-Tab", "Turn plan mode on or off."),
     ("Up, Ctrl-R", "What you typed before."),
     ("Ctrl-C, Esc", "Stop the work. Ctrl-C twice leaves."),
     ("Ctrl-D", "Leave. The run can be resumed."),
@@ -70,6 +71,14 @@ async def resume(chat: Chat, name: str) -> None:
 async def continue_(chat: Chat, _: str) -> None:
     """Go on after a failure or a stop."""
     chat.continue_run()
+
+
+@command("/review", usage="[FOCUS]")
+async def review(chat: Chat, focus: str) -> None:
+    """Have a fresh subagent review this run's changes."""
+    from runtime.app.review import review_of
+
+    chat.run.post(await review_of(chat.archive, chat.run.state, focus))
 
 
 @command("/m", "/multiline")

@@ -9,10 +9,12 @@ from runtime.cli.slash import command
 from runtime.cli.text import columns
 from runtime.core.state import State
 from runtime.errors import InputError
+from runtime.schemas import events as ev
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config
 
 MODES = {
+    "plan": "only reads, until you approve a plan",
     "confirm": "asks for all but reads and what the rules allow",
     "edits": "as confirm, but edits in the workspace go ahead",
     "auto": "works in the sandbox, and asks only to leave it",
@@ -42,6 +44,20 @@ async def mode(chat: Chat, name: str) -> str | None:
     await _set(chat, "agent", mode=name)
     if before.config.agent.mode == "human" or just_interrupted(before):
         chat.continue_run()
+    return f"Now in {name} mode: {MODES[name]}."
+
+
+@command("/plan", usage="[TASK]")
+async def plan(chat: Chat, task: str) -> str:
+    """Turn plan mode on or off, or plan a task."""
+    before = chat.run.state.config.agent.mode
+    name = chat.mode_before_plan if before == "plan" and not task else "plan"
+    if name != before:
+        await _set(chat, "agent", mode=name)
+    if before != "plan":
+        chat.mode_before_plan = before
+    if task:
+        chat.run.post(ev.UserMessage(task))
     return f"Now in {name} mode: {MODES[name]}."
 
 

@@ -138,6 +138,8 @@ def question(asked: Question, width: int) -> tuple[list[Text], list[Text]]:
         if asked.later:
             body += [Text(), styled("After it:", "dim")]
             body += [row for action in asked.later for row in _whole_action(action, room)]
+    elif asked.kind == "plan":  # as its source, since rendering would hide some of what is approved
+        body, ask = paragraph(asked.text, room, "", ""), [Text(), styled("Build this plan?", "bold")]
     elif asked.kind == "approval":  # its text is all that is known of it
         body = [row for text in split(asked.text) for row in fold(styled(text, "bold"), room, "  ", FOLDED)]
         ask = [styled("Allow this?", "bold")]

@@ -56,6 +56,8 @@ class Terminal(Frontend):
         buffer, bind = self._editor.buffer, self._editor.keys.add
         bind("c-c", filter=has_focus(buffer))(self._ctrl_c)
         bind("escape", filter=has_focus(buffer))(self._escape)
+        no_menu = Condition(lambda: not buffer.complete_state)
+        bind("s-tab", filter=has_focus(buffer) & no_menu)(lambda _: self._submitted.send_nowait(("/plan", 0)))
         bind("c-d", filter=has_focus(buffer) & Condition(lambda: not buffer.text))(lambda _: self._chat.leave())
         self._screen.app.key_processor.after_key_press += self._pressed
 
@@ -97,6 +99,10 @@ class Terminal(Frontend):
     async def ask(self, question: str) -> str:
         """Reads one line while no run is open."""
         return await self._screen.ask(question)
+
+    async def edit(self, text: str) -> str:
+        """Opens a text in the user's editor, and returns what they saved."""
+        return await self._screen.edit(text)
 
     def suggest(self, text: str) -> None:
         """Puts a text in the prompt, unless the user has typed something."""

@@ -136,6 +136,13 @@ class TerminalScreen:
             return await session.prompt_async(set_exception_handler=False, handle_sigint=False)
         return ""
 
+    async def edit(self, text: str) -> str:
+        """Gives the terminal to the user's editor, and returns the text as they saved it."""
+        draft = Buffer(tempfile_suffix=".md")
+        draft.text = text
+        await draft.open_in_editor()
+        return draft.text
+
     async def _tick(self) -> None:
         try:
             while True:

@@ -28,7 +28,14 @@ RECAP_MESSAGES, RECAP_CHARS = 4, 1500
 ECHO_CHARS = 4000
 LIVE_STEPS = 3
 WARNINGS = "settings", "retry", "trouble"
-MODE_STYLES = {"confirm": "green", "edits": "cyan", "auto": "cyan", "yolo": "bold red", "human": "magenta"}
+MODE_STYLES = {
+    "plan": "blue",
+    "confirm": "green",
+    "edits": "cyan",
+    "auto": "cyan",
+    "yolo": "bold red",
+    "human": "magenta",
+}
 
 
 def is_busy(state: State) -> bool:

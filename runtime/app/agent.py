@@ -131,7 +131,13 @@ class Agent:
             if state.foreign:
                 setup = await session.prepare(run, self._settings(), resumed=True)
             else:
-                setup = await session.prepare(run, self._settings(state.setup), state.setup, resumed=True)
+                loaded = self._settings(state.setup)
+                approves_plan = answer and answer[0] and state.question and state.question.kind == "plan"
+                if approves_plan and loaded.config.agent.mode == "plan":
+                    loaded = resolve(
+                        [*loaded.layers, Layer("the approval", {"agent": {"mode": "confirm"}})], loaded.notices
+                    )
+                setup = await session.prepare(run, loaded, state.setup, resumed=True)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
             inputs += await unreported_spend(archive.store, state)
             inputs += answers

@@ -75,7 +75,10 @@ class RunClient(ABC):
             raise InputError(f"The question does not offer the choice {choice.kind!r} in this form.")
         if choice.kind == "raise":
             return await self.configure({"agent": {RAISABLE[current.limit]: choice.limit}})
-        if choice.kind in ("edits", "auto"):
+        if current.kind == "plan" and choice.kind in ("allow", "edits", "auto"):
+            if self.state.config.agent.mode == "plan":
+                await self._switch("confirm" if choice.kind == "allow" else choice.kind, choice.remember)
+        elif choice.kind in ("edits", "auto"):
             return await self._switch(choice.kind, choice.remember)
         if choice.kind == "project":
             from runtime.app.config.edit import save_grants

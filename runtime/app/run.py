@@ -71,7 +71,7 @@ class LocalClient(RunClient):
         return await self._engine.rest()
 
     def _with_offers(self, question: Question) -> Question:
-        if question.kind != "approval" or not self.state.attended:
+        if question.kind != "plan" and not (question.kind == "approval" and self.state.attended):
             return question
         return with_modes(question, self.state, _sandbox_works(self.state.config))
 
@@ -93,9 +93,16 @@ class Run:
     """An open run, as a program holds it. It has no state of its own: all that it shows is folded from the log."""
 
     def __init__(
-        self, client: LocalClient, engine: Engine, archive: Archive, notices: list[str], servers: Mapping[str, "Server"]
+        self,
+        client: LocalClient,
+        engine: Engine,
+        archive: Archive,
+        notices: list[str],
+        servers: Mapping[str, "Server"],
+        end_plan_mode: Callable[[], None],
     ) -> None:
         self.client, self.archive, self.servers, self._engine = client, archive, servers, engine
+        self._end_plan_mode = end_plan_mode
         self.notices = notices
         """What the user should know about the settings, such as that a dollar limit cannot hold."""
 
@@ -141,7 +148,7 @@ class Run:
         self.post(ev.UserMessage(text))
 
     def approve(self, always: bool = False) -> None:
-        """Says yes to the open question. `always` keeps the rules that it offers, for this run."""
+        """Says yes to the open question; a plan is then built in confirm mode. `always` keeps the rules it offers."""
         offered = self._question().choice("always") if always else None
         self._answer(True, "", offered.grants if offered else ())
 
@@ -180,7 +187,10 @@ class Run:
             self._engine.listeners.remove(listener)
 
     def _answer(self, allow: bool, text: str, grants: tuple[str, ...] = ()) -> None:
-        action = self._question().action
+        question = self._question()
+        action = question.action
+        if allow and question.kind == "plan" and self.state.config.agent.mode == "plan":
+            self._end_plan_mode()
         self.post(ev.UserAnswered(allow, (action,) if action else (), text, grants))
 
     def _question(self) -> Question:

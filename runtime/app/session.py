@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from typing import Any, NamedTuple, Self
 
 import anyio
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runtime.adapters.environments.pool import EnvironmentPool
 from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.facts.surroundings import surveying
 from runtime.adapters.logs.codec import sanitized
 from runtime.adapters.logs.disk_full import RetryingLog
 from runtime.adapters.mcp.servers import Servers
@@ -35,7 +36,7 @@ from runtime.core.policies import Policies
 from runtime.engine.loop import Engine
 from runtime.engine.ports import Log, Models, Ports
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config, Setup
+from runtime.schemas.config import Config, Setup, Surroundings
 
 FORKED_INSIDE = (
     "This run was forked into a new container. The workspace's files are as they were at this point. Its .git, ignored"
@@ -119,10 +120,12 @@ class Session:
         models, policies = describe(config, self._secrets), policies_of(config, self._wiring.policies)
         environment = await self._enter(run, config, resumed)
 
-        tools, told = self._gather(config, environment)
-        draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
-        draft = replace(draft, sources=loaded.sources(old.sources if old else {}))
-        setup = loggable_setup(draft, old, self._secrets.child_environ())
+        with self._surveying(config, environment, old) as surroundings:
+            tools, told = self._gather(config, environment, self._expects_sandbox(config, old))
+            draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
+            draft = replace(draft, sources=loaded.sources(old.sources if old else {}))
+            setup = loggable_setup(draft, old, self._secrets.child_environ())
+            setup = replace(setup, surroundings=await surroundings())
         served = await self._servers.tools(config, setup, old)
         setup = replace(setup, tools=(*setup.tools, *(tool.spec for tool in served)))
 
@@ -161,6 +164,14 @@ class Session:
                 post(ev.ConfigChanged(changes(old, new)))
             await self._subagents.follow()
 
+        def end_plan_mode() -> None:
+            """Goes from plan to confirm mode at once. They share an environment and tools, so nothing is prepared."""
+            change = {"config": {"agent": {"mode": "confirm"}}}
+            self._config = replace(self._config, agent=replace(self._config.agent, mode="confirm"))
+            self._setup = patch.patched(self._setup, change)
+            self._subagents.configure(self._config)
+            post(ev.ConfigChanged(change))
+
         post(*inputs)
         (await self._stack.enter_async_context(anyio.create_task_group())).start_soon(engine.serve, unpublished)
         published = run.state.seq - len(unpublished)
@@ -168,22 +179,45 @@ class Session:
             engine, self.archive, published, self._notices, configure, self._environments.of, self._secrets.mask
         )
         self._resources.callback(client.close)
-        return Run(client, engine, self.archive, self._notices, self._servers.named)
+        return Run(client, engine, self.archive, self._notices, self._servers.named, end_plan_mode)
 
     def _open_subagent(self, layers: list[Layer], environment: Environment) -> Opener:
         tools = [*self._wiring.tools, *self._served]
         parent = Parent(environment, self._secrets, self._recorder)
         return self._subagent(layers, self._wiring._replace(tools=tools, parent=parent))
 
-    def _gather(self, config: Config, environment: Environment) -> tuple[dict[str, Tool], str]:
+    def _gather(self, config: Config, environment: Environment, for_sandbox: bool) -> tuple[dict[str, Tool], str]:
         """Returns all tools but those of MCP servers, and the instructions. Their files are read once."""
         if self._instructions is None:
             workspace = config.environment.cwd if environment.shares_files else None
             self._instructions = read_instructions(workspace, config.policy)
             self._notices += self._instructions.notices
-        tools = gather(config, [*self._wiring.tools, *self._instructions.tools, *self._subagents.tools(config)])
+        own = [*self._wiring.tools, *self._instructions.tools, *self._subagents.tools(config)]
+        tools = gather(config, own, for_sandbox)
         check_subagents(config, list(tools.values()))
         return tools, self._instructions.text
+
+    def _expects_sandbox(self, config: Config, old: Setup | None) -> bool:
+        """Whether `bash` keeps the sandbox's arguments: it had them, or the run starts with a plan."""
+        if config.environment.environment_class != "local":
+            return False
+        if old and (bash := old.tool("bash")) and "outside" in bash.parameters.get("properties", ()):
+            return True
+        unsent = old is None or (self._engine is not None and self._engine.run.history.opening_mode is None)
+        return unsent and config.agent.mode == "plan"
+
+    def _surveying(
+        self, config: Config, environment: Environment, old: Setup | None
+    ) -> AbstractContextManager[Callable[[], Awaitable[Surroundings]]]:
+        """Begins the look at the workspace. A run keeps what it first found, so its prompt stays the same."""
+
+        async def known() -> Surroundings:
+            return old.surroundings if old else Surroundings()
+
+        if old or "surroundings" not in config.agent.system_template + config.agent.instance_template:
+            return nullcontext(known)
+        on_host = environment.shares_files and not self._wiring.parent
+        return surveying(environment, config, self._secrets.child_environ() if on_host else None)
 
     async def _enter(self, run: str, config: Config, resumed: bool) -> Environment:
         site = Site(run, config, self._secrets.child_environ(config.environment.forward_env), self.archive.home)

@@ -59,10 +59,16 @@ def _ask_for_action(state: State) -> ev.Decision | None:
             return ev.ActionResumed(item.id)
     for item in () if state.question else state.actions:
         if item.stage == "paused" and item.pause:
-            return ev.UserAsked("approval" if item.pause.approval else "question", item.pause.question, item.id)
+            return _question(item.pause)
         if item.stage == "proposed" and item.verdict and item.verdict.decision == "ask" and not item.answer:
             return ev.UserAsked("approval", item.verdict.reason or item.verdict.rule, item.id)
     return None
+
+
+def _question(pause: ev.ActionPaused) -> ev.UserAsked:
+    if pause.plan:
+        return ev.UserAsked("plan", pause.question, pause.action)
+    return ev.UserAsked("approval" if pause.approval else "question", pause.question, pause.action)
 
 
 def _start_action(state: State, policies: Policies) -> ev.Decision | None:
@@ -99,7 +105,8 @@ def _steer(state: State, history: History, policies: Policies) -> ev.Decision | 
         case "stopped" if state.compaction_due and not (state.actions or state.left):
             return compaction.begin(state, history, state.config.model.model_name)
         case "asking" if state.question and not state.attended:
-            return _stop(state, "waiting", state.question.text)
+            asked = state.question
+            return _stop(state, "waiting", "The plan needs approval." if asked.kind == "plan" else asked.text)
         case "interrupting":
             return ev.RunStopped("interrupted")
         case "limited" if limit := state.limit:
@@ -152,7 +159,7 @@ def _call_model(state: State, history: History) -> ev.Decision | None:
         return ev.RetryScheduled(attempt.wait, attempt.model)
     if compaction.due(state, history, attempt.model):
         return compaction.begin(state, history, attempt.model)
-    return step_request(state, history, attempt.model)
+    return prompts.announcement(state, history) or step_request(state, history, attempt.model)
 
 
 def _stop(state: State, status: ev.Status, reason: str = "") -> ev.RunStopped | None:

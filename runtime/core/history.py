@@ -52,6 +52,10 @@ class History:
 
     def __init__(self) -> None:
         self.system = ""
+        self.opening_mode: str | None = None
+        """The mode that the system prompt describes: "" for none, and None before there is a prompt."""
+        self.mode = ""
+        """The mode that the model was last told of, in what it still sees."""
         self.task: Message | None = None
         """The user's first message, as it was typed."""
         self.messages: list[Message] = []
@@ -73,7 +77,7 @@ class History:
         self._step: list[Message] = []
         self._held: list[Message] = []
         self._task_dropped = False
-        self._edited = 0
+        self._edited = self._announced = 0
         self._totals = [0]
         self._wires: dict[tuple[str, bool], Wire] = {}
 
@@ -93,6 +97,11 @@ class History:
     def awaits_reply(self) -> bool:
         """Whether the model has something to answer."""
         return bool(self.messages) and self.messages[-1].kind != "reply"
+
+    @property
+    def edited(self) -> int:
+        """The `seq` of the last event that changed what the model had been sent."""
+        return self._edited
 
     def tokens_from(self, position: int) -> int:
         """Estimates the tokens of the messages from there on."""
@@ -121,6 +130,9 @@ class History:
                 self._start_afresh()
             case ev.Noted() | ev.JobExited() | ev.ModelWarned() | ev.ReplyRejected():
                 self._say("note", event.seq, event.text)
+            case ev.ModeAnnounced():
+                self._say("note", event.seq, event.text)
+                self.mode, self._announced = event.mode, event.seq
             case ev.PromptRendered():
                 self._prompt(event, after.setup.instructions)
             case ev.ContextCompacted():
@@ -194,7 +206,8 @@ class History:
             self.fruitless = 0
 
     def _prompt(self, event: ev.PromptRendered, instructions: str) -> None:
-        system = join(event.system, instructions)
+        system, self.opening_mode = join(event.system, instructions), event.mode
+        self.mode = self.mode if self._announced else event.mode
         if system != self.system:
             self.system = system
             self._edit(event.seq)
@@ -214,6 +227,8 @@ class History:
         if text:
             head.append(Message("summary", event.seq, text))
         self.messages = head + kept[event.cut :]
+        if self._announced and all(message.seq != self._announced for message in self.messages):
+            self.mode, self._announced = self.opening_mode or "", 0
         self.call_ids = {call.id for message in self.messages for call in message.calls}
         if not self.compactions and len(self._known) == self._known_before > 0:
             self.fruitless += 1

@@ -1,7 +1,7 @@
 """Renders what the model reads: the opening, observations and rejections. Only config is ever a template."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec.structs import asdict
 
@@ -11,7 +11,7 @@ from runtime.core.state import OpenAction, State
 from runtime.core.text import split
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome
-from runtime.schemas.config import Config, Setup
+from runtime.schemas.config import Config, Mode, Setup
 from runtime.schemas.messages import Reply
 
 if TYPE_CHECKING:
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 MAX_RENDERED_CHARS = 50_000_000
 BY_USER = "The user ran a command: {}\n"
+BY_SUBAGENT = (
+    "The user asked a subagent for a review, and has its answer:\n{}\n\n"
+    "Say briefly which of its points hold. Change nothing until the user asks."
+)
 MAY_HAVE_RUN = (
     "The runtime stopped while this action was running, so its outcome is unknown. It may have run in full, in part "
     "or not at all. Check its effects before you repeat it."
@@ -30,13 +34,26 @@ class TemplateFailed(Exception):
 
 
 def opening(state: State, history: History) -> ev.PromptRendered:
-    """Renders the system prompt and the task."""
+    """Renders the system prompt and the task. It keeps to the mode that it first described, to stay cached."""
     agent, task = state.config.agent, history.task.text if history.task else ""
-    names = _names(state) | {"task": task}
+    mode = agent.mode if history.opening_mode is None else history.opening_mode
+    note = mode and _mode_note(agent.mode_template, mode, "", _can_propose(state.setup))
+    names = _names(state) | {"task": task, "mode_note": note}
+    system = _render("agent.system_template", agent.system_template, names)
     return ev.PromptRendered(
-        split(_render("agent.system_template", agent.system_template, names), state.setup.instructions),
+        split(system, state.setup.instructions),
         split(_render("agent.instance_template", agent.instance_template, names), task),
+        mode if note and note in system else "",
     )
+
+
+def announcement(state: State, history: History) -> ev.ModeAnnounced | None:
+    """Renders what the model is told of a mode that it does not know it is in, if there is anything to tell."""
+    agent = state.config.agent
+    if agent.mode == history.mode or not agent.mode_template:
+        return None
+    text = _mode_note(agent.mode_template, agent.mode, history.mode, _can_propose(state.setup))
+    return ev.ModeAnnounced(agent.mode, text) if text else None
 
 
 def observation(state: State, history: History, item: OpenAction, outcome: Outcome) -> ev.ObservationShown:
@@ -51,7 +68,9 @@ def observation(state: State, history: History, item: OpenAction, outcome: Outco
         output = {"output": outcome.output, "returncode": code, "exception_info": outcome.error}
         names = _names(state) | {"task": history.task.text if history.task else "", "output": output}
         text = _render("model.observation_template", state.config.model.observation_template, names)
-    if item.by == "user":
+    if item.by == "user" and item.action.tool == "delegate":
+        text = BY_SUBAGENT.format(text)
+    elif item.by == "user":
         text = BY_USER.format(command) + text
     elif item.by == "check":
         text = "" if outcome.code == 0 else f"You are not finished: the check `{command}` did not pass.\n{text}"
@@ -74,6 +93,8 @@ def problem(setup: Setup, old: Setup | None = None) -> str:
     state, history = State(run="", setup=setup), History()
     try:
         opening(state, history)
+        for mode in get_args(Mode):
+            _mode_note(setup.config.agent.mode_template, mode, "plan", True)
         observation(state, history, OpenAction(1, Action("bash", {})), Outcome("output", 0))
         rejection(state, Reply(), FormatError("error"))
     except TemplateFailed as error:
@@ -89,7 +110,19 @@ def forwarded(config: Config, environ: dict[str, str]) -> dict[str, str]:
 
 def _templates(config: Config) -> tuple[str, ...]:
     agent, model = config.agent, config.model
-    return agent.system_template, agent.instance_template, model.observation_template, model.format_error_template
+    opening = agent.system_template, agent.instance_template, agent.mode_template
+    return *opening, model.observation_template, model.format_error_template
+
+
+def _can_propose(setup: Setup) -> bool:
+    tools = setup.config.tools
+    offered = "propose_plan" not in tools.disabled and "propose_plan" in (tools.only or ["propose_plan"])
+    return offered and setup.config.model.dialect == "tools"
+
+
+@lru_cache(maxsize=64)
+def _mode_note(source: str, mode: str, before: str, can_propose: bool) -> str:
+    return _render("agent.mode_template", source, {"mode": mode, "before": before, "can_propose": can_propose}).strip()
 
 
 def _names(state: State) -> dict[str, Any]:
@@ -100,6 +133,7 @@ def _names(state: State) -> dict[str, Any]:
         "timeout": _whole(config.environment.timeout),
         "wall_time_limit_seconds": _whole(config.agent.wall_time_limit_seconds),
         "cwd": setup.workspace, "workspace": setup.workspace, "instructions": setup.instructions,
+        "surroundings": setup.surroundings, "read_only": config.policy.read_only,
         "tools": [tool.name for tool in setup.offered],
         "n_model_calls": state.step, "model_cost": state.spend.cost, "elapsed_seconds": int(state.elapsed),
     }  # fmt: skip

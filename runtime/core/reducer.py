@@ -9,8 +9,9 @@ from runtime.core.state import State
 from runtime.core.transitions import actions, requests, sessions, turns
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Action
 
-CHECK_TIMEOUT_SECONDS = 3600
+CHECK_SECONDS = 3600
 AFTER_A_PAUSE = {ev.RunResumed, ev.RunForked, ev.SpendFound, ev.RewindStarted, ev.Rewound}
 """No process had the run open before these, so the time up to them is not the run's."""
 
@@ -96,14 +97,14 @@ def _apply(state: State, event: ev.Event) -> State:
             return replace(state, compaction_due=event, interrupted=state.interrupted and not state.status)
         case ev.ContextCompacted():
             return requests.end_compaction(state)
-        case ev.MessageDropped() | ev.Noted():
+        case ev.MessageDropped() | ev.Noted() | ev.ModeAnnounced():
             return state  # they change only the history
 
         # The end of a turn
         case ev.AnswerSubmitted():
             return actions.submit(state, event)
         case ev.CheckRequested():
-            return actions.add(state, "check", {"command": event.command, "timeout": CHECK_TIMEOUT_SECONDS})
+            return actions.add(state, "check", Action("bash", {"command": event.command, "timeout": CHECK_SECONDS}))
         case ev.LimitReached():
             return replace(state, limit=event)
         case ev.UserAsked():
@@ -116,6 +117,8 @@ def _apply(state: State, event: ev.Event) -> State:
             return turns.say(state, event)
         case ev.UserCommand():
             return turns.command(state, event)
+        case ev.UserDelegated():
+            return turns.delegate(state, event)
         case ev.UserAnswered():
             return turns.answer(state, event)
         case ev.UserContinued():

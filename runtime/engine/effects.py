@@ -99,5 +99,6 @@ def reported(action: int, result: Outcome | Pause) -> ev.Input:
             result.subject,
             result.verdict,
             result.memo,
+            result.plan,
         )
     return ev.ActionFinished(action, result)

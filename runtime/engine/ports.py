@@ -111,6 +111,7 @@ class Pause:
     subject: Action | None = None
     verdict: Verdict | None = None
     memo: dict[str, Any] = field(default_factory=dict)
+    plan: bool = False
 
 
 class Tools(Protocol):

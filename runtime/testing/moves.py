@@ -42,7 +42,9 @@ def report(run: Simulator, draw: Draw) -> None:
                 return report(child, draw)
         case effects.Perform(number) if item := run.state.action(number):
             tool = run.state.setup.tool(item.action.tool)
-            if tool and tool.resumable and draw(st.booleans()):
+            if item.action.tool == "propose_plan" and draw(st.booleans()):
+                news = ev.ActionPaused(number, "The plan.", plan=True)
+            elif tool and tool.resumable and draw(st.booleans()):
                 news = ev.ActionPaused(number, "May I?", draw(st.booleans()), spend=item.spend.plus(Spend(0.125)))
             else:
                 news = ev.ActionFinished(number, draw(strategies.outcomes()))
@@ -97,10 +99,11 @@ def interrupt(run: Simulator, draw: Draw) -> None:
 
 
 def intervene(run: Simulator, draw: Draw) -> None:
-    """Continue, run a command, compact, drop a message or add a note."""
+    """Continue, run a command, ask for a review, compact, drop a message or add a note."""
     dropped = draw(st.sampled_from([message.seq for message in run.run.history.messages] or [0]))
     inputs = ev.UserContinued(), ev.UserCommand("ls"), ev.CompactionRequested(), ev.MessageDropped(dropped)
-    run.post(draw(st.sampled_from((*inputs, ev.Noted("The workspace moved.")))))
+    review = [ev.UserDelegated("planner", "Review it.")] if run.state.title else []
+    run.post(draw(st.sampled_from((*inputs, *review, ev.Noted("The workspace moved.")))))
 
 
 def configure(run: Simulator, draw: Draw) -> None:

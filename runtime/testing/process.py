@@ -193,7 +193,7 @@ class Process:
         self.started.append(item)
         report = await self._call(Perform(item.id))
         if isinstance(report, ev.ActionPaused):
-            return Pause(*astuple(report)[1:8])
+            return Pause(*astuple(report)[1:-2])
         outcome: Outcome = report.outcome
         return outcome
 

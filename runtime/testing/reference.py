@@ -164,6 +164,8 @@ class Reference:
                 require(verdict.decision == due, f"The verdict on action {number} is the policy's: {due}.")
             case ev.ActionStarted(number, writes=True):
                 require(self.items[number].may_write, "No write follows a failed edit in its reply.")
+                planning = self.setup.config.agent.mode == "plan" and self.items[number].by == "model"
+                require(not planning, "In plan mode, the model only reads.")
                 require(not self._snapshot, "A write waits for the snapshot that is due.")
             case ev.ObservationShown(number, text) if self.items[number].outcome.ended == "unknown":
                 require("may have run" in str(text), "The model is told that a lost action may have run.")
@@ -196,7 +198,7 @@ class Reference:
         if self._limit:
             return {"ask limit 0"} if self._may_ask and self.attended else self._stop("limit")
         if self.answer is not None:
-            if agent.check and "check" not in self._passed:
+            if agent.check and agent.mode != "plan" and "check" not in self._passed:
                 return {"check"}
             may_ask = self.attended and "user" not in self._passed
             if may_ask and self._own_exit:
@@ -274,9 +276,15 @@ class Reference:
             case ev.UserAnswered(_, numbers) if asked and asked[0] in numbers:
                 self._answer_action(asked[0], event)
             case ev.UserCommand(command):
-                self._queue_command(command, "user")
+                self._queue(Action("bash", {"command": command}), "user")
                 if self.setup.config.agent.mode == "human":
                     self.answer = None
+            case ev.UserDelegated(agent, task):
+                if self.status:
+                    self._begin_turn()
+                self._wake()
+                self._queue(Action("delegate", {"agent": agent, "task": task}), "user")
+                self.answer = None
             case ev.UserContinued() if self.status:
                 self._begin_turn()
                 self._wake()
@@ -381,13 +389,13 @@ class Reference:
             case ev.ContextCompacted():
                 self.request, self._reply, self._compact, self._waited = None, None, False, True
                 self._cut, self._owed = set(self._said), self._owed or None
-            case ev.Noted(text) | ev.ModelWarned(text):
+            case ev.Noted(text) | ev.ModelWarned(text) | ev.ModeAnnounced(_, text):
                 self._tell(text)
             case ev.JobExited(job, text):
                 self.jobs.discard(job)
                 self._tell(text)
             case ev.CheckRequested(command):
-                self._queue_command(command, "check")
+                self._queue(Action("bash", {"command": command}), "check")
 
     def _follow_actions(self, event: ev.Event) -> None:
         if (item := self.items.get(getattr(event, "action", 0))) is None:
@@ -404,6 +412,7 @@ class Reference:
                 item.stage = "running"
             case ev.ActionPaused(_, _, approval):
                 item.stage, item.needs, item.answer = "paused", "approval" if approval else "question", None
+                item.needs = "plan" if event.plan else item.needs
                 self._pay(item, event.spend)
             case ev.SpendFound(_, spend):
                 self._pay(item, spend)
@@ -530,12 +539,12 @@ class Reference:
             mid_step = self._reply is not None or any(item.by == "model" for item in self.items.values())
             self._snapshot = self.steps - mid_step, "turn"
 
-    def _queue_command(self, command: str, by: str) -> None:
+    def _queue(self, action: Action, by: str) -> None:
         """It goes ahead of the model's first queued action."""
         self._numbered += 1
         items = list(self.items.items())
         queued = [at for at, (_, item) in enumerate(items) if (item.by, item.stage) == ("model", "queued")]
-        items.insert(min(queued, default=len(items)), (self._numbered, Item(Action("bash", {"command": command}), by)))
+        items.insert(min(queued, default=len(items)), (self._numbered, Item(action, by)))
         self.items = dict(items)
 
     def _tell(self, text: str) -> None:

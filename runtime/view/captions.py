@@ -7,6 +7,7 @@ import msgspec
 
 from runtime.schemas.actions import Action
 from runtime.schemas.updates import ActionItem, ModelCall
+from runtime.view.caching import hit_rate
 from runtime.view.transcript import Transcript
 from runtime.view.wording import count, describe, dollars, duration, visible
 
@@ -38,6 +39,7 @@ def facts(transcript: Transcript) -> dict[str, str]:
         "Steps": f"{state.step:,}",
         "Cost": dollars(state.spend.total, state.spend.estimated).removeprefix("cost "),
         "Tokens": f"{usage.prompt:,} in{cached}, {usage.output:,} out" if usage.prompt or usage.output else "",
+        "Cache hits": hit_rate(usage),
         "Active time": duration(state.elapsed),
         "Model": state.config.model.model_name,
         "Mode": state.config.agent.mode,
@@ -46,6 +48,11 @@ def facts(transcript: Transcript) -> dict[str, str]:
         "Forked from": "run {} at event {}".format(*state.forked_from) if state.forked_from else "",
     }
     return {label: value for label, value in known.items() if value}
+
+
+def cache_misses(transcript: Transcript) -> list[str]:
+    """Returns a line for each step that missed the prompt cache."""
+    return [f"step {step.step}, {step.cache_miss}" for step in transcript.steps() if step.cache_miss]
 
 
 def heading(exchange: ModelCall) -> str:
@@ -71,6 +78,7 @@ def context(exchange: ModelCall) -> str:
 def measures(exchange: ModelCall) -> str:
     """Returns a model call's model, tokens, cost and time."""
     parts = [exchange.model, f"{context(exchange)} in" if exchange.context else ""]
+    parts.append(f"{rate} cached" if exchange.usage and (rate := hit_rate(exchange.usage)) else "")
     parts.append(f"{exchange.usage.output:,} out" if exchange.usage else "")
     if exchange.ended is not None:
         parts += dollars(exchange.cost, exchange.estimated), duration(max(exchange.ended - exchange.time, 0))

@@ -36,6 +36,8 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
             return notice("question", f"The user said {'yes' if event.allow else 'no'}", event.text)
         case ev.Noted():
             return notice("note", "The model is told", event.text, f"The model is told: {event.text}")
+        case ev.ModeAnnounced():
+            return notice("note", "The model is told", event.text)
         case ev.ModelWarned():
             return notice("trouble", "The model is warned", event.text, f"The model is told: {event.text}")
         case ev.ReplyRejected():

@@ -13,6 +13,7 @@ RAISABLE = {"steps": "step_limit", "cost": "cost_limit"}
 """The limits that an answer can raise, each with its setting."""
 REPLY = Choice("reply", "the answer")
 STOP = Choice("reject", "stop")
+NOT_YET = Choice("revise", "edit the plan"), Choice("reject", "keep planning; or type what to change")
 
 
 def question_of(state: State) -> Question | None:
@@ -22,6 +23,9 @@ def question_of(state: State) -> Question | None:
     question = Question(asked.kind, asked.text, (REPLY,), asked.action, seq=asked.seq, time=asked.time)
     if asked.kind == "approval" and (item := state.action(asked.action)):
         return _approval(question, item, state)
+    if asked.kind == "plan":
+        mode = "confirm" if state.config.agent.mode == "plan" else state.config.agent.mode
+        return replace(question, choices=(Choice("allow", f"approve, and build it in {mode} mode"), *NOT_YET))
     if asked.kind == "finish":
         return replace(question, choices=(Choice("allow", "accept, and leave"), Choice("message", "the next task")))
     if asked.kind == "limit" and state.limit:
@@ -37,8 +41,14 @@ def question_of(state: State) -> Question | None:
 
 
 def with_modes(question: Question, state: State, sandbox_works: bool) -> Question:
-    """Returns an approval with the offers of the modes that ask less."""
+    """Returns an approval or a plan with the offers of the modes that ask less."""
     mode, offers = state.config.agent.mode, []
+    if question.kind == "plan" and mode == "plan":
+        offers.append(Choice("edits", "approve, and build it in edits mode: edits go ahead"))
+        if sandbox_works:
+            offers.append(Choice("auto", "approve, and build it in auto mode: in a sandbox"))
+    if question.kind == "plan":
+        return replace(question, choices=(question.choices[0], *offers, *NOT_YET))
     if mode == "confirm" and question.subject and question.subject.tool in ("write_file", "edit_file", "apply_patch"):
         offers.append(Choice("edits", "switch to edits mode: edits go ahead"))
     if mode in ("confirm", "edits") and sandbox_works:
@@ -52,6 +62,10 @@ def inputs_for(question: Question, choice: Choice) -> list[ev.Input]:
         # Only a yes lets a step past the exit policy, so the message alone would meet the same question.
         leave = [ev.UserAnswered(True)] if question.limit == "policy" else []
         return [*leave, ev.UserMessage(choice.text)]
+    if choice.kind == "revise":
+        return [
+            ev.UserAnswered(False, (question.action,), revision=choice.text if choice.text.strip() else question.text)
+        ]
     last = question.action + (len(question.later) if choice.kind == "batch" else 0)
     actions = tuple(range(question.action, last + 1)) if question.action else ()
     return [ev.UserAnswered(choice.kind != "reject", actions, choice.text, choice.grants)]

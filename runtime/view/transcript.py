@@ -10,6 +10,7 @@ from runtime.core.request import context_tokens
 from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas.updates import ActionItem, ModelCall, Notice, Undone, UserInput
+from runtime.view.caching import CacheWatch
 from runtime.view.updates import Gaps, Updater
 
 Entry = UserInput | ModelCall | ActionItem | Notice
@@ -77,6 +78,7 @@ class TranscriptBuilder:
         self._updater = Updater(self.run.state)
         self._places: dict[int, Place] = {}
         self._rewinds: list[Undone] = []
+        self._cache = CacheWatch()
         self._call = self._step = -1
         """The positions of the latest model call, and of the latest step."""
 
@@ -84,6 +86,7 @@ class TranscriptBuilder:
         """Takes the next event, and returns the place of what it is about."""
         transcript, entries, place = self.transcript, self.transcript.entries, None
         self.run.apply(event)
+        self._cache.see(event, transcript.state, self.run.state, self.run.history.edited == event.seq)
         spend, transcript.state, transcript.system = transcript.state.spend, self.run.state, self.run.history.system
         for update in self._updater.feed(event, self.run.state):
             match update:
@@ -111,7 +114,9 @@ class TranscriptBuilder:
             entries.append(call if call.summarizes else replace(call, context=self._estimate()))
         elif isinstance(old := entries[self._call], ModelCall):
             context = call.context or old.context
-            entries[self._call] = replace(call, seq=old.seq, time=old.time, context=context, spent=old.spent)
+            call = replace(call, seq=old.seq, time=old.time, context=context, spent=old.spent)
+            miss = self._cache.miss(call) if call.stage == "replied" else old.cache_miss
+            entries[self._call] = replace(call, cache_miss=miss)
         if call.stage == "replied":
             self._step = self._call
         self._places.update((action.id, (self._call, at)) for at, action in enumerate(call.actions))

@@ -153,7 +153,7 @@ class Updater:
                 opens_turn = bool(before.status or not before.title)
                 updates += self._answered(before, after)
                 updates.append(up.UserInput(event.text, event.images, opens_turn, after.in_step, **at))
-            case ev.UserCommand() | ev.CheckRequested():
+            case ev.UserCommand() | ev.UserDelegated() | ev.CheckRequested():
                 updates += self._new_actions(before, after)
             case ev.UserAsked() if question := question_of(after):
                 if item := self.actions.get(event.action):

@@ -77,6 +77,6 @@ def subject(action: Action) -> str:
         return listed(paths, 5)
     if action.tool == "update_plan":
         return ""
-    keys = "pattern", "path", "url", "question", "query", "agent", "task"
+    keys = "pattern", "path", "url", "question", "query", "agent", "task", "plan"
     named = [str(action.arguments[key]) for key in keys if action.arguments.get(key)]
     return " ".join(named) or describe(action).removeprefix(action.tool)

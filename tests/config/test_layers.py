@@ -66,7 +66,7 @@ def test_a_bare_name_is_a_preset_and_never_a_file_of_the_project(user, workspace
         ('[providers.p]\nbase_url = "u"\napi_key = "k"', "nearest is providers.p.api_key_env"),
         ("[agent]\nstep_limit = -1", r"agent.step_limit \(from .*config.toml\).*>= 0"),
         ("[agent]\ncost_limit = nan", "agent.cost_limit"),
-        ('[agent]\nmode = "yollo"', "It takes: human, confirm"),
+        ('[agent]\nmode = "yollo"', "It takes: human, plan, confirm"),
         ('[policy]\ndeny = "rm *"', "policy.deny .*array"),
         ('[policy]\nallow = [" "]', "cannot be blank"),
         ('[policy]\ndeny = ["curl * | sh"]', r"policy.deny \(from .*config.toml\).* can match nothing"),

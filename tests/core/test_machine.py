@@ -18,6 +18,7 @@ CONFIGS = {
         "policy": {"allow": ["make", "pytest *"]},
         "model": PRICED,
     },
+    "plan": {"agent": {"mode": "plan", "check": "make"}, "tools": {"only": ["bash", "delegate", "propose_plan"]}},
     "retries": {
         "agent": {"mode": "edits", "token_limit": 9000, "max_consecutive_format_errors": 2},
         "model": {"max_retries": 1, "fallbacks": ["spare"]},

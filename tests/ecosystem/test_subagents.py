@@ -53,7 +53,9 @@ async def test_a_subagent_is_an_ordinary_run_whose_answer_and_cost_come_back(wor
     assert results(run) == ["I made it."] and run.state.spend.total == 0.5 and (workspace / "made").exists()
     state = (await child(run)).state
     assert (state.role, state.status, state.config.agent.cost_limit) == ("subagent", "done", 1.5)
-    assert state.title == "Help." and (await child(run)).history.messages[0].text == "Help." + terms.BRIEF
+    assert state.title == "Help." and (await child(run)).history.messages[0].text.startswith(
+        "Help.\n\nAnother agent gave"
+    )
     assert await Archive().find("last", cwd=str(workspace)) == run.id
     for name in run.id, state.run:
         check_log((await runtime.load(name)).events)

@@ -131,3 +131,15 @@ async def test_a_patch_is_a_diff_for_each_file_and_a_checklist_is_the_plan(works
         assert editor.updates("plan")[0]["entries"] == [
             {"content": "Tidy", "priority": "medium", "status": "in_progress"}
         ]
+
+
+async def test_a_plan_is_a_permission_that_switches_the_mode(workspace):
+    plan = call("propose_plan", plan="1. Write a.")
+    async with opened(workspace, *script(plan, plan, call("write_file", path="a", content="x"), "Built.")) as editor:
+        await editor.agent.set_session_mode(session_id=await editor.new(), mode_id="plan")
+        editor.answers += "no", "edits"
+        assert await editor.say("Go") == "end_turn" and (workspace / "a").exists()
+        _, asked = editor.asked()
+        assert asked["toolCall"]["kind"] == "switch_mode"
+        assert asked["toolCall"]["content"][0]["content"]["text"] == "1. Write a."
+        assert [update["currentModeId"] for update in editor.updates("current_mode_update")] == ["plan", "edits"]

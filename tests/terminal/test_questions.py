@@ -231,3 +231,17 @@ def test_a_subagents_action_is_approved_like_any_other(terminal, workspace):
     window.answer("always allow `touch a`", "a")
     assert window.code() == 0 and made(workspace) == ["a"]
     assert "delegate coder Make a.\n  │ I made it." in window.text
+
+
+def test_shift_tab_plans_and_the_plan_can_be_edited_and_built(terminal, sent, workspace):
+    outputs = call("propose_plan", plan="1. Write a."), call("write_file", path="b", content="x"), "Built."
+    window = terminal("start", "-y", *script(*outputs), VISUAL="sed -i s/a[.]/b./")
+    window.see("/help for commands")
+    for times, mode in (1, "plan"), (1, "yolo"), (2, "plan"):
+        window.press("\x1b[Z")
+        window.see(f"Now in {mode} mode", times)
+    window.enter("Task.")
+    window.answer("┃ 1. Write a.", "v")
+    window.answer("┃ 1. Write b.", "e")
+    window.see("Built.")
+    assert made(workspace) == ["b"] and "replaces yours:\\n1. Write b." in sent()

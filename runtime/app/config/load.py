@@ -22,11 +22,14 @@ Spec = str | os.PathLike[str] | Tree | Layer
 
 
 NAMED_TABLES = "mcp.", "providers.", "agents."
-PLANNER = Layer("default", {"agents": {"planner": {
-    "description": "Explores the code without changing it, and returns findings or a plan. Use it for a wide search.",
-    "read_only": True,
-    "tools": ["bash", "read_file", "grep", "glob", "read_output", "recall", "ask_user", "skill"],
-}}})  # fmt: skip
+SUBAGENTS = Layer("default", {"agents": {
+    "planner": {
+        "description": "Explores the code without changing it, for findings or a plan. Use it for a wide search.",
+        "read_only": True,
+        "tools": ["bash", "read_file", "grep", "glob", "read_output", "recall", "ask_user", "skill"],
+    },
+    "general": {"description": "Has your tools. Use it for a separate piece of work whose details you will not need."},
+}})  # fmt: skip
 
 
 class Loaded(NamedTuple):
@@ -104,7 +107,7 @@ def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
     path = folders.user_config()
     user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
     workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
-    layers = [sources.defaults(), PLANNER, user, Layer(f"{path} [projects]", projects.get(workspace, {}))]
+    layers = [sources.defaults(), SUBAGENTS, user, Layer(f"{path} [projects]", projects.get(workspace, {}))]
     project, ignored = project_layer(workspace, merged(layers))
     notice = f"{project.source} is not trusted, so this is ignored: {', '.join(ignored)}. To accept it: runtime trust"
     layers.append(project)

@@ -36,7 +36,8 @@ def defaults() -> Layer:
         return (PROMPTS / f"{name}.jinja").read_text(encoding="utf-8")
 
     model = {"observation_template": prompt("observation"), "format_error_template": prompt("format_error")}
-    return Layer("default", {"agent": {"system_template": prompt("system"), "forgive_slips": True}, "model": model})
+    agent = {"system_template": prompt("system"), "mode_template": prompt("mode"), "forgive_slips": True}
+    return Layer("default", {"agent": agent, "model": model})
 
 
 def from_file(path: Path) -> Layer:

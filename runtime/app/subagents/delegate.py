@@ -106,7 +106,8 @@ class Subagents:
                     raise
 
     async def _push_policy(self, child: RunClient, name: str) -> None:
-        fixed = settings(self._config, name)[-1].values if name in self._config.agents else {}
+        read_only = child.state.config.policy.read_only
+        fixed = settings(self._config, name, (), read_only)[-1].values if name in self._config.agents else {}
         await child.configure({"policy": patch.tree(self._config.policy)}, fixed)
 
     @tool("read", resumable=True)
@@ -127,7 +128,8 @@ class Subagents:
         if item.pause and not await has(run) and await has(item.pause.child):  # a fork leaves its parent's child alone
             await archive.fork(await archive.store.read(item.pause.child), id=run, role="subagent")
         child = state_of(await archive.store.read(run)) if await has(run) else None
-        layers = [*settings(self._config, agent, context.state.grants), budget(context.state, item, child)]
+        read_only = context.state.config.agent.mode == "plan" or bool(child and child.config.policy.read_only)
+        layers = [*settings(self._config, agent, context.state.grants, read_only), budget(context.state, item, child)]
         opener = self._opener(layers, context.environment)
         if child is None:
             return opener.start(task, role="subagent", id=run)

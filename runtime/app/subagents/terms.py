@@ -15,14 +15,18 @@ from runtime.view.wording import describe
 BRIEF = (
     "\n\nAnother agent gave you this task, and sees nothing of your work but your last reply. Make that reply "
     "complete: what you found or did, with paths and line numbers."
+    "{% if read_only %} You are read-only: describe any change, and do not try to make it.{% endif %}"
 )
 LIMITS = "step_limit", "cost_limit", "token_limit", "wall_time_limit_seconds"
 SMALLEST_LIMIT = 1e-9
 """As a limit, since 0 would be none."""
 
 
-def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[Layer]:
-    """Returns a subagent's layers: its parent's settings, then its own, then those that it may not change."""
+def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only: bool = False) -> list[Layer]:
+    """Returns a subagent's layers: its parent's settings, then its own, then those that it may not change.
+
+    `read_only` is for one that began so. It stays so whatever the mode, since others may be working beside it.
+    """
     own = parent.agents[name]
     inherited: Tree = flattened(patch.tree(parent)) | {"mcp": {}}
     if "model_class" in own.model:  # another class has other keys
@@ -33,12 +37,18 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = ()) -> list[La
     mode = min(parent.agent.mode, own.agent.get("mode", "yolo"), key=lambda m: modes.index(m) if m in modes else -1)
     if mode == "auto" != parent.agent.mode:  # it works in its parent's environment, which is no sandbox
         mode = "edits"
+    read_only = read_only or own.read_only or parent.policy.read_only or mode == "plan"
+    if mode == "plan":  # the plan is its parent's to propose
+        mode = "confirm"
     withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
     task = str(own.agent.get("instance_template", parent.agent.instance_template)).removesuffix(BRIEF) + BRIEF
     fixed = {
         "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), "instance_template": task},
-        "policy": {"read_only": own.read_only or parent.policy.read_only, "grants": [*parent.policy.grants, *grants]},
-        "tools": {"only": own.tools or parent.tools.only, "disabled": [*parent.tools.disabled, *withheld]},
+        "policy": {"read_only": read_only, "grants": [*parent.policy.grants, *grants]},
+        "tools": {
+            "only": own.tools or parent.tools.only,
+            "disabled": [*dict.fromkeys((*parent.tools.disabled, *withheld, "propose_plan"))],
+        },
         "snapshots": {"enabled": False},  # the parent's step covers what its child changes
         "delegation": {"max_depth": parent.delegation.max_depth - 1},
     }

@@ -13,6 +13,8 @@ from runtime.schemas.actions import Verdict
 
 __all__ = ["Case", "ConfirmPolicy", "ExitPolicy", "Policies", "Progress", "Ruling", "confirm_policy", "exit_policy"]
 
+ONLY_PLANNING = "plan mode only reads, and that may write. To read, use the file tools, or plain commands such as rg"
+
 ConfirmPolicy = Callable[[Case], Verdict]
 ExitPolicy = Callable[[Progress], Ruling]
 Returned = TypeVar("Returned", Verdict, Ruling)
@@ -49,6 +51,8 @@ class Policies(Struct, frozen=True):
         """Returns the verdict on an action. A custom policy cannot overrule a built-in denial."""
         if case.setup.config.policy.read_only and writes(case):
             return Verdict("deny", "read only", "this agent may only read, and that may write")
+        if case.mode == "plan" and writes(case):
+            return Verdict("deny", "mode plan", ONLY_PLANNING)
         verdict = confirm_policy(case)
         if not self.own_confirm or verdict.decision == "deny":
             return verdict

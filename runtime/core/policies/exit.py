@@ -59,7 +59,8 @@ def limit_ruling(progress: Progress) -> Ruling | None:
     """
     config = progress.config
     if progress.finish:
-        return Ruling("check") if config.check and not progress.finish.checked else None
+        due = config.check and config.mode != "plan"  # a run that only reads could not mend what it finds
+        return Ruling("check") if due and not progress.finish.checked else None
     if 0 < config.wall_time_limit_seconds <= progress.seconds:
         return Ruling("stop", f"The time limit of {config.wall_time_limit_seconds:g} s is reached.", "time")
     if 0 < config.token_limit <= progress.tokens:

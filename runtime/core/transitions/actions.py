@@ -3,7 +3,7 @@
 On the way it may be paused for an answer, or lost with its process.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -17,9 +17,9 @@ from runtime.schemas.messages import Spend
 STEERED = "The user sent a message before it started. Read that, and call it again if it is still wanted."
 
 
-def add(state: State, by: Literal["user", "check"], arguments: dict[str, Any]) -> State:
-    """Adds a command that is not the model's, ahead of those of the model's that have not started."""
-    item = OpenAction(state.last_action + 1, Action("bash", arguments), by)
+def add(state: State, by: Literal["user", "check"], action: Action) -> State:
+    """Adds an action that is not the model's, ahead of those of the model's that have not started."""
+    item = OpenAction(state.last_action + 1, action, by)
     waiting = (place for place, old in enumerate(state.actions) if old.by == "model" and old.stage == "proposed")
     place = next(waiting, len(state.actions))
     return replace(state, actions=(*state.actions[:place], item, *state.actions[place:]), last_action=item.id)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from runtime.core.state import SnapshotDue, State
 from runtime.core.transitions import actions
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Action
 
 TITLE_CHARS = 500
 
@@ -22,8 +23,16 @@ def say(state: State, event: ev.UserMessage) -> State:
 
 def command(state: State, event: ev.UserCommand) -> State:
     """Adds a command that the user typed."""
-    state = actions.add(state, "user", {"command": event.command})
+    state = actions.add(state, "user", Action("bash", {"command": event.command}))
     return replace(state, finish=None) if state.config.agent.mode == "human" else state
+
+
+def delegate(state: State, event: ev.UserDelegated) -> State:
+    """Adds a subagent's task that the user gave, and sets the run going, since the subagent may have questions."""
+    state = go_on(begin(state) if state.status else state)
+    return actions.add(
+        replace(state, finish=None), "user", Action("delegate", {"agent": event.agent, "task": event.task})
+    )
 
 
 def answer(state: State, event: ev.UserAnswered) -> State:
