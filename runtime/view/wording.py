@@ -58,7 +58,7 @@ def describe(action: Action) -> str:
     """Returns exactly what an action will do."""
     rest = {name: value for name, value in action.arguments.items() if (action.tool, name) != ("bash", "command")}
     arguments = " ".join(f"{name}={msgspec.json.encode(value).decode()}" for name, value in rest.items())
-    if action.tool == "bash":
+    if action.tool == "bash" and "command" in action.arguments:
         return f"$ {action.arguments.get('command')}" + (f"  [{arguments}]" if rest else "")
     return f"{action.tool} {arguments}"
 

@@ -5,14 +5,22 @@ import subprocess
 from dataclasses import dataclass
 from typing import Literal
 
+import jsonschema
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from runtime import Agent, Verdict
+from runtime.cli.acp import calls
+from runtime.cli.terminal import cards
+from runtime.core import dialect
 from runtime.core.pending import CallModel, Perform
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Call, Reply
 from runtime.schemas.updates import ActionItem
+from runtime.testing.simulator import setup_of
+from runtime.view import captions
 from runtime.view.updates import catch_up
 from tests.core.simulated import READ, begin, until
 from tests.program import scripted
@@ -25,9 +33,9 @@ def results(run):
     return [message.text for message in run.run.history.messages if message.kind == "result"]
 
 
-def reply(run, *calls):
+def reply(run, *made):
     request = until(run, CallModel).running[0]
-    run.finish(request, ev.ModelResponded(request.request, Reply("", calls), cost=0))
+    run.finish(request, ev.ModelResponded(request.request, Reply("", made), cost=0))
     return run
 
 
@@ -166,3 +174,25 @@ def test_a_message_that_comes_with_an_approval_does_not_undo_it():
     run = until(begin(["make", "make install"]))
     run.post(ev.UserAnswered(True, (1, 2)), ev.UserMessage("And then stop."))
     assert until(run).performed == [1]
+
+
+SETUP = setup_of()
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+WORDS = st.sampled_from(("", "a", "1", "-1", "1.5", "1e999", "true", "null", "[1]", '["a"]', "{}", "wait", "pending"))
+KEYS = st.sampled_from(("step", "status", "content"))
+VALUES = st.recursive(LEAVES | WORDS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=4)
+
+
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from(SETUP.accepted))
+def test_any_call_is_a_slip_or_fits_its_schema_and_can_be_shown(data, tool):
+    required = dict.fromkeys(tool.parameters.get("required", ()), WORDS | VALUES)
+    others = st.sampled_from([*tool.parameters["properties"], "cmd", "file_path", "timeout_ms", "description"])
+    sent = data.draw(st.fixed_dictionaries(required)) | data.draw(st.dictionaries(others, VALUES, max_size=2))
+    response = ev.ModelResponded(2, Reply("", (Call("a", tool.name, json.dumps(sent)),)), seq=3)
+    proposed = ev.ActionsProposed(dialect.parse(response, SETUP, set()), seq=4)
+    events = [ev.RunStarted(1, "run", SETUP, seq=1), ev.ModelRequested("model", "", seq=2), response, proposed]
+    (item,) = [update for update in catch_up(events) if type(update) is ActionItem]
+    assert cards.ended(item, 80) and calls.proposed(item, "/").title and captions.call(item.action)[0]
+    if not item.slip and item.action.tool != "update_plan":  # what its items lack is left to the tool
+        jsonschema.validate(item.action.arguments, SETUP.tool(item.action.tool).parameters)
