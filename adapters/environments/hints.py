@@ -38,7 +38,7 @@ def hidden_hint(path: str) -> str:
 
 def denied_hint(path: str) -> str:
     """Returns what to say of a path that a deny rule covers."""
-    return f"A deny rule hides {path} in the sandbox. Leave it alone, and name other files to git one by one."
+    return f"A deny rule hides {path} in the sandbox. Leave it alone. If git fails on it, exclude it: git add -A -- ':!PATH'."
 
 
 def explain(command: str, code: int, output: str, workspace: str, why_hidden: Callable[[str], str]) -> str:

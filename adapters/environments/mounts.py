@@ -14,7 +14,7 @@ from runtime.adapters.environments.dotfiles import dotfiles
 from runtime.adapters.environments.mount_table import EMPTY, LOCKED, WRITABLE, MountTable
 from runtime.adapters.environments.protocol import Site
 from runtime.adapters.environments.quarantine import Baseline, MarkerFinder, is_harmless, named_in
-from runtime.adapters.environments.toolchains import toolchains
+from runtime.adapters.environments.toolchains import private_in, toolchains
 from runtime.adapters.secrets.keys import key_file
 from runtime.core.policies.paths import PROTECTED, within
 
@@ -43,10 +43,12 @@ class Mounts(MountTable):
         self._hide_folders(environ, [] if ran_on_host else [home for home in hidden.homes() if home not in chosen])
         self._mounts[workspace] = ["--bind", source or workspace]
         self._record(source or workspace)
-        shown = [*toolchains(environ, workspace), *readable]
+        programs = list(toolchains(environ, workspace))
+        shown = [*programs, *readable]
         self._show(*shown)
         self._layer_caches(environ, f"{private}/caches", overlays)
         self._show(*shown)  # again, for those that a cache has covered, such as ~/.cargo/bin
+        self._blank_settings(programs, chosen, f"{private}/blank")
         self._protect_programs(site)
         for path in filter(os.path.exists, (os.path.join(workspace, path) for path in read_only)):
             self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
@@ -57,11 +59,11 @@ class Mounts(MountTable):
         self._show_repository(checkout)
         if not source:
             self._protect_workspace(markers)
-        self._copy_dotfiles(environ, f"{private}/dotfiles")
-        credentials = [path for path in hidden.credentials(environ) if os.path.realpath(path) not in chosen]
-        self._hide_secrets([*credentials, private, site.home, folders.home()])
         self._denials = hidden.DeniedFinder([] if source else hidden.read_rules(site.config), checkout, workspace, ours)
         self._denied = set(self._denials.markers())
+        self._copy_dotfiles(environ, checkout, f"{private}/dotfiles")
+        credentials = [path for path in hidden.credentials(environ) if os.path.realpath(path) not in chosen]
+        self._hide_secrets([*credentials, private, site.home, folders.home()])
         self._lock_denied(f"{private}/locked")
         self._sockets: set[str] = set()
         for path in self.new_sockets():
@@ -133,8 +135,20 @@ class Mounts(MountTable):
                 else:
                     self._mounts[path] = ["--bind", f"{layer}/upper"]
 
-    def _copy_dotfiles(self, environ: Mapping[str, str], copies: str) -> None:
-        texts, needed = dotfiles(environ, self.workspace)
+    def _blank_settings(self, programs: list[str], chosen: set[str], blank_file: str) -> None:
+        """Empties the user's own files in the toolchains that are shown. Were they locked, programs would fail."""
+        Path(blank_file).touch()
+        for folder in dict.fromkeys(map(os.path.realpath, filter(os.path.isdir, programs))):
+            if self._mount_of(folder) == "/" or not self._shows(folder):
+                continue
+            for path in private_in(folder):
+                is_needed = path in chosen or path in self._mounts or self._inside(path)
+                if path == os.path.realpath(path) and self._shows(path) and not is_needed:
+                    self._mounts[path] = EMPTY if os.path.isdir(path) else ["--ro-bind", blank_file]
+                    self._record(path)
+
+    def _copy_dotfiles(self, environ: Mapping[str, str], checkout: str, copies: str) -> None:
+        texts, needed = dotfiles(environ, self.workspace, [path for path in self._denied if within(path, checkout)])
         self._show(*needed)
         os.makedirs(copies, exist_ok=True)
         for number, (path, text) in enumerate(texts.items()):

@@ -34,6 +34,26 @@ async def test_nothing_in_the_home_folder_is_shown_but_toolchains_and_what_is_li
         assert "sandbox" not in (await sh(environment, "cat ~/absent absent"))[1]
 
 
+async def test_a_folder_on_path_shows_its_programs_and_no_login_beside_them(bubblewrap, user, monkeypatch):
+    secrets = [
+        ".acme/credentials.json", ".acme/state/token", "scripts/.env", "scripts/keys", "bin/.env", "bin/.git/config",
+        ".config/app/token", "moved/share/app/token", "build/.env", ".nvm/versions/node/v22/etc/npmrc", ".rbenv/vars",
+        "conda/.condarc", "conda/envs/a/conda-meta/state", ".pyenv/versions/3.12/pip.conf", "envs/a/bin/postactivate",
+    ]  # fmt: skip
+    folders = [".acme", "scripts", "bin", ".config", ".local/bin", "conda/bin", "envs/a/bin", "."]
+    put(user, dict.fromkeys(secrets, "marker") | {"conda/conda-meta/history": "", "build/libown.so.1": "library"})
+    shell(user, "ln -s moved .local && chmod +x scripts/keys && ln -s ~/scripts/keys bin/keys")
+    put(user, {f"{folder}/tool{at}": f"#!/bin/sh\necho {at}" for at, folder in enumerate(folders)})
+    monkeypatch.setenv("PATH", ":".join([*(f"{user}/{folder}" for folder in folders), os.environ["PATH"]]))
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{user}/build")
+    command = "".join(f"tool{at}; " for at in range(len(folders))) + "cat ~/build/*.so.1"
+    async with opened(bubblewrap) as environment:
+        assert (await sh(environment, "grep -Rsl marker ~"))[1] == ""
+        assert await out(environment, command) == shell(user, command)
+    async with opened(bubblewrap, tables={"sandbox": {"readable": ["~/conda/.condarc", "~/.acme"]}}) as environment:
+        assert await out(environment, "cat ~/conda/.condarc ~/.acme/state/token") == "markermarker"
+
+
 async def test_programs_on_path_are_the_same_as_outside(bubblewrap, user, tmp_path, monkeypatch):
     beside = '#!/bin/sh\ncat "$(dirname "$(readlink -f "$0")")/{}"\n'
     put(user, {
@@ -150,6 +170,17 @@ async def test_a_denied_file_cannot_be_read_and_git_does_not_take_it_for_deleted
         await out(environment, f"git add open && {GIT} commit -qam three")
     assert shell(repository, "git show --format= --name-only") == "open\n"
     assert (repository / "c.sql").read_text() == "marker"
+
+
+async def test_git_adds_all_but_the_denied_and_the_ignored(bubblewrap, repository, user):
+    put(repository, dict.fromkeys(["a.sql", "db/[b] *.sql", "private/c", "db/open", "d.swp"], "text"))
+    put(user, {".config/git/ignore": "*.swp"})
+    tables = {"policy": {"deny": ["read_file *.sql", "read_file private"]}}
+    async with opened(bubblewrap, tables=tables) as environment:
+        (repository / "late.sql").write_text("text")
+        assert await out(environment, f"git add -A && {GIT} commit -qm two && git clean -fd") == ""
+    assert shell(repository, "git show --format= --name-only") == "db/open\n"
+    assert shell(repository, "git status -s").count("??") == 4
 
 
 async def test_a_failure_that_the_sandbox_caused_says_so_and_no_other_does(bubblewrap, repository):
