@@ -15,10 +15,14 @@ HEADER = re.compile(r"\*\*\* (Add|Delete|Update) File:(.*)")
 NUMBERED = re.compile(r"@@ -(\d{1,9})(?:,(\d+))? \+\d+(?:,\d+)? @@")
 """A unified diff's hunk header, which models that were not trained on this format write."""
 WRAPPED = re.compile(
-    r"""\s*(?:(?:cd[ \t]+(?P<folder>[\w./@+][\w./@+-]*|'[^'\n]+'|"[^"\n$`\\]+")[ \t]*&&\s*)?apply_?patch[ \t]*)?"""
+    r"""\s*(?:(?:cd[ \t]+(?P<folder>[\w./@+][\w./@+-]*|'[^'\n]+'|"[^"\n$`\\]+")[ \t]*(?:&&|;|\n)\s*)?"""
+    r"""apply_?patch[ \t]*)?"""
     r"""<<[ \t]*(?P<quote>['"]?)(?P<word>\w+)(?P=quote)[ \t]*\r?\n(?P<patch>.*?)\n(?P=word)\s*""",
     re.DOTALL,
 )
+FENCED = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
+SEAM = re.compile(r"(?m)^\*\*\* End Patch[ \n]*\n(?:\*\*\* Begin Patch *\n|(?=\*\*\* ))")
+"""An end marker after which the patch goes on, or another begins."""
 MAX_SECTIONS = 100
 
 Operation = Literal["Add", "Delete", "Update"]
@@ -58,10 +62,13 @@ def parse(patch: str) -> list[Section]:
     """Returns a patch's sections, or raises `ToolError`."""
     if found := WRAPPED.fullmatch(patch):
         patch = _within(found["patch"], found["folder"])
-    lines = patch.replace("\r\n", "\n").strip().split("\n")
+    patch = patch.replace("\r\n", "\n").strip()
+    if found := FENCED.fullmatch(patch):
+        patch = found[1].strip()
+    lines = SEAM.sub("", patch).split("\n")
     if lines[0].rstrip() != BEGIN:
         raise ToolError(f"A patch starts with the line `{BEGIN}`, and then names a file: `*** Update File: PATH`.")
-    if lines[-1].strip() != END:
+    if lines[-1].strip().removeprefix("+") != END:  # without it, the patch may have been cut short
         raise ToolError(f"A patch ends with the line `{END}`.")
     groups: list[tuple[re.Match[str], list[str]]] = []
     for line in lines[1:-1]:
@@ -103,7 +110,7 @@ def named_paths(action: Action, tool: ToolSpec | None) -> list[str]:
 
 def from_command(command: str, folder: str = "") -> str | None:
     """Returns the patch of a shell command that only runs `apply_patch`, with its paths taken from `folder`."""
-    if not re.match(r"\s*(cd\s.*&&\s*)?apply_?patch\b", command):
+    if not re.match(r"\s*(cd\s.*(&&|;|\n)\s*)?apply_?patch\b", command):
         return None
     if found := WRAPPED.fullmatch(command):
         if found["word"] in found["patch"].split("\n"):  # the here-document ends there, and other commands follow
@@ -146,10 +153,17 @@ def _section(operation: str, path: str, body: list[str]) -> Section:
     move_to = ""
     if body and body[0].startswith(MOVE):
         move_to, body = _path(body[0].removeprefix(MOVE)), body[1:]
+    if _has_diff_header(body, move_to or path):
+        body = body[2:]
     hunks = tuple(_hunk(path, headers, _trimmed(lines)) for headers, lines in _split(body))
     if not (move_to or any(line[0] != " " for hunk in hunks for line in hunk.lines)):
         raise ToolError(f"The section for {path} changes nothing: it has no line that starts with - or +.")
     return Section("Update", path, move_to, hunks)
+
+
+def _has_diff_header(body: list[str], path: str) -> bool:
+    """Whether a section names its file again, as a unified diff does."""
+    return [line[:2] for line in body[:3]] == ["--", "++", "@@"] and body[1] in (f"+++ {path}", f"+++ b/{path}")
 
 
 def _added(path: str, body: list[str]) -> str:

@@ -103,6 +103,25 @@ def test_a_doubtful_place_is_reported_and_a_wrong_order_refused():
         applied(b"a\nb\nc\n", "-c\n+1\n@@\n-a\n+2")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```diff\n{begin}\n{one}\n{two}\n{end}\n```\n", "{begin}\n{one}\n{two}\n+{end}",
+        "{begin}\n{one}\n{two}\n{end}\n{end}", "{begin}\n{one}\n{end}\n\n{begin}\n{two}\n{end}",
+        "{begin}\n{one}\n{end}\n{two}\n{end}",
+        "{begin}\n*** Update File: f\n--- a/f\n+++ b/f\n@@\n-old\n+new\n{two}\n{end}",
+    ],
+)  # fmt: skip
+def test_a_slip_in_a_patchs_frame_is_overlooked_but_not_a_missing_end(text):
+    one, two = update("f"), "*** Add File: g\n+*** End Patch\n+last"
+    text = text.format(begin="*** Begin Patch", end="*** End Patch", one=one, two=two)
+    changed, added = parse(text)
+    assert (changed.path, [hunk.lines for hunk in changed.hunks]) == ("f", [("-old", "+new")])
+    assert (added.path, added.content) == ("g", "*** End Patch\nlast\n")
+    with pytest.raises(ToolError, match=r"A patch (starts|ends) with"):
+        parse(text.partition("st\n")[0])
+
+
 PIECES = ["*** Update File: f", "*** Add File: f", "*** Move to: g", "*** End of File", "@@", "@@ a", "@@ -1,0 +2 @@"]
 
 
@@ -226,9 +245,10 @@ async def test_every_path_is_judged(bench, workspace, sections, settings, decisi
     assert decision == "allow" or (tree(workspace / "src"), (workspace / "a").read_text()) == (before, "old\n")
 
 
-async def test_a_here_document_is_a_patch_in_its_folder(bench, workspace):
+@pytest.mark.parametrize("then", [" && ", "; ", "\n"])
+async def test_a_here_document_is_a_patch_in_its_folder(bench, workspace, then):
     make(workspace, {"a b/c/f": "old\n"})
-    command = f"cd c && applypatch <<EOF\n{wrapped(update('f', new='$HOME `id`'))}\nEOF\n"
+    command = f"cd c{then}applypatch <<EOF\n{wrapped(update('f', new='$HOME `id`'))}\nEOF\n"
     (outcome,) = await bench(call("bash", cmd=command, workdir="a b"))
     assert outcome.output.endswith("M a b/c/f") and (workspace / "a b/c/f").read_text() == "$HOME `id`\n"
 
