@@ -76,6 +76,8 @@ async def _answer(connection: h11.Connection, stream: ByteStream, limit: int) ->
     body, inflater = bytearray(), zlib.decompressobj(zlib.MAX_WBITS | 16)
     while len(body) <= limit and not inflater.eof:
         if not isinstance(event := await next_event(connection, stream), h11.Data):
+            if body and coding != "identity":
+                raise OSError("its compressed data was cut short")
             break
         room = limit + 1 - len(body)
         body += event.data[:room] if coding == "identity" else inflater.decompress(event.data, room)

@@ -166,12 +166,14 @@ async def test_size_and_time_are_bounded_and_failures_are_named(bench, site, mon
         "/bomb": (200, {"content-encoding": "gzip"}, gzip.compress(b"x" * 20_000_000)),
         "/binary": (200, {"content-type": "application/zip"}, b"PK\0\0"),
         "/short": (200, {"content-length": "99"}, b"half"),
+        "/cut": (200, {"content-encoding": "gzip"}, gzip.compress(PAGE.encode())[:-20]),
     }
-    endless, bomb, binary, short, absent, unknown = await bench(
+    endless, bomb, binary, short, cut, absent, unknown = await bench(
         *map(site.fetch, [*site.pages, "/absent"]), site.fetch("/", "nowhere.invalid"), **site.settings()
     )
     assert endless.output == bomb.output == "[Only the first 1,000 bytes were fetched.]\n" + "x" * 1000
     assert "application/zip" in binary.error and "not valid HTTP" in short.error and "not known" in unknown.error
+    assert "cut short" in cut.error
     assert "status 404" in absent.error and absent.output == "No such page."
 
     monkeypatch.setattr(web, "SECONDS", 0.05)
