@@ -24,7 +24,7 @@ class PlainRenderer:
 
     def __init__(self, write: Callable[[str], object], live: bool = False) -> None:
         self._write, self._live = write, live
-        self._line_open = False
+        self._line_open, self._last = False, ""
 
     def show(self, update: up.Update) -> None:
         """Writes what an update has to say, if anything."""
@@ -38,6 +38,7 @@ class PlainRenderer:
             self._write("\n")
         if text := self._text(update):
             self._write(visible(text.rstrip("\n")) + "\n")
+            self._last = text
 
     def _text(self, update: up.Update) -> str:
         """Returns the text for an update, or "" if it has none."""
@@ -61,7 +62,8 @@ class PlainRenderer:
                 return " ".join([">", update.text, *("[image]" for _ in update.images)])
             case up.Question(kind="approval") if update.subject:
                 asker = f"Subagent {update.subagent} asks: " if update.subagent else ""
-                return f"{asker}{describe(update.subject)}\n[This needs approval: {update.reason}]"
+                action, note = asker + describe(update.subject), f"[This needs approval: {update.reason}]"
+                return note if action == self._last else f"{action}\n{note}"  # a running command may ask, too
             case up.Question(kind="approval"):
                 return f"[This needs approval: {update.text}]"
             case up.Question(kind="plan"):

@@ -242,6 +242,12 @@ async def test_a_jobs_port_is_open_to_this_machine_for_as_long_as_it_runs(agent,
     assert "is not free" in results(run)[1] and not (workspace / "ran").exists()
 
 
+def test_headless_shows_a_command_once_at_its_question_about_a_host(site, cli):
+    command = f"curl -sS --noproxy '' localhost:{site.port}"
+    shown = cli("start", "go", "--mode", "auto", *script({"command": command}), code=None).stderr
+    assert f"$ {command}\n[This needs approval: it wants to connect" in shown and shown.count(command) == 1
+
+
 def test_an_untrusted_project_cannot_widen_the_sandbox(site, cli, workspace, user):
     (user / "notes").write_text("marker")
     (workspace / "runtime.toml").write_text(f'[sandbox]\nallow_hosts = ["{site.listed}"]\nreadable = ["~/notes"]')
