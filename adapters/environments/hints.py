@@ -14,6 +14,10 @@ SIGNS = {
         "The sandbox lets only the workspace, /tmp and package caches be written, and protects git's config and hooks,"
         f" editors' settings and the folders on PATH. If the write is needed, {OUTSIDE}."
     ),
+    re.compile(r"(?im)^(?=.*install)(?=.*read-only file system).*venv[^/\s]*/bin/"): (
+        "A package's scripts cannot be installed into an activated virtual environment from the sandbox, and pip now"
+        " takes the half-installed package for whole. Repeat the install outside; with pip, add --ignore-installed."
+    ),
     re.compile(r"(?i)could not resolve host|name resolution|EAI_AGAIN|network is unreachable|ENETUNREACH"): (
         "The sandbox has no DNS or direct network: only programs that use $HTTPS_PROXY can connect, so use an https"
         f" URL in place of ssh, or {OUTSIDE}."
@@ -38,7 +42,7 @@ def hidden_hint(path: str) -> str:
 
 def denied_hint(path: str) -> str:
     """Returns what to say of a path that a deny rule covers."""
-    return f"A deny rule hides {path} in the sandbox. Leave it alone. If git fails on it, exclude it: git add -A -- ':!PATH'."
+    return f"A deny rule hides {path} in the sandbox. Leave it alone. To stage the rest: git add -A -- ':!PATH'."
 
 
 def explain(command: str, code: int, output: str, workspace: str, why_hidden: Callable[[str], str]) -> str:

@@ -43,7 +43,7 @@ class Mounts(MountTable):
         self._hide_folders(environ, [] if ran_on_host else [home for home in hidden.homes() if home not in chosen])
         self._mounts[workspace] = ["--bind", source or workspace]
         self._record(source or workspace)
-        programs = list(toolchains(environ, workspace))
+        programs = list(toolchains(environ, workspace, self._shows))
         shown = [*programs, *readable]
         self._show(*shown)
         self._layer_caches(environ, f"{private}/caches", overlays)

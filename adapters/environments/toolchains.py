@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from runtime.adapters.environments.hidden import homes
@@ -51,8 +51,11 @@ SYSTEM = "/bin", "/sbin", "/usr/bin", "/usr/sbin"
 """They hold a thousand links, which the system's packages made."""
 
 
-def toolchains(environ: Mapping[str, str], workspace: str) -> Iterator[str]:
-    """Yields the paths to show: this Python, the version managers, and what `PATH` leads to."""
+def toolchains(environ: Mapping[str, str], workspace: str, is_shown: Callable[[str], bool]) -> Iterator[str]:
+    """Yields the paths to show: this Python, the version managers, and what `PATH` leads to.
+
+    The files of a folder that `is_shown` anyway are not opened. It may be large and slow, as Windows' are under WSL.
+    """
     home = os.path.expanduser("~")
     data = environ.get("XDG_DATA_HOME") or f"{home}/.local/share"
     cache = environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
@@ -60,7 +63,8 @@ def toolchains(environ: Mapping[str, str], workspace: str) -> Iterator[str]:
         yield from (f"{folder}/{name}" for name in names)
     yield from (path for name in VARIABLES for path in environ.get(name, "").split(":") if os.path.isabs(path))
     for folder in filter(os.path.isabs, environ.get("LD_LIBRARY_PATH", "").split(":")):
-        yield from [folder] if os.path.basename(os.path.realpath(folder)).startswith("lib") else _programs(folder)
+        real = os.path.realpath(folder)
+        yield from [folder] if is_shown(real) or os.path.basename(real).startswith("lib") else _programs(folder)
 
     folders = [f"{sys.base_prefix}/bin", f"{sys.prefix}/bin", *environ.get("PATH", "").split(":")]
     yield os.path.realpath(sys.executable)
@@ -70,7 +74,8 @@ def toolchains(environ: Mapping[str, str], workspace: str) -> Iterator[str]:
         if folder in seen or not os.path.isabs(folder) or within(os.path.normpath(folder), workspace):
             continue  # a link in the workspace may have come with the clone, and lead anywhere
         seen.add(folder)
-        yield from _installation(folder, data)
+        real = os.path.realpath(folder)
+        yield from [folder] if is_shown(real) and not real.endswith("/bin") else _installation(folder, data)
         for link in _linked_programs(folder):
             yield link
             target = os.path.realpath(link)

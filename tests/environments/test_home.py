@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import sys
+import zipfile
 
 import pytest
 
@@ -194,6 +196,24 @@ async def test_a_failure_that_the_sandbox_caused_says_so_and_no_other_does(bubbl
             assert hint in (await sh(environment, command))[1]
         for command in "false", "cat absent", "no-such-program", "echo Read-only file system", "ls ~ /tmp /absent":
             assert "sandbox" not in (await sh(environment, command))[1]
+
+
+async def test_the_hint_finishes_an_install_into_an_activated_environment(bubblewrap, workspace, user, monkeypatch):
+    pytest.importorskip("pip")
+    shell(workspace, f"{sys.executable} -m venv --without-pip .venv")
+    with zipfile.ZipFile(workspace / "hi-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("hi.py", "def main(): print('hi')")
+        for name, text in {
+            "METADATA": "Metadata-Version: 2.1\nName: hi\nVersion: 1", "WHEEL": "Wheel-Version: 1.0", "RECORD": "",
+            "entry_points.txt": "[console_scripts]\nhi = hi:main",
+        }.items():  # fmt: skip
+            wheel.writestr(f"hi-1.dist-info/{name}", text)
+    monkeypatch.setenv("PATH", f"{workspace}/.venv/bin:{os.environ['PATH']}")
+    install = f"{sys.executable} -m pip --python .venv install -q --disable-pip-version-check --no-index -f . hi"
+    async with opened(bubblewrap) as environment:
+        assert "--ignore-installed" in (await sh(environment, install))[1]
+        await sh(environment, f"{install} --ignore-installed", outside=True)
+        assert await out(environment, "hi") == "hi\n"
 
 
 def test_the_secrets_of_the_rest_of_a_monorepo_are_masked(bubblewrap, cli, repository):
