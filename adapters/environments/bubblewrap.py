@@ -33,6 +33,7 @@ from runtime.errors import InputError
 
 VARIABLES = {"TMPDIR": "/tmp", "TMP": "/tmp", "TEMP": "/tmp", "UV_LINK_MODE": "copy"}
 """uv would warn that it cannot link from its cache, which is another mount."""
+REFUSED = "The sandbox does not let this be written"
 HINT_BYTES = 8000
 """How much of the end of a command's output is searched for signs of the sandbox."""
 
@@ -115,7 +116,7 @@ class Bubblewrap:
             if outside and not self._source:  # from a scratch copy, the host's workspace would be the real one
                 await self._check()
                 return await self._host.run(command, sink)
-            code = await self._run(command, watch, writing=True)
+            code = await self._run(command, watch)
             if self._sandbox:
                 output = tail.decode(errors="replace")
                 explained = hints.explain(command, code, output, self.workspace, self._sandbox.mounts.why_hidden)
@@ -125,16 +126,20 @@ class Bubblewrap:
             if notices or explained:
                 sink(os.fsencode(f"\n[{(notices + explained).strip()}]\n"))
 
-    async def run_quietly(self, command: str, sink: Sink) -> int:
-        """Runs one of the runtime's own scripts.
-
-        They only read, so the checks for writes and the notices are skipped.
-        """
-        return await self._run(command, sink, writing=False)
-
-    async def _run(self, command: str, sink: Sink, writing: bool) -> int:
+    async def run_quietly(self, command: str, sink: Sink, writing: bool = False) -> int:
+        """Runs one of the runtime's own scripts, without the notices. Only one that is `writing` is checked."""
         argv, given = invocation(command)
         async with self._entered(writing) as sandbox:
+            notices = self._notices
+            code = await sandbox.processes.run(argv, sink, self.workspace, given)
+        if writing and sandbox.refused:
+            self._notices = notices
+            raise OSError(errno.EROFS, REFUSED, ", ".join(sandbox.refused))
+        return code or int(bool(sandbox.refused))
+
+    async def _run(self, command: str, sink: Sink) -> int:
+        argv, given = invocation(command)
+        async with self._entered(writing=True) as sandbox:
             code = await sandbox.processes.run(argv, sink, self.workspace, given)
         return code or int(bool(sandbox.refused))
 
@@ -159,7 +164,7 @@ class Bubblewrap:
             code = await sandbox.processes.run([FILES, operation, path, *more], chunks.append, given=content)
         if operation == "write" and (sandbox.refused or code == errno.EROFS):
             self._notices = notices
-            raise OSError(errno.EROFS, "The sandbox does not let this be written", path)
+            raise OSError(errno.EROFS, REFUSED, path)
         if code in (errno.ENOENT, errno.EACCES) and (hint := sandbox.mounts.why_hidden(path)):
             raise PermissionError(errno.EACCES, hint)
         if code:

@@ -18,6 +18,9 @@ SIGNS = {
         "A package's scripts cannot be installed into an activated virtual environment from the sandbox, and pip now"
         " takes the half-installed package for whole. Repeat the install outside; with pip, add --ignore-installed."
     ),
+    re.compile(r"Permission denied\nerror: unable to index file"): (
+        "Git cannot open a file that a deny rule hides in the sandbox. To stage the rest: git add -A -- ':/!PATH'."
+    ),
     re.compile(r"(?i)could not resolve host|name resolution|EAI_AGAIN|network is unreachable|ENETUNREACH"): (
         "The sandbox has no DNS or direct network: only programs that use $HTTPS_PROXY can connect, so use an https"
         f" URL in place of ssh, or {OUTSIDE}."
@@ -42,7 +45,7 @@ def hidden_hint(path: str) -> str:
 
 def denied_hint(path: str) -> str:
     """Returns what to say of a path that a deny rule covers."""
-    return f"A deny rule hides {path} in the sandbox. Leave it alone. To stage the rest: git add -A -- ':!PATH'."
+    return f"A deny rule hides {path} in the sandbox. Leave it alone."
 
 
 def explain(command: str, code: int, output: str, workspace: str, why_hidden: Callable[[str], str]) -> str:

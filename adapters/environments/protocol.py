@@ -85,6 +85,11 @@ FactProvider = Callable[[Action, Setup, Environment], Awaitable[Facts]]
 """Probes an environment for what the confirm policy needs to know of an action."""
 
 
-async def run_own(environment: Environment, script: str, sink: Sink) -> int:
-    """Runs a script whose output the runtime parses. A sandbox keeps its notices for the model's next command."""
-    return await getattr(environment, "run_quietly", environment.run)(script, sink)
+async def run_own(environment: Environment, script: str, sink: Sink, writing: bool = False) -> int:
+    """Runs a script whose output the runtime parses. A sandbox keeps its notices for the model's next command.
+
+    One that changes files must say that it is `writing`, or a sandbox takes what it made for the user's.
+    """
+    if run_quietly := getattr(environment, "run_quietly", None):
+        return int(await run_quietly(script, sink, writing))
+    return await environment.run(script, sink)

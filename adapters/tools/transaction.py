@@ -86,5 +86,5 @@ class Transaction:
 
     async def _run(self, *words: str) -> None:
         output = bytearray()
-        if await run_own(self._environment, shlex.join(words), output.extend):
+        if await run_own(self._environment, shlex.join(words), output.extend, writing=True):
             raise OSError(output.decode(errors="replace").strip() or f"{words[0]} failed")

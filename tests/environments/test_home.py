@@ -185,6 +185,15 @@ async def test_git_adds_all_but_the_denied_and_the_ignored(bubblewrap, repositor
     assert shell(repository, "git status -s").count("??") == 4
 
 
+async def test_the_hint_stages_all_but_a_tracked_denied_file(bubblewrap, repository):
+    put(repository, {"part/new": "text"})
+    settings = bubblewrap | {"cwd": f"{repository}/part"}
+    async with opened(settings, tables={"policy": {"deny": ["read_file file"]}}) as environment:
+        advice = (await sh(environment, "git add -A"))[1].partition("the rest: ")[2].partition(".")[0]
+        await out(environment, advice.replace("PATH", "file"))
+    assert shell(repository, "git status -s") == "A  part/new\n"
+
+
 async def test_a_failure_that_the_sandbox_caused_says_so_and_no_other_does(bubblewrap, repository):
     need("curl")
     async with opened(bubblewrap) as environment:

@@ -266,6 +266,16 @@ async def test_a_scratch_copy_stands_at_the_workspaces_path_with_real_folders_le
     assert tree(workspace) == before
 
 
+def test_a_patch_plants_no_protected_file_or_folder(bubblewrap, cli, repository):
+    sections = [f"*** Update File: file\n*** Move to: {path}" for path in (".envrc", "a/runtime.toml", ".vscode/a")]
+    sections.append("*** Update File: file\n+two\n*** Add File: .husky/pre-commit\n+run")
+    steps = [call("apply_patch", patch=f"*** Begin Patch\n{section}\n*** End Patch") for section in sections]
+    cli("start", "go", "--mode", "auto", *script(*steps, "Done."))
+    errors = [event["outcome"]["error"] for event in cli.events("action.finished")]
+    assert len(errors) == 4 and all("does not let" in error and "No file was changed" in error for error in errors)
+    assert sorted(os.listdir(repository)) == [".git", "file"] and (repository / "file").read_text() == "one\n"
+
+
 def test_auto_mode_works_in_the_sandbox_and_asks_only_to_leave(bubblewrap, cli, workspace, user):
     steps = script(
         {"command": f"touch made {user}/escaped"},
