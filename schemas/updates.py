@@ -256,6 +256,8 @@ class Question(Item, frozen=True):
     """How much of that limit is used up."""
     turn: TurnTotals | None = None
     """For a proposal to finish."""
+    later_ids: tuple[int, ...] = ()
+    """The ids of the `later` actions. A call between them that cannot run is left out."""
 
     def choice(self, kind: ChoiceKind) -> Choice | None:
         """Returns the choice of that kind, if it is offered."""

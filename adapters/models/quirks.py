@@ -104,7 +104,11 @@ QUIRKS = {
         r"|thinking\W.*\badaptive\b.*(does not match|not supported)"
     ),
     "short_ids": Quirk(r"call.?id.*(length of 9|length 9|9 char)", _each(_with_short_ids, REPLY, TOOL)),
-    "no_system_role": Quirk(r"system (role|messages?|prompts?) (is |are )?not (supported|allowed)", _without_system),
+    "no_system_role": Quirk(
+        r"(system|developer) (role|message|prompt|instruction)s? (is |are )?not (supported|allowed|enabled)"
+        r"|(unsupported|invalid) role\W+system|only user and assistant roles",
+        _without_system,
+    ),
     "alternating_roles": Quirk(
         r"alternat|\broles?\b|\bturns?\b|consecutive|successive|adjacent|in a row|interleav|template|jinja"
         r"|\b(user|assistant)\b.*\b(after|follow|preced|between)|\b(after|follow|preced|between).*\b(user|assistant)\b",
@@ -122,6 +126,9 @@ def detect(refusal: str, sent: Request) -> str:
         suggested = name not in sent.quirks and re.search(words, refusal, re.IGNORECASE)
         if suggested and (repair is None or repair(sent.messages) != sent.messages):
             return name
+    # Some templates count the system prompt as a turn, and so refuse messages that do take turns.
+    if "must alternate" in refusal and _without_system(sent.messages) != sent.messages:
+        return "no_system_role"
     return ""
 
 

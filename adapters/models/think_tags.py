@@ -10,6 +10,8 @@ from runtime.schemas.messages import Delta, Reply
 OPEN, CLOSE = "<think>", "</think>"
 MARK = re.compile(r"^ {0,3}(```)|^[ \t]*(<think>)|(?:(?<![ `'\"\\])|(?<=[.!?] ))(</think>)(?![`'\"])", re.MULTILINE)
 """A fence; a tag that opens a line; or a closing tag that is not being quoted or spoken of."""
+END = re.compile(r"(?<![`'\"])</think>|</think>(?![`'\"])|\Z")
+"""The end of a thought, which may itself quote the closing tag."""
 
 
 def separated(reply: Reply) -> Reply:
@@ -28,21 +30,21 @@ def _split(text: str, may_be_open: bool) -> tuple[str, str]:
 
     Some chat templates end the prompt with the opening tag, so that the reply has only the closing one.
     """
-    thoughts, said, start, at, fenced = [], [], 0, 0, False
+    thoughts, said, at, fenced = [], [], 0, False
     while found := MARK.search(text, at):
         fence, opening, closing = found.groups()
         at = found.end()
         if fence:
             fenced = not fenced
         elif opening and not fenced:
-            thought, _, rest = text[at:].partition(CLOSE)
+            thought, *rest = END.split(text[at:], maxsplit=1)
             thoughts.append(thought)
-            said.append(text[start : found.start()])
-            start = at = len(text) - len(rest.lstrip())
+            said.append(text[: found.start()])
+            text, at = "".join(rest).lstrip(), 0  # another thought may open right here
         elif closing and not fenced and may_be_open and not thoughts:
             thoughts.append(text[: found.start()])
-            start = at = len(text) - len(text[at:].lstrip())
-    return "".join(thoughts), "".join([*said, text[start:]]).lstrip() if thoughts else text
+            text, at = text[at:].lstrip(), 0
+    return "".join(thoughts), "".join([*said, text]).lstrip() if thoughts else text
 
 
 class Streamed:

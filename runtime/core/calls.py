@@ -114,11 +114,12 @@ REWRITES: tuple[Callable[[Action, Setup], Action], ...] = (_as_patch, _in_folder
 def _shell_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     """Takes a command as a list of words, and a timeout in milliseconds, as Codex's shell does."""
     arguments = dict(arguments)
-    match arguments.get("command"):
+    key = "cmd" if "cmd" in arguments else "command"
+    match arguments.get(key):
         case [str(shell), "-c" | "-lc", str(line)] if SHELL.fullmatch(shell):
-            arguments["command"] = line
+            arguments[key] = line
         case [*words] if words and all(isinstance(word, str) for word in words):
-            arguments["command"] = shlex.join(words)
+            arguments[key] = shlex.join(words)
     milliseconds = arguments.get("timeout_ms")
     if isinstance(milliseconds, int | float) and abs(milliseconds) < 2**53 and "timeout" not in arguments:
         arguments["timeout"] = arguments.pop("timeout_ms") / 1000

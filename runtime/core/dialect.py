@@ -7,7 +7,7 @@ import re
 
 from runtime.core.arguments import mismatch
 from runtime.core.calls import decoded, read_call
-from runtime.core.endings import ending
+from runtime.core.endings import WITH_CALLS, ending
 from runtime.core.text import clip
 from runtime.core.written_calls import is_written_call
 from runtime.schemas import events as ev
@@ -43,6 +43,8 @@ def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tupl
     if not proposals and setup.offered and is_written_call(reply.text, [tool.name for tool in setup.offered]):
         way = "in the form that you were shown" if config.model.dialect == "text" else "as a real tool call"
         raise FormatError(f"Your reply has a tool call written as text, so nothing ran. Send it {way}.")
+    if not proposals and reply.finish_reason.lower() in WITH_CALLS:
+        raise FormatError("Your reply ended for a tool call, but none arrived. Send it again, or give your answer.")
     return proposals
 
 

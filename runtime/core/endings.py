@@ -4,8 +4,9 @@ from typing import Literal
 
 Ending = Literal["whole", "length", "overflow", "refused", "malformed", "broken", "unknown"]
 
+WITH_CALLS = "tool_calls", "tool_call", "tool_use", "function_call"
 REASONS: dict[Ending, str] = {
-    "whole": "stop end_turn stop_sequence eos eos_token complete completed tool_calls tool_call tool_use function_call",
+    "whole": "stop end_turn stop_sequence eos eos_token complete completed " + " ".join(WITH_CALLS),
     "length": "length max_tokens max_output_tokens",
     "overflow": "model_context_window_exceeded model_length context_length_exceeded",
     "refused": (

@@ -66,8 +66,8 @@ def inputs_for(question: Question, choice: Choice) -> list[ev.Input]:
         return [
             ev.UserAnswered(False, (question.action,), revision=choice.text if choice.text.strip() else question.text)
         ]
-    last = question.action + (len(question.later) if choice.kind == "batch" else 0)
-    actions = tuple(range(question.action, last + 1)) if question.action else ()
+    later = question.later_ids if choice.kind == "batch" else ()
+    actions = (question.action, *later) if question.action else ()
     return [ev.UserAnswered(choice.kind != "reject", actions, choice.text, choice.grants)]
 
 
@@ -79,9 +79,10 @@ def _approval(question: Question, item: OpenAction, state: State) -> Question:
     else:
         verdict = item.verdict
         question = replace(question, subject=item.action)
-        later = tuple(other.action for other in state.actions if other.id > item.id and other.by == "model")
-        if later and sum(len(describe(action)) for action in later) <= BATCH_CHARS:
-            question = replace(question, later=later)
+        waiting = (other for other in state.actions if other.by == "model" and other.stage == "proposed")
+        later = {other.id: other.action for other in waiting if other.id > item.id and not other.cancelled}
+        if later and sum(len(describe(action)) for action in later.values()) <= BATCH_CHARS:
+            question = replace(question, later=tuple(later.values()), later_ids=tuple(later))
             choices.append(Choice("batch", f"allow the batch of {len(later) + 1}"))
     if verdict and verdict.grants:
         choices.append(Choice("always", f"always allow {quoted(verdict.grants)} in this run", verdict.grants))

@@ -26,7 +26,7 @@ def test_any_other_ending_is_no_answer_no_action_and_no_summary(reason):
     assert dialect.summary(Reply("So.", (), reason)) == ""
 
 
-@pytest.mark.parametrize("reason", ["", "stop", "STOP", "end_turn", "eos", "tool_calls"])
+@pytest.mark.parametrize("reason", ["", "stop", "STOP", "end_turn", "eos"])
 def test_a_good_ending_is_an_answer(reason):
     assert parse(Reply("So.", (), reason)) == () and dialect.summary(Reply("So.", (), reason)) == "So."
 
@@ -43,6 +43,12 @@ def test_a_good_ending_is_an_answer(reason):
         '[bash(command="ls")]',
         f"First this:\n```json\n{CALL}\n```",
         CALL,
+        '{"arguments": {"command": "ls"}, "name": "bash"}',
+        '{"action": "bash", "action_input": {"command": "ls"}}',
+        '<|START_ACTION|>[{"tool_call_id": "0", "tool_name": "bash"',
+        "I will look.\n<bash>\n<command>ls</command>\n</bash>",
+        "I will look.\n```tool_code\nprint(default_api.bash(command='ls'))\n```",
+        'bash({"command": "ls"})',
     ],
 )
 def test_a_call_written_as_text_is_corrected(text):
@@ -60,3 +66,9 @@ def test_a_call_written_as_text_is_corrected(text):
 )
 def test_an_answer_may_speak_of_calls(text):
     assert parse(Reply(text)) == ()
+
+
+@pytest.mark.parametrize("reason", ["tool_calls", "tool_use"])
+def test_a_reply_whose_call_was_lost_is_no_answer(reason):
+    with pytest.raises(dialect.FormatError, match="none arrived"):
+        parse(Reply("I will run the tests.", (), reason))

@@ -21,6 +21,7 @@ from runtime.schemas.messages import Call, Reply
 from runtime.schemas.updates import ActionItem
 from runtime.testing.simulator import setup_of
 from runtime.view import captions
+from runtime.view.questions import inputs_for, question_of
 from runtime.view.updates import catch_up
 from tests.core.simulated import READ, begin, until
 from tests.program import scripted
@@ -82,6 +83,7 @@ def test_a_bad_call_gets_an_error_and_the_other_calls_run(call, told):
         ("bash", {"cmd": "ls", "workdir": "."}, {"command": "ls"}),
         ("bash", {"command": ["bash", "-lc", "ls | wc"], "timeout_ms": 1500}, {"command": "ls | wc", "timeout": 1.5}),
         ("bash", {"command": ["echo", "a b"], "background": "False"}, {"command": "echo 'a b'", "background": False}),
+        ("bash", {"cmd": ["echo", "a b"]}, {"command": "echo 'a b'"}),
         ("read_file", {"file_path": "a", "offset": "2", "limit": 3.0}, {"path": "a", "offset": 2, "limit": 3}),
         ("read_file", {"path": "a", "limit": 5}, {"path": "a", "limit": 5, "offset": 1}),
         ("edit_file", {"filePath": "a", "oldString": "1", "newString": 2}, {"path": "a", "old": "1", "new": "2"}),
@@ -174,6 +176,14 @@ def test_a_message_that_comes_with_an_approval_does_not_undo_it():
     run = until(begin(["make", "make install"]))
     run.post(ev.UserAnswered(True, (1, 2)), ev.UserMessage("And then stop."))
     assert until(run).performed == [1]
+
+
+def test_a_batch_lists_and_covers_only_the_calls_that_can_run():
+    run = until(begin(["make", ("bash", {"comand": "make clean"}), "make install"]))
+    question = question_of(run.state)
+    assert [action.arguments["command"] for action in question.later] == ["make install"]
+    run.post(*inputs_for(question, question.choice("batch")))
+    assert (run.settle().status, run.performed) == ("done", [1, 3])
 
 
 SETUP = setup_of()

@@ -108,3 +108,34 @@ async def test_a_call_that_the_server_itself_refused_is_tried_again(runs):
 async def test_a_stream_that_ends_with_done_is_whole(runs):
     with Provider(Raw(b'data: {"choices": [{"delta": {"content": "Done."}}]}\n\ndata: [DONE]\n\n')) as p:
         assert (await runs(p.settings())).answer == "Done."
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"type": "error", "message": "It broke."},
+        {"code": 500, "message": "It broke."},
+        {"detail": "It broke."},
+        {"choices": [{"delta": {}, "error": {"message": "It broke."}}]},
+        {"choices": None, "base_resp": {"status_code": 1013, "status_msg": "It broke."}},
+    ],
+)
+async def test_done_does_not_make_a_reply_whole_after_an_error_of_any_form(runs, error):
+    chunks = json.dumps({"choices": [{"delta": {"content": "Half"}}]}), json.dumps(error), "[DONE]"
+    with Provider(Raw("".join(f"data: {chunk}\n\n" for chunk in chunks).encode()), "Done.") as p:
+        assert (await runs(p.settings())).answer == "Done."
+    assert "It broke" in runs.logged(ev.ModelFailed)[0].message
+
+
+@pytest.mark.parametrize(
+    ("event", "response"),
+    [
+        ({"type": "response.output_item.added", "item": {"type": "function_call", "name": "bash"}}, {}),
+        ({"type": "response.output_item.done", "item": {"type": "message", "status": "incomplete"}}, {}),
+        ({"type": "response.in_progress"}, {"incomplete_details": {"reason": "max_output_tokens"}}),
+    ],
+)
+async def test_a_completed_response_with_a_part_missing_is_no_answer(runs, event, response):
+    text = {"type": "response.output_text.delta", "delta": "Half"}
+    with Provider(events(text, event, {"type": "response.completed", "response": response}), "Done.") as p:
+        assert (await runs(p.settings(**RESPONSES))).answer == "Done."

@@ -96,6 +96,12 @@ async def test_text_that_takes_few_tokens_is_not_taken_for_a_cut(runs):
         "The conversation does not fit in the model",
         "n_prompt_tokens 9000 >= n_ctx 8192",
         "no user query found in messages",
+        "Total tokens of image and text exceed max message tokens.",
+        "The prompt (length 5000) is longer than the maximum model length. The number of image tokens depends on size.",
+        "max_tokens must be at least 1, got -523.",
+        "too many total text bytes: 9500000 > 9000000",
+        "input characters limit is 393216",
+        "Prompt too long. See https://example.com/quota",
     ],
 )
 def test_an_overflow_is_known_by_what_it_means(message):
@@ -113,6 +119,15 @@ def test_an_overflow_is_known_by_what_it_means(message):
         "Invalid 'messages[2].tool_calls[0].id': string too long. Expected maximum length 40.",
         "Unknown parameter: num_ctx",
         "Invalid token",
+        "`max_tokens` must be less than or equal to `8192`, which is less than the `context_window` for this model",
+        "max_tokens must be at least 1, got -1.",
+        "Too many tokens, please wait before trying again.",
+        "failed to create context with n_ctx = 131072",
+        "The request queue is full, max size 100",
+        "Request took too long to process, limit is 60s",
+        "You have exceeded your monthly token limit",
+        "prompt_cache_key: string too long. Expected a string with maximum length 64",
+        "Request Header Or Cookie Too Large",
     ],
 )
 def test_other_limits_are_no_overflow(message):
@@ -123,6 +138,8 @@ def test_other_limits_are_no_overflow(message):
     ("text", "thinking", "said"),
     [
         ("<think>a</think>\n\nb", "a", "b"),
+        ("<think>a</think><think>b</think> <think>c", "abc", ""),
+        ("<think>a `</think>` b</think>c", "a `</think>` b", "c"),
         ("\n<think>never closed", "never closed", ""),
         ("the template opened it\n</think>\nb", "the template opened it\n", "b"),
         ("So. <think>a. </think> b", "So. <think>a. ", "b"),

@@ -36,6 +36,17 @@ def _chunks(event: Any) -> Iterator[Json]:
     if event == "[DONE]":
         yield {"closed": True}
         return
-    yield event
+    yield {"error": error} if (error := _error(event)) else event
     if any("message" in choice and "delta" not in choice for choice in event.get("choices") or ()):
         yield {"closed": True}
+
+
+def _error(event: Json) -> Any:
+    """Returns an error that is not in the usual `error` field. Unnoticed, `[DONE]` would make half a reply whole."""
+    status = event.get("base_resp") or {}  # MiniMax's
+    if status.get("status_code"):
+        return {"message": status.get("status_msg")}
+    if choices := event.get("choices"):
+        return choices[0].get("error")
+    said = event.get("message") or event.get("detail")
+    return event if event.get("type") == "error" or (isinstance(said, str) and not event.get("usage")) else None

@@ -115,7 +115,9 @@ class _Stream:
     """Reads the events of one reply. An item's content comes in deltas, or from some servers only when it is done."""
 
     def __init__(self) -> None:
-        self._chars, self._done, self._calls = 0, 0, False
+        self._chars, self._done, self._calls = 0, 0, 0
+        self._begun, self._cut = 0, False
+        """How many calls have begun, and whether an item says that it is incomplete."""
         self._start: int | None = None
         """Where the open message begins in the reply's text."""
         self._thought = False
@@ -132,6 +134,8 @@ class _Stream:
                 yield chunk(reasoning_content=BETWEEN)
             case "response.function_call_arguments.delta":
                 yield {"progress": len(event["delta"])}
+            case "response.output_item.added":
+                self._begun += (event.get("item") or {}).get("type") == "function_call"
             case "response.output_item.done":
                 yield from self._item(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
@@ -149,6 +153,7 @@ class _Stream:
 
     def _item(self, item: Json) -> Iterator[Json]:
         self._done += 1
+        self._cut |= item.get("status") == "incomplete"
         entry, parts = {"type": item["type"]}, item.get("content") or ()
         if item["type"] == "message":
             if self._start is None:
@@ -157,7 +162,7 @@ class _Stream:
             entry |= {"start": self._start or None, "phase": item.get("phase")}
             self._start = None
         elif item["type"] == "function_call":
-            self._calls = True
+            self._calls += 1
             yield call_chunk(self._done, item.get("arguments", ""), item.get("call_id", ""), item.get("name", ""))
             yield {"progress": -len(item.get("arguments") or "")}
         elif item["type"] == "reasoning":
@@ -178,7 +183,11 @@ class _Stream:
         usage = response.get("usage") or {}
         counts = {"prompt_tokens": usage.get("input_tokens"), "completion_tokens": usage.get("output_tokens")}
         yield {"usage": counts | {"prompt_tokens_details": usage.get("input_tokens_details")}}
-        if response["status"] == "completed":
-            yield chunk("tool_calls" if self._calls else "stop")
+        if reason := (response.get("incomplete_details") or {}).get("reason"):
+            yield chunk(reason)
+        elif response["status"] != "completed":
+            yield chunk(response["status"])
+        elif self._cut or self._begun > self._calls:
+            yield chunk("incomplete")
         else:
-            yield chunk((response.get("incomplete_details") or {}).get("reason") or response["status"])
+            yield chunk("tool_calls" if self._calls else "stop")
