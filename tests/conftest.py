@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from runtime.adapters.secrets.keys import PROVIDER_KEY
 from runtime.cli.app import YOUNG_OBJECTS
+from tests.loopback import sitecustomize
 from tests.program import Program
 
 gc.set_threshold(YOUNG_OBJECTS)
@@ -43,6 +44,15 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNTIME_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("RUNTIME_CONFIG", str(tmp_path / "settings" / "config.toml"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    monkeypatch.setenv("LOOPBACK_ONLY", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
+    for name in "http", "https", "all", "no":
+        monkeypatch.delenv(f"{name}_proxy", raising=False)
+        monkeypatch.delenv(f"{name.upper()}_PROXY", raising=False)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ def run(*command, **options):
     return done
 
 
-def test_a_wheel_made_from_git_works_outside_the_checkout_and_inside_a_fresh_clone(tmp_path, workspace):
+def test_a_wheel_made_from_git_works_outside_the_checkout_and_inside_a_fresh_clone(tmp_path, workspace, monkeypatch):
     copy, site = tmp_path / "checkout", tmp_path / "site"
     for name in "runtime", "adapters", "schemas", "cli":
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
@@ -27,7 +27,9 @@ def test_a_wheel_made_from_git_works_outside_the_checkout_and_inside_a_fresh_clo
     pip = sys.executable, "-m", "pip", "--disable-pip-version-check"
     for command in "init", "add .", "-c user.name=t -c user.email=t@t.example commit -m t":
         run("git", *command.split(), cwd=copy)
+    monkeypatch.delenv("LOOPBACK_ONLY")  # pip fetches setuptools
     run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{copy.as_uri()}")
+    monkeypatch.setenv("LOOPBACK_ONLY", "1")
     run(*pip, "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
     run("git", "clone", copy, tmp_path / "clone")
     shutil.rmtree(copy)

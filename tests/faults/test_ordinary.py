@@ -45,12 +45,12 @@ def test_a_task_on_stdin_arrives_as_it_was_written_or_not_at_all(cli, encoding):
 
 def test_commands_keep_the_secrets_of_other_programs_but_no_log_does(workspace, home, monkeypatch):
     secrets = [f"marker{number}abcdefghijklmnop" for number in range(4)]
-    honest = "/run/keys/file-number-1", "change-me-in-production", "build-2024-abcdefghijk"
+    honest = "/run/keys/file-number-1", "change-me-in-production", "api.staging.example.org"
     monkeypatch.setenv("SHOP_TOKEN", secrets[0])
     monkeypatch.setenv("SHOP_URL", f"postgres://me:{secrets[1]}@db/shop")
     (workspace / ".env").write_bytes(
         f"\ufeffDB_PASSWORD={secrets[2]}\r\nexport secret_key = '{secrets[3]}' # mine\r\n"
-        f"A_SECRET={honest[0]}\nB_SECRET={honest[1]}\nCACHE_KEY={honest[2]}\n".encode()
+        f"A_SECRET={honest[0]}\nBANNER={honest[1]}\nAPI_HOST={honest[2]}\n".encode()
     )
     command = 'cat .env; echo "$SHOP_URL"; echo "$SHOP_TOKEN$DB_PASSWORD" | tee kept'
     Agent(scripted(sh(command), "Done.", agent={"mode": "yolo"}, environment={"cwd": str(workspace)})).run("Task.")

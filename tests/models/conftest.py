@@ -1,18 +1,6 @@
-from pathlib import Path
-
 import pytest
 
-from tests.models.loopback import sitecustomize
 from tests.models.runs import ROUTES, Runs
-
-
-@pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    monkeypatch.setenv("LOOPBACK_ONLY", "1")
-    monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
-    for name in "http", "https", "all", "no":
-        monkeypatch.delenv(f"{name}_proxy", raising=False)
-        monkeypatch.delenv(f"{name.upper()}_PROXY", raising=False)
 
 
 @pytest.fixture
