@@ -54,7 +54,7 @@ async def test_everything(everything, route, workspace):
         call("all__get-structured-content", location="Chicago"),
         call("all__get-resource-links", count=1),
         call("all__trigger-long-running-operation", duration=0.1, steps=2),
-        call("all__get-structured-content", location="Atlantis"),
+        call("all__get-resource-reference", resourceId=-1),
     ]
     runs = Runs(workspace)
     with Provider(*script, "Done.") as provider:
