@@ -1,9 +1,13 @@
-"""What snapshots add to a run, in a tree of 4 KB files where each step writes one."""
+"""What snapshots add to a run, in a tree of 4 KB files where each step writes one.
+
+It measures whichever `runtime` its Python has installed, so another release's Python gives the figures to compare.
+"""
 
 import os
 import statistics
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import anyio
@@ -41,6 +45,7 @@ def measure(root: Path, home: Path, delay: float, enabled: bool) -> dict[str, fl
     return {
         "first request": requests[0] - events[0].time,
         "step": (requests[-1] - requests[1]) / (STEPS - 1),
+        "median step": statistics.median(end - start for start, end in pairwise(requests[1:])),
         "first snapshot": spent[0],
         "later snapshot": statistics.median(spent[1:]),
     }
@@ -56,6 +61,7 @@ def main() -> None:
             off, cold, warm = (measure(root, home, delay, enabled) for enabled in (False, True, True))
         print(f"{files:,} files, a {delay * 1000:.0f} ms model, in ms:")
         for label, seconds in {
+            "the median writing step": warm["median step"],
             "added to the first request": cold["first request"] - off["first request"],
             "added to each step after the first": cold["step"] - off["step"],
             "the first snapshot of a workspace": cold["first snapshot"],

@@ -70,6 +70,11 @@ class Bubblewrap:
         if not self._source and "--share-net" not in self._options.wrapper_args:
             self.gateway = Gateway(site)
 
+    @property
+    def lingering(self) -> bool:
+        """Whether something that a command left in the background is still running."""
+        return self._host.lingering or bool(self._sandbox and self._sandbox.processes.lingering)
+
     async def open(self, resumed: bool) -> str:
         """Starts the sandbox, or raises `InputError`."""
         await self._host.open(resumed)

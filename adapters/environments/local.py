@@ -20,6 +20,11 @@ class Local:
         self.workspace = site.config.environment.cwd
         self._env = site.environ | {"PWD": self.workspace} | site.variables
 
+    @property
+    def lingering(self) -> bool:
+        """Whether something that a command left in the background is still running."""
+        return self._processes.lingering
+
     async def open(self, resumed: bool) -> str:
         """Checks the workspace, and starts the supervisor."""
         require_folder(self.workspace)

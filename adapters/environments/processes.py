@@ -181,8 +181,13 @@ class Processes:
     @property
     def idle(self) -> bool:
         """Whether nothing is running, not even in the background."""
+        return not (self.lingering or self._running)
+
+    @property
+    def lingering(self) -> bool:
+        """Whether something that a program left in the background is still running."""
         self._forget_ended()
-        return not (self._running or self._background)
+        return bool(self._background)
 
     async def run(
         self, argv: Sequence[str], sink: Sink, cwd: str = "/", given: bytes = b"", errors: int | None = None

@@ -47,6 +47,7 @@ class Environment(Protocol):
     A nested `Options` struct declares config keys. File methods take absolute paths, and raise `OSError`.
 
     A class with `can_leave = True` is a sandbox: it confines files and commands alike, and honours `outside`.
+    While an optional `lingering` is true, what a command left running may write, as a background job may.
     """
 
     workspace: str

@@ -23,7 +23,7 @@ class BracketedTools:
             return await self._tools.perform(item, state, files, emit)
         key, result = (self, item.id), None
         try:
-            await self._snapshots.begin(key, item, files)
+            await self._snapshots.begin(key, item, [*files, *_targets(item, state)])
             result = await self._tools.perform(item, state, files, emit)
         finally:
             await self._snapshots.end(key, item, result if isinstance(result, Outcome) else None)
@@ -42,3 +42,11 @@ class BracketedTools:
             waited = (job for job in state.jobs if str(job) == str(action.arguments.get("id")))
             return any(self._snapshots.is_writing((self, job)) for job in waited)
         return item.writes and not (tool and tool.writes_with)
+
+
+def _targets(item: OpenAction, state: State) -> list[str]:
+    """Returns the real paths that a file tool is about to write, which it need not have read."""
+    tool = state.setup.tool(item.action.tool)
+    if not (tool and tool.kind == "write" and item.facts):
+        return []
+    return [real for reals in item.facts.paths.values() for real in reals]

@@ -18,7 +18,7 @@ from runtime.adapters.snapshots.snapshot import REPOSITORY, logged, parents
 from runtime.adapters.snapshots.survey import TICK_SECONDS, WorkspaceScan
 from runtime.schemas import events as ev
 
-MOST_WORDS, MOST_MATCHES, MOST_COMMAND_CHARS = 200, 200, 20_000
+MOST_WORDS, MOST_MATCHES, MOST_COMMAND_CHARS = 400, 200, 20_000
 AT_FDCWD, AT_SYMLINK_NOFOLLOW, STATX_BTIME, STATX_BYTES, BTIME_OFFSET = -100, 0x100, 0x800, 256, 80
 
 
@@ -33,6 +33,8 @@ class Bracket:
     edited: set[str] = field(default_factory=set)
     named: dict[str, bool] = field(default_factory=dict)
     """The absolute paths that the command's words may name, and whether each existed before it."""
+    removed: set[str] = field(default_factory=set)
+    """The absolute paths that were gone when the action ended, of those that it named."""
 
 
 class Witness:
@@ -79,17 +81,20 @@ class Witness:
     def _vanished(self, old: WorkspaceScan, new: WorkspaceScan, changed: set[str], bracket: Bracket) -> set[str]:
         gone = {self._root + path for path in changed if path in old.unheld and path not in new.ctimes}
         gone |= {self._root + path for path in old.skipped.keys() - new.skipped if old.skipped[path] == REPOSITORY}
-        for path, existed in bracket.named.items():
-            inside = path.removeprefix(self._root)
-            if existed and inside not in old.ctimes and f"{inside}/" not in old.ctimes:
-                gone.add(path)
-        lost = {path for path in gone if not os.path.lexists(path.rstrip("/")) and self._precious(path)}
+        gone |= {path for path, existed in bracket.named.items() if existed and self._unseen(path, old)}
+        lost = {path for path in gone if not os.path.lexists(path.rstrip("/"))}
+        lost |= {path for path in bracket.removed if self._unseen(path, old)}  # its name may be in use again
+        lost = {path for path in lost if self._precious(path)}
         if lost:
             self._made.clear()  # any of it may hold what was lost
         else:
             self._made |= {self._root + path for path in changed if path in new.unheld and path not in old.ctimes}
             self._made |= {path for path, existed in bracket.named.items() if not existed and os.path.lexists(path)}
         return {path for path in lost if not any(f"{above}/" in lost for above in parents(path.rstrip("/")))}
+
+    def _unseen(self, path: str, scan: WorkspaceScan) -> bool:
+        inside = path.removeprefix(self._root)
+        return inside not in scan.ctimes and f"{inside}/" not in scan.ctimes
 
     def _precious(self, path: str) -> bool:
         comes_back = {*CACHES, *INSTALLED}.intersection(path.removeprefix(self._root).split("/"))
@@ -115,13 +120,25 @@ def named_paths(command: str, workspace: str) -> dict[str, bool]:
     lexer.whitespace_split, lexer.commenters = True, ""
     found = {}
     with suppress(ValueError):  # the rest is not shell, as in a here-document
-        for word in islice((word for word in lexer if "/" in word), MOST_WORDS):
-            path = os.path.normpath(os.path.join(workspace, os.path.expanduser(os.path.expandvars(word))))
+        for path in islice(_places(lexer, workspace), MOST_WORDS):
             matches = glob.iglob(path) if not glob.has_magic(os.path.dirname(path)) else ()
             for match in path, *islice(matches, MOST_MATCHES):
                 if not match.startswith(("/proc/", "/dev/")):
                     found[match] = os.path.lexists(match)
     return found
+
+
+def _places(words: Iterable[str], workspace: str) -> Iterator[str]:
+    """Yields where each word may lead: from the workspace, and from the last folder named, as after `cd` or `-C`."""
+    folder = workspace
+    for word in words:
+        name = os.path.expanduser(os.path.expandvars(word))
+        for start in dict.fromkeys([workspace, folder]):
+            path = os.path.normpath(os.path.join(start, name))
+            if os.path.isdir(path):
+                folder = path
+            if "/" in name or start != workspace:
+                yield path
 
 
 def _outside(path: str, old: WorkspaceScan, new: WorkspaceScan, bracket: Bracket) -> bool:

@@ -9,7 +9,6 @@ import shlex
 import shutil
 import stat
 import tarfile
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from typing import NamedTuple
 import anyio
 
 from runtime.adapters.environments.protocol import Environment, run_own
+from runtime.adapters.snapshots.leftovers import LockedFolder
 from runtime.adapters.snapshots.project import CACHES, INSTALLED
 from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter, batches
@@ -51,8 +51,8 @@ class Mirror:
 
     def __init__(self, store: GitStore, environment: Environment) -> None:
         self.environment = environment
-        self._temporary = tempfile.TemporaryDirectory(prefix="runtime-mirror-", ignore_cleanup_errors=True)
-        self._folder = Path(self._temporary.name).resolve()
+        self._temporary = LockedFolder(store.mirrors)
+        self._folder = self._temporary.path
         self.snapshotter = Snapshotter(store, str(self._folder), shared=False)
         self._entries: dict[str, Entry] = {}
         self._copied: set[str] = set()
@@ -61,6 +61,7 @@ class Mirror:
 
     async def take(self, run: str, limits: SnapshotsConfig, also: Collection[str] = ()) -> Snapshot:
         """Brings the copy up to date, and takes a snapshot of it. It raises `Failure` or `OSError`."""
+        self._temporary.open()
         if self._tracked is None:
             self._tracked = os.fsdecode(await _output(self.environment, TRACKED)).split("\0")[:-1]
         also = [*also, *self._tracked]
@@ -81,7 +82,7 @@ class Mirror:
     def close(self) -> None:
         """Deletes the copy."""
         self.snapshotter.close()
-        self._temporary.cleanup()
+        self._temporary.close()
 
     async def _list(self) -> tuple[int, dict[str, Entry]]:
         now, *records = (await _output(self.environment, LIST)).split(b"//")

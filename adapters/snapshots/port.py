@@ -129,6 +129,8 @@ class WorkspaceSnapshots:
 
         state, writers = self._engine.run.state, set(self._writers.values())  # before the scan, which one may outlast
         environment = self._environment(state.config)
+        if getattr(environment, "lingering", False):  # as after `make &`
+            writers.add("job")
         if self._recorder is None or not self._recorder.covers(state.config, environment):
             if self._recorder:
                 await self._recorder.close()

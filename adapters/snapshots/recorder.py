@@ -1,7 +1,8 @@
 """Turns one workspace's snapshots into events, each with the evidence about what changed since the last."""
 
+import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -68,11 +69,14 @@ class Recorder:
             self._bracket.named |= named_paths(command, self._cwd)
             self._bracket.began, self._bracket.ended = time.time(), None
 
-    def action_ended(self, at: float, edited: Iterable[str]) -> None:
-        """Notes when the action ended, and the paths that it says it wrote."""
+    def action_ended(self, at: float, edited: Collection[str]) -> None:
+        """Notes when the action ended, the paths that it says it wrote, and those that it left gone."""
         self._snapshotter.expect_changes()
         self._bracket.edited.update(edited)
-        self._bracket.ended = None if self._mirror else at
+        if not self._mirror:
+            named = (path for path, existed in self._bracket.named.items() if existed)
+            self._bracket.removed |= {path for path in (*named, *edited) if not os.path.lexists(path)}
+            self._bracket.ended = at
 
     async def take(
         self, due: SnapshotDue, state: State, handled: Collection[str], writers: set[ev.Writer]

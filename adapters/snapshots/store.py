@@ -16,7 +16,7 @@ from typing import NamedTuple
 import anyio
 
 from runtime.adapters import disk
-from runtime.adapters.snapshots import packs, trees
+from runtime.adapters.snapshots import leftovers, packs, trees
 from runtime.adapters.snapshots.git import GitFailed, git, joined
 from runtime.errors import InputError
 
@@ -79,6 +79,8 @@ class GitStore:
         self.objects = self._folder / "objects"
         self.indexes = self._folder / "indexes"
         """What is kept there only saves time, and `free` clears it."""
+        self.mirrors = home / "mirrors"
+        """The copies of workspaces that are inside images."""
 
     # Reading
 
@@ -224,6 +226,7 @@ class GitStore:
 
     async def free(self) -> None:
         """Deletes all that no run keeps. If it is cut short, the next call goes on from there."""
+        leftovers.sweep(self.mirrors)
         if not self._folder.is_dir():
             return
         async with self._locked(fcntl.LOCK_EX):

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import tempfile
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters.snapshots.git import joined, split
-from runtime.adapters.snapshots.project import CACHES, DRAFT, INSTALLED
+from runtime.adapters.snapshots.project import CACHES, DRAFT, INSTALLED, Project
 from runtime.adapters.snapshots.snapshot import IGNORED, REPOSITORY, TOO_LARGE, UNREADABLE, folders_of, logged
 from runtime.adapters.snapshots.store import GitStore
 from runtime.errors import Failure
@@ -133,14 +134,7 @@ class WorkspaceScanner:
         return survey
 
     async def _ask(self, paths: list[str]) -> None:
-        names = [f"./{path.rstrip('/')}" for path in paths]  # a leading colon would be a pathspec's magic
-        answer = await self._store.git(
-            "-C", str(self._workspace), "-c", f"core.excludesFile={self._excludes}",
-            "check-ignore", "--no-index", "-z", "--stdin",
-            feed=joined(names), GIT_WORK_TREE=str(self._workspace), GIT_FLUSH="0",
-        )  # fmt: skip
-        ignored = set(split(answer))
-        self._ignored |= {path: name in ignored for path, name in zip(paths, names, strict=True)}
+        self._ignored |= await check_ignore(self._store, self._workspace, self._excludes, paths)
 
     def _walk(
         self, survey: WorkspaceScan, limits: SnapshotsConfig, start: dict[str, os.DirEntry[str]] | None
@@ -228,6 +222,32 @@ class WorkspaceScanner:
         survey.inodes.add(found.st_ino)
         survey.size += found.st_size
         return None
+
+
+async def check_ignore(store: GitStore, workspace: Path, excludes: Path, paths: list[str]) -> dict[str, bool]:
+    """Returns whether each path is ignored, by the workspace's .gitignore files or by the patterns in `excludes`."""
+    names = [f"./{path.rstrip('/')}" for path in paths]  # a leading colon would be a pathspec's magic
+    answer = await store.git(
+        "-C", str(workspace), "-c", f"core.excludesFile={excludes}",
+        "check-ignore", "--no-index", "-z", "--stdin",
+        feed=joined(names), GIT_WORK_TREE=str(workspace), GIT_FLUSH="0",
+    )  # fmt: skip
+    ignored = set(split(answer))
+    return {path: name in ignored for path, name in zip(paths, names, strict=True)}
+
+
+async def ignored_now(store: GitStore, workspace: Path, project: Project, paths: Collection[str]) -> list[str]:
+    """Returns those of these files that the project ignores today, and does not track."""
+    top = os.path.realpath(workspace)
+    untracked = sorted(set(paths).difference(project.tracked))
+    # git refuses a path that leads through a link
+    asked = [path for path in untracked if os.path.realpath(folder := Path(top, path).parent) == str(folder)]
+    if not asked:
+        return []
+    with tempfile.NamedTemporaryFile(buffering=0) as excludes:
+        excludes.write(os.fsencode("\n".join(project.excludes)))
+        answers = await check_ignore(store, workspace, Path(excludes.name), asked)
+    return [path for path in asked if answers[path]]
 
 
 def _watch(path: str, entry: os.DirEntry[str], survey: WorkspaceScan, skipped: str) -> bool:

@@ -174,3 +174,11 @@ def test_a_prediction_that_would_be_incomplete_fails_its_task(batch, repo, comma
     batch.write(instance(repo.commit({"calc.py": BUGGY, ".gitignore": "*.o\n"})))
     batch(*script(sh(command), "Done."), "-y", "-csnapshots.max_file_bytes=99", code=1)
     assert named in batch.column("reason")[0] and batch.patches() == {}
+
+
+def test_a_server_that_was_left_running_is_noted_and_fails_no_prediction(batch, repo):
+    commit = repo.commit({"calc.py": BUGGY})
+    batch.write(instance(commit))
+    batch(*script(sh(f"{FIX}; sleep 60 &"), "Done."), "-y")
+    assert "background job" in batch.column("reason")[0]
+    assert_fixes(repo, commit, batch.patches()["owner__name-1"])

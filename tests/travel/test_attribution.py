@@ -13,7 +13,7 @@ from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
 from runtime import Agent
-from runtime.adapters.snapshots import restore
+from runtime.adapters.snapshots import recorder, restore
 from runtime.app.archive import Archive
 from runtime.schemas import events as ev
 from tests.program import call, sh, wait_for
@@ -34,6 +34,12 @@ def bash(command, **more):
 
 def diff(run):
     return json.loads(runtime("diff", run, "--json"))
+
+
+def export(run, workspace):
+    """What the export says, and then its patch."""
+    file = workspace.with_name("out.patch")
+    return runtime("export", run, "-o", file) + file.read_text()
 
 
 def mode(path):
@@ -279,3 +285,101 @@ def test_a_resume_logs_only_the_skipped_names_that_are_new(workspace):
     put(workspace, {"new.o": ""})
     carry_on(run, "again")
     assert [one.skipped for one in events_of(run) if type(one) is ev.SnapshotTaken][1:] == [{"new.o": "ignored"}]
+
+
+def patch(*lines):
+    return call("apply_patch", patch="\n".join(["*** Begin Patch", *lines, "*** End Patch"]))
+
+
+def test_a_file_that_a_patch_moved_in_from_outside_stays(workspace, tmp_path):
+    put(tmp_path, {"thesis": "mine\n"})
+    run = play(workspace, patch(f"*** Update File: {tmp_path}/thesis", "*** Move to: t", " mine", "+more"), "done")
+    assert "only copy" in runtime("rewind", run, "--yes")
+    assert texts(workspace) == {"t": "mine\nmore"}
+
+
+def test_ignored_files_that_a_patch_changed_unread_go_back(workspace):
+    put(workspace, {".gitignore": "*.local\n", "a.local": "mine\n", "node_modules/x/i.js": "mended\n"})
+    before = texts(workspace)
+    edit = "*** Update File: a.local", "-mine", "+new"
+    run = play(
+        workspace, patch(*edit, "*** Update File: node_modules/x/i.js", "*** Move to: i", "-mended", "+x"), "done"
+    )
+    exported = export(run, workspace)
+    assert "mine" not in exported and "mended" not in exported and "Left out: a.local" in exported
+    runtime("rewind", run, "--yes")
+    assert texts(workspace) == before
+
+
+def test_a_removal_outside_counts_though_its_name_is_used_again_before_the_snapshot(
+    agent, workspace, tmp_path, monkeypatch
+):
+    async def late(*arguments):
+        put(tmp_path, {"download": "another"})
+        return await take(*arguments)
+
+    put(tmp_path, {"download": "mine"})
+    take = recorder.Recorder.take
+    agent.open()
+    agent.send(bash("touch ../began; until [ -e ../go ]; do sleep 0.01; done; cat ../download > b; rm ../download"))
+    wait_for((tmp_path / "began").exists)
+    monkeypatch.setattr(recorder.Recorder, "take", late)
+    put(tmp_path, {"go": ""})
+    agent.thinks()
+    agent.close()
+    runtime("rewind", agent.id, "--yes")
+    assert texts(workspace) == {"b": "mine"}
+
+
+def test_the_users_edit_is_still_theirs_after_a_stash(agent, workspace):
+    put(workspace, {"f": "".join(f"{number}\n" for number in range(20))})
+    commit(workspace)
+    agent.open()
+    agent.act(bash("sed -i 's/^1$/first/' f"))
+    put(workspace, {"f": (workspace / "f").read_text() + "private\n"})
+    agent.act(bash("git -c user.name=a -c user.email=a@example.com stash"))
+    assert "private" not in texts(workspace)["f"]
+    agent.act(bash("git stash pop"))
+    agent.close()
+    assert "+first" in diff(agent.id)["diff"] and "private" not in diff(agent.id)["diff"]
+    runtime("rewind", agent.id, "--yes")
+    assert "private" in texts(workspace)["f"]
+
+
+def test_a_patch_lacks_an_ignored_file_that_the_user_made_during_the_run(agent, workspace):
+    put(workspace, {".gitignore": "*.local\n"})
+    agent.open()
+    agent.settle()
+    put(workspace, {"a.local": "private\n"})
+    agent.act(("read_file", {"path": "a.local"}))
+    agent.act(bash("echo more >> a.local; touch b"))
+    agent.close()
+    exported = export(agent.id, workspace)
+    assert "private" not in exported and "Left out: a.local" in exported
+
+
+def test_what_a_command_left_running_writes_is_named(agent, workspace, tmp_path):
+    agent.open()
+    agent.act(bash("(until [ -e ../go ]; do sleep 0.01; done; touch late) &"))
+    put(tmp_path, {"go": ""})
+    wait_for((workspace / "late").exists)
+    agent.act(bash("touch own"))
+    agent.close()
+    found = diff(agent.id)
+    assert found["files"] == ["own"] and "background job" in found["omitted"]["late"]
+
+
+def test_what_the_model_copied_by_hand_outlasts_the_removal_of_its_ignored_source(workspace):
+    put(workspace, {".gitignore": "*.local\n", "a.local": "mine\n", "held": "old\n"})
+    copies = call("write_file", path="new", content="mine\n"), patch("*** Update File: held", " old", "+mine")
+    run = play(workspace, "$ cat a.local", *copies, "$ rm a.local", "done")
+    runtime("rewind", run, "--yes")
+    assert (texts(workspace)["new"], texts(workspace)["held"]) == ("mine", "old")
+    assert "only copy of held" in runtime("rm", run, code=2)
+
+
+@pytest.mark.parametrize("line", ["cd ../dl && tar -cf {}/t paper && rm paper", "cd ..; cd dl; cat p* > {}/t; rm p*"])
+def test_an_archive_of_what_was_removed_in_another_folder_stays(workspace, tmp_path, line):
+    put(tmp_path, {"dl/paper": "mine\n"})
+    runtime("rewind", play(workspace, f"$ {line.format(workspace)}", "done"), "--yes")
+    assert b"mine" in (workspace / "t").read_bytes() and not (tmp_path / "dl/paper").exists()

@@ -151,7 +151,7 @@ class Folder(RuleBasedStateMachine):
             self.hold(":")
         elif not recorder.QUICK_PATHS:
             time.sleep(TICK_SECONDS)
-        write = call("write_file", path=name, content=line), f"$ mkdir -p d out; echo {line} >> {name}"
+        write = call("write_file", path=name, content=f"{line}\n"), f"$ mkdir -p d out; echo {line} >> {name}"
         play(self.root, call("read_file", path=name), write[not tool], "done")
         if meanwhile:
             self.release()

@@ -16,9 +16,10 @@ from runtime.adapters.snapshots.snapshot import IGNORED, logged
 from runtime.app.archive import Recording
 from runtime.app.export.patch import patch_of as recorded_patch
 from runtime.app.run import Run
-from runtime.app.travel.changes import Omission, unheld_changes
+from runtime.app.travel.changes import ANYWHERE, Omission, unheld_changes
 from runtime.app.travel.timeline import spans
 from runtime.errors import Failure
+from runtime.schemas.events import SnapshotTaken
 from runtime.view.wording import listed
 
 SECONDS, MAX_NAMES_SHOWN = 600, 8
@@ -65,6 +66,9 @@ async def prediction(run: Run, inside: str | None, alone: bool) -> tuple[str, st
     recording = await run.archive.read(run.id)
     if inside is None:
         patch, omitted = await recorded_patch(recording, run.archive, alone)
+        taken = [event for event in recording.events if type(event) is SnapshotTaken]
+        if ANYWHERE in omitted and taken[-1].tree:  # a job's end has a snapshot, so this is only a daemon or a server
+            omitted[ANYWHERE] = omitted[ANYWHERE]._replace(incidental=True)
         text = await _as_text(patch, partial(run.archive.snapshots().git, "cat-file", "blob"))
     else:
         text, omitted = inside, _ignored(recording)

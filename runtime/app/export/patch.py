@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.filters import cleaned
-from runtime.adapters.snapshots.project import project_of
+from runtime.adapters.snapshots.project import Project, project_of
 from runtime.adapters.snapshots.snapshot import IGNORED
+from runtime.adapters.snapshots.survey import ignored_now
 from runtime.app.archive import Archive, Recording
 from runtime.app.travel.changes import Omission, no_snapshot, work_in
 from runtime.app.travel.fork import read_whole
@@ -35,21 +36,23 @@ async def patch_of(recording: Recording, archive: Archive, alone: bool = False) 
     every = spans((await read_whole(archive, recording.name, len(recording.events))).events)
     changes, omitted = await work_in(store, _through(every, len(recording.events)), alone)
     first, config = every[0].after, setup.config
-    for path in [
-        path for path, change in changes.items() if change.old and first and first.why_skipped(path) == IGNORED
-    ]:
-        del changes[path]  # it is held only because a file tool read it, and no other checkout has it
+    workspace, project = Path(config.environment.cwd), Project([], [])
+    older = {path for path, change in changes.items() if change.old}
+    private = {path for path in older if first and first.why_skipped(path) == IGNORED}
+    if recording.native and not (first and first.remote) and workspace.is_dir():
+        project = await project_of(workspace)
+        began_with = await store.files(first.tree) if first and older else {}
+        private.update(await ignored_now(store, workspace, project, older - began_with.keys()))
+    for path in sorted(private):  # it is held only for a file tool's sake, and no other checkout has it
+        del changes[path]
         omitted[path] = Omission("git ignores it")
 
-    prefix, workspace = "", Path(config.environment.cwd)
-    if recording.native and not (first and first.remote) and workspace.is_dir():
-        # Anywhere in a repository, `git apply` reads paths from its top, and skips in silence those outside its folder.
-        _, _, prefix, top = await project_of(workspace)
-        if top and changes:
-            confined = config.environment.environment_class != "local" or config.agent.mode == "auto"
-            changes, raw = await cleaned(store, workspace, changes, confined)
-            omitted |= dict.fromkeys(raw, Omission(UNFILTERED))
-    patch = await store.patch({prefix + path: change for path, change in changes.items()}, binary=True)
+    if project.top and changes:
+        confined = config.environment.environment_class != "local" or config.agent.mode == "auto"
+        changes, raw = await cleaned(store, workspace, changes, confined)
+        omitted |= dict.fromkeys(raw, Omission(UNFILTERED))
+    # Anywhere in a repository, `git apply` reads paths from its top, and skips in silence those outside its folder.
+    patch = await store.patch({project.prefix + path: change for path, change in changes.items()}, binary=True)
     blobs = [version.blob for change in changes.values() for version in change if version]
     scrub = Scrubber(setup)
     encoded = [scrub.has_key(content) async for content in store.contents(blobs) if b"\0" in content]

@@ -10,6 +10,8 @@ from runtime.app.travel.attribution import Author, author, why_uncertain
 from runtime.app.travel.timeline import Span
 from runtime.errors import InputError
 
+ANYWHERE = "*"
+"""In place of a path, for changes that no snapshot saw."""
 ENTANGLED = "a later change of the run's builds on yours, and cannot be shown without it"
 
 
@@ -60,7 +62,7 @@ async def work_in(store: GitStore, through: Sequence[Span], alone: bool = False)
             raise no_snapshot(span)
     work = Work({}, {path: _skipped(why, by) for path, (why, by) in unheld_changes(through).items()})
     if through and through[-1].before and not through[-1].after and "job" in through[-1].writers:
-        work.omitted["*"] = Omission("a background job ran on after the last snapshot")
+        work.omitted[ANYWHERE] = Omission("a background job ran on after the last snapshot")
     for path, edits in (await edits_in(store, [span for span in through if span.may_be_the_runs])).items():
         if mine := [edit for edit in edits if edit.author != "person"]:
             await _add(work, store, path, mine, alone)
@@ -104,7 +106,7 @@ async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone:
     without_others = {start: (start, "")}
     for edit in own:
         without_others.setdefault(edit.old, (version, problem))
-        if edit.author == "rewind" and edit.new in without_others:
+        if (edit.author == "rewind" or edit.new) and edit.new in without_others:  # as after `git stash pop`
             version, problem = without_others[edit.new]
         elif edit.old in (version, None) or edit.new is None:
             version, problem = edit.new, ""

@@ -42,8 +42,10 @@ def history_of(path: str, edits: list[Edit], now: Version | None, half_written: 
         if edit.old not in expected:
             doubt = "" if edit.old == first else EDITED
         doubts.setdefault(edit.old, doubt)
-        if edit.author == "rewind" or edit.new == first:
+        if edit.author == "rewind":
             doubt = doubts.get(edit.new, "")
+        elif edit.new == first:  # a command may have only put the user's edit aside, as `git stash` does
+            doubt = doubt if edit.author != "tool" else ""
         elif edit.author == "uncertain":
             doubt = doubt or why_uncertain(edit.span, path)
         elif logged(path) in edit.span.arrived:
@@ -62,10 +64,11 @@ def doubt_copies(
     """Doubts each file that may hold content which a step took away and the rewind will not bring back.
 
     A move, a copy and an archive all look alike, so that is whatever the same action wrote, and whatever an earlier
-    command made. It returns whether it doubted any more.
+    command made. Where no snapshot holds the content, it is also what a file tool made earlier, since a model can copy
+    too. It returns whether it doubted any more.
     """
     lost = {span.start: min(span.vanished) for span in undone if span.vanished}
-    displaced = {}
+    unheld, displaced = max(lost, default=0), {}
     for path, history in histories.items():
         for edit in history.edits:
             returns = edit.old == history.edits[0].old and path not in left
@@ -85,7 +88,7 @@ def doubt_copies(
                 history.doubted.add(edit.old)
                 more = True
             if edit.new and not safe[edit.new.blob] and edit.author != "rewind":
-                made_before = not edit.old and edit.author != "tool" and edit.span.start < latest
+                made_before = not edit.old and edit.span.start < (unheld if edit.author == "tool" else latest)
                 found = (
                     displaced.get(edit.new.blob) or lost.get(edit.span.start) or (lost[latest] if made_before else "")
                 )

@@ -30,6 +30,13 @@ class PlannedFile:
     """It is known to be the run's own work, and not a save of the user's during a command."""
     doubt: str
     """Why it may be the user's own, and so stays unless the rewind is forced."""
+    before_a_loss: bool = False
+    """It was written before a step removed a file that no snapshot holds, so some of that may be in it."""
+
+    @property
+    def risked(self) -> bool:
+        """Whether restoring it may remove the only copy of something of the user's."""
+        return bool(self.change.old and (self.doubt or self.before_a_loss or not self.certain))
 
 
 @dataclass
@@ -107,9 +114,10 @@ async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span]) -> None
             histories[path].stuck, remarks[path] = True, why
     doubt_unbracketed(plan.workspace, histories, original)
 
+    loss = max((span.start for span in undone if span.vanished), default=0)
     while True:  # what cannot go back may live on in another file, which then has to stay too
         movable = {path: one for path, one in histories.items() if not one.stuck and one.now != one.edits[0].old}
-        plan.possible = {path: _item(history, start) for path, history in movable.items()}
+        plan.possible = {path: _item(history, start, loss) for path, history in movable.items()}
         plan.impossible = {path: why for path, why in remarks.items() if path not in movable}
         plan.resolve()
         if not doubt_copies(histories, undone, original, plan.left):
@@ -129,9 +137,11 @@ def undone_by(moment: Moment, every: Sequence[Span]) -> list[Span]:
     return list(filter(later, every))
 
 
-def _item(history: PathHistory, start: Snapshot) -> PlannedFile:
+def _item(history: PathHistory, start: Snapshot, loss: int) -> PlannedFile:
+    """Returns a file's part in the plan. `loss` is the start of the last span in which an unheld file vanished."""
     first, certain = history.edits[0], all(edit.author in ("tool", "rewind") for edit in history.edits)
-    return PlannedFile(Change(history.now, first.old), first.before if first.old else start, certain, history.doubt)
+    change, then = Change(history.now, first.old), first.before if first.old else start
+    return PlannedFile(change, then, certain, history.doubt, before_a_loss=first.span.start < loss)
 
 
 def _unrestorable(workspace: Path, path: str, first: Edit, version: Version | None, now: Snapshot) -> str:

@@ -80,7 +80,7 @@ class Rewind:
                 raise InputError(f"Nothing was rewound, since the files cannot be saved first. {error}") from error
             opening.append(self._event(now))
         items = plan.items.items()
-        risked = tuple(logged(path) for path, item in items if item.change.old and (item.doubt or not item.certain))
+        risked = tuple(logged(path) for path, item in items if item.risked)
         modes = {logged(path): item.then.modes.get(logged(path)) for path, item in items if not all(item.change)}
         modes = difference(plan.now.modes, merge(plan.now.modes, modes | plan.modes)) if plan.now else {}
         paths = tuple(map(logged, plan.paths))
