@@ -3,6 +3,7 @@
 It measures whichever `runtime` its Python has installed, so another release's Python gives the figures to compare.
 """
 
+import json
 import os
 import statistics
 import tempfile
@@ -10,12 +11,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-import anyio
-
 from runtime import Agent
-from runtime.app.archive import Archive
-from runtime.app.services import Services
-from runtime.schemas import events as ev
 
 STEPS = 20
 CASES = (1_000, 0.05), (10_000, 0.3), (10_000, 0)
@@ -36,14 +32,16 @@ def measure(root: Path, home: Path, delay: float, enabled: bool) -> dict[str, fl
         "environment": {"cwd": str(root)},
         "snapshots": {"enabled": enabled},
     }
-    events = anyio.run(Archive(Services(home=home)).read, Agent(config, home=home).run("go").id).events
-    requests = [event.time for event in events if isinstance(event, ev.ModelRequested)]
-    taken = [event.time for event in events if isinstance(event, ev.SnapshotTaken) and event.cause != "action"]
+    log = home / "runs" / Agent(config, home=home).run("go").id / "events.jsonl"
+    events = list(map(json.loads, log.read_bytes().splitlines()))
+    requests = [event["time"] for event in events if event["type"] == "model.requested"]
+    snapshots = [event for event in events if event["type"] == "snapshot.taken"]
+    taken = [event["time"] for event in snapshots if event["cause"] != "action"]
     assert len(taken) == len(requests) * enabled
-    assert all(event.tree for event in events if isinstance(event, ev.SnapshotTaken))
+    assert all(event.get("tree") for event in snapshots)
     spent = [end - start for start, end in zip(requests, taken, strict=False)] or [0, 0]
     return {
-        "first request": requests[0] - events[0].time,
+        "first request": requests[0] - events[0]["time"],
         "step": (requests[-1] - requests[1]) / (STEPS - 1),
         "median step": statistics.median(end - start for start, end in pairwise(requests[1:])),
         "first snapshot": spent[0],
