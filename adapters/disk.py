@@ -10,6 +10,8 @@ from runtime.errors import InputError
 
 MAX_BYTES = 1_000_000_000
 CHUNK_BYTES = 1 << 20
+TICK_SECONDS, COARSE_TICK_SECONDS = 0.011, 2.0
+"""A file's times move on no oftener than this. The second is for a file system that keeps whole seconds."""
 
 
 def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> str:
@@ -66,3 +68,8 @@ def try_lock(file: IO[Any] | int, kind: int = fcntl.LOCK_EX) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def changed_by(found: os.stat_result) -> float:
+    """Returns the latest that the file's last change may have been, since its times lag the clock."""
+    return found.st_ctime + (TICK_SECONDS if found.st_ctime % 1 else COARSE_TICK_SECONDS)

@@ -1,5 +1,6 @@
 """Small concurrency tools: a signal, and task groups that raise an error as itself, in no exception group."""
 
+import time
 from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
 
@@ -26,6 +27,24 @@ class Signal:
         """Waits for the next `notify`."""
         self._event = self._event or anyio.Event()
         await self._event.wait()
+
+
+class Offloader:
+    """Calls a blocking function in a thread, unless it was last so quick that the hop would cost about as much."""
+
+    def __init__(self, quick_seconds: float) -> None:
+        self._quick = self._seconds = quick_seconds
+
+    async def __call__(self, work: Callable[[], T]) -> T:
+        """Returns what the function returns."""
+
+        def timed() -> T:
+            began = time.perf_counter()
+            result = work()
+            self._seconds = time.perf_counter() - began
+            return result
+
+        return timed() if self._seconds < self._quick else await anyio.to_thread.run_sync(timed)
 
 
 class Background:

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import shutil
-import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -20,6 +19,7 @@ from runtime.adapters.logs import handover
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
 from runtime.adapters.logs.disk_full import DiskFull
 from runtime.adapters.logs.outlines import Outline, OutlineCache, outline
+from runtime.adapters.tasks import Offloader
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
@@ -64,8 +64,7 @@ class FileLog:
         self._run, self._file, self._codec = run, file, codec
         self._advice = f" Once that is fixed: runtime resume {run}"
         self._unsynced = bytearray()
-        self._seconds = QUICK_SYNC_SECONDS
-        """How long the last sync took."""
+        self._offload = Offloader(QUICK_SYNC_SECONDS)
 
     def append(self, event: ev.Event) -> None:
         """Buffers an event."""
@@ -75,10 +74,7 @@ class FileLog:
         """Writes the buffered events, and makes them durable."""
         if self._unsynced:
             with _writing(f"the log of run {self._run}", self._advice):
-                if self._seconds < QUICK_SYNC_SECONDS:
-                    self._write()
-                else:
-                    await anyio.to_thread.run_sync(self._write)
+                await self._offload(self._write)
 
     async def close(self) -> None:
         """Closes the file, which releases its lock."""
@@ -89,7 +85,6 @@ class FileLog:
 
         A write that found no room can go on later. A failed sync cannot: the kernel may have dropped the pages.
         """
-        began = time.perf_counter()
         while self._unsynced:
             try:
                 del self._unsynced[: self._file.write(self._unsynced)]
@@ -98,7 +93,6 @@ class FileLog:
                     raise
                 raise DiskFull(f"Cannot write the log of run {self._run}: {error.strerror}.{self._advice}") from error
         getattr(os, "fdatasync", os.fsync)(self._file.fileno())
-        self._seconds = time.perf_counter() - began
 
 
 class FileStore:

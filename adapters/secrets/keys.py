@@ -5,15 +5,16 @@ import re
 import time
 import tomllib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
-import anyio
 import msgspec
 
 from runtime.adapters import disk, folders
 from runtime.adapters.secrets import servers as mcp
 from runtime.adapters.secrets.settings import MASK, URL_PASSWORD, mask_for, secrets_in
 from runtime.adapters.secrets.workspace import WorkspaceSecrets
+from runtime.adapters.tasks import Offloader
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -27,6 +28,7 @@ PROVIDER_KEY = re.compile(
 CREDENTIAL = re.compile(r"(?i)(?:\w*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PAT|(?:API|SECRET|ACCESS|PRIVATE)_?KEY)")
 RANDOM = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\w[^\s\"'\\,:]*")
 """A value that is no path, word or number, and so is in no honest text."""
+QUICK_SCAN_SECONDS = 0.001
 FRESH_SECONDS = 0.25
 """Less than a model takes to answer, so it is the reads of one reply that share a look at the workspace."""
 
@@ -52,6 +54,7 @@ class Secrets:
     def __init__(self, config: Config | None = None) -> None:
         self._environ = dict(os.environ)
         self._keys: dict[str, str] = {}
+        self._offload = Offloader(QUICK_SCAN_SECONDS)
         self._masks: dict[bytes, bytes] = {}
         self._workspace: WorkspaceSecrets | None = None
         self._typed: set[str] = set()
@@ -88,7 +91,7 @@ class Secrets:
         A new one that is in what the model has just `typed` is no secret from it, and it must be able to type it again.
         """
         if self._workspace:
-            found = await anyio.to_thread.run_sync(self._workspace.values, True)
+            found = await self._offload(partial(self._workspace.values, True))
             text = str(typed) if found else ""
             self._typed |= {value for _, value in found if value in text}
             self._add_new(found)

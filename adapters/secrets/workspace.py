@@ -14,7 +14,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar, cast
 
-from runtime.adapters import folders
+from runtime.adapters import disk, folders
 from runtime.adapters.secrets.values import Named, in_git_config, in_secret_file, is_random
 from runtime.core.policies.paths import INSTALLED, is_secret, within
 
@@ -25,8 +25,6 @@ MAX_FILE_BYTES = 1_000_000
 MAX_OTHER_VALUES = 200
 """From files that are no `.env`. Each value slows masking, and a project may hold thousands of keys for its tests."""
 SKIPPED = INSTALLED | {".git", "__pycache__"}
-SETTLED_SECONDS = 2
-"""File systems round times, so a second change this soon after the first may leave the same one."""
 
 
 class WorkspaceSecrets:
@@ -91,7 +89,7 @@ class WorkspaceSecrets:
             stamp = status.st_ino, status.st_ctime_ns, status.st_size
             if (known := self._cache.get(path)) and known[0] == stamp:
                 return cast("list[T]", known[1])
-            settled = abs(time.time() - status.st_ctime) > SETTLED_SECONDS
+            settled = disk.changed_by(status) < time.time()
             self._cache[path] = stamp if settled else None, (result := read(path))
         except (OSError, ValueError):
             return []

@@ -5,9 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from runtime.adapters.disk import changed_by
 from runtime.adapters.snapshots.git import GitFailed, git
 from runtime.adapters.snapshots.project import user_environ
-from runtime.adapters.snapshots.survey import changed_by
 
 BRANCHES = "refs/heads/"
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import anyio
 
+from runtime.adapters.disk import changed_by
 from runtime.adapters.snapshots.restore import unpack
 from runtime.adapters.snapshots.snapshot import Snapshot, folders_of, logged
 from runtime.adapters.snapshots.store import GitStore, Version
-from runtime.adapters.snapshots.survey import changed_by
 
 
 class Replica:

@@ -19,10 +19,12 @@ from runtime.adapters.snapshots.refs import RefsReader
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, SnapshotMissing, Version
 from runtime.adapters.snapshots.survey import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
+from runtime.adapters.tasks import Offloader
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import SnapshotsConfig
 
 LISTING_SECONDS, POLL_SECONDS = 10, 0.1
+QUICK_CHECK_SECONDS = 0.005
 MANY_FILES = 20
 """From so many on, git is quicker, and puts them into one pack."""
 PACK_FILES, PACKS_AT_ONCE = 5000, 4
@@ -47,7 +49,7 @@ class Snapshotter:
         self._stamps: dict[str, Stamp] = {}
         self._folders: trees.Folders = {}
         self._tree = EMPTY
-        self._refs = RefsReader(None)
+        self._refs, self._offload = RefsReader(None), Offloader(QUICK_CHECK_SECONDS)
         self._limits: SnapshotsConfig | None = None
         """Those of the last snapshot, while its scan can be relied on."""
         self._versions: dict[str, list[str]] = {}
@@ -113,7 +115,7 @@ class Snapshotter:
         return Snapshot(self._tree, self.scan.skipped, self.scan.modes, self.scan.owners, self.scan.links, refs)
 
     async def _unchanged(self) -> bool:
-        return await anyio.to_thread.run_sync(self.scan.still_holds, self.workspace, abandon_on_cancel=True)
+        return await self._offload(lambda: self.scan.still_holds(self.workspace))
 
     async def _update(self, last: WorkspaceScanner | None, limits: SnapshotsConfig, also: Collection[str]) -> None:
         async with self._listing_timeout():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import anyio
 
+from runtime.adapters.disk import COARSE_TICK_SECONDS, TICK_SECONDS, changed_by
 from runtime.adapters.snapshots.git import joined, split
 from runtime.adapters.snapshots.project import CACHES, DRAFT, INSTALLED, Project
 from runtime.adapters.snapshots.snapshot import IGNORED, REPOSITORY, TOO_LARGE, UNREADABLE, folders_of, logged
@@ -18,8 +19,6 @@ from runtime.adapters.snapshots.store import GitStore
 from runtime.errors import Failure
 from runtime.schemas.config import SnapshotsConfig
 
-TICK_SECONDS, COARSE_TICK_SECONDS = 0.011, 2.0
-"""A file's times move on no oftener than this. The second is for a file system that keeps whole seconds."""
 WATCHED_PATHS = 1000
 """How much of what lies inside ignored folders is watched for changes, though none of it is copied."""
 
@@ -256,11 +255,6 @@ def _watch(path: str, entry: os.DirEntry[str], survey: WorkspaceScan, skipped: s
         with suppress(OSError):
             survey.ctimes[path], survey.unheld[path] = entry.stat(follow_symlinks=False).st_ctime_ns, skipped
     return path in survey.unheld
-
-
-def changed_by(found: os.stat_result) -> float:
-    """Returns the latest that the file's last change may have been, since its times lag the clock."""
-    return found.st_ctime + (TICK_SECONDS if found.st_ctime % 1 else COARSE_TICK_SECONDS)
 
 
 def executable(mode: int) -> int:

@@ -206,3 +206,41 @@ def test_any_call_is_a_slip_or_fits_its_schema_and_can_be_shown(data, tool):
     assert cards.ended(item, 80) and calls.proposed(item, "/").title and captions.call(item.action)[0]
     if not item.slip and item.action.tool != "update_plan":  # what its items lack is left to the tool
         jsonschema.validate(item.action.arguments, SETUP.tool(item.action.tool).parameters)
+
+
+def test_an_edit_that_was_made_holds_nothing_back():
+    assert until(begin([EDIT, "git commit -am x"], mode="yolo")).performed == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [(EDIT, "(edit_file of a.py)"), (("apply_patch", {"patch": "*** Begin Patch\n*** End Patch"}), "(apply_patch)")],
+)
+def test_the_first_edit_that_was_cut_off_is_named_and_the_users_own_command_still_runs(edit, named):
+    run = until(begin([edit, WRITE, "git commit -am x"], mode="yolo"), Perform)
+    run.post(ev.UserCommand("touch mine"))
+    run.finish(Perform(1), ev.ActionFinished(1, Outcome(ended="timeout")))
+    assert until(run).performed == [1, 4]
+    assert [named in text for text in results(run)] == [False, True, True]
+
+
+def test_a_message_skips_a_first_call_that_nobody_approved_but_not_the_users_own_command():
+    run = until(begin(["make"], mode="yolo"), CallModel)
+    run.finish(run.running[0])
+    run.post(ev.UserCommand("touch mine"), ev.UserMessage("Wait."))
+    assert until(run).performed == [2]
+
+
+def test_a_good_reply_or_the_user_starts_the_count_of_a_mistake_afresh():
+    slip = [("nothing", {})]
+    assert begin(slip, slip, ["ls"], slip, slip, ["pwd"], cost_limit=0).settle().status == "done"
+    run = begin(*[slip] * 5, cost_limit=0)
+    assert run.settle().step == 3
+    run.post(ev.UserContinued())
+    assert run.settle().status == "done"
+
+
+def test_a_patch_in_a_here_document_is_judged_and_run_as_a_patch():
+    patch = "*** Begin Patch\n*** Add File: a.py\n+a\n*** End Patch"
+    run = until(begin([f"apply_patch <<'EOF'\n{patch}\nEOF"]))
+    assert question_of(run.state).subject.tool == "apply_patch"

@@ -656,3 +656,22 @@ def test_a_file_that_was_read_during_a_snapshot_does_not_hold_up_leaving():
     assert run.state.opened
     run.leave()
     assert (run.state.status, run.state.snapshot_due) == ("interrupted", None)
+
+
+def test_a_window_and_a_rule_that_a_server_reveals_hold_for_later_requests():
+    run = until(begin(["ls"], mode="yolo"), CallModel)
+    request = run.running[0]
+    run.finish(request, ev.ModelFailed(request.request, "quirk", "Roles must alternate.", window=9000, quirk="roles"))
+    assert run.settle().status == "done"
+    assert run.run.request().quirks == ("roles",) and run.state.setup.model("simulated").context_window == 9000
+
+
+def test_a_parked_run_gives_its_question_as_the_reason():
+    assert begin(["touch a"], attended=False).settle().reason == "no rule allows `touch a`"
+
+
+def test_a_task_for_a_subagent_takes_the_place_of_a_finish():
+    run = until(begin())
+    assert run.state.question.kind == "finish"
+    run.post(ev.UserDelegated("planner", "Review it."))
+    assert run.state.finish is None and run.state.actions[0].action.arguments["task"] == "Review it."

@@ -10,8 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from runtime import Agent
+from runtime.adapters.disk import TICK_SECONDS
 from runtime.adapters.environments import bubblewrap
-from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.app.archive import Archive
 from runtime.cli.app import build
 from runtime.core.fold import fold

@@ -15,9 +15,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from runtime.adapters.disk import TICK_SECONDS
 from runtime.adapters.snapshots import recorder, trees
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
-from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.app.archive import Archive
 from runtime.app.export.patch import patch_of
 from runtime.app.travel.timeline import live_steps

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runtime.adapters.disk import TICK_SECONDS
 from runtime.adapters.snapshots.snapshot import logged
 from runtime.adapters.snapshots.store import Version
-from runtime.adapters.snapshots.survey import TICK_SECONDS
 from runtime.app.travel.attribution import why_uncertain
 from runtime.app.travel.changes import Edit
 from runtime.app.travel.timeline import Span
