@@ -170,9 +170,9 @@ class Process:
         report = await self._call(CallModel(intent.seq))
         if isinstance(report, ev.ModelFailed):
             error = ModelError(report.kind, report.message, report.retry_after, report.billed)
-            error.uncounted = report.uncounted
+            error.uncounted, error.window, error.quirk = report.uncounted, report.window, report.quirk
             raise error
-        return Completion(report.reply, report.usage, report.cost, report.uncounted)
+        return Completion(report.reply, report.usage, report.cost, report.uncounted, report.window)
 
     async def observe(self, action: Action, state: State) -> Facts:
         """Return the facts about an action, at once if `instant_facts` is set."""

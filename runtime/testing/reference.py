@@ -357,6 +357,9 @@ class Reference:
                     self._begin_turn()
 
     def _follow_model(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ModelResponded | ev.ModelFailed) and event.window > 0 and self.request:
+            told = {"models": {self.request.model: {"context_window": event.window}}}
+            self.setup = msgspec.convert(_merged(msgspec.to_builtins(self.setup), told), Setup)
         match event:
             case ev.ModelRequested():
                 self.request, self._steered, self._waited, self._news = event, False, False, False
