@@ -1,4 +1,4 @@
-"""Small concurrency tools: a signal, and task groups that raise an error as itself, in no exception group."""
+"""Small concurrency tools: a signal, a thread offloader, and task groups that raise an error as itself."""
 
 import time
 from collections.abc import Awaitable, Callable
