@@ -26,6 +26,15 @@ def pytest_xdist_auto_num_workers():
     return (yield) + 1
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Also run the tests that are marked slow.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
+
+
 def pytest_collection_finish():
     gc.freeze()  # what has been imported is never garbage
 
