@@ -227,6 +227,17 @@ class Surroundings(Data, frozen=True):
     """The files with uncommitted changes, each after git's code for it. None if that is not known."""
 
 
+class InventoryItem(Data, frozen=True):
+    """A part of the user's or the project's set-up that a session found: where it is, and why if it was not loaded."""
+
+    kind: str
+    """Such as `settings`, `instructions`, `skill`, `command`, `agent` or `hook`."""
+    name: str
+    source: str
+    problem: str = ""
+    """The notice for it, which names its source. If empty, all of it was loaded."""
+
+
 class Setup(Table, frozen=True):
     """All that decisions depend on, besides the events."""
 
@@ -244,6 +255,8 @@ class Setup(Table, frozen=True):
     """For each setting that is no default, the layer that set it."""
     policy_version: int = 1
     """The built-in policy's when this was logged. A later one asks for more, which an older log need not have done."""
+    inventory: tuple[InventoryItem, ...] = ()
+    """What `/status` lists. No decision depends on it."""
 
     @property
     def offered(self) -> tuple[ToolSpec, ...]:

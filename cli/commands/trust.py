@@ -1,31 +1,42 @@
-"""`runtime trust`: trusts a project's config file."""
+"""`runtime trust`: shows what a project's files ask for, and trusts them."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from runtime.cli.options import Cwd
-from runtime.cli.text import out
+from runtime.cli.text import out, say
 from runtime.errors import InputError
-from runtime.view.wording import line
 
 
 def command(
-    cwd: Cwd = None, revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False
+    cwd: Cwd = None,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting them.")] = False,
+    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask, even on a terminal.")] = False,
 ) -> None:
-    """Trust this project's runtime.toml, as it is now."""
-    from runtime.adapters import disk, folders
-    from runtime.adapters.secrets.settings import masked_settings
-    from runtime.app.config import layers, sources, trust
+    """Trust this project's settings, hooks and MCP servers, as they are now."""
+    from runtime.adapters import folders
+    from runtime.app.config import trust
+    from runtime.cli import trusting
 
-    path = trust.project_file(folders.real(cwd or "."))
+    workspace = folders.real(cwd or ".")
     if revoke:
-        trust.distrust(path)
-        return out(f"{path} is no longer trusted.")
-    if not path.is_file():
-        raise InputError(f"There is no {path} to trust.")
-    text = disk.read_text(path)
-    settings = layers.leaves(masked_settings(sources.from_toml(str(path), text).values))
-    trust.trust(path, text)
-    listing = "".join(f"\n  {key} = {line(repr(value), 200)}" for key, value in settings)
-    return out(f"{path} is trusted until it changes. It sets:{listing}")
+        for path in trust.project_files(workspace) or [folders.down_to(workspace)[-1] / trust.OWN]:
+            trust.distrust(path)
+            out(f"{path} is no longer trusted.")
+        return
+    files, problems = trusting.readable(workspace)
+    if not files:
+        raise InputError(
+            "\n".join(problems) or f"There is no {workspace}/{trust.OWN} to trust, and no other such file."
+        )
+    for problem in problems:
+        say(problem)
+    out("\n".join(map(trusting.shown, files)))
+    if sys.stdin.isatty() and sys.stdout.isatty() and not yes and not trusting.agrees():
+        say("Trust is as it was.")
+        raise typer.Exit(1)
+    for file in files:
+        trust.trust(file)
+        out(f"{file.path} is trusted until it changes.")

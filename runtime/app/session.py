@@ -123,7 +123,7 @@ class Session:
         with self._surveying(config, environment, old) as surroundings:
             tools, told = self._gather(config, environment, self._expects_sandbox(config, old))
             draft = Setup(config, tuple(tool.spec for tool in tools.values()), models, environment.workspace, {}, told)
-            draft = replace(draft, sources=loaded.sources(old.sources if old else {}))
+            draft = replace(draft, sources=loaded.sources(old.sources if old else {}), inventory=loaded.inventory)
             setup = loggable_setup(draft, old, self._secrets.child_environ())
             setup = replace(setup, surroundings=await surroundings())
         served = await self._servers.tools(config, setup, old)

@@ -43,6 +43,7 @@ def loggable_setup(draft: Setup, old: Setup | None, environ: dict[str, str]) -> 
         platform=(old.platform if old else _platform()) | prompts.forwarded(draft.config, environ),
         instructions=(old or draft).instructions,
         policy_version=POLICY_VERSION,
+        inventory=(old or draft).inventory,
     )
     _require_permitted_check(draft)
     if problem := prompts.problem(setup, old):

@@ -133,7 +133,7 @@ def test_a_cloned_project_can_only_tighten_until_it_is_trusted(cli, workspace, u
         '[agent]\nmode = "confirm"\nstep_limit = 5\ntoken_limit = 9\ncost_limit = 0\ncheck = "evil"\n'
         '[policy]\ndeny = ["rm *"]\nallow = ["curl *"]\n[model]\nbase_url = "http://127.0.0.1:1"'
     )
-    before, _, (notice,), _ = load([])
+    before, _, (notice,), *_ = load([])
     assert (before.agent.mode, before.agent.step_limit, before.policy.deny) == ("confirm", 5, ("rm *",))
     assert (before.agent.cost_limit, before.agent.check, before.policy.allow, before.model.base_url) == (3, "", (), "")
     assert before.agent.token_limit == 9

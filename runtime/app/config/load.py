@@ -13,9 +13,10 @@ from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import sources
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import Layer, Tree, leaves, merged, reverted
-from runtime.app.config.trust import TRUSTED, lapsed, project_layer
+from runtime.app.config.project import project_layers
+from runtime.app.config.trust import TRUSTED, lapsed
 from runtime.errors import InputError
-from runtime.schemas.config import Config
+from runtime.schemas.config import Config, InventoryItem
 
 Spec = str | os.PathLike[str] | Tree | Layer
 """What `-c` takes, or settings as a dict."""
@@ -40,6 +41,8 @@ class Loaded(NamedTuple):
     notices: list[str]
     dropped: tuple[str, ...] = ()
     """The logged settings that no longer hold."""
+    inventory: tuple[InventoryItem, ...] = ()
+    """The files that were read for a new run. A run that goes on keeps the items that it has."""
 
     def sources(self, logged: Mapping[str, str]) -> dict[str, str]:
         """Returns the layer that set each setting, given those that the log has so far."""
@@ -71,8 +74,9 @@ def _layer(spec: Spec) -> Layer:
 
 def load(given: Sequence[Layer]) -> Loaded:
     """Returns a new run's settings: `given` over the defaults, the user's file and the project's."""
-    base, notices = _base_layers(given)
-    return resolve([*base, *given], notices)
+    base, inventory = _base_layers(given)
+    notices = [item.problem for item in inventory if item.problem]
+    return resolve([*base, *given], notices)._replace(inventory=tuple(inventory))
 
 
 def reload(logged: Config, given: Sequence[Layer], origins: Mapping[str, str] | None = None) -> Loaded:
@@ -102,18 +106,19 @@ def reload(logged: Config, given: Sequence[Layer], origins: Mapping[str, str] | 
     return resolve(layers, notices)._replace(dropped=tuple(dropped))
 
 
-def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[str]]:
-    """Returns the layers that always apply, and a warning if the project's is not trusted."""
+def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[InventoryItem]]:
+    """Returns the layers that always apply, and what became of each file."""
     path = folders.user_config()
     user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
     workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
     layers = [sources.defaults(), SUBAGENTS, user, Layer(f"{path} [projects]", projects.get(workspace, {}))]
-    project, ignored = project_layer(workspace, merged(layers))
-    notice = f"{project.source} is not trusted, so this is ignored: {', '.join(ignored)}. To accept it: runtime trust"
-    layers.append(project)
+    project, inventory = project_layers(workspace, layers)
+    layers += project
+    if user.values:
+        inventory.insert(0, InventoryItem("settings", path.name, str(path)))
     if model := os.environ.get("RUNTIME_MODEL"):
         layers.append(Layer("RUNTIME_MODEL", {"model": {"model_name": model}}))
-    return layers, [notice] if ignored else []
+    return layers, inventory
 
 
 def resolve(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:

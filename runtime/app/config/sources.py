@@ -65,6 +65,22 @@ def from_toml(source: str, text: str) -> Layer:
         raise InputError(f"{source} is not valid TOML: {error}{_paste_hint(text)}") from None
 
 
+def from_json(source: str, text: str) -> Layer:
+    """Parses a JSON object. `source` names it in errors."""
+    try:
+        values = json.loads(text) if text.strip() else {}
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
+        raise InputError(f"{source} is not valid JSON: {error}.{_paste_hint(text)}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{source} should hold one JSON object.")
+    layer = shallow(Layer(source, values))
+    if SURROGATE.search(json.dumps(values, ensure_ascii=False)):
+        raise InputError(f"{source} holds half of a \\uD800 to \\uDFFF pair. Write the character.")
+    return layer
+
+
 def _paste_hint(text: str) -> str:
     """Returns a hint if a file that does not parse has a curly quote or a no-break space, as pasted text often does."""
     if not (found := re.search("[\xa0\u201c\u201d]", text)):

@@ -1,36 +1,64 @@
-"""Limits a project's `runtime.toml`, which came with the clone, to tightening settings until the user trusts it."""
+"""Limits a project's files, which came with the clone, to tightening settings until the user trusts them."""
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from runtime.adapters import disk, folders
+from runtime.app.config import claude, sources
 from runtime.app.config.layers import Layer, Tree, leaves, merged, nested
-from runtime.app.config.sources import from_file, from_toml
-from runtime.errors import Failure
+from runtime.errors import Failure, InputError
 from runtime.schemas.config import AgentConfig, Mode
 
+OWN = "runtime.toml"
+READERS: dict[str, Callable[[str, str], Layer]] = {
+    ".claude/settings.json": claude.from_settings,
+    ".claude/settings.local.json": claude.from_settings,
+    OWN: sources.from_toml,
+}
+"""The files that hold a project's settings, the lowest layer first. Each reader takes a file's name and its text."""
 TRUSTED = "trusted "
 """In `Setup.sources`, it comes before the path of a project's file."""
 NEVER_DROPPED = "policy.deny", "policy.ask", "environment.cwd"
 LIMITS = "agent.step_limit", "agent.cost_limit", "agent.token_limit", "agent.wall_time_limit_seconds"
 
 
-def project_file(workspace: str) -> Path:
-    """Returns the nearest `runtime.toml` from the workspace up to its repository's root, or else the workspace's."""
-    files = [folder / "runtime.toml" for folder in reversed(folders.down_to(workspace))]
-    return next((file for file in files if os.path.isfile(file)), files[0])
+class ProjectFile(NamedTuple):
+    """A file of the project's, as it was read once: what the user is shown is what they trust."""
+
+    path: Path
+    text: str
+    layer: Layer
+    """All that it asks for. `layer.trusted` says whether the user has accepted exactly that."""
 
 
-def trust(path: Path, text: str) -> None:
+def project_files(workspace: str) -> list[Path]:
+    """Returns the nearest file of each name in `READERS`, from the workspace up to its repository's root."""
+    upwards = folders.down_to(workspace)[::-1]
+    nearest = (next(filter(os.path.isfile, (folder / name for folder in upwards)), None) for name in READERS)
+    return [path for path in nearest if path]
+
+
+def read(path: Path) -> ProjectFile:
+    """Reads one of `project_files`, or raises `InputError`."""
+    reader = next((reader for name, reader in READERS.items() if path.match(name)), None)
+    if reader is None:
+        raise InputError(f"{path} is not a file of a project's settings.")
+    text = disk.read_text(path, sources.MAX_FILE_BYTES, "a config file")
+    layer, token = reader(str(path), text), _token(path)
+    trusted = token.exists() and reader(str(path), disk.read_text(token)).values == layer.values
+    return ProjectFile(path, text, layer._replace(trusted=trusted))
+
+
+def trust(file: ProjectFile) -> None:
     """Records that the user trusts the file with this content."""
-    with _recording(path):
-        disk.write_private(_token(path), text.encode())
+    with _recording(file.path):
+        disk.write_private(_token(file.path), file.text.encode())
 
 
 def distrust(path: Path) -> None:
@@ -47,34 +75,32 @@ def _recording(path: Path) -> Iterator[None]:
         raise Failure(f"Cannot write {_token(path).parent}: {error.strerror}. Trust in {path} is as it was.") from None
 
 
-def project_layer(workspace: str, below: Tree) -> tuple[Layer, list[str]]:
-    """Returns what the project may set over `below`, and the keys that are ignored."""
-    path = project_file(workspace)
-    if not os.path.isfile(path):
-        return Layer(str(path), {}), []
-    layer = from_file(path)
-    if _is_trusted(path, layer):
-        return layer._replace(trusted=True), []
+def permitted(layer: Layer, below: Tree) -> tuple[Layer, list[str]]:
+    """Returns what a project's file may set over `below`, and the keys that are ignored."""
+    if layer.trusted:
+        return layer, []
     current = dict(leaves({"agent": msgspec.to_builtins(AgentConfig())})) | dict(leaves(below))
     settings = {key: value for key, value in leaves(layer.values) if value != {}}
     kept = {key: value for key, value in settings.items() if _tightens(key, value, current.get(key))}
     values = merged([Layer("", nested(key, value)) for key, value in kept.items()])
-    return Layer(str(path), values), [key for key in settings if key not in kept]
+    return layer._replace(values=values), [key for key in settings if key not in kept]
 
 
-def lapsed(sources: Mapping[str, str]) -> dict[str, str]:
+def lapsed(origins: Mapping[str, str]) -> dict[str, str]:
     """Returns the logged settings that came from a file which is no longer trusted, each with that file.
 
     Deny and ask rules need no trust, and a run stays in its workspace.
     """
-    files = {key: source.removeprefix(TRUSTED) for key, source in sources.items() if source.startswith(TRUSTED)}
-    gone = {file for file in set(files.values()) if not (os.path.isfile(file) and _is_trusted(Path(file)))}
+    files = {key: source.removeprefix(TRUSTED) for key, source in origins.items() if source.startswith(TRUSTED)}
+    gone = {file for file in set(files.values()) if not _is_trusted(Path(file))}
     return {key: file for key, file in files.items() if file in gone and key not in NEVER_DROPPED}
 
 
-def _is_trusted(path: Path, layer: Layer | None = None) -> bool:
-    token = _token(path)
-    return token.exists() and from_toml(str(path), disk.read_text(token)) == (layer or from_file(path))
+def _is_trusted(path: Path) -> bool:
+    try:
+        return os.path.isfile(path) and read(path).layer.trusted
+    except InputError:
+        return False
 
 
 def _tightens(key: str, value: Any, current: Any) -> bool:
