@@ -1,4 +1,4 @@
-"""Small concurrency tools: a signal, a thread offloader, and task groups that raise an error as itself."""
+"""Small concurrency tools: a signal, a thread offloader, a countdown, and task groups that unwrap their errors."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -45,6 +45,23 @@ class Offloader:
             return result
 
         return timed() if self._seconds < self._quick else await anyio.to_thread.run_sync(timed)
+
+
+class Countdown:
+    """A time limit, counted in short sleeps.
+
+    So it leaves out the time for which this process was suspended, as by Ctrl-Z, or its event loop held up. A deadline
+    would pass meanwhile, and beat a result that had long been waiting.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._left, self._tick = seconds, min(seconds / 8, 1.0)
+
+    async def wait(self) -> None:
+        """Returns when the time is used up. If it is cancelled, the next call goes on from there."""
+        while self._left > 0:
+            await anyio.sleep(min(self._tick, self._left))
+            self._left -= self._tick
 
 
 class Background:

@@ -1,8 +1,8 @@
 """Reads stdin without blocking the run, or the signals that end it."""
 
 import os
+import stat
 import sys
-from contextlib import suppress
 
 import anyio
 
@@ -34,16 +34,17 @@ class Stdin:
         return self._take(end or len(self._buffer)).removesuffix("\n")
 
     async def _fill(self) -> None:
-        with suppress(PermissionError):  # a file cannot be polled, and needs no wait
-            await anyio.wait_readable(sys.stdin)
         try:
+            kind = os.fstat(sys.stdin.fileno()).st_mode
+            if stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind) or sys.stdin.isatty():  # nothing else can be polled
+                await anyio.wait_readable(sys.stdin)
             chunk = os.read(sys.stdin.fileno(), 1 << 16)
         except OSError as error:
             raise InputError(f"Cannot read stdin: {error.strerror}.") from None
         self._buffer += chunk
         self._ended = not chunk
         if len(self._buffer) > MAX_BYTES:
-            raise InputError(f"A message on stdin can be {MAX_BYTES:,} bytes at most. Name a file in the task instead.")
+            raise InputError(f"stdin can hold {MAX_BYTES:,} bytes at most. For more, name a file in the task.")
 
     def _take(self, size: int) -> str:
         try:

@@ -92,7 +92,7 @@ class FileLog:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
                 raise DiskFull(f"Cannot write the log of run {self._run}: {error.strerror}.{self._advice}") from error
-        getattr(os, "fdatasync", os.fsync)(self._file.fileno())
+        disk.sync(self._file.fileno())
 
 
 class FileStore:

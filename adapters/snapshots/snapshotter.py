@@ -19,11 +19,11 @@ from runtime.adapters.snapshots.refs import RefsReader
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, SnapshotMissing, Version
 from runtime.adapters.snapshots.survey import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
-from runtime.adapters.tasks import Offloader
+from runtime.adapters.tasks import Countdown, Offloader, first
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import SnapshotsConfig
 
-LISTING_SECONDS, POLL_SECONDS = 10, 0.1
+LISTING_SECONDS = 10
 QUICK_CHECK_SECONDS = 0.005
 MANY_FILES = 20
 """From so many on, git is quicker, and puts them into one pack."""
@@ -118,10 +118,14 @@ class Snapshotter:
         return await self._offload(lambda: self.scan.still_holds(self.workspace))
 
     async def _update(self, last: WorkspaceScanner | None, limits: SnapshotsConfig, also: Collection[str]) -> None:
-        async with self._listing_timeout():
+        async def scan() -> tuple[WorkspaceScanner, WorkspaceScan]:
             scanner = self._scanner = last or await self._begin()
             scanner.want(also)
-            survey = await scanner.survey(limits)
+            return scanner, await scanner.survey(limits)
+
+        if not (scanned := await first(scan, Countdown(LISTING_SECONDS).wait)):
+            raise TooLarge(self.workspace, f"takes over {LISTING_SECONDS} s to list")
+        scanner, survey = scanned
         changed, gone = await anyio.to_thread.run_sync(self._compare, survey)
         versions: dict[str, Version | None] = dict.fromkeys(gone)
         sizes = {path: self._size(path, survey) for path in changed}
@@ -139,23 +143,6 @@ class Snapshotter:
 
     def _size(self, path: str, survey: WorkspaceScan) -> int:
         return stamp[2] if (stamp := survey.stamps[path]) else os.lstat(f"{self.workspace}/{path}").st_size
-
-    @asynccontextmanager
-    async def _listing_timeout(self) -> AsyncIterator[None]:
-        """Raises `TooLarge` if the block is too slow.
-
-        Time is counted in sleeps, which stretch when many runs slow the event loop.
-        """
-
-        async def count_down() -> None:
-            for _ in range(round(LISTING_SECONDS / POLL_SECONDS)):
-                await anyio.sleep(POLL_SECONDS)
-            raise TooLarge(self.workspace, f"takes over {LISTING_SECONDS} s to list")
-
-        async with _task_group() as group:
-            group.start_soon(count_down)
-            yield
-            group.cancel_scope.cancel()
 
     async def _begin(self) -> WorkspaceScanner:
         excludes, tracked, _, top = await project_of(self.workspace)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from runtime.adapters.environments.protocol import Sink
+from runtime.adapters.tasks import Countdown, first
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.output import HeadTailBuffer, MaskingSink, spill_id
 from runtime.schemas.actions import Outcome
@@ -22,8 +23,9 @@ async def execute(
     """Runs a command, sends its masked output to the sinks, and returns how it ended, even if it is cancelled."""
     masked = MaskingSink(context.secrets, *sinks)
     try:
-        with anyio.move_on_after(seconds):
-            return Outcome(code=await context.environment.run(command, masked, outside))
+        limits = [Countdown(seconds).wait] if seconds else []
+        if (code := await first(lambda: context.environment.run(command, masked, outside), *limits)) is not None:
+            return Outcome(code=code)
         return Outcome(error=f"It timed out after {seconds:g} s, and was killed.", ended="timeout")
     except anyio.get_cancelled_exc_class():
         return Outcome(error="The user interrupted it, and it was killed.", ended="interrupted")

@@ -12,7 +12,7 @@ import msgspec
 
 from runtime.adapters.environments.gateway import Gateway
 from runtime.adapters.environments.protocol import Sink
-from runtime.adapters.tasks import Signal
+from runtime.adapters.tasks import Countdown, Signal, first
 from runtime.adapters.tools.output import HeadTailBuffer
 from runtime.core import hosts
 from runtime.core.state import OpenAction, State
@@ -40,7 +40,7 @@ class ForegroundCommand:
     def __init__(self, output: HeadTailBuffer, seconds: float, answers: Answers) -> None:
         self.output, self.answers, self.end = output, answers, Outcome()
         self.ended, self.scope = anyio.Event(), anyio.CancelScope()
-        self._seconds = self._seconds_left = seconds
+        self._seconds, self._countdown = seconds, Countdown(seconds)
         self._waiting: list[hosts.Destination] = []
         self._changed = Signal()
         self._screen: Sink | None = None
@@ -61,22 +61,25 @@ class ForegroundCommand:
 
     async def wait(self, screen: Sink) -> hosts.Destination | None:
         """Waits until it ends, or returns a destination to ask about. Only this time counts towards its timeout."""
-        self._screen, start = screen, anyio.current_time()
+        self._screen = screen
         try:
-            with anyio.move_on_after(self._seconds_left):
-                while not self.ended.is_set():
-                    if wanted := next(filter(self._unanswered, self._waiting), None):
-                        self.asked = hosts.entry_for(wanted)
-                        return wanted
-                    await self._changed.wait()
-                return None
-            await self._stop()
-            self.end = Outcome(error=f"It timed out after {self._seconds:g} s, and was killed.", ended="timeout")
+            if wanted := await first(self._next_destination, self._countdown.wait):
+                self.asked = hosts.entry_for(wanted)
+                return wanted
+            if not self.ended.is_set():
+                await self._stop()
+                self.end = Outcome(error=f"It timed out after {self._seconds:g} s, and was killed.", ended="timeout")
         except anyio.get_cancelled_exc_class():
             await self._stop()
         finally:
             self._screen = None
-            self._seconds_left -= anyio.current_time() - start
+        return None
+
+    async def _next_destination(self) -> hosts.Destination | None:
+        while not self.ended.is_set():
+            if wanted := next(filter(self._unanswered, self._waiting), None):
+                return wanted
+            await self._changed.wait()
         return None
 
     async def _stop(self) -> None:

@@ -35,7 +35,7 @@ async def command(
         if isinstance(found := await archive.find(name, cwd="."), Path) or await archive.on_cluster(found):
             raise InputError(f"{found} is not in {archive.home}. For a scrubbed copy: runtime export {found} -f log")
         runs.append(found)
-    given = _secrets() if stdin else []
+    given = await _secrets() if stdin else []
     async with waiting("Looking for secrets"):
         scrub = Scrub(archive, await (FileStore(archive.home).runs() if every else relatives(archive, runs)), given)
         await scrub.plan()
@@ -67,13 +67,15 @@ async def command(
     raise typer.Exit(bool(scrub.failed))
 
 
-def _secrets() -> list[str]:
+async def _secrets() -> list[str]:
     from getpass import getpass
+
+    from runtime.cli.stdin import Stdin
 
     if sys.stdin.isatty():
         lines = list(iter(lambda: getpass("A secret (it is not shown), or Enter to go on: "), ""))
     else:
-        lines = sys.stdin.buffer.read().decode("utf-8-sig", "replace").split("\n")
+        lines = (await Stdin().read()).split("\n")
     if not (found := list(filter(None, map(str.strip, lines)))) or min(map(len, found)) < SHORTEST_SECRET:
         raise InputError(f"Give one secret a line, each of {SHORTEST_SECRET} characters or more.")
     return found

@@ -145,7 +145,7 @@ class Scrub:
             with open(self._journal, "a", encoding="ascii", opener=partial(os.open, mode=0o600)) as file:
                 file.write(f"\n{line}\n")
                 file.flush()
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
         except OSError as error:
             raise Failure(f"Nothing was changed, since {self._journal} cannot be written: {error.strerror}.") from error
 

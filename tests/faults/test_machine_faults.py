@@ -1,8 +1,11 @@
 """The machine lets a run down: its disk, its clock, or the folder that it works in."""
 
+import fcntl
 import json
 import os
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -138,3 +141,28 @@ def test_of_two_processes_on_one_run_the_second_is_turned_away(cli, workspace):
             (workspace / "go").touch()
     assert first.returncode == 0 and len(cli.events("user.message")) == 1
     assert (workspace / "ran").read_text() == "once\n"
+
+
+@pytest.mark.parametrize("mode", ["yolo", "auto"])
+def test_a_command_that_ends_while_the_runtime_is_suspended_has_not_timed_out(cli, workspace, mode):
+    if mode == "auto" and not shutil.which("bwrap"):
+        pytest.skip("it needs bubblewrap")
+    line = "touch started; until [ -e go ]; do sleep 0.01; done; touch ended; echo migrated"
+    process = cli.spawn("start", "Go.", "--mode", mode, *script(call("bash", command=line, timeout=3), "Done."))
+    wait_for((workspace / "started").exists)
+    process.send_signal(signal.SIGSTOP)
+    (workspace / "go").touch()
+    wait_for((workspace / "ended").exists)
+    time.sleep(3)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait() == 0
+    assert [event["outcome"] for event in cli.events("action.finished")] == [{"output": "migrated\n", "code": 0}]
+
+
+def test_a_log_is_synced_past_the_drives_cache_where_the_system_has_a_call_for_that(workspace, monkeypatch):
+    synced = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda file, call: synced.append((os.fstat(file), call)))
+    run = Agent(scripted("Done.", environment={"cwd": str(workspace)}, snapshots={"enabled": False})).run("Go.")
+    log = run.archive.store.path(run.id).stat()
+    assert (log.st_ino, log.st_size, 51) in [(file.st_ino, file.st_size, call) for file, call in synced]

@@ -145,6 +145,8 @@ ROULETTE = "model_class: minisweagent.models.extra.roulette.RouletteModel"
         ("agent: {whitelist_actions: ls}", "agent.whitelist_actions .* list"),
         ("agent: [1]", "agent"),
         ("run: {task: Fix it.}", "run.task"),
+        ("run: {env_startup_command: make}", "run.env_startup_command .* image"),
+        ("agent: {timeout_template: Slow.}", "agent.timeout_template .* version 1 .* model.observation_template"),
         ("model: {model_class: portkey}", "model.model_class .* portkey"),
         ("model: {model_class: minisweagent.models.portkey_model.PortkeyModel}", "model.model_class"),
         ("model: {multimodal_regex: x}", "model.multimodal_regex .* --image"),

@@ -49,6 +49,13 @@ DEPLOYMENTS = {
     ),
 }
 """The keys that are handed on to SWE-ReX."""
+VERSION_1 = {
+    "action_observation_template": "observation_template",
+    "timeout_template": "observation_template",
+    "format_error_template": "format_error_template",
+    "action_regex": "action_regex",
+}
+"""The agent's keys that became the model's."""
 PLAIN_NEWLINES = r"""{% set output = dict(output, output=output.output.replace("\r\n", "\n").replace("\r", "\n")) %}"""
 ACTION_REGEX = r"```mswea_bash_command\s*\n(.*?)\n```"
 REQUESTY = {"base_url": "https://router.requesty.ai/v1", "api_key_env": "REQUESTY_API_KEY"}
@@ -141,6 +148,7 @@ def translated(layers: list[Layer]) -> list[Layer]:
 def _task_and_output(stack: LayerStack) -> None:
     stack.forbid("run", "task", 'a config holds no task here. Give it as an argument: runtime start "TASK"')
     stack.forbid("agent", "output_path", "a config names no output here. Give it with -o FILE.")
+    stack.forbid("run", "env_startup_command", "no command runs before the task here. Put it in the image.")
     for layer in stack.layers:
         if layer.values.get("run") == {}:
             del layer.values["run"]
@@ -149,6 +157,8 @@ def _task_and_output(stack: LayerStack) -> None:
 def _agent(stack: LayerStack) -> None:
     instead = "Use default or interactive; policy.confirm and policy.exit take the place of a subclass."
     kind = stack.kind("agent", instead)
+    for key, successor in VERSION_1.items():
+        stack.forbid("agent", key, f"it is from version 1 of mini-swe-agent. Version 2 has model.{successor} for it.")
     if kind not in ("", "default", "interactive"):
         stack.refuse("agent", "agent_class", f"{kind} is not supported. {instead}")
     if kind == "default":  # it never asks, whatever the files say; a flag still can make it

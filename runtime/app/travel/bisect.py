@@ -4,12 +4,12 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
-import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot
+from runtime.adapters.tasks import Countdown, first
 from runtime.app.travel.changes import no_snapshot
 from runtime.app.travel.inside import scratch_inside
 from runtime.app.travel.scratch import scratch
@@ -87,7 +87,7 @@ def step_before(events: Sequence[ev.Event], step: int) -> int:
 
 async def trial(replica: Replica, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
     """Runs the command in a scratch copy of one state, for at most `seconds`."""
-    tail, code, scrub = bytearray(), None, Scrubber(Setup(config))
+    tail, scrub = bytearray(), Scrubber(Setup(config))
 
     def sink(chunk: bytes) -> None:
         tail[:] = (tail + chunk)[-SEARCHED_BYTES:]
@@ -98,8 +98,7 @@ async def trial(replica: Replica, point: Point, last: Point, config: Config, com
         own = replace(config, sandbox=SandboxConfig(readable=("~", *config.sandbox.readable)))  # the user's command
         opening = scratch(replica, point.snapshot, own, [command], last.snapshot)
     async with opening as copy:
-        with anyio.move_on_after(seconds):
-            code = await copy.environment.run(command, sink)
+        code = await first(lambda: copy.environment.run(command, sink), Countdown(seconds).wait)
     return Trial(code, scrub.keys(bytes(tail))[-KEPT_CHARS:], copy.borrowed)
 
 
