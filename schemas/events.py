@@ -96,6 +96,19 @@ class UserMessage(Record, tag="user.message", frozen=True):
     images: tuple[Image, ...] = ()
 
 
+class MessageQueued(Record, tag="message.queued", frozen=True):
+    """The user keeps a message for after the turn. The model sees nothing until it is sent as a `user.message`."""
+
+    text: str
+
+
+class MessageDequeued(Record, tag="message.dequeued", frozen=True):
+    """A queued message has been sent, or taken back."""
+
+    message: int
+    """The `seq` of its `message.queued`."""
+
+
 class UserCommand(Record, tag="user.command", frozen=True):
     """A shell command that the user typed."""
 
@@ -482,7 +495,7 @@ class RunStopped(Record, tag="run.stopped", frozen=True):
 Input = (
     RunStarted | RunResumed | RunForked | ConfigChanged
     | UserMessage | UserCommand | UserDelegated | UserAnswered | UserContinued | Interrupted | UserLeft
-    | CompactionRequested | MessageDropped
+    | CompactionRequested | MessageDropped | MessageQueued | MessageDequeued
     | ModelResponded | ModelFailed | DeadlinePassed | FactsObserved | ActionPaused | ActionFinished | JobExited
     | SpendFound | Noted | SnapshotTaken | RewindStarted | Rewound
 )  # fmt: skip

@@ -115,6 +115,10 @@ def _apply(state: State, event: ev.Event) -> State:
         # The person
         case ev.UserMessage():
             return turns.say(state, event)
+        case ev.MessageQueued():
+            return replace(state, queue=(*state.queue, event))
+        case ev.MessageDequeued():
+            return replace(state, queue=tuple(each for each in state.queue if each.seq != event.message))
         case ev.UserCommand():
             return turns.command(state, event)
         case ev.UserDelegated():

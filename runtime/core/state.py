@@ -92,6 +92,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     question: ev.UserAsked | None = None
     interrupted: bool = False
     grants: tuple[str, ...] = ()
+    queue: tuple[ev.MessageQueued, ...] = ()
+    """The messages that the user keeps for after the turn. A front end sends them."""
 
     # Progress
     step: int = 0

@@ -28,6 +28,8 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
             return notice("session", f"Forked from run {before.run}")
         case ev.ConfigChanged():
             return notice("session", "Settings changed", "\n".join(_settings(event.changes)))
+        case ev.MessageQueued():
+            return notice("note", "Queued for after the turn", event.text)
         case ev.Interrupted():
             return notice("session", "The user interrupted")
         case ev.UserAsked(action=0):
