@@ -44,6 +44,10 @@ class Frontend:
     def warn(self, text: str) -> None:
         """Shows a problem."""
 
+    async def show_diff(self, patch: str) -> None:
+        """Shows a unified diff."""
+        self.notify(patch)
+
     async def pick(self, command: str, choices: Choices) -> None:
         """Offers the arguments that a slash command can take."""
         self.notify(columns([(f"{command} {choice}", meaning) for choice, meaning in choices.items()]))

@@ -46,9 +46,22 @@ def keys(question: Question) -> list[tuple[str, str]]:
     ]
 
 
+def menu(question: Question) -> dict[str, Choice]:
+    """Returns the choices of an approval or a plan, by their numbers. At other questions a number is an answer."""
+    if question.kind not in ("approval", "plan"):
+        return {}
+    return {str(number): choice for number, choice in enumerate(question.choices, 1)}
+
+
+def kind_of(question: Question, text: str) -> ChoiceKind | None:
+    """Returns the kind of choice that a typed word or number names."""
+    text = text.strip().lower()
+    return choice.kind if (choice := menu(question).get(text)) else WORDS.get(text)
+
+
 def approves(text: str) -> bool:
-    """Whether the text, at an approval, would let the action run."""
-    return WORDS.get(text.strip().lower(), "reject") not in ("reject", "revise")
+    """Whether the text, at an approval, might let the action run."""
+    return text.strip() in [*"123456789"] or WORDS.get(text.strip().lower(), "reject") not in ("reject", "revise")
 
 
 async def answer(
@@ -69,7 +82,7 @@ async def answer(
 
 
 def _choose(question: Question, text: str) -> Choice | None:
-    kind = WORDS.get(text.lower())
+    kind = kind_of(question, text)
     if kind and (choice := question.choice(kind)):
         return replace(choice, remember=text.lower() in REMEMBERING)
     if question.kind == "plan":

@@ -15,8 +15,11 @@ RUNS_OFFERED = 20
 KEYS = [
     ("!COMMAND", "Run one command. The model sees it later."),
     ("@PATH", "Tab completes the path. An image is attached."),
-    ("Alt-Enter", "A new line. So does Enter after a backslash."),
-    ("Shift-Tab", "Turn plan mode on or off."),
+    ("Ctrl-J, Shift-Enter", "A new line. So does Alt-Enter."),
+    ("Tab", "During a turn, queue the message for after it."),
+    ("Shift-Tab", "Cycle the mode: confirm, edits, plan."),
+    ("Ctrl-X Ctrl-E", "Write the message in $EDITOR."),
+    ("Ctrl-O", "Open the question in the pager."),
     ("Up, Ctrl-R", "What you typed before."),
     ("Ctrl-C, Esc", "Stop the work. Ctrl-C twice leaves."),
     ("Ctrl-D", "Leave. The run can be resumed."),

@@ -24,7 +24,10 @@ LONGEST_KEPT, BYTES_LOADED = 10_000, 1_000_000
 
 PAUSE_SECONDS, DRAFT_PAUSE_SECONDS = 0.3, 1.0
 """How long the keys must rest before a question takes them: after any key, and in the middle of a draft."""
-SHIFT_ENTER = "\x1b[27;2;13~"
+MODIFIED_ENTER = "\x1b[27;"
+"""How xterm's form of Shift-Enter and Ctrl-Enter starts. prompt_toolkit reads those as Enter."""
+CSI_U_NEWLINES = *(f"[13;{modifiers}u" for modifiers in range(2, 9)), "[106;5u"
+"""What follows the escape in the CSI-u form of Enter with any modifier, and of Ctrl-J."""
 
 
 class InputHistory(History):
@@ -60,16 +63,25 @@ class LineEditor:
         self.keys = KeyBindings()
         self.multiline = False
         self.question = 0
+        self.away = False
+        """The text is in the user's own editor, so no question may take the line."""
         self._submit = submit
         self._draft = self._suggested = ""
         self._resting_at = 0.0
 
         bind, here = self.keys.add, has_focus(self.buffer)
         bind("enter", filter=here)(self._enter)
-        bind("escape", "enter", filter=here)(lambda _: self._send() if self.multiline else self.buffer.newline(False))
-        bind("c-d", filter=Condition(lambda: self.multiline and bool(self.buffer.text)))(lambda _: self._send())
+        bind("escape", "enter", filter=here)(lambda _: self.send() if self.multiline else self.buffer.newline(False))
+        bind("c-d", filter=Condition(lambda: self.multiline and bool(self.buffer.text)))(lambda _: self.send())
         bind("/", filter=here & Condition(lambda: self.buffer.text == self._suggested))(self._begin_command)
+        for keys in ("c-j",), *(("escape", *rest) for rest in CSI_U_NEWLINES):
+            bind(*keys, filter=here)(lambda _: self.buffer.newline(copy_margin=False))
         bind("c-z")(lambda event: event.app.suspend_to_background())
+
+    @property
+    def has_unread(self) -> bool:
+        """Whether keys have been typed that have yet to be read."""
+        return bool(select.select([sys.stdin], [], [], 0)[0])
 
     def pressed(self) -> None:
         """Records a key press, which delays the next question."""
@@ -84,8 +96,7 @@ class LineEditor:
         if self.question and self.question != question:
             self.question = 0
             self.put(self._draft + self.buffer.text)
-        unread = question and select.select([sys.stdin], [], [], 0)[0]
-        if question and not (self.question or unread) and time.monotonic() >= self._resting_at:
+        if question and not (self.question or self.away or self.has_unread) and time.monotonic() >= self._resting_at:
             self.question, self._draft = question, self.buffer.text
             self.buffer.reset()
 
@@ -117,16 +128,17 @@ class LineEditor:
             buffer.complete_state = None
         elif self.multiline and document.on_last_line and document.current_line == END_OF_MESSAGE:
             self.put(buffer.text.removesuffix(END_OF_MESSAGE))
-            self._send()
-        elif self.multiline or event.data == SHIFT_ENTER:
+            self.send()
+        elif self.multiline or event.data.startswith(MODIFIED_ENTER):
             buffer.newline(copy_margin=False)
         elif document.char_before_cursor == "\\" and document.cursor_position:
             buffer.delete_before_cursor()
             buffer.newline(copy_margin=False)
         else:
-            self._send()
+            self.send()
 
-    def _send(self) -> None:
+    def send(self) -> None:
+        """Submits the line."""
         text = self.buffer.text
         if text.strip() and (not self.question or " " in text):
             self.buffer.append_to_history()

@@ -1,9 +1,11 @@
 """The terminal as a front end: it joins the view, the editor and the screen to one run after another."""
 
 import math
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import anyio
 from prompt_toolkit.filters import Condition, has_focus
@@ -15,19 +17,24 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.cli import lines, questions, slash
 from runtime.cli.chat import Chat, Choices, Frontend
 from runtime.cli.options import SessionOptions
-from runtime.cli.terminal import cards
-from runtime.cli.terminal.completion import Completions
+from runtime.cli.slash.settings import MODES
+from runtime.cli.terminal import asking, diffs
+from runtime.cli.terminal.alerts import Alerts
+from runtime.cli.terminal.completion import MENTION, Completions
 from runtime.cli.terminal.editor import InputHistory, LineEditor
+from runtime.cli.terminal.menu import QuestionMenu
+from runtime.cli.terminal.modes import ModeCycle
 from runtime.cli.terminal.paint import cut, styled
+from runtime.cli.terminal.queue import MessageQueue
 from runtime.cli.terminal.screen import Frame, TerminalScreen
 from runtime.cli.terminal.view import View, hint, is_busy, status_line
-from runtime.cli.text import from_home
+from runtime.cli.text import from_home, write
 from runtime.cli.waiting import TICK_SECONDS, skip, spinner
 from runtime.core.state import State
-from runtime.errors import InputError
+from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas import updates as up
-from runtime.view.wording import line
+from runtime.view.wording import count, line
 
 LEAVING = "Ctrl-C again leaves."
 MULTILINE = "Enter is a new line. Alt-Enter, Ctrl-D or a lone . sends."
@@ -41,25 +48,21 @@ class Terminal(Frontend):
 
     def __init__(self, options: SessionOptions, has_task: bool) -> None:
         self._quiet, self._has_task = options.quiet, has_task
-        self._submitted, self._lines = anyio.create_memory_object_stream[tuple[str, int]](math.inf)
-        self._editor = LineEditor(lambda *line: self._submitted.send_nowait(line), InputHistory(self._masked))
+        self._asked_for, self._work = anyio.create_memory_object_stream[Callable[[], Awaitable[None]]](math.inf)
+        self._editor = LineEditor(lambda *line: self._later(partial(self._enter, *line)), InputHistory(self._masked))
+        self._menu = QuestionMenu(self._editor, lambda rows: self._view.block(rows))
+        self._alerts = Alerts(partial(write, sys.stdout))
         self._screen = TerminalScreen(self._editor.buffer, self._editor.keys, self._compose)
         self._view = self._new_view()
-        self._card: tuple[object, list[Text]] = None, []
-        self._printed: object = None
+        self._finished = False
+        """The run has stopped since this front end was last level with it."""
         self._greeted, self._reopened = "", False
         self._pending: list[float] = []
         """When each thing began that the user is waiting for, such as a slash command."""
         self._leaving = self._ctrl_c_handled = False
         """The last key was Ctrl-C, so one more leaves."""
 
-        buffer, bind = self._editor.buffer, self._editor.keys.add
-        bind("c-c", filter=has_focus(buffer))(self._ctrl_c)
-        bind("escape", filter=has_focus(buffer))(self._escape)
-        no_menu = Condition(lambda: not buffer.complete_state)
-        bind("s-tab", filter=has_focus(buffer) & no_menu)(lambda _: self._submitted.send_nowait(("/plan", 0)))
-        bind("c-d", filter=has_focus(buffer) & Condition(lambda: not buffer.text))(lambda _: self._chat.leave())
-        self._screen.app.key_processor.after_key_press += self._pressed
+        self._bind_keys()
 
     @property
     def multiline(self) -> bool:
@@ -74,13 +77,17 @@ class Terminal(Frontend):
         """Runs the prompt for one run, until the terminal closes or the chat is left."""
         self._chat, self._view = chat, self._new_view()
         self._editor.buffer.completer = self._completions = Completions(chat, self._working)
+        self._queue, self._modes = MessageQueue(chat.run), ModeCycle(chat.run)
         try:
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._pass_lines)
-                await self._screen.run()
-                group.cancel_scope.cancel()
+            with self._alerts.own_title():
+                async with anyio.create_task_group() as group:
+                    group.start_soon(self._work_in_order)
+                    await self._screen.run()
+                    group.cancel_scope.cancel()
         finally:
             self._has_task = False
+            if kept := len(self._queue.waiting):
+                self._view.note(f"The run keeps {count(kept, 'queued message')} for when it is resumed.")
 
     def notify(self, text: str) -> None:
         """Shows a slash command's output."""
@@ -104,6 +111,14 @@ class Terminal(Frontend):
         """Opens a text in the user's editor, and returns what they saved."""
         return await self._screen.edit(text)
 
+    async def show_diff(self, patch: str) -> None:
+        """Shows a diff in colour: in the pager, if it is longer than the screen."""
+        size, changes = self._screen.size, diffs.of_patch(patch)
+        if len(rows := diffs.folded(changes, size.columns)) > size.rows:
+            await self._screen.page(rows)
+        else:
+            self._view.block(rows)
+
     def suggest(self, text: str) -> None:
         """Puts a text in the prompt, unless the user has typed something."""
         self._editor.suggest(text)
@@ -126,14 +141,33 @@ class Terminal(Frontend):
                 self._greet(update)
         if not (self._reopened and type(update) is up.Notice and update.kind == "settings"):
             self._view.show(update)
-        if type(update) is up.Question and update.kind == "finish" and not self._has_task:
-            with suppress(InputError):  # in a conversation, the prompt that follows is question enough
+        self._alerts.see(update)
+        if type(update) is up.Configured and update.cause == "resumed":
+            self._queue.resumed_at = update.seq
+        if type(update) is up.Question and update.kind == "finish" and not self._asks_to_finish():
+            with suppress(InputError):
                 await run.answer(update, update.choices[0])
+        self._finished |= type(update) is up.Stop
         if type(update) is up.Logged and update.seq == run.state.seq:
-            ends = ("done", "limit") if run.state.config.agent.confirm_exit else ("done", "limit", "failed")
-            if self._has_task and run.state.status in ends and not is_busy(run.state):
-                self._chat.leave()
+            self._caught_up(run.state)
         self._screen.app.invalidate()
+
+    def _caught_up(self, state: State) -> None:
+        """Sends the next queued message after a turn; or else signals, and leaves if the task has ended."""
+        finished, self._finished = self._finished and state.status == "done", False
+        if finished and self._queue.goes_on:
+            return self._later(self._queue.send_next)
+        self._alerts.show(state, asking=self._question() is not None)
+        ends = ["limit"] if state.queue else ["done", "limit"]
+        if not state.config.agent.confirm_exit:
+            ends.append("failed")
+        if self._has_task and state.status in ends and not is_busy(state):
+            self._chat.leave()
+        return None
+
+    def _asks_to_finish(self) -> bool:
+        """Whether a finish is put to the user. In a conversation, the prompt that follows is question enough."""
+        return self._has_task and not self._chat.run.state.queue
 
     def _greet(self, opened: up.Configured) -> None:
         resumed, config = opened.cause == "resumed", opened.setup.config
@@ -147,20 +181,96 @@ class Terminal(Frontend):
 
     # From the keys
 
-    async def _pass_lines(self) -> None:
-        async for text, seen in self._lines:
-            run, asked = self._chat.run, self._question()
-            if slash.is_command(text):
-                self._view.echo(text)
-            if seen == (asked.seq if asked else 0) or slash.is_command(text) or text.startswith("!"):
-                self._completions.choices.clear()  # the line may change them
-                with self._working():
-                    await lines.enter(self._chat, text)
-            elif questions.approves(text):
+    def _bind_keys(self) -> None:
+        buffer, bind = self._editor.buffer, self._editor.keys.add
+        here, empty = has_focus(buffer), Condition(lambda: not buffer.text)
+        drafting = here & Condition(lambda: not (buffer.complete_state or self._editor.question))
+        bind("c-c", filter=here)(self._ctrl_c)
+        bind("escape", filter=here)(self._escape)
+        bind("c-d", filter=here & empty)(lambda _: self._chat.leave())
+        bind("s-tab", filter=here & Condition(lambda: not buffer.complete_state))(self._next_mode)
+        bind("tab", filter=drafting & Condition(self._can_queue))(self._enqueue)
+        bind("up", filter=drafting & empty & Condition(lambda: bool(self._queue.waiting)))(
+            lambda _: self._editor.put(self._queue.take_back())
+        )
+        bind("c-o", filter=here)(lambda _: self._later(self._page_question))
+        bind("c-x", "c-e", filter=here)(lambda _: self._later(self._edit_draft))
+        self._screen.app.key_processor.before_key_press += lambda _: self._menu.before_key()
+        self._screen.app.key_processor.after_key_press += self._pressed
+
+    def _later(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Queues work behind what earlier keys asked for."""
+        self._asked_for.send_nowait(work)
+
+    async def _work_in_order(self) -> None:
+        async for work in self._work:
+            try:
+                await work()
+            except Failure as error:
+                self.warn(str(error))
+            self._screen.app.invalidate()
+
+    async def _enter(self, text: str, seen: int) -> None:
+        """Runs a line, which was typed under the question `seen`, or 0."""
+        await self._apply_mode()
+        run, asked, shown = self._chat.run, self._question(), self._menu.asked
+        if slash.is_command(text):
+            self._view.echo(text)
+        if not (seen == (asked.seq if asked else 0) or slash.is_command(text) or text.startswith("!")):
+            if questions.approves(text):
                 self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
             elif text.strip():
                 run.post(ev.UserMessage(text))
-            self._screen.app.invalidate()
+        elif shown and shown.later and questions.kind_of(shown, text) == "batch" and not self._menu.shows_batch:
+            await self._page_question()
+            self._view.note("That was the whole batch. Choose it again to allow it.")
+        elif not (text.strip() or asked or is_busy(run.state)) and self._queue.waiting:
+            await self._queue.send_next()
+        else:
+            self._completions.choices.clear()  # the line may change them
+            with self._working():
+                await lines.enter(self._chat, text)
+
+    def _next_mode(self, _: KeyPressEvent) -> None:
+        try:
+            self._modes.advance()
+        except InputError as error:
+            self.warn(str(error))
+
+    async def _apply_mode(self) -> None:
+        try:
+            if mode := await self._modes.apply():
+                self._chat.mode_before_plan = "confirm"
+                self.notify(f"Now in {mode} mode: {MODES[mode]}.")
+        except InputError as error:
+            self.warn(str(error))
+
+    def _can_queue(self) -> bool:
+        """Whether Tab has a message to queue, and nothing to complete."""
+        buffer = self._editor.buffer
+        message = buffer.text.strip() and not buffer.text.startswith("!") and not slash.is_command(buffer.text)
+        mention = MENTION.search(buffer.document.text_before_cursor[-1000:])
+        state = self._chat.run.state
+        over = state.status or (state.question and state.question.kind == "finish")
+        return bool(message and not mention and not over)
+
+    def _enqueue(self, _: KeyPressEvent) -> None:
+        self._queue.add(self._masked(self._editor.buffer.text.strip("\n").rstrip()))
+        self._editor.buffer.append_to_history()
+        self._editor.clear()
+
+    async def _page_question(self) -> None:
+        if asked := self._menu.asked:
+            await self._screen.page(asking.whole(asked, self._screen.size.columns))
+            self._menu.paged = self._menu.asked is asked
+
+    async def _edit_draft(self) -> None:
+        self._editor.away = True
+        try:
+            self._editor.put((await self.edit(self._editor.buffer.text)).removesuffix("\n"))
+        finally:
+            self._editor.away = False
+            self._editor.pressed()
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -200,39 +310,29 @@ class Terminal(Frontend):
     def _question(self) -> ev.UserAsked | None:
         """Returns the open question, if it is the user's to answer."""
         state = self._chat.run.state
-        ours = state.question and not state.status and (self._has_task or state.question.kind != "finish")
+        ours = state.question and not state.status and (self._asks_to_finish() or state.question.kind != "finish")
         return state.question if ours else None
 
     def _compose(self) -> Frame:
         state, asked = self._chat.run.state, self._question()
-        shown = self._chat.follower.question if asked else None
-        self._editor.switch_to(shown.seq if shown else 0)
+        self._menu.switch_to(self._chat.follower.question if asked else None)
+        if self._modes.is_due:
+            self._later(self._apply_mode)
         live = self._view.live(state, self._chat.run.history.checklist)
         if self._pending and not is_busy(state) and time.monotonic() - self._pending[0] > TICK_SECONDS / 2:
             live += [Text(), cut(styled(spinner("Working"), "cyan"), self._screen.size.columns)]
-        if shown and self._editor.question:
-            live += self._question_card(state, shown)
+        if self._menu.asked:
+            live += self._menu.rows(self._screen.size)
         elif asked and self._editor.buffer.text:
             live += [Text(), styled("A question is waiting for you to pause.", "yellow")]
         prompt = "$ " if state.config.agent.mode == "human" and not asked else "> "
-        moving = is_busy(state) or bool(self._pending or (asked and not self._editor.question))
-        placeholder = "" if self._editor.question else hint(self._chat.run, bool(asked))
+        timed = self._pending or self._modes.chosen or self._menu.counting_down or (asked and not self._menu.asked)
+        moving = is_busy(state) or bool(timed)
+        placeholder = self._menu.hint if self._menu.asked else hint(self._chat.run, bool(asked))
         return Frame(live, prompt, placeholder, self._status(), moving)
-
-    def _question_card(self, state: State, asked: up.Question) -> list[Text]:
-        """Returns a question's rows for the live area. What does not fit there goes to the scrollback."""
-        size, question = self._screen.size, (state.run, self._editor.question)
-        if self._card[0] != (question, size):
-            body, choices = cards.question(asked, size.columns)
-            rows = next(rows for rows in ([Text(), *body, *choices], choices, []) if len(rows) <= max(size.rows, 0))
-            if len(rows) <= len(choices) and self._printed != question:
-                self._view.block(body if rows else body + choices)
-                self._printed = question
-            self._card = (question, size), rows
-        return self._card[1]
 
     def _status(self) -> Text:
         width = self._screen.size.columns
         if self._leaving or self._editor.multiline:
             return cut(styled(f"  {LEAVING if self._leaving else MULTILINE}", "yellow"), width)
-        return Text() if self._quiet else cut(status_line(self._chat.run, width), width)
+        return Text() if self._quiet else cut(status_line(self._chat.run, width, self._modes.chosen), width)

@@ -2,21 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, paragraph
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Node
-from pygments import token
-from pygments.lexer import Lexer
-from pygments.lexers import get_lexer_by_name
-from pygments.util import ClassNotFound
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from runtime.cli.terminal.highlight import Highlighter
 from runtime.cli.terminal.paint import CONSOLE, cut, fold, styled, wrap
 from runtime.view.wording import visible
 
@@ -31,23 +27,6 @@ BAR, NOTHING = styled("│ ", "dim"), Text()
 STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 JOINED_BEFORE = re.compile(r"[\w/\\.]\Z", re.ASCII)
 JOINED_AFTER = re.compile(r"[\w/]|\.\w", re.ASCII)
-TOKEN_STYLES = {
-    token.Comment: "dim",
-    token.Keyword: "magenta",
-    token.Operator.Word: "magenta",
-    token.String: "green",
-    token.Number: "cyan",
-    token.Name.Builtin: "cyan",
-    token.Name.Tag: "cyan",
-    token.Name.Decorator: "cyan",
-    token.Name.Function: "bold",
-    token.Name.Class: "bold",
-    token.Generic.Inserted: "green",
-    token.Generic.Deleted: "red",
-    token.Generic.Subheading: "cyan",
-}
-UNENDED = {token.String, token.Comment.Multiline}
-CONTEXT_CHARS = 4000
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -269,37 +248,3 @@ def _marks(parts: Sequence[Token]) -> set[int]:
 
 def _beside(parts: Sequence[Token], places: range) -> str:
     return next((parts[at].content for at in places if not parts[at].nesting), "")
-
-
-class Highlighter:
-    """Highlights a fenced block of code, a line at a time."""
-
-    def __init__(self, language: str) -> None:
-        self._lexer = _lexer(language.lower())
-        self._open = ""
-        """The lines since a string or a comment began that has not ended yet."""
-
-    def line(self, source: str, whole: bool = True) -> Text:
-        """Returns a highlighted line. Unless it is `whole`, it is still streaming and is not remembered."""
-        source = visible(source).expandtabs(4)
-        text, unfinished = Text(source), False
-        if self._lexer is None:
-            return text
-        context, at = f"{self._open}{source}\n", -len(self._open)
-        for _, kind, value in self._lexer.get_tokens_unprocessed(context):
-            style = next((TOKEN_STYLES[each] for each in reversed(kind.split()) if each in TOKEN_STYLES), "")
-            if style and at + len(value) > 0:
-                text.stylize(style, max(at, 0), at + len(value))
-            at += len(value)
-            unfinished = not UNENDED.isdisjoint(kind.split())
-        if whole:
-            self._open = context if unfinished and len(context) < CONTEXT_CHARS else ""
-        return text
-
-
-@lru_cache(64)
-def _lexer(language: str) -> Lexer | None:
-    try:
-        return get_lexer_by_name(language)
-    except ClassNotFound:
-        return None

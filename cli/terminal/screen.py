@@ -1,15 +1,16 @@
 """The screen: finished rows go to the normal scrollback, and below them a live area, the prompt and a status line."""
 
 import io
+import os
 import sys
 import termios
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 import anyio
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import Application
+from prompt_toolkit.application import Application, in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.data_structures import Size
 from prompt_toolkit.filters import Condition, has_focus
@@ -37,11 +38,14 @@ from rich.text import Text
 
 from runtime.cli.terminal.paint import ansi
 from runtime.cli.text import write
-from runtime.cli.waiting import TICK_SECONDS
+from runtime.cli.waiting import TICK_SECONDS, skippable
+from runtime.errors import InputError
 from runtime.view.wording import line
 
 FRAME_SECONDS = 0.03
 MENU_ROWS = 8
+NOT_RUNNABLE = 126, 127
+"""A shell's exit codes for a program that it cannot start."""
 PROMPT_ROWS = 4
 """The gap, one line of input, the status line, and one to spare."""
 BEGIN_UPDATE, END_UPDATE, NO_PASTE = "\x1b[?2026h", "\x1b[?2026l", "\x1b[?2004l"
@@ -83,6 +87,11 @@ class _Sink(io.StringIO):
 
     def fileno(self) -> int:
         return sys.stdout.fileno()
+
+
+def _ctrl_c_is_theirs() -> AbstractContextManager[None]:
+    """While a pager or an editor has the terminal, Ctrl-C signals this process too, and must not end the session."""
+    return skippable("", lambda: None)
 
 
 class TerminalScreen:
@@ -140,8 +149,23 @@ class TerminalScreen:
         """Gives the terminal to the user's editor, and returns the text as they saved it."""
         draft = Buffer(tempfile_suffix=".md")
         draft.text = text
-        await draft.open_in_editor()
+        with _ctrl_c_is_theirs():
+            await draft.open_in_editor()
         return draft.text
+
+    async def page(self, rows: list[Text]) -> None:
+        """Gives the terminal to the user's pager. It gets rendered rows, so it cannot be sent a control code."""
+        pager, text = os.environ.get("PAGER") or "less", "".join(f"{ansi(row)}\n" for row in rows)
+        env = os.environ | {"LESS": f"{os.environ.get('LESS', '')} -R -+F"}
+        async with in_terminal():
+            with _ctrl_c_is_theirs():
+                process = await anyio.open_process(pager, stdout=None, stderr=None, env=env)
+                async with process:
+                    assert process.stdin
+                    with suppress(anyio.BrokenResourceError, OSError):  # it was left before the end
+                        await process.stdin.send(text.encode())
+        if process.returncode in NOT_RUNNABLE:
+            raise InputError(f"The pager `{pager}` cannot be run. Name another in PAGER.")
 
     async def _tick(self) -> None:
         try:

@@ -129,6 +129,8 @@ class View:
             rows += [Text(), cut(self._spinner(state), width), *cards.checklist(_ahead(checklist), width)]
         for message in self._queued:
             rows.append(cut(styled(f"  queued: {line(message.text, width)}", "dim"), width))
+        for kept in state.queue:
+            rows.append(cut(styled("  after the turn: ", "cyan") + styled(line(kept.text, width), "dim"), width))
         return rows
 
     def _echo_input(self, message: up.UserInput) -> None:
@@ -195,7 +197,9 @@ def hint(run: RunClient, asking: bool) -> str:
     if state.config.agent.mode == "human":
         return "A command. /c or /y hands control back."
     if is_busy(state) or asking:
-        return "Type to steer."
+        return "Type to steer. Tab in place of Enter keeps it for after the turn."
+    if state.queue:
+        return "Enter sends the queued message. Up takes it back."
     if just_interrupted(state):
         return "What should it do instead? Enter alone goes on."
     if state.status != "done" and state.title and (state.actions or run.history.awaits_reply):
@@ -203,9 +207,9 @@ def hint(run: RunClient, asking: bool) -> str:
     return "" if state.title else "What should be done?"
 
 
-def status_line(run: RunClient, width: int) -> Text:
-    """Returns the status line. Where there is too little room, the model's name is truncated."""
-    state, mode = run.state, run.state.config.agent.mode
+def status_line(run: RunClient, width: int, mode: str = "") -> Text:
+    """Returns the status line, with a `mode` that is about to apply. If room is short, the model's name is cut."""
+    state, mode = run.state, mode or run.state.config.agent.mode
     jobs = [count(len(state.jobs), "job")] if state.jobs else []
     rest = " · ".join(["", f"context {context_use(run)}", *jobs, f"run {state.run}"])
     model = line(state.config.model.model_name or "no model", max(width - len(mode) - len(rest) - 5, 8))

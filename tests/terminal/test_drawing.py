@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from runtime.cli.terminal import cards, markdown
+from runtime.cli.terminal import asking, diffs, markdown
 from runtime.cli.terminal.markdown import Markdown
 from runtime.cli.terminal.paint import ansi
 from runtime.cli.terminal.view import View
@@ -46,10 +46,10 @@ def plain(text):
     return [row.plain.rstrip() for row in drawn(text)]
 
 
-def approval(action, width, why="", diff=""):
+def approval(action, why="", diff=""):
     item = OpenAction(1, action, verdict=Verdict("ask", "", why, (why,)))
     state = replace(STATE, actions=(item, OpenAction(2, action)), question=ev.UserAsked("approval", why, 1))
-    return cards.question(replace(question_of(state), preview=up.Preview("", diff)), width)
+    return replace(question_of(state), preview=up.Preview("", diff))
 
 
 def check(rows, width):
@@ -80,17 +80,37 @@ def test_no_text_reaches_the_screen_as_a_control_code_or_runs_over_the_edge(one,
     ):  # fmt: skip
         for update in updater.feed(event, STATE):
             view.show(update)
-    body, choices = approval(action, width, two, "@@ -1 +1 @@\n" + one)
-    check(rows + body + choices, width)
+    asked = approval(action, two, "--- a/a.py\n+++ b/a.py\n@@ -1,9 +1,9 @@\n-" + one + "\n+" + two)
+    card = asking.card(asked, width, 19)
+    rows += card.rows + card.overflow + asking.choices(asked, width, card.tight, 1) + asking.whole(asked, width)
+    check(rows, width)
 
 
 @given(hostile, widths)
 def test_an_approval_shows_every_character_of_the_command(command, width):
-    body, _ = approval(Action("bash", {"command": command}), width)
-    rows = [row.plain for row in body]
-    shown = rows[: next(at for at, row in enumerate(rows) if row.startswith("┃ Why it asks:"))]
+    card = asking.card(replace(approval(Action("bash", {"command": command})), later=()), width, 12)
+    shown = [row.plain for row in card.overflow or card.rows[:-1]]
     joined = "".join(("" if row[2] == "↪" else "\n") + row[4:] for row in shown)[1:]
     assert joined == visible(command).expandtabs(4)
+
+
+@given(st.integers(1, 60), st.integers(0, 30), st.integers(17, 45), st.integers(60, 120))
+def test_what_is_asked_about_is_on_screen_below_the_later_calls(lines, later, height, width):
+    command = "\n".join(f"echo {number}" for number in range(lines))
+    asked = approval(Action("bash", {"command": command}), why=command)
+    asked = replace(asked, later=(Action("write_file", {"path": "other", "content": "text\n" * 9}),) * later)
+    card = asking.card(asked, width, height)
+    rows = [row.plain for row in card.rows + asking.choices(asked, width, card.tight)]
+    assert len(rows) <= height and not any("text" in row for row in rows)
+    assert not any("write_file" in row for row in rows[rows.index("┃ $ echo 0") :])
+    assert any("Ctrl-O" in row for row in rows) == (sum(bool(re.match(r"┃ . echo \d+$", row)) for row in rows) < lines)
+
+
+def test_a_diff_has_syntax_colour_and_marks_only_the_words_that_changed():
+    diff = "--- a/a.py\n+++ b/a.py\n@@ -1,2 +1,2 @@\n-return total + one\n-pass\n+return total + two\n+unlike it\n"
+    rows = [ansi(row) for row in diffs.folded(diffs.numbered(diff), 80)]
+    assert [re.findall(r"\x1b\[7;\d+m(.*?)\x1b", row) for row in rows] == [["one"], [], ["two"], []]
+    assert "\x1b[35mreturn" in rows[2]
 
 
 @given(hostile, st.integers(1, 9))

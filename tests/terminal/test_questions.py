@@ -8,6 +8,7 @@ from tests.policy.scratch import needs_bubblewrap
 from tests.program import call, script, sh
 
 CTRL_C, CTRL_D = "\x03", "\x04"
+SHIFT_TAB, UP, DOWN, CTRL_O = "\x1b[Z", "\x1b[A", "\x1b[B", "\x0f"
 SUBMIT = "-c", "agent.submit_marker=DONE"
 
 
@@ -86,7 +87,7 @@ def test_always_holds_for_the_run_or_the_project_and_one_answer_can_cover_a_batc
     window.enter("task")
     window.answer("always allow `touch a` in this run", "a")
     window.answer("always allow `touch b` in this run", "p")
-    window.see("┃ $ mkdir y\n┃ $ mkdir z")
+    window.see("┃ $ mkdir y\n┃ $ mkdir z\n┃\n┃ $ mkdir x\n")
     window.answer("allow the batch of 3", "b")
     window.see("Done.")
     assert made(workspace) == ["a", "b", "x", "y", "z"]
@@ -111,7 +112,7 @@ def test_always_holds_for_the_run_or_the_project_and_one_answer_can_cover_a_batc
 def test_a_long_command_is_shown_whole_and_cannot_redraw_the_prompt(terminal, workspace):
     command = "rm -f precious\n" + "\n" * 40 + "\x1b[2J\x1b[H\r[bold]echo harmless"
     window = terminal("start", "task", *script(sh(command)))
-    window.see("It is 42 rows long.")
+    window.see("more rows. Ctrl-O shows all.")
     assert "┃ $ rm -f precious" in window.text
     assert r"┃   \x1b[2J\x1b[H\r[bold]echo harmless" in window.text
     assert b"\x1b[2J" not in window.raw
@@ -237,11 +238,59 @@ def test_shift_tab_plans_and_the_plan_can_be_edited_and_built(terminal, sent, wo
     outputs = call("propose_plan", plan="1. Write a."), call("write_file", path="b", content="x"), "Built."
     window = terminal("start", "-y", *script(*outputs), VISUAL="sed -i s/a[.]/b./")
     window.see("/help for commands")
-    for times, mode in (1, "plan"), (1, "yolo"), (2, "plan"):
-        window.press("\x1b[Z")
-        window.see(f"Now in {mode} mode", times)
-    window.enter("Task.")
+    window.enter(SHIFT_TAB + "Task.")
     window.answer("┃ 1. Write a.", "v")
     window.answer("┃ 1. Write b.", "e")
     window.see("Built.")
     assert made(workspace) == ["b"] and "replaces yours:\\n1. Write b." in sent()
+
+
+def test_a_number_or_the_arrows_choose_and_a_sentence_that_starts_with_one_does_not(terminal, cli, sent, workspace):
+    window = terminal("start", "task", "--exit-immediately", *script(*(sh(f"touch {n}") for n in "abcde"), "Done."))
+    window.see("┃ $ touch a")
+    window.press("1")
+    window.see("┃ $ touch b")
+    window.enter("2 files are enough")
+    window.see("┃ $ touch c")
+    window.enter(UP)
+    window.see("┃ $ touch d")
+    window.press(DOWN)
+    window.see("❯ 1 y  allow")
+    window.press("\r")
+    window.answer("┃ $ touch e", "")
+    window.see("Enter alone approves nothing")
+    window.enter("n")
+    assert window.code() == 0
+    assert made(workspace) == ["a", "d"] and "2 files are enough" in sent()
+    assert not any(answer.get("grants") for answer in cli.events("user.answered"))
+
+
+def test_keys_from_before_a_question_choose_nothing_and_shift_tab_never_answers(terminal, cli, workspace):
+    outputs = sh("until [ -e go ]; do sleep 0.05; done"), call("write_file", path="a", content="x"), "Done."
+    window = terminal("start", "task", *script(*outputs))
+    window.answer("┃ $ until", "y")
+    window.see("Running")
+    window.press(DOWN + "1")
+    window.until(lambda: window.prompt == "> 1")
+    (workspace / "go").touch()
+    window.see("┃ ● write_file")
+    window.enter(SHIFT_TAB)
+    window.see("The mode stays as it is")
+    window.see("Enter alone approves nothing")
+    assert made(workspace) == ["go"] and not cli.events("config.changed")
+
+
+def test_a_batch_that_is_not_all_on_screen_is_shown_in_the_pager_first(terminal, workspace, tmp_path):
+    writes = [{"name": "write_file", "arguments": {"path": n, "content": f"in {n} \x1b]2;x\a\n"}} for n in "abcde"]
+    paged = tmp_path / "paged"
+    window = terminal("start", "task", "--exit-immediately", *script({"calls": writes}, "Done."), PAGER=f"cat >{paged}")
+    window.see('┃ ● write_file e\n┃\n┃ ● write_file path="a"\n┃   + in a')
+    window.enter("b")
+    window.see("Choose it again")
+    assert "in b" not in window.text and not made(workspace)
+    assert r"in e \x1b]2;x\x07" in paged.read_text() and "\x1b]" not in paged.read_text()
+    paged.unlink()
+    window.press(CTRL_O)
+    window.until(lambda: paged.exists() and paged.read_text())
+    window.answer("Allow this?", "b")
+    assert window.code() == 0 and made(workspace) == [*"abcde"]
