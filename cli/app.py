@@ -4,13 +4,10 @@ import gc
 import io
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperArgument, TyperOption
 
 from runtime import __version__
 from runtime.cli import commands
@@ -21,14 +18,11 @@ from runtime.errors import Failure
 FIRST = "start", "resume", "list", "show", "demo"
 YOUNG_OBJECTS = 100_000
 """At Python's 700, importing spends a good part of its time looking for garbage that is not there."""
-PLAIN = str, int, float, Path
 
 
 def main() -> None:
     """Runs the command line, and exits with the command's code."""
     gc.set_threshold(YOUNG_OBJECTS)
-    for parameter in TyperArgument, TyperOption:  # for the whole process, so the library never does this
-        parameter.get_runtime_param = PlainConverter  # type: ignore[assignment,method-assign]
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:  # it was closed, and the next file opened would take its number
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
@@ -80,21 +74,3 @@ def _root(
     ] = False,
 ) -> None:
     """A coding agent whose every run is a log: resume it, replay it, travel back through it."""
-
-
-class PlainConverter:
-    """Converts plain argument values, in place of typer's converter.
-
-    typer loads pydantic to convert any argument, even an absent one, and that is a fifth of the program's start.
-    Whatever has a range or is wrong still goes to typer, which words the error.
-    """
-
-    def coerce(self, value: Any, param: Any, ctx: Any) -> Any:
-        """Returns an argument's value in its declared type."""
-        wanted = param.type_descriptor
-        if value is None:
-            return None
-        if wanted.item_type in PLAIN and not wanted.is_ranged:
-            with suppress(ValueError):
-                return list(map(wanted.item_type, value)) if wanted.is_variadic else wanted.item_type(value)
-        return super(type(param), param).get_runtime_param().coerce(value, param=param, ctx=ctx)  # type: ignore[misc]
