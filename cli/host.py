@@ -195,8 +195,11 @@ def resume_hint(state: State, attended: bool) -> str:
     if state.question and state.action(state.question.action) and state.status == "waiting":
         if state.question.kind == "question":
             return f'To answer: {resume} "ANSWER"'
+        approve, reject = (
+            f"{resume} {flag} --question {state.question.seq}" for flag in ("--approve", '--reject "WHY"')
+        )
         if state.question.kind == "plan":
-            return f'To build it:      {resume} --approve --mode edits\nTo keep planning: {resume} --reject "WHY"'
-        return f'To allow it:  {resume} --approve\nTo reject it: {resume} --reject "WHY"'
+            return f"To build it:      {approve} --mode edits\nTo keep planning: {reject}"
+        return f"To allow it:  {approve}\nTo reject it: {reject}"
     flag = LIMIT_FLAGS.get(state.limit.limit if state.limit else "")
     return f"To carry on: {resume}" + (f" {flag} MORE" if flag else "")

@@ -48,6 +48,7 @@ class Settings:
     token_limit: Annotated[int | None, Option(metavar="TOKENS", help="Sent and received; 0 is no limit.")] = None
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="Time at work; 0 is no limit.")] = None
     check: Annotated[str | None, Option(metavar="CMD", help="A finish stands only if this passes.")] = None
+    output_schema: Annotated[Path | None, Option(metavar="FILE", help="The answer is JSON that fits it.")] = None
     exit_immediately: Annotated[bool, Option("--exit-immediately", help="Do not ask before finishing.")] = False
 
     def layers(self) -> list["Layer"]:
@@ -70,10 +71,20 @@ class Settings:
             ("--token-limit", "agent.token_limit", self.token_limit),
             ("--time-limit", "agent.wall_time_limit_seconds", self.time_limit),
             ("--check", "agent.check", self.check),
+            ("--output-schema", "agent.output_schema", self.output_schema and _schema_text(self.output_schema)),
             ("--exit-immediately", "agent.confirm_exit", False if self.exit_immediately else None),
         ]
         given = [Layer(flag, nested(key, value)) for flag, key, value in flags if value is not None]
         return explicit([*(self.config or ()), *given])
+
+
+def _schema_text(path: Path) -> str:
+    from runtime.adapters import disk
+    from runtime.errors import InputError
+
+    if not (text := disk.read_text(path, 1_000_000, "a JSON Schema").strip()):
+        raise InputError(f"{path} is empty, and --output-schema takes a JSON Schema.")
+    return text
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,10 +4,10 @@ from contextlib import closing
 
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.store import PostgresBlobs
-from runtime.app.agent import require_question
 from runtime.app.archive import Archive
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer, merged
+from runtime.app.resuming import require_question
 from runtime.cli.headless import Headless
 from runtime.cli.host import EXIT_CODES, resume_hint
 from runtime.cli.options import SessionOptions
@@ -29,6 +29,7 @@ async def resume(
     options: SessionOptions,
     message: ev.UserMessage | None,
     answer: tuple[bool, str] | None,
+    question: int | None,
 ) -> int:
     """Hands the run to a worker, shows it until it rests, and returns the exit code."""
     environment = merged(layers).get("environment")
@@ -46,7 +47,7 @@ async def resume(
     if layers:
         await client.configure(*layers)
     if answer:
-        client.post(ev.UserAnswered(answer[0], (require_question(client.state).action,), answer[1]))
+        client.post(ev.UserAnswered(answer[0], (require_question(client.state, question).action,), answer[1]))
     if message:
         for image in message.images:
             await PostgresBlobs(queue.database).put(await Archive().blobs.get(image.blob) or b"")

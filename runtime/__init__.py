@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from runtime.app.archive import load as load
     from runtime.app.run import Run as Run
     from runtime.app.services import Services as Services
+    from runtime.core.past import PastAction as PastAction
     from runtime.core.policies import Case as Case
     from runtime.core.policies import Progress as Progress
     from runtime.core.policies import Ruling as Ruling
@@ -34,6 +35,7 @@ _EXPORTS = {
     "app.services": ["Services"],
     "adapters.tools.context": ["Context"],
     "adapters.tools.tool": ["tool"],
+    "core.past": ["PastAction"],
     "core.policies": ["Case", "Progress", "Ruling", "confirm_policy", "exit_policy"],
     "errors": ["Failure", "InputError", "StaleAnswer", "ToolError"],
     "schemas.actions": ["Outcome", "Verdict"],

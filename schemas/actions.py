@@ -5,6 +5,10 @@ from typing import Any, Literal
 from runtime.schemas.messages import Data, Image, Spend
 
 Kind = Literal["read", "write", "execute"]
+ANSWER_TOOL = "final_result"
+"""The tool by which the model gives an answer that has a schema."""
+POLICY_FAILED = "policy failed"
+"""The rule of the verdict on an action for which a custom policy raised."""
 
 
 class ToolSpec(Data, frozen=True):
@@ -28,6 +32,8 @@ class ToolSpec(Data, frozen=True):
     """Its name as its source writes it, where providers would refuse that. Deny and ask rules know it by both."""
     defaults: dict[str, Any] = {}
     """The values that an action is given for the arguments that its call leaves out."""
+    program: bool = False
+    """A program passed it in, so only the settings that the program named can spare it a question."""
 
 
 class Action(Data, frozen=True):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from runtime.schemas.actions import Action, ToolSpec
+from runtime.schemas.actions import ANSWER_TOOL, Action, ToolSpec
 from runtime.schemas.messages import Data
 
 Mode = Literal["human", "plan", "confirm", "edits", "auto", "yolo"]
@@ -40,6 +40,10 @@ class AgentConfig(Table, frozen=True):
     """The check is not the user's own, so it needs the approval that a command of the model's would."""
     submit_marker: str = ""
     """If set, the only way to finish is a command whose output starts with this line."""
+    output_schema: str = ""
+    """A JSON Schema, as text. If set, the only way to finish is a call of `final_result` that fits it."""
+    answer_retries: Count = 3
+    """How often in a turn the model may answer again, after an answer that did not fit or that was sent back."""
     system_template: str = ""
     instance_template: str = "{{ task }}"
     mode_template: str = ""
@@ -255,6 +259,12 @@ class Setup(Table, frozen=True):
     """For each setting that is no default, the layer that set it."""
     policy_version: int = 1
     """The built-in policy's when this was logged. A later one asks for more, which an older log need not have done."""
+    program: str = ""
+    """The name of the program's agent that the run belongs to. The command line's runs have none."""
+    bare: bool = False
+    """It has no workspace, and only its program's tools."""
+    named: tuple[str, ...] = ()
+    """Which of the settings that loosen approvals were given outright, and not found in a config file."""
     inventory: tuple[InventoryItem, ...] = ()
     """What `/status` lists. No decision depends on it."""
 
@@ -267,7 +277,14 @@ class Setup(Table, frozen=True):
     def accepted(self) -> tuple[ToolSpec, ...]:
         """The tools that the model may call."""
         only, disabled = self.config.tools.only, self.config.tools.disabled
-        return tuple(tool for tool in self.tools if tool.name not in disabled and (not only or tool.name in only))
+        if not (only or disabled):
+            return self.tools
+        wanted = {name for name in only or [tool.name for tool in self.tools] if name not in disabled}
+        return tuple(tool for tool in self.tools if tool.name in wanted or self.takes_answer(tool.name))
+
+    def takes_answer(self, tool: str) -> bool:
+        """Whether a call of this tool is the model's typed answer."""
+        return tool == ANSWER_TOOL and bool(self.config.agent.output_schema)
 
     def model(self, name: str) -> ModelInfo:
         """Returns what is known of a model."""

@@ -132,6 +132,8 @@ class UserAnswered(Record, tag="user.answered", frozen=True):
     grants: tuple[str, ...] = ()
     revision: str = ""
     """For a plan: the user's own version of it, to be asked about in its place."""
+    by: str = ""
+    """Who answered."""
 
 
 class UserContinued(Record, tag="user.continued", frozen=True):
@@ -450,7 +452,7 @@ class CheckRequested(Record, tag="check.requested", frozen=True):
 
 
 class ModelWarned(Record, tag="model.warned", frozen=True):
-    """The exit policy warns the model."""
+    """The exit policy warns the model, or sends its proposal to finish back."""
 
     text: str
 

@@ -61,10 +61,10 @@ class Secrets:
         self._fresh_until = 0.0
         self.learn(config or Config())
 
-    def learn(self, config: Config, deep: bool = False) -> None:
+    def learn(self, config: Config, deep: bool = False, workspace: bool = True) -> None:
         """Takes in the keys that this config names or holds, and the secrets in its workspace's top folder.
 
-        If `deep`, it takes those of every folder.
+        If `deep`, it takes those of every folder. A run with no `workspace` has no such secrets.
         """
         named = [provider.api_key_env for provider in config.providers.values()]
         names = {name for entry in named for name in ([entry] if isinstance(entry, str) else entry)}
@@ -81,7 +81,8 @@ class Secrets:
             *secrets_in(msgspec.to_builtins(config) | {"mcp": {}}),
         ]
         self.add((name, value) for name, value in values if len(value) >= SHORTEST_MASKED)
-        if (folder := config.environment.cwd) and not (self._workspace and self._workspace.folder == folder):
+        folder = config.environment.cwd if workspace else ""
+        if folder and not (self._workspace and self._workspace.folder == folder):
             self._workspace, self._fresh_until = WorkspaceSecrets(folder), 0.0
         self._add_new(self._workspace.values(deep) if self._workspace else [])
 

@@ -1,7 +1,12 @@
 """The `Context` that a running tool is given, and the check that refuses masked secrets."""
 
+import hashlib
 import posixpath
 from dataclasses import dataclass
+from typing import Any, Generic
+
+import msgspec
+from typing_extensions import TypeVar
 
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.secrets.keys import Secrets
@@ -13,9 +18,11 @@ from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit, Stores
 from runtime.errors import ToolError
 
+Deps = TypeVar("Deps", default=Any)
+
 
 @dataclass(frozen=True)
-class Context:
+class Context(Generic[Deps]):
     """What a tool gets if it has a parameter of this type. The model does not see that parameter."""
 
     environment: Environment
@@ -28,6 +35,13 @@ class Context:
     secrets: Secrets
     jobs: Jobs
     entries: HistoryIndex
+    deps: Deps
+    """What the program gave this run as `deps=`. It is never logged."""
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key for this one action, which is the same if it is called again after a crash."""
+        return hashlib.sha256(msgspec.json.encode((self.state.run, self.item.id, self.item.action))).hexdigest()[:32]
 
     def offers(self, tool: str) -> bool:
         """Returns whether the model can call that tool, so that it is worth a mention."""

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar, get_args, get_type_hints, overload
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints, overload
 
 import anyio
 import msgspec
 
 from runtime.adapters.tools.context import Context
+from runtime.adapters.tools.shapes import Schema, Shape, shape_of, to_json, without_null
 from runtime.core.dialect import PORTABLE_NAME
 from runtime.engine.ports import Pause
 from runtime.errors import InputError, ToolError
@@ -22,7 +23,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+\S.*\n?)+)", re.MULTILINE)
 ARG = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
-ENUM_TYPES = {str: "string", int: "integer"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Tool:
 
     spec: ToolSpec
     call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Pause]]
+    needs_deps: bool = False
+    """It takes a `Context` of some type of dependencies, which None is not."""
 
     def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Pause]:
         """Carries out a call with the model's arguments."""
@@ -38,96 +40,79 @@ class Tool:
 
 
 @overload
-def tool(kind: Kind = ..., paths: Sequence[str] = ..., resumable: bool = ...) -> Callable[[Function], Function]: ...
+def tool(
+    kind: Kind = ...,
+    paths: Sequence[str] = ...,
+    resumable: bool = ...,
+    *,
+    timeout: float | None = ...,
+    idempotent: bool = ...,
+) -> Callable[[Function], Function]: ...
 @overload
 def tool(kind: Function) -> Function: ...
-def tool(kind: Any = "execute", paths: Sequence[str] = (), resumable: bool = False) -> Any:
-    """Declares whether a function reads, writes or executes, and which of its arguments are paths. See `ToolSpec`."""
+def tool(
+    kind: Any = "execute",
+    paths: Sequence[str] = (),
+    resumable: bool = False,
+    *,
+    timeout: float | None = None,
+    idempotent: bool = False,
+) -> Any:
+    """Declares whether a function reads, writes or executes, and which of its arguments are paths. See `ToolSpec`.
+
+    A call is cancelled after `timeout` seconds. If it is `idempotent`, a call that a crash cut short is made again,
+    with the same `context.idempotency_key`.
+    """
     if callable(kind):
         return kind
 
     def declare(function: Any) -> Any:
-        function.declared = {"kind": kind, "paths": tuple(paths), "resumable": resumable}
+        function.declared = {
+            "kind": kind, "paths": tuple(paths), "resumable": resumable or idempotent, "timeout": timeout,
+        }  # fmt: skip
         return function
 
     return declare
 
 
-def as_tool(function: Callable[..., Any], external: bool = False) -> Tool:
+def as_tool(function: Callable[..., Any], external: bool = False, program: bool = False) -> Tool:
     """Makes a `Tool` of a typed function, or raises `InputError` if no model could call it."""
     name = getattr(function, "__name__", repr(function))
     declared: dict[str, Any] = {"kind": "execute", "paths": ()} | getattr(function, "declared", {})
+    timeout = declared.pop("timeout", None)
     try:
         if not (inspect.isroutine(function) and PORTABLE_NAME.fullmatch(name)):
             raise TypeError("it must be a function with a name of at most 64 ASCII letters, digits and underscores")
         if declared["kind"] not in get_args(Kind):
             raise TypeError(f"its kind must be read, write or execute, not {declared['kind']!r}")
-        arguments, defaults, contexts = _arguments(function)
-        if unknown := set(declared["paths"]) - set(arguments.__struct_fields__):
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise TypeError(f"its timeout must be a number of seconds above 0, not {timeout!r}")
+        shapes, defaults, contexts = _parameters(function)
+        if unknown := set(declared["paths"]) - set(shapes):
             raise TypeError(f"`paths` names {min(unknown)!r}, which is none of its parameters")
         description, notes = describe(inspect.getdoc(function) or name)
-        schema = portable(arguments, notes, defaults)
+        schema = _schema(shapes, notes, defaults)
         # A built-in tool's options are off unless they are given, and would only clutter each approval.
-        filled = _loggable(arguments, {key: value for key, value in defaults.items() if external or value})
+        filled = _loggable(shapes, {key: value for key, value in defaults.items() if external or value})
     except (TypeError, NameError, ValueError) as error:
         raise InputError(f"Cannot use {name} as a tool: {error}.") from None
 
-    async def call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
-        try:
-            checked = msgspec.convert({key: value for key, value in given.items() if value is not None}, arguments)
-        except msgspec.ValidationError as error:
-            raise ToolError(f"Bad arguments: {error}.") from None
-        values = {key: value for key, value in msgspec.structs.asdict(checked).items() if value is not msgspec.UNSET}
+    async def invoke(context: Context, values: dict[str, Any]) -> object:
         if inspect.iscoroutinefunction(function):
-            return _as_result(await function(**values, **dict.fromkeys(contexts, context)))
+            return await function(**values, **dict.fromkeys(contexts, context))
         threaded = replace(context, emit=lambda delta: anyio.from_thread.run_sync(context.emit, delta))
         work = partial(function, **values, **dict.fromkeys(contexts, threaded))
         result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
-        return _as_result(await result if inspect.isawaitable(result) else result)
+        return await result if inspect.isawaitable(result) else result
 
-    return Tool(ToolSpec(name, description, schema, external=external, defaults=filled, **declared), call)
+    async def call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
+        values = _checked(given, shapes, defaults)
+        with anyio.move_on_after(timeout):
+            return _as_result(await invoke(context, values))
+        return Outcome(error=f"It timed out after {timeout:g} s. It may have had its effects.", ended="timeout")
 
-
-def _arguments(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], dict[str, Any], list[str]]:
-    """Returns a struct of what the model gives, the defaults, and the parameters that take the `Context`."""
-    hints = get_type_hints(function, include_extras=True)
-    fields: list[Any] = []
-    defaults, contexts = {}, []
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"`{parameter}` cannot be given by name")
-        if name not in hints:
-            raise TypeError(f"`{name}` needs a type, as in `{name}: str`")
-        if not PORTABLE_NAME.fullmatch(name):
-            raise TypeError(f"`{name}` needs a name of at most 64 ASCII characters")
-        if hints[name] is Context:
-            contexts.append(name)
-        elif parameter.default is parameter.empty:
-            fields.append((name, hints[name]))
-        else:
-            fields.append((name, hints[name], msgspec.UNSET))
-            defaults[name] = parameter.default
-    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), defaults, contexts
-
-
-def _loggable(arguments: type[msgspec.Struct], defaults: dict[str, Any]) -> dict[str, Any]:
-    """Returns the defaults as JSON, but for those that would not come back from it as they are."""
-    kept = {}
-    for field in msgspec.structs.fields(arguments):
-        if field.name in defaults:
-            with suppress(TypeError, ValueError):
-                value = msgspec.json.decode(msgspec.json.encode(defaults[field.name]))
-                if defaults[field.name] is None or msgspec.convert(value, field.type) == defaults[field.name]:
-                    kept[field.name] = value
-    return kept
-
-
-def _as_result(value: object) -> Outcome | Pause:
-    if isinstance(value, Outcome | Pause):
-        return value
-    if value is None or isinstance(value, str):
-        return Outcome(value or "")
-    return Outcome(msgspec.json.encode(value, enc_hook=str).decode())
+    spec = ToolSpec(name, description, schema, external=external, defaults=filled, program=program, **declared)
+    return Tool(spec, call, needs_deps=any(map(_needs_deps, contexts.values())))
 
 
 def describe(docstring: str) -> tuple[str, dict[str, str]]:
@@ -139,43 +124,77 @@ def describe(docstring: str) -> tuple[str, dict[str, str]]:
     return docstring.replace(section[0], "").strip(), notes
 
 
-def portable(arguments: type[msgspec.Struct], notes: dict[str, str], defaults: dict[str, Any]) -> dict[str, Any]:
-    """Returns a JSON schema that every provider accepts, or raises `TypeError` for a type that JSON cannot carry."""
-    (root,), definitions = msgspec.json.schema_components([arguments], ref_template="{name}", schema_hook=_refuse)
-    schema = _plain(root, definitions, ())
-    for name, argument in schema["properties"].items():
+def _parameters(function: Callable[..., Any]) -> tuple[dict[str, Shape], dict[str, Any], dict[str, Any]]:
+    """Returns the shapes of what the model gives, the defaults, and the types of the parameters that take a context."""
+    hints = get_type_hints(function, include_extras=True)
+    shapes, defaults, contexts = {}, {}, {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"`{parameter}` cannot be given by name")
+        if name not in hints:
+            raise TypeError(f"`{name}` needs a type, as in `{name}: str`")
+        if not PORTABLE_NAME.fullmatch(name):
+            raise TypeError(f"`{name}` needs a name of at most 64 ASCII characters")
+        if type(parameter.default).__module__ == "pydantic.fields":
+            raise TypeError(f"`{name}` has a Field as its default; write `{name}: Annotated[TYPE, Field(...)]`")
+        if Context in (hints[name], get_origin(hints[name])):
+            contexts[name] = hints[name]
+            continue
+        shapes[name] = shape_of(hints[name])
+        if parameter.default is not parameter.empty:
+            defaults[name] = parameter.default
+    return shapes, defaults, contexts
+
+
+def _needs_deps(context: Any) -> bool:
+    return any({Any, object, type(None)}.isdisjoint([deps, *get_args(deps)[-1:]]) for deps in get_args(context))
+
+
+def _schema(shapes: dict[str, Shape], notes: dict[str, str], defaults: dict[str, Any]) -> Schema:
+    properties = {}
+    for name, shape in shapes.items():
+        argument = properties[name] = dict(without_null(shape.schema) if name in defaults else shape.schema)
         if name in notes:
             argument["description"] = notes[name]
         if type(defaults.get(name)) in (str, int, float, bool) and defaults[name]:
             argument["default"] = defaults[name]
-    return schema
+    required = [name for name in shapes if name not in defaults]
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
 
 
-def _refuse(kind: type) -> dict[str, Any]:
-    raise TypeError(f"JSON cannot carry a {kind.__name__}; use str, numbers, lists, dicts or dataclasses")
+def _loggable(shapes: dict[str, Shape], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Returns the defaults as JSON, but for those that would not come back from it as they are."""
+    kept = {}
+    for name, default in defaults.items():
+        with suppress(TypeError, ValueError):
+            if default is None or shapes[name].read(to_json(default)) == default:
+                kept[name] = msgspec.json.decode(to_json(default))
+    return kept
 
 
-def _plain(node: dict[str, Any], definitions: dict[str, Any], within: tuple[str, ...]) -> dict[str, Any]:
-    """Returns a schema with no references, titles or nulls, and with a `type` for each enum."""
-    node = {key: value for key, value in node.items() if key not in ("title", "discriminator") and value is not None}
-    if name := node.pop("$ref", None):
-        if name in within:
-            raise TypeError(f"the type {name} contains itself")
-        return _plain(definitions[name] | node, definitions, (*within, name))
-    if "anyOf" in node:
-        node["anyOf"] = [choice for choice in node["anyOf"] if choice != {"type": "null"}]
-        if len(node["anyOf"]) == 1:
-            return _plain(node.pop("anyOf")[0] | node, definitions, within)
-    for key, value in node.items():
-        if key == "properties":
-            node[key] = {name: _plain(child, definitions, within) for name, child in value.items()}
-        elif key in ("anyOf", "prefixItems"):
-            node[key] = [_plain(child, definitions, within) for child in value]
-        elif key in ("items", "additionalProperties") and isinstance(value, dict):
-            node[key] = _plain(value, definitions, within)
-    kinds = {type(choice) for choice in node.get("enum", ())}
-    if len(kinds) == 1 and (kind := ENUM_TYPES.get(kinds.pop())):
-        node["type"] = kind
-    if node.get("type") == "array" and "prefixItems" not in node:
-        node.setdefault("items", {})
-    return node
+def _checked(given: dict[str, Any], shapes: dict[str, Shape], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arguments as the function's types, or raises `ToolError`. A null stands for the default."""
+    values = {}
+    for name, value in given.items():
+        if value is None and (name in defaults or name not in shapes):
+            continue
+        if name not in shapes:
+            raise ToolError(f"Bad arguments: Object contains unknown field `{name}`.")
+        try:
+            values[name] = shapes[name].read(msgspec.json.encode(value))
+        except ValueError as error:
+            problem = str(error).replace("at `$", f"at `$.{name}")
+            raise ToolError(
+                f"Bad arguments: {problem if 'at `$' in problem else f'{problem} - at `$.{name}`'}."
+            ) from None
+    if missing := [name for name in shapes if name not in values and name not in defaults]:
+        raise ToolError(f"Bad arguments: Object missing required field `{missing[0]}`.")
+    return values
+
+
+def _as_result(value: object) -> Outcome | Pause:
+    if isinstance(value, Outcome | Pause):
+        return value
+    if value is None or isinstance(value, str):
+        return Outcome(value or "")
+    return Outcome(to_json(value).decode())

@@ -1,5 +1,6 @@
 """The tools port: finds a run's tools, and carries out actions so that no tool can end or poison the run."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
@@ -37,6 +38,9 @@ MAX_IMAGES = 8
 FOOTER_CHARS = 400
 """A built-in tool fills the output limit, and then says how to go on."""
 
+log = logging.getLogger("runtime.tools")
+log.addHandler(logging.NullHandler())  # a program with no logging is printed nothing
+
 
 def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = (), for_sandbox: bool = False) -> dict[str, Tool]:
     """Returns the built-in tools, those that `tools.custom` names, and a program's own. It raises `InputError`."""
@@ -46,14 +50,20 @@ def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = (), for_sa
         added = given if isinstance(given, Tool) else as_tool(given, external=True)
         taken = tools.get(added.spec.name)
         # A whole `Tool` may stand in for any built-in one.
-        if taken and added is not given and (taken.spec.external or taken.spec.name not in REPLACEABLE):
+        stands_in = added is given and not added.spec.program
+        if taken and not stands_in and (taken.spec.external or taken.spec.name not in REPLACEABLE):
             raise InputError(f"There are two tools named {added.spec.name}. Give yours another name.")
         tools[added.spec.name] = added
+    require_known(config, tools)
+    return with_editor(tools, config)
+
+
+def require_known(config: Config, tools: Mapping[str, Tool]) -> None:
+    """Raises `InputError` if `tools.only` or `tools.disabled` names what is no tool."""
     for key, names in ("only", config.tools.only), ("disabled", config.tools.disabled):
         for name in names:
             if name not in tools and name not in ADDED_LATER and "__" not in name:
                 raise InputError(f"tools.{key} names {name!r}, which is no tool. The tools are: {', '.join(tools)}.")
-    return with_editor(tools, config)
 
 
 def _with_limits(tool: Tool, config: Config) -> Tool:
@@ -77,9 +87,10 @@ class Toolbox:
         archive: Stores,
         secrets: Secrets,
         facts: FactProvider | None = None,
+        deps: Any = None,
     ) -> None:
         self._tools, self._environment, self._archive = tools, environment, archive
-        self._secrets, self._facts = secrets, facts
+        self._secrets, self._facts, self._deps = secrets, facts, deps
         self._jobs, self._entries = Jobs(), HistoryIndex(archive.store)
 
     def configure(self, tools: Mapping[str, Tool]) -> None:
@@ -107,7 +118,7 @@ class Toolbox:
 
         environment = self._environment(state.config)
         context = Context(
-            environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries
+            environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries, self._deps
         )
         tool = state.setup.tool(item.action.tool)
         reads = bool(tool and tool.paths and tool.kind == "read")
@@ -118,6 +129,8 @@ class Toolbox:
         except anyio.get_cancelled_exc_class():
             return Outcome(error="The user interrupted it. It may have had some of its effects.", ended="interrupted")
         except (Exception, SystemExit) as error:
+            if tool and tool.program and not isinstance(error, ToolError):
+                log.exception("The tool %s raised in run %s, action %d.", tool.name, state.run, item.id)
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
         finally:
             if not reads:
@@ -146,6 +159,8 @@ class Toolbox:
         if isinstance(result, Pause):
             if not ((tool.spec.resumable or result.memo) and isinstance(result.text, str)):
                 raise ToolError("Only a resumable tool can ask a question, and the question must be text.")
+            return result
+        if context.state.setup.takes_answer(action.tool):  # it is for the program, so it stays whole
             return result
         if not tool.spec.external:
             return await _limited(context, result, FOOTER_CHARS)

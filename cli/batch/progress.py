@@ -209,7 +209,8 @@ def _waiting(results: Sequence[TaskResult]) -> list[str]:
         resume = f"runtime resume {result.run}"
         lines.append(f"  waiting: {line(result.id, 80)}: {short_reason(result)}")
         if result.waits_for in ("approval", "plan"):
-            lines.append(f'    To allow it: {resume} --approve    To reject it: {resume} --reject "WHY"')
+            named = f" --question {result.question}" if result.question else ""
+            lines.append(f'    To allow it: {resume} --approve{named}    To reject it: {resume} --reject "WHY"{named}')
         else:
             lines.append(f'    To answer: {resume} "ANSWER"')
     if len(results) > MAX_SHOWN:

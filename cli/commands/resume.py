@@ -1,12 +1,16 @@
 """`runtime resume`: continues a stored run."""
 
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runtime.cli.options import RunName, SessionOptions, Settings, grouped
 from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.app.agent import Agent
+    from runtime.cli.chat import Opening
 
 
 @grouped
@@ -19,20 +23,56 @@ async def command(
         bool, typer.Option("--approve", help="Allow the action or plan that the run is parked on.")
     ] = False,
     reject: Annotated[str | None, typer.Option(metavar="WHY", help="Reject that action.")] = None,
+    question: Annotated[
+        int | None, typer.Option(metavar="SEQ", help="Answer only if this is still the open question.")
+    ] = None,
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""
     from runtime.cli import host
 
     if approve and reject is not None:
         raise InputError("Give --approve or --reject, not both.")
+    if question is not None and not (approve or reject is not None):
+        raise InputError("--question goes with --approve or --reject.")
     message = await host.message(text, options)
     answer = (approve, reject or "") if approve or reject is not None else None
     if os.environ.get("RUNTIME_CLUSTER"):
         from runtime.cli import remote
 
         if found := await remote.cluster_run(run):
-            raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer))
+            raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
+    name, asked = await _resolved(run, str(settings.cwd or "."), answer is not None and question is None)
+
+    def open_run(agent: "Agent") -> "Opening":
+        return agent.resume(
+            name, message or "", attended=host.attended(options), answer=answer, question=asked or question,
+            by=_user() if answer else "",
+        )  # fmt: skip
+
     await host.run_session(
-        lambda agent: agent.resume(run, message or "", attended=host.attended(options), answer=answer),
-        settings.layers(), options, has_task=bool(message or answer or settings.exit_immediately),
-    )  # fmt: skip
+        open_run, settings.layers(), options, has_task=bool(message or answer or settings.exit_immediately)
+    )
+
+
+async def _resolved(run: str, cwd: str, find_question: bool) -> tuple[str, int | None]:
+    """Returns the whole id or the path that a name stands for, and if asked to, the `seq` of its open question."""
+    from runtime.app.archive import Archive
+    from runtime.app.resuming import require_question
+    from runtime.core.fold import state_of
+
+    archive = Archive()
+    found = await archive.find(run, cwd)
+    if not find_question:
+        return str(found), None
+    if not isinstance(found, str):
+        raise InputError(f"{found} is an untrusted log, so nothing that it proposes can be approved.")
+    return found, require_question(state_of(await archive.store.read(found))).seq
+
+
+def _user() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container, whose user may have no name
+        return ""

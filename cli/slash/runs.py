@@ -65,7 +65,7 @@ async def resume(chat: Chat, name: str) -> None:
         if not name:
             return await chat.frontend.pick("/resume", runs)
         name = next(iter(runs))
-    if await chat.archive.find(name) == chat.run.id:
+    if (name := str(await chat.archive.find(name))) == chat.run.id:
         raise InputError("That is this run.")
     return chat.leave(Agent(*chat.layers).resume(name, attended=chat.frontend.attended, paused=True))
 

@@ -1,48 +1,55 @@
 """Opens runs: new ones, and old ones again."""
 
+import copy
 import dataclasses
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Self, TypedDict, Unpack, overload
 
 import anyio
+from typing_extensions import TypeForm, TypeVar
 
+from runtime.adapters.tools.context import Deps
 from runtime.adapters.tools.tool import Tool
 from runtime.app.archive import Archive, new_id, stamped
+from runtime.app.bare import bare_settings
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, load, reload, resolve
-from runtime.app.run import Run
+from runtime.app.resuming import require_named, require_owner, require_question, require_tools, require_whole_files
+from runtime.app.run import Output, Run
 from runtime.app.services import Services
-from runtime.app.session import Session, Wiring
+from runtime.app.session import Session
 from runtime.app.setups import changes, require_model
 from runtime.app.subagents.delegate import unreported_spend
+from runtime.app.wiring import Program, Wiring
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
-from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Setup
 
 BLANK = "The task is blank."
 
-
-def require_question(state: State) -> ev.UserAsked:
-    """Returns the question that a run is parked on, or raises `InputError`."""
-    if state.foreign or not (state.question and state.question.action):
-        raise InputError(f"Run {state.run} is not waiting for an approval.")
-    return state.question
+D = TypeVar("D", default=Any)
+T = TypeVar("T")
 
 
-def _require_whole_files(run: str, rewind: ev.RewindStarted | None) -> None:
-    if rewind:
-        undo = f"runtime rewind {run} --undo"
-        advice = undo if rewind.undoes else f"runtime rewind {run} --step {rewind.step}\nOr reverse it: {undo}"
-        raise InputError(f"A rewind of run {run} was cut short, with its files half restored. Finish it: {advice}")
+class Options(TypedDict, total=False):
+    """The keyword arguments that `Agent.bare` shares with `Agent`."""
+
+    model: str
+    tools: Sequence[Tool | Callable[..., Any]]
+    confirm: ConfirmPolicy | None
+    exit: ExitPolicy | None
+    name: str
+    home: str | os.PathLike[str] | None
+    services: Services | None
 
 
-class Agent:
+class Agent(Generic[Deps, Output]):
     """Settings, tools and policies, from which any number of runs can be opened."""
 
     def __init__(
@@ -52,43 +59,93 @@ class Agent:
         tools: Sequence[Tool | Callable[..., Any]] = (),
         confirm: ConfirmPolicy | None = None,
         exit: ExitPolicy | None = None,
+        output: type[Output] | dict[str, Any] | None = None,
+        name: str = "",
         home: str | os.PathLike[str] | None = None,
         services: Services | None = None,
     ) -> None:
+        """Makes a coding agent. Only an agent of the same `name` can carry on the runs of one that has a name."""
         self.layers = explicit([*config, *([{"model": {"model_name": model}}] if model else [])])
         services = services or Services()
         if home:
             services = dataclasses.replace(services, home=Path(home).absolute())
-        self._wiring = Wiring(services, tools, Policies(confirm, exit))
+        self._wiring = Wiring(services, Program(tuple(tools), Policies(confirm, exit), output, name))
+        self._parsed: Loaded | None = None
+
+    @overload
+    @staticmethod
+    def bare(
+        *config: Spec, instructions: str = ..., deps_type: type[D] = ..., output: None = ..., **options: Unpack[Options]
+    ) -> "Agent[D, str]": ...
+    @overload
+    @staticmethod
+    def bare(
+        *config: Spec,
+        instructions: str = ...,
+        deps_type: type[D] = ...,
+        output: dict[str, Any],
+        **options: Unpack[Options],
+    ) -> "Agent[D, Any]": ...
+    @overload
+    @staticmethod
+    def bare(
+        *config: Spec,
+        instructions: str = ...,
+        deps_type: type[D] = ...,
+        output: TypeForm[T],
+        **options: Unpack[Options],
+    ) -> "Agent[D, T]": ...
+    @staticmethod
+    def bare(
+        *config: Spec, instructions: str = "", deps_type: Any = None, output: Any = None, **options: Unpack[Options]
+    ) -> "Agent[Any, Any]":
+        """Makes an agent with no built-in tool, prompt, workspace or snapshot, which reads no config file.
+
+        `output` is the answer's type, or its JSON Schema. `deps_type` lets a type checker check each `deps=`.
+        """
+        agent: Agent[Any, Any] = Agent(*config, output=output, **options)
+        program = dataclasses.replace(agent.program, bare=True, instructions=instructions)
+        agent._wiring = agent._wiring._replace(program=program)
+        return agent
+
+    @property
+    def name(self) -> str:
+        """What its runs log as `setup.program`: the name that it was given, or else those of its tools."""
+        return self.program.name
+
+    @property
+    def program(self) -> Program:
+        """Its tools, policies, instructions and output type."""
+        return self._wiring.program
 
     @property
     def services(self) -> Services:
         """What its runs are wired to."""
         return self._wiring.services
 
-    def derive(self, *config: Spec, services: Services | None = None) -> "Agent":
-        """Returns an agent like this one, with more settings or other services."""
-        _, tools, policies, _ = self._wiring
-        return Agent(
-            *self.layers, *config, tools=tools, confirm=policies.own_confirm, exit=policies.own_exit,
-            services=services or self.services,
-        )  # fmt: skip
+    def derive(self, *config: Spec, services: Services | None = None, program: Program | None = None) -> Self:
+        """Returns an agent like this one, with more settings, other services or other code."""
+        derived = copy.copy(self)
+        derived.layers, derived._parsed = explicit([*self.layers, *config]), None
+        derived._wiring = Wiring(services or self.services, program or self.program)
+        return derived
 
     @asynccontextmanager
     async def start(
         self,
         task: str | ev.UserMessage = "",
         *,
+        deps: Deps | None = None,
         attended: bool = False,
         role: ev.Role = "main",
         id: str = "",
-    ) -> AsyncIterator[Run]:
+    ) -> AsyncIterator[Run[Deps, Output]]:
         """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
         if isinstance(task, str) and task.isspace():
             raise InputError(BLANK)
-        async with Session(self._wiring, _Subagent) as session:
+        async with self._session(deps) as session:
             run = id or new_id()
-            setup = await session.prepare(run, self._settings())
+            setup = await session.prepare(run, self._settings(), self.layers)
             started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
             message = ev.UserMessage(task) if isinstance(task, str) else task
             # The task is in the first write, so that no run exists without it.
@@ -104,18 +161,24 @@ class Agent:
         name: str = "last",
         message: str | ev.UserMessage = "",
         *,
+        deps: Deps | None = None,
         attended: bool = False,
         paused: bool = False,
         answer: tuple[bool, str] | None = None,
-    ) -> AsyncIterator[Run]:
+        question: int | None = None,
+        by: str = "",
+    ) -> AsyncIterator[Run[Deps, Output]]:
         """Carries a run on. An untrusted log, from outside the store, becomes a new run with only its conversation.
 
-        `answer` is a yes or a no, with its reason, for the action that the run is parked on. If it is `paused`, the
-        model does nothing until it is told to.
+        `name` is a whole id, `last`, or a log's path. If it is `paused`, the model does nothing until it is told to.
+
+        `answer` is a yes or a no, with its reason, for the action that the run is parked on, and `by` says whose it
+        is. A yes must give the `seq` of its `question`. If that is no longer open, this raises `StaleAnswer`.
         """
-        async with Session(self._wiring, _Subagent) as session:
+        require_named(answer, question, name)
+        async with self._session(deps) as session:
             archive = session.archive
-            run = await archive.find(name, cwd=self._cwd())
+            run = await archive.find(name, cwd=self._cwd(), prefix=False)
             if isinstance(run, Path):
                 recording = await archive.read(str(run))
                 if answer:
@@ -126,18 +189,20 @@ class Agent:
             session.defer(log.close)
             folded = fold(events)
             state = folded.state
-            _require_whole_files(run, state.rewinding)
-            answers = [ev.UserAnswered(answer[0], (require_question(state).action,), answer[1])] if answer else []
+            require_whole_files(state)
+            asked = require_question(state, question) if answer else None
+            answers = [ev.UserAnswered(answer[0], (asked.action,), answer[1], by=by)] if answer and asked else []
             if state.foreign:
-                setup = await session.prepare(run, self._settings(), resumed=True)
+                setup = await session.prepare(run, self._settings(), self.layers, resumed=True)
             else:
+                require_owner(state, self.program)
                 loaded = self._settings(state.setup)
-                approves_plan = answer and answer[0] and state.question and state.question.kind == "plan"
-                if approves_plan and loaded.config.agent.mode == "plan":
-                    loaded = resolve(
-                        [*loaded.layers, Layer("the approval", {"agent": {"mode": "confirm"}})], loaded.notices
-                    )
-                setup = await session.prepare(run, loaded, state.setup, resumed=True)
+                if answer and answer[0] and asked and asked.kind == "plan" and loaded.config.agent.mode == "plan":
+                    approval = Layer("the approval", {"agent": {"mode": "confirm"}})
+                    loaded = resolve([*loaded.layers, approval], loaded.notices)
+                setup = await session.prepare(run, loaded, self.layers, state.setup, resumed=True)
+                if answer[0] if answer else not message:  # a no or a message drops the open actions anyway
+                    require_tools(state, setup)
             inputs: list[ev.Input] = [ev.RunResumed(attended, changes(state.setup, setup), paused)]
             inputs += await unreported_spend(archive.store, state)
             inputs += answers
@@ -151,34 +216,52 @@ class Agent:
         name: str,
         message: str = "",
         *,
+        deps: Deps | None = None,
         step: int | None = None,
         seq: int | None = None,
         into: str | os.PathLike[str] | None = None,
         attended: bool = False,
-    ) -> AsyncIterator[Run]:
+    ) -> AsyncIterator[Run[Deps, Output]]:
         """Carries on a copy of a run, from a step or an event. With `into`, it works there, on that moment's files."""
         from runtime.app.travel.fork import fork
 
+        self._require_deps(deps)
         archive = Archive(self.services)
-        recording = await archive.read(name)
+        recording = await archive.read(name, prefix=False)
         run = await fork(archive, recording, len(recording.until(step, seq)), Path(into).resolve() if into else None)
-        async with self.resume(run, message, attended=attended) as opened:
+        async with self.resume(run, message, deps=deps, attended=attended) as opened:
             yield opened
 
-    async def arun(self, task: str) -> Run:
+    async def arun(self, task: str, *, deps: Deps | None = None, id: str = "") -> Run[Deps, Output]:
         """Runs a task until it stops."""
         if not task:
             raise InputError(BLANK)
-        async with self.start(task) as run:
+        async with self.start(task, deps=deps, id=id) as run:
             await run.rest()
         return run
 
-    def run(self, task: str) -> Run:
+    def run(self, task: str, *, deps: Deps | None = None, id: str = "") -> Run[Deps, Output]:
         """Runs a task until it stops, for a program that is not async."""
-        return anyio.run(self.arun, task)
+        return anyio.run(partial(self.arun, task, deps=deps, id=id))
+
+    def _session(self, deps: Deps | None) -> Session:
+        if self._wiring.parent:
+            return Session(self._wiring, _Subagent)
+        self._require_deps(deps)
+        return Session(self._wiring._replace(deps=deps), _Subagent)
+
+    def _require_deps(self, deps: Deps | None) -> None:
+        """Raises `InputError` now for missing dependencies, and not once an approval has been used up."""
+        if deps is None and (needy := [tool.spec.name for tool in self.program.tools if tool.needs_deps]):
+            raise InputError(f"The tool {needy[0]} needs dependencies. Give them with deps=, on a resume too.")
 
     def _settings(self, logged: Setup | None = None) -> Loaded:
-        return reload(logged.config, self.layers, logged.sources) if logged else load(self.layers)
+        if not self.program.bare:
+            return reload(logged.config, self.layers, logged.sources) if logged else load(self.layers)
+        if logged:
+            return bare_settings(self.layers, logged.config)
+        self._parsed = self._parsed or bare_settings(self.layers)  # no file is read, so they cannot have changed
+        return self._parsed
 
     def _cwd(self) -> str:
         tables = (layer.values.get("environment") for layer in reversed(self.layers))

@@ -102,10 +102,11 @@ class Archive:
         """Returns whether a result of `find` is a run that the cluster holds."""
         return self.cluster is not None and isinstance(run, str) and not await self._local.has(run)
 
-    async def find(self, name: str, cwd: str | None = None) -> str | Path:
+    async def find(self, name: str, cwd: str | None = None, prefix: bool = True) -> str | Path:
         """Resolves an id, a prefix, `last` or a path to a run's id, or to the path of a log outside the store.
 
         `last` is the latest run in `cwd`. With none given, it is the latest here, or else anywhere.
+        Prefixes are for people: a program turns `prefix` off, so that `order-1` is never `order-12`.
         """
         if await self._local.has(name):
             return name
@@ -118,16 +119,16 @@ class Archive:
             return real.parent.name if ours else path
         if await self.store.has(name):
             return name
-        matches = [run for run in await self.store.runs() if name and run.startswith(name)]
+        matches = [run for run in (await self.store.runs() if prefix and name else ()) if run.startswith(name)]
         if len(matches) > 1:
             raise InputError(f"{name!r} is the start of several runs: {', '.join(matches[:5])}.")
         if not matches:
             raise InputError(f"There is no run or log {name!r}. `runtime list --all` shows the runs.")
         return matches[0]
 
-    async def read(self, name: str, upto: int | None = None) -> Recording:
+    async def read(self, name: str, upto: int | None = None, prefix: bool = True) -> Recording:
         """Reads the run that `name` resolves to, up to event `upto`."""
-        found = await self.find(name)
+        found = await self.find(name, prefix=prefix)
         if isinstance(found, Path):
             return Recording(str(found), Reader(found).read(upto), outside=True)
         return Recording(found, await self.store.read(found, upto))
@@ -218,5 +219,6 @@ class Archive:
 async def load(
     name: str | os.PathLike[str] = "last", home: str | os.PathLike[str] | None = None, store: Store | None = None
 ) -> Recording:
-    """Reads a run by its id, or a log by its path."""
-    return await Archive(Services(home=Path(home) if home else None, store=store)).read(os.fspath(name))
+    """Reads a run by its whole id, or a log by its path."""
+    archive = Archive(Services(home=Path(home) if home else None, store=store))
+    return await archive.read(os.fspath(name), prefix=False)

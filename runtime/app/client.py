@@ -29,7 +29,7 @@ class RunClient(ABC):
     def __init__(self, store: Store, state: State, published: int, notices: list[str]) -> None:
         """`state` is the run as it is stored. The events up to `published` are older than this client."""
         self._store, self._durable, self._published, self._notices = store, state, published, notices
-        self._opened = published
+        self._opened, self._answered = published, 0
         self._inboxes: list[Inbox] = []
         self._changed, self._closed = Signal(), False
 
@@ -66,11 +66,12 @@ class RunClient(ABC):
         self._inboxes.append(inbox)  # now, and not at the first read, so that no delta is missed
         return self._updates(inbox, self._durable, self._published if after is None else after)
 
-    async def answer(self, question: Question, choice: Choice) -> None:
-        """Answers a question with one of its choices. Raises `StaleAnswer` if that question is no longer open."""
-        current = question_of(self.state)
-        if current is None or current.seq != question.seq:
-            raise StaleAnswer(f"Question {question.seq} of run {self.state.run} is no longer open.")
+    async def answer(self, question: Question, choice: Choice, by: str = "") -> None:
+        """Answers a question with one of its choices. `by` says who did, and is logged.
+
+        It raises `StaleAnswer` if that question is no longer open.
+        """
+        current = self.open_question(question.seq)
         if replace(choice, text="", limit=0.0, remember=False) not in self._with_offers(current).choices:
             raise InputError(f"The question does not offer the choice {choice.kind!r} in this form.")
         if choice.kind == "raise":
@@ -84,7 +85,20 @@ class RunClient(ABC):
             from runtime.app.config.edit import save_grants
 
             save_grants(self.state.config.environment.cwd, choice.grants)
-        return self.post(*inputs_for(current, choice))
+        return self.post_answer(current, *inputs_for(current, choice), by=by)
+
+    def open_question(self, seq: int) -> Question:
+        """Returns the question of this `seq`, or raises `StaleAnswer` if it is closed or its answer is on the way."""
+        current = question_of(self.state)
+        if current is None or current.seq != seq or seq == self._answered:
+            raise StaleAnswer(f"Question {seq} of run {self.state.run} is no longer open.")
+        return current
+
+    def post_answer(self, question: Question, *inputs: ev.Input, by: str = "") -> None:
+        """Posts the inputs that answer a question. From now on, a second answer about its action is stale."""
+        self.post(*(replace(each, by=by) if isinstance(each, ev.UserAnswered) else each for each in inputs))
+        if question.action:
+            self._answered = question.seq
 
     def close(self) -> None:
         """Ends each `updates`, once it has yielded all that was published."""

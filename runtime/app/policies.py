@@ -1,15 +1,17 @@
 """Converts custom policies between the functions that a program gives and the import paths that a log holds."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from runtime.adapters import registry
+from runtime.app.config.layers import Layer, leaves
 from runtime.core.policies import Policies
+from runtime.core.policies.program import LOOSENING
 from runtime.errors import InputError
-from runtime.schemas.config import Config
+from runtime.schemas.config import Config, Setup
 
 UNNAMED = "(a function of the program's)"
 """In place of an import path, for a policy that has none."""
@@ -37,6 +39,13 @@ def with_policy_names(config: Config, own: Policies) -> Config:
                 f"name one with -c policy.{kind}=module:function, or use the built-in one with -c policy.{kind}="
             )
     return replace(config, policy=replace(config.policy, **names))
+
+
+def named_settings(given: Sequence[Layer], own: Policies, old: Setup | None) -> tuple[str, ...]:
+    """Returns which of the settings that loosen approvals are given outright, now or earlier in the run."""
+    keys = {key for layer in given if layer.source != "log" for key, _ in leaves(layer.values)}
+    keys.update(old.named if old else (), ["policy.confirm"] if own.own_confirm else ())
+    return tuple(key for key in LOOSENING if key in keys)
 
 
 def _import_path(policy: Callable[..., Any]) -> str:

@@ -2,17 +2,20 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic
 
 from msgspec.structs import replace
+from typing_extensions import TypeVar
 
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.tools.context import Deps
 from runtime.adapters.tools.previews import preview
 from runtime.app.archive import Archive
 from runtime.app.client import RunClient
 from runtime.app.config.load import Spec
 from runtime.core.history import History
+from runtime.core.past import PastAction
 from runtime.core.state import State
 from runtime.engine.loop import Engine, Listener
 from runtime.errors import InputError
@@ -20,10 +23,12 @@ from runtime.schemas import events as ev
 from runtime.schemas.config import Config
 from runtime.schemas.messages import Delta
 from runtime.schemas.updates import Preview, Question
-from runtime.view.questions import question_of, with_modes
+from runtime.view.questions import with_modes
 
 if TYPE_CHECKING:
     from runtime.adapters.mcp.server import Server
+
+Output = TypeVar("Output", default=Any)
 
 
 class LocalClient(RunClient):
@@ -89,7 +94,7 @@ def _sandbox_works(config: Config) -> bool:
     return True
 
 
-class Run:
+class Run(Generic[Deps, Output]):
     """An open run, as a program holds it. It has no state of its own: all that it shows is folded from the log."""
 
     def __init__(
@@ -100,9 +105,11 @@ class Run:
         notices: list[str],
         servers: Mapping[str, "Server"],
         end_plan_mode: Callable[[], None],
+        deps: Deps,
+        read_answer: Callable[[str], Output],
     ) -> None:
         self.client, self.archive, self.servers, self._engine = client, archive, servers, engine
-        self._end_plan_mode = end_plan_mode
+        self._end_plan_mode, self.deps, self._read_answer = end_plan_mode, deps, read_answer
         self.notices = notices
         """What the user should know about the settings, such as that a dollar limit cannot hold."""
 
@@ -131,6 +138,21 @@ class Run:
         """The model's final answer, once the run is done."""
         return self.state.answer
 
+    @property
+    def output(self) -> Output | None:
+        """The final answer as the agent's output type, once the run is done. With no such type, it is the text."""
+        if (answer := self.result) is None:
+            return None
+        try:
+            return self._read_answer(answer)
+        except ValueError as error:
+            raise InputError(f"The answer of run {self.id} does not fit the present output type: {error}.") from None
+
+    @property
+    def past(self) -> Sequence[PastAction]:
+        """Every action so far, with what became of it."""
+        return self._engine.run.past
+
     def post(self, *inputs: ev.Input) -> None:
         """Gives the run any inputs. Those that are posted together are all logged before anything is decided."""
         self.client.post(*inputs)
@@ -147,18 +169,19 @@ class Run:
         """Sends a task, or steers a model that is at work. It rejects an action that waits for approval."""
         self.post(ev.UserMessage(text))
 
-    def approve(self, always: bool = False) -> None:
-        """Says yes to the open question; a plan is then built in confirm mode. `always` keeps the rules it offers."""
-        offered = self._question().choice("always") if always else None
-        self._answer(True, "", offered.grants if offered else ())
+    def approve(self, always: bool = False, *, question: int | None = None, by: str = "") -> None:
+        """Says yes, as `answer` does; a plan is then built in confirm mode. `always` keeps the rules it offers."""
+        asked = self._question(question)
+        offered = asked.choice("always") if always else None
+        self._answer(asked, True, "", by, offered.grants if offered else ())
 
-    def reject(self, why: str = "") -> None:
-        """Says no to the open question."""
-        self._answer(False, why)
+    def reject(self, why: str = "", *, question: int | None = None, by: str = "") -> None:
+        """Says no, as `answer` does."""
+        self.answer(False, why, question=question, by=by)
 
-    def answer(self, allow: bool, text: str = "") -> None:
-        """Answers the open question."""
-        self._answer(allow, text)
+    def answer(self, allow: bool, text: str = "", *, question: int | None = None, by: str = "") -> None:
+        """Answers the open question. If `question` is given and is not its `seq`, this raises `StaleAnswer`."""
+        self._answer(self._question(question), allow, text, by)
 
     def interrupt(self) -> None:
         """Stops what is running, and skips what has not started."""
@@ -186,14 +209,15 @@ class Run:
         finally:
             self._engine.listeners.remove(listener)
 
-    def _answer(self, allow: bool, text: str, grants: tuple[str, ...] = ()) -> None:
-        question = self._question()
-        action = question.action
+    def _answer(self, question: Question, allow: bool, text: str, by: str, grants: tuple[str, ...] = ()) -> None:
         if allow and question.kind == "plan" and self.state.config.agent.mode == "plan":
             self._end_plan_mode()
-        self.post(ev.UserAnswered(allow, (action,) if action else (), text, grants))
+        actions = (question.action,) if question.action else ()
+        self.client.post_answer(question, ev.UserAnswered(allow, actions, text, grants), by=by)
 
-    def _question(self) -> Question:
-        if (question := question_of(self.state)) is None:
+    def _question(self, seq: int | None) -> Question:
+        if seq is not None:
+            return self.client.open_question(seq)
+        if self.state.question is None:
             raise InputError(f"Run {self.id} has no open question.")
-        return question
+        return self.client.open_question(self.state.question.seq)

@@ -1,13 +1,16 @@
 """Builds a run's `Setup` from its settings, checks it, and compares it with the previous one."""
 
 import os
+import shutil
 
 import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters.secrets.settings import masked_settings
+from runtime.adapters.tools.shapes import Shape
 from runtime.core import patch, prompts
 from runtime.core.policies import Case
+from runtime.core.policies.rules import glob_match, matches_tool, words_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts
@@ -30,6 +33,15 @@ def require_model(config: Config) -> Config:
     if not (config.model.model_name or config.model.model_class or config.agent.mode == "human"):
         raise NoModel(NO_MODEL)
     return replace(config, model=replace(config.model, model_name=config.model.model_name or config.model.model_class))
+
+
+def with_output_schema(config: Config, shape: Shape | None) -> Config:
+    """Returns the settings with the answer's schema in them, or raises `InputError` if no model could give one."""
+    if shape is None:
+        return config
+    if config.model.dialect == "text" or config.agent.submit_marker:
+        raise InputError("A typed answer is a tool call, so it needs the `tools` dialect and no agent.submit_marker.")
+    return replace(config, agent=replace(config.agent, output_schema=msgspec.json.encode(shape.schema).decode()))
 
 
 def loggable_setup(draft: Setup, old: Setup | None, environ: dict[str, str]) -> Setup:
@@ -67,6 +79,32 @@ def price_warnings(setup: Setup, old: Setup | None) -> list[str]:
         for name, info in setup.models.items()
         if name and None in (info.input_price, info.output_price) and not (old and name in old.models)
     ]
+
+
+def useless_rules(setup: Setup, old: Setup | None) -> list[str]:
+    """Raises `InputError` for a new rule that can match nothing, and returns a warning for each that the run had."""
+    warnings = []
+    for key in "allow", "ask", "deny":
+        for rule in getattr(setup.config.policy, key):
+            if why := _why_useless(rule, setup):
+                warnings.append(f"policy.{key}: {rule!r} can match nothing. {why}")
+                if not (old and rule in getattr(old.config.policy, key)):
+                    raise InputError(warnings[-1])
+    return warnings
+
+
+def _why_useless(rule: str, setup: Setup) -> str:
+    name, *patterns = words_of(rule)
+    if any(matches_tool(rule, tool) for tool in setup.tools):
+        return ""
+    tools = [tool for tool in setup.tools if glob_match(tool.name, name)]
+    if setup.bare and not tools and "__" not in name:  # an MCP server may be down
+        return f"The tools are: {', '.join(tool.name for tool in setup.tools) or 'none'}."
+    if not (patterns and tools and all(tool.external and not tool.paths for tool in tools)):
+        return ""
+    if not setup.bare and (("*" in name and "__" not in name) or shutil.which(name)):  # it can match a command
+        return ""
+    return f"A rule sees a tool's name and paths, and no other argument. Write {name!r}, or use a confirm policy."
 
 
 def _require_permitted_check(setup: Setup) -> None:

@@ -2,7 +2,8 @@
 
 from runtime.core import compaction, dialect, prompts
 from runtime.core.history import History
-from runtime.core.policies import Case, Policies, Progress, Ruling, attempts, writes
+from runtime.core.past import Past
+from runtime.core.policies import Case, Policies, PolicyFailed, Progress, Ruling, attempts, writes
 from runtime.core.request import step_request
 from runtime.core.state import Finish, OpenAction, State
 from runtime.schemas import events as ev
@@ -17,11 +18,11 @@ def decide(state: State, history: History, policies: Policies) -> ev.Decision | 
         return (
             _close_actions(state, history)
             or _ask_for_action(state)
-            or _start_action(state, policies)
+            or _start_action(state, history, policies)
             or _read_reply(state, history)
             or _steer(state, history, policies)
         )
-    except prompts.TemplateFailed as error:
+    except (prompts.TemplateFailed, PolicyFailed) as error:
         return None if state.status else ev.RunStopped("failed", str(error))
 
 
@@ -35,8 +36,10 @@ def _close_actions(state: State, history: History) -> ev.Decision | None:
     if not state.actions or (outcome := state.actions[0].outcome) is None:
         return None
     first = state.actions[0]
-    if first.by != "check" and not state.finish and (start := dialect.submission(outcome, state.config)) is not None:
-        return ev.AnswerSubmitted(first.id, start)
+    if first.by != "check" and not state.finish:
+        start = dialect.submission(first.action, outcome, state.setup)
+        if start is not None:
+            return ev.AnswerSubmitted(first.id, start)
     return prompts.observation(state, history, first, outcome)
 
 
@@ -71,12 +74,13 @@ def _question(pause: ev.ActionPaused) -> ev.UserAsked:
     return ev.UserAsked("approval" if pause.approval else "question", pause.question, pause.action)
 
 
-def _start_action(state: State, policies: Policies) -> ev.Decision | None:
+def _start_action(state: State, history: History, policies: Policies) -> ev.Decision | None:
     """Judges the next action once it has its facts, and starts it once it is allowed and no snapshot is due."""
     item = state.next_action()
     if item is None or item.facts is None:
         return None
-    case = Case(item.action, item.facts, state.setup, state.grants + state.config.policy.grants)
+    grants = state.grants + state.config.policy.grants
+    case = Case(item.action, item.facts, state.setup, grants, Past(history.past, state, item), state.step)
     if item.failed_edit and writes(case):
         return ev.ActionSkipped(item.id, AFTER_FAILED_EDIT.format(item.failed_edit))
     if item.verdict is None:
@@ -123,6 +127,8 @@ def _next_step(state: State, history: History, policies: Policies) -> ev.Decisio
     """Turns to the model, if it has something to answer and the exit policy lets it."""
     if state.config.agent.mode == "human":
         return _stop(state, "waiting", "In human mode, the commands are yours.")
+    if history.policy_failure:
+        return _stop(state, "failed", f"An action was denied, since {history.policy_failure}.")
     if not history.awaits_reply:
         return _stop(state, "done") if state.step else _stop(state, "waiting", "There is no task yet.")
     return _hold_back(state, policies.exit(Progress.of(state, history))) or _call_model(state, history)
@@ -132,6 +138,8 @@ def _finish(state: State, finish: Finish, ruling: Ruling) -> ev.Decision | None:
     """Lets a proposal to finish stand, once it has passed its check and a user who is asked has agreed."""
     if ruling.decision == "check":
         return ev.CheckRequested(state.config.agent.check)
+    if ruling.decision == "retry" and not finish.confirmed:
+        return ev.ModelWarned(f"Your answer was not accepted. {ruling.reason}".strip())
     if ruling.decision == "ask" and state.attended and not finish.confirmed:
         return ev.UserAsked("finish", ruling.reason)
     return _stop(state, "done")

@@ -11,8 +11,8 @@ from runtime.core.endings import WITH_CALLS, ending
 from runtime.core.text import clip
 from runtime.core.written_calls import is_written_call
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Outcome, ToolSpec
-from runtime.schemas.config import Config, ModelConfig, Setup
+from runtime.schemas.actions import ANSWER_TOOL, Action, Outcome, ToolSpec
+from runtime.schemas.config import ModelConfig, Setup
 from runtime.schemas.messages import Call, Reply
 
 MAX_CALLS = 128
@@ -45,7 +45,9 @@ def parse(response: ev.ModelResponded, setup: Setup, used_ids: set[str]) -> tupl
         raise FormatError(f"Your reply has a tool call written as text, so nothing ran. Send it {way}.")
     if not proposals and reply.finish_reason.lower() in WITH_CALLS:
         raise FormatError("Your reply ended for a tool call, but none arrived. Send it again, or give your answer.")
-    return proposals
+    if not proposals and config.agent.output_schema:
+        raise FormatError(f"Plain text cannot be your answer. Give it by calling {ANSWER_TOOL}.")
+    return _answer_last(proposals, reply) if config.agent.output_schema else proposals
 
 
 def summary(reply: Reply) -> str:
@@ -53,12 +55,27 @@ def summary(reply: Reply) -> str:
     return reply.text if ending(reply.finish_reason) == "whole" else ""
 
 
-def submission(outcome: Outcome, config: Config) -> int | None:
-    """Returns where the answer starts, if the output's first line is the submit marker."""
+def submission(action: Action, outcome: Outcome, setup: Setup) -> int | None:
+    """Returns where the answer starts, if the output is a typed answer or its first line is the submit marker."""
+    config = setup.config
+    if setup.takes_answer(action.tool):
+        return None if outcome.error or outcome.ended else 0
     if not config.agent.submit_marker or outcome.code != 0:
         return None
     first, _, rest = outcome.output.lstrip().partition("\n")
     return len(outcome.output) - len(rest) if first.strip() == config.agent.submit_marker else None
+
+
+def _answer_last(proposals: tuple[ev.Proposal, ...], reply: Reply) -> tuple[ev.Proposal, ...]:
+    """Makes a slip of a typed answer beside a call that would not run: a later one, or a slip."""
+    others = [at for at, call in enumerate(reply.calls) if call.name != ANSWER_TOOL]
+    slipped = any(proposals[at].slip for at in others)
+    return tuple(
+        ev.Proposal(proposal.call_id, slip=f"Call {ANSWER_TOOL} last, once your other calls have run.")
+        if at not in others and not proposal.slip and (slipped or at < max(others, default=0))
+        else proposal
+        for at, proposal in enumerate(proposals)
+    )
 
 
 def _check_ending(reply: Reply) -> None:

@@ -5,6 +5,7 @@ from functools import reduce as accumulate
 
 from runtime.core import compaction, request
 from runtime.core.history import MID_STEP, History
+from runtime.core.past import Past
 from runtime.core.reducer import begin, reduce
 from runtime.core.state import State
 from runtime.errors import Failure, IllegalEvent, InputError
@@ -23,7 +24,7 @@ class Fold:
         self.state = begin(first)
         self.history = History()
         self._revisited = revisited
-        self._past: dict[int, History] = {1: History()}
+        self._past: dict[int, History] = {1: self.history.copy()}
 
     def apply(self, event: ev.Event) -> None:
         """Takes in the next event."""
@@ -31,11 +32,16 @@ class Fold:
         if type(event) is ev.Rewound:
             if event.to not in self._past:
                 raise IllegalEvent("a run must be closed to be rewound")
-            self.history = self._past[event.to].copy()
+            self.history = self.history.rewound(self._past[event.to], before)
         elif type(event) not in MID_STEP:
             self.history.apply(event, before, self.state)
         if event.seq in self._revisited:
             self._past[event.seq] = self.history.copy()
+
+    @property
+    def past(self) -> Past:
+        """Every action so far, with what became of it."""
+        return Past(self.history.past, self.state)
 
     def request(self) -> Request:
         """Returns the open request; with none, what the next would hold so far."""

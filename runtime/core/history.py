@@ -10,13 +10,14 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.core.dialect import PORTABLE_ID, PORTABLE_NAME
+from runtime.core.past import PastAction
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip, join
 from runtime.core.tokens import message_tokens
 from runtime.core.wire import Wire
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Outcome, PlanStep
+from runtime.schemas.actions import POLICY_FAILED, Action, Outcome, PlanStep
 from runtime.schemas.config import Setup
 from runtime.schemas.messages import Call, Image, Message
 
@@ -71,6 +72,12 @@ class History:
         """The `seq` of each since the model last replied or a person last spoke."""
         self.fruitless = 0
         """The compactions in a row between which no action brought a new result."""
+        self.past: list[PastAction] = []
+        """The closed actions. Copies share the list, since no rewind takes back what an action did elsewhere."""
+        self.bad_answers = 0
+        """The answers that did not fit their schema or were sent back, since a person last stepped in."""
+        self.policy_failure = ""
+        """How a custom confirm policy has failed since then, if it has."""
         self._known: set[int] = set()
         """The fingerprint of each action and result since a person last spoke."""
         self._known_before = 0
@@ -88,6 +95,14 @@ class History:
         twin._step, twin._held, twin._wires, twin._totals = [], [], {}, [0]
         twin.traces, twin._known = self.traces.copy(), set(self._known)
         return twin
+
+    def rewound(self, earlier: "History", state: State) -> "History":
+        """Returns the history that a rewind goes back to. The actions that were open in `state` join the past."""
+        for item in state.actions:
+            self._close(item, state)
+        back = earlier.copy()
+        back.bad_answers, back.policy_failure = 0, ""
+        return back
 
     def everything(self) -> list[Message]:
         """Returns the transcript with the step in progress, whose calls may be unanswered. It is not for models."""
@@ -124,12 +139,14 @@ class History:
                 self._reply(before.request.model, before.response, event)
             case ev.ObservationShown() if item := before.action(event.action):
                 self._observation(item, event, before.step)
+                self._close(item, before)
             case ev.UserMessage():
                 self._say("user", event.seq, event.text, event.images)
                 self.task = self.task or self._held[-1]
                 self._start_afresh()
             case ev.Noted() | ev.JobExited() | ev.ModelWarned() | ev.ReplyRejected():
                 self._say("note", event.seq, event.text)
+                self.bad_answers += _refuses_answer(event, before)
             case ev.ModeAnnounced():
                 self._say("note", event.seq, event.text)
                 self.mode, self._announced = event.mode, event.seq
@@ -155,10 +172,20 @@ class History:
             self.messages += self._step + self._held
             self._step, self._held = [], []
 
+    def _close(self, item: OpenAction, state: State) -> None:
+        """Adds an action to the past. A slip is none: its arguments were never checked."""
+        if not item.slip:
+            self.past.append(PastAction.of(item, state.step))
+        if state.setup.takes_answer(item.action.tool) and item.outcome and item.outcome.error:
+            self.bad_answers += 1
+        if item.verdict and item.verdict.rule == POLICY_FAILED:
+            self.policy_failure = item.verdict.reason
+
     def _start_afresh(self) -> None:
         """Forgets earlier repeats and compactions, since the user has stepped in."""
         self.traces.clear()
         self.compactions, self.fruitless, self._known, self._known_before = (), 0, set(), 0
+        self.bad_answers, self.policy_failure = 0, ""
 
     def _say(self, kind: Literal["user", "note"], seq: int, text: str, images: tuple[Image, ...] = ()) -> None:
         self._held.append(Message(kind, seq, text, images=images))
@@ -252,6 +279,13 @@ class History:
     def _edit(self, seq: int) -> None:
         """Notes that the next request will not extend the last, so reasoning bound to the old prefix is void."""
         self._edited, self._wires, self._totals, self.measured = seq, {}, [0], (0, 0)
+
+
+def _refuses_answer(event: ev.Event, before: State) -> bool:
+    """Whether a note sends a finish back, or rejects plain text where the answer has a schema."""
+    if isinstance(event, ev.ReplyRejected) and before.response:
+        return bool(before.config.agent.output_schema) and not before.response.reply.calls
+    return isinstance(event, ev.ModelWarned) and before.finish is not None
 
 
 def _as_kept(call: Call, proposal: ev.Proposal) -> Call:

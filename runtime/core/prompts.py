@@ -63,6 +63,8 @@ def observation(state: State, history: History, item: OpenAction, outcome: Outco
         text = MAY_HAVE_RUN
     elif outcome.ended == "skipped":
         text = f"Not run. {outcome.error}"
+    elif state.setup.takes_answer(item.action.tool) and not outcome.error:
+        text = "Your answer is submitted."
     else:
         code = -1 if outcome.code is None and outcome.error else outcome.code
         output = {"output": outcome.output, "returncode": code, "exception_info": outcome.error}

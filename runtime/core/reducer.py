@@ -92,7 +92,7 @@ def _apply(state: State, event: ev.Event) -> State:
         case ev.PromptRendered():
             return replace(state, prompt_due=False)
         case ev.ModelWarned():
-            return replace(state, warned=True)
+            return replace(state, finish=None) if state.finish else replace(state, warned=True)
         case ev.CompactionRequested():
             return replace(state, compaction_due=event, interrupted=state.interrupted and not state.status)
         case ev.ContextCompacted():

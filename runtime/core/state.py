@@ -45,6 +45,9 @@ class OpenAction(Struct, frozen=True, gc=False):
     """What it has reported spending so far, which the run has been charged."""
     writes: bool = False
     """It has started, and may change files."""
+    started: bool = False
+    approval: ev.UserAnswered | None = None
+    """The yes with which it started."""
 
 
 class Finish(Struct, frozen=True):

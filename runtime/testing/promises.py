@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from runtime.core.fold import walk
+from runtime.core.past import PastAction
 from runtime.core.policies import Case, Policies
 from runtime.core.replay import replay
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Action, Facts
+from runtime.schemas.config import Setup
 from runtime.schemas.messages import Request
-from runtime.testing.reference import BrokenPromise, Reference, require
+from runtime.testing.reference import BrokenPromise, Past, Reference, require
 
 __all__ = ["BrokenPromise", "check_log", "check_portable", "reference_for", "require"]
 
@@ -23,7 +26,11 @@ def reference_for(start: ev.Event, policies: Policies) -> Reference:
     """Return a reference model for the run that begins with this event."""
     if not isinstance(start, ev.RunStarted):
         raise BrokenPromise("A log begins with run.started.")
-    return Reference(start, lambda *case: policies.confirm(Case(*case)).decision, policies.own_exit is not None)
+
+    def judge(action: Action, facts: Facts, setup: Setup, grants: tuple[str, ...], past: Past, step: int) -> str:
+        return policies.confirm(Case(action, facts, setup, grants, [PastAction(*each) for each in past], step)).decision
+
+    return Reference(start, judge, policies.own_exit is not None)
 
 
 def check_log(events: Sequence[ev.Event], policies: Policies | None = None, after: int = 0) -> None:

@@ -13,12 +13,14 @@ from typing import Any
 import msgspec
 
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.actions import POLICY_FAILED, Action, Facts, Outcome
 from runtime.schemas.config import Setup
 from runtime.schemas.messages import Reply, Request, Spend
 
-Judge = Callable[[Action, Facts, Setup, tuple[str, ...]], str]
-"""The confirm policy: an action, its facts, the setup and the grants in; allow, ask or deny out."""
+Past = list[tuple[Any, ...]]
+"""For each earlier action: itself, its verdict, if it was approved and started, its outcome, step and answerer."""
+Judge = Callable[[Action, Facts, Setup, tuple[str, ...], Past, int], str]
+"""The confirm policy: an action, its facts, the setup, the grants, the past and the step in; allow, ask or deny out."""
 
 MARK = re.compile(r"<<\d+>>")
 """A message that holds one, such as `<<7>>`, is traced into every request."""
@@ -54,6 +56,11 @@ class Item:
     """False once an earlier edit of its reply has not been made."""
     spend: Spend = field(default_factory=Spend)
     outcome: Outcome = field(default_factory=Outcome)
+    slip: bool = False
+    started: bool = False
+    approved: bool = False
+    answered_by: str = ""
+    broke_policy: bool = False
 
 
 class Reference:
@@ -78,6 +85,8 @@ class Reference:
         self.grants: tuple[str, ...] = ()
         self.items: dict[int, Item] = {}
         self.jobs: set[int] = set()
+        self._closed: Past = []
+        self._bad_answers, self._broke_policy = 0, False
         self.request: ev.ModelRequested | None = None
         self.answer: str | None = None
         self._passed: set[str] = set()  # what the proposed answer has got past: the check, the user
@@ -99,7 +108,13 @@ class Reference:
         if not (self.status or self.question or offline):
             self.seconds += max(event.time - self.time, 0)
         self.seq, self.time = event.seq, event.time
-        for follow in self._follow_user, self._follow_session, self._follow_model, self._follow_actions:
+        for follow in (
+            self._follow_answers,
+            self._follow_user,
+            self._follow_session,
+            self._follow_model,
+            self._follow_actions,
+        ):
             follow(event)
         self._past[event.seq] = self._said, self._cut, self._owed
 
@@ -112,8 +127,10 @@ class Reference:
             if refused or (item.cancelled and item.stage in ("queued", "paused")):
                 return {f"skip {number}"}
         for number, item in list(self.items.items())[:1]:
+            if item.stage == "ended" and self._is_answer(item) and self.answer is None:
+                return {f"show {number}" if item.outcome.error or item.outcome.ended else f"submit {number}"}
             if item.stage == "ended":
-                return {f"show {number}"}
+                return {f"show {number}", *([f"submit {number}"] if self.setup.config.agent.submit_marker else [])}
         for number, item in self.items.items():
             if item.stage == "paused" and not self.status and (item.answer is not None or not item.needs):
                 return {f"start {number}"}
@@ -160,7 +177,9 @@ class Reference:
                 item, due = self.items[number], "allow"
                 if item.by == "model" or (item.by == "check" and self.setup.config.agent.confirm_check):
                     grants = self.grants + self.setup.config.policy.grants
-                    due = self._judge(item.action, item.facts or Facts(), self.setup, grants)
+                    ahead = list(self.items.values())[: list(self.items).index(number)]
+                    past = self._closed + self._records(ahead)
+                    due = self._judge(item.action, item.facts or Facts(), self.setup, grants, past, self.steps)
                 require(verdict.decision == due, f"The verdict on action {number} is the policy's: {due}.")
             case ev.ActionStarted(number, writes=True):
                 require(self.items[number].may_write, "No write follows a failed edit in its reply.")
@@ -169,6 +188,19 @@ class Reference:
                 require(not self._snapshot, "A write waits for the snapshot that is due.")
             case ev.ObservationShown(number, text) if self.items[number].outcome.ended == "unknown":
                 require("may have run" in str(text), "The model is told that a lost action may have run.")
+
+    def _records(self, items: list[Item]) -> Past:
+        return [
+            (
+                item.action, item.verdict or None, item.approved if item.started else bool(item.answer), item.started,
+                item.outcome if item.stage == "ended" else None, self.steps, item.answered_by,
+            )
+            for item in items
+            if not item.slip
+        ]  # fmt: skip
+
+    def _is_answer(self, item: Item) -> bool:
+        return item.action.tool == "final_result" and bool(self.setup.config.agent.output_schema)
 
     def _next(self) -> int:
         """The first queued action, unless it must wait. Only reads overlap."""
@@ -201,11 +233,13 @@ class Reference:
             if agent.check and agent.mode != "plan" and "check" not in self._passed:
                 return {"check"}
             may_ask = self.attended and "user" not in self._passed
-            if may_ask and self._own_exit:
-                return {"ask finish 0", *self._stop("done")}
+            if self._own_exit:  # it may send the answer back, or raise
+                return {"stop failed", *self._stop("done"), *(["ask finish 0"] if may_ask else [])}
             return {"ask finish 0"} if may_ask and agent.confirm_exit else self._stop("done")
         if agent.mode == "human":
             return self._stop("waiting")
+        if self._broke_policy:
+            return self._stop("failed")
         ending = self._stop("done" if self.steps else "waiting")
         if self._owed is None:
             return ending | self._step()
@@ -216,6 +250,7 @@ class Reference:
         agent, config = self.setup.config.agent, self.setup.config.model
         for name, limit, used in (
             ("time", agent.wall_time_limit_seconds, self.seconds), ("tokens", agent.token_limit, self.tokens),
+            ("answers", agent.answer_retries + 1, self._bad_answers),
             ("steps", agent.step_limit, self.steps), ("cost", agent.cost_limit, self.cost),
             ("format", 0 if self._own_exit else agent.max_consecutive_format_errors, self._garbled),
         ):  # fmt: skip
@@ -251,6 +286,24 @@ class Reference:
 
     def _stop(self, status: str) -> set[str]:
         return {IDLE if self._snapshot else f"stop {status}"}
+
+    def _follow_answers(self, event: ev.Event) -> None:
+        """Counts the answers that were not taken, and keeps the past. It must go before the other followers."""
+        match event:
+            case ev.UserMessage() | ev.UserContinued() | ev.ConfigChanged() | ev.RunResumed():
+                self._bad_answers, self._broke_policy = 0, False
+            case ev.ModelWarned() if self.answer is not None:
+                self._bad_answers, self.answer = self._bad_answers + 1, None
+            case ev.ReplyRejected() if self._reply and not self._reply.calls:
+                self._bad_answers += bool(self.setup.config.agent.output_schema)
+            case ev.ObservationShown(number):
+                item = self.items[number]
+                self._closed += self._records([item])
+                self._bad_answers += self._is_answer(item) and bool(item.outcome.error)
+                self._broke_policy |= item.broke_policy
+            case ev.Rewound():
+                self._closed += self._records(list(self.items.values()))
+                self._bad_answers, self._broke_policy = 0, False
 
     def _follow_user(self, event: ev.Event) -> None:
         asked = [number for number, item in self.items.items() if item.asked and not item.cancelled]
@@ -408,7 +461,9 @@ class Reference:
                 item.facts = facts
             case ev.ActionJudged(_, verdict):
                 item.verdict, item.needs = verdict.decision, "approval" if verdict.decision == "ask" else ""
+                item.broke_policy = verdict.rule == POLICY_FAILED
             case ev.ActionStarted(_, writes):
+                item.started, item.approved = True, bool(item.answer)
                 item.stage, item.needs, item.asked, item.answer = "running", "", False, None
                 self._wrote |= writes
             case ev.ActionResumed():
@@ -424,8 +479,9 @@ class Reference:
                 self._pay(item, outcome.spend)
                 if outcome.job:
                     self.jobs.add(number)
-            case ev.ActionSkipped():
-                item.stage, item.asked, item.outcome = "ended", False, Outcome(ended="skipped")
+            case ev.ActionSkipped(_, reason):
+                item.outcome = Outcome(error=reason, ended="interrupted" if item.started else "skipped")
+                item.stage, item.asked = "ended", False
             case ev.ActionAbandoned():
                 item.stage, item.outcome = "ended", Outcome(ended="unknown")
             case ev.AnswerSubmitted(_, start):
@@ -452,7 +508,7 @@ class Reference:
             self._numbered += 1
             cancelled = self._interrupted or bool(proposal.slip) or (forgiving and self._steered)
             edit = forgiving and tool is not None and tool.kind == "write"
-            self.items[self._numbered] = Item(action, cancelled=cancelled, edit=edit)
+            self.items[self._numbered] = Item(action, cancelled=cancelled, edit=edit, slip=bool(proposal.slip))
         if proposals and all(proposal.slip for proposal in proposals):
             self._err(proposals[0].slip.split("\n")[0])
         else:
@@ -492,6 +548,7 @@ class Reference:
         for number, item in self.items.items():
             if number == first or (number in event.actions and item.stage == "queued" and not paused):
                 item.asked, item.answer = False, event.allow
+                item.answered_by = item.answered_by if paused else event.by
         if not paused and event.allow:
             self._begin_turn()
         elif not paused:
@@ -582,7 +639,7 @@ VERBS: dict[type, str] = {
     ev.ObservationShown: "show {0.action}", ev.UserAsked: "ask {0.kind} {0.action}", ev.RunStopped: "stop {0.status}",
     ev.ModelRequested: "request {0.model}", ev.RetryScheduled: "wait", ev.ContextCompacted: "compact",
     ev.ActionsProposed: "read the reply", ev.ReplyRejected: "read the reply", ev.CheckRequested: "check",
-    ev.LimitReached: "limit {0.limit}",
+    ev.LimitReached: "limit {0.limit}", ev.AnswerSubmitted: "submit {0.action}",
 }  # fmt: skip
 
 
@@ -591,7 +648,7 @@ def _name(event: ev.Event) -> str:
     match event:
         case ev.ModelRequested() if event.summarize:
             return "compact"
-        case ev.LimitReached(limit) if limit not in ("time", "tokens", "steps", "cost", "format"):
+        case ev.LimitReached(limit) if limit not in ("time", "tokens", "steps", "cost", "format", "answers"):
             return "limit policy"
         case ev.RunStopped("failed", reason) if "_template failed: " in reason:
             return ""

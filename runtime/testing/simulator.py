@@ -246,7 +246,7 @@ class Simulator:
             child = self.children[item.id] = Simulator(setup, self.policies, self.world, attended=False)
             return child.post(ev.UserMessage(item.action.arguments["task"]))
         question, answer = child.state.question, terms.answer_for(item, child.state)
-        answered = [ev.UserAnswered(answer[0], (question.action,), answer[1])] if answer and question else []
+        answered = [ev.UserAnswered(answer.allow, (question.action,), answer.text)] if answer and question else []
         return child.post(ev.RunResumed(changes=changes(child.state.setup, setup)), *answered)
 
     def _child(self, effect: effects.Effect) -> "Simulator | None":

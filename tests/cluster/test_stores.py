@@ -150,7 +150,7 @@ async def test_a_real_run_starts_and_resumes_on_it(store, blobs, workspace):
     config = scripted(sh("touch made"), "Done.", environment={"cwd": str(workspace)})
     agent = Agent(config, services=Services(store=store, blobs=blobs))
     parked = await agent.arun("Task.")
-    async with agent.resume(parked.id, answer=(True, "")) as run:
+    async with agent.resume(parked.id, answer=(True, ""), question=parked.state.question.seq) as run:
         await run.rest()
     assert run.result == "Done." and fold(await store.read(run.id)).state == run.state
 

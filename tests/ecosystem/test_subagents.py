@@ -105,7 +105,7 @@ async def test_a_child_is_never_looser_and_its_questions_park_the_parent(workspa
     run = await Agent(settings).arun("Task.")
     assert run.state.status == "waiting" and "$ touch a" in run.state.question.text and run.state.spend.cost == 0.5
     for allow in True, False:
-        async with Agent().resume(run.id, answer=(allow, "")) as run:
+        async with Agent().resume(run.id, answer=(allow, ""), question=run.state.question.seq) as run:
             await run.rest()
     assert run.result == "Done." and run.state.spend.cost == 0.5
     assert [path.name for path in workspace.iterdir()] == ["a"]
@@ -115,7 +115,7 @@ async def test_a_child_is_never_looser_and_its_questions_park_the_parent(workspa
 async def test_an_answer_that_the_child_has_used_is_not_used_again_after_a_crash(workspace):
     agents = {"coder": helper(sh("touch a"), sh("touch b"), "Helped.")}
     run = await Agent(config(workspace, delegate("coder"), "Done.", mode="confirm", agents=agents)).arun("Task.")
-    async with Agent().resume(run.id, answer=(True, "")) as run:
+    async with Agent().resume(run.id, answer=(True, ""), question=run.state.question.seq) as run:
         await run.rest()
     log = Archive().store.path(run.id)
     lines = log.read_bytes().splitlines(keepends=True)
@@ -130,7 +130,7 @@ async def test_a_fork_answers_a_childs_question_without_touching_that_child(work
     agents = {"coder": helper(sh("touch a"), "Helped.")}
     run = await Agent(config(workspace, delegate("coder"), "Done.", mode="confirm", agents=agents)).arun("Task.")
     fork = await Archive().fork((await runtime.load(run.id)).events)
-    async with Agent().resume(fork, answer=(True, "")) as forked:
+    async with Agent().resume(fork, answer=(True, ""), question=run.state.question.seq) as forked:
         await forked.rest()
     assert forked.result == "Done." and (await child(run)).state.status == "waiting"
 
@@ -222,7 +222,7 @@ async def test_a_child_gets_only_the_tools_that_both_it_and_its_parent_name(work
 async def test_a_cost_limit_that_is_lowered_on_resume_holds_for_the_child(workspace):
     agents = {"coder": helper(sh("touch a", cost=0.5), {"text": "Helped.", "cost": 0.5})}
     run = await Agent(config(workspace, delegate("coder"), "Done.", mode="confirm", agents=agents)).arun("Task.")
-    async with Agent("agent.cost_limit=0.25").resume(run.id, answer=(True, "")) as run:
+    async with Agent("agent.cost_limit=0.25").resume(run.id, answer=(True, ""), question=run.state.question.seq) as run:
         await run.rest()
     assert (run.state.status, run.state.spend.cost) == ("limit", 0.5)
 

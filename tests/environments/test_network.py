@@ -143,7 +143,7 @@ async def test_a_parked_command_is_never_run_again_unasked_and_its_answers_add_u
     assert (run.state.status, site.requests) == ("waiting", [])
     for host in site.a, site.b:
         assert host in run.state.question.text
-        async with working.resume(run.id, answer=(True, "")) as run:
+        async with working.resume(run.id, answer=(True, ""), question=run.state.question.seq) as run:
             await run.rest()
     stopped, _, whole = results(run)
     assert stopped.startswith("ran\n") and "run the same command again" in stopped and whole == "ran\nhellohello"

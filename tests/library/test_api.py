@@ -135,7 +135,7 @@ def always_ask(case):
 
 async def test_a_programs_policy_is_never_dropped_by_a_resume(workspace):
     run = await agent(workspace, sh("ls"), sh("touch a"), mode="yolo", confirm=always_ask).arun("Task.")
-    async with Agent().resume(run.id, answer=(True, "")) as run:
+    async with Agent().resume(run.id, answer=(True, ""), question=run.state.question.seq) as run:
         assert (await run.rest()).status == "waiting"
 
     run = await agent(workspace, sh("ls"), "Done.", mode="yolo", confirm=lambda case: always_ask(case)).arun("Task.")

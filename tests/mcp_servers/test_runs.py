@@ -30,7 +30,7 @@ def save(servers):
 async def test_a_read_only_hint_is_no_approval_and_a_parked_call_survives_a_resume(stage, mode):
     run = await stage.run(stage.puppet(), act("it"), mode=mode)
     assert run.state.status == "waiting" and "tools/call" not in stage.notes("method")
-    async with Agent().resume(run.id, answer=(True, "")) as run:
+    async with Agent().resume(run.id, answer=(True, ""), question=run.state.question.seq) as run:
         assert (await run.rest()).status == "done"
     assert results(run) == ['["act", {"do": "it"}]']
     check_log((await runtime.load(run.id)).events)
@@ -72,7 +72,7 @@ async def test_a_rule_that_names_no_tool_is_said(stage):
 async def test_a_server_that_is_down_at_a_resume_keeps_its_tools_and_is_tried_again(stage):
     parked = await stage.run(stage.puppet(), act("one"), act("two"), mode="confirm")
     stage.puppet(start="exit")
-    async with Agent().resume(parked.id, answer=(True, ""), attended=True) as run:
+    async with Agent().resume(parked.id, answer=(True, ""), question=parked.state.question.seq, attended=True) as run:
         assert (await run.rest()).setup.tools == parked.state.setup.tools
         stage.puppet()
         run.approve()

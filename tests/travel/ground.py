@@ -9,7 +9,7 @@ import anyio
 import pytest
 from typer.testing import CliRunner
 
-from runtime import Agent
+from runtime import Agent, load
 from runtime.adapters.disk import TICK_SECONDS
 from runtime.adapters.environments import bubblewrap
 from runtime.app.archive import Archive
@@ -65,6 +65,8 @@ def play_meddling(workspace, meddle, *outputs):
 
 def carry_on(run, message="", **options):
     async def go():
+        if "answer" in options:
+            options["question"] = (await load(run)).at().state.question.seq
         async with Agent().resume(run, message, **options) as opened:
             return await opened.rest()
 

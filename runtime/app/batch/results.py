@@ -41,6 +41,8 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
     cwd: str = ""
     patch: str | None = None
     """It is kept in the predictions alone."""
+    question: int = 0
+    """The `seq` of the question that it waits on."""
 
     @classmethod
     def of(cls, job: BatchJob, state: State) -> Self:
@@ -52,6 +54,7 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
             describe(item.action) if item and item.stage == "proposed" else state.reason,
             state.answer or "", question.kind if question else "", state.limit.limit if state.limit else "",
             state.config.model.model_name, "" if job.inside else state.config.environment.cwd,
+            question=question.seq if question else 0,
         )  # fmt: skip
 
     @classmethod

@@ -22,6 +22,7 @@ from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult
+from runtime.app.resuming import require_question
 from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.errors import Failure
@@ -146,7 +147,8 @@ async def run_job(
     store = Archive(agent.services).store
     try:
         if await store.has(job.run):
-            return await through(agent.resume(job.run, message or "", answer=answer))
+            question = require_question(state_of(await store.read(job.run))).seq if answer else None
+            return await through(agent.resume(job.run, message or "", answer=answer, question=question))
         if not job.task.cwd:
             await workspaces.create(job)
         try:

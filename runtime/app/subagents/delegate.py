@@ -43,7 +43,9 @@ class Opener(Protocol):
     def start(self, task: str, *, role: ev.Role, id: str) -> AbstractAsyncContextManager[Run]:
         """Opens a new run of the task."""
 
-    def resume(self, name: str, *, answer: tuple[bool, str] | None) -> AbstractAsyncContextManager[Run]:
+    def resume(
+        self, name: str, *, answer: tuple[bool, str] | None = None, question: int | None = None, by: str = ""
+    ) -> AbstractAsyncContextManager[Run]:
         """Opens a stored run, with the answer to its question if there is one."""
 
 
@@ -133,7 +135,9 @@ class Subagents:
         opener = self._opener(layers, context.environment)
         if child is None:
             return opener.start(task, role="subagent", id=run)
-        return opener.resume(run, answer=answer_for(item, child))
+        if child.question and (answer := answer_for(item, child)):
+            return opener.resume(run, answer=(answer.allow, answer.text), question=child.question.seq, by=answer.by)
+        return opener.resume(run)
 
     async def _run_child(self, context: Context, agent: str, task: str) -> State:
         """Runs the child until it stops or waits. If the parent is interrupted, so is the child, which logs that."""

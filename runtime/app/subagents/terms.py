@@ -8,6 +8,7 @@ from runtime.core import patch
 from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Pause
 from runtime.errors import ToolError
+from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import Config, Mode
 from runtime.view.wording import describe
@@ -43,7 +44,8 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only:
     withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
     task = str(own.agent.get("instance_template", parent.agent.instance_template)).removesuffix(BRIEF) + BRIEF
     fixed = {
-        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), "instance_template": task},
+        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), "instance_template": task}
+        | {"output_schema": own.agent.get("output_schema", "")},
         "policy": {"read_only": read_only, "grants": [*parent.policy.grants, *grants]},
         "tools": {
             "only": own.tools or parent.tools.only,
@@ -73,13 +75,13 @@ def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:
     return Layer("its budget", {"agent": limits})
 
 
-def answer_for(delegation: OpenAction, child: State) -> tuple[bool, str] | None:
+def answer_for(delegation: OpenAction, child: State) -> ev.UserAnswered | None:
     """Returns the user's answer, if it is for the child's current question.
 
     After a crash, the child may have used the answer already, and have another question.
     """
     current = delegation.pause and child.question and child.question.seq == delegation.pause.about
-    return (delegation.answer.allow, delegation.answer.text) if delegation.answer and current else None
+    return delegation.answer if current else None
 
 
 def result_of(state: State, agent: str) -> Outcome | Pause:

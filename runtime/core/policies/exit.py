@@ -1,12 +1,14 @@
 """The exit policy: go on, ask or stop, from the limits and the run's progress."""
 
 import re
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Literal, Self
 
 from msgspec import Struct
 
 from runtime.core.history import History, Trace
+from runtime.core.past import Past, PastAction
 from runtime.core.state import Finish, State
 from runtime.schemas.actions import Action
 from runtime.schemas.config import AgentConfig
@@ -32,6 +34,10 @@ class Progress(Struct, frozen=True):
     tokens: int = 0
     fruitless: int = 0
     """The compactions in a row between which no action brought a new result."""
+    bad_answers: int = 0
+    """The answers of this turn that did not fit their schema, or were sent back."""
+    past: Sequence[PastAction] = ()
+    """The run's actions so far, as in `Case.past`."""
 
     @classmethod
     def of(cls, state: State, history: History, finishing: bool = True) -> Self:
@@ -39,15 +45,16 @@ class Progress(Struct, frozen=True):
         return cls(
             state.config.agent, state.step, state.spend.cost, state.elapsed, state.format_errors,
             state.finish if finishing else None, tuple(history.traces), len(state.jobs), state.spend.usage.total,
-            history.fruitless,
+            history.fruitless, history.bad_answers, Past(history.past, state),
         )  # fmt: skip
 
 
 class Ruling(Struct, frozen=True):
     """An exit policy's decision, with its reason and the limit that it concerns."""
 
-    decision: Literal["continue", "warn", "check", "ask", "stop"]
-    """On a proposed finish, `check` runs the check, `ask` asks the user, and any other lets the finish stand."""
+    decision: Literal["continue", "warn", "check", "retry", "ask", "stop"]
+    """On a proposed finish, `check` runs the check, `retry` sends the model the reason, and `ask` asks the user.
+    Any other lets the finish stand."""
     reason: str = ""
     limit: str = "policy"
 
@@ -65,6 +72,8 @@ def limit_ruling(progress: Progress) -> Ruling | None:
         return Ruling("stop", f"The time limit of {config.wall_time_limit_seconds:g} s is reached.", "time")
     if 0 < config.token_limit <= progress.tokens:
         return Ruling("stop", f"The limit of {config.token_limit:,} tokens is reached ({progress.tokens:,}).", "tokens")
+    if progress.bad_answers > config.answer_retries:
+        return Ruling("stop", f"No answer was accepted in {progress.bad_answers} tries.", "answers")
     if 0 < config.step_limit <= progress.steps:
         return Ruling("ask", f"The step limit of {config.step_limit} is reached.", "steps")
     if 0 < config.cost_limit <= progress.cost:

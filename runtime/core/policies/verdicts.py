@@ -1,9 +1,10 @@
 """A confirm policy's input, and builders of verdicts that stay short in the log."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from runtime.core.past import PastAction
 from runtime.schemas.actions import Action, Facts, Verdict
 from runtime.schemas.config import Mode, PolicyConfig, Setup
 
@@ -18,6 +19,9 @@ class Case(Struct, frozen=True):
     setup: Setup
     grants: tuple[str, ...] = ()
     """The rules that the user has kept with "always"."""
+    past: Sequence[PastAction] = ()
+    """The run's earlier actions, oldest first. Neither a compaction nor a rewind takes any out."""
+    step: int = 0
 
     @property
     def mode(self) -> Mode:

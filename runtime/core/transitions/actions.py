@@ -48,7 +48,10 @@ def start(state: State, event: ev.ActionStarted) -> State:
     approved = verdict == "ask" and item.answer is not None and item.answer.allow
     require(verdict == "allow" or approved, "nothing allowed it")
     state = replace(state, wrote=True) if event.writes else state
-    return put(state, replace(item, stage="running", asked=False, answer=None, writes=event.writes))
+    running = replace(
+        item, stage="running", asked=False, answer=None, writes=event.writes, started=True, approval=item.answer
+    )
+    return put(state, running)
 
 
 def pause(state: State, event: ev.ActionPaused) -> State:

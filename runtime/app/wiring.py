@@ -1,0 +1,81 @@
+"""What a program gives its runs, beside settings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.tools.answer import output_shape
+from runtime.adapters.tools.shapes import Shape
+from runtime.adapters.tools.tool import Tool, as_tool
+from runtime.app.services import Services
+from runtime.core.policies import Policies
+from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.adapters.snapshots.port import WorkspaceSnapshots
+
+
+@dataclass(frozen=True)
+class Program:
+    """The code that an agent is made of. All its runs share what is derived from it."""
+
+    functions: Sequence[Tool | Callable[..., Any]] = ()
+    policies: Policies = field(default_factory=Policies)
+    output: Any = None
+    """The type of the answer, or its JSON Schema as a dict."""
+    given_name: str = ""
+    bare: bool = False
+    instructions: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.given_name, str) or is_derived(self.given_name):
+            raise InputError(f"An agent's name must be text that does not start with `(`, not {self.given_name!r}.")
+        if not isinstance(self.instructions, str):
+            raise InputError(f"An agent's instructions must be text, not {self.instructions!r}.")
+
+    @cached_property
+    def tools(self) -> list[Tool]:
+        """The tools. They are made at the first run, when the names in their annotations have been defined."""
+        return [
+            each if isinstance(each, Tool) else as_tool(each, external=True, program=True) for each in self.functions
+        ]
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """The shape of the answer, if it has one."""
+        return None if self.output is None else output_shape(self.output)
+
+    @cached_property
+    def name(self) -> str:
+        """The name that its runs are logged under. By default that is its tools' names, in brackets."""
+        names = sorted(tool.spec.name for tool in self.tools if tool.spec.program)
+        return self.given_name or (f"({', '.join(names)})" if names or self.bare else "")
+
+
+def is_derived(name: str) -> bool:
+    """Whether an agent's name is a default one, which changes with its tools."""
+    return name.startswith("(")
+
+
+class Parent(NamedTuple):
+    """What a subagent shares with the run that it works for."""
+
+    environment: Environment
+    secrets: Secrets
+    snapshots: "WorkspaceSnapshots"
+    served: Sequence[Tool]
+    """The tools of its MCP servers."""
+    named: Callable[[], tuple[str, ...]]
+    """Returns the subagent's `Setup.named`, which follows its parent's."""
+
+
+class Wiring(NamedTuple):
+    """All that one run is wired to."""
+
+    services: Services
+    program: Program
+    deps: Any = None
+    parent: Parent | None = None
