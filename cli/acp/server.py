@@ -19,13 +19,17 @@ from runtime import __version__
 from runtime.adapters.tasks import first
 from runtime.app.archive import Archive, new_id
 from runtime.app.config.layers import Layer
+from runtime.cli.acp.drafts import Drafts
+from runtime.cli.acp.pickers import SETTINGS, Pickers
 from runtime.cli.acp.prompts import Block
 from runtime.cli.acp.session import AcpSession
 from runtime.cli.acp.settings import McpServer, SessionSettings
 from runtime.cli.acp.updates import TITLE_CHARS, Outbox
 from runtime.cli.options import Settings
 from runtime.cli.signals import stop_signals
+from runtime.cli.slash.settings import models_of
 from runtime.core.fold import state_of
+from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.view.captions import when
 from runtime.view.wording import line
@@ -89,27 +93,30 @@ class AcpServer:
     ) -> schema.NewSessionResponse:
         """Creates a session. Its run is not written until the first prompt."""
         settings = SessionSettings(self._flags, cwd, mcp_servers or ())
-        mode = settings.mode(None)
-        session = self._add(new_id(), settings, mode)
+        session = await self._add(new_id(), settings)
+        session.keep_draft()
         # An editor drops updates for a session whose id it has yet to receive. The SDK answers when this task is done.
         await anyio.lowlevel.checkpoint()
         if task := asyncio.current_task():
             task.add_done_callback(lambda _: session.offer_commands())
-        return schema.NewSessionResponse(session_id=session.id, modes=session.modes())
+        pickers = session.pickers
+        return schema.NewSessionResponse(session_id=session.id, modes=pickers.modes(), config_options=pickers.options())
 
     @protocol_errors
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[McpServer] | None = None, **_: Any
     ) -> schema.LoadSessionResponse:
         """Attaches to a stored run, and replays its conversation to the editor."""
-        return schema.LoadSessionResponse(modes=await self._attach(session_id, cwd, mcp_servers or (), replay=True))
+        pickers = await self._attach(session_id, cwd, mcp_servers or (), replay=True)
+        return schema.LoadSessionResponse(modes=pickers.modes(), config_options=pickers.options())
 
     @protocol_errors
     async def resume_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[McpServer] | None = None, **_: Any
     ) -> schema.ResumeSessionResponse:
         """Attaches to a stored run whose conversation the editor already has."""
-        return schema.ResumeSessionResponse(modes=await self._attach(session_id, cwd, mcp_servers or (), replay=False))
+        pickers = await self._attach(session_id, cwd, mcp_servers or (), replay=False)
+        return schema.ResumeSessionResponse(modes=pickers.modes(), config_options=pickers.options())
 
     @protocol_errors
     async def list_sessions(
@@ -148,8 +155,17 @@ class AcpServer:
     @protocol_errors
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> schema.SetSessionModeResponse:
         """Changes a session's permission mode."""
-        await self._find(session_id).set_mode(mode_id)
+        await self._find(session_id).pick("mode", mode_id)
         return schema.SetSessionModeResponse()
+
+    @protocol_errors
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        """Changes a session's mode or model."""
+        session = self._find(session_id)
+        await session.pick(config_id, str(value))
+        return schema.SetSessionConfigOptionResponse(config_options=session.pickers.options())
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         """Closes a session and its run."""
@@ -164,29 +180,33 @@ class AcpServer:
             for session in self._sessions.values():
                 group.start_soon(session.close)
 
-    async def _attach(self, run: str, cwd: str, servers: Sequence[McpServer], replay: bool) -> schema.SessionModeState:
-        """Creates the session for a stored run, and returns its modes.
+    async def _attach(self, run: str, cwd: str, servers: Sequence[McpServer], replay: bool) -> Pickers:
+        """Creates the session for a stored run or a draft, and returns its pickers.
 
         It only reads the log, so it works on a run that another process has open, and starts no work.
         """
         settings = SessionSettings(self._flags, cwd, servers)
-        if known := run in self._sessions:
+        if run in self._sessions:
             await self.close_session(run)
         if await self._archive.store.has(run):
             events = await self._archive.store.read(run)
-            session = self._add(run, settings, settings.mode(state_of(events)))
+            session = await self._add(run, settings, state_of(events))
             await session.catch_up_with(events, replay)
-        elif known:  # nothing has been said in it
-            session = self._add(run, settings, settings.mode(None))
+        elif (picked := Drafts(self._archive.home).get(run)) is not None:
+            for picker in picked.keys() & SETTINGS:
+                settings.choose(picker, picked[picker])
+            session = await self._add(run, settings)
         else:
             raise RequestError(NOT_FOUND, f"There is no run {run!r}. `runtime list --all` shows the runs.")
         session.offer_commands()
         await session.outbox.flush()
-        return session.modes()
+        return session.pickers
 
-    def _add(self, run: str, settings: SessionSettings, mode: str) -> AcpSession:
+    async def _add(self, run: str, settings: SessionSettings, logged: State | None = None) -> AcpSession:
+        config = settings.config(logged)
+        pickers = Pickers(config.agent.mode, config.model.model_name, await models_of(config))
         outbox = Outbox(self._editor, run, self._group)
-        session = self._sessions[run] = AcpSession(run, settings, mode, outbox, self._archive, self._group)
+        session = self._sessions[run] = AcpSession(run, settings, pickers, outbox, self._archive, self._group)
         return session
 
     def _find(self, run: str) -> AcpSession:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from operator import attrgetter
 
 import anyio
 from acp import schema
@@ -14,8 +15,10 @@ from runtime.app.export.markdown import fenced
 from runtime.app.run import Run
 from runtime.cli import lines, questions, slash
 from runtime.cli.acp import prompts
+from runtime.cli.acp.drafts import Drafts
 from runtime.cli.acp.lease import RunLease
-from runtime.cli.acp.settings import SessionSettings
+from runtime.cli.acp.pickers import SETTINGS, Pickers
+from runtime.cli.acp.settings import SessionSettings, layer_for
 from runtime.cli.acp.turn import PERMISSIONS, PromptTurn, StopReason
 from runtime.cli.acp.updates import Outbox, UpdateTranslator
 from runtime.cli.chat import Chat, Frontend
@@ -30,34 +33,25 @@ from runtime.view.updates import catch_up
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
 SLOW_SECONDS = 3
 SLOW = "Waiting for the run's MCP servers or its environment to start."
-OFFERED = "/compact /context /continue /cost /drop /mcp /mode /model /output /plan /quit /review /tool /tools".split()  # noqa: SIM905
+OFFERED = [
+    "/compact", "/context", "/continue", "/cost", "/diff", "/drop", "/export", "/init", "/jobs", "/mcp", "/mode",
+    "/model", "/output", "/plan", "/quit", "/review", "/tool", "/tools",
+]  # fmt: skip
 
 
 class AcpSession:
     """An editor's thread: its settings, its turns, and its lease on the run."""
 
     def __init__(
-        self, id: str, settings: SessionSettings, mode: str, outbox: Outbox, archive: Archive, group: TaskGroup
+        self, id: str, settings: SessionSettings, pickers: Pickers, outbox: Outbox, archive: Archive, group: TaskGroup
     ) -> None:
-        self.id, self.outbox = id, outbox
+        self.id, self.outbox, self.pickers = id, outbox, pickers
         self._settings, self._archive = settings, archive
-        self._translator = UpdateTranslator(outbox, archive.blobs, mode)
+        self._translator = UpdateTranslator(outbox, archive.blobs, pickers)
+        self._drafts, self._began = Drafts(archive.home), pickers.values
         self._lease = RunLease(self._open, group)
         self._turns, self._cancelled = anyio.Lock(), anyio.Event()
         self._opened = False
-
-    def modes(self) -> schema.SessionModeState:
-        """Returns the current mode and the available ones.
-
-        Human mode is listed only for a run that is in it: an editor has a terminal of its own.
-        """
-        current = self._translator.mode
-        modes = [
-            schema.SessionMode(id=mode, name=mode.capitalize(), description=meaning)
-            for mode, meaning in MODES.items()
-            if mode != "human" or mode == current
-        ]
-        return schema.SessionModeState(current_mode_id=current, available_modes=modes)
 
     def offer_commands(self) -> None:
         """Sends the editor the list of slash commands."""
@@ -97,18 +91,31 @@ class AcpSession:
         self._cancelled.set()
         self._cancelled = anyio.Event()
 
-    async def set_mode(self, mode: str) -> None:
-        """Changes the mode, and starts no work. An action that waits for permission is judged again."""
-        if mode not in MODES:
-            raise InputError(f"There is no mode {mode!r}. The modes are: {', '.join(MODES)}.")
+    async def pick(self, picker: str, value: str) -> None:
+        """Changes the mode or the model, and starts no work. An action that waits for permission is judged again."""
+        if picker not in SETTINGS:
+            raise InputError(f"There is no option {picker!r}. The options are: {', '.join(SETTINGS)}.")
+        if picker == "mode" and value not in MODES:
+            raise InputError(f"There is no mode {value!r}. The modes are: {', '.join(MODES)}.")
+        if picker == "model" and value not in self.pickers.models:
+            raise InputError(f"The model {value!r} is not on offer. To use it all the same, send /model {value}")
         if self._turns.locked() or await self._archive.store.has(self.id):
             async with self._lease.use() as run:
-                await run.configure({"agent": {"mode": mode}})
-                until = self._chat.follower.until
-                await first(lambda: until(lambda: run.state.config.agent.mode == mode), self._lease.lost)
-        self._settings.choose(mode)
-        self._translator.set_mode(mode)
+                await run.configure(layer_for(picker, value))
+                setting, until = attrgetter(".".join(SETTINGS[picker])), self._chat.follower.until
+                await first(lambda: until(lambda: setting(run.state.config) == value), self._lease.lost)
+        self._settings.choose(picker, value)
+        self._translator.set_pickers(**self.pickers.values | {picker: value})
+        self.keep_draft()
         await self.outbox.flush()
+
+    def keep_draft(self) -> None:
+        """Until something is said in the thread, keeps it outside the runs, so that another process can load it."""
+        if self._translator.title:
+            return self._drafts.remove(self.id)
+        now, picked = self.pickers.values, self._settings.picked  # a slash command changes only the first
+        changed = {name: value for name, value in now.items() if name in picked or value != self._began[name]}
+        return self._drafts.put(self.id, changed)
 
     async def close(self) -> None:
         """Closes the run and then cancels the turn, in that order so that an open question parks the run."""
@@ -120,6 +127,7 @@ class AcpSession:
             await self._lease.wait_closed()
 
     async def _flush(self) -> None:
+        self.keep_draft()
         await self._lease.wait_closed()
         await self.outbox.flush()
 

@@ -13,9 +13,11 @@ from runtime.app.config.layers import Layer, Tree, merged
 from runtime.app.config.load import load
 from runtime.app.setups import NoModel, require_model
 from runtime.cli import firstrun
-from runtime.core.patch import tree
+from runtime.cli.acp.pickers import SETTINGS
+from runtime.core.patch import patched, tree
 from runtime.core.state import State
 from runtime.errors import InputError
+from runtime.schemas.config import Config
 
 McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
 NO_MODEL = "No model is set. In a terminal: runtime config setup. Or add -m MODEL after `acp` in the editor's settings."
@@ -30,6 +32,7 @@ class SessionSettings:
         if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
             raise InputError(f"The session's folder must be the absolute path of one that exists, not {cwd!r}.")
         self.notices: list[str] = []
+        self.picked: dict[str, str] = {}
         self._flags = list(flags)
         folder = Layer("the editor", {"environment": {"cwd": cwd}})
         own = {name for name, server in load([*flags, folder]).config.mcp.items() if server.command or server.url}
@@ -38,23 +41,27 @@ class SessionSettings:
         emptied = {name: {"env": None, "headers": None} for name in tables}
         self._editor = [folder, Layer("the editor", {"mcp": emptied}), Layer("the editor", {"mcp": tables})]
 
-    def mode(self, logged: State | None) -> str:
-        """Returns the mode that the run would open in. For a new run, it also finds a model or raises."""
+    def config(self, logged: State | None) -> Config:
+        """Returns the settings that the run would open with. For a new run, it also finds a model or raises."""
         if logged and not logged.foreign:
-            return str(merged(self._flags).get("agent", {}).get("mode", logged.config.agent.mode))
-        config = load([*self._flags, *self._editor]).config
+            flags = merged(self._flags)
+            picked = {
+                table: {key: flags[table][key]} for table, key in SETTINGS.values() if key in flags.get(table, {})
+            }
+            return patched(logged.setup, {"config": picked}).config
         try:
-            require_model(config)
+            require_model(load([*self._flags, *self._editor]).config)
         except NoModel:
             if (found := firstrun.from_key()) is None:
                 raise InputError(NO_MODEL) from None
             self._flags.append(found[0])
             self.notices.append(found[1])
-        return config.agent.mode
+        return load([*self._flags, *self._editor]).config
 
-    def choose(self, mode: str) -> None:
-        """Sets the mode for a run that has yet to be opened."""
-        self._flags.append(Layer("the editor", {"agent": {"mode": mode}}))
+    def choose(self, picker: str, value: str) -> None:
+        """Sets the mode or the model for a run that has yet to be opened."""
+        self.picked[picker] = value
+        self._flags.append(layer_for(picker, value))
 
     def agent(self, logged: State | None = None) -> Agent:
         """Returns the agent that opens the run.
@@ -76,6 +83,12 @@ class SessionSettings:
                 return NO_WAY | {"url": _literal(server.url), "headers": headers}
         self.notices.append(f"The MCP server {server.name} is left out: it is no program or streamable HTTP URL.")
         return None
+
+
+def layer_for(picker: str, value: str) -> Layer:
+    """Returns the setting that a picker's value stands for."""
+    table, key = SETTINGS[picker]
+    return Layer("the editor", {table: {key: value}})
 
 
 def _literal(text: str) -> str:

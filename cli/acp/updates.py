@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from runtime.app.export.markdown import prose
 from runtime.cli.acp import calls
+from runtime.cli.acp.pickers import Pickers
 from runtime.core.history import History
 from runtime.core.request import context_tokens
 from runtime.core.state import State
@@ -24,7 +25,7 @@ from runtime.view.wording import line
 SessionUpdate = (
     schema.UserMessageChunk | schema.AgentMessageChunk | schema.AgentThoughtChunk | schema.ToolCallStart
     | schema.ToolCallProgress | schema.CurrentModeUpdate | schema.UsageUpdate | schema.SessionInfoUpdate
-    | schema.AvailableCommandsUpdate | schema.AgentPlanUpdate
+    | schema.AvailableCommandsUpdate | schema.AgentPlanUpdate | schema.ConfigOptionUpdate
 )  # fmt: skip
 
 TITLE_CHARS = 80
@@ -56,8 +57,8 @@ class Outbox:
 class UpdateTranslator:
     """Translates a run's updates for one editor's thread."""
 
-    def __init__(self, outbox: Outbox, blobs: Blobs, mode: str) -> None:
-        self.outbox, self.mode, self.title = outbox, mode, ""
+    def __init__(self, outbox: Outbox, blobs: Blobs, pickers: Pickers) -> None:
+        self.outbox, self.pickers, self.title = outbox, pickers, ""
         self.seen = 0
         """The last event that the editor has been shown."""
         self.stopped, self.finish_reason = False, ""
@@ -95,7 +96,7 @@ class UpdateTranslator:
             case up.Configured():
                 self._workspace = update.setup.workspace
                 if not past:
-                    self.set_mode(update.setup.config.agent.mode)
+                    self.set_pickers(update.setup.config.agent.mode, update.setup.config.model.model_name)
             case up.Stop():
                 self.stopped = True
                 if update.status == "limit" or (past and update.status == "failed"):
@@ -129,11 +130,14 @@ class UpdateTranslator:
         cost = None if state.spend.total is None else schema.Cost(amount=state.spend.total, currency="USD")
         self.outbox.put(schema.UsageUpdate(used=context_tokens(state, history), size=window or 0, cost=cost))
 
-    def set_mode(self, mode: str) -> None:
-        """Shows the mode, if it has changed."""
-        if mode != self.mode:
-            self.mode = mode
+    def set_pickers(self, mode: str, model: str) -> None:
+        """Shows the mode and the model, if they have changed."""
+        pickers = self.pickers
+        if mode != pickers.mode:
             self.outbox.put(schema.CurrentModeUpdate(current_mode_id=mode))
+        if (mode, model) != (pickers.mode, pickers.model):
+            pickers.mode, pickers.model = mode, model
+            self.outbox.put(schema.ConfigOptionUpdate(config_options=[*pickers.options()]))
 
     def warn_once(self, text: str) -> None:
         """Shows a notice about the settings, however often the run is opened."""

@@ -80,14 +80,19 @@ async def yolo(chat: Chat, _: str) -> str | None:
 
 
 async def _models(chat: Chat) -> Choices:
-    config = chat.run.state.config
+    return dict.fromkeys(chat.run.state.setup.models, "in this run") | await models_of(chat.run.state.config)
+
+
+async def models_of(config: Config) -> Choices:
+    """Returns the models that the settings name, and those that the model's server lists."""
     aliases = {
         f"{name}/{alias}": real
         for name, provider in config.providers.items()
         for alias, real in provider.models.items()
     }
+    named = dict.fromkeys((*config.model.alternatives, *config.model.fallbacks), "in the settings")
     served = dict.fromkeys((await _served(config, config.model.model_name))[1], "on the server")
-    return served | dict.fromkeys(chat.run.state.setup.models, "in this run") | aliases
+    return named | served | aliases
 
 
 async def _served(config: Config, name: str) -> tuple[str, list[str]]:

@@ -136,3 +136,24 @@ async def test_a_long_list_comes_in_pages(workspace):
         second = await editor.agent.list_sessions(cursor=first.next_cursor)
     assert sorted(each.session_id for each in first.sessions + second.sessions) == sorted(runs)
     assert len(second.sessions) == 2 and second.next_cursor is None
+
+
+async def test_a_thread_keeps_its_mode_and_model_before_the_first_prompt_and_leaves_no_run(workspace, home):
+    flags = *script(sh("touch a"), "Done.", "Again."), "-m", "small", "-c", 'model.fallbacks=["large"]'
+    async with opened(workspace, *flags) as editor:
+        run = await editor.new()
+        await editor.agent.set_session_mode(session_id=run, mode_id="yolo")
+        await editor.agent.set_config_option(session_id=run, config_id="model", value="large")
+        for option, value, why in ("model", "other", "not on offer"), ("colour", "red", "no option"):
+            with pytest.raises(RequestError, match=why):
+                await editor.agent.set_config_option(session_id=run, config_id=option, value=value)
+    assert await statuses() == {}
+    async with opened(workspace, *flags) as editor:
+        assert [option.current_value for option in (await editor.load(run)).config_options] == ["yolo", "large"]
+        assert await editor.say("Go.") == "end_turn" and (workspace / "a").exists()
+        await editor.say("/model small")
+        assert editor.updates("config_option_update")[-1]["configOptions"][1]["currentValue"] == "small"
+        await editor.agent.set_config_option(session_id=run, config_id="model", value="large")
+        await editor.say("Again.")
+    assert {event["model"] for event in logged(home, run, "model.requested")} == {"large"}
+    assert not any((home / "drafts").iterdir())
