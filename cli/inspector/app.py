@@ -31,7 +31,7 @@ RENDERERS = {
 PANES = *RENDERERS, "Diff"
 PANE_FOR: dict[Mark, str] = {"error": "Story", "approval": "Verdict", "file change": "Diff"}
 STATUS_TONES: dict[str, Tone] = {"done": "good", "live": "good", "failed": "bad", "crashed": "bad"}
-HINTS = {"↑↓": "event", "←→": "step", "tab": "pane", "/": "search", "e a c": "jump", "f": "fork"}
+HINTS = {"↑↓": "row", "←→": "step", "r": "events", "tab": "pane", "/": "search", "f": "fork"}
 SIDE_BY_SIDE_COLUMNS = 110
 
 
@@ -39,12 +39,13 @@ class RunScreen(Screen[None]):
     """The screen for one run: its timeline, its charts and the chosen pane."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", "next and previous event"),
-        Binding("up,k", "move(-1)", "next and previous event"),
+        Binding("down,j", "move(1)", "next and previous row"),
+        Binding("up,k", "move(-1)", "next and previous row"),
         Binding("right,l", "jump('step', 1)", "end of the next and previous step"),
         Binding("left,h", "jump('step', -1)", "end of the next and previous step"),
         Binding("home,g", "edge(-1)", "first event"),
         Binding("end,G", "edge(1)", "last event, and follow a live run"),
+        Binding("r", "raw", "every event, or only steps and actions"),
         Binding("colon", "go", "go to a step, or with @ to an event"),
         Binding("e", "jump('error', 1)", "next and previous error"),
         Binding("E", "jump('error', -1)", "next and previous error"),
@@ -109,9 +110,14 @@ class RunScreen(Screen[None]):
 
     # Moving
 
-    def action_move(self, events: int) -> None:
-        """Moves the cursor by a number of events."""
-        self.seek(self.cursor + events)
+    def action_move(self, rows: int) -> None:
+        """Moves the cursor by a number of the timeline's rows."""
+        self.seek(self._timeline.moved(rows))
+
+    def action_raw(self) -> None:
+        """Switches the timeline between steps and actions, and every event."""
+        self._timeline.raw = not self._timeline.raw
+        self._show_frame()
 
     def action_edge(self, direction: int) -> None:
         """Moves to the first event (-1) or the last (1)."""

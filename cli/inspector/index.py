@@ -88,6 +88,15 @@ class LogIndex:
         place = self._places[seq - 1]
         return place and self.transcript.at(place)
 
+    def rows(self, raw: bool) -> Sequence[int]:
+        """Returns the `seq` of each row of the timeline: every event, or the latest about each entry and action."""
+        return range(1, len(self.events) + 1) if raw else self._rows
+
+    def row_of(self, seq: int, raw: bool) -> int:
+        """Returns the position of an event's row: that of what it is about, or else the one before it."""
+        place = None if raw else self._places[seq - 1]
+        return bisect_right(self.rows(raw), self._latest[place] if place else seq) - 1
+
     def model_call(self, seq: int) -> ModelCall | None:
         """Returns the latest model call at an event, with its result."""
         sent = self.sent(seq)
@@ -157,6 +166,7 @@ class LogIndex:
         self._spans: list[Span] = []
         self._edited: set[int] = set()
         self._places: list[Place | None] = [None]
+        self._latest: dict[Place, int] = {}
         self._checkpoints = [self.transcript.state]
         self._sent: list[SentRequest] = []
         self._tools: tuple[Setup | None, tuple[bytes, ...]] = None, ()
@@ -169,6 +179,8 @@ class LogIndex:
             subject = place and self.transcript.at(place)
             state, kind = run.state, type(event)
             self._places.append(place)
+            if place:
+                self._latest[place] = event.seq
             if event.seq % EVENTS_PER_CHECKPOINT == 1:
                 self._checkpoints.append(state)
             if type(event) is ev.ModelRequested:
@@ -194,6 +206,7 @@ class LogIndex:
                 ends.append(event.seq - (kind is ev.Rewound))
             snapshots = snapshots or (kind is ev.ActionStarted and bool(self._spans))
         self.steps = self.transcript.steps()
+        self._rows = [1, *sorted(self._latest.values())]
         if snapshots:
             self._spans = spans(self.events)
             self.changed = {span.step: span.end for span in self._spans if span.changed and not span.is_rewind}

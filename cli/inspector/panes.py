@@ -1,4 +1,4 @@
-"""Renders one moment of a run: each pane's lines, and the event's row in the timeline."""
+"""Renders one moment of a run: each pane's lines."""
 
 import re
 from typing import Any
@@ -6,27 +6,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from runtime.cli.inspector.index import LogIndex, is_error
-from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Line, Lines, Tone, block, labelled, split
+from runtime.cli.inspector.index import LogIndex
+from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Lines, Tone, block, labelled, split
 from runtime.core.replay import DECISIONS
 from runtime.schemas import events as ev
 from runtime.schemas.updates import ActionItem, ModelCall, Notice, Stop, UserInput
 from runtime.view import captions
-from runtime.view.transcript import Entry
 from runtime.view.wording import count, describe, dollars, duration, line
 
 GUTTER = "│ "
 JSON_KEY = re.compile(r'( *)("(?:[^"\\]|\\.)*": )?(.*)')
 DIFF_TONES: dict[str, Tone] = {"added": "good", "removed": "bad", "header": "faint", "same": "plain"}
-LABELS: dict[type, str] = {
-    ev.RetryScheduled: "retry", ev.DeadlinePassed: "waited", ev.CompactionRequested: "compact",
-    ev.RewindStarted: "rewind", ev.FactsObserved: "facts", ev.PromptRendered: "prompt", ev.ConfigChanged: "config",
-    ev.LimitReached: "limit", ev.Noted: "note", ev.Interrupted: "interrupt", ev.JobExited: "job",
-    ev.ActionStarted: "run", ev.CheckRequested: "check",
-}  # fmt: skip
-"""Where the second word of an event's type does not say it."""
-NAMES_ACTION = ev.ActionStarted, ev.ActionSkipped, ev.ActionAbandoned, ev.UserCommand, ev.CheckRequested
-NOTICE_TONES: dict[str, Tone] = {"trouble": "bad", "question": "warn", "compaction": "accent", "rewind": "accent"}
 
 
 def transcript(index: LogIndex, seq: int) -> Lines:
@@ -88,7 +78,7 @@ def state(index: LogIndex, seq: int) -> Lines:
     """Yields the run's state after an event: a summary, and then all of it."""
     now = index.state(seq)
     summary = {
-        "status": f"{now.status or 'under direction'}. {now.reason}".rstrip(". "),
+        "status": f"{now.status or 'under way'}. {now.reason}".rstrip(". "),
         "mode": now.config.agent.mode,
         "step": str(now.step),
         "cost": dollars(now.spend.total, now.spend.estimated),
@@ -124,7 +114,7 @@ def verdict(index: LogIndex, seq: int) -> Lines:
             yield from labelled("verdict", "none was given")
         yield from labelled("asked", item.question if not given or item.question != given.reason else "")
         if answer := item.answer:
-            yield from labelled("answer", f"{'yes' if answer.allow else 'no'} {answer.text}", "warn")
+            yield from labelled("answer", captions.answer(item), "warn")
             yield from labelled("granted", "\n".join(answer.grants))
         yield from labelled("outcome", captions.ending(item), "bad" if item.failed else "plain")
         if item.facts:
@@ -219,61 +209,3 @@ def _json(value: object) -> Lines:
     for part in split(captions.pretty(value)):
         if found := JSON_KEY.match(part):
             yield [(found[1], "faint"), (found[2] or "", "accent"), (found[3], "plain")]
-
-
-def row(index: LogIndex, seq: int, width: int) -> Line:
-    """Returns an event's row in the timeline: its number, a label and a summary."""
-    event, subject = index.events[seq - 1], index.subject(seq)
-    label, text, tone = _summary(event, subject, index)
-    tone = "bad" if is_error(event, subject) else tone
-    undone = index.transcript.undone(seq) and not isinstance(event, ev.RewindStarted)
-    tone = "faint" if undone else tone
-    quiet = tone == "faint" or isinstance(event, ev.ModelRequested | ev.ActionJudged | ev.ActionFinished)
-    number, label = f"{seq:{len(str(len(index.events)))}}{'↶' if undone else ' '} ", f"{label:9} "
-    text = line(text, max(width - len(number + label), 1))
-    return [(number, "faint"), (label, tone), (text, "faint" if quiet else "plain")]
-
-
-def _summary(event: ev.Event, subject: Entry | None, index: LogIndex) -> tuple[str, str, Tone]:
-    verb = LABELS.get(type(event)) or ev.tag(event).partition(".")[2]
-    match event, subject:
-        case _, UserInput() as message:
-            return "user", message.text, "strong"
-        case _, Notice() as notice:
-            text = f"{notice.title}: {notice.text}" if notice.text else notice.title
-            return verb, text, NOTICE_TONES.get(notice.kind, "strong")
-        case ev.RunStarted() as started, _:
-            config = started.setup.config
-            return "started", f"{config.model.model_name}, {config.agent.mode} mode", "strong"
-        case ev.ModelRequested(), ModelCall() as model_call:
-            return "request", "for a summary" if model_call.summarizes else captions.context(model_call), "faint"
-        case ev.ModelResponded() as response, ModelCall() as model_call:
-            label = "summary" if model_call.summarizes else f"step {model_call.step}"
-            return label, response.reply.text or captions.gist(model_call), "accent"
-        case ev.ModelFailed() as failure, _:
-            return "failed", failure.message, "bad"
-        case ev.ReplyRejected() as rejection, _:
-            return "rejected", rejection.text, "bad"
-        case ev.ActionsProposed() as proposed, _:
-            return "proposed", count(len(proposed.actions), "action") if proposed.actions else "to finish", "faint"
-        case ev.ActionJudged(verdict=verdict), _:
-            return verdict.decision, verdict.rule, VERDICT_TONES[verdict.decision]
-        case ev.UserAsked() as asked, _:
-            return "asked", asked.text, "warn"
-        case ev.UserAnswered() as answer, _:
-            return "said yes" if answer.allow else "said no", answer.text, "warn"
-        case _, ActionItem() as item if type(event) in NAMES_ACTION:
-            return verb, captions.call(item.action)[0], "strong"
-        case ev.ActionFinished(outcome=outcome), ActionItem() as item:
-            return item.result.removeprefix("outcome "), outcome.error or outcome.output, "good"
-        case ev.SnapshotTaken() as snapshot, _:
-            if index.changed.get(snapshot.step) == snapshot.seq:
-                return "snapshot", f"step {snapshot.step} changed files", "warn"
-            return "snapshot", f"after step {snapshot.step}", "faint"
-        case ev.ObservationShown(), ActionItem() as item:
-            return verb, f"{count(len(item.shown or ''), 'character')} to the model", "faint"
-        case ev.FactsObserved(facts=facts), _:
-            return verb, ", ".join([*facts.paths, *facts.flags]), "faint"
-        case ev.Rewound() as rewound, _:
-            return verb, f"to event {rewound.to}", "accent"
-    return verb, "", "faint"

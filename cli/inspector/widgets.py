@@ -25,7 +25,7 @@ from textual.widgets import Input, Static
 
 from runtime.cli.inspector.index import LogIndex
 from runtime.cli.inspector.lines import Line, Lines, Tone
-from runtime.cli.inspector.panes import row
+from runtime.cli.inspector.rows import entry_row, event_row
 from runtime.schemas.updates import ModelCall
 from runtime.view import captions
 from runtime.view.wording import dollars
@@ -89,27 +89,34 @@ class StatusBar(TonedWidget):
 
 
 class Timeline(TonedWidget):
-    """The list of events, scrolled to keep the cursor in view."""
+    """The list of steps and actions or, if `raw`, of events. It is scrolled to keep the cursor in view."""
 
     def __init__(self, index: LogIndex) -> None:
         super().__init__()
-        self._index, self._cursor, self._top = index, 1, 1
+        self.raw = False
+        self._index, self._cursor, self._row, self._top = index, 1, 0, 0
 
     def show(self, cursor: int) -> None:
         """Moves the cursor, and scrolls if it is near an edge."""
-        height = self.size.height
+        height, row = self.size.height, self._index.row_of(cursor, self.raw)
         margin = height // 4
-        top = min(max(self._top, cursor + margin - height + 1), cursor - margin)
-        self._cursor, self._top = cursor, max(min(top, len(self._index.events) - height + 1), 1)
+        top = min(max(self._top, row + margin - height + 1), row - margin)
+        self._cursor, self._row = cursor, row
+        self._top = max(min(top, len(self._index.rows(self.raw)) - height), 0)
         self.refresh()
 
+    def moved(self, by: int) -> int:
+        """Returns the event so many rows from the cursor. Past the last row, that is the last event."""
+        rows, row = self._index.rows(self.raw), max(self._row + by, 0)
+        return rows[row] if row < len(rows) else len(self._index.events)
+
     def render_line(self, y: int) -> Strip:
-        """Renders one event's row."""
-        seq = self._top + y
-        if seq > len(self._index.events):
+        """Renders one row."""
+        rows, at = self._index.rows(self.raw), self._top + y
+        if at >= len(rows):
             return self.strip([])
-        line = row(self._index, seq, self.size.width - 2)
-        if seq != self._cursor:
+        line = (event_row if self.raw else entry_row)(self._index, rows[at], self.size.width - 2)
+        if at != self._row:
             return self.strip([(" ", "plain"), *line])
         return self.strip([("▌", "accent"), *line], Style(bgcolor=self.tone("chosen").bgcolor))
 
@@ -119,15 +126,15 @@ class Timeline(TonedWidget):
 
     def on_click(self, event: events.Click) -> None:
         """Moves the cursor to the row that was clicked."""
-        self.post_message(Seek(self._top + event.y - self.gutter.top))
+        self.post_message(Seek(self.moved(self._top + event.y - self.gutter.top - self._row)))
 
     def on_mouse_scroll_down(self) -> None:
-        """Moves the cursor to the next event."""
-        self.post_message(Seek(self._cursor + 1))
+        """Moves the cursor to the next row."""
+        self.post_message(Seek(self.moved(1)))
 
     def on_mouse_scroll_up(self) -> None:
-        """Moves the cursor to the previous event."""
-        self.post_message(Seek(self._cursor - 1))
+        """Moves the cursor to the previous row."""
+        self.post_message(Seek(self.moved(-1)))
 
 
 class Pager(TonedWidget):

@@ -101,10 +101,21 @@ def judgement(act: ActionItem) -> str:
         return "the check" if act.by == "check" else "typed by the user"
     words = f"{act.verdict.decision} ({act.verdict.rule})" if act.verdict else "not judged"
     if act.answer:
-        words += f", {'approved' if act.answer.allow else 'rejected'} by the user"
-        words += f": {act.answer.text}" if act.answer.text else ""
+        words += f", {answer(act)}"
         words += f", always for {', '.join(act.answer.grants)}" if act.answer.grants else ""
     return words
+
+
+def answer(act: ActionItem) -> str:
+    """Returns what the user did about an action, and claims no answer to what they were not asked."""
+    if (given := act.answer) is None:
+        return ""
+    if not given.seq:  # no event holds it: a message at a question counts as a no
+        return "the user sent a message instead of an answer"
+    if not act.question:
+        return "not asked: the answer to an earlier call covered the batch"
+    verb = "answered" if act.action.tool == "ask_user" else "approved"
+    return f"{verb if given.allow else 'rejected'} by the user{': ' if given.text else ''}{given.text}"
 
 
 def ending(act: ActionItem) -> str:

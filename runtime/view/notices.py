@@ -32,9 +32,10 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
             return notice("note", "Queued for after the turn", event.text)
         case ev.Interrupted():
             return notice("session", "The user interrupted")
-        case ev.UserAsked(action=0):
+        # A conversation accepts a finish without asking, and the log cannot tell that from the user's own yes.
+        case ev.UserAsked(kind="limit"):
             return notice("question", "The user is asked", event.text)
-        case ev.UserAnswered(actions=()):
+        case ev.UserAnswered(actions=()) if before.question and before.question.kind == "limit":
             return notice("question", f"The user said {'yes' if event.allow else 'no'}", event.text)
         case ev.Noted():
             return notice("note", "The model is told", event.text, f"The model is told: {event.text}")

@@ -12,7 +12,7 @@ from runtime.app.travel.timeline import live
 from runtime.app.travel.what_if import differences
 from runtime.cli.inspector import panes
 from runtime.cli.inspector.index import LogIndex
-from runtime.cli.inspector.panes import row
+from runtime.cli.inspector.rows import entry_row, event_row
 from runtime.core.fold import state_of, through_step
 from runtime.schemas import events as ev
 from runtime.testing.runs import logs
@@ -33,7 +33,12 @@ def test_the_inspector_agrees_with_the_core_at_every_event(events):
         assert index.transcript.undone(seq) == (seq not in standing)
         assert not isinstance(event, ev.ModelRequested) or index.sent(seq).digest == event.digest
         shown = [islice(pane(index, seq), 20) for pane in (panes.transcript, panes.request, panes.verdict)]
-        texts = (text for lines in (*shown, [row(index, seq, 80)]) for line in lines for text, _ in line)
+        texts = (
+            text
+            for lines in (*shown, [event_row(index, seq, 80), entry_row(index, seq, 80)])
+            for line in lines
+            for text, _ in line
+        )
         assert not UNSAFE.search("".join(texts))
 
 

@@ -15,11 +15,12 @@ from runtime.app.travel.rewind import rewinding
 from runtime.cli.inspector import index, panes
 from runtime.cli.inspector.app import Inspector
 from runtime.cli.inspector.index import LogIndex
-from runtime.cli.inspector.panes import row
+from runtime.cli.inspector.rows import entry_row, event_row
 from runtime.core import patch
 from runtime.core.fold import through_step, walk
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.view import captions
 from runtime.view.transcript import transcript_of
 from runtime.view.wording import UNSAFE
 from tests.program import RUNTIME, call, sh
@@ -86,7 +87,12 @@ async def test_no_pane_or_row_lets_a_control_code_through(workspace):
         shown = (
             pane(indexed, seq) for pane in (panes.transcript, panes.event, panes.request, panes.state, panes.verdict)
         )
-        text = "".join(text for lines in (*shown, [row(indexed, seq, 200)]) for line in lines for text, _ in line)
+        text = "".join(
+            text
+            for lines in (*shown, [event_row(indexed, seq, 200), entry_row(indexed, seq, 200)])
+            for line in lines
+            for text, _ in line
+        )
         assert not UNSAFE.search(text) and "\n" not in text
     async with inspecting(recording.name, step=1) as user:
         await user.sees("[bold red]x[/] [@click=app.quit]y[/] \\x1b[2J\\x1b]0;title\\x07\\u202e")
@@ -99,7 +105,7 @@ async def test_it_steps_both_ways_and_each_pane_shows_that_moment(recording):
         await (await user.press("right")).sees("step 4/9", "It takes the upper middle value", "$0.04 of $0.12")
         await (await user.press("2")).sees('"type": "observation.shown"')
         await (await user.press("3")).sees("matches its digest", "7 tool", "def median(values):")
-        await (await user.press("left", "left", "tab")).sees("step 2/9", "cost         $0.02", "2,100 tokens")
+        await (await user.press("left", "left", "tab", "r")).sees("step 2/9", "cost         $0.02", "2,100 tokens")
         seq = user.event.seq
         assert (await user.press("down", "down", "up")).event.seq == seq + 1
         assert (await user.press("home", "left", "up")).event.seq == 1
@@ -114,12 +120,47 @@ async def test_it_steps_both_ways_and_each_pane_shows_that_moment(recording):
         assert not user.app.current_theme.dark
 
 
+async def test_the_timeline_has_steps_and_actions_and_a_key_shows_every_event(recording):
+    async with inspecting(recording.name, at=1) as user:
+        await user.sees("  ok      read_file stats.py", "asked edit_file stats.py", "  denied  $ rm -rf build")
+        assert "characters to the model" not in user.text()
+        await (await user.press("down", "down", "down")).sees("▌  exit 2  $ cat stats.py")
+        seq = user.event.seq
+        await (await user.press("r")).sees("characters to the model")
+        assert (await user.press("down")).event.seq == seq + 1
+
+
+async def test_it_claims_no_answer_to_what_the_user_was_not_asked(workspace):
+    batch = {"calls": [{"name": "bash", "arguments": {"command": f"touch {name}"}} for name in "ab"]}
+    settings = {"mode": "confirm", "agent": {"confirm_exit": True}}
+    async with agent(workspace, batch, sh("touch c"), "Done.", **settings).start("Go.", attended=True) as run:
+        late = ev.UserAnswered(True, (1,))
+        for inputs in [ev.UserAnswered(True, (1, 2))], [late, ev.UserMessage("Enough.")], [ev.UserAnswered(True)]:
+            await run.rest()
+            run.post(*inputs)
+        assert (await run.rest()).status == "done"
+    indexed = LogIndex(await runtime.load(run.id))
+    every = range(1, len(indexed.events) + 1)
+    rows = ["".join(text for text, _ in event_row(indexed, seq, 200)).lower() for seq in every]
+    assert sum("said" in row for row in rows) == 1
+    stories = [captions.judgement(item) for item in indexed.transcript.actions()]
+    assert ["by the user" in story for story in stories] == [True, False, False]
+
+
+async def test_a_cache_miss_is_marked_with_its_cause(workspace):
+    usages = {"cache_write": 5000}, {"cache_read": 5000, "input": 100}, {"input": 5200}
+    outputs = (sh(f"echo {at}", usage=usage) for at, usage in enumerate(usages))
+    async with inspecting((await record(workspace, *outputs, "Done.")).name, step=3) as user:
+        await user.sees("step 3    cache miss", "Cache miss of 5,100 tokens")
+        assert user.text().count("cache miss") == 1
+
+
 async def test_it_jumps_to_errors_approvals_and_file_changes(recording):
     async with inspecting(recording.name, size=(80, 24), at=1) as user:
         errors = [ev.tag((await user.press("e")).event) for _ in range(4)]
         assert errors == ["action.finished", "model.failed", "reply.rejected", "action.judged"]
         await (await user.press("e")).sees("There is no later error.")
-        await (await user.press("A")).sees("verdict      ask", "rule         mode confirm", "answer       yes")
+        await (await user.press("A")).sees("verdict      ask", "rule         mode confirm", "approved by the user")
         await (await user.press("c", "c")).sees("What step 8 changed", "+Fix the median")
         await (await user.press("question_mark")).sees("fork from here", "quit")
 
