@@ -1,12 +1,16 @@
 """The user's side of an open run, which the terminal, headless mode and editors share."""
 
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING
 
 import anyio
 
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.agent import Agent
+from runtime.app.archive import Archive
+from runtime.app.attach.protocol import INTERRUPTED
 from runtime.app.client import Follower, RunClient
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer, merged
@@ -19,10 +23,12 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.updates import Update
 
-Opening = AbstractAsyncContextManager[Run]
+if TYPE_CHECKING:
+    from runtime.adapters.mcp.server import Server
+
+Opening = AbstractAsyncContextManager["Run | Guest"]
 Choices = dict[str, str]
 """A slash command's arguments, each with what it means."""
-INTERRUPTED = "The user interrupted you, and now lets you go on."
 
 
 class Frontend:
@@ -74,10 +80,22 @@ def just_interrupted(state: State) -> bool:
     return state.status == "interrupted" and not state.reason
 
 
+class Guest(ABC):
+    """What is opened in place of a `Run`, when another process has that."""
+
+    client: RunClient
+    archive: Archive
+    servers: Mapping[str, "Server"]
+
+    @abstractmethod
+    async def join(self, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> "Chat":
+        """Returns the chat for it."""
+
+
 class Chat:
     """One open run, joined to a front end. The archive and the MCP servers are the host's, for slash commands."""
 
-    def __init__(self, run: Run, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> None:
+    def __init__(self, run: Run | Guest, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> None:
         self.run: RunClient = run.client
         self.archive, self.servers = run.archive, run.servers
         self.follower, self.frontend, self.layers = follower, frontend, layers
@@ -86,11 +104,34 @@ class Chat:
         self.interrupted = False
         """The user left with Ctrl-C."""
         self.mode_before_plan = "confirm"
+        self.detaching = False
+        """The front end is to end, and the run to go on."""
+        self.leaves_it_live = False
+        """Another process has the run, and still had it when this chat was left."""
+
+    async def serve(self) -> None:
+        """Shows the run in the front end, and runs that until the chat is left."""
+        self.follower.follow(self.run)
+        with self.scope:
+            await self.frontend.serve(self)
 
     def leave(self, then: Opening | None = None) -> None:
         """Closes the run. `then` is opened once it is closed; with none, the program ends."""
         self.then = then
         self.scope.cancel()
+
+    def detach(self) -> None:
+        """Ends the front end, and leaves the run working."""
+        self.detaching = True
+        self.leave()
+
+    async def at_owner(self, line: str) -> str | None:
+        """Runs a slash command in the process that has the run open, if that is another. Otherwise returns None."""
+        return None
+
+    def released(self) -> AbstractAsyncContextManager[None]:
+        """Returns a context manager inside which nobody has the run open, once this chat is left."""
+        return nullcontext()
 
     def continue_run(self) -> None:
         """Continues a stopped run. After Ctrl-C, the model is told that it was interrupted."""

@@ -14,29 +14,37 @@ from runtime.adapters import registry
 from runtime.adapters.mcp.startup import reporting_to, startup_progress
 from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
+from runtime.app.attach.server import RunServer
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
 from runtime.app.export import FORMATS
 from runtime.app.run import Run
 from runtime.app.setups import NoModel
-from runtime.cli.chat import Chat, Frontend, Opening, is_empty
+from runtime.cli.chat import Chat, Frontend, Guest, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.lines import image
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
-from runtime.cli.text import say
+from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import skip, skippable, waiting
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
+FOR_CLIENTS = {"/mcp"}
+"""The slash commands about what only this process has."""
 
 
 def attended(options: SessionOptions) -> bool:
-    """Whether a user is at a terminal, and can answer questions."""
+    """Whether questions wait for an answer: from this terminal, or from one that attaches."""
+    return options.detach or at_terminal(options)
+
+
+def at_terminal(options: SessionOptions) -> bool:
+    """Whether the run is shown in the interactive terminal."""
     terminal = sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
-    return terminal and not (options.json or options.lines)
+    return terminal and not (options.json or options.lines or options.detach)
 
 
 async def message(text: str | None, options: SessionOptions) -> ev.UserMessage | None:
@@ -62,76 +70,142 @@ async def run_session(
     """
     if options.output and (options.output.is_dir() or not os.access(options.output.parent, os.W_OK)):
         raise InputError(f"Cannot write {options.output}. Name a file in a folder that exists.")
-    if attended(options):
-        from runtime.cli.terminal.frontend import Terminal
-
-        frontend: Frontend = Terminal(options, has_task)
-    else:
-        from runtime.cli.headless import Headless
-
-        frontend = Headless(options)
-    if frontend.attended or not options.quiet:
-        startup_progress.set(skippable if frontend.attended else reporting_to(say))
-    host = Host(frontend, layers, options)
-    with logging_to(frontend.warn, options.verbose):
+    if options.detach and options.lines:
+        raise InputError("--lines reads stdin, which --detach gives up. Use one or the other.")
+    host = Host(layers, options, has_task)
+    frontend, terminal = host.frontend, at_terminal(options)
+    if terminal or not options.quiet:
+        startup_progress.set(skippable if terminal else reporting_to(say))
+    with logging_to(lambda text: host.frontend.warn(text), options.verbose):
         try:
             await host.serve(open_run(Agent(*layers)))
         except NoModel:
-            if (found := _find_model(frontend)) is None:
+            if (found := _find_model(frontend, terminal)) is None:
                 raise
             await host.serve(open_run(Agent(*layers, *found)))
     if host.last and options.output:
         await _export(host.last, options.output)
     if host.last and (advice := resume_hint(host.last.state, frontend.attended)):
         say(f"\n{advice}" if frontend.attended else advice)
+    if host.chat and host.chat.leaves_it_live:
+        say(f"\n{_attach_hint(host.chat.run.id)}")
+        raise typer.Exit(EXIT_CODES["interrupted"] if host.interrupted else 0)
     if host.interrupted or host.chat is None:
         raise typer.Exit(EXIT_CODES["interrupted"])
     raise typer.Exit(_exit_code(host.chat.run.state, frontend.attended or options.lines))
 
 
 class Host:
-    """Opens one run after another, as slash commands ask for them."""
+    """Opens one run after another, as slash commands ask for them, and serves each on its socket."""
 
-    def __init__(self, frontend: Frontend, layers: Sequence[Layer], options: SessionOptions) -> None:
+    def __init__(self, layers: Sequence[Layer], options: SessionOptions, has_task: bool) -> None:
         self.chat: Chat | None = None
         self.last: Run | None = None
-        """The latest run in which anything happened."""
+        """The latest run in which anything happened, unless another process has it."""
         self.interrupted = False
-        self._frontend, self._layers, self._options = frontend, layers, options
+        self._layers, self._options, self._has_task = layers, options, has_task
+        self._server, self._unreachable = RunServer(self), ""
+        self.frontend = self._detached() if options.detach else _frontend(options, has_task)
 
     async def serve(self, opening: Opening | None) -> None:
         """Serves a run, and each that follows it, until the user leaves or a signal arrives."""
         with anyio.CancelScope() as everything:
             await first(lambda: self._serve_each(opening), lambda: self._pass_signals(everything))
 
+    async def run_command(self, line: str) -> str:
+        """Runs a slash command for an attached client, and returns its output."""
+        from runtime.cli import slash
+
+        name, _, argument = line.partition(" ")
+        if not (self.chat and name in FOR_CLIENTS and (found := slash.find(name))):
+            raise InputError(f"{name} is not a command that the run's process runs for a client.")
+        return await found.handler(self.chat, argument.strip()) or ""
+
+    def lend_run(self) -> None:
+        """Closes the run for an attached client, and opens it again when that has finished."""
+        if self.chat:
+            self.chat.leave(self._after_loan(self.chat))
+
+    def close_run(self) -> None:
+        """Closes the run, at an attached client's word."""
+        if self.chat:
+            self.chat.leave()
+
+    @asynccontextmanager
+    async def _after_loan(self, chat: Chat) -> AsyncIterator[Run | Guest]:
+        async with self._waiting("An attached terminal is rewinding the run"):
+            await self._server.returned()
+        async with chat.reopened() as run:
+            yield run
+
     async def _serve_each(self, opening: Opening | None) -> None:
-        while opening and not self.interrupted:
-            opening = await self._serve_run(opening)
+        async with self._server:
+            while opening and not self.interrupted:
+                opening = await self._serve_run(opening)
+                self._has_task = False
 
     async def _serve_run(self, opening: Opening) -> Opening | None:
-        async with Follower(self._frontend.show) as follower, AsyncExitStack() as stack:
+        async with Follower(lambda update: self.frontend.show(update)) as follower, AsyncExitStack() as stack:
             async with self._waiting("Opening the run"):
                 run = await stack.enter_async_context(opening)
-            chat = self.chat = Chat(run, follower, self._frontend, self._layers)
-            follower.follow(run.client)
-            if self._options.verbose:
-                run.listen(listener(self._frontend.warn if sys.stderr.isatty() else say))
+            if isinstance(run, Run):
+                chat = self.chat = Chat(run, follower, self.frontend, self._layers)
+                stack.callback(self._server.withdraw)
+                self._listen(run)
+            else:
+                self._server.dismiss()
+                chat = self.chat = await run.join(follower, self.frontend, self._layers)
             if self.interrupted:
                 chat.leave()
-            with chat.scope:
-                await self._frontend.serve(chat)
+            await chat.serve()
+            while chat.detaching and not self.interrupted:
+                await self._serve_detached(chat)
             chat.scope.cancel()
             async with self._waiting("Closing the run"):
                 await stack.aclose()
         self.interrupted |= chat.interrupted
-        if is_empty(run.state):
+        if not isinstance(run, Run):
+            self.last = None
+        elif is_empty(run.state):
             await run.archive.store.remove(run.id)  # or it would be the `last` that `resume` takes
         else:
             self.last = run
         return chat.then and _open_or_return(chat.then, chat)
 
+    def _listen(self, run: Run) -> None:
+        if self._options.verbose:
+            run.listen(listener(lambda text: self.frontend.warn(text) if sys.stderr.isatty() else say(text)))
+        try:
+            self._server.serve(run)
+            self._unreachable = ""
+        except OSError as error:
+            self._unreachable = f"Run {run.id} cannot be detached, since its socket cannot be made: {error.strerror}."
+            if self._options.detach:
+                raise Failure(f"{self._unreachable} To carry it on here: runtime resume {run.id}") from None
+
+    async def _serve_detached(self, chat: Chat) -> None:
+        """Serves the run on after `/detach`: with no terminal, unless nobody could attach."""
+        chat.detaching, chat.scope = False, anyio.CancelScope()
+        if self._unreachable:
+            self.frontend.warn(self._unreachable)
+        else:
+            self.frontend = chat.frontend = self._detached()
+        with chat.scope:
+            await self.frontend.serve(chat)
+
+    def _detached(self) -> Frontend:
+        from runtime.cli.detached import Detached
+
+        def last_words(run: str) -> None:
+            if self._options.detach:
+                announce(run, self._options)
+            if not self._options.quiet:
+                say(_attach_hint(run) if self._options.detach else f"\n{_attach_hint(run)}")
+
+        return Detached(self._server, self._has_task, last_words, self._options.quiet)
+
     def _waiting(self, doing: str) -> AbstractAsyncContextManager[None]:
-        return waiting(doing) if self._frontend.attended else nullcontext()
+        return waiting(doing) if self.frontend.attended else nullcontext()
 
     async def _pass_signals(self, everything: anyio.CancelScope) -> None:
         with anyio.open_signal_receiver(*stop_signals()) as signals:
@@ -147,7 +221,7 @@ class Host:
 
 
 @asynccontextmanager
-async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
+async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run | Guest]:
     """Opens the run that was asked for; or, if that fails, the one that was left."""
     async with AsyncExitStack() as stack:
         try:
@@ -159,13 +233,35 @@ async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run]:
         yield run
 
 
-def _find_model(frontend: Frontend) -> list[Layer] | None:
+def _frontend(options: SessionOptions, has_task: bool) -> Frontend:
+    if at_terminal(options):
+        from runtime.cli.terminal.frontend import Terminal
+
+        return Terminal(options, has_task)
+    from runtime.cli.headless import Headless
+
+    return Headless(options)
+
+
+def announce(run: str, options: SessionOptions) -> None:
+    """Prints the id of a run that goes on without this command."""
+    if options.json:
+        out_json({"id": run})
+    else:
+        out(run)
+
+
+def _attach_hint(run: str) -> str:
+    return f"The run goes on. To join it: runtime attach {run}"
+
+
+def _find_model(frontend: Frontend, terminal: bool) -> list[Layer] | None:
     from runtime.cli import firstrun
 
     if found := firstrun.from_key():
         frontend.warn(found[1])
         return [found[0]]
-    if not frontend.attended:
+    if not terminal:
         return None
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the questions block, so Ctrl-C must break in
     firstrun.set_up()

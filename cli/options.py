@@ -100,6 +100,7 @@ class SessionOptions:
     lines: Annotated[bool, Option("--lines", help="Read one turn or slash command per line of stdin.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False
     quiet: Annotated[bool, Option("-q", "--quiet", help="Only the conversation.")] = False
+    detach: Annotated[bool, Option("--detach", help="Print the run's id and return. The run goes on.")] = False
 
 
 def blocking(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from runtime.app.client import Follower
 from runtime.app.config.layers import Layer, merged
 from runtime.app.resuming import require_question
 from runtime.cli.headless import Headless
-from runtime.cli.host import EXIT_CODES, resume_hint
+from runtime.cli.host import EXIT_CODES, announce, resume_hint
 from runtime.cli.options import SessionOptions
 from runtime.cli.text import say
 from runtime.errors import Failure, InputError
@@ -53,6 +53,9 @@ async def resume(
             await PostgresBlobs(queue.database).put(await Archive().blobs.get(image.blob) or b"")
         client.post(message)
     await client.submit()
+    if options.detach:
+        announce(run, options)
+        return 0
     if not options.quiet:
         say(f"It is queued for a worker, and goes on if you leave. To end it: runtime cluster stop {run}")
     frontend = Headless(options)

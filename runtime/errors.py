@@ -21,6 +21,14 @@ class StaleAnswer(InputError):
     """An answer to a question that is no longer open. Nothing was changed."""
 
 
+class RunLocked(InputError):
+    """Another process has the run open. `attachable` says that it listens for clients."""
+
+    def __init__(self, message: str, run: str = "", attachable: bool = False) -> None:
+        super().__init__(message)
+        self.run, self.attachable = run, attachable
+
+
 class ToolError(Exception):
     """A tool cannot do what was asked. The model is shown the message as it is."""
 

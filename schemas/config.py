@@ -35,6 +35,8 @@ class AgentConfig(Table, frozen=True):
     stuck_limit: Count = 5
     """How often the same calls may bring the same results, or the context be compacted with nothing new in it."""
     confirm_exit: bool = True
+    park_after_seconds: Amount = 3600.0
+    """How long a detached run waits for a person before its process exits. 0 is for ever."""
     check: str = ""
     confirm_check: bool = False
     """The check is not the user's own, so it needs the approval that a command of the model's would."""

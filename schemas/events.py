@@ -42,6 +42,8 @@ class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=
     seq: int = 0
     """The event's line in the log, from 1."""
     time: float = 0.0
+    key: str = ""
+    """The idempotency key of an input that came through the run's socket."""
 
 
 # Inputs: sessions

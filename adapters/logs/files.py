@@ -15,12 +15,12 @@ from typing import BinaryIO
 import anyio
 
 from runtime.adapters import disk
-from runtime.adapters.logs import handover
+from runtime.adapters.logs import handover, sockets
 from runtime.adapters.logs.codec import Codec, Damaged, encode_all
 from runtime.adapters.logs.disk_full import DiskFull
 from runtime.adapters.logs.outlines import Outline, OutlineCache, outline
 from runtime.adapters.tasks import Offloader
-from runtime.errors import Failure, InputError
+from runtime.errors import Failure, InputError, RunLocked
 from runtime.schemas import events as ev
 
 RUN_ID = re.compile(r"\w[\w.-]*")
@@ -171,7 +171,7 @@ class FileStore:
 
     async def has_writer(self, run: str) -> bool:
         """Returns whether a process has the run open for writing."""
-        with suppress(FileNotFoundError), self.path(run).open("rb") as file:
+        with suppress(FileNotFoundError), open(self._name(run), "rb", buffering=0) as file:
             return not disk.try_lock(file, fcntl.LOCK_SH)
         return False
 
@@ -200,10 +200,11 @@ class FileStore:
             await anyio.sleep(LOCK_PAUSE_SECONDS)
         writer = path.with_name("writer")
         holder = f"process {writer.read_text()}" if writer.exists() else "another process"
-        raise InputError(
-            f"Run {run} is open in {holder}. Watch it with `runtime show {run} --follow`, or copy it with "
-            f"`runtime fork {run}`."
-        )
+        attachable = path.with_name(sockets.NAME).is_socket()
+        ways = f"Watch it with `runtime show {run} --follow`, or copy it with `runtime fork {run}`."
+        if attachable:
+            ways = f"Join it with `runtime attach {run}`, and add `--stop` to close it. {ways}"
+        raise RunLocked(f"Run {run} is open in {holder}. {ways}", run, attachable)
 
 
 @contextmanager

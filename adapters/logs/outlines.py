@@ -34,6 +34,8 @@ class RunSummary(Struct, frozen=True):
     role: str = "main"
     forked_from: tuple[str, int] | None = None
     reason: str = ""
+    live: bool = False
+    """A process on this machine has it open."""
 
 
 class Outline(Struct, frozen=True):

@@ -34,6 +34,8 @@ async def command(
         origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
         if run.role != "main":
             origin = f"({run.role}) {origin}"
+        if run.live:
+            origin = f"(live) {origin}"
         task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
         folder = f"  {run.cwd}" if everywhere else ""
         rows.append(

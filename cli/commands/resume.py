@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from runtime.cli.options import RunName, SessionOptions, Settings, grouped
-from runtime.errors import InputError
+from runtime.cli.standin import detachable
+from runtime.errors import InputError, RunLocked
 
 if TYPE_CHECKING:
     from runtime.app.agent import Agent
     from runtime.cli.chat import Opening
 
 
+@detachable
 @grouped
 async def command(
     settings: Settings,
@@ -26,6 +28,7 @@ async def command(
     question: Annotated[
         int | None, typer.Option(metavar="SEQ", help="Answer only if this is still the open question.")
     ] = None,
+    paused: Annotated[bool, typer.Option("--paused", help="Open the run, but leave the model idle.")] = False,
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""
     from runtime.cli import host
@@ -42,16 +45,21 @@ async def command(
         if found := await remote.cluster_run(run):
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
     name, asked = await _resolved(run, str(settings.cwd or "."), answer is not None and question is None)
+    by = _user() if answer else ""
 
     def open_run(agent: "Agent") -> "Opening":
         return agent.resume(
             name, message or "", attended=host.attended(options), answer=answer, question=asked or question,
-            by=_user() if answer else "",
+            by=by, paused=paused,
         )  # fmt: skip
 
-    await host.run_session(
-        open_run, settings.layers(), options, has_task=bool(message or answer or settings.exit_immediately)
-    )
+    has_task = bool(message or answer or settings.exit_immediately or (options.detach and not paused))
+    try:
+        await host.run_session(open_run, settings.layers(), options, has_task)
+    except RunLocked as locked:
+        from runtime.cli import live
+
+        await live.resume(locked, settings.layers(), options, message, answer, asked or question, by)
 
 
 async def _resolved(run: str, cwd: str, find_question: bool) -> tuple[str, int | None]:

@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from runtime.cli.options import SessionOptions, Settings, grouped
+from runtime.cli.standin import detachable
 from runtime.errors import InputError
 
 
+@detachable
 @grouped
 async def command(
     settings: Settings,
@@ -23,7 +25,7 @@ async def command(
     if text is None and options.task is None and not (options.lines or sys.stdin.isatty()):
         text = (await Stdin().read()).strip()
     task = await host.message(text, options)
-    if task is None and not (options.lines or attended):
+    if task is None and not (options.lines or host.at_terminal(options)):
         raise InputError('There is no task. Give one: runtime start "fix the failing test"')
     await host.run_session(
         lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None

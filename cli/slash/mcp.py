@@ -18,6 +18,8 @@ async def _choices(chat: Chat) -> Choices:
 @command("/mcp", usage="[[restart] NAME]", choices=_choices)
 async def mcp(chat: Chat, argument: str) -> str:
     """Show the MCP servers, or restart one."""
+    if (output := await chat.at_owner(f"/mcp {argument}")) is not None:
+        return output
     servers, setup = chat.servers, chat.run.state.setup
     if not setup.config.mcp:
         return 'There is no MCP server. To add one: runtime config set mcp.NAME.command "PROGRAM"'

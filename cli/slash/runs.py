@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from runtime.app.agent import Agent
 from runtime.app.run import Run
-from runtime.cli.chat import Chat, Choices, is_empty
+from runtime.cli.chat import Chat, Choices, Guest, is_empty
 from runtime.cli.slash import command, commands
 from runtime.cli.text import columns
 from runtime.errors import InputError
@@ -105,16 +105,17 @@ async def redo(chat: Chat, _: str) -> None:
 
 
 @asynccontextmanager
-async def _rewound(chat: Chat, step: int | None, back: bool) -> AsyncIterator[Run]:
+async def _rewound(chat: Chat, step: int | None, back: bool) -> AsyncIterator[Run | Guest]:
     """Rewinds the run and opens it again. It is closed meanwhile, which stops its jobs."""
     from runtime.cli.rewinding import rewind
 
     if is_empty(chat.run.state):
         raise InputError("Nothing has happened yet.")
     frontend = chat.frontend
-    await rewind(chat.archive, chat.run.id, step=step, undo=back, ask=frontend.ask if frontend.attended else None)
+    async with chat.released():
+        await rewind(chat.archive, chat.run.id, step=step, undo=back, ask=frontend.ask if frontend.attended else None)
     async with chat.reopened() as run:
-        latest = max((message.seq for message in run.history.messages), default=0)
+        latest = max((message.seq for message in run.client.history.messages), default=0)
         if undone := [said for said in chat.run.history.messages if said.kind == "user" and said.seq > latest]:
             task = chat.run.history.task  # which the transcript holds inside its template
             frontend.suggest(task.text if task and task.seq == undone[0].seq else undone[0].text)

@@ -44,4 +44,5 @@ class MessageQueue:
             images = await lines.mentioned(oldest.text, self._run.state.config.environment.cwd)
             if oldest in self.waiting:
                 self._taken.add(oldest.seq)
-                self._run.post(ev.UserMessage(oldest.text, images), ev.MessageDequeued(oldest.seq))
+                message = ev.UserMessage(oldest.text, images, key=f"queued-{oldest.seq}")  # once, whoever sends it
+                self._run.post(message, ev.MessageDequeued(oldest.seq))

@@ -168,7 +168,9 @@ class Archive:
                 yield RunSummary(run, "damaged", reason=str(error))
                 continue
             summary = found.summary
-            if not (found.stopped or await self.store.has_writer(run)):
+            if await self._local.has_writer(run):
+                summary = replace(summary, live=True)
+            elif not (found.stopped or await self.store.has_writer(run)):
                 summary = replace(summary, status="crashed")
             yield replace(summary, cwd="") if await self.on_cluster(run) else summary
 

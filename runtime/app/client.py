@@ -32,6 +32,8 @@ class RunClient(ABC):
         self._opened, self._answered = published, 0
         self._inboxes: list[Inbox] = []
         self._changed, self._closed = Signal(), False
+        self.streamed: list[Delta] = []
+        """The open reply so far, for a reader that comes in the middle of it."""
 
     @property
     def id(self) -> str:
@@ -62,12 +64,17 @@ class RunClient(ABC):
 
     def updates(self, after: int | None = None) -> AsyncIterator[Update]:
         """Yields the updates after event `after`, or else from this call on, until the run is closed."""
-        inbox = Inbox()
+        inbox = Inbox((delta, self._durable) for delta in self.streamed if after is not None)
         self._inboxes.append(inbox)  # now, and not at the first read, so that no delta is missed
         return self._updates(inbox, self._durable, self._published if after is None else after)
 
-    async def answer(self, question: Question, choice: Choice, by: str = "") -> None:
-        """Answers a question with one of its choices. `by` says who did, and is logged.
+    async def question(self) -> Question | None:
+        """Returns the open question, with all its choices and its preview."""
+        asked = question_of(self.state)
+        return asked and replace(self._with_offers(asked), preview=await self._preview(asked))
+
+    async def answer(self, question: Question, choice: Choice, by: str = "", key: str = "") -> None:
+        """Answers a question with one of its choices. `by` says who did, and is logged, as is the idempotency `key`.
 
         It raises `StaleAnswer` if that question is no longer open.
         """
@@ -85,7 +92,7 @@ class RunClient(ABC):
             from runtime.app.config.edit import save_grants
 
             save_grants(self.state.config.environment.cwd, choice.grants)
-        return self.post_answer(current, *inputs_for(current, choice), by=by)
+        return self.post_answer(current, *(replace(each, key=key) for each in inputs_for(current, choice)), by=by)
 
     def open_question(self, seq: int) -> Question:
         """Returns the question of this `seq`, or raises `StaleAnswer` if it is closed or its answer is on the way."""
@@ -118,7 +125,12 @@ class RunClient(ABC):
 
     def _publish(self, news: ev.Event | Delta, state: State) -> None:
         """Passes a durable event, with the state after it, or a delta on to the readers."""
-        if not isinstance(news, Delta):
+        if isinstance(news, Delta):
+            if news.kind != "output":
+                self.streamed.append(news)
+        else:
+            if self.streamed and (state.request is None or state.response):
+                self.streamed = []
             self._published = news.seq
             if news.seq <= self._durable.seq:  # readers get it from the store
                 return
@@ -136,7 +148,9 @@ class RunClient(ABC):
         try:
             async for update in self._fold(inbox, start, after):
                 if type(update) is Question and self.state.question and self.state.question.seq == update.seq:
-                    update = replace(self._with_offers(update), preview=await self._preview(update))
+                    full = await self.question()
+                    if full and full.seq == update.seq:
+                        update = replace(update, choices=full.choices, preview=full.preview)
                 yield update
                 if type(update) is Configured and update.seq > self._opened:
                     new, notified = self._notices[notified:], len(self._notices)

@@ -75,6 +75,10 @@ class LocalClient(RunClient):
         """Waits until the engine has nothing left to do."""
         return await self._engine.rest()
 
+    async def flush(self) -> int:
+        """Waits until all that has been posted is on disk, and returns the last durable `seq`."""
+        return await self._engine.flush()
+
     def _with_offers(self, question: Question) -> Question:
         if question.kind != "plan" and not (question.kind == "approval" and self.state.attended):
             return question

@@ -14,7 +14,7 @@ from runtime.core.policies import Policies
 from runtime.core.state import State
 from runtime.engine.effects import EffectTask
 from runtime.engine.ports import Ports
-from runtime.errors import InputError
+from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
 
@@ -36,6 +36,7 @@ class Engine:
         self._tasks: dict[Effect, EffectTask] = {}
         self._wake, self._turned = anyio.Event(), anyio.Event()
         self._closing = self._closed = False
+        self._synced = 0
 
     async def serve(self, unpublished: Sequence[ev.Event] = ()) -> None:
         """Runs until `close`. If it is cancelled, the log is as after a crash, and resumes."""
@@ -54,6 +55,7 @@ class Engine:
             while await self._observed(group):  # so a reply and the start of its actions share one sync
                 logged += self._advance()
             await self._ports.log.sync()  # nothing is changed or shown before it is on disk
+            self._synced = self.run.state.seq
             self._match(pending(self.run.state), group)
             for event, state in logged:
                 self._notify(event, state)
@@ -80,6 +82,15 @@ class Engine:
     async def turn(self) -> None:
         """Waits for the end of the loop's next round."""
         await self._turned.wait()
+
+    async def flush(self) -> int:
+        """Waits until all that has been posted is on disk, and returns the last durable `seq`."""
+        wanted = self.run.state.seq + any(report for _, report in self._inbox)  # one round takes the whole inbox
+        while self._synced < wanted:
+            if self._closed:
+                raise Failure(f"Run {self.run.state.run} closed before its log was written.")
+            await self.turn()
+        return self._synced
 
     async def rest(self) -> State:
         """Waits until nothing more will happen without the user."""

@@ -1,0 +1,112 @@
+"""Joins the terminal to a run that another process has open."""
+
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+
+from runtime.adapters.tasks import first
+from runtime.app.agent import Agent
+from runtime.app.attach.client import Disconnected, NotLive, SocketClient, connect
+from runtime.app.client import Follower
+from runtime.app.config.layers import Layer
+from runtime.app.run import Run
+from runtime.cli.chat import Chat, Frontend, Guest, Opening
+from runtime.core.state import State
+from runtime.schemas import events as ev
+from runtime.schemas import updates as up
+
+
+class Attachment(Guest):
+    """A terminal's connection to a run."""
+
+    client: SocketClient
+
+    def __init__(self, client: SocketClient) -> None:
+        self.client, self.archive, self.servers = client, client.archive, {}
+
+    async def join(self, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> Chat:
+        """Returns the chat. What it shows begins with the open step, after a recap."""
+        state = self.client.state
+        events = await self.archive.store.read(state.run, state.seq)
+        return AttachedChat(self, follower, frontend, layers, _before_open_step(events, state))
+
+
+class AttachedChat(Chat):
+    """The user's side of a run that another process has open. Leaving it leaves the run as it is."""
+
+    run: SocketClient
+
+    def __init__(
+        self, attachment: Attachment, follower: Follower, frontend: Frontend, layers: Sequence[Layer], after: int
+    ) -> None:
+        super().__init__(attachment, follower, frontend, layers)
+        self._after = after
+
+    async def serve(self) -> None:
+        """Runs the front end, until the user leaves or the run's process does."""
+
+        async def converse() -> None:
+            self.follower.follow(self.run, self._after)
+            await self.frontend.serve(self)
+
+        with closing(self.run):
+            with self.scope:
+                await first(converse, self._greet_and_wait)
+            await self.run.acknowledged()
+            self.leaves_it_live = self.run.connected
+        for event in self.run.unlogged:
+            if text := getattr(event, "text", "") or getattr(event, "command", ""):
+                self.frontend.warn(f"This did not reach the run: {text}")
+
+    async def _greet_and_wait(self) -> None:
+        state = self.run.state
+        await self.frontend.show(up.Configured("resumed", state.run, state.setup, seq=self._after + 1, time=state.time))
+        await self.run.disconnected()
+        await self.follower.until(lambda: True)
+        what = "has closed it" if self.run.state.status else "died"
+        self.frontend.warn(f"The run's process {what}. To carry on: runtime resume {self.run.id}")
+
+    def detach(self) -> None:
+        """Leaves, which is all that it takes."""
+        self.leave()
+
+    async def at_owner(self, line: str) -> str | None:
+        """Runs a slash command in the run's process."""
+        return await self.run.command(line)
+
+    @asynccontextmanager
+    async def released(self) -> AsyncIterator[None]:
+        """Has the run's process close it for the length of a block."""
+        async with AsyncExitStack() as stack:
+            with suppress(NotLive, Disconnected):
+                client = await stack.enter_async_context(connect(self.run.id, self.archive))
+                await stack.enter_async_context(client.borrowed())
+            yield
+
+    def reopened(self) -> Opening:
+        """Returns a context manager that attaches again."""
+        return attached(self.run.id, self.agent())
+
+
+@asynccontextmanager
+async def attached(run: str, agent: Agent) -> AsyncIterator[Run | Guest]:
+    """Attaches to a run. If it is not live, it is opened here, paused."""
+    async with AsyncExitStack() as stack:
+        opened: Run | Guest
+        try:
+            client = await stack.enter_async_context(connect(run))
+            await client.hold()
+            opened = Attachment(client)
+        except (NotLive, Disconnected):
+            opened = await stack.enter_async_context(agent.resume(run, attended=True, paused=True))
+            logging.getLogger(__name__).warning(
+                "The run was not live, so it is now open here. /detach leaves it working."
+            )
+        yield opened
+
+
+def _before_open_step(events: Sequence[ev.Event], state: State) -> int:
+    """Returns the event before the open step or question; with neither, the last."""
+    if state.in_step:
+        return next(event.seq for event in reversed(events) if type(event) is ev.ModelRequested) - 1
+    return state.question.seq - 1 if state.question else state.seq

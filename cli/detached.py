@@ -1,0 +1,108 @@
+"""The front end of a run that has left its terminal. It shows nothing, and decides when the process ends."""
+
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+
+from runtime.adapters.logs import handover
+from runtime.adapters.logs.files import FileStore
+from runtime.adapters.tasks import first
+from runtime.app.archive import Archive
+from runtime.app.attach.protocol import is_idle
+from runtime.app.attach.server import RunServer
+from runtime.app.run import LocalClient
+from runtime.cli import standin
+from runtime.cli.chat import Chat, Frontend
+from runtime.cli.terminal.queue import MessageQueue
+from runtime.cli.text import say
+from runtime.errors import Failure, InputError
+from runtime.schemas import updates as up
+
+
+class Detached(Frontend):
+    """Keeps a run open while it works, while a terminal is attached, and for a while when it waits."""
+
+    attended = True
+    _chat: Chat
+
+    def __init__(self, server: RunServer, has_task: bool, last_words: Callable[[str], None], quiet: bool) -> None:
+        """`last_words` is given the run's id, just before the terminal is given up."""
+        self._last_words: Callable[[str], None] | None = last_words
+        self._server, self._has_task, self._quiet = server, has_task, quiet
+        self._turn_ended = False
+        self._over = has_task
+        """Its latest turn was left to itself, so nobody is expected back once that has stopped."""
+
+    async def serve(self, chat: Chat) -> None:
+        """Returns when the run is to be closed."""
+        self._chat, self._queue = chat, MessageQueue(chat.run)
+        if self._last_words:
+            assert isinstance(chat.run, LocalClient)
+            await chat.run.flush()  # so that the id is that of a run which has its message
+            await chat.follower.until(lambda: True)
+            self._last_words(chat.run.id)
+            self._last_words = None
+            standin.release(FileStore(chat.archive.home).path(chat.run.id).with_name("stderr"))
+        await self._go_on()
+        while not await first(self._wait_out, self._server.changed.wait) or self._is_needed():
+            pass
+        self._server.withdraw()  # at once, so that no input is taken only to be interrupted
+
+    async def show(self, update: up.Update) -> None:
+        """Follows the run's turns. Notices about the settings go to stderr."""
+        if type(update) is up.Notice and update.kind == "settings" and not self._quiet:
+            say(update.line)
+        elif type(update) is up.Stop:
+            self._over, self._turn_ended = not self._server.held, True
+        elif type(update) is up.Logged and update.seq == self._chat.run.state.seq:
+            await self._go_on()
+            self._server.changed.notify()
+
+    def warn(self, text: str) -> None:
+        """Writes a problem to stderr."""
+        say(text)
+
+    def _is_needed(self) -> bool:
+        return self._server.held or self._server.busy or not is_idle(self._chat.run.state)
+
+    async def _go_on(self) -> None:
+        """Does what a terminal would do unasked: accepts a finish, and sends the next queued message."""
+        if (question := self._chat.follower.question) and question.kind == "finish":
+            with suppress(InputError):
+                await self._chat.run.answer(question, question.choices[0])
+        elif self._chat.run.state.status == "done" and self._turn_ended:
+            await self._queue.send_next()
+        self._turn_ended = False
+
+    async def _wait_out(self) -> bool:
+        """Returns once the run, as it is now, has waited long enough."""
+        state = await self._chat.follower.rest()
+        await self._chat.run.rest()  # showing its stop may have set it going again
+        if self._is_needed():
+            await anyio.sleep_forever()
+        if state.status and self._over and (self._has_task or not state.jobs):
+            return True
+        with anyio.move_on_after(state.config.agent.park_after_seconds or math.inf):
+            if state.status and not state.jobs:  # nothing is lost by closing it, so `rewind` or `rm` may have it
+                await handover.offer(FileStore(self._chat.archive.home).path(state.run))
+            else:
+                await anyio.sleep_forever()
+        return True
+
+
+async def resume_detached(run: str, *arguments: str, archive: Archive | None = None) -> None:
+    """Resumes a run in a process of its own, and returns once that listens. Raises what `runtime resume` would say.
+
+    `arguments` are that command's. With `--paused`, the run only waits for clients.
+    """
+    environ = os.environ | {"RUNTIME_HOME": str((archive or Archive()).home)}
+    argv = [sys.executable, "-P", "-m", "runtime", "resume", "--detach", "--quiet", run, *arguments]
+    done = await anyio.run_process(argv, stdin=subprocess.DEVNULL, env=environ, check=False)
+    if done.returncode:
+        error = InputError if done.returncode == InputError.exit_code else Failure
+        raise error(done.stderr.decode(errors="replace").strip().removeprefix("runtime: "))
