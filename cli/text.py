@@ -3,11 +3,14 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import TextIO
 
 from runtime.cli.waiting import dismiss
 from runtime.view.wording import UNSAFE, visible
+
+YEAR_9999 = 253e9
 
 lost: list[str] = []
 """Why output was lost, other than to a reader that left."""
@@ -64,6 +67,11 @@ def compact(number: int) -> str:
     if number < 1000:
         return str(number)
     return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:.1f}M"
+
+
+def local_date(seconds: float) -> str:
+    """Returns a local date and time, or nothing if a damaged or untrusted log gives none."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)) if 0 < seconds < YEAR_9999 else ""
 
 
 def from_home(path: str) -> str:

@@ -31,6 +31,8 @@ class RunSummary(Struct, frozen=True):
     task: str = ""
     cwd: str = ""
     time: float = 0.0
+    branch: str = ""
+    """The project's git branch at the last snapshot."""
     role: str = "main"
     forked_from: tuple[str, int] | None = None
     reason: str = ""
@@ -64,10 +66,18 @@ def outline(run: str, events: Sequence[ev.Event]) -> Outline:
                 children.add(event.outcome.child)
     summary = RunSummary(
         run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
-        state.config.environment.cwd, state.time, state.role, state.forked_from, state.reason,
+        state.config.environment.cwd, state.time, _branch(events), state.role, state.forked_from, state.reason,
     )  # fmt: skip
     risked = any(type(event) is ev.RewindStarted and event.forced for event in events)
     return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""}, risked)
+
+
+def _branch(events: Sequence[ev.Event]) -> str:
+    """A snapshot names `HEAD` only where that has changed. A detached one is a commit, and has no branch."""
+    for event in reversed(events):
+        if type(event) is ev.SnapshotTaken and (event.whole or "HEAD" in event.refs):
+            return (event.refs.get("HEAD") or "").partition("refs/heads/")[2]
+    return ""
 
 
 class OutlineCache:

@@ -1,6 +1,7 @@
 """`runtime resume`: continues a stored run."""
 
 import os
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,6 +38,8 @@ async def command(
         raise InputError("Give --approve or --reject, not both.")
     if question is not None and not (approve or reject is not None):
         raise InputError("--question goes with --approve or --reject.")
+    if text is None and _is_message(run):
+        run, text = "last", run
     message = await host.message(text, options)
     answer = (approve, reject or "") if approve or reject is not None else None
     if os.environ.get("RUNTIME_CLUSTER"):
@@ -60,6 +63,12 @@ async def command(
         from runtime.cli import live
 
         await live.resume(locked, settings.layers(), options, message, answer, asked or question, by)
+
+
+def _is_message(argument: str) -> bool:
+    """Whether a lone argument can be no run's name. One word may be a mistyped id, which the model must not be sent."""
+    is_log = argument.endswith(".jsonl") or os.path.exists(argument)
+    return not (is_log or re.fullmatch(r"[\w./~-]*", argument, re.ASCII))
 
 
 async def _resolved(run: str, cwd: str, find_question: bool) -> tuple[str, int | None]:

@@ -7,7 +7,7 @@ from runtime.app.agent import Agent
 from runtime.app.run import Run
 from runtime.cli.chat import Chat, Choices, Guest, is_empty
 from runtime.cli.slash import command, commands
-from runtime.cli.text import columns
+from runtime.cli.text import columns, local_date
 from runtime.errors import InputError
 from runtime.view.wording import count, line
 
@@ -50,7 +50,8 @@ async def _other_runs(chat: Chat) -> Choices:
     state, found = chat.run.state, Choices()
     async for run in chat.archive.summaries(but=state.run):
         if run.role == "main" and run.cwd == state.config.environment.cwd:
-            found[run.id] = f"{line(run.task, 36)} ({run.status}, {count(run.steps, 'step')})"
+            about = f"{line(run.task, 36)} ({run.status}, {count(run.steps, 'step')})"
+            found[run.id] = " · ".join(filter(None, [local_date(run.time), line(run.branch, 20), about]))
         if len(found) == RUNS_OFFERED:
             break
     return found

@@ -1,6 +1,8 @@
 """The keys, signals and commands around a turn, through a real terminal."""
 
 import signal
+import subprocess
+import time
 
 import pytest
 
@@ -86,3 +88,15 @@ def test_diff_jobs_export_and_init(cli, workspace):
         assert expected in text
     assert "Made." in (workspace / "out.md").read_text() and (workspace / "mine.md").read_text() == "kept"
     assert "AGENTS.md" in said(cli)[-1]
+
+
+def test_runs_are_listed_with_dates_and_branches_and_a_lone_message_resumes_the_last(cli, workspace):
+    subprocess.run(["git", "init", "-qb", "trunk"], cwd=workspace, check=True)
+    cli("start", "task", "-y", *script(sh("git checkout -qb topic/x; touch a"), "One.", "Two."))
+    assert cli("resume", "and the docs").stdout == "Two.\n"
+    cli("resume", "0badc0de", code=2)
+    assert said(cli) == ["task", "and the docs"]
+    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(cli.events()[-1]["time"]))
+    assert f"{date}  topic/x  task" in cli("list").stdout
+    picker = cli("start", "--lines", *script("Unused."), input="/resume\n")
+    assert f"{date} · topic/x · task" in picker.stdout + picker.stderr
