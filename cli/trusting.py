@@ -29,7 +29,9 @@ def shown(file: trust.ProjectFile) -> str:
     """Returns all that a file sets, a line each. Nothing is cut short, since a command's end is what it hides."""
     settings = leaves(masked_settings(file.layer.values))
     lines = (f"\n  {key} = {json.dumps(value, ensure_ascii=False, default=str)}" for key, value in settings)
-    return f"{file.path} sets:{''.join(lines)}"
+    scripts = dict.fromkeys(name for named in trust.scripts_of(file).values() for name in named)
+    run = f"\n  Its hooks run these scripts, which are trusted as they are now: {', '.join(scripts)}" if scripts else ""
+    return f"{file.path} sets:{''.join(lines)}{run}"
 
 
 def agrees() -> bool:

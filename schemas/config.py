@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from runtime.schemas.actions import ANSWER_TOOL, Action, ToolSpec
+from runtime.schemas.hooks import Hooks
 from runtime.schemas.messages import Data
 
 Mode = Literal["human", "plan", "confirm", "edits", "auto", "yolo"]
@@ -177,6 +178,8 @@ class DelegationConfig(Table, frozen=True):
     max_depth: Annotated[int, Meta(ge=0, le=5)] = 1
     max_children: Count = 32
     max_parallel: Annotated[int, Meta(ge=1)] = 4
+    agent: str = ""
+    """In a subagent's run, its name."""
 
 
 class McpConfig(Table, frozen=True):
@@ -209,6 +212,7 @@ class Config(Table, frozen=True):
     tools: ToolsConfig = field(default_factory=ToolsConfig)
     context: ContextConfig = field(default_factory=ContextConfig)
     snapshots: SnapshotsConfig = field(default_factory=SnapshotsConfig)
+    hooks: Hooks = {}
 
 
 class ModelInfo(Data, frozen=True):

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.config import Setup
+from runtime.schemas.hooks import HookAnswer, HookEvent
 from runtime.schemas.messages import Call, Data, Image, Reply, Spend, Usage
 
 FORMAT = 1
@@ -250,6 +251,14 @@ class JobExited(Record, tag="job.exited", frozen=True):
     """The action that started it."""
     text: str
     code: int | None = None
+
+
+class HooksAnswered(Record, tag="hooks.answered", frozen=True):
+    """The hooks of a call have all ended."""
+
+    call: int
+    """The `seq` of that decision."""
+    answer: HookAnswer = HookAnswer()
 
 
 class Noted(Record, tag="note.added", frozen=True):
@@ -489,6 +498,17 @@ class ContextCompacted(Record, tag="context.compacted", frozen=True):
     """It stands at each such cut."""
 
 
+class HooksCalled(Record, tag="hooks.called", frozen=True):
+    """The hooks of a moment are about to run. Nothing else is decided until they answer, but for a `Notification`."""
+
+    event: HookEvent
+    action: int = 0
+    subject: str = ""
+    """What their matchers are compared with, where there is no action."""
+    message: int = 0
+    """The `seq` of the user's message that they are about."""
+
+
 class RunStopped(Record, tag="run.stopped", frozen=True):
     """The turn is over."""
 
@@ -501,13 +521,13 @@ Input = (
     | UserMessage | UserCommand | UserDelegated | UserAnswered | UserContinued | Interrupted | UserLeft
     | CompactionRequested | MessageDropped | MessageQueued | MessageDequeued
     | ModelResponded | ModelFailed | DeadlinePassed | FactsObserved | ActionPaused | ActionFinished | JobExited
-    | SpendFound | Noted | SnapshotTaken | RewindStarted | Rewound
+    | SpendFound | HooksAnswered | Noted | SnapshotTaken | RewindStarted | Rewound
 )  # fmt: skip
 Decision = (
     PromptRendered | ModeAnnounced | ModelRequested | RetryScheduled | ActionsProposed | ReplyRejected
     | ActionJudged | ActionStarted | ActionResumed | ActionSkipped | ActionAbandoned
     | ObservationShown | AnswerSubmitted | CheckRequested | ModelWarned | UserAsked | LimitReached
-    | ContextCompacted | RunStopped
+    | ContextCompacted | HooksCalled | RunStopped
 )  # fmt: skip
 Event = Input | Decision
 

@@ -68,6 +68,9 @@ class HistoryIndex:
                 case ev.MessageDropped():
                     self._entries.pop(event.message, None)
                     self._entries.pop(self._replies.get(event.message, 0), None)
+                case ev.HooksAnswered() if before and event.answer.decision == "deny":
+                    if call := before.hooks.call(event.call):
+                        self._entries.pop(call.message, None)
                 case ev.Rewound():
                     self._rewinds[event.seq] = event.to
                     self._mark_undone(event.seq)

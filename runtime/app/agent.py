@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypedDict, Unpack, overload
 import anyio
 from typing_extensions import TypeForm, TypeVar
 
+from runtime.adapters.hooks.functions import Functions, Given
 from runtime.adapters.tools.context import Deps
 from runtime.adapters.tools.tool import Tool
 from runtime.app.archive import Archive, new_id, stamped
@@ -44,6 +45,7 @@ class Options(TypedDict, total=False):
     tools: Sequence[Tool | Callable[..., Any]]
     confirm: ConfirmPolicy | None
     exit: ExitPolicy | None
+    hooks: Given | None
     name: str
     home: str | os.PathLike[str] | None
     services: Services | None
@@ -59,6 +61,7 @@ class Agent(Generic[Deps, Output]):
         tools: Sequence[Tool | Callable[..., Any]] = (),
         confirm: ConfirmPolicy | None = None,
         exit: ExitPolicy | None = None,
+        hooks: Given | None = None,
         output: type[Output] | dict[str, Any] | None = None,
         name: str = "",
         home: str | os.PathLike[str] | None = None,
@@ -69,7 +72,8 @@ class Agent(Generic[Deps, Output]):
         services = services or Services()
         if home:
             services = dataclasses.replace(services, home=Path(home).absolute())
-        self._wiring = Wiring(services, Program(tuple(tools), Policies(confirm, exit), output, name))
+        program = Program(tuple(tools), Policies(confirm, exit), output, name, hooks=Functions(hooks))
+        self._wiring = Wiring(services, program)
         self._parsed: Loaded | None = None
 
     @overload

@@ -8,6 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters.environments.protocol import Environment, Sink
+from runtime.adapters.hooks.runner import HookRunner
+from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import require_known
@@ -23,6 +25,7 @@ from runtime.engine.ports import Tools
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, Setup
+from runtime.schemas.hooks import every_hook
 
 NO_WORKSPACE = "A bare agent has no workspace"
 
@@ -78,8 +81,9 @@ class NoEnvironment:
 class NoWorkspace:
     """A bare session's stand-in for `Workspace`. It opens nothing."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, secrets: Secrets) -> None:
         self._program, self.snapshots = program, self
+        self.hooks = HookRunner(program.hooks, self.environment, secrets)
 
     def environment(self, config: Config) -> Environment:
         """Returns an environment that refuses everything."""
@@ -134,7 +138,7 @@ def _require_no_workspace(config: Config) -> None:
         f"the mode {agent.mode}": agent.mode in ("auto", "human"), "the text dialect": config.model.dialect == "text",
         "environment.environment_class": config.environment.environment_class != "local",
         "snapshots.enabled": config.snapshots.enabled, "tools.custom": config.tools.custom,
-        "hooks": getattr(config, "hooks", None),
+        "hooks that are commands": any(hook.type == "command" for hook in every_hook(config.hooks)),
     }  # fmt: skip
     if unusable := [setting for setting, is_set in needs.items() if is_set]:
         raise InputError(f"{NO_WORKSPACE} or built-in tool, so it cannot use {unusable[0]}. Use Agent() for that.")

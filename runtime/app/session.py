@@ -50,7 +50,8 @@ class Session:
         self._notices: list[str] = []
         self._servers = Servers(self._secrets, self._notices)
         self._stack, self._resources = AsyncExitStack(), AsyncExitStack()
-        self._workspace = NoWorkspace(self._program) if self._program.bare else self._new_workspace(subagent)
+        bare = self._program.bare
+        self._workspace = NoWorkspace(self._program, self._secrets) if bare else self._new_workspace(subagent)
         self._router = Router(self._secrets, self.archive.blobs)
         self._toolbox = Toolbox(
             {}, self._workspace.environment, self.archive, self._secrets, wiring.services.facts, wiring.deps
@@ -98,6 +99,7 @@ class Session:
         """
         program, parent = self._program, self._wiring.parent
         config = require_model(with_policy_names(loaded.config, program.policies))
+        config = program.hooks.added_to(config)
         shape = self._shape(config)
         config = with_output_schema(config, shape)
         self._secrets.learn(config, workspace=not program.bare)
@@ -123,6 +125,7 @@ class Session:
         self._router.configure(config)
         self._toolbox.configure(tools | {tool.spec.name: tool for tool in served})
         self._workspace.configure(config, setup, self._served)
+        self._workspace.hooks.configure(config, run, self.archive.store)
         self._notices += loaded.notices + price_warnings(setup, old) + warnings
         if old and old.workspace != setup.workspace:
             self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
@@ -136,7 +139,9 @@ class Session:
         models: Models = self._router
         for wrap in self._wiring.services.middleware:
             models = wrap(models)
-        ports = Ports(retrying, models, tools, self._workspace.snapshots, _clock(), self.sanitize)
+        ports = Ports(
+            retrying, models, tools, self._workspace.snapshots, self._workspace.hooks, _clock(), self.sanitize
+        )
         engine = self._engine = Engine(run, ports, self._policies)
         self._workspace.attach(engine, self._config)
         engine.listeners.append(self._toolbox.follow)

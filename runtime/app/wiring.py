@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.hooks.functions import Functions
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.answer import output_shape
 from runtime.adapters.tools.shapes import Shape
@@ -15,6 +16,7 @@ from runtime.core.policies import Policies
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
+    from runtime.adapters.hooks.runner import HookRunner
     from runtime.adapters.snapshots.port import WorkspaceSnapshots
 
 
@@ -29,6 +31,7 @@ class Program:
     given_name: str = ""
     bare: bool = False
     instructions: str = ""
+    hooks: Functions = field(default_factory=Functions)
 
     def __post_init__(self) -> None:
         if not isinstance(self.given_name, str) or is_derived(self.given_name):
@@ -66,6 +69,7 @@ class Parent(NamedTuple):
     environment: Environment
     secrets: Secrets
     snapshots: "WorkspaceSnapshots"
+    hooks: "HookRunner"
     served: Sequence[Tool]
     """The tools of its MCP servers."""
     named: Callable[[], tuple[str, ...]]

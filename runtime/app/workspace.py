@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from runtime.adapters.environments.pool import EnvironmentPool
 from runtime.adapters.environments.protocol import Environment, Site
 from runtime.adapters.facts.surroundings import surveying
+from runtime.adapters.hooks.places import Places
+from runtime.adapters.hooks.runner import HookRunner
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.brackets import BracketedTools
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
@@ -52,6 +54,11 @@ class Workspace:
         self.snapshots = WorkspaceSnapshots(archive.home, archive.store, self.environment)
         self._recorder = parent.snapshots if parent else self.snapshots
         """A subagent's writes are bracketed in the log of the run that it works for."""
+        if parent:
+            self.hooks = parent.hooks.for_subagent(self.environment)
+        else:
+            closing.push_async_callback((places := Places(secrets)).close)
+            self.hooks = HookRunner(wiring.program.hooks, self.environment, secrets, places, self.snapshots)
         self._subagents = Subagents(archive, self._open_subagent)
         self._instructions: Instructions | None = None
         self._engine: Engine | None = None
@@ -91,7 +98,7 @@ class Workspace:
         self._notices += self.snapshots.attach(engine, config)
 
     def _open_subagent(self, layers: list[Layer], environment: Environment) -> Opener:
-        parent = Parent(environment, self._secrets, self._recorder, self._served, self._named_for_subagents)
+        parent = Parent(environment, self._secrets, self._recorder, self.hooks, self._served, self._named_for_subagents)
         return self._subagent(layers, self._wiring._replace(parent=parent))
 
     def _named_for_subagents(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from runtime.core import compaction, dialect, prompts
 from runtime.core.history import History
+from runtime.core.hooks import gate
 from runtime.core.past import Past
 from runtime.core.policies import Case, Policies, PolicyFailed, Progress, Ruling, attempts, writes
 from runtime.core.request import step_request
@@ -15,7 +16,7 @@ AFTER_FAILED_EDIT = "An earlier edit of this reply was not made ({}), and this c
 def decide(state: State, history: History, policies: Policies) -> ev.Decision | None:
     """Returns the next decision, or None while the run waits for an effect or the user. What is open comes first."""
     try:
-        return (
+        decision = (
             _close_actions(state, history)
             or _ask_for_action(state)
             or _start_action(state, history, policies)
@@ -23,7 +24,8 @@ def decide(state: State, history: History, policies: Policies) -> ev.Decision | 
             or _steer(state, history, policies)
         )
     except (prompts.TemplateFailed, PolicyFailed) as error:
-        return None if state.status else ev.RunStopped("failed", str(error))
+        decision = None if state.status else ev.RunStopped("failed", str(error))
+    return gate.gate(state, history, decision) if state.has_hooks else decision
 
 
 def _close_actions(state: State, history: History) -> ev.Decision | None:
@@ -84,7 +86,8 @@ def _start_action(state: State, history: History, policies: Policies) -> ev.Deci
     if item.failed_edit and writes(case):
         return ev.ActionSkipped(item.id, AFTER_FAILED_EDIT.format(item.failed_edit))
     if item.verdict is None:
-        return ev.ActionJudged(item.id, policies.confirm(case) if state.is_judged(item) else Verdict("allow", item.by))
+        verdict = gate.verdict(item, case, policies.confirm) if state.is_judged(item) else Verdict("allow", item.by)
+        return ev.ActionJudged(item.id, verdict)
     if item.verdict.decision == "ask" and not item.answer:
         return None
     writing = writes(case)

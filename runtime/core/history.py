@@ -19,6 +19,7 @@ from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import POLICY_FAILED, Action, Outcome, PlanStep
 from runtime.schemas.config import Setup
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Call, Image, Message
 
 MID_STEP = {
@@ -78,6 +79,10 @@ class History:
         """The answers that did not fit their schema or were sent back, since a person last stepped in."""
         self.policy_failure = ""
         """How a custom confirm policy has failed since then, if it has."""
+        self.unscreened: tuple[Message, ...] = ()
+        """The user's messages that must pass their hooks before the model is sent them."""
+        self._asides: set[int] = set()
+        """The notes that hooks added as context, which call for no reply."""
         self._known: set[int] = set()
         """The fingerprint of each action and result since a person last spoke."""
         self._known_before = 0
@@ -111,7 +116,10 @@ class History:
     @property
     def awaits_reply(self) -> bool:
         """Whether the model has something to answer."""
-        return bool(self.messages) and self.messages[-1].kind != "reply"
+        for message in reversed(self.messages):
+            if message.seq not in self._asides:
+                return message.kind != "reply"
+        return False
 
     @property
     def edited(self) -> int:
@@ -143,7 +151,10 @@ class History:
             case ev.UserMessage():
                 self._say("user", event.seq, event.text, event.images)
                 self.task = self.task or self._held[-1]
+                self.unscreened += (self._held[-1],) if _screens(after) else ()
                 self._start_afresh()
+            case ev.HooksAnswered() if call := before.hooks.call(event.call):
+                self._hear_hooks(event.seq, call, event.answer)
             case ev.Noted() | ev.JobExited() | ev.ModelWarned() | ev.ReplyRejected():
                 self._say("note", event.seq, event.text)
                 self.bad_answers += _refuses_answer(event, before)
@@ -164,6 +175,7 @@ class History:
                 self._drop_images(event.seq)
             case ev.ConfigChanged() | ev.RunResumed():
                 self._start_afresh()
+                self.unscreened = self.unscreened if _screens(after) else ()
                 if _toolset(before.setup) != _toolset(after.setup):
                     self._edit(event.seq)
             case ev.UserContinued():
@@ -189,6 +201,19 @@ class History:
 
     def _say(self, kind: Literal["user", "note"], seq: int, text: str, images: tuple[Image, ...] = ()) -> None:
         self._held.append(Message(kind, seq, text, images=images))
+
+    def _hear_hooks(self, seq: int, call: ev.HooksCalled, answer: HookAnswer) -> None:
+        self.unscreened = tuple(message for message in self.unscreened if message.seq != call.message)
+        if call.message and answer.decision == "deny":
+            # It was never sent, so the next request still extends the last.
+            self.messages = [message for message in self.messages if message.seq != call.message]
+            self._wires, self._totals = {}, [0]
+            if self.task and self.task.seq == call.message:
+                self.task = next((message for message in self.messages if message.kind == "user"), None)
+        elif answer.context:
+            self._say("note", seq, answer.context)
+            if answer.decision != "deny":
+                self._asides.add(seq)
 
     def _reply(self, model: str, response: ev.ModelResponded, event: ev.ActionsProposed) -> None:
         reply = response.reply
@@ -292,6 +317,11 @@ def _as_kept(call: Call, proposal: ev.Proposal) -> Call:
     """Returns a call in a form that every provider takes back."""
     kept = proposal.stand_in or call
     return Call(proposal.call_id, kept.name, kept.arguments, call.opaque)
+
+
+def _screens(state: State) -> bool:
+    """Whether hooks see the user's messages before the model does."""
+    return state.role != "subagent" and any(group.hooks for group in state.config.hooks.get("UserPromptSubmit", ()))
 
 
 def _toolset(setup: Setup) -> object:

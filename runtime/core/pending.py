@@ -36,7 +36,13 @@ class WatchJob(Struct, frozen=True):
     job: int
 
 
-Effect = CallModel | Wait | Observe | Perform | WatchJob | SnapshotDue
+class RunHooks(Struct, frozen=True):
+    """Run the hooks of an open call."""
+
+    call: int
+
+
+Effect = CallModel | Wait | Observe | Perform | WatchJob | RunHooks | SnapshotDue
 
 
 def pending(state: State) -> list[Effect]:
@@ -48,8 +54,10 @@ def pending(state: State) -> list[Effect]:
         effects.append(CallModel(state.request.seq))
     if state.retry:
         effects.append(Wait(state.retry.seq, state.retry.wait))
-    if (item := state.next_action()) and item.facts is None:
+    if (item := state.next_action()) and item.facts is None and not state.hooks.are_about(item.id):
         effects.append(Observe(item.id))
+    for call in state.hooks.calls:
+        effects.append(RunHooks(call.seq))
     if state.snapshot_due and not (state.left and state.snapshot_due.cause == "turn"):
         effects.append(state.snapshot_due)
     if not state.left:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.core.state import State
-from runtime.core.transitions import actions, requests, sessions, turns
+from runtime.core.transitions import actions, hooks, requests, sessions, turns
 from runtime.errors import IllegalEvent
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action
@@ -37,7 +37,8 @@ def reduce(state: State, event: ev.Event) -> State:
         elapsed = state.elapsed
         if event.time > state.time and not (state.status or state.question or type(event) in AFTER_A_PAUSE):
             elapsed += event.time - state.time
-        return _apply(replace(state, seq=event.seq, time=event.time, elapsed=elapsed), event)
+        after = _apply(replace(state, seq=event.seq, time=event.time, elapsed=elapsed), event)
+        return hooks.follow(state, after, event) if after.has_hooks else after
     except (IllegalEvent, msgspec.DecodeError) as error:
         raise IllegalEvent(f"event {event.seq} ({ev.tag(event)}) is impossible: {error}") from None
 
@@ -99,6 +100,12 @@ def _apply(state: State, event: ev.Event) -> State:
             return requests.end_compaction(state)
         case ev.MessageDropped() | ev.Noted() | ev.ModeAnnounced():
             return state  # they change only the history
+
+        # Hooks
+        case ev.HooksCalled():
+            return hooks.begin(state, event)
+        case ev.HooksAnswered():
+            return hooks.answer(state, event)
 
         # The end of a turn
         case ev.AnswerSubmitted():

@@ -27,6 +27,8 @@ class OpenAction(Struct, frozen=True, gc=False):
     stage: Stage = "proposed"
     facts: Facts | None = None
     verdict: Verdict | None = None
+    hook_verdict: Verdict | None = None
+    """What hooks said of it. `verdict` takes that into account."""
     pause: ev.ActionPaused | None = None
     memo: dict[str, Any] | None = None
     """That of its last pause. It stays when a change of mode withdraws the question."""
@@ -71,6 +73,34 @@ class SnapshotDue(Struct, frozen=True):
 
     step: int
     cause: ev.SnapshotCause
+
+
+class HookState(Struct, frozen=True):
+    """Which hooks are running, and which moments have had theirs."""
+
+    calls: tuple[ev.HooksCalled, ...] = ()
+    passed: frozenset[tuple[str, int]] = frozenset()
+    """Each event of this step whose hooks have answered, with its action."""
+    start: str = "startup"
+    """How the session or its context began, until the hooks have been told."""
+    notified: int = 0
+    """The last question that they were told of."""
+    ended: bool = False
+    stop_blocks: int = 0
+    """How often they have sent the model back to work since the user last spoke."""
+
+    @property
+    def holding(self) -> bool:
+        """Whether the run waits for an answer of theirs."""
+        return any(call.event != "Notification" for call in self.calls)
+
+    def are_about(self, action: int) -> bool:
+        """Whether an action's hooks are running, and so may yet change it."""
+        return self.calls != () and any(call.action == action for call in self.calls)
+
+    def call(self, seq: int) -> ev.HooksCalled | None:
+        """Returns the open call with that `seq`, if there is one."""
+        return next((call for call in self.calls if call.seq == seq), None)
 
 
 class State(Struct, frozen=True, kw_only=True, gc=False):
@@ -138,10 +168,17 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     snapshot_due: SnapshotDue | None = None
     rewinding: ev.RewindStarted | None = None
 
+    hooks: HookState = HookState()
+
     @property
     def config(self) -> Config:
         """The run's settings."""
         return self.setup.config
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether any hook is set, or still running."""
+        return bool(self.setup.config.hooks or self.hooks.calls)
 
     @property
     def phase(self) -> Phase:

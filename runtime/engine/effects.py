@@ -8,6 +8,7 @@ import anyio
 
 from runtime.core import pending
 from runtime.core.fold import Fold
+from runtime.core.history import History
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.core.tokens import text_tokens
 from runtime.engine.ports import Emit, ModelError, Pause, Ports
@@ -42,6 +43,9 @@ class EffectTask:
             case pending.WatchJob(job):
                 self._work = partial(ports.tools.watch, job)
                 self._report = ev.JobExited(job, f"Job {job} was stopped.")
+            case pending.RunHooks(seq):
+                call = next(call for call in state.hooks.calls if call.seq == seq)
+                self._work = partial(self._run_hooks, call, state, run.history)
             case SnapshotDue(step, cause):
                 self._work = partial(ports.snapshots.take, effect, state, files)
                 self._report = ev.SnapshotTaken(step, cause, error="The session ended first.")
@@ -80,6 +84,9 @@ class EffectTask:
 
     async def _perform(self, item: OpenAction, state: State, files: dict[str, str]) -> ev.Input:
         return reported(item.id, await self._ports.tools.perform(item, state, files, self._emit))
+
+    async def _run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> ev.Input:
+        return ev.HooksAnswered(call.seq, await self._ports.hooks.run_hooks(call, state, history))
 
     async def _wait(self, effect: pending.Wait) -> ev.Input:
         await anyio.sleep(effect.seconds)

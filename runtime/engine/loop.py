@@ -101,7 +101,7 @@ class Engine:
     def close(self) -> None:
         """Asks `serve` to return, once what is running has been interrupted and has reported."""
         state = self.run.state
-        busy = self._inbox or self._tasks or not state.status
+        busy = self._inbox or self._tasks or not state.status or "SessionEnd" in state.config.hooks
         self._closing = True
         self._deliver(None, ev.UserLeft() if busy and not state.left else None)
 

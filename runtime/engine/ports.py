@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from runtime.core.history import History
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome, Verdict
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Completion, Delta, Request, Spend
 
 Emit = Callable[[Delta], None]
@@ -140,6 +142,13 @@ class Snapshots(Protocol):
         """
 
 
+class HookRunner(Protocol):
+    """The port to the user's hooks."""
+
+    async def run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> HookAnswer:
+        """Runs the hooks of a call, and merges their answers. A failure is in the answer, not raised."""
+
+
 @dataclass(frozen=True)
 class Ports:
     """All that one engine is wired to."""
@@ -148,6 +157,7 @@ class Ports:
     models: Models
     tools: Tools
     snapshots: Snapshots
+    hooks: HookRunner
     clock: Callable[[], float]
     sanitize: Callable[[ev.Event], ev.Event]
     """Returns an event as it will read back from the log: valid Unicode, with secrets masked."""

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from runtime.core import pending as effects
 from runtime.schemas import events as ev
 from runtime.schemas.config import Mode
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Spend
 from runtime.testing import strategies
 from runtime.testing.simulator import Simulator
@@ -35,6 +36,8 @@ def report(run: Simulator, draw: Draw) -> None:
         case effects.CallModel(seq):
             done = draw(strategies.completions(run.state.setup.offered))
             news = ev.ModelResponded(seq, done.reply, done.usage, done.cost, done.uncounted)
+        case effects.RunHooks(seq) if call := run.state.hooks.call(seq):
+            news = ev.HooksAnswered(seq, _hook_answer(run, call, draw))
         case effects.Observe(number) if number not in run.reference.items:
             news = ev.FactsObserved(number)
         case effects.Perform(number) if child := run.children.get(number):
@@ -49,6 +52,25 @@ def report(run: Simulator, draw: Draw) -> None:
             else:
                 news = ev.ActionFinished(number, draw(strategies.outcomes()))
     return run.finish(effect, news)
+
+
+def _hook_answer(run: Simulator, call: ev.HooksCalled, draw: Draw) -> HookAnswer:
+    """Draw what the hooks of that event can say."""
+    note, item = f"A hook says so. <<{run.state.seq}3>>", run.state.action(call.action)
+    answers = [HookAnswer(), HookAnswer()]
+    if call.event not in ("Notification", "SessionEnd"):
+        answers += HookAnswer(context=note), HookAnswer(halt="A hook stopped the run.")
+    if call.event == "UserPromptSubmit":
+        answers.append(HookAnswer("deny", halt="A hook blocked the message."))
+    elif call.event in ("Stop", "SubagentStop", "PostToolUse", "PostToolUseFailure"):
+        answers += [HookAnswer("deny", context=note)] * 2
+    elif item:
+        answers += HookAnswer("allow"), HookAnswer("allow"), HookAnswer("ask"), HookAnswer("deny")
+        if item.action.tool == "bash":
+            changed = {"command": draw(st.sampled_from(strategies.COMMANDS))}
+            answers += HookAnswer(arguments=changed), HookAnswer("allow", arguments=changed)
+    answer: HookAnswer = draw(st.sampled_from(answers))
+    return answer
 
 
 def work(run: Simulator, draw: Draw) -> None:

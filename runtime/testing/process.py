@@ -13,13 +13,15 @@ from msgspec.structs import astuple, replace
 
 from runtime.adapters.logs.codec import Codec, sanitized
 from runtime.core.fold import fold
-from runtime.core.pending import CallModel, Effect, Observe, Perform, Wait, WatchJob
+from runtime.core.history import History
+from runtime.core.pending import CallModel, Effect, Observe, Perform, RunHooks, Wait, WatchJob
 from runtime.core.policies import Policies
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.engine.loop import Engine
 from runtime.engine.ports import Emit, ModelError, Pause, Ports
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Completion, Delta, Request
 from runtime.testing.reference import IDLE, BrokenPromise, Reference, require
 
@@ -62,7 +64,7 @@ class Process:
         self._disk, self._codec = disk, Codec()
         self.events = self._codec.read(bytes(disk).splitlines(keepends=True))
         disk[self._codec.offset :] = b"\n" * self._codec.unterminated
-        self.engine = Engine(fold(self.events), Ports(self, self, self, self, clock, sanitized), policies)
+        self.engine = Engine(fold(self.events), Ports(self, self, self, self, self, clock, sanitized), policies)
         self.engine.listeners.append(self._on_event)
         self.reference: Reference
         self.unsynced = bytearray()
@@ -96,7 +98,8 @@ class Process:
 
     def leave(self) -> None:
         """Close the engine, as a front end does when its user leaves."""
-        if (self.calls or not self.reference.status) and not self.reference.left:
+        busy = self.calls or not self.reference.status or "SessionEnd" in self.reference.setup.config.hooks
+        if busy and not self.reference.left:
             self._expected.append(ev.UserLeft())
         self.closing = True
         self.engine.close()
@@ -206,6 +209,11 @@ class Process:
         """Wait for a snapshot to be taken."""
         taken: ev.SnapshotTaken = await self._call(due)
         return taken
+
+    async def run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> HookAnswer:
+        """Wait for the hooks of a call to answer."""
+        answered: ev.HooksAnswered = await self._call(RunHooks(call.seq))
+        return answered.answer
 
     async def _serve(self) -> None:
         _current.set(self)

@@ -1,7 +1,8 @@
 """A reference model of a run: what its user should observe, given what the user and the ports did.
 
 It imports nothing from the core. It takes as given how a reply is read, what a request is estimated to
-cost, whether an action may write, how long a backoff lasts, when the context is full, and when a run is stuck.
+cost, whether an action may write, how long a backoff lasts, when the context is full, when a run is stuck, and
+which hooks a matcher covers.
 """
 
 import json
@@ -15,6 +16,7 @@ import msgspec
 from runtime.schemas import events as ev
 from runtime.schemas.actions import POLICY_FAILED, Action, Facts, Outcome
 from runtime.schemas.config import Setup
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Reply, Request, Spend
 
 Past = list[tuple[Any, ...]]
@@ -25,6 +27,7 @@ Judge = Callable[[Action, Facts, Setup, tuple[str, ...], Past, int], str]
 MARK = re.compile(r"<<\d+>>")
 """A message that holds one, such as `<<7>>`, is traced into every request."""
 IDLE = "nothing"
+MAX_STOP_BLOCKS = 8
 
 
 class BrokenPromise(AssertionError):
@@ -52,6 +55,9 @@ class Item:
     answer: bool | None = None
     cancelled: bool = False
     edit: bool = False
+    hooked: set[str] = field(default_factory=set)
+    """The events whose hooks have answered about it."""
+    hooks_said: str = ""
     may_write: bool = True
     """False once an earlier edit of its reply has not been made."""
     spend: Spend = field(default_factory=Spend)
@@ -95,7 +101,12 @@ class Reference:
         self._said: dict[int, str] = {}  # the text of each message, by its `seq`
         self._cut: set[int] = set()  # those that compaction may have taken out
         self._owed: bool | None = False  # whether the model has something to answer; None if that is not known
-        self._past: dict[int, Any] = {1: ({}, set(), False)}
+        self._past: dict[int, Any] = {1: ({}, set(), False, ())}
+        self._calls: dict[int, ev.HooksCalled] = {}
+        self._main, self._stop_blocks = start.role != "subagent", 0
+        self._untold = {"SessionStart" if self._main else "SubagentStart"}  # what hooks have yet to hear of
+        self._hooked: set[str] = set()  # the events whose hooks have had their say since the last step
+        self._unscreened: tuple[int, ...] = ()
         self._wake()
 
     def see(self, event: ev.Event, check: bool = True) -> None:
@@ -109,6 +120,7 @@ class Reference:
             self.seconds += max(event.time - self.time, 0)
         self.seq, self.time = event.seq, event.time
         for follow in (
+            self._follow_hooks,
             self._follow_answers,
             self._follow_user,
             self._follow_session,
@@ -116,10 +128,50 @@ class Reference:
             self._follow_actions,
         ):
             follow(event)
-        self._past[event.seq] = self._said, self._cut, self._owed
+        self._past[event.seq] = self._said, self._cut, self._owed, self._unscreened
 
     def allowed(self) -> set[str]:
         """Return the decisions that may come next. `IDLE` is among them if the run may wait."""
+        if any(call.event != "Notification" for call in self._calls.values()):
+            return {IDLE}
+        if not self.setup.config.hooks:
+            return self._without_hooks()
+        return {name for decision in self._without_hooks() for name in self._behind_hooks(decision)}
+
+    def _behind_hooks(self, decision: str) -> set[str]:
+        """The call of hooks that must come before a decision, or else that decision. Under a matcher, either may."""
+        names = set()
+        for event, number in self._moments(*decision.split()):
+            if groups := self.setup.config.hooks.get(event):
+                names.add(f"hooks {event} {number}")
+                if any(group.matcher in ("", "*") for group in groups):
+                    return names
+        return names | {decision}
+
+    def _moments(self, verb: str, *words: str) -> list[tuple[str, int]]:
+        going_on = not (self._interrupted or self.left)
+        due = sorted(self._untold - {"Notification"}) if going_on else []
+        if self._main and going_on and self.question and "Notification" in self._untold:
+            due.append("Notification")
+        if verb in ("request", "compact") and not self.request:
+            due += ["UserPromptSubmit"] if self._unscreened else []
+            due += ["PreCompact"] if verb == "compact" else []
+        if words[:1] in (("done",), ("finish",)) and self.answer is not None and going_on:
+            due += ["Stop" if self._main else "SubagentStop"] if self._stop_blocks < MAX_STOP_BLOCKS else []
+        running = self.request or self.retry or any(item.stage == "running" for item in self.items.values())
+        if verb == IDLE and self._main and self.left and self.status and not running:
+            due.append("SessionEnd")
+        moments = [(event, 0) for event in due if event not in self._hooked]
+        number = int(words[-1]) if verb in ("judge", "ask", "show") else 0
+        if (item := self.items.get(number)) and item.by == "model":
+            event = {"judge": "PreToolUse", "ask": "PermissionRequest"}.get(verb, "") if item.stage == "queued" else ""
+            if verb == "show" and going_on and item.outcome.ended in ("", "timeout"):
+                failed = item.outcome.error or item.outcome.code or item.outcome.ended
+                event = "PostToolUseFailure" if failed else "PostToolUse"
+            moments += [] if event in item.hooked else [(event, number)]
+        return moments
+
+    def _without_hooks(self) -> set[str]:
         for number, item in self.items.items():
             refused = item.stage == "queued" and (item.answer is False or item.verdict == "deny")
             if item.stage == "lost":
@@ -152,8 +204,10 @@ class Reference:
         """Return the effects that should be running. Any other that is running should be cancelled."""
         wanted: set[tuple[object, ...]] = {("WatchJob", job) for job in self.jobs if not self.left}
         wanted |= {("Perform", n) for n, item in self.items.items() if item.stage == "running" and not item.cancelled}
-        if (number := self._next()) and self.items[number].facts is None:
+        with_hooks = {call.action for call in self._calls.values()}
+        if (number := self._next()) and self.items[number].facts is None and number not in with_hooks:
             wanted.add(("Observe", number))
+        wanted |= {("RunHooks", seq) for seq in self._calls}
         if self.request and not self._interrupted:
             wanted.add(("CallModel", self.request.seq))
         if self.retry:
@@ -180,7 +234,11 @@ class Reference:
                     ahead = list(self.items.values())[: list(self.items).index(number)]
                     past = self._closed + self._records(ahead)
                     due = self._judge(item.action, item.facts or Facts(), self.setup, grants, past, self.steps)
-                require(verdict.decision == due, f"The verdict on action {number} is the policy's: {due}.")
+                if item.hooks_said == "allow" and due == "ask":
+                    require(verdict.decision != "deny", "A hook's yes lifts a question, or leaves it.")
+                    return
+                due = due if due == "deny" else item.hooks_said or due
+                require(verdict.decision == due, f"The verdict on action {number} is {due}: no hook lifts a denial.")
             case ev.ActionStarted(number, writes=True):
                 require(self.items[number].may_write, "No write follows a failed edit in its reply.")
                 planning = self.setup.config.agent.mode == "plan" and self.items[number].by == "model"
@@ -305,6 +363,61 @@ class Reference:
                 self._closed += self._records(list(self.items.values()))
                 self._bad_answers, self._broke_policy = 0, False
 
+    def _follow_hooks(self, event: ev.Event) -> None:
+        match event:
+            case ev.HooksCalled(name):
+                self._calls[event.seq] = event
+                self._untold.discard(name)
+                self._hooked |= {name} & {"SessionEnd"}
+            case ev.HooksAnswered(seq, answer) if seq in self._calls:
+                self._obey(self._calls.pop(seq), answer)
+            case ev.UserMessage():
+                self._stop_blocks = 0
+                if self._main and self.setup.config.hooks.get("UserPromptSubmit"):
+                    self._unscreened += (event.seq,)
+            case ev.UserAsked():
+                self._untold.add("Notification")
+            case ev.ModelRequested(summarize=0):
+                self._hooked &= {"SessionEnd"}
+            case ev.ContextCompacted():
+                self._hooked.discard("PreCompact")
+                self._untold = (self._untold - {"SubagentStart"}) | ({"SessionStart"} if self._main else set())
+            case ev.Interrupted() | ev.UserLeft():
+                self._calls, self._untold = {}, self._untold & {"Notification"}
+            case ev.RunForked() | ev.Rewound():
+                self._calls = {}
+                self._main = event.role != "subagent" if isinstance(event, ev.RunForked) else self._main
+            case ev.RunResumed():
+                self._calls, self._untold = {}, {"SessionStart"} if self._main else set()
+                self._hooked.discard("SessionEnd")
+                for item in self.items.values() if self.foreign else ():
+                    item.hooked |= {"PostToolUse", "PostToolUseFailure"}
+
+    def _obey(self, call: ev.HooksCalled, answer: HookAnswer) -> None:
+        self._unscreened = tuple(seq for seq in self._unscreened if seq != call.message)
+        if call.message and answer.decision == "deny":
+            self._said, self._owed = {seq: text for seq, text in self._said.items() if seq != call.message}, None
+        elif answer.context:
+            owed, news = self._owed, self._news
+            self._tell(answer.context)
+            if answer.decision != "deny":  # context alone calls for no reply
+                self._owed, self._news = owed, news
+        if item := self.items.get(call.action):
+            item.hooked.add(call.event)
+        if item and item.stage == "queued" and (answer.decision or answer.arguments is not None):
+            item.verdict, item.needs, item.hooks_said = "", "", answer.decision or item.hooks_said
+            if answer.arguments is not None:
+                item.action, item.facts = Action(item.action.tool, answer.arguments), None
+            if item.answer and (answer.arguments is not None or answer.decision == "ask"):
+                item.answer = None
+        self._hooked |= {call.event} & {"PreCompact", "Stop", "SubagentStop"}
+        if call.event in ("Stop", "SubagentStop"):
+            if answer.decision == "deny":
+                self.answer, self._stop_blocks = None, self._stop_blocks + 1
+        elif answer.halt:
+            self._cancel("queued")
+            self._limit, self._may_ask = "hook", False
+
     def _follow_user(self, event: ev.Event) -> None:
         asked = [number for number, item in self.items.items() if item.asked and not item.cancelled]
         match event:
@@ -402,7 +515,7 @@ class Reference:
                 self._halt()
                 self.request = self._reply = self.answer = self._snapshot = None
                 self.items, self._wrote = {}, False
-                self._said, self._cut, self._owed = self._past[to]
+                self._said, self._cut, self._owed, self._unscreened = self._past[to]
             case ev.SnapshotTaken(cause="turn" | "step"):
                 self._snapshot = None
                 if self._read and not self.left:
@@ -559,6 +672,7 @@ class Reference:
         old = self.setup
         if changes:
             self.setup = msgspec.convert(_merged(msgspec.to_builtins(old), changes), Setup)
+        self._unscreened = self._unscreened if self.setup.config.hooks.get("UserPromptSubmit") else ()
         mode, moved = self.setup.config.agent.mode, self.setup.workspace != old.workspace
         for item in self.items.values():
             if item.stage == "queued" and moved and old.workspace in str(item.action.arguments):
@@ -640,6 +754,7 @@ VERBS: dict[type, str] = {
     ev.ModelRequested: "request {0.model}", ev.RetryScheduled: "wait", ev.ContextCompacted: "compact",
     ev.ActionsProposed: "read the reply", ev.ReplyRejected: "read the reply", ev.CheckRequested: "check",
     ev.LimitReached: "limit {0.limit}", ev.AnswerSubmitted: "submit {0.action}",
+    ev.HooksCalled: "hooks {0.event} {0.action}",
 }  # fmt: skip
 
 

@@ -31,6 +31,7 @@ from runtime.errors import ToolError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Config, ModelInfo, Setup
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Completion, Reply
 from runtime.testing.process import STREAMED, Process
 from runtime.testing.promises import BrokenPromise, check_log, reference_for, require
@@ -84,6 +85,10 @@ class World:
     def outcome(self, action: Action, state: State) -> Outcome:
         """Return the result of running an action."""
         return Outcome("ok", 0)
+
+    def hooks(self, call: ev.HooksCalled, state: State) -> HookAnswer:
+        """Return what the hooks of a call say."""
+        return HookAnswer()
 
 
 class Simulator:
@@ -273,6 +278,9 @@ class Simulator:
                 return ev.DeadlinePassed(retry)
             case effects.WatchJob(job):
                 return ev.JobExited(job, f"Job {job} exited. <<{self.state.seq}0>>", 0)
+            case effects.RunHooks(seq):
+                call = self.state.hooks.call(seq)
+                return ev.HooksAnswered(seq, self.world.hooks(call, self.state) if call else HookAnswer())
             case SnapshotDue(step, cause):
                 return ev.SnapshotTaken(step, cause, error="A simulation has no files.")
             case _:

@@ -47,6 +47,11 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
             return notice("note", "", line=f"The reply could not be used. The model is told: {event.text}")
         case ev.JobExited():
             return notice("trouble" if event.code else "note", f"Job {event.job} ended", event.text, event.text)
+        case ev.HooksAnswered(answer=answer) if (call := before.hooks.call(event.call)) and (
+            answer.notices or answer.context
+        ):
+            said = "\n".join(answer.notices)
+            return notice("note", f"{call.event} hooks", "\n".join(filter(None, [said, answer.context])), said)
         case ev.RetryScheduled():
             why = line(before.failures[-1].event.message, 300).rstrip(".") if before.failures else "It failed"
             title = f"Trying again in {duration(event.wait)}"

@@ -171,6 +171,12 @@ class Updater:
                 updates.append(stop)
             case ev.AnswerSubmitted() if after.finish:
                 updates.append(up.Notice("stop", text=after.finish.answer, **at))
+            case ev.HooksAnswered():
+                for changed in after.actions:  # what is shown, and approved, is what will run
+                    if changed.id in self.actions and self.actions[changed.id].action != changed.action:
+                        update = replace(self.actions[changed.id], stage="judged", action=changed.action, **at)
+                        self.actions[changed.id] = update
+                        updates.append(update)
             case ev.Rewound():
                 self.actions.clear()
                 updates.append(up.Undone(event.to, **at))

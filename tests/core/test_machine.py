@@ -1,9 +1,12 @@
 """The real engine against the reference model, under every mix of replies, failures, interrupts and crashes."""
 
+from typing import get_args
+
 import pytest
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
+from runtime.schemas.hooks import HookEvent
 from runtime.testing.runs import machine
 from runtime.testing.simulator import setup_of
 
@@ -25,6 +28,11 @@ CONFIGS = {
         "snapshots": {"enabled": False},
     },
     "submit": {"agent": {"mode": "yolo", "submit_marker": "SUBMIT", "forgive_slips": False, "check": "make test"}},
+    "hooks": {
+        "policy": {"deny": ["rm *"], "allow": ["make"]},
+        "tools": {"only": ["bash", "read_file", "ask_user"]},
+        "hooks": {event: [{"hooks": [{"command": "true"}]}] for event in get_args(HookEvent)},
+    },
     "small window": {
         "agent": {"mode": "yolo", "cost_limit": 0, "system_template": "Be brief."},
         "model": {"context_window": 1500, "alternatives": ["other"]},

@@ -156,7 +156,7 @@ class Disk:
 
 def idle_engine(*events):
     start = ev.RunStarted(ev.FORMAT, "run", setup_of("agent.mode=human", "snapshots.enabled=false"), seq=1)
-    return Engine(fold([start, *events]), Ports(Disk(), None, None, None, float, lambda event: event), Policies())
+    return Engine(fold([start, *events]), Ports(Disk(), None, None, None, None, float, lambda event: event), Policies())
 
 
 @pytest.mark.anyio

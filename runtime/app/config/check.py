@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, get_args, get_origin
 
 import msgspec
+from msgspec.structs import replace
 
 from runtime.adapters import registry
 from runtime.adapters.environments import ENVIRONMENTS
@@ -18,6 +19,7 @@ from runtime.app.config.layers import ADDITIVE, Layer, Tree, merged, source_of
 from runtime.core.hosts import parse_entry
 from runtime.errors import InputError
 from runtime.schemas.config import Config
+from runtime.schemas.hooks import HookEvent, HookGroup
 
 PLUGGABLE = {"model": (MODELS, Model), "environment": (ENVIRONMENTS, Environment)}
 """The tables whose class declares keys of its own."""
@@ -39,7 +41,7 @@ def checked(layers: Sequence[Layer]) -> Config:
     _check_patterns(config, layers)
     _check_rules(config, layers)
     _check_hosts(config, layers)
-    return config
+    return _with_checked_hooks(config, layers) if config.hooks else config
 
 
 def flattened(tree: Tree) -> Tree:
@@ -62,6 +64,13 @@ def regex_problem(pattern: str) -> str:
     except (re.error, OverflowError, RecursionError) as error:
         return f"{pattern!r} is no regex: {error}."
     return ""
+
+
+def hook_problem(event: str, group: HookGroup) -> str:
+    """Returns why hooks cannot be set for this event and matcher, or an empty string."""
+    if event not in get_args(HookEvent):
+        return f"there is no such event here. They are {', '.join(get_args(HookEvent))}."
+    return "" if group.matcher == "*" else regex_problem(group.matcher)
 
 
 def check_shapes(layers: Sequence[Layer]) -> None:
@@ -179,6 +188,16 @@ def _check_patterns(config: Config, layers: Sequence[Layer]) -> None:
     for key, listed in patterns.items():
         for problem in filter(None, map(regex_problem, listed)):
             raise InputError(f"{key} (from {source_of(key, layers)}): {problem}")
+
+
+def _with_checked_hooks(config: Config, layers: Sequence[Layer]) -> Config:
+    """Returns the settings with each group of hooks once, and no event that has none."""
+    hooks = {}
+    for event, groups in config.hooks.items():
+        for problem in filter(None, (hook_problem(event, group) for group in groups)):
+            raise InputError(f"hooks.{event} (from {source_of(f'hooks.{event}', layers)}): {problem}")
+        hooks[event] = tuple(group for at, group in enumerate(groups) if group.hooks and group not in groups[:at])
+    return replace(config, hooks={event: groups for event, groups in hooks.items() if groups})
 
 
 def _check_hosts(config: Config, layers: Sequence[Layer]) -> None:

@@ -30,12 +30,16 @@ def nested(key: str, value: Any) -> Tree:
 
 
 def merged(layers: Sequence[Layer]) -> Tree:
-    """Merges the layers: later ones win, tables merge, and lists are replaced, but deny and ask rules add up."""
+    """Merges the layers: later ones win, tables merge, and lists are replaced, but deny and ask rules add up.
+
+    So do the hooks of an event, until an empty list clears them.
+    """
 
     def over(below: Any, above: Any, path: tuple[str, ...]) -> Any:
         if isinstance(below, dict) and isinstance(above, dict):
             return below | {key: over(below.get(key), value, (*path, key)) for key, value in above.items()}
-        if path in ADDITIVE and isinstance(below, list | tuple) and isinstance(above, list | tuple):
+        adds_up = path in ADDITIVE or (path[:1] == ("hooks",) and above)
+        if adds_up and isinstance(below, list | tuple) and isinstance(above, list | tuple):
             return [*below, *(rule for rule in above if rule not in below)]
         return above
 

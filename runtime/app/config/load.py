@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runtime.adapters import folders
 from runtime.adapters.secrets.settings import unmasked_settings
-from runtime.app.config import sources
+from runtime.app.config import hooks, sources
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import Layer, Tree, leaves, merged, reverted
 from runtime.app.config.project import project_layers
@@ -76,28 +76,30 @@ def load(given: Sequence[Layer]) -> Loaded:
     """Returns a new run's settings: `given` over the defaults, the user's file and the project's."""
     base, inventory = _base_layers(given)
     notices = [item.problem for item in inventory if item.problem]
-    return resolve([*base, *given], notices)._replace(inventory=tuple(inventory))
+    return resolve([*base, *map(_without_found_hooks, given)], notices)._replace(inventory=tuple(inventory))
 
 
 def reload(logged: Config, given: Sequence[Layer], origins: Mapping[str, str] | None = None) -> Loaded:
     """Returns the logged settings, changed only by `given`. `origins` is the log's `Setup.sources`.
 
-    Today's deny and ask rules are added, and secrets are read again. What came from a file that is no longer trusted
-    is as it would be in a new run.
+    Today's deny and ask rules are added, and secrets and the hooks of files are read again. What came from a file that
+    is no longer trusted is as it would be in a new run.
     """
     base, _ = _base_layers([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
     check_shapes([*base, *given])
     today, dropped = merged([*base, *given]), lapsed(origins or {})
     # A server, a provider or a subagent goes as a whole, since the log also holds the defaults that filled it in.
     keys = {".".join(key.split(".")[:2]) if key.startswith(NAMED_TABLES) else key for key in dropped} | set(dropped)
+    keys -= {key for key in keys if key.startswith("hooks.")}
 
     def current(values: Tree) -> Tree:
-        return reverted(values, keys, merged(base))
+        return hooks.without_found(reverted(values, keys, merged(base)))
 
     recorded = unmasked_settings(current(flattened(msgspec.to_builtins(logged))), today)
     additions = {"policy": {kind: today.get("policy", {}).get(kind, []) for kind in ("deny", "ask")}}
     providers = {"providers": today.get("providers", {})}  # so that `-m` can name one that is new
-    layers = [Layer("config", providers), Layer("log", recorded), Layer("config", additions)]
+    found = {"hooks": merged(base).get("hooks", {})}
+    layers = [Layer("config", providers | found), Layer("log", recorded), Layer("config", additions)]
     layers += (layer._replace(values=current(layer.values)) if layer.source == "log" else layer for layer in given)
     notices = [
         f"{file} is no longer trusted, so this is dropped: {', '.join(key for key in dropped if dropped[key] == file)}."
@@ -106,12 +108,17 @@ def reload(logged: Config, given: Sequence[Layer], origins: Mapping[str, str] | 
     return resolve(layers, notices)._replace(dropped=tuple(dropped))
 
 
+def _without_found_hooks(layer: Layer) -> Layer:
+    return layer._replace(values=hooks.without_found(layer.values)) if layer.source == "log" else layer
+
+
 def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[InventoryItem]]:
     """Returns the layers that always apply, and what became of each file."""
     path = folders.user_config()
     user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
     workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
-    layers = [sources.defaults(), SUBAGENTS, user, Layer(f"{path} [projects]", projects.get(workspace, {}))]
+    layers = [sources.defaults(), SUBAGENTS]
+    layers += map(hooks.from_user, (user, Layer(f"{path} [projects]", projects.get(workspace, {}))))
     project, inventory = project_layers(workspace, layers)
     layers += project
     if user.values:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime.app.config import trust
+from runtime.app.config import hooks, trust
 from runtime.app.config.check import checked
 from runtime.app.config.layers import Layer, merged
 from runtime.errors import InputError
@@ -16,25 +16,31 @@ def project_layers(workspace: str, below: Sequence[Layer]) -> tuple[list[Layer],
     inventory = []
     for path in trust.project_files(workspace):
         try:
-            asked = _read(path)
+            asked, unusable = _read(path)
         except InputError as error:
             if path.name == trust.OWN:  # it may hold deny rules, which no run should go without
                 raise
             inventory.append(InventoryItem("settings", path.name, str(path), f"{error} It is left out."))
             continue
         layer, ignored = trust.permitted(asked, merged([*below, *layers]))
-        layers.append(layer)
+        layers.append(trust.with_trusted_scripts(path, layer))
         if asked.values:
             inventory.append(InventoryItem("settings", path.name, str(path), _untrusted(path, ignored)))
+        for why in unusable:
+            inventory.append(InventoryItem("hook", path.name, str(path), f"A hook of {path} is left out. {why}"))
     return layers, inventory
 
 
-def _read(path: Path) -> Layer:
-    """Reads a file. Another program's is checked by itself, so that its faults can be told from those of the rest."""
-    layer = trust.read(path).layer
+def _read(path: Path) -> tuple[Layer, list[str]]:
+    """Reads a file, and says why any of its hooks cannot run.
+
+    Another program's is checked by itself, so that its faults can be told from those of the rest.
+    """
+    layer, unusable = trust.read(path).layer, list[str]()
     if layer.trusted and path.name != trust.OWN:
+        layer, unusable = hooks.supported(layer)
         checked([layer])
-    return layer
+    return layer, unusable
 
 
 def _untrusted(path: Path, ignored: list[str]) -> str:

@@ -1,16 +1,18 @@
 """Limits a project's files, which came with the clone, to tightening settings until the user trusts them."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import msgspec
 
 from runtime.adapters import disk, folders
-from runtime.app.config import claude, sources
+from runtime.adapters.hooks.scripts import fingerprints
+from runtime.app.config import claude, hooks, sources
 from runtime.app.config.layers import Layer, Tree, leaves, merged, nested
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import AgentConfig, Mode
@@ -59,6 +61,27 @@ def trust(file: ProjectFile) -> None:
     """Records that the user trusts the file with this content."""
     with _recording(file.path):
         disk.write_private(_token(file.path), file.text.encode())
+        if scripts := scripts_of(file):
+            disk.write_private(_token(file.path).with_suffix(".scripts"), json.dumps(scripts).encode())
+
+
+def scripts_of(file: ProjectFile) -> dict[str, dict[str, str]]:
+    """Returns, for the command of each of the file's hooks, the hashes of the project's scripts that it runs."""
+    return {command: fingerprints(command, _root(file.path)) for command in hooks.commands(file.layer.values)}
+
+
+def with_trusted_scripts(path: Path, layer: Layer) -> Layer:
+    """Returns a file's layer with its hooks marked as the project's, and their scripts as they were trusted."""
+    scripts: dict[str, dict[str, str]] = {}
+    if "hooks" in layer.values:
+        with suppress(OSError, msgspec.DecodeError):  # then no script counts as trusted
+            record = _token(path).with_suffix(".scripts").read_bytes()
+            scripts = msgspec.json.decode(record, type=dict[str, dict[str, str]])
+    return hooks.from_project(layer, _root(path), scripts)
+
+
+def _root(path: Path) -> str:
+    return str(path.parent.parent if path.parent.name == ".claude" else path.parent)
 
 
 def distrust(path: Path) -> None:

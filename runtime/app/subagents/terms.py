@@ -52,7 +52,7 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only:
             "disabled": [*dict.fromkeys((*parent.tools.disabled, *withheld, "propose_plan"))],
         },
         "snapshots": {"enabled": False},  # the parent's step covers what its child changes
-        "delegation": {"max_depth": parent.delegation.max_depth - 1},
+        "delegation": {"max_depth": parent.delegation.max_depth - 1, "agent": name},
     }
     source = f"agents.{name}"
     return [Layer("log", inherited), Layer(source, {"agent": own.agent, "model": own.model}), Layer(source, fixed)]

@@ -10,6 +10,10 @@ from runtime.core.fold import state_of
 from runtime.core.patch import merge
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
+from runtime.schemas.hooks import AFTER_WORK
+
+HOOKS = 0
+"""In place of an action's number, for the hooks that are running."""
 
 
 class Write(NamedTuple):
@@ -113,6 +117,10 @@ class _SpanReader:
                     self._assume(event.action, event.outcome)
                 self._unbracketed.pop(event.action, None)
                 self._running.pop(event.action, None)
+            case ev.HooksCalled() if event.event in AFTER_WORK:
+                self._running[HOOKS] = Write(event.seq, step, "agent")
+            case ev.HooksAnswered() if HOOKS in self._running and self._running[HOOKS].seq == event.call:
+                del self._running[HOOKS]
             case ev.JobExited():
                 self._jobs.discard(event.job)
             case ev.RunResumed():

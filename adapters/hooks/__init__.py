@@ -1,0 +1,1 @@
+"""Hooks: the user's commands and functions, called with Claude Code's contract."""

@@ -1,0 +1,108 @@
+"""Hooks from files, through the command line: trust, bad settings, and a formatter's writes."""
+
+import json
+
+import pytest
+
+from runtime.adapters.hooks.scripts import fingerprints
+from tests.hooks.conftest import call, hook
+from tests.in_process import cli  # noqa: F401
+
+
+@pytest.fixture
+def start(cli, tmp_path):  # noqa: F811
+    def run(*replies, more=(), **options):
+        outputs = json.dumps([*replies, *[{"text": "Done."}] * 2])
+        model = "-c", "model.model_class=deterministic", "-c", f"model.outputs={outputs}"
+        return cli("start", "-t", "Go.", "--mode", "yolo", *model, *more, **options)
+
+    run.cli = cli
+    return run
+
+
+def claude(workspace, name="settings.json", **hooks):
+    (workspace / ".claude").mkdir(exist_ok=True)
+    (workspace / ".claude" / name).write_text(json.dumps({"model": "opus", "hooks": hooks}))
+
+
+def test_a_projects_hooks_need_trust_add_up_and_go_with_it(start, workspace, tmp_path):
+    seen = tmp_path / "seen"
+    (tmp_path / "settings").mkdir()
+    own = f'[[hooks.Stop]]\nhooks = [{{ type = "command", command = "echo user >> {seen}" }}]\n'
+    (tmp_path / "settings" / "config.toml").write_text(own)
+    claude(workspace, Stop=[hook(f"echo shared >> {seen}")])
+    claude(workspace, "settings.local.json", Stop=[hook(f"echo local >> {seen}")])
+
+    def ran():
+        words = sorted(seen.read_text().split())
+        seen.unlink()
+        return words
+
+    assert "runtime trust" in start().stderr and ran() == ["user"]
+    start.cli("trust")
+    start()
+    assert ran() == ["local", "shared", "user"]
+    start.cli("trust", "--revoke")
+    assert "no longer trusted" in start.cli("resume", "last", "-t", "More.").stderr and ran() == ["user"]
+
+
+def test_a_script_that_changed_since_it_was_trusted_is_not_run(start, workspace):
+    (workspace / "check.sh").write_text("touch old\n")
+    claude(workspace, Stop=[hook('bash "$CLAUDE_PROJECT_DIR"/check.sh')])
+    assert "as they are now: check.sh" in start.cli("trust").stdout
+    assert "check.sh has changed" in start({"command": "echo 'touch new' > check.sh"}).stderr
+    assert "check.sh has changed" in start().stderr and not (workspace / "new").exists()
+    start.cli("trust")
+    start()
+    assert (workspace / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("uv run --quiet .claude/hooks/a.py --log logs/b.py >> logs/c", [".claude/hooks/a.py"]),
+        ('cd "${CLAUDE_PROJECT_DIR}" && A=1 ./a; /usr/bin/python3 b.py | cat docs/TODO.md', ["a", "b.py"]),
+        ('"$(git rev-parse --show-toplevel)/a.sh"\nnode b.mjs', ["a.sh", "b.mjs"]),
+        ("ruff format src/a.py; ../a.sh 'open", []),
+    ],
+)
+def test_the_scripts_of_a_command_are_those_that_it_runs(workspace, command, scripts):
+    assert list(fingerprints(command, str(workspace))) == scripts
+
+
+def test_what_cannot_run_here_is_named_and_the_rest_runs(start, workspace):
+    odd = [{"hooks": [{"type": "prompt", "prompt": "Done?"}, {"command": 7}, None]}, hook("true", "("), 3]
+    claude(workspace, Stop=[*odd, hook("touch ran", statusMessage="Checking")], TeammateIdle=[hook("true")])
+    start.cli("trust")
+    said = start().stderr
+    assert all(part in said for part in ("'prompt'", "TeammateIdle", "no regex")) and (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ('hooks.stop=[{"hooks": [{"command": "true"}]}]', "no such event"),
+        ('hooks.Stop=[{"command": "true"}]', "unknown field `command`"),
+        ('hooks.Stop=[{"hooks": [{"command": " "}]}]', "hooks.Stop"),
+        ("hooks.Stop=true", "Expected `array`"),
+    ],
+)
+def test_a_mistake_in_the_users_own_hooks_is_an_error(start, setting, said):
+    assert said in start(more=("-c", setting), code=2).stderr
+
+
+def test_a_formatters_writes_are_the_runs_and_the_model_knows_of_them(start, workspace):
+    (workspace / "a.txt").write_text("one\n")
+    claude(
+        workspace,
+        PostToolUse=[hook("tr a-z A-Z < a.txt > b; mv b a.txt; echo 1 >> count", "Edit|Write")],
+        Stop=[hook("echo done > report")],
+    )
+    start.cli("trust")
+    start(call("edit_file", path="a.txt", old="one", new="two"), call("write_file", path="a.txt", content="three\n"))
+    assert (workspace / "a.txt").read_text() == "THREE\n"
+    assert "+TWO" in start.cli("export", "last", "--format", "markdown").stdout
+    diff = start.cli("diff", "last").stdout
+    assert all(line in diff for line in ("+THREE", "+1", "+done"))
+    start.cli("rewind", "last", "--step", "0", "-y")
+    assert {path.name: path.read_text() for path in workspace.glob("[!.]*")} == {"a.txt": "one\n"}
