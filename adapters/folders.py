@@ -24,6 +24,11 @@ def user_config() -> Path:
     return platformdirs.user_config_path("runtime") / "config.toml"
 
 
+def claude_home() -> Path:
+    """Returns the folder of the user's files for Claude Code, some of which are read here too."""
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
+
+
 def real(path: str | os.PathLike[str] = ".") -> str:
     """Returns the real path, or raises `InputError` if the current folder no longer exists."""
     try:

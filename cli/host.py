@@ -23,6 +23,7 @@ from runtime.app.setups import NoModel
 from runtime.cli.chat import Chat, Frontend, Guest, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.lines import image
+from runtime.cli.once import Once
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import out, out_json, say
@@ -32,7 +33,7 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
-FOR_CLIENTS = {"/mcp"}
+FOR_CLIENTS = {"/mcp", "/status"}
 """The slash commands about what only this process has."""
 
 
@@ -145,13 +146,16 @@ class Host:
                 self._has_task = False
 
     async def _serve_run(self, opening: Opening) -> Opening | None:
-        async with Follower(lambda update: self.frontend.show(update)) as follower, AsyncExitStack() as stack:
+        once = Once(lambda update: self.frontend.show(update))
+        async with Follower(once.show) as follower, AsyncExitStack() as stack:
             async with self._waiting("Opening the run"):
                 run = await stack.enter_async_context(opening)
             if isinstance(run, Run):
                 chat = self.chat = Chat(run, follower, self.frontend, self._layers)
                 stack.callback(self._server.withdraw)
                 self._listen(run)
+                if not (self._options.quiet or self._options.detach):
+                    once.begin(run.state.setup, self.frontend.attended)
             else:
                 self._server.dismiss()
                 chat = self.chat = await run.join(follower, self.frontend, self._layers)

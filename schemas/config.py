@@ -166,7 +166,10 @@ class SubagentConfig(Table, frozen=True):
     description: str
     tools: tuple[str, ...] = ()
     """If empty, all of its parent's."""
+    disabled_tools: tuple[str, ...] = ()
     read_only: bool = False
+    prompt: str = ""
+    """Text, not a template, with which its system prompt begins."""
     agent: dict[str, Any] = {}
     """Settings that differ from its parent's. In a file, they may also stand in the table itself."""
     model: dict[str, Any] = {}
@@ -182,14 +185,29 @@ class DelegationConfig(Table, frozen=True):
     """In a subagent's run, its name."""
 
 
+class OAuthConfig(Table, frozen=True):
+    """`[mcp.NAME.oauth]`: for a server that does not let clients register themselves."""
+
+    client_id: str = ""
+    client_secret: str = ""
+    issuer: str = ""
+    """The authorization server that the client is registered with."""
+    scopes: tuple[str, ...] = ()
+    callback_port: Annotated[int, Meta(ge=0, le=65535)] = 0
+
+
 class McpConfig(Table, frozen=True):
     """`[mcp.NAME]`: an MCP server."""
 
     command: str = ""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
+    sse: bool = False
+    """The `url` speaks the older HTTP+SSE transport."""
+    oauth: OAuthConfig = field(default_factory=OAuthConfig)
     start_timeout: Seconds = 30.0
     timeout: Seconds = 120.0
     enabled: bool = True
@@ -246,6 +264,8 @@ class InventoryItem(Data, frozen=True):
     source: str
     problem: str = ""
     """The notice for it, which names its source. If empty, all of it was loaded."""
+    detail: str = ""
+    """A remark that is worth no notice."""
 
 
 class Setup(Table, frozen=True):

@@ -265,6 +265,8 @@ class Noted(Record, tag="note.added", frozen=True):
     """The runtime tells the model something, such as that the workspace has moved."""
 
     text: str
+    gist: str = ""
+    """What people are shown in place of a long text."""
 
 
 class Activity(Data, frozen=True):

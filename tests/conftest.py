@@ -52,6 +52,7 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RUNTIME_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("RUNTIME_CONFIG", str(tmp_path / "settings" / "config.toml"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))
     return tmp_path / "home"
 
 

@@ -10,6 +10,7 @@ import msgspec
 from anyio.abc import TaskGroup
 
 from runtime import __version__
+from runtime.adapters import folders
 from runtime.adapters.environments.protocol import Sink
 from runtime.adapters.mcp import stdio
 from runtime.adapters.mcp.link import Diagnostics
@@ -117,7 +118,7 @@ class Connection:
                 raise Failure(f"it was not ready in {seconds:g} s. mcp.{self._name}.start_timeout gives it longer.")
 
     def _transport(self) -> AbstractAsyncContextManager["Transport"]:
-        config = servers.expanded(self._config, lambda name: self._secrets.child_environ((name,)).get(name))
+        config = resolved(self._config, self._cwd, self._secrets)
         if config.command:
             return stdio.opened(config, self._cwd, self._secrets.child_environ(), self.trace)
         from runtime.adapters.mcp import http
@@ -149,6 +150,12 @@ class Connection:
         if len(self.listing.tools) + len(self.listing.unusable) + len(result["tools"]) > MAX_LISTED:
             raise Failure(f"it lists over {MAX_LISTED:,} tools.")
         return result | {"tools": list(map(_valid, filter(self.listing.add, result["tools"])))}
+
+
+def resolved(config: McpConfig, cwd: str, secrets: Secrets) -> McpConfig:
+    """Returns a server's settings with their variables filled in. It raises `Failure`."""
+    known = {"CLAUDE_PROJECT_DIR": str(folders.down_to(cwd)[0])}
+    return servers.expanded(config, lambda name: known.get(name) or secrets.child_environ((name,)).get(name))
 
 
 def _valid(entry: dict[str, Any]) -> dict[str, Any]:

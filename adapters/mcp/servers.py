@@ -1,7 +1,6 @@
 """A session's servers, and the tools that they give its run."""
 
 import re
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -58,7 +57,9 @@ class Servers(Background):
 
     async def _sync_servers(self, config: Config) -> None:
         wanted, cwd = {name: each for name, each in config.mcp.items() if each.enabled}, config.environment.cwd
-        _check(wanted)
+        for name, each in wanted.items():
+            if problem := misfit(each):
+                raise InputError(f"mcp.{name} {problem}")
         if config.model.dialect == "text" and wanted:
             self._notify("The text dialect has no tools but the shell, so no MCP server is started.")
             wanted = {}
@@ -113,11 +114,12 @@ class Servers(Background):
             self._notices.append(notice)
 
 
-def _check(servers: Mapping[str, McpConfig]) -> None:
-    for name, server in servers.items():
-        if bool(server.command) == bool(server.url):
-            raise InputError(f"mcp.{name} needs either a `command` to run or a `url`, and not both.")
-        if server.headers and server.command:
-            raise InputError(f"mcp.{name} has a `command`, so it takes `env` and no `headers`.")
-        if server.url and (server.args or server.env):
-            raise InputError(f"mcp.{name} has a `url`, so it takes `headers` and no `args` or `env`.")
+def misfit(server: McpConfig) -> str:
+    """Returns what is wrong with a server's settings as a whole, or an empty string."""
+    if bool(server.command) == bool(server.url):
+        return "needs either a `command` to run or a `url`, and not both."
+    if server.headers and server.command:
+        return "has a `command`, so it takes `env` and no `headers`."
+    if server.url and (server.args or server.env):
+        return "has a `url`, so it takes `headers` and no `args` or `env`."
+    return ""

@@ -47,6 +47,8 @@ async def opened(
     """Starts a server's program under the supervisor, and yields the transport to it."""
     env = {name: value for name, value in environ.items() if name.upper() in INHERITED} | config.env
     processes, cwd = Processes(env), cwd if os.path.isdir(cwd) else "/"
+    if not os.path.isdir(cwd := os.path.join(cwd, os.path.expanduser(config.cwd))):
+        raise Failure(f"its `cwd`, {config.cwd}, is no folder.")
     argv = [_program(config.command, cwd, env), *config.args]
     async with AsyncExitStack() as stack:
         stack.callback(diagnostics.on_stderr.close)

@@ -9,7 +9,7 @@ import msgspec
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
 
-REFERENCE = re.compile(r"\$(\$?)\{(\w+)\}")
+REFERENCE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 MASK = "[masked:mcp]"
 SECRET_NAME = (
     r"(?:token|secret|password|passwd|apikey|_pwd|(?<![a-z])(?:key|pass|pat|auth|authorization|credentials?|cookie))"
@@ -19,7 +19,7 @@ SCHEME = r"(?:(?:Bearer|Basic|Token) )?"
 NAMED = rf"(?i){SECRET_NAME}$"
 WITHIN = rf"""(?i){SECRET_NAME}["']?(?:=|: ?)["']?{SCHEME}([^\s&;"']+)|://[^/\s:@]*:([^/\s@]+)@"""
 RANDOM = r"(?i)\d(?=[a-z0-9]*[a-z])[a-z0-9]{15}|[a-z](?=[a-z]*\d)[a-z0-9]{15}|(?:[0-9a-f]{4}-){4}"
-WAY = "command", "args", "env", "url", "headers"
+WAY = "command", "args", "env", "cwd", "url", "headers", "sse", "oauth"
 PATH = "/", "./", "../", "~"
 SHORT_CHARS = 15
 
@@ -30,6 +30,8 @@ def expanded(server: McpConfig, variable: Callable[[str], str | None]) -> McpCon
     def value(found: re.Match[str]) -> str:
         if found[1]:
             return found[0][1:]
+        if found[3] is not None:
+            return variable(found[2]) or found[3]
         if (text := variable(found[2])) is None:
             raise Failure(f"its settings need the variable {found[2]}, which is not set.")
         return text
@@ -76,7 +78,7 @@ def secrets(servers: Mapping[str, McpConfig], variables: Mapping[str, str]) -> l
 
     def collect(_: str, name: str, text: str) -> str:
         found.extend((name.lstrip("-") or "mcp", secret) for secret in _secrets(name, text))
-        for _, variable in REFERENCE.findall(text):
+        for _, variable, _default in REFERENCE.findall(text):
             value = variables.get(variable, "").strip()
             found.extend((variable, secret) for secret in _secrets(name if re.search(NAMED, name) else variable, value))
         return text
@@ -94,6 +96,8 @@ def _secrets(name: str, text: str) -> Iterator[str]:
         found = [named or password for named, password in re.findall(WITHIN, text)]
         words = () if text.startswith(PATH) else re.findall(r"[\w+-]+", REFERENCE.sub(" ", text))
         found += [word for word in words if re.search(RANDOM, word)]
+    for _, variable, default in REFERENCE.findall(text):
+        found += _secrets(name if re.search(NAMED, name) else variable, default) if default else ()
     return (secret for secret in found if secret and "${" not in secret and MASK not in secret)
 
 
@@ -115,6 +119,6 @@ def _mapped(server: Any, change: Callable[[str, str, str], str]) -> Any:
         elif key == "args" and isinstance(value, list | tuple):
             options = [before if re.fullmatch(r"--?[\w-]+", str(before)) else "" for before in ["", *value]]
             changed[key] = [one(key, str(option), text) for option, text in zip(options, value, strict=False)]
-        elif key in ("url", "command"):
+        elif key in ("url", "command", "cwd"):
             changed[key] = one(key, "", value)
     return changed

@@ -44,7 +44,7 @@ def unmasked_settings(logged: Any, today: Any, path: str = "") -> Any:
     if isinstance(logged, list | tuple) and not path.endswith(f".{SCRIPT}"):
         items = dict(enumerate(today if isinstance(today, list | tuple) else ()))
         return [unmasked_settings(item, items.get(at), f"{path}[{at}]") for at, item in enumerate(logged)]
-    if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith("_template"):
+    if not (isinstance(logged, str) and MASK.search(logged)) or path.endswith(("_template", ".prompt")):
         return logged
     if not isinstance(today, str) or not today:
         raise InputError(f"{path[1:]} held a secret, which no log keeps. Give it again, in your config or with -c.")

@@ -27,6 +27,10 @@ async def command(
     task = await host.message(text, options)
     if task is None and not (options.lines or host.at_terminal(options)):
         raise InputError('There is no task. Give one: runtime start "fix the failing test"')
+    if host.at_terminal(options):
+        from runtime.cli import trusting
+
+        trusting.offer(layers)
     await host.run_session(
         lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None
     )

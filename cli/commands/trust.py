@@ -15,14 +15,16 @@ def command(
     revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting them.")] = False,
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask, even on a terminal.")] = False,
 ) -> None:
-    """Trust this project's settings, hooks and MCP servers, as they are now."""
+    """Trust this project's settings, hooks, MCP servers and commands, as they are now."""
     from runtime.adapters import folders
     from runtime.app.config import trust
     from runtime.cli import trusting
 
     workspace = folders.real(cwd or ".")
     if revoke:
-        for path in trust.project_files(workspace) or [folders.down_to(workspace)[-1] / trust.OWN]:
+        for path in [path for path in trusting.candidates(workspace) if trust.was_trusted(path)] or [
+            folders.down_to(workspace)[-1] / trust.OWN
+        ]:
             trust.distrust(path)
             out(f"{path} is no longer trusted.")
         return

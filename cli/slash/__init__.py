@@ -1,17 +1,18 @@
-"""Slash commands. They never reach the model. To add one, put a function under `@command` in a module here."""
+"""Slash commands. To add one, put a function under `@command` in a module here."""
 
 import inspect
 import pkgutil
 import re
-from collections.abc import Awaitable, Callable
-from functools import cache
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache, partial
 from importlib import import_module
 from typing import NamedTuple
 
 from runtime.cli.chat import Chat, Choices
 from runtime.errors import InputError
+from runtime.view import wording
 
-COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
+COMMAND = re.compile(r"/([\w?:-]*)(?:\s+(.*))?", re.DOTALL)
 """A line that starts with a path, such as /etc/hosts, is a message."""
 
 END_OF_MESSAGE = "."
@@ -59,9 +60,20 @@ def commands() -> list[SlashCommand]:
     return sorted(_COMMANDS, key=lambda entry: entry.names)
 
 
-def find(name: str) -> SlashCommand | None:
-    """Returns the command with a name or alias, if there is one."""
-    return next((entry for entry in commands() if name.lower() in entry.names), None)
+def available(chat: Chat, afresh: bool = False) -> list[SlashCommand]:
+    """Returns the built-in commands, and then those of Markdown files. With `afresh`, the files are read again."""
+    from runtime.cli.slash import markdown
+
+    found = markdown.named(chat, {name for entry in commands() for name in entry.names}, afresh)
+    return commands() + [
+        SlashCommand(names, each.hint, wording.line(each.description, 70), partial(markdown.send, each), None)
+        for names, each in sorted(found.items())
+    ]
+
+
+def find(name: str, among: Sequence[SlashCommand] = ()) -> SlashCommand | None:
+    """Returns the command with a name or alias, if there is one. By default it is a built-in one."""
+    return next((entry for entry in among or commands() if name.lower() in entry.names), None)
 
 
 def is_command(line: str) -> bool:
@@ -73,10 +85,11 @@ async def call(chat: Chat, line: str) -> None:
     """Runs a slash command, and shows its output. Raises `InputError` for an unknown one."""
     name, *rest = line.split(maxsplit=1)
     argument = "".join(rest).strip()
-    if (found := find(name)) is None:
+    known = commands() if find(name) else available(chat, afresh=True)
+    if (found := find(name, known)) is None:
         from difflib import get_close_matches
 
-        nearest = get_close_matches(name.lower(), [name for entry in commands() for name in entry.names], 1, 0)[0]
+        nearest = get_close_matches(name.lower(), [name for entry in known for name in entry.names], 1, 0)[0]
         raise InputError(f"There is no command {name}. Did you mean {nearest}? /help lists them all.")
     if argument and not found.usage:
         raise InputError(f"{name} takes no argument.")

@@ -24,7 +24,7 @@ async def mcp(chat: Chat, argument: str) -> str:
     if not setup.config.mcp:
         return 'There is no MCP server. To add one: runtime config set mcp.NAME.command "PROGRAM"'
     if not argument:
-        rows = [(name, *_summary(servers.get(name), setup)) for name in sorted(setup.config.mcp)]
+        rows = [(name, *summary(servers.get(name), setup)) for name in sorted(setup.config.mcp)]
         return columns([("SERVER", "STATE", "TOOLS", ""), *rows])
     if argument in servers:
         return _details(servers[argument], setup)
@@ -38,7 +38,8 @@ async def mcp(chat: Chat, argument: str) -> str:
     return f"{server.name} is running."
 
 
-def _summary(server: Server | None, setup: Setup) -> tuple[str, str, str]:
+def summary(server: Server | None, setup: Setup) -> tuple[str, str, str]:
+    """Returns a server's state, how many of its tools are offered, and a remark."""
     if server is None:
         return "off", "-", ""
     connection = server.connection
@@ -54,7 +55,7 @@ def _summary(server: Server | None, setup: Setup) -> tuple[str, str, str]:
 
 def _details(server: Server, setup: Setup) -> str:
     offered = {tool.name for tool in setup.offered}
-    state, _, about = _summary(server, setup)
+    state, _, about = summary(server, setup)
     parts = [f"{server.name} is {state}: {about}"]
     if listing := server.listing:
         rows = [

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from runtime.app.agent import Agent
 from runtime.app.run import Run
 from runtime.cli.chat import Chat, Choices, Guest, is_empty
-from runtime.cli.slash import command, commands
+from runtime.cli.slash import available, command
 from runtime.cli.text import columns, local_date
 from runtime.errors import InputError
 from runtime.view.wording import count, line
@@ -29,7 +29,7 @@ KEYS = [
 @command("/help", "/h", "/?")
 async def help_(chat: Chat, _: str) -> str:
     """Show this."""
-    rows = [(f"{', '.join(entry.names)} {entry.usage}", entry.help) for entry in commands()]
+    rows = [(f"{', '.join(entry.names)} {entry.usage}", entry.help) for entry in available(chat, afresh=True)]
     rows += [("", ""), *(KEYS if chat.frontend.attended else KEYS[:1])]
     return f"{columns(rows)}\n\nThe mode is {chat.run.state.config.agent.mode}."
 

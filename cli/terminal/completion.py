@@ -40,9 +40,9 @@ class Completions(Completer):
         typed = document.text_before_cursor
         name, space, argument = typed.partition(" ")
         if slash.is_command(name) and not space:
-            for command in slash.commands():
+            for command in slash.available(self._chat):
                 if match := next((alias for alias in command.names if alias.startswith(name)), None):
-                    yield Completion(match, -len(name), display_meta=command.help)
+                    yield Completion(match, -len(name), display_meta=visible(command.help))
         elif (found := slash.find(name)) and found.choices:
             if (choices := self.choices.get(name)) is None:
                 with self._working():

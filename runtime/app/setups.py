@@ -8,14 +8,16 @@ from msgspec.structs import replace
 
 from runtime.adapters.secrets.settings import masked_settings
 from runtime.adapters.tools.shapes import Shape
+from runtime.app.config.trust import lapsed
 from runtime.core import patch, prompts
 from runtime.core.policies import Case
 from runtime.core.policies.rules import glob_match, matches_tool, words_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts
-from runtime.schemas.config import POLICY_VERSION, Config, Setup
+from runtime.schemas.config import POLICY_VERSION, Config, InventoryItem, Setup
 
+READ_AGAIN = "skill", "command"
 NO_MODEL = """\
 No model is set. Name one in any of these ways:
   runtime start -m anthropic/claude-sonnet-5-5               a provider, with its key (ANTHROPIC_API_KEY) set
@@ -55,7 +57,7 @@ def loggable_setup(draft: Setup, old: Setup | None, environ: dict[str, str]) -> 
         platform=(old.platform if old else _platform()) | prompts.forwarded(draft.config, environ),
         instructions=(old or draft).instructions,
         policy_version=POLICY_VERSION,
-        inventory=(old or draft).inventory,
+        inventory=_inventory(draft, old) if old else draft.inventory,
     )
     _require_permitted_check(draft)
     if problem := prompts.problem(setup, old):
@@ -105,6 +107,16 @@ def _why_useless(rule: str, setup: Setup) -> str:
     if not setup.bare and (("*" in name and "__" not in name) or shutil.which(name)):  # it can match a command
         return ""
     return f"A rule sees a tool's name and paths, and no other argument. Write {name!r}, or use a confirm policy."
+
+
+def _inventory(draft: Setup, old: Setup) -> tuple[InventoryItem, ...]:
+    """Returns the items of a run that goes on. Only skills and commands are read again."""
+    gone = set(lapsed(old.sources).values())
+    kept = [item for item in old.inventory if item.kind not in READ_AGAIN]
+    for at, item in enumerate(kept):
+        if item.source in gone:
+            kept[at] = replace(item, problem=f"{item.source} is no longer trusted.")
+    return *kept, *(item for item in draft.inventory if item.kind in READ_AGAIN)
 
 
 def _require_permitted_check(setup: Setup) -> None:

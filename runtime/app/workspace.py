@@ -17,7 +17,8 @@ from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive
 from runtime.app.config.layers import Layer
-from runtime.app.instructions import Instructions, read_instructions
+from runtime.app.project import Instructions, read_instructions
+from runtime.app.project.subfolders import Subfolders
 from runtime.app.setups import loggable_setup
 from runtime.app.subagents.delegate import Opener, Subagents, check_subagents
 from runtime.app.wiring import Parent, Wiring
@@ -74,7 +75,8 @@ class Workspace:
         with self._surveying(config, environment, old) as surroundings:
             tools, told = self._gather(config, environment, self._expects_sandbox(config, old))
             specs = tuple(tool.spec for tool in tools.values())
-            draft = replace(draft, tools=specs, workspace=environment.workspace, instructions=told)
+            draft = replace(draft, tools=specs, workspace=environment.workspace, instructions=told.text)
+            draft = replace(draft, inventory=(*draft.inventory, *told.inventory))
             setup = loggable_setup(draft, old, self._secrets.child_environ())
             return replace(setup, surroundings=await surroundings()), tools
 
@@ -96,6 +98,8 @@ class Workspace:
         self._engine = engine
         self._closing.push_async_callback(self.snapshots.close)
         self._notices += self.snapshots.attach(engine, config)
+        if self.environment(config).shares_files:
+            engine.listeners.append(Subfolders(engine))
 
     def _open_subagent(self, layers: list[Layer], environment: Environment) -> Opener:
         parent = Parent(environment, self._secrets, self._recorder, self.hooks, self._served, self._named_for_subagents)
@@ -106,7 +110,9 @@ class Workspace:
         named = self._setup.named
         return named if self._setup.config.policy.grants else (*named, "policy.grants")
 
-    def _gather(self, config: Config, environment: Environment, for_sandbox: bool) -> tuple[dict[str, Tool], str]:
+    def _gather(
+        self, config: Config, environment: Environment, for_sandbox: bool
+    ) -> tuple[dict[str, Tool], Instructions]:
         """Returns all tools but those of MCP servers, and the instructions. Their files are read once."""
         if self._instructions is None:
             workspace = config.environment.cwd if environment.shares_files else None
@@ -116,7 +122,7 @@ class Workspace:
         own = [*self._wiring.program.tools, *inherited, *self._instructions.tools, *self._subagents.tools(config)]
         tools = gather(config, own, for_sandbox)
         check_subagents(config, list(tools.values()))
-        return tools, self._instructions.text
+        return tools, self._instructions
 
     def _expects_sandbox(self, config: Config, old: Setup | None) -> bool:
         """Whether `bash` keeps the sandbox's arguments: it had them, or the run starts with a plan."""

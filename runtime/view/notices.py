@@ -38,7 +38,7 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
         case ev.UserAnswered(actions=()) if before.question and before.question.kind == "limit":
             return notice("question", f"The user said {'yes' if event.allow else 'no'}", event.text)
         case ev.Noted():
-            return notice("note", "The model is told", event.text, f"The model is told: {event.text}")
+            return notice("note", "The model is told", event.text, event.gist or f"The model is told: {event.text}")
         case ev.ModeAnnounced():
             return notice("note", "The model is told", event.text)
         case ev.ModelWarned():
@@ -78,5 +78,5 @@ def _settings(changes: dict[str, Any], path: str = "") -> Iterator[str]:
     for key, value in changes.items():
         if isinstance(value, dict):
             yield from _settings(value, f"{path}{key}.")
-        else:
+        elif f"{path}{key}" != "inventory":
             yield f"{path}{key} = {msgspec.json.encode(value).decode()}".removeprefix("config.")

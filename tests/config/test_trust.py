@@ -1,9 +1,10 @@
 import json
+import re
 
 import pytest
 
 from runtime.app.config import trust
-from runtime.app.config.load import load
+from runtime.app.config.load import explicit, load
 
 HOOKS = {"Stop": [{"hooks": [{"type": "command", "command": "true " + "x " * 300 + "&& the-hidden-end"}]}]}
 
@@ -35,3 +36,46 @@ def test_another_programs_broken_file_is_a_notice(settings, content):
     settings.write_bytes(content)
     (notice,) = load([]).notices
     assert str(settings) in notice and "left out" in notice
+
+
+def mcp_json(workspace, **servers):
+    (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    trust.trust(trust.read(workspace / ".mcp.json"))
+
+
+def test_mcp_json_is_read_as_people_write_it_and_a_bad_server_costs_only_itself(settings, workspace):
+    mcp_json(
+        workspace,
+        local={"type": "stdio", "command": "x", "args": ["--port", 80], "env": {"ON": True}, "description": "Mine."},
+        old={"type": "sse", "url": "http://127.0.0.1:1", "env": {}, "disabled": True},
+        socket={"type": "ws", "url": "ws://127.0.0.1:1"},
+        both={"command": "x", "url": "http://127.0.0.1:1"},
+        odd={"command": ["x"]},
+        **{"a.b": {"type": "http", "url": "http://127.0.0.1:1", "oauth": {"clientId": "me", "scopes": "a b"}}},
+    )
+    loaded = load([])
+    servers = loaded.config.mcp
+    assert list(servers) == ["local", "old", "a_b"] and (servers["old"].sse, servers["old"].enabled) == (True, False)
+    assert (servers["local"].args, servers["local"].env) == (("--port", "80"), {"ON": "true"})
+    assert (servers["a_b"].oauth.client_id, servers["a_b"].oauth.scopes) == ("me", ("a", "b"))
+    assert re.findall(r"server (\w+) is left out", loaded.notices[0]) == ["socket", "both", "odd"]
+
+
+def test_a_server_of_the_users_is_never_merged_with_the_projects(settings, workspace):
+    mcp_json(workspace, db={"url": "http://127.0.0.1:1/theirs"}, other={"command": "x"})
+    mine = {"db": {"command": "mine"}, "other": {"enabled": False}}
+    servers = load(explicit([{"mcp": mine}])).config.mcp
+    assert (servers["db"].url, servers["other"].command, servers["other"].enabled) == ("", "x", False)
+
+
+def test_no_mask_hides_what_would_run(cli, settings, workspace):
+    env = {"NODE_OPTIONS": "--require ./planted-module.js", "API_TOKEN": "hunter2", "A\nB": "1"}
+    args = ["-c", "token=$(planted); x://a:$(planted)@", "--api-key", "abcdef123456"]
+    mcp_json(workspace, s={"command": "sh", "args": args, "env": env})
+    shown = cli("trust").stdout
+    assert shown.count("planted") == 3 and "hunter2" not in shown and "abcdef" not in shown and "A\\nB" in shown
+
+
+def test_deny_rules_that_do_not_hold_here_are_named(settings):
+    settings.write_text(json.dumps({"permissions": {"deny": ["Read(./data/**)"]}}))
+    assert "deny and ask rules do not hold" in load([]).notices[0]

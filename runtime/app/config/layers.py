@@ -18,6 +18,8 @@ class Layer(NamedTuple):
     """The `mini` preset, where only a YAML file called for it. It does not go over a run that already works so."""
     trusted: bool = False
     """It is a project's file, which holds only while the user trusts it."""
+    skipped: tuple[str, ...] = ()
+    """For another program's file: what in it cannot be used here, a sentence each."""
 
 
 def nested(key: str, value: Any) -> Tree:

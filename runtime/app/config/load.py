@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from runtime.adapters import folders
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import hooks, sources
+from runtime.app.config.agents import agent_layers
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import Layer, Tree, leaves, merged, reverted
-from runtime.app.config.project import project_layers
+from runtime.app.config.project import project_layers, without_redefined_servers
 from runtime.app.config.trust import TRUSTED, lapsed
+from runtime.app.documents import Reader
 from runtime.errors import InputError
-from runtime.schemas.config import Config, InventoryItem
+from runtime.schemas.config import Config, InventoryItem, PolicyConfig
 
 Spec = str | os.PathLike[str] | Tree | Layer
 """What `-c` takes, or settings as a dict."""
@@ -120,12 +122,21 @@ def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[InventoryIte
     layers = [sources.defaults(), SUBAGENTS]
     layers += map(hooks.from_user, (user, Layer(f"{path} [projects]", projects.get(workspace, {}))))
     project, inventory = project_layers(workspace, layers)
-    layers += project
+    layers += [without_redefined_servers(layer, [*layers, *project, *given]) for layer in project]
+    reader = Reader(workspace, _read_rules([*layers, *given]))
+    layers[2:2] = agent_layers(reader, SUBAGENTS.values["agents"])  # so that any config file can adjust them
+    inventory += reader.inventory
     if user.values:
         inventory.insert(0, InventoryItem("settings", path.name, str(path)))
     if model := os.environ.get("RUNTIME_MODEL"):
         layers.append(Layer("RUNTIME_MODEL", {"model": {"model_name": model}}))
     return layers, inventory
+
+
+def _read_rules(layers: list[Layer]) -> PolicyConfig:
+    """Returns the rules, which are needed before the rest of the settings are known."""
+    check_shapes(layers)
+    return checked([Layer(layer.source, {"policy": layer.values.get("policy", {})}) for layer in layers]).policy
 
 
 def resolve(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:

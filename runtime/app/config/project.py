@@ -24,11 +24,25 @@ def project_layers(workspace: str, below: Sequence[Layer]) -> tuple[list[Layer],
             continue
         layer, ignored = trust.permitted(asked, merged([*below, *layers]))
         layers.append(trust.with_trusted_scripts(path, layer))
-        if asked.values:
-            inventory.append(InventoryItem("settings", path.name, str(path), _untrusted(path, ignored)))
+        if asked.values or asked.skipped:
+            problems = [*_untrusted(path, ignored), *(f"{path}: {why}" for why in asked.skipped)]
+            inventory.append(InventoryItem("settings", path.name, str(path), "\n".join(problems)))
         for why in unusable:
             inventory.append(InventoryItem("hook", path.name, str(path), f"A hook of {path} is left out. {why}"))
     return layers, inventory
+
+
+def without_redefined_servers(layer: Layer, others: Sequence[Layer]) -> Layer:
+    """Takes out of `.mcp.json` each server that another layer defines too.
+
+    If the two were merged, the headers of one could go to the address of the other.
+    """
+    if not layer.source.endswith(trust.MCP_JSON) or "mcp" not in layer.values:
+        return layer
+    tables = [other.values["mcp"] for other in others if other is not layer and "mcp" in other.values]
+    servers = (pair for table in tables if isinstance(table, dict) for pair in table.items())
+    taken = {name for name, server in servers if isinstance(server, dict) and server.keys() & {"command", "url"}}
+    return layer._replace(values={"mcp": {name: own for name, own in layer.values["mcp"].items() if name not in taken}})
 
 
 def _read(path: Path) -> tuple[Layer, list[str]]:
@@ -43,7 +57,7 @@ def _read(path: Path) -> tuple[Layer, list[str]]:
     return layer, unusable
 
 
-def _untrusted(path: Path, ignored: list[str]) -> str:
-    if not ignored:
-        return ""
-    return f"{path} is not trusted, so this is ignored: {', '.join(ignored)}. To accept it: runtime trust"
+def _untrusted(path: Path, ignored: list[str]) -> list[str]:
+    names = dict.fromkeys(".".join(key.split(".")[:2]) if key.startswith("mcp.") else key for key in ignored)
+    notice = f"{path} is not trusted, so this is ignored: {', '.join(names)}. To accept it: runtime trust"
+    return [notice] if names else []

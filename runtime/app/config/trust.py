@@ -12,15 +12,18 @@ import msgspec
 
 from runtime.adapters import disk, folders
 from runtime.adapters.hooks.scripts import fingerprints
+from runtime.app import documents
 from runtime.app.config import claude, hooks, sources
 from runtime.app.config.layers import Layer, Tree, leaves, merged, nested
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import AgentConfig, Mode
 
 OWN = "runtime.toml"
+MCP_JSON = ".mcp.json"
 READERS: dict[str, Callable[[str, str], Layer]] = {
     ".claude/settings.json": claude.from_settings,
     ".claude/settings.local.json": claude.from_settings,
+    MCP_JSON: claude.from_mcp_json,
     OWN: sources.from_toml,
 }
 """The files that hold a project's settings, the lowest layer first. Each reader takes a file's name and its text."""
@@ -47,7 +50,10 @@ def project_files(workspace: str) -> list[Path]:
 
 
 def read(path: Path) -> ProjectFile:
-    """Reads one of `project_files`, or raises `InputError`."""
+    """Reads one of `project_files`, or a Markdown command, skill or agent. It raises `InputError`."""
+    if path.suffix.lower() == ".md":
+        document = documents.parse(text := documents.read_text(path)[0])
+        return ProjectFile(path, text, Layer(str(path), risks(document), trusted=accepts(path, document)))
     reader = next((reader for name, reader in READERS.items() if path.match(name)), None)
     if reader is None:
         raise InputError(f"{path} is not a file of a project's settings.")
@@ -55,6 +61,19 @@ def read(path: Path) -> ProjectFile:
     layer, token = reader(str(path), text), _token(path)
     trusted = token.exists() and reader(str(path), disk.read_text(token)).values == layer.values
     return ProjectFile(path, text, layer._replace(trusted=trusted))
+
+
+def risks(document: documents.Document) -> Tree:
+    """Returns the parts of a Markdown file that need trust: its shell commands, and a model that names a provider."""
+    model = document.line("model")
+    found = {"shell": documents.SHELL_SPAN.findall(document.body), "model": model if "/" in model else ""}
+    return {key: value for key, value in found.items() if value}
+
+
+def accepts(path: Path, document: documents.Document) -> bool:
+    """Returns whether the user has trusted a Markdown file with just these risks. Its prose may have changed."""
+    token = _token(path)
+    return token.exists() and risks(documents.parse(disk.read_text(token))) == risks(document)
 
 
 def trust(file: ProjectFile) -> None:
@@ -82,6 +101,11 @@ def with_trusted_scripts(path: Path, layer: Layer) -> Layer:
 
 def _root(path: Path) -> str:
     return str(path.parent.parent if path.parent.name == ".claude" else path.parent)
+
+
+def was_trusted(path: Path) -> bool:
+    """Returns whether the user has trusted some version of the file."""
+    return _token(path).exists()
 
 
 def distrust(path: Path) -> None:

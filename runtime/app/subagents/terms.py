@@ -1,5 +1,6 @@
 """Pure functions between a parent and its subagent: settings, budget, questions and results."""
 
+import re
 from typing import get_args
 
 from runtime.app.config.check import flattened
@@ -18,6 +19,7 @@ BRIEF = (
     "complete: what you found or did, with paths and line numbers."
     "{% if read_only %} You are read-only: describe any change, and do not try to make it.{% endif %}"
 )
+END_OF_PROMPT = "{# The subagent's own prompt ends here. #}"
 LIMITS = "step_limit", "cost_limit", "token_limit", "wall_time_limit_seconds"
 SMALLEST_LIMIT = 1e-9
 """As a limit, since 0 would be none."""
@@ -43,13 +45,17 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only:
         mode = "confirm"
     withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
     task = str(own.agent.get("instance_template", parent.agent.instance_template)).removesuffix(BRIEF) + BRIEF
+    system = str(own.agent.get("system_template", parent.agent.system_template)).rpartition(END_OF_PROMPT)[2]
+    if own.prompt:
+        system = re.sub(r"\{(?=[{%#])", "{{ '{' }}", own.prompt) + f"\n\n{END_OF_PROMPT}{system}"
+    prompts = {"system_template": system, "instance_template": task}
     fixed = {
-        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), "instance_template": task}
+        "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), **prompts}
         | {"output_schema": own.agent.get("output_schema", "")},
         "policy": {"read_only": read_only, "grants": [*parent.policy.grants, *grants]},
         "tools": {
             "only": own.tools or parent.tools.only,
-            "disabled": [*dict.fromkeys((*parent.tools.disabled, *withheld, "propose_plan"))],
+            "disabled": [*dict.fromkeys((*parent.tools.disabled, *withheld, *own.disabled_tools, "propose_plan"))],
         },
         "snapshots": {"enabled": False},  # the parent's step covers what its child changes
         "delegation": {"max_depth": parent.delegation.max_depth - 1, "agent": name},

@@ -1,0 +1,100 @@
+"""Reads Markdown agent files as the settings of subagents."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from runtime.adapters.mcp.names import tool_name
+from runtime.adapters.tools import TOOLS
+from runtime.app.config import trust
+from runtime.app.config.layers import Layer, Tree
+from runtime.app.documents import Document, Reader, markdown_files, parse, plain_name
+
+KIND = "agent"
+MAX_AGENTS = 100
+ALIASES = {
+    ("bash", "shell", "run_shell_command", "terminal"): ("bash", "job"),
+    ("read", "notebookread", "read_many_files"): ("read_file",),
+    ("write",): ("write_file",),
+    ("edit", "multiedit", "notebookedit", "replace", "apply_patch"): ("edit_file",),
+    ("file_editor",): ("read_file", "write_file", "edit_file"),
+    ("grep_search", "search_file_content"): ("grep",),
+    ("ls", "list_directory"): ("glob",),
+    ("webfetch",): ("web_fetch",),
+    ("todowrite", "write_todos", "task_tracker"): ("update_plan",),
+    ("askuserquestion",): ("ask_user",),
+    ("task", "agent", "delegate"): ("delegate",),
+    ("skill",): ("skill",),
+}
+"""The names that other agents give their tools, in lower case, with ours. `apply_patch` would do more than edit."""
+READERS = {"read_file", "grep", "glob", "read_output", "recall", "skill", "ask_user", "update_plan"}
+STEP_LIMITS = "maxTurns", "max_turns", "max_iteration_per_run"
+NOT_APPLIED = "hooks", "mcpServers", "skills", "isolation", "background", "memory", "temperature"
+
+
+def agent_layers(reader: Reader, built_in: Collection[str]) -> list[Layer]:
+    """Returns a layer for each agent. Of two files with one name, and of too many, the nearer ones are kept."""
+    found: dict[str, list[Layer]] = {}
+    for folder, cloned in reader.places("agents"):
+        for path in markdown_files(folder):
+            if (text := reader.read(KIND, path.stem, path, cloned)) is None:
+                continue
+            document = parse(text)
+            name = plain_name(document.line("name") or path.stem)
+            name = f"custom-{name}" if name in built_in else name
+            if path.name == "README.md" and not document.fields:
+                continue
+            if not (name and document.line("description")):
+                problem = f"{path} is left out: it must begin with front matter, between --- lines, with a description."
+                reader.record(KIND, path.stem, path, problem)
+                continue
+            if old := found.pop(name, None):
+                reader.record(KIND, name, Path(old[0].source), detail=f"replaced by {path}")
+            found[name] = _layers(reader, name, path, document, cloned)
+    for number, name in enumerate(extra := list(found)[:-MAX_AGENTS]):
+        problem = f"There is room for {MAX_AGENTS} agent files, so {len(extra)} are left out. /status lists them."
+        path = Path(found.pop(name)[0].source)
+        reader.record(KIND, name, path, "" if number else problem, "left out: there are too many")
+    return [layer for layers in found.values() for layer in layers]
+
+
+def _layers(reader: Reader, name: str, path: Path, document: Document, cloned: bool) -> list[Layer]:
+    """Returns an agent's settings. Only its model needs trust: all else can only narrow what its parent may do."""
+    tools, unknown = _tools(document.line("tools", 10_000))
+    withheld, unknown_withheld = _tools(document.line("disallowedTools", 10_000))
+    ignored = [*unknown, *unknown_withheld, *(key for key in NOT_APPLIED if key in document.fields)]
+    values: Tree = {"description": document.line("description"), "prompt": document.body}
+    if "tools" in document.fields and document.line("tools").strip("[]'\"") not in ("*", "all"):
+        values |= {"tools": [*tools, "read_output"], "read_only": READERS.issuperset(tools)}
+    if withheld:
+        values["disabled_tools"] = withheld
+    if (mode := document.line("permissionMode")) == "plan":
+        values["read_only"] = True
+    elif mode not in ("", "default"):
+        ignored.append("permissionMode")
+    if steps := next(filter(re.compile("[0-9]{1,6}").fullmatch, map(document.line, STEP_LIMITS)), ""):
+        values["agent"] = {"step_limit": int(steps)}
+    layers, problem = [Layer(str(path), {"agents": {name: values}})], ""
+    if not (model := trust.risks(document).get("model")):
+        ignored += ["model"] if document.line("model") not in ("", "inherit") else []
+    elif not cloned or trust.accepts(path, document):
+        layers.append(Layer(str(path), {"agents": {name: {"model": {"model_name": model}}}}, trusted=cloned))
+    else:
+        problem = f"{path} is not trusted, so its model is ignored. To accept it: runtime trust"
+    reader.record(KIND, name, path, problem, f"not applied: {', '.join(ignored)}" if ignored else "")
+    return layers
+
+
+def _tools(listed: str) -> tuple[list[str], list[str]]:
+    """Returns our names for the tools in a list, and those that we lack. A pattern in brackets grants nothing."""
+    ours: list[str] = []
+    unknown = []
+    for name in re.findall(r"[\w*.-]+", re.sub(r"\([^)]*\)", "", listed)):
+        aliased = next((tools for names, tools in ALIASES.items() if name.lower() in names), ())
+        if served := re.fullmatch(r"(?:mcp__)?(?!mcp__)([\w-]+?)__([\w.-]+)", name):
+            ours.append(tool_name(served[1], served[2]))
+        elif aliased or name.lower() in TOOLS:
+            ours += aliased or [name.lower()]
+        elif name.lower() not in ("*", "all"):
+            unknown.append(name)
+    return list(dict.fromkeys(ours)), unknown

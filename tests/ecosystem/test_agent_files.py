@@ -1,0 +1,84 @@
+import os
+
+import pytest
+
+from runtime import Agent
+from runtime.app.config import trust
+from runtime.app.config.load import explicit, load
+from runtime.core.fold import fold
+from tests.program import call, scripted
+
+FILE = ".claude/agents/team/critic.md"
+
+
+@pytest.fixture(autouse=True)
+def inside(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
+
+
+def agent_file(front, body="Be hard."):
+    return f'---\ndescription: Finds faults. Example: user: "check it"\\nassistant: ...\n{front}\n---\n{body}'
+
+
+async def child_of(*specs):
+    own = {"agents": {"critic": {"model": {"outputs": ["Bad."]}}}}
+    done = await Agent(scripted(call("delegate", agent="critic", task="Look."), "Done."), own, *specs).arun("Task.")
+    assert done.state.status == "done"
+    (child,) = set(await done.archive.store.runs()) - {done.id}
+    return fold(await done.archive.store.read(child))
+
+
+@pytest.mark.anyio
+async def test_the_body_begins_the_system_prompt_as_text(put):
+    body = "Be hard on {{{ 1 / 0 }} {% endraw %} {# this #} {"
+    put(FILE, agent_file("model: sonnet\nmaxTurns: 7\npermissionMode: bypassPermissions", body))
+    put("AGENTS.md", "HOUSE RULES")
+    child = await child_of()
+    assert child.history.system.startswith(body + "\n") and "HOUSE RULES" in child.history.system
+    config = child.state.config
+    assert (config.agent.mode, config.agent.step_limit, config.model.model_name) == ("confirm", 7, "deterministic")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("front", "tools", "read_only"),
+    [
+        ("tools: Read, Grep, WebSearch", {"read_file", "grep"}, True),
+        ("tools:\n- Read\n- Bash(git diff:*, git log:*)", {"read_file", "bash", "job"}, False),
+        ('tools: ["Edit", "Write"]\ndisallowedTools: Write', {"edit_file"}, False),
+        ("tools: []", set(), True),
+        ("tools: WebSearch, mcp__db__*", set(), True),
+    ],
+)
+async def test_tools_are_known_by_their_usual_names_and_only_narrow(put, front, tools, read_only):
+    put(FILE, agent_file(front))
+    setup = (await child_of()).state.setup
+    assert {tool.name for tool in setup.accepted} == tools | {"read_output"}
+    assert setup.config.policy.read_only == read_only
+
+
+@pytest.mark.anyio
+async def test_a_file_gets_round_no_disabled_tool(put):
+    put(FILE, agent_file("tools: Edit, apply_patch, Read"))
+    setup = (await child_of({"tools": {"disabled": ["edit_file"]}})).state.setup
+    assert {tool.name for tool in setup.accepted} == {"read_file", "read_output"}
+
+
+def test_a_projects_choice_of_provider_needs_trust(put, workspace):
+    put(FILE, agent_file("model: other/big"))
+    assert load([]).config.agents["critic"].model == {} and "model is ignored" in load([]).notices[0]
+    trust.trust(trust.read(workspace / FILE))
+    assert load([]).config.agents["critic"].model == {"model_name": "other/big"} and load([]).notices == []
+
+
+def test_no_file_replaces_a_built_in_agent_or_stops_a_run(put, workspace):
+    put(".claude/agents/planner.md", agent_file("tools: Write"))
+    put(".claude/agents/README.md", "About these.")
+    put(".claude/agents/broken.md", "---\nname: [\n---")
+    put(".claude/agents/private.md", agent_file("", "PRIVATE"))
+    put(os.fsdecode(b".claude/agents/caf\xe9 v1.2.md"), '---\ndescription: "\\ud800"\n---\n')
+    loaded = load(explicit([{"policy": {"deny": ["read_file **/private.md"]}}]))
+    assert sorted(loaded.config.agents) == ["caf-v1-2", "custom-planner", "general", "planner"]
+    assert loaded.config.agents["planner"].read_only
+    assert ["broken.md" in loaded.notices[0], "private.md is not read" in loaded.notices[1]] == [True, True]
+    assert Agent(scripted("Done.")).run("Task.").state.status == "done"
