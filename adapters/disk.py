@@ -3,6 +3,7 @@
 import fcntl
 import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,13 +38,13 @@ def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> 
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def write_private(path: Path, content: bytes) -> None:
+def write_private(path: Path, content: bytes | Iterable[bytes]) -> None:
     """Writes a file durably and atomically, readable by its owner alone."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes | bytearray) else content)
             file.flush()
             sync(file.fileno())
         draft.replace(path)

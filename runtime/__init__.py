@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from runtime.app.agent import Agent as Agent
     from runtime.app.archive import Recording as Recording
     from runtime.app.archive import load as load
+    from runtime.app.batch.scorers import Trial as Trial
+    from runtime.app.evaluate import evaluate as evaluate
+    from runtime.app.report.summary import Report as Report
     from runtime.app.run import Run as Run
     from runtime.app.services import Services as Services
     from runtime.core.past import PastAction as PastAction
@@ -31,6 +34,9 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "app.agent": ["Agent"],
     "app.archive": ["Recording", "load"],
+    "app.batch.scorers": ["Trial"],
+    "app.evaluate": ["evaluate"],
+    "app.report.summary": ["Report"],
     "app.run": ["Run"],
     "app.services": ["Services"],
     "adapters.tools.context": ["Context"],

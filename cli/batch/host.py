@@ -3,7 +3,8 @@
 import gc
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -16,18 +17,20 @@ from runtime.adapters.models.router import describe
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
-from runtime.app.batch import tasks
-from runtime.app.batch.jobs import BatchJob, plan
+from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Contender, Evaluation
+from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
 from runtime.app.batch.results import held
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.scheduler import Scheduler, max_concurrency
-from runtime.app.batch.tasks import Task
+from runtime.app.batch.scorers import Scorer
+from runtime.app.batch.tasks import Task, TaskSet
 from runtime.app.batch.totals import Totals
 from runtime.app.config.layers import Layer
-from runtime.app.config.load import load
+from runtime.app.config.load import explicit, load
+from runtime.app.config.sources import from_spec
 from runtime.app.setups import NoModel, require_model
 from runtime.cli import firstrun
-from runtime.cli.batch.progress import BatchProgress, exit_code, summary
+from runtime.cli.batch.progress import BatchProgress, exit_code, noun_for, summary
 from runtime.cli.options import BatchOptions, Settings
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import out, say
@@ -36,7 +39,6 @@ from runtime.schemas.config import Config
 from runtime.view.wording import count
 
 DEFAULT_JOBS = 4
-WAIT_OUT_RATE_LIMITS = Layer("batch", {"model": {"wait_out_rate_limits": True}})
 GC_THRESHOLDS = 20_000, 3, 3
 """By default, what is in flight in many runs lives long enough to set off one full collection after another."""
 
@@ -45,30 +47,63 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
     """Runs a batch until it ends or is stopped, prints its summary, and returns the exit code."""
     if not math.isfinite(options.total_cost_limit):
         raise InputError("--total-cost-limit takes a number of dollars; 0 is no limit.")
-    listed, notices = tasks.read(options.tasks)
-    chosen = tasks.select(listed, options.filter, options.slice)
-    folder = Path(folders.real(options.output))
-    base = (settings.cwd or options.tasks.parent).absolute()
-    layers, config = _validated(
-        [WAIT_OUT_RATE_LIMITS, *settings.layers()], chosen, folder, base, notices, options.cluster
-    )
-    plan(chosen, "", config, folder / "workspaces", base)  # so that a refusal leaves no folder behind
-    if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
-        notices.append('--cwd is only where relative paths start. A task with no "cwd" or "repo" gets an empty folder.')
-    schedule = await _dispatcher(notices, options.jobs) if options.cluster else Scheduler
+    with closing(TaskSet.read(options.tasks)) as tasks:
+        chosen, notices = tasks.select(options.filter, options.slice), tasks.warnings
+        folder = Path(folders.real(options.output))
+        base = (settings.cwd or options.tasks.parent).absolute()
+        shared, variants = [WAIT_OUT_RATE_LIMITS, *settings.layers()], {}
+        for name, own in _variants(options.variant or ()).items():
+            layers, config = _validated(explicit([*shared, *own]), chosen, folder, base, notices, options.cluster)
+            variants[name] = Contender(Agent(*layers), config, own)
+        evaluation = Evaluation(tasks, variants, options.tries, _scorer(options, folder, variants, notices), folder)
+        await evaluation.require_fair(evaluation.plan(chosen, "", base))  # so that a refusal leaves no folder behind
+        if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
+            notices.append(
+                '--cwd is only where relative paths start. A task with no "cwd" or "repo" gets an empty folder.'
+            )
+        schedule = await _dispatcher(notices, options.jobs) if options.cluster else Scheduler
 
-    with held(folder) as (batch, results):
-        jobs = plan(chosen, batch, config, folder / "workspaces", base)
-        totals = Totals(options.total_cost_limit, options.total_call_limit)
-        runner = schedule(batch, jobs, Agent(*layers), results, totals)
-        progress = BatchProgress(runner, options)
-        startup_progress.set(reporting_to(progress.notice))
-        for notice in notices:
-            progress.notice(notice)
-        await _serve(runner, progress, options)
-    lines = [results.lines[job.task.id] for job in jobs]
-    (say if options.json else out)(summary(lines, options.output, bool(results.predictions)))
+        with held(folder) as (batch, results):
+            jobs = evaluation.plan(chosen, batch, base)
+            totals = Totals(options.total_cost_limit, options.total_call_limit)
+            runner = schedule(batch, jobs, evaluation.agent, results, totals, evaluation)
+            progress = BatchProgress(runner, options)
+            startup_progress.set(reporting_to(progress.notice))
+            for notice in notices:
+                progress.notice(notice)
+            await _serve(runner, progress, options)
+    lines = [results.lines[job.key] for job in jobs]
+    (say if options.json else out)(summary(lines, options.output, results.prediction_files))
     return 130 if runner.stopping else exit_code(lines)
+
+
+def _variants(flags: Sequence[str]) -> dict[str, list[Layer]]:
+    """Returns the layers of each variant. A name that repeats adds to its settings, and one alone changes none."""
+    variants: dict[str, list[Layer]] = {}
+    for flag in flags:
+        name, _, spec = flag.partition("=")
+        if not name:
+            raise InputError("--variant takes NAME=SPEC, such as fast=model.reasoning=low. This one has no name.")
+        try:
+            variants.setdefault(name, []).extend([from_spec(spec)] if spec else [])
+        except InputError as error:
+            raise InputError(
+                f"--variant {name}: {error}\nIt takes NAME=SPEC, such as fast=model.reasoning=low"
+            ) from None
+    return variants or {"": []}
+
+
+def _scorer(
+    options: BatchOptions, folder: Path, variants: Mapping[str, Contender], notices: list[str]
+) -> Scorer | None:
+    if options.score is None:
+        return None
+    from runtime.app.batch.command_scorer import CommandScorer
+
+    configs = [each.config for each in variants.values()]
+    if any(each.agent.mode == "yolo" and each.environment.environment_class in ON_THIS_MACHINE for each in configs):
+        notices.append("Under --yolo a program that the model writes can find the scorer. --mode auto hides it.")
+    return CommandScorer(options.score, folder, options.score_timeout)
 
 
 async def _dispatcher(notices: list[str], concurrency: int | None) -> Callable[..., BatchRunner]:
@@ -111,13 +146,12 @@ async def _serve(runner: BatchRunner, progress: BatchProgress, options: BatchOpt
 
 
 def _announce(runner: BatchRunner, progress: BatchProgress, left: Sequence[BatchJob]) -> None:
+    noun = noun_for(runner.jobs)
     if done := runner.ended["done"]:
-        progress.notice(f"Skipping {count(done, 'task')}: done already.")
+        progress.notice(f"Skipping {count(done, noun)}: done already.")
     lines = runner.results.lines
-    if edited := [job for job in left if job.task.id in lines and lines[job.task.id].run not in (None, job.run)]:
-        progress.notice(
-            f"Starting {count(len(edited), 'task')} afresh: edited since, as on line {edited[0].task.line}."
-        )
+    if edited := [job for job in left if job.key in lines and lines[job.key].run not in (None, job.run)]:
+        progress.notice(f"Starting {count(len(edited), noun)} afresh: edited since, as on {edited[0].task.place}.")
 
 
 def _validated(

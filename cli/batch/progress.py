@@ -1,17 +1,19 @@
 """Reports on a batch: a line for each task that ends, a live table on a terminal, and the final summary."""
 
 import os
+import shlex
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import anyio
 
-from runtime.app.batch.results import PREDICTIONS, RESULTS, TaskResult
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import PATCHES, RESULTS, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.run import Run
 from runtime.cli.host import EXIT_CODES
@@ -96,15 +98,17 @@ class BatchProgress:
 
             run.listen(listener(lambda text: self._say(text)))
 
-    def ended(self, result: TaskResult) -> None:
-        """Shows a line for the task."""
+    def ended(self, result: TaskResult, values: Mapping[str, Any]) -> None:
+        """Shows a line for the job."""
         self._report_throttling()
         if self._options.json:
-            out_json(result)
+            out_json(values)
         elif not self._options.quiet and (result.run or result.status == "failed") and result.status != "interrupted":
             place = f"[{self._runner.ended.total()}/{len(self._runner.jobs)}]"
             facts = f"{count(result.steps, 'step')}, {dollars(result.cost)}"
-            self._say(f"{place} {line(result.id, 80)}: {result.status}, {facts}. {short_reason(result)}".rstrip())
+            if result.scorer:
+                facts += ", no score" if result.score is None else f", score {result.score:g}"
+            self._say(f"{place} {line(result.key, 80)}: {result.status}, {facts}. {short_reason(result)}".rstrip())
 
     def _table(self, height: int) -> "RenderableType":
         from rich.console import Group
@@ -154,8 +158,18 @@ def _cells(state: State) -> tuple[str, str, str]:
 
 
 def exit_code(results: Sequence[TaskResult]) -> int:
-    """Returns the exit code of the worst result."""
-    return EXIT_CODES[min((result.status for result in results), key=WORST_FIRST.index)]
+    """Returns the exit code of the worst result. A low score is no failure, but a scorer's error is."""
+    statuses = ("failed" if _lacks_score(result) else result.status for result in results)
+    return EXIT_CODES[min(statuses, key=WORST_FIRST.index)]
+
+
+def _lacks_score(result: TaskResult) -> bool:
+    return bool(result.scorer) and result.score is None
+
+
+def noun_for(jobs: Sequence[BatchJob] | Sequence[TaskResult]) -> str:
+    """Returns what to call the jobs: tasks, unless a task has several."""
+    return "run" if any(job.variant or job.try_ > 1 for job in jobs) else "task"
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -165,24 +179,28 @@ def tally(counts: Mapping[str, int]) -> str:
 
 def short_reason(result: TaskResult) -> str:
     """Returns a result's reason on one line. For a traceback, that is its last line."""
-    reason = result.reason.rpartition("\n")[2] if "Traceback (most" in result.reason else result.reason
-    return line(reason, 300)
+    reason = result.reason or result.score_note
+    return line(reason.rpartition("\n")[2] if "Traceback (most" in reason else reason, 300)
 
 
-def summary(results: Sequence[TaskResult], folder: Path, predicted: bool) -> str:
+def summary(results: Sequence[TaskResult], folder: Path, predictions: Sequence[Path]) -> str:
     """Returns the final report: the totals, the unfinished tasks, and what to type next."""
     statuses = Counter[str](result.status for result in results)
     costs = [result.cost for result in results]
     cost = dollars(None if None in costs else sum(filter(None, costs)))
     steps = count(sum(result.steps for result in results), "step")
     counts = tally({status: statuses[status] for status in reversed(WORST_FIRST)})
-    lines = [f"{count(len(results), 'task')}: {counts}. {steps}, {cost}."]
-    lines += _stopped([result for result in results if result.status in ("failed", "limit")])
+    lines = [f"{count(len(results), noun_for(results))}: {counts}. {steps}, {cost}."]
+    lines += _stopped([result for result in results if result.status in ("failed", "limit") or _lacks_score(result)])
     lines += _waiting([result for result in results if result.status == "waiting"])
     lines.append(f"Results: {folder / RESULTS}")
-    if predicted:
-        lines.append(f"Predictions: {folder / PREDICTIONS}")
-    if statuses["done"] < len(results):
+    if any(result.patch_file for result in results):
+        lines.append(f"Patches: {folder / PATCHES}")
+    if predictions:
+        lines.append(f"Predictions: {listed([str(folder / path.name) for path in predictions], 3)}")
+    if any(result.scorer for result in results) or noun_for(results) == "run":
+        lines.append(f"For the scores and how they compare: runtime report {shlex.quote(str(folder))}")
+    if statuses["done"] < len(results) or any(map(_lacks_score, results)):
         flags = " or ".join(sorted({LIMIT_FLAGS[each.limit] for each in results if each.limit in LIMIT_FLAGS}))
         higher = f", with a higher {flags}" if flags else ""
         lines.append(f"To carry on, run the same command again{higher}.")
@@ -190,10 +208,11 @@ def summary(results: Sequence[TaskResult], folder: Path, predicted: bool) -> str
 
 
 def _stopped(results: Sequence[TaskResult]) -> list[str]:
-    """Lists the tasks that failed or reached a limit, with one line for each reason."""
+    """Lists the tasks that failed, reached a limit or got no score, with one line for each reason."""
     groups: dict[tuple[str, str], list[str]] = {}
     for result in results:
-        groups.setdefault((result.status, short_reason(result)), []).append(line(result.id, 80))
+        status = "no score" if result.status == "done" else result.status
+        groups.setdefault((status, short_reason(result)), []).append(line(result.key, 80))
     lines = [
         f"  {status}: {listed(ids, 3)}: {reason}"
         for (status, reason), ids in sorted(groups.items(), key=lambda group: -len(group[1]))
@@ -207,7 +226,7 @@ def _waiting(results: Sequence[TaskResult]) -> list[str]:
     lines = []
     for result in results[:MAX_SHOWN]:
         resume = f"runtime resume {result.run}"
-        lines.append(f"  waiting: {line(result.id, 80)}: {short_reason(result)}")
+        lines.append(f"  waiting: {line(result.key, 80)}: {short_reason(result)}")
         if result.waits_for in ("approval", "plan"):
             named = f" --question {result.question}" if result.question else ""
             lines.append(f'    To allow it: {resume} --approve{named}    To reject it: {resume} --reject "WHY"{named}')

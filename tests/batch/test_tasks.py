@@ -1,13 +1,16 @@
 """The file of tasks, and the place that each is given."""
 
 import json
+import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from runtime.app.batch import entries
 from runtime.app.batch.jobs import plan
-from runtime.app.batch.tasks import Task, read, select
+from runtime.app.batch.tasks import Task, TaskSet
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -17,9 +20,10 @@ INSTANCE = Task("Owner__name-12", "Fix it.", repo="owner/name", ref="abc", insta
 
 @pytest.fixture
 def parse(tmp_path):
-    def parse(text):
+    def parse(text, *selection):
         (tmp_path / "tasks.jsonl").write_bytes(text.encode())
-        return read(tmp_path / "tasks.jsonl")
+        with closing(TaskSet.read(tmp_path / "tasks.jsonl")) as tasks:
+            return [tasks.load(task) for task in tasks.select(*selection)], tasks.warnings
 
     return parse
 
@@ -39,6 +43,7 @@ def place(workspace):
         ("{not json", "JSON"),
         ("[1]", "one JSON object"),
         ("[" * 100_000, "one JSON object"),
+        ('{"id": "b", "task": "x", "more": ' + "[" * 300 + "]" * 300 + "}", "nested too deeply"),
         ('{"task": "x"}', "no 'id'"),
         ('{"id": "b", "task": " "}', "no 'task'"),
         ('{"id": "b", "task": ["x"]}', "must be a string"),
@@ -75,17 +80,68 @@ def test_a_misspelt_key_is_pointed_out(parse):
     assert "line 1: 'chek' is not read. Did you mean 'check'?" in notice
 
 
-def test_the_slice_is_taken_from_what_the_filter_leaves():
-    tasks = [Task(id, "x") for id in ("a-1", "b-1", "a-2", "a-3")]
-    assert [task.id for task in select(tasks, "^a", "1:")] == ["a-2", "a-3"]
-    assert [task.id for task in select(tasks, "", "::2")] == ["a-1", "a-2"]
-    assert select(tasks) == tasks
+def test_the_slice_is_taken_from_what_the_filter_leaves(parse):
+    text = json.dumps([{"id": id, "task": "x"} for id in ("a-1", "b-1", "a-2", "a-3")])
+    assert [task.id for task in parse(text, "^a", "1:")[0]] == ["a-2", "a-3"]
+    assert [task.id for task in parse(text, "", "::2")[0]] == ["a-1", "a-2"]
+    assert [task.id for task in parse(text, "", "-1:")[0]] == ["a-3"]
 
 
 @pytest.mark.parametrize(("pattern", "span"), [("(", ""), ("", "3"), ("", "::0"), ("", "a:b"), ("nothing", "")])
-def test_a_useless_filter_or_slice_is_refused(pattern, span):
+def test_a_useless_filter_or_slice_is_refused(parse, pattern, span):
     with pytest.raises(InputError):
-        select([Task("a", "x")], pattern, span)
+        parse(GOOD, pattern, span)
+
+
+@pytest.mark.parametrize("indent", [None, 2, "\t"])
+@pytest.mark.parametrize("chunk", [1, 7, 1 << 20])
+def test_an_array_gives_the_same_runs_as_lines_wherever_a_read_ends(parse, monkeypatch, indent, chunk):
+    monkeypatch.setattr(entries, "CHUNK_CHARS", chunk)
+    values = [{"id": n, "task": text, "more": [{"]": 1.5}]} for n, text in enumerate(['a "]," b', "\\", "名前\n😀"])]
+    from_lines = parse("\n".join(map(json.dumps, values)))[0]
+    array = json.dumps(values, indent=indent, ensure_ascii=False)
+    from_array = parse(f"\ufeff\n {array}\n".replace("\n", "\r\n"))[0]
+    assert [task.task for task in from_array] == [each["task"] for each in values]
+    assert [task.digest for task in from_array] == [task.digest for task in from_lines]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("[]", "holds no tasks"),
+        (f"[{GOOD},\n7]", "line 2, item 2: .*one JSON object"),
+        (f"[{GOOD}, {GOOD}]", "item 2: the id 'a' is already on line 1, item 1"),
+        (f"[{GOOD}\n{GOOD}]", "line 2: a comma or a ] must follow item 1"),
+        (f"[{GOOD}", "must follow item 1"),
+        (f"[{GOOD},\n]", "line 2: item 2 is not valid JSON"),
+        ('[{"id": "a",\n\n"task": oops}]', "line 3: item 1 is not valid JSON"),
+        (f"[{GOOD}]\n[{GOOD}]", "line 2: there is more after the array"),
+        ("[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_bad_array_is_refused_with_the_place(parse, text, why):
+    with pytest.raises(InputError, match=why):
+        parse(text)
+
+
+@pytest.mark.parametrize("shape", ["{}", "[{}]"])
+def test_one_huge_task_is_refused(parse, monkeypatch, shape):
+    monkeypatch.setattr(entries, "MAX_ENTRY_CHARS", 1000)
+    with pytest.raises(InputError, match="line 1: it is too large for a task"):
+        parse(shape.format(json.dumps({"id": "a", "task": "x" * 5000})))
+
+
+@pytest.mark.parametrize(("shape", "comma"), [("{}", "\n"), ("[{}]", ",")])
+def test_a_large_file_is_planned_without_holding_its_text(tmp_path, place, monkeypatch, shape, comma):
+    monkeypatch.setattr(entries, "CHUNK_CHARS", 1 << 16)
+    lines = (json.dumps({"id": n, "task": "x" * 50_000, "patch": "y" * 50_000}) for n in range(100))
+    size = (tmp_path / "large").write_text(shape.format(comma.join(lines)))
+    tracemalloc.start()
+    with closing(TaskSet.read(tmp_path / "large")) as tasks:
+        jobs, peak = place(*tasks.select()), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(jobs) == 100 and peak < size / 5
 
 
 def test_no_id_leads_out_of_the_output_folder_or_into_anothers(place, workspace):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import anyio
@@ -193,3 +194,23 @@ def test_a_wrong_setting_is_named_and_its_password_is_not(fleet, cli, url):
         ]:
             said = cli("worker", env={name: value}, code=code).stderr
             assert name in said and password not in said
+
+
+def test_an_evaluation_is_scored_here_on_the_files_that_the_cluster_holds(fleet, cli, batch, repo, tmp_path):
+    repo.commit({"notes": "first\n"})
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "notes").write_text("first\n")
+    tasks = [{"repo": str(repo.path), "worth": "SECRET 1"}, {"cwd": str(tmp_path / "folder"), "worth": "SECRET 2"}]
+    flags = "-y", "--tries", 2, "--variant", "works", "--variant", 'idles=model.outputs=["Done."]'
+    score = 'grep -q first notes && grep -q second notes && echo "${RUNTIME_TASK_WORTH#SECRET }"'
+    arguments = batch([sh("echo second >>notes"), "Done."], *flags, tasks=tasks)
+    cli(*arguments, "--score", score)
+    assert [(line["variant"], line["score"]) for line in results(cli)] == [
+        pair for worth in (1, 1, 2, 2) for pair in (("works", worth), ("idles", 0))
+    ]
+    assert "+second" in Path(results(cli)[0]["patch_file"]).read_text()
+    rows = fleet.ask('select line from runtime.events union all select "order" || result from runtime.tasks')
+    assert not any(b"SECRET" in row for (row,) in rows)
+    cli(*arguments, "--score", "git log --format=%s | grep -q 'A change'")
+    assert [line["score"] for line in results(cli)] == [1] * 4 + [0] * 4
+    assert fleet.ask("select count(*) from runtime.events")[0][0] == len(rows) - 8

@@ -1,6 +1,7 @@
 """Many runs from one file of tasks.
 
-`tasks` reads the file, `jobs` gives each task a run id and a workspace, `work` runs one job, `patches` extracts its
-SWE-bench patch, and `results` writes the output folder. `runner` tracks the jobs wherever they run, `scheduler` runs
-them in this process, and `totals` applies the limits that they share.
+`entries` and `tasks` read the file, and `jobs` gives each try of a task a run id and a folder, which `workspaces`
+creates. `work` runs one job, `patches` extracts its patch, and `results` writes the output folder. `evaluation` holds
+the variants, and has `scorers` judge each run. `runner` tracks the jobs wherever they run, `scheduler` runs them in
+this process, and `totals` applies the limits that they share.
 """

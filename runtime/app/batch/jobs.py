@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
-from runtime.app.batch.tasks import Task
+from runtime.app.batch.tasks import Task, require_few_enough
 from runtime.app.config.layers import Layer, Tree
 from runtime.errors import InputError
 from runtime.schemas.config import Config, EnvironmentConfig
@@ -25,7 +24,7 @@ ACTIVATE = {"BASH_ENV": "/root/.bashrc"}
 
 
 class BatchJob(msgspec.Struct, frozen=True):
-    """A task with its run id, workspace and environment resolved."""
+    """One try of a task, with its run id, workspace and environment resolved."""
 
     task: Task
     run: str
@@ -37,6 +36,25 @@ class BatchJob(msgspec.Struct, frozen=True):
     """The `[environment]` settings for its workspace."""
     submits: bool = False
     """The model submits its own patch, as under the mini preset."""
+    variant: str = ""
+    try_: int = 1
+    copy_of: str = ""
+    """The task's own folder, if several runs start from it."""
+
+    @property
+    def key(self) -> str:
+        """What tells it from the batch's other jobs."""
+        return key_of(self.task.id, self.variant, self.try_)
+
+    @property
+    def name(self) -> str:
+        """A name for its folder and its patch."""
+        return _name(self.task, self.run)
+
+    @property
+    def in_place(self) -> bool:
+        """Whether it works in the user's own folder."""
+        return bool(self.task.cwd) and not self.copy_of
 
     @property
     def batch(self) -> str:
@@ -52,20 +70,58 @@ class BatchJob(msgspec.Struct, frozen=True):
         """Returns the settings that the task adds to the batch's."""
         agent = {"check": self.task.check, "confirm_check": "image" not in self.environment}  # a container confines it
         check = {"agent": agent} if self.task.check else {}
-        return Layer(f"the task on line {self.task.line}", {"environment": self.environment, **check})
+        return Layer(f"the task on {self.task.place}", {"environment": self.environment, **check})
 
 
-def plan(tasks: Sequence[Task], batch: str, config: Config, workspaces: Path, base: Path) -> list[BatchJob]:
-    """Returns a job for each task, or raises `InputError` if one has no workspace or two would share one.
+def key_of(id: str, variant: str, try_: int) -> str:
+    """Returns a job's key, which reads as its label. An id holds no tab, so no two are the same."""
+    return id + (f"\t[{variant}]" if variant else "") + (f"\t#{try_}" if try_ > 1 else "")
 
-    Relative paths start from `base`. A run's id is derived from its task, so it is found again with nothing recorded
-    first, and an edited task is a new one.
+
+class Variant(NamedTuple):
+    """A named way to run every task."""
+
+    name: str
+    config: Config
+    digest: str = ""
+    """Of the settings that set it apart."""
+
+
+def plan(
+    tasks: Sequence[Task],
+    batch: str,
+    config: Config,
+    workspaces: Path,
+    base: Path,
+    tries: int = 1,
+    variants: Sequence[Variant] = (),
+) -> list[BatchJob]:
+    """Returns a job for each try of each task, or raises `InputError` if one has no workspace or two would share one.
+
+    Relative paths start from `base`. A run's id is derived from its task and its variant, so it is found again with
+    nothing recorded first, and an edited one is new. Variants alternate, so a batch that stops early is balanced.
     """
-    jobs = [_job(task, f"{batch}-{_digest(task)}", config, workspaces, base) for task in tasks]
-    _require_apart(jobs)
-    if len(jobs) > 1 and config.environment.options.get("deployment", {}).get("type") == "remote":
+    variants = variants or [Variant("", config)]
+    require_few_enough(len(tasks) * tries * len(variants))
+    copies = tries > 1 or bool(variants[0].name)
+    fresh = {"GIT_CEILING_DIRECTORIES": str(workspaces)}  # or git would find a repository around the output folder
+    site = _Site(batch, workspaces, base, copies, fresh)
+    jobs = [_job(task, each, try_, site) for task in tasks for try_ in range(1, tries + 1) for each in variants]
+    _require_apart(jobs, workspaces)
+    deployments = (each.config.environment.options.get("deployment", {}) for each in variants)
+    if len(jobs) > 1 and any(deployment.get("type") == "remote" for deployment in deployments):
         raise InputError("The tasks would share one SWE-ReX machine. Use a deployment that makes one for each.")
     return jobs
+
+
+class _Site(NamedTuple):
+    """What all the jobs of a plan share."""
+
+    batch: str
+    workspaces: Path
+    base: Path
+    copies: bool
+    fresh_env: dict[str, str]
 
 
 class Placement(NamedTuple):
@@ -96,53 +152,64 @@ def _placement(task: Task, source: str, settings: EnvironmentConfig) -> Placemen
     return Placement(kind, image, task.workdir or settings.options.get("workdir") or usual, testbed)
 
 
-def _job(task: Task, run: str, config: Config, workspaces: Path, base: Path) -> BatchJob:
-    settings, source = config.environment, _source(task.repo, base)
+def _job(task: Task, variant: Variant, try_: int, site: _Site) -> BatchJob:
+    config = variant.config
+    settings, source = config.environment, _source(task.repo, site.base)
     kind, image, workdir, testbed = _placement(task, source, settings)
     if workdir and kind in ON_THIS_MACHINE:
-        raise InputError(f"The task on line {task.line} has a workdir, which is a folder in an image, but no image.")
+        raise InputError(f"The task on {task.place} has a workdir, which is a folder in an image, but no image.")
     if workdir and (task.cwd or (task.repo and not task.instance)):
         raise InputError(
-            f"The task on line {task.line} has a {'cwd' if task.cwd else 'repo'}, but would work in {workdir} inside"
+            f"The task on {task.place} has a {'cwd' if task.cwd else 'repo'}, but would work in {workdir} inside"
             " its image. Leave one of the two out."
         )
     if task.instance and not (workdir or config.snapshots.enabled or config.agent.submit_marker):
-        raise InputError(f"The patch for line {task.line} is made from snapshots. Leave snapshots.enabled on.")
+        raise InputError(f"The patch for {task.place} is made from snapshots. Leave snapshots.enabled on.")
 
-    name = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', task.id).strip('-')[:80] or 'task'}-{_digest(task)}"
-    cwd = os.path.realpath(base / os.path.expanduser(task.cwd)) if task.cwd else str(workspaces / name)
+    own = os.path.realpath(site.base / os.path.expanduser(task.cwd)) if task.cwd else ""
+    copy_of, digest = own if site.copies else "", task.digest
+    if variant.name or try_ > 1 or copy_of:
+        digest = hashlib.sha256(f"{digest} {variant.name} {variant.digest} {try_}".encode()).hexdigest()[:12]
+    run = f"{site.batch}-{digest}"
+    cwd = own if own and not copy_of else f"{site.workspaces}/{_name(task, run)}"
     environment: Tree = {"cwd": cwd}
     if image:
         environment |= {"environment_class": kind, "image": image}
     if workdir:
         environment |= {"workdir": workdir, "env": ACTIVATE | settings.env if testbed else {}}
-    elif not task.cwd:  # or git, in a fresh folder, would find a repository that the output folder lies in
-        environment["env"] = {"GIT_CEILING_DIRECTORIES": str(workspaces)}
-    return BatchJob(task, run, cwd, "" if workdir else source, environment, bool(config.agent.submit_marker))
+    elif cwd != own:
+        environment["env"] = site.fresh_env
+    submits = bool(config.agent.submit_marker)
+    return BatchJob(task, run, cwd, "" if workdir else source, environment, submits, variant.name, try_, copy_of)
+
+
+def _name(task: Task, run: str) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '-', task.id).strip('-')[:80] or 'task'}-{run.partition('-')[2]}"
 
 
 def _source(repo: str, base: Path) -> str:
-    path = base / os.path.expanduser(repo)
     if not repo or ADDRESS.match(repo):
         return repo
+    path = base / os.path.expanduser(repo)
     if OWNER_AND_NAME.fullmatch(repo) and not os.path.exists(path):
         return f"https://github.com/{repo}"
     return os.path.realpath(path)
 
 
-def _digest(task: Task) -> str:
-    return hashlib.sha256(msgspec.json.encode(replace(task, line=0))).hexdigest()[:12]
-
-
-def _require_apart(jobs: Sequence[BatchJob]) -> None:
+def _require_apart(jobs: Sequence[BatchJob], workspaces: Path) -> None:
+    """Raises `InputError` if a task's own folder holds another's workspace. Fresh folders are apart by their names."""
+    for job in jobs:
+        if job.copy_of and workspaces.is_relative_to(job.copy_of):
+            raise InputError(f"Each run gets a copy of {job.copy_of}. Choose an output folder outside it.")
     owners: dict[Path, BatchJob] = {}
-    for job in sorted(jobs, key=lambda job: len(job.cwd)):
+    for job in sorted(jobs, key=lambda job: len(job.cwd)) if any(job.in_place for job in jobs) else ():
         folder = Path(job.cwd)
         if other := next((owners[above] for above in (folder, *folder.parents) if above in owners), None):
-            first, second = sorted((other.task.line, job.task.line))
+            first, second = sorted((other.task, job.task), key=lambda task: (task.line, task.item))
             advice = 'Give each a "cwd" of its own, or a "repo" to be checked out for each.'
             raise InputError(
-                f"The tasks on line {first} and line {second} would both write in {job.cwd}. "
+                f"The tasks on {first.place} and {second.place} would both write in {job.cwd}. "
                 + (advice if job.task.cwd else f"Choose an output folder outside {other.cwd}.")
             )
-        owners[folder] = job
+        if job.in_place:
+            owners[folder] = job

@@ -1,4 +1,4 @@
-"""Extracts the patch that a run made, for a SWE-bench prediction."""
+"""Extracts the patch that a run made, for the batch's folder and for a SWE-bench prediction."""
 
 import base64
 import re
@@ -13,11 +13,11 @@ from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.snapshot import IGNORED, logged
-from runtime.app.archive import Recording
+from runtime.app.archive import Archive, Recording
 from runtime.app.export.patch import patch_of as recorded_patch
-from runtime.app.run import Run
 from runtime.app.travel.changes import ANYWHERE, Omission, unheld_changes
 from runtime.app.travel.timeline import spans
+from runtime.core.state import State
 from runtime.errors import Failure
 from runtime.schemas.events import SnapshotTaken
 from runtime.view.wording import listed
@@ -55,38 +55,58 @@ async def changes_in(environment: Environment) -> bytes:
     return await output_of(environment, COMPARE)
 
 
-async def prediction(run: Run, inside: str | None, alone: bool) -> tuple[str, str]:
+async def prediction(archive: Archive, state: State, inside: str | None, alone: bool) -> tuple[str, str]:
     """Returns a closed run's patch, and a note on the ignored paths that it changed too.
 
     It raises `Failure` or `OSError` if the patch would be incomplete. `inside` is the patch from `taken_inside`, if the
     workspace was not on this machine. `alone`: nobody else had the workspace.
     """
-    if submitted(run):
-        return run.result or "", ""
-    recording = await run.archive.read(run.id)
+    if submitted(state):
+        return state.answer or "", ""
+    recording = await archive.read(state.run)
     if inside is None:
-        patch, omitted = await recorded_patch(recording, run.archive, alone)
+        patch, omitted = await recorded_patch(recording, archive, alone)
         taken = [event for event in recording.events if type(event) is SnapshotTaken]
         if ANYWHERE in omitted and taken[-1].tree:  # a job's end has a snapshot, so this is only a daemon or a server
             omitted[ANYWHERE] = omitted[ANYWHERE]._replace(incidental=True)
-        text = await _as_text(patch, partial(run.archive.snapshots().git, "cat-file", "blob"))
+        text = await _as_text(patch, partial(archive.snapshots().git, "cat-file", "blob"))
     else:
         text, omitted = inside, _ignored(recording)
-    names = listed([f"{logged(path)} ({one.why})" for path, one in omitted.items()], MAX_NAMES_SHOWN)
+    names = _named(omitted)
     if omitted and not (text and all(one.incidental for one in omitted.values())):
         raise Failure(f"It would lack the changes to {names}.")
     return text, names and f"The patch lacks the changes to {names}."
 
 
-def submitted(run: Run) -> bool:
+async def changes(archive: Archive, state: State, alone: bool) -> tuple[str | None, str]:
+    """Returns the patch of a closed run that is no SWE-bench instance, and a note if that lacks any of its work."""
+    if not state.config.snapshots.enabled or not state.last_action:
+        return None, ""
+    try:
+        recording = await archive.read(state.run)
+        if len({event.tree for event in recording.events if type(event) is SnapshotTaken}) < 2:
+            return None, ""
+        patch, omitted = await recorded_patch(recording, archive, alone)
+        text = await _as_text(patch, partial(archive.snapshots().git, "cat-file", "blob"))
+    except (Failure, OSError) as error:
+        return None, f"It has no patch. {error}"
+    names = _named({path: one for path, one in omitted.items() if not one.incidental})
+    return text, names and f"The patch lacks the changes to {names}."
+
+
+def _named(omitted: dict[str, Omission]) -> str:
+    return listed([f"{logged(path)} ({one.why})" for path, one in omitted.items()], MAX_NAMES_SHOWN)
+
+
+def submitted(state: State) -> bool:
     """Returns whether the run's own submission stands in for its patch."""
-    return bool(run.state.config.agent.submit_marker) and run.result != ""
+    return bool(state.config.agent.submit_marker) and state.answer != ""
 
 
-async def taken_inside(run: Run, environment: Environment) -> str:
+async def taken_inside(state: State, environment: Environment) -> str:
     """Returns the patch of a workspace inside an image, where every change is the run's and its git knows best."""
     patch = await changes_in(environment)
-    if Secrets(run.state.config).mask(patch) != patch:
+    if Secrets(state.config).mask(patch) != patch:
         raise Failure("The changes hold an API key.")
     return await _as_text(patch, lambda blob: output_of(environment, f"git cat-file blob {blob}"))
 

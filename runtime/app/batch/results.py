@@ -3,28 +3,29 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import disk
-from runtime.app.batch.jobs import BatchJob
+from runtime.adapters.logs.codec import UNREADABLE
+from runtime.app.batch.jobs import BatchJob, key_of
 from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.view.wording import describe
 
-RESULTS, PREDICTIONS, ID = "results.jsonl", "preds.jsonl", "batch-id"
-Line = TypeVar("Line")
+RESULTS, PREDICTIONS, PATCHES, ID = "results.jsonl", "preds.jsonl", "patches", "batch-id"
 
 
 class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A task's line in `results.jsonl`."""
+    """A job's line in `results.jsonl`."""
 
     id: str
     run: str | None
@@ -40,9 +41,22 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
     model: str = ""
     cwd: str = ""
     patch: str | None = None
-    """It is kept in the predictions alone."""
+    """It is kept in `patch_file`, and in the predictions."""
+    patch_file: str = ""
     question: int = 0
     """The `seq` of the question that it waits on."""
+    variant: str = ""
+    try_: int = msgspec.field(default=1, name="try")
+    score: float | None = None
+    score_note: str = ""
+    """The scorer's last line, or why there is no score."""
+    scorer: str = ""
+    """A digest of the scorer and of the task's keys, so that a change to either is scored again."""
+
+    @property
+    def key(self) -> str:
+        """The key of its job."""
+        return key_of(self.id, self.variant, self.try_)
 
     @classmethod
     def of(cls, job: BatchJob, state: State) -> Self:
@@ -54,13 +68,13 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
             describe(item.action) if item and item.stage == "proposed" else state.reason,
             state.answer or "", question.kind if question else "", state.limit.limit if state.limit else "",
             state.config.model.model_name, "" if job.inside else state.config.environment.cwd,
-            question=question.seq if question else 0,
+            question=question.seq if question else 0, variant=job.variant, try_=job.try_,
         )  # fmt: skip
 
     @classmethod
     def unstarted(cls, job: BatchJob, status: ev.Status, reason: str = "") -> Self:
         """Returns the result of a job that has no run."""
-        return cls(job.task.id, None, status, 0, 0.0, reason)
+        return cls(job.task.id, None, status, 0, 0.0, reason, variant=job.variant, try_=job.try_)
 
 
 class Prediction(msgspec.Struct, frozen=True):
@@ -71,40 +85,114 @@ class Prediction(msgspec.Struct, frozen=True):
     model_patch: str
 
 
+class LineFile:
+    """A file of JSON Lines with one line for each key. Only the place of each is held in memory."""
+
+    def __init__(self, path: Path, key_in: Callable[[bytes], str]) -> None:
+        """Finds the lines that are there. One for which `key_in` raises is dropped at the next `rewrite`."""
+        self.path, offset = path, 0
+        self.offsets: dict[str, int] = {}
+        for line in lines_of(path):
+            with suppress(*UNREADABLE):
+                self.offsets[key_in(line)] = offset
+            offset += len(line)
+
+    def append(self, key: str, value: object) -> None:
+        """Adds a line. It is in ASCII, since SWE-bench's loader reads in the locale's encoding."""
+        with _writing(self.path), open(self.path, "ab", opener=partial(os.open, mode=0o600)) as file:
+            offset = file.tell()
+            file.write(json.dumps(msgspec.to_builtins(value)).encode() + b"\n")
+            file.flush()
+            self.offsets[key] = offset
+
+    def rewrite(self, order: Iterable[str] = ()) -> None:
+        """Rewrites the file with the lines that it still has, those of the keys in `order` first."""
+        moved: dict[str, int] = {}
+
+        def lines() -> Iterator[bytes]:
+            offset = 0
+            for key in chain(order, self.offsets):
+                if key in self.offsets and key not in moved:
+                    old.seek(self.offsets[key])
+                    line = old.readline().rstrip() + b"\n"
+                    moved[key], offset = offset, offset + len(line)
+                    yield line
+
+        if self.path.exists():
+            with _writing(self.path), self.path.open("rb") as old:
+                disk.write_private(self.path, lines())
+        self.offsets = moved
+
+
 class Results:
-    """The results and predictions files. At every moment, each has at most one line for a task."""
+    """The results, predictions and patches. At every moment, each file has at most one line for a job."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.lines = {line.id: line for line in _read(folder / RESULTS, TaskResult)}
-        self.predictions = {line.instance_id: line for line in _read(folder / PREDICTIONS, Prediction)}
+        self.lines: dict[str, TaskResult] = {}
+        """Each job's result, by its key."""
+        self._results = LineFile(folder / RESULTS, self._take)
+        self._predictions: dict[tuple[str, int], LineFile] = {}
 
-    def withdraw(self, ids: Iterable[str]) -> None:
-        """Removes the lines of tasks that are about to get new ones."""
-        for id in ids:
-            self.lines.pop(id, None)
-            self.predictions.pop(id, None)
+    @property
+    def prediction_files(self) -> list[Path]:
+        """The files that hold the predictions of the jobs that it has been asked about."""
+        return [file.path for file in self._predictions.values() if file.offsets]
+
+    def lacks_prediction(self, job: BatchJob) -> bool:
+        """Returns whether a job is a SWE-bench instance with no prediction."""
+        return job.task.instance and job.task.id not in self._predictions_of(job).offsets
+
+    def withdraw(self, jobs: Iterable[BatchJob]) -> None:
+        """Removes the lines of jobs that are about to get new ones."""
+        for job in jobs:
+            self.lines.pop(job.key, None)
+            self._results.offsets.pop(job.key, None)
+            if job.task.instance:
+                self._predictions_of(job).offsets.pop(job.task.id, None)
+        with _writing(self._results.path):
+            self._results.path.touch(0o600)  # a sandbox must restart to hide a file that comes later
         self.rewrite()
 
-    def add(self, result: TaskResult) -> None:
-        """Appends a task's lines. The prediction is written first, so a result implies that it is there."""
-        if result.patch is not None:
-            self.predictions[result.id] = Prediction(result.id, result.model, result.patch)
-            self._append(PREDICTIONS, self.predictions[result.id])
-        self.lines[result.id] = replace(result, patch=None)
-        self._append(RESULTS, self.lines[result.id])
+    def add(self, job: BatchJob, result: TaskResult, other_keys: Mapping[str, Any]) -> dict[str, Any]:
+        """Stores a job's result, and returns its line. That is written last, so it implies that the rest is there."""
+        if result.patch is not None and job.task.instance:
+            self._predictions_of(job).append(result.id, Prediction(result.id, result.model, result.patch))
+        with _writing(patch := self.folder / PATCHES / f"{job.name}.patch"):
+            if result.patch:
+                disk.write_private(patch, result.patch.encode())
+            else:
+                patch.unlink(missing_ok=True)
+        result = replace(result, patch=None, patch_file=str(patch) if result.patch else "")
+        line: dict[str, Any] = msgspec.to_builtins(result) | {"try": result.try_}
+        for key, value in other_keys.items():
+            name = key
+            while name in TaskResult.__struct_encode_fields__ or (name != key and name in other_keys):
+                name = f"task_{name}"
+            line[name] = value
+        self._results.append(job.key, line)
+        self.lines[job.key] = result
+        return line
 
-    def rewrite(self, order: Sequence[str] = ()) -> None:
-        """Rewrites both files, with the lines of the ids in `order` first."""
-        for name, lines in (PREDICTIONS, self.predictions), (RESULTS, self.lines):
-            if lines or (self.folder / name).exists():
-                ordered = [lines[id] for id in dict.fromkeys([*order, *lines]) if id in lines]
-                with _writing(self.folder / name):
-                    disk.write_private(self.folder / name, b"".join(map(_encoded, ordered)))
+    def rewrite(self, order: Sequence[BatchJob] = ()) -> None:
+        """Rewrites the files, with the lines of the jobs in `order` first."""
+        for file in self._predictions.values():
+            file.rewrite(job.task.id for job in order)
+        self._results.rewrite(job.key for job in order)
 
-    def _append(self, name: str, line: object) -> None:
-        with _writing(path := self.folder / name), open(path, "ab", opener=partial(os.open, mode=0o600)) as file:
-            file.write(_encoded(line))
+    def _take(self, line: bytes) -> str:
+        result = msgspec.json.decode(line, type=TaskResult)
+        self.lines[result.key] = result
+        return result.key
+
+    def _predictions_of(self, job: BatchJob) -> LineFile:
+        """Returns the file of a job's variant and try, since SWE-bench takes one line for each instance."""
+        if (which := (job.variant, job.try_)) not in self._predictions:
+            name = PREDICTIONS if which == ("", 1) else f"preds.{job.variant or 'try'}.{job.try_}.jsonl"
+            self._predictions[which] = LineFile(
+                self.folder / name, lambda line: msgspec.json.decode(line, type=Prediction).instance_id
+            )
+        return self._predictions[which]
 
 
 @contextmanager
@@ -130,15 +218,13 @@ def held(folder: Path) -> Iterator[tuple[str, Results]]:
         yield batch, Results(folder)
 
 
-def _read(path: Path, kind: type[Line]) -> Iterator[Line]:
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        with suppress(ValueError, msgspec.DecodeError):
-            yield msgspec.json.decode(line, type=kind)
-
-
-def _encoded(line: object) -> bytes:
-    """Encodes a line in ASCII, since SWE-bench's loader reads in the locale's encoding."""
-    return json.dumps(msgspec.to_builtins(line)).encode() + b"\n"
+def lines_of(path: Path) -> Iterator[bytes]:
+    """Yields the lines of one of the folder's files, if it is there."""
+    try:
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            yield from file
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 @contextmanager

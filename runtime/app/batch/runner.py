@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import anyio
 from msgspec.structs import replace
 
+from runtime.app.batch.evaluation import Evaluation
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import Results, TaskResult
 from runtime.app.batch.totals import Backoff, Totals
@@ -25,20 +26,28 @@ class Observer(Protocol):
     def opened(self, run: Run) -> None:
         """Takes a run that has just been opened in this process."""
 
-    def ended(self, result: TaskResult) -> None:
-        """Takes a task's result."""
+    def ended(self, result: TaskResult, line: Mapping[str, Any]) -> None:
+        """Takes a job's result, and its line in the results file."""
 
 
 class BatchRunner(ABC):
     """The bookkeeping that the local scheduler and the cluster's dispatcher share."""
 
-    def __init__(self, jobs: Sequence[BatchJob], results: Results, totals: Totals, store: Store) -> None:
+    def __init__(
+        self,
+        jobs: Sequence[BatchJob],
+        results: Results,
+        totals: Totals,
+        store: Store,
+        evaluation: Evaluation | None,
+    ) -> None:
+        self._evaluation = evaluation
         self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
         self.pace = Backoff()
         self.ended: Counter[str] = Counter()
         """How many jobs have each status, with those that were done before."""
         self.open: dict[str, RunClient | None] = {}
-        """The tasks under way, by id. One whose workspace is being made has no run yet."""
+        """The jobs under way, by key. One whose workspace is being made has no run yet."""
         self.stopping = False
         self._observer: Observer
 
@@ -52,23 +61,23 @@ class BatchRunner(ABC):
     async def run(self, jobs: Sequence[BatchJob], at_once: int, observer: Observer) -> None:
         """Runs the jobs, `at_once` at a time. However it ends, short of a kill, every job has a result afterwards."""
         self._observer = observer
-        self.results.withdraw(job.task.id for job in jobs)
+        self.results.withdraw(jobs)
         try:
             await self._run_jobs(jobs, at_once)
         finally:
             for job in jobs:
-                if job.task.id not in self.results.lines:
-                    self._record(await self._current_result(job))
-            self.results.rewrite([job.task.id for job in self.jobs])
+                if job.key not in self.results.lines:
+                    self._record(job, await self._current_result(job))
+            self.results.rewrite(self.jobs)
 
     def stop(self) -> None:
         """Starts no more jobs."""
         self.stopping = True
 
-    def _record(self, result: TaskResult) -> None:
-        self.results.add(result)
+    def _record(self, job: BatchJob, result: TaskResult) -> None:
+        line = self.results.add(job, result, self._evaluation.tasks.other_keys(job.task) if self._evaluation else {})
         self.ended[result.status] += 1
-        self._observer.ended(self.results.lines[result.id])
+        self._observer.ended(self.results.lines[job.key], line)
 
     def _remaining(self, logged: Mapping[str, TaskResult]) -> list[BatchJob]:
         """Returns the jobs that are not done, and counts the rest.
@@ -77,12 +86,13 @@ class BatchRunner(ABC):
         """
 
         def is_done(job: BatchJob) -> bool:
-            line = self.results.lines.get(job.task.id)
+            line = self.results.lines.get(job.key)
             if not (line and line.run == job.run and line.status == "done"):
                 return False
             now = logged.get(job.run, line)
-            predicted = job.task.id in self.results.predictions or not job.task.instance
-            return predicted and (now.status, now.steps) == ("done", line.steps)
+            if self.results.lacks_prediction(job) or (self._evaluation and self._evaluation.must_score(job, line)):
+                return False
+            return (now.status, now.steps) == ("done", line.steps)
 
         left = [job for job in self.jobs if not is_done(job)]
         self.ended["done"] = len(self.jobs) - len(left)

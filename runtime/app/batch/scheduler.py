@@ -11,11 +11,14 @@ from msgspec.structs import replace
 from runtime.adapters.environments.processes import Supervisor
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
+from runtime.app.batch.evaluation import Evaluation
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import Results, TaskResult
 from runtime.app.batch.runner import BatchRunner
+from runtime.app.batch.scorers import LOST
 from runtime.app.batch.totals import Gate, Totals
-from runtime.app.batch.work import Workspaces, run_job
+from runtime.app.batch.work import run_job
+from runtime.app.batch.workspaces import Workspaces
 from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.core.state import child_id
@@ -30,11 +33,19 @@ UNTHROTTLED_RUNS, SLOW_ROUND_SECONDS = 32, 0.25
 class Scheduler(BatchRunner):
     """Runs jobs in this process, with every request passing through one gate."""
 
-    def __init__(self, batch: str, jobs: Sequence[BatchJob], agent: Agent, results: Results, totals: Totals) -> None:
-        super().__init__(jobs, results, totals, Archive(agent.services).store)
+    def __init__(
+        self,
+        batch: str,
+        jobs: Sequence[BatchJob],
+        agent: Agent,
+        results: Results,
+        totals: Totals,
+        evaluation: Evaluation | None = None,
+    ) -> None:
+        super().__init__(jobs, results, totals, Archive(agent.services).store, evaluation)
         self._batch, self._gate = batch, Gate(totals, self.pace)
-        middleware = *agent.services.middleware, self._gate.around
-        self._agent = agent.derive(services=dataclasses.replace(agent.services, middleware=middleware))
+        agents = evaluation.agents if evaluation else {"": agent}
+        self._agents = {variant: self._gated(each) for variant, each in agents.items()}
         self._workspaces = Workspaces(results.folder / "clones")
         self._begun: dict[str, TaskResult] = {}
         self._scopes: dict[str, anyio.CancelScope] = {}
@@ -61,6 +72,10 @@ class Scheduler(BatchRunner):
         for scope in self._scopes.values():
             scope.cancel()
 
+    def _gated(self, agent: Agent) -> Agent:
+        middleware = *agent.services.middleware, self._gate.around
+        return agent.derive(services=dataclasses.replace(agent.services, middleware=middleware))
+
     async def _run_jobs(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         queue = iter(jobs)
         async with anyio.create_task_group() as group:
@@ -73,16 +88,16 @@ class Scheduler(BatchRunner):
         while not self.stopping and (job := next(queue, None)):
             # A run that has begun may have actions to finish, even when no request can pass.
             if job.run not in self._begun and (why := self._gate.closed):
-                self._record(replace(TaskResult.unstarted(job, "limit", why), limit="shared"))
+                self._record(job, replace(TaskResult.unstarted(job, "limit", why), limit="shared"))
             elif result := await self._run_job(job):
-                self._record(result)
+                self._record(job, result)
 
     async def _run_job(self, job: BatchJob) -> TaskResult | None:
         """Runs one job, and returns None if it was cancelled.
 
-        A stop cancels a job that is still being set up. Once its run is open, a stop interrupts the run instead.
+        A stop cancels a job that is being set up or scored. Once its run is open, a stop interrupts the run instead.
         """
-        id, result = job.task.id, None
+        id, result, evaluation = job.key, None, self._evaluation
 
         async def drive(run: Run) -> None:
             self.open[id] = run.client
@@ -93,7 +108,11 @@ class Scheduler(BatchRunner):
 
         self.open[id] = None
         with anyio.CancelScope() as self._scopes[id]:
-            result = await run_job(job, self._agent, self._workspaces, drive)
+            whole, deps = (evaluation.load(job), evaluation.deps(job)) if evaluation else (job, None)
+            result = await run_job(whole, self._agents[job.variant], self._workspaces, drive, deps=deps)
+        if result and evaluation and not self.stopping:
+            with anyio.CancelScope() as self._scopes[id]:
+                result = await evaluation.score(job, result, deps=LOST if job.run in self._begun else deps)
         del self.open[id], self._scopes[id]
         return result
 

@@ -1,103 +1,29 @@
 """Runs one job: creates its workspace, starts or resumes its run, and returns its result."""
 
 import dataclasses
-import hashlib
-import os
-import shutil
 import traceback
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.environments.processes import Processes
-from runtime.adapters.environments.protocol import QUIET, Environment
+from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import masked_settings
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult
+from runtime.app.batch.workspaces import Workspaces
 from runtime.app.resuming import require_question
 from runtime.app.run import Run
 from runtime.core.fold import state_of
+from runtime.core.state import State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 
 ENDED = "done", "limit", "failed"
-CHECKOUTS_AT_ONCE = 4
-PROTOCOLS = "file:git:http:https:ssh"
-"""Any other is a program that the address names."""
-REFS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
-GIT_LOCATION_VARIABLES = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-    "GIT_NAMESPACE",
-)
-
-
-class Workspaces:
-    """Creates each job's folder: an empty one, or a checkout.
-
-    Each repository is cloned once, into `clones`, and fetched once for each batch that uses it.
-    """
-
-    def __init__(self, clones: Path) -> None:
-        self._clones = clones
-        self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        self._slots = anyio.Semaphore(CHECKOUTS_AT_ONCE)
-
-    async def create(self, job: BatchJob, commit: str = "") -> str:
-        """Creates the job's folder atomically, and returns the commit that is checked out.
-
-        Passing that `commit` again gives the same checkout, wherever the ref has moved. What a deleted run left in the
-        folder is set aside.
-        """
-        folder = Path(job.cwd)
-        if folder.exists() and os.listdir(folder):
-            folder.rename(f"{folder}.old-{os.urandom(3).hex()}")
-        if not job.source:
-            folder.mkdir(parents=True, exist_ok=True)
-            return ""
-        async with self._locks[job.source]:
-            clone = await self._clone(job.source, job.batch)
-            commit = await _commit(clone, job.source, commit or job.task.ref or "HEAD")
-        async with self._slots:
-            draft = await _draft(folder)
-            # A fetch brings the commit's past alone. A clone would bring its future too, with the answer in it.
-            await _git("init", "--quiet", "--initial-branch=main", draft)
-            wanted = "--update-head-ok", "--update-shallow", "--no-write-fetch-head", clone, f"{commit}:refs/heads/main"
-            await _git("-C", draft, "fetch", "--quiet", "--no-auto-gc", *wanted)
-            await _git("-C", draft, "-c", "core.autocrlf=false", "reset", "--quiet", "--hard")
-            os.rename(draft, folder)
-        return commit
-
-    async def remove(self, job: BatchJob) -> None:
-        """Deletes a folder in which no run began."""
-        await anyio.to_thread.run_sync(shutil.rmtree, job.cwd, True)
-
-    async def _clone(self, source: str, batch: str) -> str:
-        clone = self._clones / hashlib.sha256(os.fsencode(source)).hexdigest()[:16]
-        fetched = clone / f"fetched-for-{batch}"
-        try:
-            if not clone.exists():
-                draft = await _draft(clone)
-                await _git("clone", "--quiet", "--bare", "--origin=origin", "--", source, draft)
-                await _git("--git-dir", draft, "config", "--remove-section", "remote.origin")  # it may hold a password
-                os.rename(draft, clone)
-            elif not fetched.exists():  # a worker's clones outlast a batch
-                await _git("--git-dir", str(clone), "fetch", "--quiet", "--no-auto-gc", "--prune", "--", source, *REFS)
-        except Failure as error:
-            raise Failure(f"Cannot clone {masked_settings(source)}: {error}") from None
-        fetched.touch()
-        return str(clone)
 
 
 async def run_job(
@@ -107,6 +33,7 @@ async def run_job(
     drive: Callable[[Run], Awaitable[object]],
     message: ev.UserMessage | None = None,
     answer: tuple[bool, str] | None = None,
+    deps: object = None,
 ) -> TaskResult:
     """Runs a job, and returns its result, which reports any error. Calling it again repeats nothing.
 
@@ -126,82 +53,65 @@ async def run_job(
         taken: str | Exception | None = None
         async with opening as run:
             await drive(run)
-            predicts = job.task.instance and run.state.status in ENDED
-            if predicts and inside and not patches.submitted(run):
+            if inside and run.state.status in ENDED and not patches.submitted(run.state):
                 try:
-                    taken = await patches.taken_inside(run, inside)
+                    taken = await patches.taken_inside(run.state, inside)
                 except (Failure, OSError) as error:
                     taken = error
-        result = TaskResult.of(job, run.state)
-        try:  # only now have its jobs stopped, and their work is in a snapshot
-            if isinstance(taken, Exception):
-                raise taken
-            patch, note = await patches.prediction(run, taken, alone=not job.task.cwd) if predicts else (None, "")
-        except (Failure, OSError) as error:
-            problem = f"The run ended ({run.state.status}), but gave no patch. {_explain(error)}"
-            return replace(result, status="failed", reason=problem)
-        return replace(result, patch=patch, reason=f"{result.reason} {note}".strip() if note else result.reason)
+        return await _result(job, archive, run.state, taken)  # only now is its jobs' work in a snapshot
 
     hooks = entered, *agent.services.environment_hooks
     agent = agent.derive(job.layer(), services=dataclasses.replace(agent.services, environment_hooks=hooks))
-    store = Archive(agent.services).store
+    archive = Archive(agent.services)
+    store = archive.store
     try:
         if await store.has(job.run):
-            question = require_question(state_of(await store.read(job.run))).seq if answer else None
-            return await through(agent.resume(job.run, message or "", answer=answer, question=question))
-        if not job.task.cwd:
+            state = state_of(await store.read(job.run))
+            if not (message or answer) and _is_finished(job, state):
+                return await _result(job, archive, state, None)
+            question = require_question(state).seq if answer else None
+            return await through(agent.resume(job.run, message or "", deps=deps, answer=answer, question=question))
+        if not job.in_place:
             await workspaces.create(job)
         try:
-            return await through(agent.start(job.task.task, role="batch", id=job.run))
+            return await through(agent.start(job.task.task, deps=deps, role="batch", id=job.run))
         finally:
             with anyio.CancelScope(shield=True):
-                if not (job.task.cwd or await store.has(job.run)):
+                if not (job.in_place or await store.has(job.run)):
                     await workspaces.remove(job)
     except Exception as error:
         result = TaskResult.unstarted(job, "failed")
         with suppress(Failure):
             result = TaskResult.of(job, state_of(await store.read(job.run)))
-        return replace(result, status="failed", reason=_explain(error))
+        return replace(result, status="failed", reason=explain(error))
 
 
-def _explain(error: Exception) -> str:
+def _is_finished(job: BatchJob, state: State) -> bool:
+    """Returns whether a run's log holds all of its result, so that there is nothing to resume it for."""
+    needs_container = job.task.instance and job.inside and not patches.submitted(state)
+    return state.status == "done" and not (state.jobs or state.snapshot_due or needs_container)
+
+
+async def _result(job: BatchJob, archive: Archive, state: State, taken: str | Exception | None) -> TaskResult:
+    """Returns the result of a closed run, with its patch. `taken` is what came of taking that inside an image."""
+    result, alone = TaskResult.of(job, state), not job.in_place
+    if state.status not in ENDED:
+        return result
+    try:
+        if isinstance(taken, Exception):
+            raise taken
+        patch: str | None
+        if job.task.instance:
+            patch, note = await patches.prediction(archive, state, taken, alone)
+        else:
+            patch, note = await patches.changes(archive, state, alone)
+    except (Failure, OSError) as error:
+        problem = f"The run ended ({state.status}), but gave no patch. {explain(error)}"
+        return replace(result, status="failed", reason=problem)
+    return replace(result, patch=patch, reason=f"{result.reason} {note}".strip() if note else result.reason)
+
+
+def explain(error: Exception) -> str:
     """Returns an error's message with secrets masked. A bug keeps its traceback."""
     expected = isinstance(error, Failure | OSError)
     return Secrets().mask_text(str(error) if expected else "".join(traceback.format_exception(error)).strip())
-
-
-async def _commit(clone: str, source: str, ref: str) -> str:
-    async def find(name: str) -> str:
-        return await _git("--git-dir", clone, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
-
-    try:
-        return await find(ref)
-    except Failure:  # it is newer than the clone, or on no branch
-        try:
-            await _git("--git-dir", clone, "fetch", "--quiet", "--no-auto-gc", "--", source, ref)
-            return await find("FETCH_HEAD")
-        except Failure as error:
-            raise Failure(f"Cannot find {ref} in {masked_settings(source)}: {error}") from None
-
-
-async def _draft(folder: Path) -> str:
-    draft = str(folder.with_name(f".{folder.name}"))
-    await anyio.to_thread.run_sync(shutil.rmtree, draft, True)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    return draft
-
-
-async def _git(*arguments: str) -> str:
-    """Runs git and returns its output, or raises `Failure`.
-
-    It has the user's own settings, for their proxy and credentials, and is supervised so that it ends when we do.
-    """
-    environ = {name: value for name, value in Secrets().child_environ().items() if name not in GIT_LOCATION_VARIABLES}
-    processes = Processes({"GIT_ALLOW_PROTOCOL": PROTOCOLS} | environ | QUIET)
-    try:
-        done = await processes.capture(["git", *arguments])
-    finally:
-        await processes.close()
-    if done.code:
-        raise Failure(masked_settings(done.errors[-1000:]).removeprefix("fatal: "))
-    return done.output.decode().strip()

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 
 import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from runtime.adapters.environments.local import require_folder
 from runtime.adapters.logs.files import FileStore
@@ -12,22 +15,25 @@ from runtime.adapters.postgres.store import PostgresStore
 from runtime.adapters.secrets.settings import masked_settings
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
+from runtime.app.batch.evaluation import Evaluation
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import Results, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.totals import Totals
+from runtime.app.batch.workspaces import Workspaces
 from runtime.app.cluster import budget
 from runtime.app.cluster.client import ClusterClient
-from runtime.app.cluster.orders import Order, TaskStatus, task_statuses
+from runtime.app.cluster.orders import Order, TaskStatus, order_of, task_statuses
 from runtime.app.cluster.queue import Queue
-from runtime.app.cluster.workspace import pack
+from runtime.app.cluster.workspace import pack, unpack
 from runtime.app.config.check import flattened
+from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
 from runtime.core import patch
 from runtime.errors import Failure, InputError
 
 POLL_SECONDS = 0.5
-SUBMITTED_AT_ONCE = 8
+SUBMITTED_AT_ONCE, SCORED_AT_ONCE = 8, 4
 FOLLOWED = 20
 """The logs that are read as they grow: as many as a table shows."""
 
@@ -36,17 +42,26 @@ class Dispatcher(BatchRunner):
     """Submits jobs to the cluster's queue, and polls for their results."""
 
     def __init__(
-        self, queue: Queue, batch: str, jobs: Sequence[BatchJob], agent: Agent, results: Results, totals: Totals
+        self,
+        queue: Queue,
+        batch: str,
+        jobs: Sequence[BatchJob],
+        agent: Agent,
+        results: Results,
+        totals: Totals,
+        evaluation: Evaluation,
     ) -> None:
-        super().__init__(jobs, results, totals, PostgresStore(queue.database))
-        self._queue, self._batch, self._layers = queue, batch, agent.layers
+        super().__init__(jobs, results, totals, PostgresStore(queue.database), evaluation)
+        self._queue, self._batch = queue, batch
+        self._evaluation: Evaluation
+        self._checkouts, self._scorers = Workspaces(results.folder / "clones"), anyio.Semaphore(SCORED_AT_ONCE)
         home = Archive(agent.services).home
         self._local, self._snapshots = FileStore(home), SharedSnapshots(home, queue.database)
         self._statuses: dict[str, TaskStatus] = {}
         self._submitted: dict[str, BatchJob] = {}
         """The jobs that the cluster has, by run."""
         self._slots = anyio.Semaphore(0)
-        self._runs = {job.task.id: job.run for job in jobs}
+        self._runs = {job.key: job.run for job in jobs}
 
     async def recall(self) -> list[BatchJob]:
         """Returns the jobs that are left, after checking that the cluster can take them and storing the limits."""
@@ -56,10 +71,10 @@ class Dispatcher(BatchRunner):
         for job in left:
             if masked_settings(job.source) != job.source:
                 raise InputError(
-                    f"The repo on line {job.task.line} holds a password. Leave it out, and give it to the workers' git."
+                    f"The repo on {job.task.place} holds a password. Leave it out, and give it to the workers' git."
                 )
             if job.run not in self._statuses and await self._local.has(job.run):
-                raise InputError(f"The task on line {job.task.line} was begun here. Leave --cluster out, or change -o.")
+                raise InputError(f"The task on {job.task.place} was begun here. Leave --cluster out, or change -o.")
         await budget.set_limits(self._queue.database, self._batch, self.totals)
         return left
 
@@ -79,15 +94,19 @@ class Dispatcher(BatchRunner):
         async with anyio.create_task_group() as group:
             for _ in range(submitters):
                 group.start_soon(submit)
-            while not self.stopping and (submitters or self._submitted):
-                await anyio.sleep(POLL_SECONDS if len(jobs) > FOLLOWED else POLL_SECONDS / 5)
-                await self._poll()
+            async with anyio.create_task_group() as scoring:
+                while not self.stopping and (submitters or self._submitted or self.open):
+                    await anyio.sleep(POLL_SECONDS if len(jobs) > FOLLOWED else POLL_SECONDS / 5)
+                    await self._poll(scoring)
+                scoring.cancel_scope.cancel()
             for _ in range(submitters):  # not cancelled, or a run might be in Postgres and unknown to Temporal
                 self._slots.release()
 
     async def _current_result(self, job: BatchJob) -> TaskResult:
         if job.run in self._submitted:
-            return TaskResult(job.task.id, job.run, "interrupted", 0, None, "It goes on in the cluster.")
+            return replace(
+                TaskResult.unstarted(job, "interrupted", "It goes on in the cluster."), run=job.run, cost=None
+            )
         return await super()._current_result(job)
 
     async def _submit(self, job: BatchJob) -> None:
@@ -95,34 +114,46 @@ class Dispatcher(BatchRunner):
         if status and status.busy:
             await self._queue.resubmit_if_lost(job.run, status.turn)
         elif not (status and status.result and status.result.status == "done"):
+            whole, layers = self._evaluation.load(job), self._evaluation.agents[job.variant].layers
             try:
-                config, files = load([*self._layers, job.layer()]).config, None
+                folder = Layer("the task", {"environment": {"cwd": job.copy_of or job.cwd}})
+                config, files = load([*layers, whole.layer(), folder]).config, None
                 if job.task.cwd and not status:
-                    require_folder(job.cwd)
+                    require_folder(config.environment.cwd)
                     files = await pack(self._snapshots, job.run, config)
             except (Failure, OSError) as error:
                 self._slots.release()
-                return self._record(TaskResult.unstarted(job, "failed", str(error)))
-            order = Order(job, flattened(patch.tree(config)), self._layers)
+                return self._record(job, TaskResult.unstarted(job, "failed", str(error)))
+            order = Order(whole, flattened(patch.tree(config)), layers)
             await self._queue.submit(order, status.turn + 1 if status else 1, files)
         self._submitted[job.run] = job
         return None
 
-    async def _poll(self) -> None:
+    async def _poll(self, scoring: TaskGroup) -> None:
         database, runs = self._queue.database, list(self._submitted)
         found = await task_statuses(database, runs)
         self.totals = await budget.totals_of(database, self._batch)
         for run in runs:
             job, status = self._submitted[run], found.get(run)
             if status and status.worker:
-                self.open.setdefault(job.task.id, None)
+                self.open.setdefault(job.key, None)
             elif not (status and status.busy):
                 del self._submitted[run]
-                self._record((status and status.result) or await self._current_result(job))
                 self._slots.release()
-                self.open.pop(job.task.id, None)
-        for id in list(islice(self.open, FOLLOWED)):
-            if isinstance(client := self.open[id], ClusterClient):
+                self.open.setdefault(job.key, None)
+                scoring.start_soon(self._collect, job, (status and status.result) or await self._current_result(job))
+        for key in list(islice(self.open, FOLLOWED)):
+            if isinstance(client := self.open.get(key), ClusterClient):
                 await client.refresh()
-            elif await self._store.has(self._runs[id]):
-                self.open[id] = await ClusterClient.open(self._queue, self._runs[id])
+            elif (run := self._runs[key]) in self._submitted and await self._store.has(run):
+                self.open[key] = await ClusterClient.open(self._queue, run)
+
+    async def _collect(self, job: BatchJob, result: TaskResult) -> None:
+        """Scores and records a result. That is done here, so the scorer and the answers never reach the cluster."""
+        async with self._scorers:
+            self._record(job, await self._evaluation.score(job, result, self._restore))
+        del self.open[job.key]
+
+    async def _restore(self, job: BatchJob, folder: Path) -> None:
+        order, files = await order_of(self._queue.database, job.run)
+        await unpack(self._snapshots, self._queue.database, order, files, self._checkouts, folder)

@@ -29,7 +29,8 @@ from runtime.app.agent import Agent
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult
 from runtime.app.batch.totals import Backoff, Gate, Totals
-from runtime.app.batch.work import Workspaces, run_job
+from runtime.app.batch.work import run_job
+from runtime.app.batch.workspaces import Workspaces
 from runtime.app.cluster.budget import Budgeted
 from runtime.app.cluster.orders import Order, order_of
 from runtime.app.cluster.queue import ATTEMPT, QUEUE, Queue, TurnWorkflow
@@ -204,4 +205,4 @@ def _moved(job: BatchJob, folder: Path) -> BatchJob:
     """Returns the job moved to `folder`. Its task names the folder too, so that `run_job` does not create one."""
     ceiling = {} if job.inside else {"env": {"GIT_CEILING_DIRECTORIES": str(folder.parent)}}
     environment = job.environment | ceiling | {"cwd": str(folder)}
-    return replace(job, cwd=str(folder), task=replace(job.task, cwd=str(folder)), environment=environment)
+    return replace(job, cwd=str(folder), task=replace(job.task, cwd=str(folder)), environment=environment, copy_of="")

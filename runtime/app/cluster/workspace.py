@@ -18,6 +18,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters.environments.protocol import Environment
+from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.secrets.keys import Secrets
@@ -29,6 +30,8 @@ from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, Change, Gi
 from runtime.adapters.snapshots.survey import Stamp, WorkspaceScan
 from runtime.adapters.snapshots.withholding import withheld
 from runtime.app.batch import patches
+from runtime.app.batch.workspaces import Workspaces
+from runtime.app.cluster.orders import Order
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, SnapshotsConfig
@@ -75,6 +78,20 @@ async def pack(store: SharedSnapshots, run: str, config: Config) -> bytes:
         finally:
             store.release(run)
     return msgspec.json.encode(StoredWorkspace(snapshot))
+
+
+async def unpack(
+    store: SharedSnapshots, database: Database, order: Order, files: bytes | None, checkouts: Workspaces, folder: Path
+) -> None:
+    """Writes a run's stored workspace to a new folder on this machine, as a worker would."""
+    reader = Lease(database, f"copy-{order.job.run}", 0)
+    workspace = Workspace(store, reader, folder, files, inside=False)
+    workspace.configure(msgspec.convert(order.settings["snapshots"], SnapshotsConfig))
+    try:
+        job = replace(order.job, cwd=str(folder), copy_of="")
+        await workspace.restore(await checkouts.create(job, workspace.files.commit))
+    finally:
+        store.release(reader.run)
 
 
 class Workspace:

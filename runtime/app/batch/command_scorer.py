@@ -1,0 +1,180 @@
+"""The scorer that is a shell command.
+
+It usually runs what the model wrote, so it is confined as the run was: in the sandbox, or in a new container.
+"""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import takewhile
+from pathlib import Path
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters.environments.bubblewrap import Bubblewrap
+from runtime.adapters.environments.containers import discard
+from runtime.adapters.environments.local import Local
+from runtime.adapters.environments.pool import environment_class
+from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.secrets.settings import MASK
+from runtime.app.archive import Archive, new_id
+from runtime.app.batch.scorers import Score, Trial
+from runtime.app.travel.inside import scratch_inside
+from runtime.app.travel.timeline import spans
+from runtime.core.fold import state_of
+from runtime.errors import Failure, InputError
+from runtime.schemas.config import Config, PolicyConfig, SandboxConfig
+
+SCRIPT_SUFFIXES = ".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl"
+SYSTEM = re.compile(r"/(usr|s?bin|lib\w*|etc|dev|proc|sys)(/|$)|.*/bin/(python|node|pytest|ruby|perl|uv)[\d.]*$")
+CACHES = {"__pycache__", ".pytest_cache", ".git"}
+IN_CONTAINER, INPUT, MARK = "/tmp/runtime-scorer", ".runtime-trial.json", "runtime-scorer-stderr:"
+KEPT_BYTES, MAX_VARIABLE_BYTES = 100_000, 100_000
+NUMBER = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+CANNOT_RUN = 126, 127
+
+
+class CommandScorer:
+    """Runs a command in a copy of a trial's workspace, with the trial as JSON on its stdin."""
+
+    def __init__(self, command: str, output: Path, seconds: float = 600) -> None:
+        """Finds the scorer's files: the script that it runs, and each absolute path in it but those around `output`."""
+        self._command, self._seconds = command, seconds
+        named = dict(_paths_in(command))
+        for word, path in named.items():
+            if not os.path.isabs(word):
+                alone = rf"""(?<![^\s=<(;&|])(['"]?){re.escape(word)}\1(?![^\s);&|*])"""
+                self._command = re.sub(alone, shlex.quote(path).replace("\\", r"\\"), self._command)
+        self._paths = [path.rstrip("/.") for path in named.values() if not output.is_relative_to(Path(path).resolve())]
+        self.files: Sequence[Path] = [Path(path).resolve() for path in self._paths]
+        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in self._all_files()]
+        self.digest = hashlib.sha256(ascii((self._command, seconds, stamps)).encode()).hexdigest()
+
+    async def __call__(self, trial: Trial, archive: Archive) -> Score:
+        """Returns 0 if the command fails. If not, it returns the number on its last line of stdout, or else 1."""
+        tail, code = bytearray(), None
+
+        def sink(chunk: bytes) -> None:
+            tail[:] = (tail + chunk)[-KEPT_BYTES:]
+
+        config = self._config(trial)
+        async with _environment(trial, config, archive) as environment:
+            command = self._command if isinstance(environment, Local | Bubblewrap) else await self._bring(environment)
+            given = {"task": trial.task, "result": replace(trial.result, patch=None)}
+            await environment.write(f"{environment.workspace}/{INPUT}", msgspec.json.encode(given))
+            script = (
+                f'exec <{INPUT}; rm {INPUT}; errors=$(mktemp); (eval {shlex.quote(command)}) 2>"$errors"; code=$?\n'
+                f'printf %s {MARK}; tail -c 2000 "$errors"; rm "$errors"; exit $code'
+            )
+            with anyio.move_on_after(self._seconds):
+                code = await environment.run(script, sink)
+        if code is None:  # such as on the model's endless loop
+            return Score(0.0, f"The scorer took over {self._seconds:g} s.")
+        stdout, _, stderr = Secrets(config).mask(bytes(tail)).decode(errors="replace").rpartition(MARK)
+        return self._score(code, _last_line(stdout), _last_line(stderr))
+
+    def _score(self, code: int, stdout: str, stderr: str) -> Score:
+        if code == 0:
+            return Score(float(stdout)) if NUMBER.fullmatch(stdout) else Score(1.0)
+        # A program that the model failed to write is a failure, but a missing one of the scorer's is no verdict.
+        ours = re.match(r"(ba)?sh: .*: [^/:\s]+: (command )?not found$", stderr) or any(
+            path in stderr for path in self._paths
+        )
+        if code in CANNOT_RUN and ours:
+            raise Failure(f"The scorer cannot run: {stderr}")
+        return Score(0.0, stderr or stdout or f"Exit code {code}.")
+
+    def _config(self, trial: Trial) -> Config:
+        """Returns the run's settings, with the trial's variables and without the rules that hid the scorer."""
+        config = state_of(trial.recording.events).config
+        env = {name: value for name, value in config.environment.env.items() if not MASK.search(value)}
+        if trial.workspace:
+            env["GIT_CEILING_DIRECTORIES"] = str(trial.workspace.parent)
+        beside = [str(path if path.is_dir() or path.parent == Path("/tmp") else path.parent) for path in self.files]
+        return replace(
+            config,
+            environment=replace(config.environment, env=env | _variables(trial)),
+            policy=PolicyConfig(),
+            sandbox=SandboxConfig(ask_hosts=False, readable=(*config.sandbox.readable, *beside, *self._paths)),
+        )
+
+    def _all_files(self) -> Iterator[Path]:
+        for path in map(Path, self._paths):
+            below = (file for file in sorted(path.rglob("*")) if not CACHES & set(file.relative_to(path).parts))
+            yield from filter(Path.is_file, below if path.is_dir() else [path])
+
+    async def _bring(self, environment: Environment) -> str:
+        """Copies the scorer's files into a container, and returns the command that names them there."""
+        for file in self._all_files():
+            await environment.write(f"{IN_CONTAINER}{file}", file.read_bytes())
+        if not self._paths:
+            return self._command
+        paths = "|".join(map(re.escape, sorted(self._paths, key=len, reverse=True)))
+        return f"chmod -R +x {IN_CONTAINER}\n" + re.sub(paths, rf"{IN_CONTAINER}\g<0>", self._command)
+
+
+def _paths_in(command: str) -> Iterator[tuple[str, str]]:
+    """Yields each word of a command that names something of the scorer's on this machine, with its absolute path."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = list(lexer)
+    except ValueError as error:
+        raise InputError(f"--score is no shell command: {error}.") from None
+    if not words:
+        raise InputError("--score takes a command.")
+    first = list(takewhile(lambda word: word.strip("|&;<>()"), words))
+    script = first[0] if first and "/" in first[0] else next((w for w in first if w.endswith(SCRIPT_SUFFIXES)), "")
+    if os.path.isfile(script) and not os.path.isabs(script):
+        yield script, os.path.abspath(script)
+    for before, word in zip(["", *words], words, strict=False):
+        word = re.sub(r"^-*[\w-]+=", "", word)
+        if "*" in word:
+            word = word.partition("*")[0].rpartition("/")[0] + "/"
+        path = os.path.expanduser(word)
+        if os.path.isabs(path) and os.path.exists(path) and ">" not in before and not SYSTEM.match(path):
+            yield word, path
+
+
+def _variables(trial: Trial) -> dict[str, str]:
+    """Returns the answer and the task's keys as variables, but for those that no variable can hold."""
+    values = {f"RUNTIME_TASK_{re.sub(r'[^A-Z0-9]', '_', key.upper())}": value for key, value in trial.task.items()}
+    values |= {"RUNTIME_ANSWER": trial.answer, "RUNTIME_RUN": trial.result.run}
+    texts = {name: each if type(each) is str else msgspec.json.encode(each).decode() for name, each in values.items()}
+    return {name: text for name, text in texts.items() if len(text.encode()) <= MAX_VARIABLE_BYTES and "\0" not in text}
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].strip()
+
+
+@asynccontextmanager
+async def _environment(trial: Trial, config: Config, archive: Archive) -> AsyncIterator[Environment]:
+    """Yields a new environment of the run's kind, on a copy of its files."""
+    if trial.workspace is None:
+        if not (snapshot := spans(trial.recording.events)[-1].before):
+            raise Failure("The run's files are inside an image, and no snapshot holds them.")
+        async with scratch_inside(archive.snapshots(), snapshot, config) as scratch:
+            yield scratch.environment
+        return
+    name, kind = f"score-{new_id()}", environment_class(config)
+    # In a sandbox the copy stands at the workspace's own path, where its virtual environment expects to be.
+    if not (kind is Bubblewrap and os.path.isdir(config.environment.cwd)):
+        config = replace(config, environment=replace(config.environment, cwd=str(trial.workspace)))
+    site = Site(name, config, Secrets(config).child_environ(config.environment.forward_env), archive.home)
+    environment = Bubblewrap(site, source=trial.workspace) if kind is Bubblewrap else kind(site)
+    stack = AsyncExitStack()
+    try:
+        stack.push_async_callback(discard, archive.home, name)
+        await environment.open(False)
+        stack.push_async_callback(environment.close)
+        yield environment
+    finally:
+        with anyio.CancelScope(shield=True):
+            await stack.aclose()

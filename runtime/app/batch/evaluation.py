@@ -1,0 +1,175 @@
+"""What a batch does with its tasks: their tries and variants, their scores, and what the model must not see."""
+
+import hashlib
+import os
+import re
+import shlex
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from runtime.adapters.environments import quarantine
+from runtime.app.agent import Agent
+from runtime.app.archive import Archive
+from runtime.app.batch.jobs import BatchJob, Variant, plan
+from runtime.app.batch.results import RESULTS, Results, TaskResult
+from runtime.app.batch.scorers import LOST, Scorer, Trial
+from runtime.app.batch.tasks import Task, TaskSet
+from runtime.app.batch.work import ENDED, explain
+from runtime.app.batch.workspaces import copy_folder, git
+from runtime.app.config.layers import Layer
+from runtime.core.fold import state_of
+from runtime.errors import Failure, InputError
+from runtime.schemas.config import Config
+from runtime.view.wording import line
+
+VARIANT_NAME = re.compile(r"\w[\w.+-]{0,59}", re.ASCII)
+OUTAGES = "transient", "rate_limit", "fatal"
+"""A run that failed after such a failure of its provider's says nothing about the agent."""
+NOTE_CHARS = 300
+WAIT_OUT_RATE_LIMITS = Layer("batch", {"model": {"wait_out_rate_limits": True}})
+Restore = Callable[[BatchJob, Path], Awaitable[None]]
+"""Writes a run's files to a folder that does not exist yet."""
+
+
+class Contender(NamedTuple):
+    """A variant's agent, with the settings that it has in a fresh folder and those that set it apart."""
+
+    agent: Agent
+    config: Config
+    own: Sequence[Layer] = ()
+
+
+class Evaluation:
+    """The tasks of a batch, the agent of each variant, and the scorer. A plain batch has one variant, with no name."""
+
+    def __init__(
+        self,
+        tasks: TaskSet,
+        variants: Mapping[str, Contender],
+        tries: int,
+        scorer: Scorer | None,
+        folder: Path,
+        deps: Any = None,
+        deps_for: Callable[[dict[str, Any]], Any] | None = None,
+    ) -> None:
+        """All runs share `deps`, unless `deps_for` makes each its own from its task."""
+        self._shared_deps, self._deps_for = deps, deps_for
+        if tries < 1:
+            raise InputError("A task needs at least one try.")
+        for name in variants:
+            if not VARIANT_NAME.fullmatch(name) and list(variants) != [""]:
+                raise InputError(f"{name!r} cannot name a variant. Use up to 60 letters, digits, and any of . _ + -")
+        self.tasks, self.scorer, self._tries, self._folder = tasks, scorer, tries, folder
+        self._variants = [
+            Variant(name, each.config, _digest([layer.values for layer in each.own])) for name, each in variants.items()
+        ]
+        self._private = [*(scorer.files if scorer else ())]
+        if tasks.has_other_keys and tasks.path and tasks.path.is_file():
+            self._private.append(tasks.path.resolve())
+        hidden = [*self._private, folder / RESULTS] if scorer or tasks.has_other_keys else []
+        rules = [f"read_file {shlex.quote(str(path))}" for path in hidden]
+        hiding = [Layer("the evaluation", {"policy": {"deny": rules}})] if rules else []
+        self.agents = {
+            name: each.agent if each.agent.program.bare else each.agent.derive(*hiding)
+            for name, each in variants.items()
+        }
+
+    @property
+    def agent(self) -> Agent:
+        """The first variant's agent. All keep their runs in the same stores."""
+        return next(iter(self.agents.values()))
+
+    def plan(self, chosen: Sequence[Task], batch: str, base: Path) -> list[BatchJob]:
+        """Returns the jobs, or raises `InputError`. Relative paths start from `base`."""
+        config = self._variants[0].config
+        return plan(chosen, batch, config, self._folder / "workspaces", base, self._tries, self._variants)
+
+    async def require_fair(self, jobs: Sequence[BatchJob]) -> None:
+        """Raises `InputError` if a workspace would start with the scorer, the answers or an earlier run's work."""
+        copied = [job for job in jobs if job.copy_of]
+        results = Results(self._folder).lines if copied else {}
+        for job in copied:
+            if (earlier := results.get(job.task.id)) and earlier.cwd == job.copy_of:
+                raise InputError(
+                    f"The task on {job.task.place} has run in {job.copy_of} itself, so its tries would start from that"
+                    " work. Restore the folder, and choose another -o."
+                )
+        if not self.scorer:
+            return
+        for job in {(job.task.cwd, job.source, job.task.ref): job for job in jobs}.values():
+            for path in self._private:
+                if await _starts_with(job, path):
+                    raise InputError(
+                        f"The model would see {path}, which is in the workspace of the task on {job.task.place}. Keep"
+                        " the scorer and the tasks outside it. To score with the workspace's own copy of a script,"
+                        " which the model can change, write '$PWD/SCRIPT'."
+                    )
+
+    def load(self, job: BatchJob) -> BatchJob:
+        """Returns a job with its task's text."""
+        return replace(job, task=self.tasks.load(job.task))
+
+    def deps(self, job: BatchJob) -> Any:
+        """Returns the dependencies for a job's run."""
+        return self._deps_for(self.tasks.values(job.task)) if self._deps_for else self._shared_deps
+
+    def must_score(self, job: BatchJob, result: TaskResult) -> bool:
+        """Returns whether a result lacks a score by this scorer, for the task's keys as they are now."""
+        return bool(self.scorer) and (result.score is None or result.scorer != self._stamp(job))
+
+    async def score(
+        self, job: BatchJob, result: TaskResult, restore: Restore | None = None, deps: Any = LOST
+    ) -> TaskResult:
+        """Returns the result with its score, or with why it has none.
+
+        The scorer gets a copy of the files, so a run that is resumed later finds no trace of it. `deps` are those that
+        the run has had from its start.
+        """
+        if not (self.scorer and result.run and result.status in ENDED and result.limit != "shared"):
+            return result
+        agent = self.agents[job.variant]
+        archive, result = Archive(agent.services), replace(result, scorer=self._stamp(job))
+        copy = archive.home.resolve() / "scoring" / job.run
+        try:
+            recording = await archive.read(job.run)
+            state = state_of(recording.events)
+            if state.status not in ENDED or (state.failures and state.failures[-1].event.kind in OUTAGES):
+                return replace(result, score_note="It was cut off by an error that is not the agent's.")
+            if has_files := not (job.inside or agent.program.bare):
+                await anyio.to_thread.run_sync(quarantine.remove, str(copy))
+                await (restore(job, copy) if restore else copy_folder(job.cwd, str(copy)))
+            shape, answer = agent.program.shape, state.answer
+            output = shape.read(answer.encode()) if shape and answer is not None else answer
+            deps = deps if self._deps_for else self._shared_deps
+            trial = Trial(self.tasks.values(job.task), result, recording, copy if has_files else None, output, deps)
+            score, note = await self.scorer(trial, archive)
+            return replace(result, score=score, score_note=line(note, NOTE_CHARS))
+        except Exception as error:
+            return replace(result, score_note=explain(error))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(quarantine.remove, str(copy))
+
+    def _stamp(self, job: BatchJob) -> str:
+        return _digest([self.scorer and self.scorer.digest, self.tasks.values(job.task)])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted", enc_hook=str)).hexdigest()[:12]
+
+
+async def _starts_with(job: BatchJob, path: Path) -> bool:
+    """Returns whether a job's workspace starts with a file of this machine's, or has it in its history."""
+    if job.task.cwd:
+        folder = Path(job.copy_of or job.cwd)
+        return path.is_relative_to(folder) or folder.is_relative_to(path)
+    if os.path.isabs(job.source) and path.is_relative_to(job.source):
+        with suppress(Failure):  # the task will fail, and say why
+            return bool(await git("-C", job.source, "rev-list", "-1", job.task.ref or "HEAD", "--", str(path)))
+    return False
