@@ -68,7 +68,7 @@ async def command(
 def _is_message(argument: str) -> bool:
     """Whether a lone argument can be no run's name. One word may be a mistyped id, which the model must not be sent."""
     is_log = argument.endswith(".jsonl") or os.path.exists(argument)
-    return not (is_log or re.fullmatch(r"[\w./~-]*", argument, re.ASCII))
+    return not (is_log or re.fullmatch(r"[\w./~-]*", argument))
 
 
 async def _resolved(run: str, cwd: str, find_question: bool) -> tuple[str, int | None]:

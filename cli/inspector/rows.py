@@ -33,14 +33,14 @@ def entry_row(index: LogIndex, seq: int, width: int) -> Line:
             said = entry.rejection or (entry.reply.text if entry.reply else "")
             label, text = f"step {entry.step}", said or count(len(entry.actions), "action")
             tone: Tone = "bad" if entry.rejection else "accent"
-            note = "cache miss " if entry.cache_miss else ""
+            note = "cache miss · " if entry.cache_miss else ""
         case ModelCall() if entry.failure:
             label, text, tone = "failed", entry.failure.message, "bad"
         case ModelCall():
             label, text, tone = "summary" if entry.summarizes else "request", entry.summary or "", "faint"
         case ActionItem():
             label, text, tone = _action(entry)
-            note = "asked " if entry.question and entry.outcome else ""
+            note = "asked · " if entry.question and entry.outcome else ""
         case _:
             label, text, tone = _summary(index.events[seq - 1], entry, index)
     undone = index.transcript.undone(seq) and not isinstance(index.events[seq - 1], ev.RewindStarted)

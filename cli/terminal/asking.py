@@ -42,7 +42,8 @@ def card(asked: Question, width: int, height: int) -> Card:
     room = width - len(BAR)
     why, bodies = _clamped(_why(asked, room), room), cache(partial(_body, asked, room))
     for context, tight in LAYOUTS:
-        body, free = bodies(context), height - len(choices(asked, width, tight)) - len(why)
+        body = bodies(context if asked.preview and asked.preview.diff else 0)
+        free = height - len(choices(asked, width, tight)) - len(why)
         if len(body) + len(_later(asked, room, height)) <= free:
             break
     later = _later(asked, room, free - len(body))

@@ -4,7 +4,7 @@ import os
 import select
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -63,8 +63,7 @@ class LineEditor:
         self.keys = KeyBindings()
         self.multiline = False
         self.question = 0
-        self.away = False
-        """The text is in the user's own editor, so no question may take the line."""
+        self._away = False
         self._submit = submit
         self._draft = self._suggested = ""
         self._resting_at = 0.0
@@ -96,7 +95,7 @@ class LineEditor:
         if self.question and self.question != question:
             self.question = 0
             self.put(self._draft + self.buffer.text)
-        if question and not (self.question or self.away or self.has_unread) and time.monotonic() >= self._resting_at:
+        if question and not (self.question or self._away or self.has_unread) and time.monotonic() >= self._resting_at:
             self.question, self._draft = question, self.buffer.text
             self.buffer.reset()
 
@@ -110,6 +109,15 @@ class LineEditor:
         if not self.buffer.text:
             self._suggested = "" if is_command(text) else text
             self.put(text)
+
+    async def rewrite(self, edit: Callable[[str], Awaitable[str]]) -> None:
+        """Passes the text through the user's own editor. Meanwhile no question takes the line."""
+        self._away = True
+        try:
+            self.put((await edit(self.buffer.text)).removesuffix("\n"))
+        finally:
+            self._away = False
+            self.pressed()
 
     def clear(self) -> None:
         """Empties the prompt, and leaves multiline mode."""

@@ -20,7 +20,7 @@ from runtime.cli.options import SessionOptions
 from runtime.cli.slash.settings import MODES
 from runtime.cli.terminal import asking, diffs
 from runtime.cli.terminal.alerts import Alerts
-from runtime.cli.terminal.completion import MENTION, Completions
+from runtime.cli.terminal.completion import Completions
 from runtime.cli.terminal.editor import InputHistory, LineEditor
 from runtime.cli.terminal.menu import QuestionMenu
 from runtime.cli.terminal.modes import ModeCycle
@@ -87,7 +87,7 @@ class Terminal(Frontend):
         finally:
             self._has_task = False
             if kept := len(self._queue.waiting):
-                self._view.note(f"The run keeps {count(kept, 'queued message')} for when it is resumed.")
+                self._view.note(f"The run keeps {count(kept, 'queued message')} for next time.")
 
     def notify(self, text: str) -> None:
         """Shows a slash command's output."""
@@ -158,12 +158,20 @@ class Terminal(Frontend):
         if finished and self._queue.goes_on:
             return self._later(self._queue.send_next)
         self._alerts.show(state, asking=self._question() is not None)
+        if self._task_has_ended():
+            self._later(self._leave_if_ended)  # not from under a pager or an editor
+        return None
+
+    def _task_has_ended(self) -> bool:
+        state = self._chat.run.state
         ends = ["limit"] if state.queue else ["done", "limit"]
         if not state.config.agent.confirm_exit:
             ends.append("failed")
-        if self._has_task and state.status in ends and not is_busy(state):
+        return self._has_task and state.status in ends and not is_busy(state)
+
+    async def _leave_if_ended(self) -> None:
+        if self._task_has_ended():
             self._chat.leave()
-        return None
 
     def _asks_to_finish(self) -> bool:
         """Whether a finish is put to the user. In a conversation, the prompt that follows is question enough."""
@@ -189,12 +197,12 @@ class Terminal(Frontend):
         bind("escape", filter=here)(self._escape)
         bind("c-d", filter=here & empty)(lambda _: self._chat.leave())
         bind("s-tab", filter=here & Condition(lambda: not buffer.complete_state))(self._next_mode)
-        bind("tab", filter=drafting & Condition(self._can_queue))(self._enqueue)
+        bind("tab", filter=drafting & Condition(lambda: self._queue.accepts(buffer.document)))(self._enqueue)
         bind("up", filter=drafting & empty & Condition(lambda: bool(self._queue.waiting)))(
             lambda _: self._editor.put(self._queue.take_back())
         )
         bind("c-o", filter=here)(lambda _: self._later(self._page_question))
-        bind("c-x", "c-e", filter=here)(lambda _: self._later(self._edit_draft))
+        bind("c-x", "c-e", filter=here)(lambda _: self._later(partial(self._editor.rewrite, self.edit)))
         self._screen.app.key_processor.before_key_press += lambda _: self._menu.before_key()
         self._screen.app.key_processor.after_key_press += self._pressed
 
@@ -245,15 +253,6 @@ class Terminal(Frontend):
         except InputError as error:
             self.warn(str(error))
 
-    def _can_queue(self) -> bool:
-        """Whether Tab has a message to queue, and nothing to complete."""
-        buffer = self._editor.buffer
-        message = buffer.text.strip() and not buffer.text.startswith("!") and not slash.is_command(buffer.text)
-        mention = MENTION.search(buffer.document.text_before_cursor[-1000:])
-        state = self._chat.run.state
-        over = state.status or (state.question and state.question.kind == "finish")
-        return bool(message and not mention and not over)
-
     def _enqueue(self, _: KeyPressEvent) -> None:
         self._queue.add(self._masked(self._editor.buffer.text.strip("\n").rstrip()))
         self._editor.buffer.append_to_history()
@@ -263,14 +262,6 @@ class Terminal(Frontend):
         if asked := self._menu.asked:
             await self._screen.page(asking.whole(asked, self._screen.size.columns))
             self._menu.paged = self._menu.asked is asked
-
-    async def _edit_draft(self) -> None:
-        self._editor.away = True
-        try:
-            self._editor.put((await self.edit(self._editor.buffer.text)).removesuffix("\n"))
-        finally:
-            self._editor.away = False
-            self._editor.pressed()
 
     @contextmanager
     def _working(self) -> Iterator[None]:

@@ -63,6 +63,7 @@ class QuestionMenu:
         if self._due is not None and time.monotonic() >= self._due and not self._editor.has_unread:
             self._selected, self._due = 0, None
             self._editor.send()
+            self._editor.pressed()  # or an impatient second press would answer the next question
 
     def before_key(self) -> None:
         """Any key after a number makes it part of a typed line."""

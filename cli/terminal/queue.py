@@ -1,7 +1,10 @@
 """Messages for after the turn. They are in the run's log, so they outlast a crash and the session."""
 
+from prompt_toolkit.document import Document
+
 from runtime.app.client import RunClient
-from runtime.cli import lines
+from runtime.cli import lines, slash
+from runtime.cli.terminal.completion import MENTION
 from runtime.schemas import events as ev
 
 
@@ -25,6 +28,14 @@ class MessageQueue:
     def goes_on(self) -> bool:
         """Whether the next message is for this terminal to send. Of two that share a run, only one may."""
         return any(each.seq < self.resumed_at or each.text in self._typed for each in self.waiting[:1])
+
+    def accepts(self, draft: Document) -> bool:
+        """Whether Tab queues a draft: it is a message with nothing to complete, and a turn is under way."""
+        state, text = self._run.state, draft.text
+        if state.status or (state.question and state.question.kind == "finish"):
+            return False
+        is_message = bool(text.strip()) and not text.startswith("!") and not slash.is_command(text)
+        return is_message and not MENTION.search(draft.text_before_cursor[-1000:])
 
     def add(self, text: str) -> None:
         """Queues a message, whose secrets have been masked as the log would."""

@@ -9,6 +9,7 @@ import pytest
 from tests.program import call, script, sh
 
 READY, WAIT = "What should be done?", sh("until [ -e go ]; do sleep 0.05; done")
+ENDINGS = signal.SIGKILL, signal.SIGTERM
 SHIFT_TAB, UP = "\x1b[Z", "\x1b[A"
 
 
@@ -48,7 +49,7 @@ def test_shift_tab_never_reaches_yolo_and_no_mode_on_the_way_applies(terminal, c
     assert modes == ["edits", "plan", "confirm"]
 
 
-@pytest.mark.parametrize("ending", [None, signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ending", [None, *(pytest.param(each, marks=pytest.mark.slow) for each in ENDINGS)])
 def test_queued_messages_follow_the_turn_in_order_and_outlast_the_process(terminal, cli, workspace, ending):
     window = terminal("start", "task", "-y", "--exit-immediately", *script(WAIT, "One.", "Two.", "Three."))
     window.see("Running")

@@ -122,7 +122,7 @@ async def test_it_steps_both_ways_and_each_pane_shows_that_moment(recording):
 
 async def test_the_timeline_has_steps_and_actions_and_a_key_shows_every_event(recording):
     async with inspecting(recording.name, at=1) as user:
-        await user.sees("  ok      read_file stats.py", "asked edit_file stats.py", "  denied  $ rm -rf build")
+        await user.sees("  ok      read_file stats.py", "asked · edit_file stats.py", "  denied  $ rm -rf build")
         assert "characters to the model" not in user.text()
         await (await user.press("down", "down", "down")).sees("▌  exit 2  $ cat stats.py")
         seq = user.event.seq
