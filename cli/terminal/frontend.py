@@ -148,7 +148,7 @@ class Terminal(Frontend):
             with suppress(InputError):
                 await run.answer(update, update.choices[0])
         self._finished |= type(update) is up.Stop
-        if type(update) is up.Logged and update.seq == run.state.seq:
+        if type(update) is up.Logged and update.seq == run.state.seq and not self._chat.scope.cancel_called:
             self._caught_up(run.state)
         self._screen.app.invalidate()
 

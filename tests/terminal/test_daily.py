@@ -34,9 +34,11 @@ def test_new_lines_the_editor_the_title_and_the_bell(terminal, cli):
     assert said(cli) == ["\a\x1b]2;xa\nb\nc\nd\ne", "a edited"]
 
 
-def test_a_question_can_notify_the_desktop(terminal):
+def test_a_question_can_notify_the_desktop_and_leaving_it_gives_the_title_back(terminal):
     window = terminal("start", "task\x1b\\", *script(sh("touch a")), RUNTIME_NOTIFY="desktop")
     window.until(lambda: "\x1b]9;runtime: Waiting for you · task\\x1b\\\x1b\\".encode() in window.raw)
+    window.press("\x04")
+    assert window.code() == 4 and window.screen.title == ""
 
 
 def test_shift_tab_never_reaches_yolo_and_no_mode_on_the_way_applies(terminal, cli):
