@@ -21,26 +21,31 @@ class Attachment(Guest):
 
     client: SocketClient
 
-    def __init__(self, client: SocketClient) -> None:
+    def __init__(self, client: SocketClient, after: int | None) -> None:
+        """What is shown begins after that event; or else with the open step."""
+        self._after = after
         self.client, self.archive, self.servers = client, client.archive, {}
 
     async def join(self, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> Chat:
-        """Returns the chat. What it shows begins with the open step, after a recap."""
-        state = self.client.state
-        events = await self.archive.store.read(state.run, state.seq)
-        return AttachedChat(self, follower, frontend, layers, _before_open_step(events, state))
+        """Returns the chat."""
+        state, after = self.client.state, self._after
+        if after is None:
+            after = _before_open_step(await self.archive.store.read(state.run, state.seq), state)
+        return AttachedChat(self, follower, frontend, layers, after)
 
 
 class AttachedChat(Chat):
     """The user's side of a run that another process has open. Leaving it leaves the run as it is."""
 
     run: SocketClient
+    attached = True
 
     def __init__(
         self, attachment: Attachment, follower: Follower, frontend: Frontend, layers: Sequence[Layer], after: int
     ) -> None:
         super().__init__(attachment, follower, frontend, layers)
         self._after = after
+        self._unseen: int | None = None
 
     async def serve(self) -> None:
         """Runs the front end, until the user leaves or the run's process does."""
@@ -82,21 +87,22 @@ class AttachedChat(Chat):
                 client = await stack.enter_async_context(connect(self.run.id, self.archive))
                 await stack.enter_async_context(client.borrowed())
             yield
+            self._unseen = len(await self.archive.store.read(self.run.id))
 
     def reopened(self) -> Opening:
-        """Returns a context manager that attaches again."""
-        return attached(self.run.id, self.agent())
+        """Returns a context manager that attaches again, and shows what others have done since it was released."""
+        return attached(self.run.id, self.agent(), self._unseen)
 
 
 @asynccontextmanager
-async def attached(run: str, agent: Agent) -> AsyncIterator[Run | Guest]:
+async def attached(run: str, agent: Agent, after: int | None = None) -> AsyncIterator[Run | Guest]:
     """Attaches to a run. If it is not live, it is opened here, paused."""
     async with AsyncExitStack() as stack:
         opened: Run | Guest
         try:
             client = await stack.enter_async_context(connect(run))
             await client.hold()
-            opened = Attachment(client)
+            opened = Attachment(client, after)
         except (NotLive, Disconnected):
             opened = await stack.enter_async_context(agent.resume(run, attended=True, paused=True))
             logging.getLogger(__name__).warning(

@@ -95,6 +95,9 @@ class Guest(ABC):
 class Chat:
     """One open run, joined to a front end. The archive and the MCP servers are the host's, for slash commands."""
 
+    attached = False
+    """Another process has the run open."""
+
     def __init__(self, run: Run | Guest, follower: Follower, frontend: Frontend, layers: Sequence[Layer]) -> None:
         self.run: RunClient = run.client
         self.archive, self.servers = run.archive, run.servers

@@ -63,7 +63,7 @@ async def jobs(chat: Chat, _: str) -> str:
         if item.id in running:
             about = str(item.action.arguments.get("command") or subject(item.action))
             rows.append((str(item.id), duration(max(time.time() - (item.started or item.time), 0)), line(about, 200)))
-    return f"{columns(rows)}\n\nAsk the model to read or stop one. Leaving stops them all."
+    return f"{columns(rows)}\n\nAsk the model to read or stop one. Closing the run stops them all."
 
 
 @command("/export", usage="[FILE]")

@@ -144,7 +144,7 @@ class Terminal(Frontend):
         self._alerts.see(update)
         if type(update) is up.Configured and update.cause == "resumed":
             self._queue.resumed_at = update.seq
-        if type(update) is up.Question and update.kind == "finish" and not self._asks_to_finish():
+        if type(update) is up.Question and update.kind == "finish" and self._accepts_finish():
             with suppress(InputError):
                 await run.answer(update, update.choices[0])
         self._finished |= type(update) is up.Stop
@@ -173,6 +173,10 @@ class Terminal(Frontend):
         if self._task_has_ended():
             self._chat.leave()
 
+    def _accepts_finish(self) -> bool:
+        """Whether to accept a finish unasked. An attached terminal leaves that to the run's own."""
+        return not (self._chat.attached or self._asks_to_finish())
+
     def _asks_to_finish(self) -> bool:
         """Whether a finish is put to the user. In a conversation, the prompt that follows is question enough."""
         return self._has_task and not self._chat.run.state.queue
@@ -181,6 +185,8 @@ class Terminal(Frontend):
         resumed, config = opened.cause == "resumed", opened.setup.config
         if not self._quiet:
             about = f"run {opened.run} resumed in {config.agent.mode} mode" if resumed else "/help for commands"
+            if self._chat.attached:
+                about = f"attached to run {opened.run}; Ctrl-D leaves it working"
             place = line(from_home(config.environment.cwd), 200)
             heading = styled("runtime", "bold") + styled(f" {__version__} · {about} · {place}", "dim")
             self._view.block([cut(heading, self._screen.size.columns)])

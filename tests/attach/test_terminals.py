@@ -57,11 +57,12 @@ def test_two_terminals_share_a_question_a_mode_and_an_undo(terminal, cli, worksp
     bob.see("There is no MCP server")
 
     bob.enter("/undo")
+    bob.see("Rewind?")
+    ann.enter("Start over.")  # it waits for the rewind
     bob.answer("Rewind?", "y")
     bob.see("Rewound to step 0")
     ann.see("step 0")
     assert not (workspace / "a").exists()
-    ann.enter("Start over.")
     bob.see("Afresh.")
     assert [event["actions"] for event in logged(cli.logs()[-1], "user.answered") if "actions" in event] == [[1]]
 
@@ -95,6 +96,33 @@ def test_a_terminal_follows_the_undo_of_the_runs_own_and_outlives_a_borrower(ter
     own.see("Third.")
     guest.see("Third.")
     assert not (workspace / "a").exists()
+
+
+@pytest.mark.slow
+def test_an_attached_terminal_leaves_the_finish_to_the_runs_own(terminal, cli):
+    own = terminal("start", "Go.", *script("First.", "Second."))
+    own.see("accept, and leave")
+    guest = terminal("attach")
+    guest.see("attached to run")
+    guest.enter("More.")
+    own.see("Second.")
+    guest.see("Second.")
+    assert not logged(cli.logs()[-1], "user.answered")
+    own.press(CTRL_D)
+    assert (own.code(), guest.code()) == (0, 0)
+
+
+@pytest.mark.slow
+def test_a_detached_run_sends_what_was_queued(terminal, cli, workspace):
+    window = terminal("start", "-y", "Go.", *script(sh(until_file("go")), "First.", "Second."))
+    pid_in(workspace / "go.pid")
+    window.press("Then this.\t")
+    wait_for(lambda: logged(cli.logs()[-1], "message.queued"))
+    window.enter("/detach")
+    assert window.code() == 0
+    (workspace / "go").touch()
+    wait_for(lambda: not is_live(cli.logs()[-1]))
+    assert cli("attach").stdout == "Second.\n"
 
 
 @pytest.mark.slow

@@ -97,7 +97,7 @@ class RunServer(Background):
 
     @property
     def busy(self) -> bool:
-        """Whether a request is being carried out."""
+        """Whether a client's change is being made."""
         return self._changing.locked()
 
     def serve(self, run: Run) -> None:
@@ -221,29 +221,33 @@ class RunServer(Background):
         if isinstance(request, wire.Return) and self._borrower is connection:
             self._borrower = None
             self.changed.notify()
-        async with self._changing:
-            run = await self._open_run()
-            match request:
-                case wire.Post() | wire.Answer() | wire.Configure():
-                    await self._change(run, request)
-                case wire.Describe():
-                    return wire.Reply(question=await run.client.question())
-                case wire.Command(line):
-                    return wire.Reply(await self._require_owner().run_command(line))
-                case wire.Hold():
-                    connection.holds = True
-                case wire.Borrow():
+        run = await self._open_run()
+        match request:
+            case wire.Describe():
+                return wire.Reply(question=await run.client.question())
+            case wire.Command(line):
+                return wire.Reply(await self._require_owner().run_command(line))
+            case wire.Hold():
+                connection.holds = True
+            case wire.Return():
+                await run.client.flush()
+            case wire.Post() | wire.Answer() | wire.Configure():
+                async with self._changing:
+                    await self._change(await self._open_run(), request)
+            case wire.Borrow():
+                async with self._changing:
+                    await self._open_run()
                     self._require_owner().lend_run()
                     self._borrower = connection
                     self.withdraw()
                     await self._until(lambda: self._lent)
-                case wire.Return():
-                    await run.client.flush()
-                case wire.Close():
+            case wire.Close():
+                async with self._changing:
+                    await self._open_run()
                     self._require_owner().close_run()
                     self.withdraw()
-                case _:
-                    assert_never(request)
+            case _:
+                assert_never(request)
         return wire.Reply()
 
     async def _change(self, run: Run, request: wire.Post | wire.Answer | wire.Configure) -> None:
