@@ -35,6 +35,8 @@ class Detached(Frontend):
         self._last_words: Callable[[str], None] | None = last_words
         self._server, self._has_task, self._quiet = server, has_task, quiet
         self._turn_ended = False
+        self._idle_since: float | None = None
+        """A client that only looks does not put parking off."""
         self._over = has_task
         """Its latest turn was left to itself, so nobody is expected back once that has stopped."""
 
@@ -60,6 +62,7 @@ class Detached(Frontend):
         elif type(update) is up.Stop:
             self._over, self._turn_ended = not self._server.held, True
         elif type(update) is up.Logged and update.seq == self._chat.run.state.seq:
+            self._idle_since = None
             await self._go_on()
             self._server.changed.notify()
 
@@ -84,10 +87,13 @@ class Detached(Frontend):
         state = await self._chat.follower.rest()
         await self._chat.run.rest()  # showing its stop may have set it going again
         if self._is_needed():
+            self._idle_since = None
             await anyio.sleep_forever()
         if state.status and self._over and (self._has_task or not state.jobs):
             return True
-        with anyio.move_on_after(state.config.agent.park_after_seconds or math.inf):
+        if self._idle_since is None:
+            self._idle_since = anyio.current_time()
+        with anyio.CancelScope(deadline=self._idle_since + (state.config.agent.park_after_seconds or math.inf)):
             if state.status and not state.jobs:  # nothing is lost by closing it, so `rewind` or `rm` may have it
                 await handover.offer(FileStore(self._chat.archive.home).path(state.run))
             else:

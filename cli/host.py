@@ -29,7 +29,7 @@ from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import skip, skippable, waiting
 from runtime.core.state import State
-from runtime.errors import Failure, InputError
+from runtime.errors import Failure, InputError, RunLocked
 from runtime.schemas import events as ev
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
@@ -226,15 +226,22 @@ class Host:
 
 @asynccontextmanager
 async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run | Guest]:
-    """Opens the run that was asked for; or, if that fails, the one that was left."""
+    """Opens the run that was asked for, or attaches if it is live; or, if that fails, opens the one that was left."""
     async with AsyncExitStack() as stack:
         try:
             run = await stack.enter_async_context(opening)
         except Failure as error:
-            chat.frontend.warn(str(error))
-            back = chat.agent().start(attended=chat.frontend.attended) if is_empty(chat.run.state) else chat.reopened()
-            run = await stack.enter_async_context(back)
+            run = await stack.enter_async_context(_in_place_of(error, chat))
         yield run
+
+
+def _in_place_of(error: Failure, chat: Chat) -> Opening:
+    if isinstance(error, RunLocked) and error.attachable and chat.frontend.attended and sys.stdout.isatty():
+        from runtime.cli.attached import attached
+
+        return attached(error.run, Agent(*chat.layers))
+    chat.frontend.warn(str(error))
+    return chat.agent().start(attended=chat.frontend.attended) if is_empty(chat.run.state) else chat.reopened()
 
 
 def _frontend(options: SessionOptions, has_task: bool) -> Frontend:

@@ -139,11 +139,13 @@ async def _recount(run: str, archive: Archive, options: SessionOptions, after: i
 
 
 def _before_turn(events: Sequence[ev.Event]) -> int:
-    """Returns the stop that came before the model's latest request, or 0."""
+    """Returns the stop that came before the latest turn, or a rewind that came after; or 0."""
     stop = before = 0
     for event in events:
         if type(event) is ev.RunStopped:
             stop = event.seq
+        elif type(event) is ev.Rewound:
+            stop = before = event.seq
         elif type(event) in (ev.ModelRequested, ev.UserMessage, ev.UserAnswered):
             before = stop
     return before

@@ -54,10 +54,29 @@ def test_a_detached_run_works_asks_is_answered_and_ends(cli, here, workspace):
 
 
 def test_a_question_that_nobody_answers_parks_the_run(cli, here):
-    run, log = detach(cli, "-c", "agent.park_after_seconds=0.1", *script(sh("touch a"), "Done."))
-    wait_for(lambda: not is_live(log))
+    run, log = detach(cli, "-c", "agent.park_after_seconds=0.5", *script(sh("touch a"), "Done."))
+    wait_for(lambda: here("attach", run, code=4) and not is_live(log))
     assert logged(log, "run.stopped")[-1]["status"] == "waiting"
     assert here("resume", run, "--approve").stdout == "Done.\n"
+
+
+def test_a_detached_run_that_asks_fires_the_notification_hook(cli, here, tmp_path):
+    told = tmp_path / "told.json"
+    hooks = tmp_path / "hooks.toml"
+    hooks.write_text(f"""
+[[hooks.Notification]]
+hooks = [{{ type = "command", command = "cat > {told}.new; mv {told}.new {told}" }}]
+""")
+    run, log = detach(cli, "-c", hooks, *script(sh("touch a"), "Done."))
+    said = json.loads(wait_for(lambda: told.exists() and told.read_text()))
+    assert (said["session_id"], said["notification_type"]) == (run, "permission_prompt") and is_live(log)
+    assert here("resume", run, "--approve", "--question", said["question"]).stdout == "Done.\n"
+
+
+def test_attach_prints_no_answer_that_was_rewound(here):
+    here("start", "Go.", *script("Undone."))
+    here("rewind", "last", "--step", 0, "--yes")
+    assert here("attach", code=130).stdout == ""
 
 
 def test_an_error_at_the_start_reaches_the_user(cli):

@@ -113,6 +113,17 @@ def test_an_attached_terminal_leaves_the_finish_to_the_runs_own(terminal, cli):
 
 
 @pytest.mark.slow
+def test_slash_resume_attaches_to_a_live_run(terminal, cli):
+    run = cli("start", "--detach", "Go.", *script(sh("touch a"), "Done.")).stdout.strip()
+    window = terminal("start", *script("Unused."))
+    window.see(READY)
+    window.enter(f"/resume {run}")
+    window.see(f"attached to run {run}")
+    window.answer("Allow this?", "y")
+    window.see("Done.")
+
+
+@pytest.mark.slow
 def test_a_detached_run_sends_what_was_queued(terminal, cli, workspace):
     window = terminal("start", "-y", "Go.", *script(sh(until_file("go")), "First.", "Second."))
     pid_in(workspace / "go.pid")

@@ -100,8 +100,16 @@ class Reply(Message, frozen=True):
     question: Question | None = None
 
 
-decode_request = msgspec.json.Decoder(Request).decode
-decode_news = msgspec.json.Decoder(Progress | Reply).decode
+def decode_request(line: bytes) -> Request:
+    """Returns the request in a client's line. Most runs never have one, so no decoder is built ahead."""
+    request: Request = msgspec.json.decode(line, type=Request)
+    return request
+
+
+def decode_news(line: bytes) -> Progress | Reply:
+    """Returns the message in a server's line."""
+    news: Progress | Reply = msgspec.json.decode(line, type=Progress | Reply)
+    return news
 
 
 def encode(message: Message) -> bytes:
