@@ -25,6 +25,8 @@ class Hook(Data, frozen=True, forbid_unknown_fields=True):
     timeout: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
     """In seconds. 0 is the event's default."""
     on_failure: Literal["continue", "block"] = field(default="continue", name="onFailure")
+    condition: str = field(default="", name="if")
+    """Such as `Bash(git push *)`: it runs only for such calls."""
     background: bool = field(default=False, name="async")
     """Nothing waits for it, so it has no answer."""
     outside: bool = False

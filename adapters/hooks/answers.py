@@ -1,6 +1,7 @@
 """Reads what one hook returned as an answer, and merges the answers of several."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -40,7 +41,7 @@ def from_exit(event: str, ended: Exit) -> HookAnswer:
     """Returns the answer of a command, or raises `HookFailed`. Its `arguments` are still in the hook's own terms."""
     stdout, stderr = ended.stdout.strip().removeprefix("\N{BYTE ORDER MARK}"), ended.stderr.strip()
     if ended.code == 2 and event in GUARDS + AFTER_WORK:
-        return HookAnswer("deny", clip(stderr or stdout, MAX_TEXT_CHARS))
+        return HookAnswer("deny", _text(stderr or _stated_reason(event, stdout)))
     if ended.code:
         raise HookFailed(f"exited with {ended.code}{': ' + stderr if stderr else '.'}")
     if not (stdout.startswith("{") and stdout.endswith("}")):
@@ -49,6 +50,14 @@ def from_exit(event: str, ended: Exit) -> HookAnswer:
         return from_value(event, msgspec.json.decode(stdout))
     except (msgspec.DecodeError, RecursionError) as error:
         raise HookFailed(f"printed broken JSON: {error}") from None
+
+
+def _stated_reason(event: str, stdout: str) -> str:
+    """Returns the reason of a hook that blocked by its exit code, but explained itself on stdout."""
+    with suppress(HookFailed, msgspec.DecodeError, RecursionError):
+        said = from_value(event, msgspec.json.decode(stdout))
+        return said.reason or "\n".join(said.notices) or stdout
+    return stdout
 
 
 def from_value(event: str, value: object) -> HookAnswer:

@@ -20,8 +20,9 @@ Shell = Callable[[str, Sink], Awaitable[int]]
 FOREGROUND = """\
 exec 3>&1
 exec 4< <(bash -c {command} <<<{given} 2>&1 >&3 3>&-; printf '\\0{mark}%s\\0' $?)
+LC_ALL=C
 while IFS= read -r -d '' -n 900 piece <&4 && [[ $piece != {mark}* ]]; do printf '{mark}<%s{mark}>' "$piece"; done
-exit "${{piece#{mark}}}"
+[[ $piece == {mark}* ]] && exit "${{piece#{mark}}}"
 """
 BACKGROUND = "bash -c {command} <<<{given} >/dev/null 2>&1 &"
 

@@ -28,6 +28,10 @@ def _is_own_notifier(hook: Hook, event: str, workspace: str) -> bool:
     )
 
 
+async def _inside(environment: Environment, folder: str, script: str, sink: Sink) -> int:
+    return await run_own(environment, f"cd {shlex.quote(folder)} || exit 127\n{script}", sink, writing=True)
+
+
 class Places:
     """Runs the hook commands of a session and its subagents. What they leave running ends with it."""
 
@@ -51,21 +55,20 @@ class Places:
     async def run(self, hook: Hook, event: str, given: str, config: Config, environment: Environment) -> Exit:
         """Runs a command with `given` on its stdin, or raises `HookFailed`."""
         cwd, mask = config.environment.cwd, self._secrets.mask
-        project = hook.folder if hook.folder and within(cwd, hook.folder) else cwd
+        project = hook.folder if hook.origin == "project" and within(cwd, hook.folder) else cwd
         variables = config.environment.env
         keys = self._secrets.child_environ(config.environment.forward_env).keys() - self._secrets.child_environ().keys()
         keys |= {name for name, value in variables.items() if self._secrets.found_in(os.fsencode(value))}
         if self.confines(hook, event, environment):
             project = project if environment.shares_files else environment.workspace
-            shell = partial(run_own, environment, writing=True)
-            ended = await run_command(hook, given, shell, project, keys, mask)
+            ended = await run_command(hook, given, partial(_inside, environment, project), project, keys, mask)
             if ended.code in CANNOT_START:
                 raise HookNotRun(f"could not be started: {ended.stderr.strip()}\n{IN_SANDBOX}")
             return ended
-        self._require_unchanged(hook, project, cwd)
+        self._require_unchanged(hook, project)
         is_local = isinstance(environment, Local)
-        if not (is_local or (hook.outside and environment.shares_files)):
-            cwd = os.path.expanduser("~")  # so that no relative name finds a file of the model's
+        # A notifier starts elsewhere, so that no relative name finds a file of the model's.
+        cwd = project if is_local or (hook.outside and environment.shares_files) else os.path.expanduser("~")
         own = {name: value for name, value in variables.items() if is_local and name not in keys}
         return await run_command(hook, given, partial(self._on_host, cwd, own), project, (), mask)
 
@@ -80,12 +83,11 @@ class Places:
         # The script holds the hook's input, which other users could read in a list of processes.
         return await self._host.run([*BASH, 'eval "$(cat)"'], sink, cwd, (exports + script).encode())
 
-    def _require_unchanged(self, hook: Hook, project: str, cwd: str) -> None:
+    def _require_unchanged(self, hook: Hook, project: str) -> None:
+        now = fingerprints(hook.command, project)
         if hook.origin == "project":
-            pinned, now = hook.scripts, fingerprints(hook.command, project)
-            remedy = "since it was trusted. Read it, run `runtime trust`, and resume"
+            pinned, remedy = hook.scripts, "since it was trusted. Read it, run `runtime trust`, and resume"
         else:
-            now = fingerprints(hook.command, cwd)
-            pinned, remedy = self._pinned.get((hook.command, cwd), now), "in this session. Read it, and resume"
+            pinned, remedy = self._pinned.get((hook.command, project), now), "in this session. Read it, and resume"
         if changed := [path for path in now if now[path] != pinned.get(path)]:
             raise HookNotRun(f"was not run: {', '.join(changed)} has changed {remedy}.")

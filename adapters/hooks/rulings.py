@@ -8,19 +8,25 @@ from msgspec.structs import replace
 from runtime.adapters.hooks.answers import MAX_TEXT_CHARS, merged
 from runtime.core.arguments import MAX_DEPTH, BadArgument, converted
 from runtime.core.hooks import tools
+from runtime.core.hooks.conditions import surely_holds
 from runtime.core.hooks.gate import MAX_STOP_BLOCKS
 from runtime.core.patch import too_deep
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.schemas import events as ev
-from runtime.schemas.hooks import AFTER_WORK, HookAnswer
+from runtime.schemas.hooks import AFTER_WORK, Hook, HookAnswer
 
 NOT_A_PATCH = "it would change the edit of one file, which cannot be done within a patch. Use edit_file or write_file"
 
 
-def checked_update(answer: HookAnswer, use: tools.ToolUse | None) -> HookAnswer:
-    """Keeps only what a hook's new input changes. Where that cannot be applied, the old input must not run either."""
-    if answer.arguments is None or use is None:
+def about_use(answer: HookAnswer, hook: Hook, use: tools.ToolUse, workspace: str) -> HookAnswer:
+    """Returns what counts of one hook's answer about a call: a yes within its `if`, and what its new input changes.
+
+    Where a change cannot be applied, the old input must not run either.
+    """
+    if answer.decision == "allow" and not surely_holds(hook.condition, use, workspace):
+        answer = replace(answer, decision="")
+    if answer.arguments is None:
         return answer
     changed = {key: value for key, value in answer.arguments.items() if key not in use.input or use.input[key] != value}
     if changed and use.is_part:

@@ -104,7 +104,7 @@ class HookRunner:
                     answer = await self._command(self._places, hook, call, given, state)
                 else:
                     answer = answers.from_value(event, await self._functions.call(hook, given))
-                return rulings.checked_update(answer, use)
+                return rulings.about_use(answer, hook, use, state.setup.workspace) if use else answer
             raise HookFailed(f"took over {seconds:g} s, and was stopped.")
         except HookFailed as error:
             return _after_failure(hook, event, error)

@@ -49,7 +49,12 @@ async def test_a_hook_that_matches_nothing_logs_nothing(agent):
 
 @pytest.mark.parametrize(
     "command",
-    ["echo 'not today' >&2; exit 2", decides("deny", "not today"), says({"decision": "block", "reason": "not today"})],
+    [
+        "echo 'not today' >&2; exit 2",
+        says({"systemMessage": "not today"}) + "; exit 2",
+        decides("deny", "not today"),
+        says({"decision": "block", "reason": "not today"}),
+    ],
 )
 async def test_a_denial_beats_an_allow_and_reaches_the_model(agent, workspace, command):
     run = await agent("touch a", hooks={"PreToolUse": [hook(decides("allow")), hook(command, "Bash")]}).arun("Go.")
@@ -80,6 +85,29 @@ async def test_an_allow_does_not_pass_what_the_deny_rules_could_not_check(agent)
     hooks = {"PreToolUse": [hook(decides("allow"))]}
     run = await agent("$(echo touch) a", hooks=hooks, mode="confirm", policy={"deny": ["touch *"]}).arun("Go.")
     assert not await logged(run, ev.ActionStarted)
+
+
+@pytest.mark.parametrize(
+    ("condition", "reply", "runs", "allows"),
+    [
+        ("Bash(touch *)", "touch a", True, True),
+        ("Bash(touch:*)", "touch", True, True),
+        ("Bash(touch *)", "mkdir a", False, False),
+        ("Bash(touch *)", "mkdir b && touch a", True, False),
+        ("Bash(touch *)", "touch a > b", True, False),
+        ("Bash(touch *)", "$PROGRAM a", True, False),
+        ("Write(src/**/*.py)", call("write_file", path="src/a.py", content=""), True, True),
+        ("Write(*.py)", call("write_file", path="a.txt", content=""), False, False),
+        ("Read", "touch a", False, False),
+    ],
+)
+async def test_an_if_runs_a_hook_for_any_part_of_a_call_but_allows_only_the_whole(
+    agent, condition, reply, runs, allows
+):
+    run = await agent(reply, hooks={"PreToolUse": [hook(decides("allow"), **{"if": condition})]}, mode="confirm").arun(
+        "Go."
+    )
+    assert (bool(await logged(run, ev.HooksCalled)), bool(await logged(run, ev.ActionStarted))) == (runs, allows)
 
 
 async def test_changed_input_is_judged_again(agent, workspace):

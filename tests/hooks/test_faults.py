@@ -36,6 +36,7 @@ def alive(path):
     ("command", "more", "said"),
     [
         (r"printf 'bad \377\0 luck' >&2; exit 1", {}, "exited with 1: bad \ufffd luck"),
+        (r"printf 'cut \303' >&2; exit 3", {}, "exited with 3: cut"),
         ("echo '{broken}'", {}, "broken JSON"),
         (decides("maybe"), {}, "unknown decision 'maybe'"),
         ("sleep 600", {"timeout": 0.05}, "took over 0.05 s"),
@@ -53,6 +54,12 @@ async def test_a_child_that_is_left_behind_holds_nothing_up_and_ends_with_the_se
     async with agent(hooks={"Stop": [hook("sleep 600 & echo $! > pid")]}).start("Go.") as run:
         assert (await run.rest()).status == "done" and alive(workspace / "pid")
     await until(lambda: not alive(workspace / "pid"))
+
+
+async def test_nothing_waits_for_an_async_hook(agent, workspace):
+    async with agent(hooks={"Stop": [hook("cat > given; sleep 600; exit 2", **{"async": True})]}).start("Go.") as run:
+        assert (await run.rest()).step == 1
+        await until(lambda: written(workspace / "given"))
 
 
 async def test_a_large_input_arrives_whole_and_as_text(agent, heard):

@@ -70,6 +70,15 @@ def test_the_scripts_of_a_command_are_those_that_it_runs(workspace, command, scr
     assert list(fingerprints(command, str(workspace))) == scripts
 
 
+def test_a_projects_hook_runs_at_its_root_with_its_arguments_as_they_are(start, workspace):
+    (workspace / ".git").mkdir(), (workspace / "sub").mkdir()
+    (workspace / "say.sh").write_text('printf "%s|" "$@" > said\n')
+    claude(workspace, Stop=[hook("sh", args=["${CLAUDE_PROJECT_DIR}/say.sh", "$HOME; a", ""])])
+    assert "as they are now: say.sh" in start.cli("trust").stdout
+    start(cwd=workspace / "sub")
+    assert (workspace / "said").read_text() == "$HOME; a||"
+
+
 def test_what_cannot_run_here_is_named_and_the_rest_runs(start, workspace):
     odd = [{"hooks": [{"type": "prompt", "prompt": "Done?"}, {"command": 7}, None]}, hook("true", "("), 3]
     claude(workspace, Stop=[*odd, hook("touch ran", statusMessage="Checking")], TeammateIdle=[hook("true")])

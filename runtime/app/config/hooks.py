@@ -1,6 +1,7 @@
 """Hooks in layers of settings: which of another program's can be used, and where each was found."""
 
-from collections.abc import Callable, Iterator, Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -9,9 +10,9 @@ from runtime.app.config.check import hook_problem
 from runtime.app.config.layers import Layer, Tree
 from runtime.schemas.hooks import HookGroup
 
-USED = "command", "timeout", "async", "onFailure", "outside"
-UNSUPPORTED = "if", "args"
-"""Keys that change when or what a hook runs, so that it cannot be taken without them."""
+USED = "command", "timeout", "async", "onFailure", "if", "outside"
+"""The keys that are taken from a hook of Claude Code's. The others only say how that shows it."""
+PROJECT = "${CLAUDE_PROJECT_DIR}"
 
 
 def supported(layer: Layer) -> tuple[Layer, list[str]]:
@@ -28,18 +29,18 @@ def supported(layer: Layer) -> tuple[Layer, list[str]]:
                 continue
             for hook in group["hooks"]:
                 try:
-                    kept.setdefault(event, []).append(_usable(event, group.get("matcher") or "", hook))
+                    kept.setdefault(event, []).append(_usable(event, group, hook))
                 except ValueError as error:
                     problems.append(f"{event}: {str(error).rstrip('.')}.")
     hooks = {event: groups for event, groups in kept.items() if groups}
     return layer._replace(values=layer.values | {"hooks": hooks}), list(dict.fromkeys(problems))
 
 
-def commands(values: Tree) -> Iterator[str]:
-    """Yields the command of each hook in settings that have not been checked yet."""
-    found: list[Tree] = []
-    _rewritten(values, lambda hook: found.append(hook))
-    yield from (hook["command"] for hook in found if isinstance(hook.get("command"), str))
+def commands(layer: Layer) -> list[str]:
+    """Returns the command of each hook that can run, in settings that have not been checked yet."""
+    events = supported(layer)[0].values.get("hooks")
+    groups = [group for each in events.values() for group in each] if isinstance(events, dict) else []
+    return [group["hooks"][0]["command"] for group in groups]
 
 
 def from_user(layer: Layer) -> Layer:
@@ -68,22 +69,28 @@ def without_found(values: Tree) -> Tree:
     return values | {"hooks": {event: groups for event, groups in kept.items() if groups}}
 
 
-def _usable(event: str, matcher: Any, hook: Any) -> Tree:
+def _usable(event: str, group: Tree, hook: Any) -> Tree:
     """Returns a group of that one hook, or raises `ValueError`."""
     if not isinstance(hook, dict):
         raise ValueError("a hook must be an object")
     if hook.get("type", "command") != "command":
         raise ValueError(f"hooks of the type {hook['type']!r} are not supported")
-    if key := next((key for key in UNSUPPORTED if key in hook), ""):
-        raise ValueError(f"{key!r} is not supported")
-    own = {key: hook[key] for key in USED if key in hook}
-    group = {"matcher": matcher, "hooks": [own]}
+    own = {key: value for key, value in (group | hook).items() if key in USED}
+    if "args" in hook:
+        own["command"] = _shell_line([hook.get("command"), *msgspec.convert(hook["args"], list[str])])
+    group = {"matcher": group.get("matcher") or "", "hooks": [own]}
     if problem := hook_problem(event, msgspec.convert(group, HookGroup)):
         raise ValueError(problem)
     return group
 
 
-def _rewritten(values: Tree, change: Callable[[Tree], Tree | None]) -> Tree:
+def _shell_line(words: list[Any]) -> str:
+    """Returns the command for a program and its arguments, in which only the project's folder is expanded."""
+    pieces = (word.split(PROJECT) for word in msgspec.convert(words, list[str]))
+    return " ".join(f'"{PROJECT}"'.join(map(shlex.quote, each)) for each in pieces)
+
+
+def _rewritten(values: Tree, change: Callable[[Tree], Tree]) -> Tree:
     """Applies a function to each hook. What has the wrong shape is left for the check of the settings to name."""
 
     def group_of(group: Any) -> Any:

@@ -86,7 +86,7 @@ def trust(file: ProjectFile) -> None:
 
 def scripts_of(file: ProjectFile) -> dict[str, dict[str, str]]:
     """Returns, for the command of each of the file's hooks, the hashes of the project's scripts that it runs."""
-    return {command: fingerprints(command, _root(file.path)) for command in hooks.commands(file.layer.values)}
+    return {command: fingerprints(command, _root(file.path)) for command in hooks.commands(file.layer)}
 
 
 def with_trusted_scripts(path: Path, layer: Layer) -> Layer:

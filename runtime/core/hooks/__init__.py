@@ -1,1 +1,1 @@
-"""Hooks in the core: which are due (`gate`), which match (`matching`), and how they see an action (`tools`)."""
+"""Hooks in the core: which are due (`gate`), which match (`matching`, `conditions`), and what they see (`tools`)."""

@@ -3,6 +3,7 @@
 import re
 
 from runtime.core.hooks import tools
+from runtime.core.hooks.conditions import may_hold
 from runtime.core.hooks.tools import ToolUse
 from runtime.core.state import State
 from runtime.schemas import events as ev
@@ -17,10 +18,12 @@ def matching(state: State, call: ev.HooksCalled) -> list[tuple[Hook, list[ToolUs
     found: dict[str, tuple[Hook, list[ToolUse]]] = {}
     for group in state.config.hooks.get(call.event, ()):
         uses = _uses(group.matcher, state, call)
-        if uses or (not call.action and (not call.subject or covers(group.matcher, call.subject))):
-            for hook in group.hooks:
+        covered = not call.action and (not call.subject or covers(group.matcher, call.subject))
+        for hook in group.hooks:
+            meant = [use for use in uses if may_hold(hook.condition, use, state.setup.workspace)]
+            if meant or (covered and not hook.condition):
                 known = found.setdefault(hook.command, (hook, []))[1]
-                known += [use for use in uses if use not in known]
+                known += [use for use in meant if use not in known]
     return list(found.values())
 
 
