@@ -38,8 +38,11 @@ def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> 
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def write_private(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """Writes a file durably and atomically, readable by its owner alone."""
+def write_private(path: Path, content: bytes | Iterable[bytes], new: bool = False) -> None:
+    """Writes a file durably and atomically, readable by its owner alone.
+
+    If it must be `new` and is not, this raises `FileExistsError`.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
@@ -47,7 +50,10 @@ def write_private(path: Path, content: bytes | Iterable[bytes]) -> None:
             file.writelines([content] if isinstance(content, bytes | bytearray) else content)
             file.flush()
             sync(file.fileno())
-        draft.replace(path)
+        if new:
+            os.link(draft, path)
+        else:
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)

@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from runtime.app.agent import Agent as Agent
     from runtime.app.archive import Recording as Recording
     from runtime.app.archive import load as load
+    from runtime.app.archive import runs as runs
     from runtime.app.batch.scorers import Trial as Trial
     from runtime.app.evaluate import evaluate as evaluate
+    from runtime.app.host import Host as Host
     from runtime.app.report.summary import Report as Report
     from runtime.app.run import Run as Run
+    from runtime.app.run import RunRecord as RunRecord
     from runtime.app.services import Services as Services
     from runtime.core.past import PastAction as PastAction
     from runtime.core.policies import Case as Case
@@ -33,11 +36,12 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "app.agent": ["Agent"],
-    "app.archive": ["Recording", "load"],
+    "app.archive": ["Recording", "load", "runs"],
     "app.batch.scorers": ["Trial"],
     "app.evaluate": ["evaluate"],
     "app.report.summary": ["Report"],
-    "app.run": ["Run"],
+    "app.host": ["Host"],
+    "app.run": ["Run", "RunRecord"],
     "app.services": ["Services"],
     "adapters.tools.context": ["Context"],
     "adapters.tools.tool": ["tool"],

@@ -17,6 +17,17 @@ class IllegalEvent(InputError):
     """An event that no run could have produced at its place in the log."""
 
 
+class RunExists(InputError):
+    """A new run was to have the id of one that exists."""
+
+    def __init__(self, run: str) -> None:
+        super().__init__(f"There is already a run {run}. Resume it, or give the new one another id.")
+
+
+class AlreadyStopped(InputError):
+    """A run was to be recovered, but it was not cut short."""
+
+
 class StaleAnswer(InputError):
     """An answer to a question that is no longer open. Nothing was changed."""
 

@@ -25,7 +25,7 @@ FailureKind = Literal[
     "withheld",
 ]  # fmt: skip
 """`refused`: the model or a safety filter declined. `withheld`: it was never sent, since a shared limit is reached."""
-Role = Literal["main", "subagent", "batch"]
+Role = Literal["main", "subagent", "batch", "hosted"]
 SnapshotCause = Literal["turn", "step", "action"]
 Writer = Literal["agent", "user", "job"]
 """What may be changing files: an action of the run's, a command that the user typed, or a background job."""

@@ -258,6 +258,7 @@ class Question(Item, frozen=True):
     """For a proposal to finish."""
     later_ids: tuple[int, ...] = ()
     """The ids of the `later` actions. A call between them that cannot run is left out."""
+    run: str = ""
 
     def choice(self, kind: ChoiceKind) -> Choice | None:
         """Returns the choice of that kind, if it is offered."""

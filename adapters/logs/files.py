@@ -20,15 +20,25 @@ from runtime.adapters.logs.codec import Codec, Damaged, encode_all
 from runtime.adapters.logs.disk_full import DiskFull
 from runtime.adapters.logs.outlines import Outline, OutlineCache, outline
 from runtime.adapters.tasks import Offloader
-from runtime.errors import Failure, InputError, RunLocked
+from runtime.errors import Failure, InputError, RunExists, RunLocked
 from runtime.schemas import events as ev
 
 RUN_ID = re.compile(r"\w[\w.-]*")
+MAX_ID_BYTES = 255
 LOCK_PAUSE_SECONDS = 0.02
 QUICK_SYNC_SECONDS = 0.0005
 """On a disk this quick, the hop to a thread and back would cost about as much as the sync."""
 LOCK_TRIES = 10
 """`has_writer` holds a lock for an instant, which must not turn a writer away."""
+
+
+def require_id(run: str) -> str:
+    """Returns a run's id, or raises `InputError` if it cannot be one. An untrusted log can name runs too."""
+    if not (isinstance(run, str) and RUN_ID.fullmatch(run) and len(run.encode()) <= MAX_ID_BYTES):
+        raise InputError(
+            f"{run!r:.300} cannot be the id of a run. Use letters, digits, `_`, `.` and `-`, in 255 bytes."
+        )
+    return run
 
 
 class Reader:
@@ -106,15 +116,18 @@ class FileStore:
         return Path(self._name(run))
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
-        """Writes a new log atomically."""
+        """Writes a new log atomically, or raises `RunExists`."""
 
         def write() -> None:
             self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            disk.write_private(self.path(run), encode_all(events))
+            try:
+                disk.write_private(self.path(run), encode_all(events), new=True)
+            except FileExistsError:
+                if self.path(run).exists():
+                    raise RunExists(run) from None
+                raise
             disk.sync_folder(self._folder)
 
-        if await self.has(run):
-            raise InputError(f"There is already a run {run}. Resume it, or give the new one another id.")
         with _writing(f"a new log in {self._folder}", " RUNTIME_HOME names another folder."):
             await anyio.to_thread.run_sync(write)
 
@@ -167,7 +180,7 @@ class FileStore:
 
     async def has(self, run: str) -> bool:
         """Returns whether the run exists."""
-        return bool(RUN_ID.fullmatch(run)) and os.path.isfile(self.path(run))
+        return bool(RUN_ID.fullmatch(run)) and os.path.isfile(f"{self._folder}/{run}/events.jsonl")
 
     async def has_writer(self, run: str) -> bool:
         """Returns whether a process has the run open for writing."""
@@ -182,9 +195,7 @@ class FileStore:
 
     def _name(self, run: str) -> str:
         """Returns a log's path as a string, since over thousands of runs making a `Path` costs more than using it."""
-        if not RUN_ID.fullmatch(run):  # an untrusted log can name runs too
-            raise InputError(f"{run!r} cannot be the id of a run.")
-        return f"{self._folder}/{run}/events.jsonl"
+        return f"{self._folder}/{require_id(run)}/events.jsonl"
 
     async def _lock(self, run: str) -> BinaryIO:
         path, tries = self.path(run), LOCK_TRIES

@@ -17,6 +17,8 @@ from runtime import __version__
 from runtime.adapters.logs.blobs import referred_to
 from runtime.core.fold import state_of
 from runtime.schemas import events as ev
+from runtime.schemas.updates import Question
+from runtime.view.questions import question_of
 
 SUFFIX = ".outline"
 
@@ -38,6 +40,9 @@ class RunSummary(Struct, frozen=True):
     reason: str = ""
     live: bool = False
     """A process on this machine has it open."""
+    agent: str = ""
+    """The name of the program's agent that it belongs to."""
+    question: Question | None = None
 
 
 class Outline(Struct, frozen=True):
@@ -67,9 +72,15 @@ def outline(run: str, events: Sequence[ev.Event]) -> Outline:
     summary = RunSummary(
         run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
         state.config.environment.cwd, state.time, _branch(events), state.role, state.forked_from, state.reason,
+        agent=state.setup.program, question=question_of(state),
     )  # fmt: skip
     risked = any(type(event) is ev.RewindStarted and event.forced for event in events)
     return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""}, risked)
+
+
+def unheld(summary: RunSummary) -> RunSummary:
+    """Returns the summary of a run that has neither stopped nor a writer. A host will carry on one of its own."""
+    return msgspec.structs.replace(summary, status="queued" if summary.role == "hosted" else "crashed", question=None)
 
 
 def _branch(events: Sequence[ev.Event]) -> str:

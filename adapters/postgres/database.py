@@ -38,9 +38,12 @@ def require_extra() -> None:
 class Database:
     """Runs statements on the cluster's database, through the process's pool of connections."""
 
-    def __init__(self, url: str, retry_for: float = 0) -> None:
-        """Retries an unreachable server for `retry_for` seconds. If that was in vain, every later call fails."""
-        self.url, self.retry_for = url, retry_for
+    def __init__(self, url: str, retry_for: float = 0, source: str = "RUNTIME_CLUSTER") -> None:
+        """Retries an unreachable server for `retry_for` seconds. If that was in vain, every later call fails.
+
+        `source` says in errors where the URL is from, since the URL itself may hold a password.
+        """
+        self.url, self.retry_for, self._source = url, retry_for, source
         self._given_up = ""
 
     @classmethod
@@ -53,7 +56,7 @@ class Database:
 
     def patient(self) -> "Database":
         """Returns the same database, with a minute of retries when its server is unreachable."""
-        return Database(self.url, RETRY_FOR_SECONDS)
+        return Database(self.url, RETRY_FOR_SECONDS, self._source)
 
     async def __call__(self, statement: str, **values: Any) -> list[Any]:
         """Runs a statement, and returns its rows.
@@ -61,7 +64,7 @@ class Database:
         It is sent again after a lost connection, so it must be idempotent.
         """
         if not self.url.startswith(("postgresql://", "postgres://")):
-            raise InputError(f"RUNTIME_CLUSTER must look like {FORM}.")
+            raise InputError(f"{self._source} must look like {FORM}.")
         require_extra()
         import psycopg
 
@@ -74,13 +77,13 @@ class Database:
                 _close(self.url)  # the others are likely to be as dead
                 if reused:
                     continue
-                problem = f"Cannot use the database that RUNTIME_CLUSTER names: {_first_line(error)}"
+                problem = f"Cannot use the database that {self._source} names: {_first_line(error)}"
                 if not self.retry_for:
                     raise Unreachable(problem) from None
                 self._given_up = problem if anyio.current_time() > deadline else ""
                 await anyio.sleep(RETRY_SECONDS)
             except psycopg.Error as error:
-                raise Failure(f"The cluster's database refused a statement: {_first_line(error)}") from None
+                raise Failure(f"The database refused a statement: {_first_line(error)}") from None
         raise Unreachable(self._given_up)
 
     async def _execute(self, statement: str, values: dict[str, Any]) -> list[Any]:
@@ -89,7 +92,7 @@ class Database:
         if _slots.get(None) is None:
             _slots.set(anyio.Semaphore(CONNECTIONS))
         async with _slots.get():
-            connection = _idle[self.url].pop() if _idle[self.url] else await self._connect()
+            connection = _idle[self.url].pop() if _idle[self.url] else await self.connect()
             try:
                 try:
                     cursor = await connection.execute(statement, values, binary=True)
@@ -103,7 +106,8 @@ class Database:
             _idle[self.url].append(connection)
             return rows
 
-    async def _connect(self) -> "AsyncConnection[Any]":
+    async def connect(self) -> "AsyncConnection[Any]":
+        """Returns a new connection, outside the pool."""
         from psycopg import AsyncConnection, ProgrammingError
         from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
@@ -112,7 +116,7 @@ class Database:
             settings = conninfo_to_dict(self.url)
         # An unescaped @ or / makes part of the password look like a host, a port or a name, and errors quote those.
         if not settings or any("@" in str(settings.get(key)) for key in ("host", "port", "dbname")):
-            raise InputError(f"RUNTIME_CLUSTER must look like {FORM}, with any @, / or % in the password escaped.")
+            raise InputError(f"{self._source} must look like {FORM}, with any @, / or % in the password escaped.")
         return await AsyncConnection.connect(make_conninfo("", **DEFAULTS | settings), autocommit=True)
 
 

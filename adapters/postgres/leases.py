@@ -1,7 +1,7 @@
 """The right to write a run. Temporal decides who has it; its epoch lets Postgres refuse whoever had it before."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from runtime.adapters.postgres.database import Database
 from runtime.errors import Failure
@@ -26,6 +26,7 @@ class Lease:
     database: Database
     run: str
     epoch: int
+    held: ClassVar[str] = HELD
 
     async def claim(self, worker: str) -> bool:
         """Takes the lease, and returns whether it could.

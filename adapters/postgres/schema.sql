@@ -61,3 +61,13 @@ create index if not exists snapshots_on_base on runtime.snapshots (base);
 
 create table if not exists runtime.kept (run text, tree text references runtime.snapshots, primary key (run, tree));
 create index if not exists keepers_of_tree on runtime.kept (tree);
+
+-- A cache of what listing needs, for the runs of hosts. A row is current while `written` is its run's.
+create table if not exists runtime.summaries (
+    run text primary key references runtime.runs on delete cascade,
+    written timestamptz not null,
+    agent text,
+    status text not null,
+    summary bytea not null
+);
+create index if not exists summaries_by_status on runtime.summaries (agent, status);

@@ -10,7 +10,7 @@ import anyio
 from runtime.adapters.logs.codec import Codec, Damaged
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import HELD, Fenced, Lease
-from runtime.errors import Failure, InputError
+from runtime.errors import Failure, InputError, RunLocked
 from runtime.schemas import events as ev
 
 CLOSE_SECONDS = 5
@@ -22,10 +22,12 @@ added as (
 )
 select id from mine"""
 """A conflict is the same write, sent again after a lost connection."""
-IN_USE = """exists (
+HOST_LIVES = "case when writer is null or task <> '' then false else not pg_try_advisory_xact_lock_shared(epoch) end"
+"""A host's run has no task, and its epoch is the key of the advisory lock that its writer's process holds."""
+IN_USE = f"""({HOST_LIVES} or exists (
     select from runtime.tasks
     where run = runs.task and (run = runs.id and busy or runs.writer is not null and epoch = runs.epoch)
-)"""
+))"""
 """A run that is queued for a worker counts too: the cluster is about to write it."""
 
 Prelude = Callable[[str, Sequence[ev.Event]], Awaitable[None]]
@@ -54,9 +56,9 @@ class PostgresLog:
             return
         if self._prelude:
             await self._prelude(self._run, self._events)
-        mine = f"update runtime.runs set written = now() where id = %(run)s and writer = %(writer)s and {HELD}"
+        mine = "update runtime.runs set written = now() where id = %(run)s and writer = %(writer)s"
         values = {"run": self._run, "writer": self._writer, "after": self._logged, "lines": self._lines}
-        if not await self._lease.ask(f"with mine as ({mine} returning id), {ADD}", **values):
+        if not await self._lease.ask(f"with mine as ({mine} and {self._lease.held} returning id), {ADD}", **values):
             raise Fenced(self._run)
         self._logged, self._lines, self._events = self._codec.lines, [], []
 
@@ -171,8 +173,8 @@ class PostgresBlobs:
         await self._database("delete from runtime.blobs where digest = %(digest)s", digest=digest)
 
 
-def _in_use(run: str) -> InputError:
-    return InputError(
+def _in_use(run: str) -> RunLocked:
+    return RunLocked(
         f"Run {run} is open on the cluster. Watch it with `runtime show {run} --follow`, or end it with"
         f" `runtime cluster stop {run}`."
     )

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 
 import anyio
 from typing_extensions import TypeForm, TypeVar
@@ -19,7 +19,14 @@ from runtime.app.archive import Archive, new_id, stamped
 from runtime.app.bare import bare_settings
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, load, reload, resolve
-from runtime.app.resuming import require_named, require_owner, require_question, require_tools, require_whole_files
+from runtime.app.resuming import (
+    approves_plan,
+    require_named,
+    require_owner,
+    require_question,
+    require_tools,
+    require_whole_files,
+)
 from runtime.app.run import Output, Run
 from runtime.app.services import Services
 from runtime.app.session import Session
@@ -28,11 +35,16 @@ from runtime.app.subagents.delegate import unreported_spend
 from runtime.app.wiring import Program, Wiring
 from runtime.core.fold import fold
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
-from runtime.errors import InputError
+from runtime.errors import AlreadyStopped, InputError
 from runtime.schemas import events as ev
 from runtime.schemas.config import Setup
 
+if TYPE_CHECKING:
+    from runtime.app.host import Host
+
 BLANK = "The task is blank."
+APPROVAL = "the approval"
+"""The source of the mode in which an approved plan is built."""
 
 D = TypeVar("D", default=Any)
 T = TypeVar("T")
@@ -145,16 +157,9 @@ class Agent(Generic[Deps, Output]):
         id: str = "",
     ) -> AsyncIterator[Run[Deps, Output]]:
         """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
-        if isinstance(task, str) and task.isspace():
-            raise InputError(BLANK)
         async with self._session(deps) as session:
             run = id or new_id()
-            setup = await session.prepare(run, self._settings(), self.layers)
-            started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
-            message = ev.UserMessage(task) if isinstance(task, str) else task
-            # The task is in the first write, so that no run exists without it.
-            first = stamped([started, message] if message.text else [started])
-            await session.archive.store.create(run, list(map(session.sanitize, first)))
+            await self._create(session, run, task, attended, role)
             log, events = await session.archive.store.open(run)
             session.defer(log.close)
             yield await session.serve(log, fold(events), unpublished=events)
@@ -171,10 +176,12 @@ class Agent(Generic[Deps, Output]):
         answer: tuple[bool, str] | None = None,
         question: int | None = None,
         by: str = "",
+        recover: bool = False,
     ) -> AsyncIterator[Run[Deps, Output]]:
         """Carries a run on. An untrusted log, from outside the store, becomes a new run with only its conversation.
 
         `name` is a whole id, `last`, or a log's path. If it is `paused`, the model does nothing until it is told to.
+        With `recover`, a run that has stopped is left as it is, and this raises `AlreadyStopped`.
 
         `answer` is a yes or a no, with its reason, for the action that the run is parked on, and `by` says whose it
         is. A yes must give the `seq` of its `question`. If that is no longer open, this raises `StaleAnswer`.
@@ -193,6 +200,8 @@ class Agent(Generic[Deps, Output]):
             session.defer(log.close)
             folded = fold(events)
             state = folded.state
+            if recover and state.status:
+                raise AlreadyStopped(f"Run {run} has stopped, so there is nothing to recover.")
             require_whole_files(state)
             asked = require_question(state, question) if answer else None
             answers = [ev.UserAnswered(answer[0], (asked.action,), answer[1], by=by)] if answer and asked else []
@@ -201,8 +210,9 @@ class Agent(Generic[Deps, Output]):
             else:
                 require_owner(state, self.program)
                 loaded = self._settings(state.setup)
-                if answer and answer[0] and asked and asked.kind == "plan" and loaded.config.agent.mode == "plan":
-                    approval = Layer("the approval", {"agent": {"mode": "confirm"}})
+                building = (recover or answers) and state.setup.sources.get("agent.mode") == APPROVAL
+                if loaded.config.agent.mode == "plan" and (building or approves_plan(state, answers)):
+                    approval = Layer(APPROVAL, {"agent": {"mode": "confirm"}})
                     loaded = resolve([*loaded.layers, approval], loaded.notices)
                 setup = await session.prepare(run, loaded, self.layers, state.setup, resumed=True)
                 if answer[0] if answer else not message:  # a no or a message drops the open actions anyway
@@ -247,6 +257,41 @@ class Agent(Generic[Deps, Output]):
     def run(self, task: str, *, deps: Deps | None = None, id: str = "") -> Run[Deps, Output]:
         """Runs a task until it stops, for a program that is not async."""
         return anyio.run(partial(self.arun, task, deps=deps, id=id))
+
+    @asynccontextmanager
+    async def host(
+        self, *, deps: Deps | None = None, limit: int = 50, database: str = "", grace: float = 10
+    ) -> AsyncIterator["Host[Output]"]:
+        """Owns this agent's runs for a service, and carries on up to `limit` at once.
+
+        With `database`, a PostgreSQL URL, the logs are kept there, and any number of replicas can share them. When the
+        block ends, running actions have `grace` seconds to finish.
+        """
+        from runtime.app.host import Host, Launcher, stored_in
+
+        self._require_deps(deps)
+        async with stored_in(database, self.services) as services:
+            agent = self.derive(services=services)
+
+            async def create(task: str, run: str) -> None:
+                async with agent._session(deps) as session:
+                    await agent._create(session, run, task, False, "hosted")
+
+            launcher = Launcher(create, partial(agent.resume, deps=deps, recover=True))
+            async with Host[Output](Archive(services), self.program, launcher, limit, grace) as host:
+                yield host
+
+    async def _create(
+        self, session: Session, run: str, task: str | ev.UserMessage, attended: bool, role: ev.Role
+    ) -> None:
+        if isinstance(task, str) and task.isspace():
+            raise InputError(BLANK)
+        setup = await session.prepare(run, self._settings(), self.layers)
+        started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
+        message = ev.UserMessage(task) if isinstance(task, str) else task
+        # The task is in the first write, so that no run exists without it.
+        first = stamped([started, message] if message.text else [started])
+        await session.archive.store.create(run, list(map(session.sanitize, first)))
 
     def _session(self, deps: Deps | None) -> Session:
         if self._wiring.parent:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from runtime.adapters import folders
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore, Reader
-from runtime.adapters.logs.outlines import Outline, RunSummary, outline
+from runtime.adapters.logs.outlines import Outline, RunSummary, outline, unheld
 from runtime.app.services import Services
 from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
@@ -171,8 +171,18 @@ class Archive:
             if await self._local.has_writer(run):
                 summary = replace(summary, live=True)
             elif not (found.stopped or await self.store.has_writer(run)):
-                summary = replace(summary, status="crashed")
+                summary = unheld(summary)
             yield replace(summary, cwd="") if await self.on_cluster(run) else summary
+
+    async def hosted(self, agent: str, statuses: Collection[str] = ()) -> list[RunSummary]:
+        """Returns the summaries of an agent's hosted runs with one of these statuses, or any, the latest first."""
+        if indexed := getattr(self.store, "summaries", None):
+            return list(await indexed(agent, statuses))
+        return [
+            run
+            async for run in self.summaries(cluster=False)
+            if run.role == "hosted" and run.agent == agent and (not statuses or run.status in statuses)
+        ]
 
     async def fork(
         self,
@@ -224,3 +234,8 @@ async def load(
     """Reads a run by its whole id, or a log by its path."""
     archive = Archive(Services(home=Path(home) if home else None, store=store))
     return await archive.read(os.fspath(name), prefix=False)
+
+
+async def runs(home: str | os.PathLike[str] | None = None, store: Store | None = None) -> list[RunSummary]:
+    """Lists the stored runs, the latest first."""
+    return [run async for run in Archive(Services(home=Path(home) if home else None, store=store)).summaries()]

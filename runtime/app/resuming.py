@@ -1,5 +1,7 @@
 """What must hold before a stored run is carried on. Each check raises before anything is logged."""
 
+from collections.abc import Sequence
+
 from runtime.app.wiring import Program, is_derived
 from runtime.core.state import State
 from runtime.errors import InputError, StaleAnswer
@@ -30,6 +32,12 @@ def require_named(answer: tuple[bool, str] | None, question: int | None, run: st
             "A yes must name its run and its question, so that it approves only what was shown:"
             ' resume(run.id, answer=(True, ""), question=run.state.question.seq)'
         )
+
+
+def approves_plan(state: State, new: Sequence[ev.UserAnswered]) -> bool:
+    """Returns whether a plan has a yes that has not been acted on: in the log, or among the new answers."""
+    plans = (item for item in state.actions if item.pause and item.pause.plan)
+    return any(answer and answer.allow for item in plans for answer in (item.answer, *new))
 
 
 def require_whole_files(state: State) -> None:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, cast
 
 from msgspec.structs import replace
 from typing_extensions import TypeVar
@@ -14,6 +14,8 @@ from runtime.adapters.tools.previews import preview
 from runtime.app.archive import Archive
 from runtime.app.client import RunClient
 from runtime.app.config.load import Spec
+from runtime.app.wiring import Program
+from runtime.core.fold import Fold
 from runtime.core.history import History
 from runtime.core.past import PastAction
 from runtime.core.state import State
@@ -98,24 +100,11 @@ def _sandbox_works(config: Config) -> bool:
     return True
 
 
-class Run(Generic[Deps, Output]):
-    """An open run, as a program holds it. It has no state of its own: all that it shows is folded from the log."""
+class RunRecord(Generic[Output]):
+    """What can be read of a run, open or not."""
 
-    def __init__(
-        self,
-        client: LocalClient,
-        engine: Engine,
-        archive: Archive,
-        notices: list[str],
-        servers: Mapping[str, "Server"],
-        end_plan_mode: Callable[[], None],
-        deps: Deps,
-        read_answer: Callable[[str], Output],
-    ) -> None:
-        self.client, self.archive, self.servers, self._engine = client, archive, servers, engine
-        self._end_plan_mode, self.deps, self._read_answer = end_plan_mode, deps, read_answer
-        self.notices = notices
-        """What the user should know about the settings, such as that a dollar limit cannot hold."""
+    def __init__(self, folded: Fold, program: Program) -> None:
+        self._fold, self._program = folded, program
 
     @property
     def id(self) -> str:
@@ -125,17 +114,17 @@ class Run(Generic[Deps, Output]):
     @property
     def state(self) -> State:
         """The run's status, step, spend and open actions."""
-        return self.client.state
+        return self._fold.state
 
     @property
     def history(self) -> History:
         """The conversation as the model would be sent it now."""
-        return self.client.history
+        return self._fold.history
 
     @property
-    def environment(self) -> Environment:
-        """Where its actions run now."""
-        return self.client.environment
+    def past(self) -> Sequence[PastAction]:
+        """Every action so far, with what became of it."""
+        return self._fold.past
 
     @property
     def result(self) -> str | None:
@@ -147,15 +136,37 @@ class Run(Generic[Deps, Output]):
         """The final answer as the agent's output type, once the run is done. With no such type, it is the text."""
         if (answer := self.result) is None:
             return None
+        shape = self._program.shape_under(self.state.config, self.state.role == "subagent")
         try:
-            return self._read_answer(answer)
+            return cast("Output", shape.read(answer.encode()) if shape else answer)
         except ValueError as error:
             raise InputError(f"The answer of run {self.id} does not fit the present output type: {error}.") from None
 
+
+class Run(RunRecord[Output], Generic[Deps, Output]):
+    """An open run, as a program holds it. It has no state of its own: all that it shows is folded from the log."""
+
+    def __init__(
+        self,
+        client: LocalClient,
+        engine: Engine,
+        archive: Archive,
+        notices: list[str],
+        servers: Mapping[str, "Server"],
+        end_plan_mode: Callable[[], None],
+        deps: Deps,
+        program: Program,
+    ) -> None:
+        super().__init__(engine.run, program)
+        self.client, self.archive, self.servers, self._engine = client, archive, servers, engine
+        self._end_plan_mode, self.deps = end_plan_mode, deps
+        self.notices = notices
+        """What the user should know about the settings, such as that a dollar limit cannot hold."""
+
     @property
-    def past(self) -> Sequence[PastAction]:
-        """Every action so far, with what became of it."""
-        return self._engine.run.past
+    def environment(self) -> Environment:
+        """Where its actions run now."""
+        return self.client.environment
 
     def post(self, *inputs: ev.Input) -> None:
         """Gives the run any inputs. Those that are posted together are all logged before anything is decided."""

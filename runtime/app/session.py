@@ -13,8 +13,7 @@ from runtime.adapters.logs.disk_full import RetryingLog
 from runtime.adapters.mcp.servers import Servers
 from runtime.adapters.models.router import Router, describe
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.tools.answer import answer_tool, schema_shape
-from runtime.adapters.tools.shapes import Shape
+from runtime.adapters.tools.answer import answer_tool
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import Toolbox
 from runtime.app.archive import Archive
@@ -33,7 +32,7 @@ from runtime.engine.ports import Log, Models, Ports
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import ANSWER_TOOL
-from runtime.schemas.config import Config, Setup
+from runtime.schemas.config import Setup
 
 if TYPE_CHECKING:
     from runtime.app.subagents.delegate import Opener
@@ -100,7 +99,7 @@ class Session:
         program, parent = self._program, self._wiring.parent
         config = require_model(with_policy_names(loaded.config, program.policies))
         config = program.hooks.added_to(config)
-        shape = self._shape(config)
+        shape = self._program.shape_under(config, self._wiring.parent is not None)
         config = with_output_schema(config, shape)
         self._secrets.learn(config, workspace=not program.bare)
         policies = replace(policies_of(config, program.policies), report=self._policy_errors.append)
@@ -120,7 +119,7 @@ class Session:
         warnings = [] if parent else useless_rules(setup, old)
 
         # Nothing can fail from here on.
-        self._config, self._setup, self._policies, self._answer = config, setup, policies, shape
+        self._config, self._setup, self._policies = config, setup, policies
         self._served = [*(parent.served if parent else ()), *served]
         self._router.configure(config)
         self._toolbox.configure(tools | {tool.spec.name: tool for tool in served})
@@ -175,7 +174,7 @@ class Session:
         self._resources.callback(client.close)
         return Run(
             client, engine, self.archive, self._notices, self._servers.named, end_plan_mode, self._wiring.deps,
-            self._read_answer,
+            self._program,
         )  # fmt: skip
 
     def _new_workspace(self, subagent: Callable[[list[Layer], Wiring], "Opener"]) -> "Workspace":
@@ -184,15 +183,6 @@ class Session:
         return Workspace(
             self._wiring, self.archive, self._secrets, self._resources, self._notices, self._notes, subagent
         )
-
-    def _shape(self, config: Config) -> Shape | None:
-        """Returns the shape that the answer must have. A subagent answers its parent, not the program."""
-        if self._program.shape and not self._wiring.parent:
-            return self._program.shape
-        return schema_shape(config.agent.output_schema) if config.agent.output_schema else None
-
-    def _read_answer(self, answer: str) -> Any:
-        return self._answer.read(answer.encode()) if self._answer else answer
 
 
 def _clock() -> Callable[[], float]:

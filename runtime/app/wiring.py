@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.hooks.functions import Functions
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.tools.answer import output_shape
+from runtime.adapters.tools.answer import output_shape, schema_shape
 from runtime.adapters.tools.shapes import Shape
 from runtime.adapters.tools.tool import Tool, as_tool
 from runtime.app.services import Services
 from runtime.core.policies import Policies
 from runtime.errors import InputError
+from runtime.schemas.config import Config
 
 if TYPE_CHECKING:
     from runtime.adapters.hooks.runner import HookRunner
@@ -50,6 +51,12 @@ class Program:
     def shape(self) -> Shape | None:
         """The shape of the answer, if it has one."""
         return None if self.output is None else output_shape(self.output)
+
+    def shape_under(self, config: Config, subagent: bool) -> Shape | None:
+        """Returns the shape that a run's answer must have. A subagent answers its parent, not the program."""
+        if self.shape and not subagent:
+            return self.shape
+        return schema_shape(config.agent.output_schema) if config.agent.output_schema else None
 
     @cached_property
     def name(self) -> str:

@@ -34,10 +34,10 @@ class Store(Protocol):
     """Where logs are kept."""
 
     async def create(self, run: str, events: Sequence[ev.Event]) -> None:
-        """Makes a log of these events, whole or not at all."""
+        """Makes a log of these events, whole or not at all, or raises `RunExists`."""
 
     async def open(self, run: str) -> tuple[Log, list[ev.Event]]:
-        """Takes the run for writing, or raises `InputError` if another writer has it."""
+        """Takes the run for writing, or raises `RunLocked` if another writer has it."""
 
     async def read(self, run: str, upto: int | None = None) -> list[ev.Event]:
         """Returns the events up to `upto`. It takes no lock and repairs nothing."""

@@ -20,7 +20,7 @@ def question_of(state: State) -> Question | None:
     """Returns the open question, without the preview, which needs the disk."""
     if (asked := state.question) is None:
         return None
-    question = Question(asked.kind, asked.text, (REPLY,), asked.action, seq=asked.seq, time=asked.time)
+    question = Question(asked.kind, asked.text, (REPLY,), asked.action, run=state.run, seq=asked.seq, time=asked.time)
     if asked.kind == "approval" and (item := state.action(asked.action)):
         return _approval(question, item, state)
     if asked.kind == "plan":

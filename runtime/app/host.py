@@ -1,0 +1,298 @@
+"""`Host`: owns an agent's runs for a service.
+
+It keeps no record of its own. A submission or an answer is appended to the run's log, and a hosted run that has neither
+stopped nor a writer is due. So recovering from a crash, or taking over from another replica, is the same as starting.
+"""
+
+import dataclasses
+import logging
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Any, Generic, NamedTuple, Self
+from weakref import WeakValueDictionary
+
+import anyio
+
+from runtime.adapters.logs.codec import sanitized
+from runtime.adapters.logs.files import require_id
+from runtime.adapters.logs.outlines import RunSummary
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.tasks import Background, Signal
+from runtime.app.archive import Archive, new_id, stamped
+from runtime.app.resuming import require_owner, require_question
+from runtime.app.run import Output, Run, RunRecord
+from runtime.app.services import Services
+from runtime.app.wiring import Program
+from runtime.core.fold import fold, state_of
+from runtime.core.state import State
+from runtime.errors import AlreadyStopped, Failure, InputError, RunExists, RunLocked
+from runtime.schemas import events as ev
+from runtime.schemas.updates import Logged, Question, Update
+from runtime.view.updates import catch_up
+
+POLL_SECONDS = 0.2
+"""How often a reader looks at a run that another process has."""
+SWEEP_SECONDS, LONGEST_SWEEP_SECONDS, SWEEP_SHARE = 2.0, 60.0, 0.02
+"""The pause between two looks for runs that are due. It grows so that looking takes no more than that share of time."""
+
+log = logging.getLogger("runtime.host")
+
+
+class Launcher(NamedTuple):
+    """How a host has its agent make and open runs."""
+
+    create: Callable[[str, str], Awaitable[None]]
+    """Stores a new run of this task and id."""
+    recover: Callable[[str], AbstractAsyncContextManager[Run[Any, Any]]]
+    """Opens a run that has not stopped."""
+
+
+class _Worker:
+    """One run that this host is carrying on."""
+
+    def __init__(self) -> None:
+        self.scope = anyio.CancelScope()
+        self.run: Run[Any, Any] | None = None
+        self._leaving = self._acting = False
+
+    def leave(self) -> None:
+        """Drops the run as soon as no action is under way, so that no outcome is lost."""
+        self._leaving = True
+        if not (self._acting or (self.run and _is_acting(self.run.state))):
+            self.scope.cancel()
+
+    def on_event(self, _: object, durable: State) -> None:
+        self._acting = _is_acting(durable)
+        if self._leaving:
+            self.leave()
+
+
+class Host(Background, Generic[Output]):
+    """Carries on up to `limit` of an agent's runs at once. Any other run is only a log."""
+
+    def __init__(self, archive: Archive, program: Program, launcher: Launcher, limit: int, grace: float) -> None:
+        if limit < 1:
+            raise InputError(f"A host's limit must be 1 or more, not {limit}.")
+        self._archive, self._store, self._program, self._launcher = archive, archive.store, program, launcher
+        self._limit, self._grace, self._is_open = limit, grace, False
+        self._due = OrderedDict[str, None]()
+        self._workers: dict[str, _Worker] = {}
+        self._errors: dict[str, Exception] = {}
+        """Why each run that is due could not be carried on, the last time."""
+        self._watched = WeakValueDictionary[str, anyio.Event]()
+        self._ended = Signal()
+
+    async def __aenter__(self) -> Self:
+        """Queues the agent's hosted runs that were cut short."""
+        due = await self.runs("queued")
+        await super().__aenter__()
+        self._is_open = True
+        self._queue(*(summary.id for summary in reversed(due)))
+        self._group.start_soon(self._sweep)
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        """Gives running actions `grace` seconds to end. The next host carries their runs on."""
+        self._is_open = False
+        try:
+            for worker in self._workers.values():
+                worker.leave()
+            with anyio.move_on_after(self._grace):
+                while self._workers:
+                    await self._ended.wait()
+        finally:
+            await super().__aexit__()
+
+    async def submit(self, task: str, *, id: str = "") -> str:
+        """Stores a task as a new run, queues it, and returns its id. The same id again starts nothing."""
+        self._require_open()
+        if not (isinstance(task, str) and task.strip()):
+            raise InputError(f"A task must be text that is not blank, not {task!r:.100}.")
+        run = require_id(id or new_id())
+        if not await self._store.has(run):
+            with suppress(RunExists):
+                await self._launcher.create(task, run)
+                self._queue(run)
+                return run
+        self._require_own(state_of(await self._read(run)))
+        return run
+
+    async def answer(self, run: str, question: int, *, allow: bool, text: str = "", by: str = "") -> None:
+        """Stores the answer to a run's question, and queues the run. It raises `StaleAnswer` if that is not open."""
+        if not (type(question) is int and type(allow) is bool and isinstance(text, str) and isinstance(by, str)):
+            raise InputError("An answer takes the question's `seq`, True or False as `allow`, and text for the rest.")
+        await self._append(
+            run, lambda state: ev.UserAnswered(allow, (require_question(state, question).action,), text, by=by)
+        )
+
+    async def send(self, run: str, text: str) -> None:
+        """Stores a further message once the run has stopped, and queues it. It rejects an action that waits."""
+        if not text.strip():
+            raise InputError("The message is blank.")
+        await self._append(run, lambda state: ev.UserMessage(text))
+
+    async def runs(self, *statuses: str) -> list[RunSummary]:
+        """Returns the agent's hosted runs that have one of these statuses, or all, the latest first."""
+        return await self._archive.hosted(self._program.name, statuses)
+
+    async def questions(self) -> list[Question]:
+        """Returns the open questions, the oldest first."""
+        return [summary.question for summary in reversed(await self.runs("waiting")) if summary.question]
+
+    async def updates(self, run: str, after: int = 0) -> AsyncIterator[Update]:
+        """Yields a run's updates after that event, until it stops or asks, wherever it is carried on."""
+        events = await self._read(run)
+        while True:
+            if (worker := self._workers.get(run)) and worker.run:  # this also gives a reply as it is written
+                async for update in worker.run.client.updates(after):
+                    yield update
+                    after = update.seq if type(update) is Logged else after
+            else:
+                for update in catch_up(events, after):
+                    yield update
+                after = max(after, len(events))
+                if state_of(events).status:
+                    return
+            events = await self._next(run, len(events))
+
+    async def wait(self, run: str) -> RunRecord[Output]:
+        """Returns a run once it has stopped or asks. If it cannot be carried on, that error is raised."""
+        events = await self._read(run)
+        while not (folded := fold(events)).state.status:
+            while run in self._workers:
+                await self._watch(run).wait()
+            events = await self._next(run, len(events), opened=False)
+        return RunRecord(folded, self._program)
+
+    async def _next(self, run: str, seen: int, opened: bool = True) -> list[ev.Event]:
+        """Returns a run's log once it has over `seen` events, or has stopped, or is `opened` here."""
+        tail, events = self._store.tail(run), list[ev.Event]()
+        while True:
+            changed = self._watch(run)
+            new = await tail()
+            events += new
+            if len(events) > seen or (new and state_of(events).status):
+                return events
+            if opened and (worker := self._workers.get(run)) and worker.run:
+                return events
+            if error := self._errors.get(run):
+                raise error
+            self._require_open()
+            with anyio.move_on_after(SWEEP_SECONDS if run in self._due else POLL_SECONDS):
+                await changed.wait()
+
+    async def _append(self, run: str, make: Callable[[State], ev.Input]) -> None:
+        """Logs an input that `make` derives from the run's state, once no process has the run, and queues it."""
+        while True:
+            self._require_open()
+            changed, state = self._watch(run), state_of(await self._read(run))
+            self._require_own(state)
+            make(state)  # a stale answer is refused at once, whoever has the run
+            if state.status:
+                with suppress(RunLocked):
+                    if await self._try_to_append(run, make):
+                        return self._queue(run)
+            with anyio.move_on_after(POLL_SECONDS):
+                await changed.wait()
+
+    async def _try_to_append(self, run: str, make: Callable[[State], ev.Input]) -> bool:
+        log, events = await self._store.open(run)
+        try:
+            state, secrets = state_of(events), Secrets()
+            event = make(state)
+            if state.status:
+                secrets.learn(state.config, workspace=not state.setup.bare)
+                log.append(sanitized(stamped([event], state.seq)[0], secrets.mask))
+                await log.sync()
+            return bool(state.status)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await log.close()
+
+    async def _read(self, run: str) -> list[ev.Event]:
+        if not await self._store.has(run):
+            raise InputError(f"There is no run {run!r}.")
+        return await self._store.read(run)
+
+    def _require_own(self, state: State) -> None:
+        require_owner(state, self._program)
+        if state.role != "hosted":
+            raise InputError(f"Run {state.run} was not submitted to a host. Carry it on with agent.resume.")
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise InputError("The host is closed. Use it inside its `async with`.")
+
+    def _queue(self, *runs: str) -> None:
+        """Adds runs to those that are due, and starts as many as the limit allows."""
+        self._due.update(dict.fromkeys(runs))
+        while self._is_open and len(self._workers) < self._limit:
+            if (run := next((run for run in self._due if run not in self._workers), None)) is None:
+                return
+            del self._due[run]
+            self._workers[run] = _Worker()
+            self._group.start_soon(self._work, run)
+
+    async def _work(self, run: str) -> None:
+        worker = self._workers[run]
+        try:
+            with worker.scope, suppress(RunLocked, AlreadyStopped):  # another process was quicker
+                async with self._launcher.recover(run) as worker.run:
+                    worker.run.listen(worker.on_event)
+                    self._errors.pop(run, None)
+                    self._notify(run)
+                    await worker.run.rest()
+            self._errors.pop(run, None)
+        except Exception as error:
+            if repr(error) != repr(self._errors.get(run)):
+                log.error("Run %s will be tried again: %s", run, error, exc_info=not isinstance(error, Failure))
+            self._errors[run] = error
+        finally:
+            del self._workers[run]
+            self._notify(run)
+            self._ended.notify()
+        self._queue()
+
+    async def _sweep(self) -> None:
+        """Keeps queueing the runs that are due and were not queued here: another process's, or those that failed."""
+        pause = SWEEP_SECONDS
+        while True:
+            await anyio.sleep(pause)
+            began = anyio.current_time()
+            try:
+                self._queue(*(each.id for each in reversed(await self.runs("queued")) if each.id not in self._workers))
+            except Failure as error:
+                log.error("Cannot look for runs to carry on: %s", error)
+            pause = min(max((anyio.current_time() - began) / SWEEP_SHARE, SWEEP_SECONDS), LONGEST_SWEEP_SECONDS)
+
+    def _watch(self, run: str) -> anyio.Event:
+        """Returns what is set when this host next opens or closes the run."""
+        return self._watched.setdefault(run, anyio.Event())
+
+    def _notify(self, run: str) -> None:
+        if event := self._watched.pop(run, None):
+            event.set()
+
+
+@asynccontextmanager
+async def stored_in(url: str, services: Services) -> AsyncIterator[Services]:
+    """Yields the services with their logs and blobs in the PostgreSQL database at `url`, if one is given."""
+    if not url:
+        yield services
+        return
+    from runtime.adapters.postgres.database import Database
+    from runtime.adapters.postgres.hosted import HostedStore
+    from runtime.adapters.postgres.store import PostgresBlobs
+
+    database = Database(url, source="`database`")
+    store = HostedStore(database)
+    try:
+        yield dataclasses.replace(services, store=store, blobs=PostgresBlobs(database))
+    finally:
+        with anyio.CancelScope(shield=True):
+            await store.aclose()
+
+
+def _is_acting(state: State) -> bool:
+    return any(item.stage == "running" for item in state.actions)
