@@ -5,7 +5,10 @@ from contextlib import AsyncExitStack
 from functools import cache
 from typing import cast
 
-from runtime.adapters import registry
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters import copies, registry
 from runtime.adapters.environments import ENVIRONMENTS
 from runtime.adapters.environments.hidden import read_rules
 from runtime.adapters.environments.protocol import Environment, Site
@@ -43,13 +46,25 @@ class EnvironmentPool:
         settings, _ = self._open.get(_key(config), (None, None))
         if self._borrowed or settings == _settings(config):
             return ""
-        environment = environment_class(config)(site)
+        environment = environment_class(config)(await _kept_to_its_copy(site))
         lost = await environment.open(resumed)
         self._closing.push_async_callback(environment.close)
         for hook in self._hooks:
             await hook(environment)
         self._open[_key(config)] = _settings(config), environment
         return lost
+
+
+async def _kept_to_its_copy(site: Site) -> Site:
+    """Returns the site with variables that lead to the copy of a checkout that it is in, and not to the original."""
+    settings = site.config.environment
+    if not (copy := copies.find(settings.cwd, site.home)) or copy.stands_in:
+        return site
+    from runtime.adapters.environments.relocation import redirected
+
+    new = await anyio.to_thread.run_sync(redirected, site.environ | settings.env, copy)
+    settings = replace(settings, env={name: new.get(name, value) for name, value in settings.env.items()})
+    return Site(site.run, replace(site.config, environment=settings), site.environ | new, site.home)
 
 
 def _settings(config: Config) -> object:

@@ -28,12 +28,12 @@ async def command(
     from msgspec.structs import asdict
 
     from runtime.adapters import folders
-    from runtime.app.archive import Archive
+    from runtime.app.archive import Archive, belongs_to
 
     if search is not None and not search.strip():
         raise InputError("--search takes the text to look for.")
     archive, here = Archive(), folders.real()
-    runs = [run for run in await _summaries(archive) if everywhere or run.cwd in (here, "")]
+    runs = [run for run in await _summaries(archive) if everywhere or belongs_to(run, here)]
     matches = await _matches(archive, runs, search) if search else {}
     runs = [run for run in runs if run.id in matches or not search]
     if json:

@@ -25,11 +25,12 @@ async def command(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="The runs of every folder.")] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if a run holds the only copy of a file of yours.")
+        bool, typer.Option("--force", help="Even if a run holds unmerged work, or the only copy of a file of yours.")
     ] = False,
 ) -> None:
-    """Delete runs, and the snapshots, subagents and stored files that no other run refers to."""
+    """Delete runs, and the worktrees, snapshots, subagents and stored files that no other run refers to."""
     from runtime.app.archive import Archive
+    from runtime.app.copies.removal import remove_copies
     from runtime.app.travel.removal import finish_removals, remove
 
     if bool(runs) == (every or older_than is not None):
@@ -48,6 +49,8 @@ async def command(
     else:
         ids, kept = await _matching(archive, older_than, force)
     if ids:
+        for report in await remove_copies(archive, ids):
+            say(report)
         say(f"Deleted {listed(await remove(archive, ids), IDS_SHOWN)}.")
     elif not finished:
         say("No run was deleted.")
@@ -61,9 +64,10 @@ async def _named(archive: "Archive", names: list[str], force: bool) -> list[str]
         found = await archive.find(name, cwd=".")
         if isinstance(found, Path):
             raise InputError(f"{found} is not in {archive.home}, so it is not this program's to delete.")
-        if not force and (why := await _only_copy(archive, found)):
-            raise InputError(f"Nothing was deleted: {why}")
         ids.append(found)
+    for run in () if force else ids:
+        if why := await _only_copy(archive, run, ids):
+            raise InputError(f"Nothing was deleted: {why}")
     return list(dict.fromkeys(ids))
 
 
@@ -73,9 +77,10 @@ async def _matching(archive: "Archive", days: float | None, force: bool) -> tupl
     if days is not None:
         summaries = [summary for summary in summaries if 0 < summary.time < time.time() - days * DAY_SECONDS]
     ids, kept = [], 0
-    for run in (summary.id for summary in summaries if summary.role != "subagent"):  # those go with their parents
+    matching = [summary.id for summary in summaries if summary.role != "subagent"]  # those go with their parents
+    for run in matching:
         why = f"run {run} is open." if await archive.store.has_writer(run) else ""
-        if why := why or ("" if force else await _only_copy(archive, run)):
+        if why := why or ("" if force else await _only_copy(archive, run, matching)):
             say(f"Kept: {why}")
             kept += 1
         else:
@@ -85,10 +90,16 @@ async def _matching(archive: "Archive", days: float | None, force: bool) -> tupl
     return ids, bool(kept)
 
 
-async def _only_copy(archive: "Archive", run: str) -> str:
+async def _only_copy(archive: "Archive", run: str, going: list[str]) -> str:
     """Returns why deleting a run could lose something of the user's, or an empty string."""
+    from runtime.app.copies.removal import unmerged_work
     from runtime.app.travel.removal import only_copies
 
+    if paths := await unmerged_work(archive, run, going):
+        return (
+            f"the worktree of run {run} has unmerged work in {listed(paths, 8)}. To keep it: runtime merge {run}."
+            " To delete it too, add --force."
+        )
     if not (paths := await only_copies(archive, run)):
         return ""
     return (

@@ -1,6 +1,7 @@
 """`runtime start`: starts a run."""
 
 import sys
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
@@ -16,6 +17,9 @@ async def command(
     settings: Settings,
     options: SessionOptions,
     text: Annotated[str | None, typer.Argument(metavar="TASK", help="With none: the prompt, or all of stdin.")] = None,
+    worktree: Annotated[
+        str | None, typer.Option("--worktree", "-w", metavar="NAME", help="Work in a new git worktree and branch.")
+    ] = None,
 ) -> None:
     """Start a new run."""
     from runtime.cli import host
@@ -31,6 +35,11 @@ async def command(
         from runtime.cli import trusting
 
         trusting.offer(layers)
-    await host.run_session(
-        lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None
-    )
+    async with AsyncExitStack() as stack:
+        if worktree is not None:
+            from runtime.cli.copies.worktrees import in_worktree
+
+            layers = await stack.enter_async_context(in_worktree(worktree, layers))
+        await host.run_session(
+            lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None
+        )

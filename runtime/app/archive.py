@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters import folders
+from runtime.adapters import copies, folders
 from runtime.adapters.logs.blobs import FileBlobs
 from runtime.adapters.logs.files import FileStore, Reader
 from runtime.adapters.logs.outlines import Outline, RunSummary, outline, unheld
@@ -56,6 +56,11 @@ class Recording:
         if at is not None and not 1 <= at <= len(self.events):
             raise InputError(f"There is no event {at}: the run has {len(self.events)}.")
         return self.events[:at]
+
+
+def belongs_to(run: RunSummary, folder: str) -> bool:
+    """Returns whether a run is one of a folder's: it works there, in a copy of it, or in no folder of this machine."""
+    return run.cwd in (folder, "") or copies.checkout_of(run.cwd) == folder
 
 
 def new_id() -> str:
@@ -219,7 +224,7 @@ class Archive:
     async def _last(self, cwd: str | None) -> str:
         here, elsewhere = folders.real(cwd or "."), None
         async for summary in self.summaries(cluster=False):
-            if summary.role == "main" and summary.cwd in (here, ""):
+            if summary.role == "main" and belongs_to(summary, here):
                 return summary.id
             if summary.role == "main" and cwd is None:
                 elsewhere = elsewhere or summary.id

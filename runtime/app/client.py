@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import anyio
 from msgspec.structs import replace
 
+from runtime.adapters.copies import checkout_of
 from runtime.adapters.tasks import Background, Signal
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Spec
@@ -91,7 +92,7 @@ class RunClient(ABC):
         if choice.kind == "project":
             from runtime.app.config.edit import save_grants
 
-            save_grants(self.state.config.environment.cwd, choice.grants)
+            save_grants(checkout_of(self.state.config.environment.cwd), choice.grants)
         return self.post_answer(current, *(replace(each, key=key) for each in inputs_for(current, choice)), by=by)
 
     def open_question(self, seq: int) -> Question:
@@ -116,7 +117,7 @@ class RunClient(ABC):
         from runtime.app.config.edit import put
 
         if remember:  # first, so that the question stays open if it cannot be saved
-            put({("projects", self.state.config.environment.cwd, "agent", "mode"): mode})
+            put({("projects", checkout_of(self.state.config.environment.cwd), "agent", "mode"): mode})
         await self.configure(Layer("the prompt", {"agent": {"mode": mode}}))
 
     def _with_offers(self, question: Question) -> Question:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters import folders
+from runtime.adapters import copies, folders
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import hooks, sources
 from runtime.app.config.agents import agent_layers
@@ -119,6 +119,7 @@ def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[InventoryIte
     path = folders.user_config()
     user, projects = sources.without_projects(sources.from_file(path) if path.exists() else Layer(str(path), {}))
     workspace = _workspace(dict(leaves(merged([user, *given]))).get("environment.cwd"))
+    workspace = copies.checkout_of(workspace)  # a worktree has its checkout's settings, grants and trust
     layers = [sources.defaults(), SUBAGENTS]
     layers += map(hooks.from_user, (user, Layer(f"{path} [projects]", projects.get(workspace, {}))))
     project, inventory = project_layers(workspace, layers)

@@ -1,0 +1,1 @@
+"""The terminal side of worktrees, merges and a best of N."""

@@ -1,0 +1,178 @@
+"""Creates a git worktree for a run, with the checkout's installed packages, and removes one whose work is safe."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import anyio
+
+from runtime.adapters import copies
+from runtime.adapters.copies import Copy
+from runtime.adapters.environments.quarantine import remove
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.snapshots.git import GitFailed, git, split
+from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, parents
+from runtime.adapters.snapshots.snapshotter import Snapshotter
+from runtime.app.archive import Archive
+from runtime.app.copies.files import copy_path, is_installation
+from runtime.app.copies.merge import merging
+from runtime.app.copies.work import begun, measured, snapshot_of
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import Config
+from runtime.view.wording import count, listed
+
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]*(/[A-Za-z0-9_][A-Za-z0-9._-]*)*")
+MOST_NAME_CHARS, NAMES_SHOWN = 64, 5
+INCLUDE = ".worktreeinclude"
+GIT_PLACES = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"
+
+
+async def create(archive: Archive, config: Config, name: str) -> tuple[Copy, list[str]]:
+    """Creates a worktree of the workspace's repository at its `HEAD`, and returns it with what the user should know.
+
+    One of that name that no run has worked in, as after a kill, is finished or taken as it is.
+    """
+    if not NAME.fullmatch(name) or len(name) > MOST_NAME_CHARS or ".." in name or name.endswith((".", ".lock")):
+        raise InputError(
+            f"{name!r} cannot name a worktree. Use up to {MOST_NAME_CHARS} letters, digits, dots, dashes and"
+            " underscores, with a slash between parts."
+        )
+    top = await _repository(config.environment.cwd)
+    key = hashlib.sha256(os.fsencode(f"{top}\0{name}")).hexdigest()[:8]
+    copy = Copy(str(copies.root(archive.home) / key / name.replace("/", "-")), top, f"worktree-{name}")
+    if (earlier := copies.find(copy.folder, archive.home)) and earlier.base:
+        if users := await runs_in(archive, earlier):
+            raise InputError(
+                f"There is already a worktree {name}. Go on in it with `runtime resume {users[0]}`, remove it with"
+                f" `runtime rm {' '.join(users)}`, or choose another name."
+            )
+        if os.path.isdir(earlier.folder):
+            return earlier, []
+    if earlier:
+        await discard(archive, earlier)
+    if await _git(top, "branch", "--list", copy.branch):
+        raise InputError(f"There is already a branch {copy.branch}. Choose another name, or delete that branch.")
+    try:
+        copy.save()
+        await _git(top, "worktree", "add", "--quiet", "-b", copy.branch, copy.folder, "HEAD")
+        notices = await _uncommitted(top) + await _copy_ignored(archive, copy, config)
+        return await begun(archive.snapshots(), copy, config.snapshots), notices
+    except BaseException as error:
+        with anyio.CancelScope(shield=True):
+            await discard(archive, copy)
+        if isinstance(error, Failure | OSError):
+            raise InputError(f"Cannot make the worktree {name}: {error}") from None
+        raise
+
+
+async def runs_in(archive: Archive, copy: Copy) -> list[str]:
+    """Returns the runs whose workspace is in a copy, the latest first."""
+    runs = [run async for run in archive.summaries(cluster=False) if run.role != "subagent"]
+    return [run.id for run in runs if Path(run.cwd).is_relative_to(copy.folder)]
+
+
+async def is_untouched(archive: Archive, copy: Copy, config: Config) -> bool:
+    """Returns whether a worktree's files are as they were made."""
+    store = archive.snapshots()
+    return (await snapshot_of(store, copy.folder, copy.keeper, config.snapshots)).tree == copy.base
+
+
+async def unmerged(archive: Archive, copy: Copy, events: Sequence[ev.Event]) -> list[str]:
+    """Returns the paths whose changes in a worktree the checkout lacks, unless git has merged them into a branch."""
+    if not os.path.isdir(copy.folder):
+        return []
+    work = await measured(archive.snapshots(), copy, events)
+    [changes] = await archive.snapshots().changes([(work.base, work.last)])
+    if not changes:
+        return sorted(work.unheld)
+    with suppress(GitFailed):
+        holders = await _git(copy.folder, "for-each-ref", "--contains=HEAD", "--format=%(refname)", "refs/heads")
+        is_merged = set(os.fsdecode(holders).split()) - {f"refs/heads/{copy.branch}"}
+        written = {path for path, change in changes.items() if change.new}
+        untracked = written.difference(split(await _git(copy.folder, "ls-files", "-z")))
+        if is_merged and not (untracked or await _status(copy.folder)):
+            return []
+    if not os.path.isdir(copy.origin):
+        return sorted(changes)
+    async with merging(archive, copy, events) as merger:
+        plan = await merger.plan()
+    return sorted({*plan.changes, *plan.conflicts, *plan.left})
+
+
+async def discard(archive: Archive, copy: Copy) -> str:
+    """Deletes a copy with its record. A branch stays if it has commits of its own, and its name is then returned."""
+    await anyio.to_thread.run_sync(remove, copy.folder)
+    kept = ""
+    if copy.branch:
+        with suppress(GitFailed):  # git may never have known it, and the repository may be gone
+            await _git(copy.origin, "worktree", "remove", "--force", "--force", copy.folder)
+        with suppress(GitFailed):
+            holders = await _git(copy.origin, "for-each-ref", f"--contains={copy.branch}", "--format=%(refname)")
+            kept = copy.branch
+            if set(os.fsdecode(holders).split()) - {f"refs/heads/{copy.branch}", "refs/stash"}:
+                await _git(copy.origin, "branch", "-D", copy.branch)
+                kept = ""
+    archive.snapshots().release(copy.keeper)
+    await anyio.to_thread.run_sync(remove, str(copy.place))
+    return kept
+
+
+async def _repository(workspace: str) -> str:
+    try:
+        top = os.fsdecode(await _git(workspace, "rev-parse", "--show-toplevel")).removesuffix("\n")
+    except GitFailed as error:
+        raise InputError(f"--worktree needs a git repository, and {workspace} is in none. {error}") from None
+    try:
+        await _git(top, "rev-parse", "--verify", "HEAD")
+    except GitFailed:
+        raise InputError(f"A worktree starts from a commit, and {top} has none yet. Commit something first.") from None
+    return os.path.realpath(top)
+
+
+async def _status(top: str) -> list[str]:
+    arguments = "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal"
+    return [record[3:] for record in split(await _git(top, *arguments))]
+
+
+async def _uncommitted(top: str) -> list[str]:
+    notices = []
+    if paths := await _status(top):
+        names = listed(paths, NAMES_SHOWN)
+        notices.append(f"The checkout's uncommitted changes do not come along ({count(len(paths), 'path')}): {names}.")
+    if os.path.isfile(f"{top}/.gitmodules"):
+        notices.append("Submodules are not checked out in the worktree. `git submodule update --init` does that there.")
+    return notices
+
+
+async def _copy_ignored(archive: Archive, copy: Copy, config: Config) -> list[str]:
+    """Copies the installed packages and what .worktreeinclude names, and returns a notice of what else is ignored."""
+    with closing(Snapshotter(archive.snapshots(), copy.origin)) as snapshotter:
+        scan = Snapshot("", (await snapshotter.survey(config.snapshots, ())).skipped, {})
+    ignored = [path.rstrip("/") for path in scan.lacks() if scan.skipped[path] == IGNORED]
+    wanted = [path for path in ignored if is_installation(Path(copy.origin, path))]
+    wanted += [name for name in (".venv", "venv", "node_modules") if os.path.islink(f"{copy.origin}/{name}")]
+    if os.path.isfile(f"{copy.origin}/{INCLUDE}"):
+        named = await _git(copy.origin, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE}")
+        wanted += [path for path in split(named) if scan.why_skipped(path) == IGNORED]
+
+    def copy_all() -> None:
+        for path in wanted:
+            target = Path(copy.folder, path)
+            if not os.path.lexists(target) and target.parent.resolve() == target.parent:
+                copy_path(copy, path)
+
+    await anyio.to_thread.run_sync(copy_all)
+    taken = {*wanted, *(folder for path in wanted for folder in parents(path))}
+    if missing := [path for path in ignored if path not in taken]:
+        return [f"These ignored paths are not copied: {listed(missing, NAMES_SHOWN)}. {INCLUDE} names any to copy."]
+    return []
+
+
+async def _git(folder: str, *arguments: str) -> bytes:
+    """Runs git as the user would, with their filters, such as Git LFS."""
+    environ = {name: value for name, value in Secrets().child_environ().items() if name not in GIT_PLACES}
+    return await git(*arguments, cwd=folder, env=environ)
