@@ -50,6 +50,8 @@ class Detached(Frontend):
             self._last_words(chat.run.id)
             self._last_words = None
             standin.release(FileStore(chat.archive.home).path(chat.run.id).with_name("stderr"))
+        else:
+            self._over = False  # a terminal has just rewound it, and is about to attach again
         await self._go_on()
         while not await first(self._wait_out, self._server.changed.wait) or self._is_needed():
             pass

@@ -25,7 +25,7 @@ from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.lines import image
 from runtime.cli.once import Once
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
-from runtime.cli.signals import GRACE_SECONDS, stop_signals
+from runtime.cli.signals import GRACE_SECONDS, HANGUP_SECONDS, stop_signals
 from runtime.cli.text import out, out_json, say
 from runtime.cli.waiting import skip, skippable, waiting
 from runtime.core.state import State
@@ -216,6 +216,8 @@ class Host:
             async for number in signals:
                 if number == signal.SIGINT and skip():
                     continue
+                if number == signal.SIGHUP:
+                    await anyio.sleep(HANGUP_SECONDS)
                 self.interrupted = True
                 if self.chat and not self.chat.scope.cancel_called:
                     self.chat.leave()

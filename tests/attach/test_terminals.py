@@ -113,6 +113,19 @@ def test_an_attached_terminal_leaves_the_finish_to_the_runs_own(terminal, cli):
 
 
 @pytest.mark.slow
+def test_a_run_stays_detached_through_the_undo_of_its_only_terminal(terminal, cli):
+    cli("start", "--detach", "Go.", *script(sh("touch a"), "Done."))
+    log, window = cli.logs()[-1], terminal("attach")
+    process = writer(log)
+    window.answer("Allow this?", "/undo")
+    window.answer("Rewind?", "y")
+    window.see("Rewound to step 0")
+    window.until(lambda: window.prompt == "> Go.")
+    window.press(CTRL_C + CTRL_D)
+    assert window.code() == 0 and is_live(log) and writer(log) == process
+
+
+@pytest.mark.slow
 def test_slash_resume_attaches_to_a_live_run(terminal, cli):
     run = cli("start", "--detach", "Go.", *script(sh("touch a"), "Done.")).stdout.strip()
     window = terminal("start", *script("Unused."))
