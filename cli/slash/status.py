@@ -8,8 +8,10 @@ from runtime.cli.slash.mcp import summary
 from runtime.cli.text import columns, from_home
 from runtime.core.policies.paths import shown
 from runtime.schemas.config import InventoryItem
+from runtime.view.wording import line
 
 TITLES = {"settings": "Settings", "instructions": "Instructions"}
+ORIGINS = {"user": "yours", "project": "the project's", "": "given to this run"}
 
 
 @command("/status")
@@ -33,8 +35,14 @@ async def status(chat: Chat, _: str) -> str:
         source = _short(source.removeprefix("trusted "), config.environment.cwd)
         remark = f"{tools} tools" if how == "running" else about
         groups.setdefault("MCP servers", []).append((name, f"{source} ({': '.join(filter(None, [how, remark]))})"))
+    groups["Hooks"] = [
+        (f"{event} {group.matcher}".strip(), f"{line(hook.command, 100)} ({ORIGINS[hook.origin]})")
+        for event, listed in config.hooks.items()
+        for group in listed
+        for hook in group.hooks
+    ]
     problems = [*(item.problem for item in setup.inventory if item.problem), *price_warnings(setup, None)]
-    groups["Notices"] = [(line, "") for text in problems for line in text.splitlines()]
+    groups["Notices"] = [(row, "") for text in problems for row in text.splitlines()]
     heading = [
         ("Run", state.run),
         ("Model", config.model.model_name),

@@ -164,6 +164,8 @@ class View:
         now = time.monotonic()
         if state.retry:
             doing = f"Trying again in {max(state.retry.time + state.retry.wait - time.time(), 0):.0f} s"
+        elif state.hooks.holding:
+            doing = f"Running {state.hooks.calls[-1].event} hooks"
         elif state.request and state.request.summarize:
             doing = "Compacting"
         elif state.request:

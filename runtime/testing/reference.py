@@ -208,7 +208,7 @@ class Reference:
         if (number := self._next()) and self.items[number].facts is None and number not in with_hooks:
             wanted.add(("Observe", number))
         wanted |= {("RunHooks", seq) for seq in self._calls}
-        if self.request and not self._interrupted:
+        if self.request and not (self._reply or self._interrupted):
             wanted.add(("CallModel", self.request.seq))
         if self.retry:
             wanted.add(("Wait", self.retry.seq, self.retry.wait))

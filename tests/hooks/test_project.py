@@ -42,6 +42,8 @@ def test_a_projects_hooks_need_trust_add_up_and_go_with_it(start, workspace, tmp
     start.cli("trust")
     start()
     assert ran() == ["local", "shared", "user"]
+    listed = start(more=["--lines"], input="/status\n").stdout
+    assert (listed.count("(the project's)"), listed.count("(yours)"), len(ran())) == (2, 1, 3)
     start.cli("trust", "--revoke")
     assert "no longer trusted" in start.cli("resume", "last", "-t", "More.").stderr and ran() == ["user"]
 
