@@ -1,6 +1,7 @@
 """A program's own hooks: functions that take the input as a dict, and return the output as one."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args
 
@@ -63,8 +64,16 @@ class Functions:
     def _group(self, event: str, entry: object) -> HookGroup:
         match entry if isinstance(entry, tuple) else ("", entry):
             case (str(matcher), function) if callable(function):
+                _require_matcher(event, matcher)
                 name = getattr(function, "__name__", type(function).__name__)
                 name = f"{name} #{len(self._named) + 1}" if name in self._named else name
                 self._named[name] = function
                 return HookGroup((Hook(name, "function", on_failure="block"),), matcher)
         raise InputError(f"hooks[{event!r}] holds {entry!r}. Give a function, or a matcher and a function as a tuple.")
+
+
+def _require_matcher(event: str, matcher: str) -> None:
+    try:
+        re.compile("" if matcher == "*" else matcher)
+    except re.error as error:
+        raise InputError(f"hooks[{event!r}] has the matcher {matcher!r}, which is no regex: {error}.") from None

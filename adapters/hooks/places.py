@@ -60,7 +60,7 @@ class Places:
         keys = self._secrets.child_environ(config.environment.forward_env).keys() - self._secrets.child_environ().keys()
         keys |= {name for name, value in variables.items() if self._secrets.found_in(os.fsencode(value))}
         if self.confines(hook, event, environment):
-            project = project if environment.shares_files else environment.workspace
+            project = project if environment.workspace == cwd else environment.workspace
             ended = await run_command(hook, given, partial(_inside, environment, project), project, keys, mask)
             if ended.code in CANNOT_START:
                 raise HookNotRun(f"could not be started: {ended.stderr.strip()}\n{IN_SANDBOX}")

@@ -196,7 +196,7 @@ class Process:
         self.started.append(item)
         report = await self._call(Perform(item.id))
         if isinstance(report, ev.ActionPaused):
-            return Pause(*astuple(report)[1:-2])
+            return Pause(*astuple(report)[1 : -len(ev.Record.__struct_fields__)])
         outcome: Outcome = report.outcome
         return outcome
 

@@ -136,7 +136,10 @@ class Reference:
             return {IDLE}
         if not self.setup.config.hooks:
             return self._without_hooks()
-        return {name for decision in self._without_hooks() for name in self._behind_hooks(decision)}
+        decisions = self._without_hooks()
+        if self._unscreened and "limit policy" in decisions:  # the prompt may be rendered first, and holds the task
+            decisions = decisions | {"hooks UserPromptSubmit 0"}
+        return {name for decision in decisions for name in self._behind_hooks(decision)}
 
     def _behind_hooks(self, decision: str) -> set[str]:
         """The call of hooks that must come before a decision, or else that decision. Under a matcher, either may."""

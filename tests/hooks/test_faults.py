@@ -149,3 +149,11 @@ async def test_a_function_that_raises_blocks_and_no_resume_drops_it(agent, works
     async with agent(hooks={"PreToolUse": []}).resume(run.id) as run:
         await run.rest()
     assert not run.state.config.hooks and await logged(run, ev.HooksAnswered)
+
+
+@pytest.mark.parametrize(
+    "functions", [{"stop": [print]}, {"Stop": print}, {"Stop": ["ls"]}, {"PreToolUse": [("Bash(", print)]}]
+)
+def test_functions_that_could_never_run_are_an_error(agent, functions):
+    with pytest.raises(InputError, match="hooks"):
+        agent(functions=functions)
