@@ -42,11 +42,14 @@ class Copy(msgspec.Struct, frozen=True):
     """The tree that its unmerged changes start from. It is empty until the copy is complete."""
     skipped: dict[str, str] = {}
     """What its first tree does not hold."""
+    made: float = 0.0
+    """When it was complete."""
     last: str = ""
     """Its final tree, if its files are no longer kept."""
     modes: dict[str, int] = {}
     unheld: dict[str, str] = {}
-    """These two go with `last`: its permissions, and what changed that it does not hold."""
+    installed: tuple[str, ...] = ()
+    """These go with `last`: its permissions, and the files and the folders of packages that changed outside it."""
     merges: tuple[Merge, ...] = ()
     writing: tuple[tuple[str, str], ...] = ()
     """The checkout's trees before and after each merge or undo that was begun and has not finished."""
@@ -78,26 +81,34 @@ class Copy(msgspec.Struct, frozen=True):
 
 def root(home: Path | None = None) -> Path:
     """Returns the real path of the folder that holds all copies."""
-    return Path(os.path.realpath((home or folders.home()) / "copies"))
+    return Path(os.path.realpath(home or folders.home()), "copies")
 
 
 def find(workspace: str, home: Path | None = None) -> Copy | None:
     """Returns the record of the copy that a real path is or lies in."""
-    if "/copies/" not in workspace or not workspace.startswith(top := f"{root(home)}/"):
-        return None
-    record = Path(top, workspace.removeprefix(top).partition("/")[0], RECORD)
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(record.read_bytes(), type=Copy)
+    if "/copies/" in workspace and workspace.startswith(top := f"{root(home)}/"):
+        record = Path(top, workspace.removeprefix(top).partition("/")[0], RECORD)
+        with suppress(OSError, msgspec.DecodeError):
+            copy = msgspec.json.decode(record.read_bytes(), type=Copy)
+            return copy if Path(workspace).is_relative_to(copy.folder) else None
     return None
 
 
 def checkout_of(workspace: str) -> str:
     """Returns the user's own folder that a workspace stands for: its origin if it is a copy, and else itself."""
     while copy := find(workspace):
-        if (original := copy.at_origin(workspace)) == workspace:
-            break
-        workspace = original
+        workspace = copy.at_origin(workspace)
     return workspace
+
+
+def contest_file(run: str, home: Path | None = None) -> Path:
+    """Returns the file that describes a run's best of N, for as long as that is unfinished."""
+    return (home or folders.home()) / "contests" / run / "contest.json"
+
+
+def has_contest(run: str) -> bool:
+    """Returns whether a run has an unfinished best of N. The path of a log has none."""
+    return "/" not in run and os.path.isfile(contest_file(run))
 
 
 def moved(path: str, old: str, new: str) -> str:

@@ -103,6 +103,25 @@ class SessionOptions:
     detach: Annotated[bool, Option("--detach", help="Print the run's id and return. The run goes on.")] = False
 
 
+@dataclasses.dataclass(frozen=True)
+class BestOf:
+    """The flags for several attempts side by side."""
+
+    best_of: Annotated[
+        int | None,
+        Option(min=1, max=64, metavar="N", help="Make N attempts, each in a copy. --check picks the winner."),
+    ] = None
+    models: Annotated[str | None, Option(metavar="A,B", help="The attempts take these models in turn.")] = None
+    variant: Annotated[
+        list[str] | None, Option(metavar="NAME=SPEC", help="They take these settings in turn. Repeatable.")
+    ] = None
+
+    @property
+    def given(self) -> bool:
+        """Whether any of the flags is."""
+        return bool(self.best_of or self.variant) or self.models is not None
+
+
 def blocking(command: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps an async command so that typer can call it. A plain function is returned as it is."""
 

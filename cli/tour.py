@@ -1,6 +1,6 @@
 """`runtime demo`: a scripted model fixes a real bug, through the real program, and is killed on the way.
 
-Then it breaks what it fixed, and the step that did it is found and undone.
+Then it breaks what it fixed, and the step that did it is found and undone. Last, three attempts race.
 """
 
 import os
@@ -62,19 +62,26 @@ SCRIPT = [
     {"text": "And a README.", "command": "echo '# stats' > README.md"},
     {"text": "Tidied: a docstring, a README, and no needless sort."},
 ]
+ATTEMPTS = {
+    "hasty": [{"command": TIDY}, {"text": "Fixed."}, {"text": "Let me think again.", "delay": 60}],
+    "slow": [{"command": "cat stats.py"}, {"text": "Let me think.", "delay": 60}],
+    "careful": [{"command": FIX}, {"text": "An even count now gives the mean of the middle two.", "delay": 1}],
+}
 
 
 def tour() -> None:
     """Runs the tour in a temporary project."""
     project = Path(tempfile.mkdtemp(prefix="runtime-demo-")).resolve() / "project"
-    project.mkdir()
-    for name, text in FILES.items():
-        (project / name).write_text(text)
+    for folder in project, project.with_name("race"):
+        folder.mkdir()
+        for name, text in FILES.items():
+            (folder / name).write_text(text)
     (project.parent / "bin").mkdir()
     (project.parent / "bin" / "python").symlink_to(sys.executable)
     pace = 0.5 if sys.stderr.isatty() else 0
     outputs = [{**reply, "delay": pace} for reply in SCRIPT]
-    model = {"model_class": "deterministic", "model_name": "scripted", "outputs": outputs}
+    model: dict[str, object] = {"model_class": "deterministic", "model_name": "scripted", "outputs": outputs}
+    model |= {"input_price": 0, "output_price": 0}
     environment = {"env": {"PATH": f"{project.parent / 'bin'}{os.pathsep}{os.defpath}"}}
     config = project.with_name("config.toml")
     config.write_text(tomli_w.dumps({"model": model, "environment": environment, "agent": {"mode": "yolo"}}))
@@ -82,9 +89,9 @@ def tour() -> None:
     env = os.environ | {"RUNTIME_CONFIG": str(config)}
     env.pop("RUNTIME_MODEL", None)
 
-    def runtime(*arguments: str) -> subprocess.Popen[bytes]:
+    def runtime(*arguments: str, cwd: Path = project) -> subprocess.Popen[bytes]:
         say(f"\n$ runtime {shlex.join(arguments)}")
-        return subprocess.Popen([*RUNTIME, *arguments], cwd=project, env=env, stdin=subprocess.DEVNULL)
+        return subprocess.Popen([*RUNTIME, *arguments], cwd=cwd, env=env, stdin=subprocess.DEVNULL)
 
     def finish(process: subprocess.Popen[bytes]) -> None:
         if process.wait():
@@ -109,7 +116,12 @@ def tour() -> None:
     finish(runtime("rewind", "last", "--step", str(BREAKING_STEP - 1), "--yes"))
     say(f"\n$ {PYTHON} test_stats.py")
     finish(subprocess.Popen([sys.executable, "-B", "test_stats.py"], cwd=project, stdout=sys.stderr))
-    say(f"\nTo explore that run:\n  cd {shlex.quote(str(project))}")
+    say("\nThe same bug in a fresh folder, and three attempts at once, each in a copy. The first to pass lands.")
+    for name, replies in ATTEMPTS.items():
+        config.with_name(f"{name}.toml").write_text(tomli_w.dumps({"model": {"outputs": replies}}))
+    flags = "--best-of=3", *(f"--variant={name}={name}" for name in ATTEMPTS), "--check", f"{PYTHON} test_stats.py"
+    finish(runtime("start", *flags, "Fix the median.", cwd=project.with_name("race")))
+    say(f"\nTo explore the first run:\n  cd {shlex.quote(str(project))}")
     if not shutil.which("runtime"):
         say(f"  alias runtime={shlex.quote(shlex.join(RUNTIME))}")
     for hint in "inspect", "show last --step 4 --request", "blame last stats.py", "rewind last --undo":

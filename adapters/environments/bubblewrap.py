@@ -7,6 +7,7 @@ one does, and can reach the server that an earlier one started. File operations 
 import errno
 import logging
 import os
+import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -15,10 +16,11 @@ from pathlib import Path
 import anyio
 import msgspec
 
+from runtime.adapters import copies
 from runtime.adapters.environments import files, hints
 from runtime.adapters.environments.gateway import Gateway
 from runtime.adapters.environments.local import Local, require_folder, require_still_there
-from runtime.adapters.environments.mounts import Mounts
+from runtime.adapters.environments.mounts import Mounts, overlay
 from runtime.adapters.environments.processes import (
     HERE,
     PYTHON,
@@ -57,13 +59,17 @@ class Bubblewrap:
     def __init__(self, site: Site, source: str | os.PathLike[str] = "", read_only: Sequence[str] = ()) -> None:
         """Prepares the environment, and starts nothing.
 
-        `source` is a scratch folder to show in the workspace's place, and `read_only` the real paths it borrows.
+        `source` is a scratch folder to show in the workspace's place, and `read_only` the real paths it borrows. An
+        attempt's copy is shown at its origin's path, so that every absolute path leads into it.
         """
-        self.workspace = site.config.environment.cwd
+        cwd = site.config.environment.cwd
+        copy = None if source else copies.find(cwd, site.home)
+        self._stand_in = copy if copy and copy.stands_in and copy.folder == cwd else None
+        self.workspace = self._stand_in.origin if self._stand_in else cwd
         self._site, self._host = site, Local(site)
         self._options = msgspec.convert(site.config.environment.options, self.Options)
         self._source, self._read_only = os.path.realpath(source) if source else "", read_only
-        self.shares_files = not self._source
+        self.shares_files, self._folder = not self._source, self._source or cwd
         self._sandbox: Sandbox | None = None
         self._lock = anyio.Lock(fast_acquire=True)
         self._notices, self._overlays = "", True
@@ -78,8 +84,8 @@ class Bubblewrap:
     async def open(self, resumed: bool) -> str:
         """Starts the sandbox, or raises `InputError`."""
         await self._host.open(resumed)
-        require_folder(self._source or self.workspace)
-        if Path.home().resolve().is_relative_to(self._source or self.workspace):
+        require_folder(self._folder)
+        if Path.home().resolve().is_relative_to(self._folder):
             raise InputError(
                 f"A sandbox around {self.workspace} would leave your whole home folder writable."
                 " Name a project's folder with --cwd."
@@ -118,7 +124,7 @@ class Bubblewrap:
             sink(data)
 
         try:
-            if outside and not self._source:  # from a scratch copy, the host's workspace would be the real one
+            if outside and not (self._source or self._stand_in):  # on the host, a copy's path leads to the real files
                 await self._check()
                 return await self._host.run(command, sink)
             code = await self._run(command, watch)
@@ -179,7 +185,7 @@ class Bubblewrap:
     @asynccontextmanager
     async def _entered(self, writing: bool) -> AsyncIterator[Sandbox]:
         """Yields a sandbox whose mounts are up to date, and checks it again after a write."""
-        require_still_there(self._source or self.workspace)
+        require_still_there(self._folder)
         await self._check(thorough=writing)
         async with self._lock:
             sandbox = self._sandbox = self._sandbox or await self._start()
@@ -199,7 +205,7 @@ class Bubblewrap:
     async def _start(self) -> Sandbox:
         site, options = self._site, self._options
         bubblewrap = launcher(options.executable)
-        plan = site, self._private, self._source, self._read_only, self._overlays
+        plan = site, self._private, self._source, self._read_only, self._overlays, self._stand_in
         mounts = await anyio.to_thread.run_sync(Mounts, *plan)
         argv = [*bubblewrap, *mounts.arguments(), "--ro-bind", HERE, SCRIPTS, *options.wrapper_args]
         sandbox = Sandbox(argv, mounts, self._private)
@@ -211,7 +217,7 @@ class Bubblewrap:
                 await sandbox.stop()
             if not isinstance(error, OSError):
                 raise
-            if not (mounts.has_overlays and "overlay" in sandbox.startup_error()):
+            if not (self._overlays and mounts.has_overlays and "overlay" in sandbox.startup_error()):
                 raise OSError(f"The sandbox did not start: {sandbox.startup_error() or error}") from None
             self._overlays = False  # the caches then start empty
             return await self._start()
@@ -245,6 +251,13 @@ class Bubblewrap:
                 self._notices += f" What was written is in {kept}."
         if notify:
             self._notices += f" The sandbox was restarted because {why}, which ended what ran in the background."
+
+
+def can_overlay(copy: copies.Copy, executable: str = "bwrap") -> bool:
+    """Returns whether a copy's overlays can be mounted. That takes bubblewrap 0.11, and file systems that allow it."""
+    mounts = [word for name in copy.overlays for word in (*overlay(copy, name), f"{copy.origin}/{name}")]
+    trial = [*launcher(executable), "--ro-bind", "/", "/", *mounts, "/bin/sh", "-c", ":"]
+    return not subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, env={}).returncode
 
 
 def problem(executable: str = "bwrap") -> str:

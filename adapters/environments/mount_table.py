@@ -4,6 +4,7 @@ import os
 import stat
 from contextlib import suppress
 
+from runtime.adapters.copies import Copy
 from runtime.adapters.environments.quarantine import link_at
 from runtime.core.policies.paths import within
 
@@ -15,8 +16,10 @@ EMPTY, WRITABLE, LOCKED = ["--tmpfs"], ["--perms", "0755", "--tmpfs"], ["--perms
 class MountTable:
     """The mounts over a read-only view of this machine, and what must stay as it is for them to hold."""
 
-    def __init__(self, workspace: str, private: str, scratch: bool) -> None:
+    def __init__(self, workspace: str, private: str, scratch: bool, stand_in: Copy | None = None) -> None:
         self.workspace, self._private, self._scratch = workspace, private, scratch
+        self._stand_in = stand_in
+        """The copy that the workspace is, if commands see it at its origin's path. The table keeps the real paths."""
         self._mounts = {"/run": WRITABLE, "/tmp": ["--bind", f"{private}/tmp"]}
         self._roots = [workspace]
         """The folders of this machine that may be written: the workspace, and its git folder if that is elsewhere."""
@@ -33,9 +36,10 @@ class MountTable:
         A mount comes after those that hold it, and what is hidden is made read-only last.
         """
         links = {path: ["--symlink", target] for path, target in self._links.items() if self._is_blank(path)}
-        mounts = links | self._mounts
+        mounts = self._at_origin(links | self._mounts, self._stand_in) if self._stand_in else links | self._mounts
+        roots = {self._inner(root): root for root in self._roots}
         for path in list(mounts):  # Commands can change /tmp, so the way to a mount in it must be a mount too.
-            if path.startswith("/tmp/") and self.workspace != "/tmp":
+            if path.startswith("/tmp/") and self._inner(self.workspace) != "/tmp":
                 mounts.setdefault("/".join(path.split("/")[:3]), EMPTY)
             if path in links and os.path.dirname(path) == "/tmp":
                 with suppress(OSError):
@@ -43,11 +47,31 @@ class MountTable:
         arguments = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         for path, how in sorted(mounts.items(), key=lambda mount: mount[0].count("/")):
             arguments += [*how, path]
-            if path in self._roots and (pinned := sorted(f for f in self._pinned - {path} if within(f, path))):
+            if (root := roots.get(path)) and (pinned := sorted(f for f in self._pinned - {root} if within(f, root))):
                 # A mount point cannot be renamed even once it is covered, and covered, it is no border for `mv`.
-                arguments += [word for folder in [*pinned, path] for word in ("--bind", folder, folder)]
+                arguments += [word for folder in [*pinned, root] for word in ("--bind", folder, self._inner(folder))]
         empty = [path for path, how in mounts.items() if how in (EMPTY, LOCKED)]
         return arguments + [word for path in empty for word in ("--remount-ro", path)]
+
+    def _inner(self, path: str) -> str:
+        """Returns the path at which commands see one of this machine's."""
+        return self._stand_in.at_origin(path) if self._stand_in else path
+
+    def _at_origin(self, mounts: dict[str, list[str]], copy: Copy) -> dict[str, list[str]]:
+        """Moves a copy's mounts to its origin's path, and leaves a link there from its own.
+
+        Of the mounts in the origin, only those stay that hide something which the copy has too.
+        """
+
+        def stays(path: str, how: list[str]) -> bool:
+            if within(path, copy.folder) or not within(path, copy.origin):
+                return True
+            name = os.path.relpath(path, copy.origin)
+            is_there = os.path.lexists(f"{copy.folder}/{name}") or any(within(name, top) for top in copy.overlays)
+            return is_there and how[0] != "--symlink" and how[1:] != [path]
+
+        link = {} if within(copy.folder, copy.origin) else {copy.folder: ["--symlink", copy.origin]}
+        return {copy.at_origin(path): how for path, how in mounts.items() if stays(path, how)} | link
 
     @property
     def has_overlays(self) -> bool:

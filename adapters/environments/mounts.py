@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runtime.adapters import folders
+from runtime.adapters.copies import Copy
 from runtime.adapters.environments import hidden, hints, repositories
 from runtime.adapters.environments.caches import caches
 from runtime.adapters.environments.dotfiles import dotfiles
@@ -26,9 +27,12 @@ LISTENING = re.compile(rb"^\S+ \S+ \S+ (?:00010000 \S+|\S+ 0002) \S+ +\d+ (/.*)$
 class Mounts(MountTable):
     """The mounts for the disk as it is at one moment. `changed` says when they no longer hold."""
 
-    def __init__(self, site: Site, private: str, source: str, read_only: Sequence[str], overlays: bool) -> None:
+    def __init__(
+        self, site: Site, private: str, source: str, read_only: Sequence[str], overlays: bool, stand_in: Copy | None
+    ) -> None:
         workspace = site.config.environment.cwd
-        super().__init__(workspace, private, scratch=bool(source))
+        super().__init__(workspace, private, bool(source), stand_in)
+        inner = self._inner(workspace)
         self.variables: dict[str, str] = {}
         """Those that move a cache which could not be mounted in its usual place."""
         ours = [os.path.realpath(folder) for folder in (private, site.home, folders.home())]
@@ -37,13 +41,13 @@ class Mounts(MountTable):
         self._protected, self._made = set(markers), set[str]()
 
         environ = site.environ | site.variables
-        readable = [os.path.join(workspace, os.path.expanduser(path)) for path in site.config.sandbox.readable]
+        readable = [os.path.join(inner, os.path.expanduser(path)) for path in site.config.sandbox.readable]
         chosen = set(map(os.path.realpath, readable))
         ran_on_host = source and site.config.agent.mode != "auto"  # and what a copy prints goes to no model
         self._hide_folders(environ, [] if ran_on_host else [home for home in hidden.homes() if home not in chosen])
         self._mounts[workspace] = ["--bind", source or workspace]
         self._record(source or workspace)
-        programs = list(toolchains(environ, workspace, self._shows))
+        programs = list(toolchains(environ, inner, self._shows))
         shown = [*programs, *readable]
         self._show(*shown)
         self._layer_caches(environ, f"{private}/caches", overlays)
@@ -52,15 +56,15 @@ class Mounts(MountTable):
         self._protect_programs(site)
         for path in filter(os.path.exists, (os.path.join(workspace, path) for path in read_only)):
             self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
-        checkout = str(folders.down_to(workspace)[0])
-        if any(within(home, checkout) for home in hidden.homes()):  # a repository of dotfiles is not the project's
-            checkout = workspace
+        checkout = workspace if stand_in else _checkout(workspace)
         self._marker = f"{checkout}/.git"
         self._show_repository(checkout)
         if not source:
             self._protect_workspace(markers)
         self._denials = hidden.DeniedFinder([] if source else hidden.read_rules(site.config), checkout, workspace, ours)
         self._denied = set(self._denials.markers())
+        if stand_in:
+            self._borrow(stand_in, hidden.read_rules(site.config), ours)
         self._copy_dotfiles(environ, checkout, f"{private}/dotfiles")
         credentials = [path for path in hidden.credentials(environ) if os.path.realpath(path) not in chosen]
         self._hide_secrets([*credentials, private, site.home, folders.home()])
@@ -186,6 +190,18 @@ class Mounts(MountTable):
                 self._roots.append(shared)
                 self._mounts[shared] = ["--bind", shared]
 
+    def _borrow(self, copy: Copy, rules: Sequence[str], ours: list[str]) -> None:
+        """Shows what a copy leaves to its origin: the repository around it, and the folders that were not copied.
+
+        Neither can be changed, and what the rules deny in them is hidden.
+        """
+        checkout = _checkout(copy.origin)
+        self._show(checkout, *filter(None, [repositories.shared_git_folder(checkout)]))
+        for name in copy.overlays:
+            if os.path.realpath(place := f"{copy.folder}/{name}") == place:
+                self._mounts[place] = overlay(copy, name)
+        self._denied.update(hidden.DeniedFinder(rules, checkout, copy.origin, ours).markers())
+
     def _protect_workspace(self, markers: list[str]) -> None:
         for name in PROTECTED:
             self._protect(f"{self.workspace}/{name}")
@@ -228,3 +244,15 @@ class Mounts(MountTable):
     def _holds(self, folder: str) -> bool:
         """Returns whether a temp folder must stay visible, since it holds the home folder or is in the workspace."""
         return self._inside(folder) or Path.home().is_relative_to(folder) or folder == "/"
+
+
+def overlay(copy: Copy, name: str) -> list[str]:
+    """Returns bubblewrap's arguments for showing one of the origin's folders under a copy's own layer."""
+    layer = copy.layer(name)
+    return ["--overlay-src", f"{copy.origin}/{name}", "--overlay", f"{layer}/upper", f"{layer}/work"]
+
+
+def _checkout(workspace: str) -> str:
+    """Returns the top of the workspace's repository. A repository of dotfiles is not the project's."""
+    top = str(folders.down_to(workspace)[0])
+    return workspace if any(within(home, top) for home in hidden.homes()) else top

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from runtime.adapters import copies
 from runtime.adapters.snapshots.git import GitFailed, git, split
 
 CACHES = "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"
@@ -35,6 +36,8 @@ def user_environ() -> dict[str, str]:
 
 async def project_of(workspace: Path) -> Project:
     """Reads the repository that holds a workspace. With none, only the default and the user's patterns apply."""
+    if (copy := copies.find(str(workspace))) and not copy.branch:  # an attempt may lack the repository around its files
+        return (await project_of(Path(copy.at_origin(str(workspace)))))._replace(top=None)
     top = next((folder for folder in (workspace, *workspace.parents) if os.path.exists(folder / ".git")), None)
     env, ignore = user_environ(), await _global_ignore_file(workspace)
     alone = Project([*ALWAYS, *_below(workspace / ignore, Path())], [])

@@ -52,7 +52,7 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
         folder = Path(folders.real(options.output))
         base = (settings.cwd or options.tasks.parent).absolute()
         shared, variants = [WAIT_OUT_RATE_LIMITS, *settings.layers()], {}
-        for name, own in _variants(options.variant or ()).items():
+        for name, own in variants_of(options.variant or ()).items():
             layers, config = _validated(explicit([*shared, *own]), chosen, folder, base, notices, options.cluster)
             variants[name] = Contender(Agent(*layers), config, own)
         evaluation = Evaluation(tasks, variants, options.tries, _scorer(options, folder, variants, notices), folder)
@@ -77,7 +77,7 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
     return 130 if runner.stopping else exit_code(lines)
 
 
-def _variants(flags: Sequence[str]) -> dict[str, list[Layer]]:
+def variants_of(flags: Sequence[str]) -> dict[str, list[Layer]]:
     """Returns the layers of each variant. A name that repeats adds to its settings, and one alone changes none."""
     variants: dict[str, list[Layer]] = {}
     for flag in flags:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runtime.cli.options import RunName, SessionOptions, Settings, grouped
+from runtime.cli.options import BestOf, RunName, SessionOptions, Settings, grouped
 from runtime.cli.standin import detachable
 from runtime.errors import InputError, RunLocked
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 async def command(
     settings: Settings,
     options: SessionOptions,
+    attempts: BestOf,
     run: RunName = "last",
     text: Annotated[str | None, typer.Argument(metavar="[MESSAGE]", help="What to tell the model.")] = None,
     approve: Annotated[
@@ -32,6 +33,7 @@ async def command(
     paused: Annotated[bool, typer.Option("--paused", help="Open the run, but leave the model idle.")] = False,
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""
+    from runtime.adapters import copies
     from runtime.cli import host
 
     if approve and reject is not None:
@@ -49,6 +51,12 @@ async def command(
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
     name, asked = await _resolved(run, str(settings.cwd or "."), answer is not None and question is None)
     by = _user() if answer else ""
+    if attempts.given or copies.has_contest(name):
+        from runtime.cli.copies import best_of
+
+        if answer or paused:
+            raise InputError("A best of N goes with none of --approve, --reject and --paused.")
+        raise typer.Exit(await best_of.resume(name, message, attempts, settings.layers(), options))
 
     def open_run(agent: "Agent") -> "Opening":
         return agent.resume(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from runtime.cli.options import SessionOptions, Settings, grouped
+from runtime.cli.options import BestOf, SessionOptions, Settings, grouped
 from runtime.cli.standin import detachable
 from runtime.errors import InputError
 
@@ -16,6 +16,7 @@ from runtime.errors import InputError
 async def command(
     settings: Settings,
     options: SessionOptions,
+    attempts: BestOf,
     text: Annotated[str | None, typer.Argument(metavar="TASK", help="With none: the prompt, or all of stdin.")] = None,
     worktree: Annotated[
         str | None, typer.Option("--worktree", "-w", metavar="NAME", help="Work in a new git worktree and branch.")
@@ -40,6 +41,10 @@ async def command(
             from runtime.cli.copies.worktrees import in_worktree
 
             layers = await stack.enter_async_context(in_worktree(worktree, layers))
+        if attempts.given:
+            from runtime.cli.copies import best_of
+
+            raise typer.Exit(await best_of.start(task, attempts, layers, options))
         await host.run_session(
             lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None
         )

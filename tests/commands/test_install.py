@@ -43,10 +43,11 @@ def test_a_wheel_made_from_git_works_outside_the_checkout_and_inside_a_fresh_clo
     tour = run(tmp_path / "venv/bin/python", "-m", "runtime", "demo", cwd=workspace, env=env)
     assert "may have run" in tour.stderr and "every decision matches" in tour.stdout + tour.stderr
     assert "Fixed: `median`" in tour.stdout and "Tidied: " in tour.stdout
+    assert "It won." in tour.stderr and "the mean of the middle two" in tour.stdout
 
     # In a clone, Python finds the folder `runtime` before the installed package.
     program = f"import runtime; print(runtime.Agent({scripted('Hello.')}).run('Hi').result)"
     assert run(tmp_path / "venv/bin/python", "-c", program, cwd=tmp_path / "clone", env=env).stdout == "Hello.\n"
     # The hints work as they are printed, though `runtime` is not on the PATH. The inspector would need a terminal.
-    hints = tour.stderr.partition("To explore that run:")[2].replace("  runtime inspect\n", "")
+    hints = tour.stderr.partition("To explore the first run:")[2].replace("  runtime inspect\n", "")
     assert "step 8" in run("sh", "-ec", hints.replace(" --undo", " --undo --yes") + "runtime show", env=env).stdout

@@ -6,7 +6,7 @@ from contextlib import suppress
 from runtime.adapters import copies
 from runtime.adapters.copies import Copy
 from runtime.app.archive import Archive
-from runtime.app.copies import worktrees
+from runtime.app.copies import contest, worktrees
 from runtime.app.copies.work import workspaces
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -26,6 +26,8 @@ async def remove_copies(archive: Archive, runs: Collection[str]) -> list[str]:
     for run in runs:  # an open one is refused before anything is deleted
         if await archive.store.has_writer(run):
             await (await archive.store.open(run))[0].close()
+    for run in runs:
+        await contest.abandon(archive, run)
     reports = []
     for run in runs:
         for copy in (await _copies_that_go(archive, run, runs))[0]:

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -42,7 +43,7 @@ async def snapshot_of(
 async def begun(store: GitStore, copy: Copy, limits: SnapshotsConfig) -> Copy:
     """Records a new copy's files as its base, which marks it complete."""
     first = await snapshot_of(store, copy.folder, copy.keeper, limits)
-    copy = replace(copy, base=first.tree, skipped=first.skipped)
+    copy = replace(copy, base=first.tree, skipped=first.skipped, made=time.time())
     copy.save()
     return copy
 

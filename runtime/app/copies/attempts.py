@@ -1,0 +1,219 @@
+"""One attempt of a best of N: its copy of the workspace, the settings that confine it, and what came of it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters.copies import Copy, moved
+from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.quarantine import named_in, remove
+from runtime.adapters.environments.relocation import rewritten
+from runtime.adapters.snapshots.project import CACHES
+from runtime.adapters.snapshots.snapshot import REPOSITORY, logged
+from runtime.adapters.snapshots.store import Change
+from runtime.app.archive import Archive
+from runtime.app.config.layers import Tree
+from runtime.app.copies.files import copy_path, is_installation
+from runtime.app.copies.work import measured
+from runtime.app.travel.scratch import PACKAGE_CACHES
+from runtime.core.fold import state_of
+from runtime.errors import InputError
+from runtime.schemas import events as ev
+from runtime.schemas.config import Config
+from runtime.view.wording import line
+
+MOST_COPIED_FILES, MOST_COPIED_BYTES = 1000, 50 << 20
+"""An ignored folder up to this size is copied. Under an overlay it could not be deleted, as `rm -r dist` would."""
+ON_THIS_MACHINE = "local", "bubblewrap"
+UNNAMED = '{% set workspace = "a copy of the project, whose path you are told below" %}{% set cwd = workspace %}'
+"""Put before a template, it keeps the copy's path out of the part of the prompt that the attempts share."""
+TESTS = re.compile(
+    r"""
+    (^|/)(tests?|specs?|__tests__|__snapshots__|testdata|fixtures)/
+    | (^|/)(test_[^/]*|tests?\.\w+|[^/]*[._-](test|spec)s?\.\w+|[^/]*(?-i:Tests?)\.\w+|conftest\.py|sitecustomize\.py)$
+    | (^|/)(pytest\.ini|tox\.ini|noxfile\.py|setup\.cfg|pyproject\.toml|package\.json|makefile|justfile)$
+    | (^|/)((jest|vitest|playwright)\.config|\.mocharc)\.\w+$
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+"""Tests by their usual names, and the files that say which tests run and how."""
+
+
+class Attempt(NamedTuple):
+    """What came of an attempt. Its steps and cost are those since it was forked."""
+
+    run: str
+    copy: Copy
+    model: str
+    steps: int
+    cost: float | None
+    time: float
+    changes: dict[str, Change]
+    finished: bool
+    """It is done, has passed the check if there is one, and has changed something."""
+    failure: str
+    suspects: list[str]
+    """The tests and the check's own files that it changed."""
+
+
+def is_sandboxed(config: Config, unconfined: bool) -> bool:
+    """Returns whether attempts run in the sandbox, or raises `InputError` if they cannot run under these settings."""
+    settings, mode = config.environment, config.agent.mode
+    if mode in ("plan", "human"):
+        raise InputError(f"Attempts change files by themselves, which --mode {mode} rules out. Choose another mode.")
+    if settings.options.get("workdir") or settings.environment_class == "swerex":
+        raise InputError("--best-of copies files on this machine, and this run works inside its image.")
+    if not config.snapshots.enabled:
+        raise InputError("--best-of compares the attempts by their snapshots. Leave snapshots.enabled on.")
+    why = "Its environment is not the sandbox."
+    if settings.environment_class in ON_THIS_MACHINE and not unconfined:
+        why = bubblewrap.problem(settings.options.get("executable", "bwrap"))
+    if why and mode not in ("edits", "yolo"):
+        raise InputError(
+            f"Nobody is there to approve an attempt's commands, so they run in a sandbox. {why} Or do without: --yolo"
+            " lets them run any command, and --mode edits only the check and what your rules allow."
+        )
+    return not why
+
+
+def confinement(config: Config, copy: Copy) -> Tree:
+    """Returns the settings with which a fork works in its copy, with nobody to ask."""
+    agent, environment = config.agent, {"cwd": copy.folder}
+    if copy.stands_in:
+        return {
+            "agent": {"mode": "yolo" if agent.mode == "yolo" else "auto"},
+            "environment": environment | {"environment_class": "bubblewrap"},
+            "sandbox": {"ask_hosts": False},
+        }
+    templates = {"system_template": agent.system_template, "instance_template": agent.instance_template}
+    unnamed = {key: UNNAMED + template for key, template in templates.items()}
+    return {"agent": {"check": rewritten(agent.check, copy), **unnamed}, "environment": environment}
+
+
+def fill(copy: Copy, skipped: Mapping[str, str], executable: str = "bwrap") -> Copy:
+    """Copies the origin's present files, and returns the record. `skipped` is what its snapshots leave out.
+
+    In the sandbox, installed packages, git's objects and other large ignored folders are overlays, and cost nothing.
+    """
+    repositories = [path.rstrip("/") for path, why in skipped.items() if why == REPOSITORY]
+    objects = [name for path in repositories for name in _object_stores(copy, path)]
+    if copy.stands_in:
+        ignored = [path[:-1] for path, why in skipped.items() if path.endswith("/") and why != REPOSITORY]
+        copy = _with_overlays(copy, [*objects, *(name for name in ignored if _is_bulky(copy, name))], executable)
+    shared = copy.overlays if copy.stands_in else objects
+    copy_path(copy, "", but=[*shared, *(f"{path}/worktrees" for path in repositories)])
+    for name in shared:
+        Path(copy.folder, name).mkdir()
+    for name in () if copy.stands_in else objects:  # git reads these through the link, and writes its own
+        Path(copy.folder, name, "info").mkdir()
+        Path(copy.folder, name, "info", "alternates").write_bytes(os.fsencode(f"{copy.origin}/{name}\n"))
+    for marker in () if copy.stands_in else (Path(copy.folder, path) for path in repositories):
+        leads_to = os.path.realpath(named_in(str(marker)) if marker.is_file() else marker)
+        if not Path(leads_to).is_relative_to(copy.folder):  # a commit would go into the user's own repository
+            marker.unlink(missing_ok=True)
+    return copy
+
+
+async def outcome(archive: Archive, run: str, copy: Copy) -> Attempt:
+    """Reads what an attempt has done so far."""
+    store, events = archive.snapshots(), await archive.store.read(run)
+    state, copy = state_of(events), await measured(archive.snapshots(), copy, events)
+    own = own_events(events)
+    before = state_of(events[: len(events) - len(own)])
+    [changes] = await store.changes([(copy.base, copy.last)])
+    check, total = state.config.agent.check, state.spend.total
+    done = state.status == "done" and state.finish is not None and (state.finish.checked or not check)
+    if done and os.path.isdir(copy.folder):
+        copy = replace(copy, installed=await anyio.to_thread.run_sync(_changed_installations, copy))
+    if done:
+        failure = "" if changes else f"It {'passed the check' if check else 'finished'}, but changed no file."
+    else:
+        why = "It was stopped." if state.status in ("interrupted", None) else state.reason
+        failure = f"{_last_failed_check(own)} {why}".strip()
+    return Attempt(
+        run, copy, state.config.model.model_name, state.step - before.step,
+        None if total is None else total - before.spend.cost, state.time, changes, done and bool(changes), failure,
+        suspects(changes, before.config.agent.check, copy.origin),
+    )  # fmt: skip
+
+
+async def seal(copy: Copy) -> None:
+    """Saves a record that has the copy's `last` tree, and deletes its files."""
+    copy.save()
+    for folder in copy.folder, str(copy.place / ".layers"):
+        await anyio.to_thread.run_sync(remove, folder)
+
+
+def own_events(events: Sequence[ev.Event]) -> Sequence[ev.Event]:
+    """Returns the events after a log's last fork."""
+    return events[max((event.seq for event in events if type(event) is ev.RunForked), default=0) :]
+
+
+def suspects(paths: Iterable[str], check: str, origin: str) -> list[str]:
+    """Returns the paths that are tests, that say how tests run, or that the check names."""
+    words = {os.path.normpath(moved(word, origin, ".")) for word in re.findall(r"[^\s'\";&|<>()=:]+", check)}
+    words |= {f"{word.replace('.', '/')}.py" for word in words}  # as `python -m` names one
+    return [logged(path) for path in paths if TESTS.search(path) or path in words]
+
+
+def _last_failed_check(events: Sequence[ev.Event]) -> str:
+    """Returns how the check last failed, with the last line that it printed."""
+    checks = {event.action for event in events if type(event) is ev.ActionJudged and event.verdict.rule == "check"}
+    outcomes = [event.outcome for event in events if type(event) is ev.ActionFinished and event.action in checks]
+    if not (failed := [each for each in outcomes if each.code and not each.error]):
+        return ""
+    last = line(failed[-1].output.strip().rpartition("\n")[2], 120).rstrip(".")
+    return f"The check failed{f': {last}' if last else f' with exit code {failed[-1].code}'}."
+
+
+def _changed_installations(copy: Copy) -> tuple[str, ...]:
+    """Returns the folders of installed packages in which something but a cache was written."""
+
+    def is_changed(name: str) -> bool:
+        top = copy.layer(name) / "upper" if name in copy.overlays else Path(copy.folder, name)
+        for folder, inside, files in os.walk(top):
+            inside[:] = [each for each in inside if each not in CACHES + PACKAGE_CACHES]
+            if any(os.lstat(f"{folder}/{file}").st_ctime > copy.made for file in files):
+                return True
+        return False
+
+    names = (path[:-1] for path in copy.skipped if path.endswith("/"))
+    return tuple(name for name in names if is_installation(Path(copy.origin, name)) and is_changed(name))
+
+
+def _object_stores(copy: Copy, repository: str) -> Iterator[str]:
+    """Yields the folders in which a `.git` keeps the content of its history, and that of its submodules."""
+    for folder, inside, files in () if os.path.islink(top := f"{copy.origin}/{repository}") else os.walk(top):
+        if "HEAD" in files and "objects" in inside:
+            if not os.path.islink(f"{folder}/objects"):
+                yield os.path.relpath(f"{folder}/objects", copy.origin)
+            inside[:] = [name for name in inside if name == "modules"]
+
+
+def _is_bulky(copy: Copy, name: str) -> bool:
+    """Returns whether an ignored folder is better shown through an overlay than copied."""
+    folder = Path(copy.origin, name)
+    if folder.name in CACHES or copy.place.is_relative_to(folder) or not os.access(folder, os.R_OK | os.X_OK):
+        return False
+    if is_installation(folder):
+        return True
+    files = (f"{parent}/{file}" for parent, _, names in os.walk(folder) for file in names)
+    sizes = [os.lstat(file).st_size for file in islice(files, MOST_COPIED_FILES + 1) if os.path.lexists(file)]
+    return len(sizes) > MOST_COPIED_FILES or sum(sizes) > MOST_COPIED_BYTES
+
+
+def _with_overlays(copy: Copy, names: list[str], executable: str) -> Copy:
+    """Returns the record with these overlays, or with none if the machine cannot mount them."""
+    layered = replace(copy, overlays=tuple(names))
+    for name in names:
+        for part in "upper", "work":
+            (layered.layer(name) / part).mkdir(parents=True)
+        shutil.copymode(f"{copy.origin}/{name}", layered.layer(name) / "upper")
+    return layered if names and bubblewrap.can_overlay(layered, executable) else copy

@@ -1,0 +1,209 @@
+"""Runs a best of N: forks of one run, which the batch scheduler runs side by side until one passes the check."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.adapters import copies
+from runtime.adapters.copies import Copy
+from runtime.adapters.environments.pool import EnvironmentPool
+from runtime.adapters.environments.protocol import Site
+from runtime.adapters.environments.quarantine import remove
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.snapshots.snapshotter import Snapshotter
+from runtime.app.agent import Agent
+from runtime.app.archive import Archive
+from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.results import Results, TaskResult
+from runtime.app.batch.runner import Observer
+from runtime.app.batch.scheduler import Scheduler, max_concurrency
+from runtime.app.batch.tasks import Task
+from runtime.app.batch.totals import Totals
+from runtime.app.config.layers import Layer, Tree, merged
+from runtime.app.config.load import reload
+from runtime.app.copies import attempts, worktrees
+from runtime.app.copies.attempts import Attempt
+from runtime.app.copies.contest import Contest, save
+from runtime.app.copies.work import begun
+from runtime.app.run import Run
+from runtime.core.fold import state_of
+from runtime.core.state import State
+from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
+
+NOBODY = "Nobody can answer during this attempt. Go on without it, by your own judgement."
+TRIAL_GRACE_SECONDS = 3
+"""How long a winner waits for the check's trial on the untouched files."""
+
+
+class AttemptJob(BatchJob, frozen=True):
+    """The job of one attempt, whose run and copy are there before it starts."""
+
+    settings: Tree = {}
+
+    def layer(self) -> Layer:
+        """Returns the attempt's variant and its confinement."""
+        return Layer("--best-of", self.settings)
+
+
+class SharedBudget(Totals):
+    """A run's cost limit, over its own spending and that of all its attempts."""
+
+    def count(self, events: Sequence[ev.Event]) -> None:
+        """Adds a log's requests, but not those that it has from the run that it was forked from."""
+        super().count(attempts.own_events(events))
+
+    def reached(self) -> str:
+        """Returns why no more requests may be made. A model with no price goes on, as it does in a single run."""
+        if 0 < self.cost_limit <= round(self.cost, 9):
+            return f"The cost limit of ${self.cost_limit:g} for all attempts together is reached."
+        return ""
+
+    def must_wait(self, in_flight: int, reserves: float) -> bool:
+        """Also holds the others back until the first request has its reply, and so has filled the prompt cache."""
+        return bool(in_flight and self.max_reply_cost is None) or super().must_wait(in_flight, reserves)
+
+
+class Race:
+    """Runs one contest in this process. It is the scheduler's observer, and passes what it is told on to a display."""
+
+    def __init__(self, agent: Agent, contest: Contest, batch: str, results: Results) -> None:
+        self.contest, self._agent, self._archive = contest, agent, Archive(agent.services)
+        self._batch, self._results = batch, results
+        self.runs = [f"{batch}-{number}" for number in range(1, contest.size + 1)]
+        self._copies: dict[str, Copy] = {}
+        self._skipped: dict[str, str] | None = None
+        self._ended, self._to_judge = anyio.create_memory_object_stream[str](contest.size)
+        self.state: State
+        self.scheduler: Scheduler
+        self._display: Observer
+
+    async def prepare(self) -> None:
+        """Makes the copies and the forks that are not there yet."""
+        store, contest = self._archive.store, self.contest
+        events = await store.read(contest.run)
+        self.state, jobs = state_of(events), []
+        for number, run in enumerate(self.runs, 1):
+            copy = copies.find(self._blank(run).folder, self._archive.home)
+            if not (copy and copy.base and await store.has(run)):
+                copy = await begun(self._archive.snapshots(), await self._filled(run), self.state.config.snapshots)
+            self._copies[run] = copy
+            if not await store.has(run):
+                moved = ev.ConfigChanged({"config": {"environment": {"cwd": copy.folder}}})
+                await self._archive.fork(events, moved, *filter(None, [contest.message]), id=run, role="batch")
+            name = contest.variant(number)
+            variant = Layer(name, contest.variants.get(name, {}))
+            confined = attempts.confinement(reload(self.state.config, [variant]).config, copy)
+            task = Task(f"attempt {number}" + (f" ({name})" if name else ""), "", copy.folder)
+            jobs.append(AttemptJob(task, run, copy.folder, settings=merged([variant, Layer("", confined)])))
+        budget = SharedBudget(self.state.config.agent.cost_limit, cost=self.state.spend.cost)
+        self.scheduler = Scheduler(self._batch, jobs, self._agent, self._results, budget)
+
+    async def run(self, display: Observer) -> None:
+        """Runs the attempts until one wins, all have ended, or the scheduler is stopped."""
+        self._display, left = display, await self.scheduler.recall()
+        with self._ended, self._to_judge:
+            stopped = [await self._archive.outline(run) for run in self.runs]
+            for summary in sorted((each.summary for each in stopped), key=lambda summary: summary.time):
+                if summary.status == "done":  # before a kill
+                    await self._judge(summary.id)
+            if self.contest.winner or self.scheduler.stopping:
+                return
+            async with anyio.create_task_group() as trial:
+                trial.start_soon(self._try_the_check)
+                async with anyio.create_task_group() as group:
+                    group.start_soon(self._referee)
+                    with self._ended:
+                        await self.scheduler.run(left, max_concurrency(len(left), left), self)
+                stopped_early = self.scheduler.stopping and not self.contest.winner
+                trial.cancel_scope.deadline = anyio.current_time() + (0 if stopped_early else TRIAL_GRACE_SECONDS)
+
+    async def outcomes(self) -> list[Attempt]:
+        """Returns what each attempt has done."""
+        return [await attempts.outcome(self._archive, run, copy) for run, copy in self._copies.items()]
+
+    async def clear(self, outcomes: Sequence[Attempt]) -> None:
+        """Deletes the copies' files. Each attempt can still be compared and merged."""
+        for attempt in outcomes:
+            if (record := copies.find(attempt.copy.folder, self._archive.home)) and record.last:
+                await attempts.seal(record)  # it may have been merged since
+            else:
+                await attempts.seal(attempt.copy)
+        await worktrees.discard(self._archive, self._blank(f"{self._batch}-0"))
+
+    def opened(self, run: Run) -> None:
+        """Has each of the run's questions refused, so that it goes on."""
+
+        def refuse(news: object, _: State) -> None:
+            if type(news) is ev.UserAsked and news.action:
+                with suppress(InputError):  # it is being closed
+                    run.post(ev.UserAnswered(False, (news.action,), NOBODY))
+
+        run.listen(refuse)
+        self._display.opened(run)
+
+    def ended(self, result: TaskResult, line: Mapping[str, Any]) -> None:
+        """Hands an attempt that is done to the referee."""
+        if result.run and result.status == "done":
+            self._ended.send_nowait(result.run)
+        self._display.ended(result, line)
+
+    async def _referee(self) -> None:
+        async for run in self._to_judge:
+            await self._judge(run)
+
+    async def _judge(self, run: str) -> None:
+        """Makes an attempt the winner, and stops the rest, if it is the first to have passed the check."""
+        if self.contest.winner or not self.state.config.agent.check:
+            return
+        if (await attempts.outcome(self._archive, run, self._copies[run])).finished:
+            self._update(winner=run)
+            self.scheduler.stop()
+
+    async def _try_the_check(self) -> None:
+        """Runs the check on a copy that nobody has worked in. If that cannot be done, its result stays unknown."""
+        agent, run = self.state.config.agent, f"{self._batch}-0"
+        if not agent.check or agent.confirm_check or self.contest.passed_before is not None:
+            return
+        if self.state.config.environment.environment_class not in attempts.ON_THIS_MACHINE:
+            return  # it would leave a container behind
+        with suppress(Failure, OSError):
+            copy = await self._filled(run)
+            copy.save()
+            config = reload(
+                self.state.config, [Layer("--best-of", attempts.confinement(self.state.config, copy))]
+            ).config
+            site = Site(run, config, Secrets(config).child_environ(config.environment.forward_env), self._archive.home)
+            async with AsyncExitStack() as closing_it:
+                pool = EnvironmentPool(closing_it)
+                await pool.open(site, resumed=False)
+                self._update(passed_before=await pool.of(config).run(config.agent.check, lambda _: None) == 0)
+
+    async def _filled(self, run: str) -> Copy:
+        """Copies the workspace for a run, in place of any copy that a kill left unfinished."""
+        copy, config = self._blank(run), self.state.config
+        if self._skipped is None:
+            with closing(Snapshotter(self._archive.snapshots(), copy.origin)) as snapshotter:
+                self._skipped = (await snapshotter.survey(config.snapshots, ())).skipped
+        try:
+            await anyio.to_thread.run_sync(remove, str(copy.place))
+            copy.place.mkdir(mode=0o700, parents=True)
+            executable = config.environment.options.get("executable", "bwrap")
+            return await anyio.to_thread.run_sync(attempts.fill, copy, self._skipped, executable)
+        except OSError as error:
+            raise Failure(
+                f"Cannot copy the workspace: {error}. Once that is fixed: runtime resume {self.contest.run}"
+            ) from None
+
+    def _blank(self, run: str) -> Copy:
+        origin = self.state.config.environment.cwd
+        folder = copies.root(self._archive.home) / run / Path(origin).name.lstrip(".")
+        return Copy(str(folder), origin, stands_in=self.contest.sandboxed)
+
+    def _update(self, **changes: Any) -> None:
+        self.contest = replace(self.contest, **changes)
+        save(self._archive, self.contest)
