@@ -192,6 +192,7 @@ class OAuthConfig(Table, frozen=True):
     client_secret: str = ""
     issuer: str = ""
     """The authorization server that the client is registered with."""
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
     scopes: tuple[str, ...] = ()
     callback_port: Annotated[int, Meta(ge=0, le=65535)] = 0
 

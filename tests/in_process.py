@@ -28,7 +28,7 @@ class InProcess(Program):
                 main()
             stdout.seek(0), stderr.seek(0)
             done = subprocess.CompletedProcess(argv, leaving.value.code, stdout.read(), stderr.read())
-        assert done.returncode == code and "\nTraceback (most" not in f"\n{done.stderr}", done
+        assert code in (None, done.returncode) and "\nTraceback (most" not in f"\n{done.stderr}", done
         return done
 
 

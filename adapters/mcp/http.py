@@ -1,8 +1,9 @@
-"""A server at a URL, over streamable HTTP."""
+"""A server at a URL, over streamable HTTP or the older HTTP+SSE."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -16,6 +17,7 @@ from runtime.adapters.mcp.link import (
     load_sdk,
 )
 from runtime.adapters.models.network import http_client
+from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig
 
@@ -30,16 +32,26 @@ ADVICE = {
 }
 
 
+def has_own_credentials(config: McpConfig) -> bool:
+    """Returns whether the settings give an `Authorization`, by a header or in the URL, so that OAuth is not used."""
+    return "authorization" in map(str.lower, config.headers) or "@" in urlsplit(config.url).netloc
+
+
 @asynccontextmanager
-async def opened(config: McpConfig, diagnostics: Diagnostics) -> AsyncIterator["Transport"]:
+async def opened(
+    name: str, config: McpConfig, secrets: Secrets, diagnostics: Diagnostics, login: bool
+) -> AsyncIterator["Transport"]:
     """Yields the transport to a server at a URL."""
     if not config.url.startswith(("http://", "https://")):
         raise Failure("its `url` should look like https://example.com/mcp.")
-    for name, value in config.headers.items():  # the library's own complaint would quote the value
+    for header, value in config.headers.items():  # the library's own complaint would quote the value
         if not (value.strip().isascii() and value.strip().isprintable()):
-            raise Failure(f"its header {name} holds a character that HTTP cannot carry.")
+            raise Failure(f"its header {header} holds a character that HTTP cannot carry.")
     await load_sdk()
+    from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
+
+    from runtime.adapters.mcp.oauth import authorizer
 
     async def sending(request: httpx2.Request) -> None:
         if request.method == "DELETE":  # the end of the session, which nobody should have to wait for
@@ -53,11 +65,21 @@ async def opened(config: McpConfig, diagnostics: Diagnostics) -> AsyncIterator["
             status, advice = response.status_code, ADVICE.get(response.status_code, "")
             diagnostics.problem = f"it answered {status} {response.reason_phrase}.{advice}" if response.is_error else ""
 
-    async with http_client(config.url) as client:
-        # What is compressed could grow past the bound.
-        client.headers.update({"accept-encoding": "identity"})
-        client.headers.update({name: value.strip() for name, value in config.headers.items()})
+    auth = None if has_own_credentials(config) else await authorizer(name, config, secrets, login)
+
+    def new_client(*_: object, **__: object) -> httpx2.AsyncClient:
+        client = http_client(config.url)
+        client.headers.update({"accept-encoding": "identity"})  # what is compressed could grow past the bound
+        client.headers.update({header: value.strip() for header, value in config.headers.items()})
         client.event_hooks = {"request": [sending], "response": [received]}
+        if auth:
+            client.auth = auth
+        return client
+
+    if config.sse:
+        yield sse_client(config.url, httpx_client_factory=new_client, max_sse_event_size=MAX_MESSAGE_BYTES)
+        return
+    async with new_client() as client:
         yield streamable_http_client(config.url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES)
 
 

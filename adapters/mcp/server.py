@@ -1,168 +1,32 @@
-"""One MCP server: its connections, the calls of its tools, and their results."""
+"""One MCP server across its connections, and the results of its tools."""
 
 import base64
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-from runtime import __version__
-from runtime.adapters import folders
 from runtime.adapters.environments.protocol import Sink
-from runtime.adapters.mcp import stdio
-from runtime.adapters.mcp.link import Diagnostics
+from runtime.adapters.mcp.calls import MAY_HAVE_RUN, Calls
+from runtime.adapters.mcp.connection import Connection
 from runtime.adapters.mcp.listing import ToolCatalog
 from runtime.adapters.mcp.startup import startup_progress
-from runtime.adapters.secrets import servers
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.tools.commands import live
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.toolbox import MAX_IMAGES
-from runtime.engine.ports import Blobs
-from runtime.errors import Failure, ToolError, first_of
+from runtime.engine.ports import Blobs, Pause
+from runtime.errors import ToolError
 from runtime.schemas.actions import Outcome
 from runtime.schemas.config import McpConfig
 from runtime.schemas.messages import Image
-from runtime.view.wording import line, visible
-
-MAY_HAVE_RUN = "The call may have had some of its effects."
-
+from runtime.view.wording import visible
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult
-if TYPE_CHECKING:
-    from mcp import Client
-    from mcp.client import Transport
-
-MAX_LISTED = 2000
-MAX_PAGES = 500
-
-
-class Connection:
-    """One connection to a server. It has its own task, so that whatever goes wrong in the SDK ends nothing else."""
-
-    def __init__(self, name: str, config: McpConfig, cwd: str, secrets: Secrets) -> None:
-        self.client: Client | None = None
-        """While it can be called."""
-        self.listing, self.trace = ToolCatalog(name), Diagnostics(secrets)
-        self.problem = ""
-        """Why it ended."""
-        self.started = anyio.Event()
-        """It is up, or never will be."""
-        self._name, self._config, self._cwd, self._secrets = name, config, cwd, secrets
-        self._scope, self._over = anyio.CancelScope(), anyio.Event()
-        self._wants_probe = False
-
-    async def serve(self) -> None:
-        """Connects, lists the tools, and stays connected until the server ends or is closed."""
-        try:
-            with self._scope:
-                try:
-                    await self._connect("legacy")
-                except Exception:
-                    # The SDK would probe for the newest protocol first, and wait 10 s on a server that ignores that.
-                    if not self._wants_probe:
-                        raise
-                    self.trace = Diagnostics(self._secrets)
-                    await self._connect("auto")
-        except Exception as error:
-            self.problem = self.problem or self.explain(error)
-        finally:
-            self.client, self.problem = None, self.problem or self.trace.problem or "it was stopped."
-            self.started.set()
-            self._over.set()
-
-    async def close(self, problem: str = "") -> None:
-        """Ends the connection, and waits until it has ended."""
-        self.client, self.problem = None, self.problem or problem
-        self._scope.cancel()
-        await self._over.wait()
-
-    def give_up(self) -> None:
-        """Abandons the start. Whoever waits for it goes on at once, while the server is being stopped."""
-        self.problem = f"you did not wait for it. `/mcp restart {self._name}` tries again."
-        self._scope.cancel()
-        self.started.set()
-
-    def explain(self, error: BaseException) -> str:
-        """Returns an error as a short, masked reason for the user."""
-        words = line(self._secrets.mask_text(str(error := first_of(error))), 400).rstrip(".")
-        if isinstance(error, Failure):
-            return f"{words}."
-        if type(error).__name__ == "ValidationError":
-            return "its answer is not valid MCP."
-        return self.trace.problem or f"{words or 'no reason was given'} ({type(error).__name__})."
-
-    async def _connect(self, mode: str) -> None:
-        seconds = self._config.start_timeout
-        async with self._transport() as transport:
-            from mcp import Client
-            from mcp.types import Implementation
-
-            us = Implementation(name="runtime", version=__version__)
-            client = Client(
-                transport, mode=mode, client_info=us, validate_tool_results=False, middleware=[self._filter_tools]
-            )
-            with anyio.move_on_after(seconds) as starting:
-                async with client:
-                    await self._list(client)
-                    starting.deadline = float("inf")
-                    self.client = client
-                    self.started.set()
-                    await self.trace.ended.wait()
-            if starting.cancelled_caught:
-                raise Failure(f"it was not ready in {seconds:g} s. mcp.{self._name}.start_timeout gives it longer.")
-
-    def _transport(self) -> AbstractAsyncContextManager["Transport"]:
-        config = resolved(self._config, self._cwd, self._secrets)
-        if config.command:
-            return stdio.opened(config, self._cwd, self._secrets.child_environ(), self.trace)
-        from runtime.adapters.mcp import http
-
-        return http.opened(config, self.trace)
-
-    async def _list(self, client: "Client") -> None:
-        cursors: list[str | None] = [None]
-        while client.server_capabilities.tools is not None:
-            cursor = (await client.list_tools(cursor=cursors[-1])).next_cursor
-            if not cursor or cursor in cursors:
-                return
-            cursors.append(cursor)
-            if len(cursors) > MAX_PAGES:
-                raise Failure(f"its list of tools has over {MAX_PAGES} pages.")
-
-    async def _filter_tools(self, message: Any, send: Any) -> Any:
-        """Reads each listed tool before the SDK does, which would refuse a whole page for one that is malformed."""
-        from mcp import MCPError
-        from mcp.shared.exceptions import ConnectionClosedError
-
-        try:
-            result = await send(message)
-        except MCPError as error:
-            self._wants_probe |= message.method == "initialize" and not isinstance(error, ConnectionClosedError)
-            raise
-        if message.method != "tools/list" or self.client or not isinstance(result.get("tools"), list):
-            return result
-        if len(self.listing.tools) + len(self.listing.unusable) + len(result["tools"]) > MAX_LISTED:
-            raise Failure(f"it lists over {MAX_LISTED:,} tools.")
-        return result | {"tools": list(map(_valid, filter(self.listing.add, result["tools"])))}
-
-
-def resolved(config: McpConfig, cwd: str, secrets: Secrets) -> McpConfig:
-    """Returns a server's settings with their variables filled in. It raises `Failure`."""
-    known = {"CLAUDE_PROJECT_DIR": str(folders.down_to(cwd)[0])}
-    return servers.expanded(config, lambda name: known.get(name) or secrets.child_environ((name,)).get(name))
-
-
-def _valid(entry: dict[str, Any]) -> dict[str, Any]:
-    """Returns the least that the SDK needs of a tool, which sends some arguments as headers if their schemas say so."""
-    given = (entry.get("inputSchema") or {}).get("properties")
-    named = {name: node for name, node in given.items() if isinstance(node, dict)} if isinstance(given, dict) else {}
-    return {"name": entry["name"], "inputSchema": {"type": "object", "properties": named}}
 
 
 class Server:
@@ -173,6 +37,7 @@ class Server:
         self._secrets, self._group, self._retired = secrets, group, False
         self.listing: ToolCatalog | None = None
         """What it first listed. A change in mid-run would void the prompt cache and signed reasoning."""
+        self._calls = Calls(name, config.timeout, group.start_soon)
         self.connection = self._start()
 
     @property
@@ -196,26 +61,27 @@ class Server:
         if self.connection.client:
             self.listing = self.connection.listing
 
-    async def call(self, context: Context, arguments: dict[str, Any]) -> Outcome:
-        """Calls a tool, reconnecting first if need be, and returns its outcome."""
+    async def call(self, context: Context, arguments: dict[str, Any]) -> Outcome | Pause:
+        """Calls a tool, reconnecting first if need be, and returns its outcome or the server's question."""
+        if context.item.memo:
+            return await self._calls.resume(context)
         connection, tool = await self._ensure_connected(), context.item.action.tool
         if (client := connection.client) is None:
             raise ToolError(f"Nothing was done. The MCP server {self.name} did not start: {self.trouble}")
         if (listed := connection.listing.tools.get(tool)) is None:
             raise ToolError(f"Nothing was done. The MCP server {self.name} no longer has this tool.")
-        seconds = self.config.timeout
-        outcome = Outcome(error=f"The MCP server gave no answer in {seconds:g} s. {MAY_HAVE_RUN}", ended="timeout")
-        async with live(context) as screen:
-            with anyio.move_on_after(seconds):
-                try:
-                    given = listed.parameters.restored(arguments)
-                    result = await client.call_tool(listed.name, given, progress_callback=self._reporter(screen))
-                except Exception as error:
-                    outcome = Outcome(error=await self._failed(connection, error))
-                else:  # the work is done, so what came of it must be told
-                    with anyio.CancelScope(shield=True):
-                        outcome = await outcome_of(result, context.archive.blobs)
-        return outcome
+
+        async def work(screen: Sink) -> Outcome:
+            try:
+                given = listed.parameters.restored(arguments)
+                result = await client.call_tool(listed.name, given, progress_callback=self._reporter(screen))
+                with anyio.CancelScope(shield=True):  # the work is done, so what came of it must be told
+                    outcome = await outcome_of(result, context.archive.blobs)
+            except Exception as error:
+                return Outcome(error=await self._failed(connection, error))
+            return outcome
+
+        return await self._calls.start(context, work)
 
     async def retire(self) -> None:
         """Stops the server for good, though a running subagent may still hold its tools."""
@@ -228,7 +94,7 @@ class Server:
             await start()
 
     def _start(self) -> Connection:
-        connection = Connection(self.name, self.config, self.cwd, self._secrets)
+        connection = Connection(self.name, self.config, self.cwd, self._secrets, self._calls.elicit)
         self._group.start_soon(connection.serve)
         return connection
 
@@ -243,6 +109,8 @@ class Server:
     async def _failed(self, connection: Connection, error: Exception) -> str:
         from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
+        if refusal := connection.refusal(error):
+            return f"Nothing was done. The MCP server {self.name} refused: {refusal} Only the user can see to that."
         if isinstance(error, ConnectionClosedError) or connection.trace.problem or connection.client is None:
             await connection.close(connection.trace.problem)
             return f"The MCP server {self.name} was lost: {self.trouble}\n{MAY_HAVE_RUN} The next call reconnects."

@@ -13,6 +13,7 @@ import msgspec
 from runtime.adapters import disk, folders
 from runtime.adapters.secrets import servers as mcp
 from runtime.adapters.secrets.settings import MASK, URL_PASSWORD, mask_for, secrets_in
+from runtime.adapters.secrets.tokens import saved_tokens
 from runtime.adapters.secrets.workspace import WorkspaceSecrets
 from runtime.adapters.tasks import Offloader
 from runtime.errors import InputError
@@ -77,6 +78,7 @@ class Secrets:
             *_credentials(list(self._environ.items())),
             *mcp.secrets(config.mcp, self._environ | self._keys),
             *self._keys.items(),
+            *saved_tokens(),
             *secrets_in(self._environ.get("RUNTIME_CLUSTER")),
             *secrets_in(msgspec.to_builtins(config) | {"mcp": {}}),
         ]

@@ -86,7 +86,7 @@ async def test_a_server_that_cannot_be_used_is_said_without_its_secrets(stage, s
             "a": {"url": f"{server.url}/locked"}, "b": {"url": f"{closed}?key=hunter2"}, "c": {"url": "127.0.0.1/mcp"},
             "d": {"url": server.url, "headers": {"X-Key": "hunter2\nx"}}, "s": {"url": server.url},
         })  # fmt: skip
-    reasons = "401 Unauthorized. Check the credentials", "ConnectError", "should look like", "header X-Key"
+    reasons = "runtime mcp login a", "ConnectError", "should look like", "header X-Key"
     assert all(
         reason in notice and "hunter2" not in notice for reason, notice in zip(reasons, run.notices, strict=True)
     )

@@ -35,17 +35,26 @@ def everything(request, tmp_path):
         yield {"command": EVERYTHING}
         return
     (preload := tmp_path / "loopback.mjs").write_text(ON_LOOPBACK)
-    argv = ["node", "--import", preload, os.path.realpath(EVERYTHING), "streamableHttp"]
+    argv = [
+        "node",
+        "--import",
+        preload,
+        os.path.realpath(EVERYTHING),
+        "sse" if request.param == "sse" else "streamableHttp",
+    ]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             port = next(line.split()[1] for line in server.stdout if line.startswith("port "))
-            yield {"url": f"http://127.0.0.1:{port}/mcp"}
+            sse = request.param == "sse"
+            yield {"url": f"http://127.0.0.1:{port}/{'sse' if sse else 'mcp'}", "sse": sse}
         finally:
             server.kill()
 
 
 @pytest.mark.parametrize(
-    ("everything", "route"), [("stdio", "messages"), ("http", "responses")], indirect=["everything"]
+    ("everything", "route"),
+    [("stdio", "messages"), ("http", "responses"), ("sse", "messages")],
+    indirect=["everything"],
 )
 async def test_everything(everything, route, workspace):
     script = [
