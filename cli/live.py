@@ -11,6 +11,7 @@ from runtime.app.archive import Archive
 from runtime.app.attach.client import NotLive, SocketClient, connect
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
+from runtime.app.resuming import as_input
 from runtime.cli import host
 from runtime.cli.attached import attached
 from runtime.cli.headless import Headless
@@ -72,7 +73,7 @@ async def resume(
         if answer and question:
             await client.answer(question, _choice(question, *answer), by)
         if message:
-            await client.send(message)
+            await client.send(as_input(client.state, message, answered=bool(answer)))
     if options.detach:
         return host.announce(run, options)
     return await join(run, options, None if terminal else after)

@@ -1,7 +1,7 @@
 """One thread of an editor, and its run. The run is first written with the first prompt, and opened only when needed."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from operator import attrgetter
 
 import anyio
@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from runtime.adapters.tasks import first
 from runtime.app.archive import Archive
 from runtime.app.client import Follower
+from runtime.app.config.load import load
 from runtime.app.export.markdown import fenced
 from runtime.app.run import Run
 from runtime.cli import lines, questions, slash
@@ -28,6 +29,7 @@ from runtime.core.state import State
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 from runtime.schemas import updates as up
+from runtime.schemas.config import Config
 from runtime.view.updates import catch_up
 
 PARKED = "This waits for your permission. Send /continue to be asked, or a message to reject it."
@@ -35,7 +37,7 @@ SLOW_SECONDS = 3
 SLOW = "Waiting for the run's MCP servers or its environment to start."
 OFFERED = [
     "/compact", "/context", "/continue", "/cost", "/diff", "/drop", "/export", "/init", "/jobs", "/mcp", "/mode",
-    "/model", "/output", "/plan", "/quit", "/review", "/tool", "/tools",
+    "/model", "/output", "/plan", "/quit", "/review", "/status", "/tool", "/tools",
 ]  # fmt: skip
 
 
@@ -55,7 +57,10 @@ class AcpSession:
 
     def offer_commands(self) -> None:
         """Sends the editor the list of slash commands."""
-        self.outbox.put(_available_commands())
+        config = Config()
+        with suppress(Failure):  # opening the run says what is wrong
+            config = load(self._settings.agent().layers).config
+        self.outbox.put(_available_commands(config))
 
     async def catch_up_with(self, events: Sequence[ev.Event], replay: bool) -> None:
         """Catches up with a stored run. With `replay`, the editor is sent its conversation."""
@@ -207,7 +212,13 @@ def _waits_for_text(state: State) -> bool:
     return state.question is not None and state.question.kind in ("question", "limit") and not state.status
 
 
-def _available_commands() -> schema.AvailableCommandsUpdate:
+def _offered(config: Config) -> list[slash.SlashCommand]:
+    """Returns the built-in commands that an editor has a use for, and those of Markdown files."""
+    known = slash.available(config, afresh=True)
+    return [command for command in known if command.names[0] in OFFERED or command not in slash.commands()]
+
+
+def _available_commands(config: Config) -> schema.AvailableCommandsUpdate:
     """Returns the list of slash commands that an editor can offer."""
 
     def described(command: slash.SlashCommand) -> schema.AvailableCommand:
@@ -215,13 +226,12 @@ def _available_commands() -> schema.AvailableCommandsUpdate:
         name = command.names[0].removeprefix("/")
         return schema.AvailableCommand(name=name, description=command.help, input=hint if command.usage else None)
 
-    offered = [described(command) for command in slash.commands() if command.names[0] in OFFERED]
-    return schema.AvailableCommandsUpdate(available_commands=offered)
+    return schema.AvailableCommandsUpdate(available_commands=list(map(described, _offered(config))))
 
 
 async def _enter(chat: Chat, line: str) -> None:
     """Runs a line as the terminal would, but refuses the slash commands that an editor has no use for."""
-    if slash.is_command(line) and not ((found := slash.find(name := line.split()[0])) and found.names[0] in OFFERED):
+    if slash.is_command(line) and not slash.find(name := line.split()[0], _offered(chat.run.state.config)):
         raise InputError(f"There is no command {name} in an editor. There are: {', '.join(OFFERED)}.")
     await lines.enter(chat, line)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from runtime.cli.chat import Chat, Choices
 from runtime.errors import InputError
+from runtime.schemas.config import Config
 from runtime.view import wording
 
 COMMAND = re.compile(r"/([\w?:-]*)(?:\s+(.*))?", re.DOTALL)
@@ -60,11 +61,11 @@ def commands() -> list[SlashCommand]:
     return sorted(_COMMANDS, key=lambda entry: entry.names)
 
 
-def available(chat: Chat, afresh: bool = False) -> list[SlashCommand]:
+def available(config: Config, afresh: bool = False) -> list[SlashCommand]:
     """Returns the built-in commands, and then those of Markdown files. With `afresh`, the files are read again."""
     from runtime.cli.slash import markdown
 
-    found = markdown.named(chat, {name for entry in commands() for name in entry.names}, afresh)
+    found = markdown.named(config, {name for entry in commands() for name in entry.names}, afresh)
     return commands() + [
         SlashCommand(names, each.hint, wording.line(each.description, 70), partial(markdown.send, each), None)
         for names, each in sorted(found.items())
@@ -85,7 +86,7 @@ async def call(chat: Chat, line: str) -> None:
     """Runs a slash command, and shows its output. Raises `InputError` for an unknown one."""
     name, *rest = line.split(maxsplit=1)
     argument = "".join(rest).strip()
-    known = commands() if find(name) else available(chat, afresh=True)
+    known = commands() if find(name) else available(chat.run.state.config, afresh=True)
     if (found := find(name, known)) is None:
         from difflib import get_close_matches
 

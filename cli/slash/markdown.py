@@ -12,7 +12,7 @@ from runtime.core.policies import Case
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts
-from runtime.schemas.config import PolicyConfig
+from runtime.schemas.config import Config, PolicyConfig
 
 
 def _find(workspace: str, policy: PolicyConfig) -> dict[str, Command]:
@@ -24,14 +24,13 @@ _found = lru_cache(1)(_find)
 """Completion asks at every key."""
 
 
-def named(chat: Chat, taken: Collection[str], afresh: bool = False) -> dict[tuple[str, ...], Command]:
+def named(config: Config, taken: Collection[str], afresh: bool = False) -> dict[tuple[str, ...], Command]:
     """Returns the commands, each by the names that call it.
 
     One whose name is `taken` gets `project:` or `user:` before it. One in a group keeps its short name too, if it can.
     """
     if afresh:
         _found.cache_clear()
-    config = chat.run.state.config
     found = _found(config.environment.cwd, config.policy)
     shorts = Counter(name.rpartition(":")[2] for name in found)
     result: dict[tuple[str, ...], Command] = {}

@@ -29,7 +29,8 @@ KEYS = [
 @command("/help", "/h", "/?")
 async def help_(chat: Chat, _: str) -> str:
     """Show this."""
-    rows = [(f"{', '.join(entry.names)} {entry.usage}", entry.help) for entry in available(chat, afresh=True)]
+    known = available(chat.run.state.config, afresh=True)
+    rows = [(f"{', '.join(entry.names)} {entry.usage}", entry.help) for entry in known]
     rows += [("", ""), *(KEYS if chat.frontend.attended else KEYS[:1])]
     return f"{columns(rows)}\n\nThe mode is {chat.run.state.config.agent.mode}."
 

@@ -40,7 +40,7 @@ class Completions(Completer):
         typed = document.text_before_cursor
         name, space, argument = typed.partition(" ")
         if slash.is_command(name) and not space:
-            for command in slash.available(self._chat):
+            for command in slash.available(self._chat.run.state.config):
                 if match := next((alias for alias in command.names if alias.startswith(name)), None):
                     yield Completion(match, -len(name), display_meta=visible(command.help))
         elif (found := slash.find(name)) and found.choices:

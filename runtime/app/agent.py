@@ -21,6 +21,7 @@ from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, load, reload, resolve
 from runtime.app.resuming import (
     approves_plan,
+    as_input,
     require_named,
     require_owner,
     require_question,
@@ -221,7 +222,7 @@ class Agent(Generic[Deps, Output]):
             inputs += await unreported_spend(archive.store, state)
             inputs += answers
             if message:
-                inputs.append(ev.UserMessage(message) if isinstance(message, str) else message)
+                inputs.append(as_input(state, message, answered=bool(answers)))
             yield await session.serve(log, folded, *inputs)
 
     @asynccontextmanager

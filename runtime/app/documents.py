@@ -1,6 +1,5 @@
 """Reads the Markdown files of a set-up: instructions, skills, commands and agents. They are text, never templates."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.adapters import folders
+from runtime.adapters.tools.formats import decoded, encoding_problem, is_binary
 from runtime.core.policies.paths import is_secret
 from runtime.core.policies.reading import restriction
 from runtime.core.policies.rules import names_only
@@ -25,7 +25,6 @@ MAX_DEPTH = 4
 MAX_FOLDERS = 1000
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)")
-STRAY_BYTE = re.compile("[\udc80-\udcff]")
 SHELL_SPAN = re.compile(r"(?<![^\s(\"'])!`([^`\n]+)`")
 """In a command, it stands for the output of a shell command."""
 
@@ -104,7 +103,7 @@ class Reader:
             self.record(kind, name, path, problem=str(error))
             return None
         if strays:
-            self.record(kind, name, path, problem=f"{path} is not all UTF-8, so some characters may be misread.")
+            self.record(kind, name, path, problem=f"{path} is not all UTF-8, so some of its characters are lost.")
         return text
 
     def check(self, path: Path, root: Path | None, imported: bool = False) -> None:
@@ -143,7 +142,7 @@ def is_public(real: Path, root: Path) -> bool:
 
 
 def read_text(path: Path) -> tuple[str, bool]:
-    """Returns a file's text, and whether it had bytes that are not UTF-8. Those are read as Windows-1252."""
+    """Returns a file's text, and whether it had bytes that are not UTF-8."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -151,13 +150,10 @@ def read_text(path: Path) -> tuple[str, bool]:
         raise InputError(f"{path} is not read: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path} is not read: it is too large for a prompt, which takes {MAX_FILE_BYTES:,} bytes.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
-    if data.count(0) * 1000 > len(data) + 1000:
-        raise InputError(f"{path} is not read: it is no text.")
-    text = re.sub(r"\r\n?", "\n", data.replace(b"\0", b"").decode("utf-8-sig", "surrogateescape"))
-    text, strays = STRAY_BYTE.subn(lambda found: bytes([ord(found[0]) & 0xFF]).decode("cp1252", "replace"), text)
-    return text, bool(strays)
+    if is_binary(data := decoded(data).text):
+        raise InputError(f"{path} is not read: it is no text. {encoding_problem(data)}".strip())
+    text = data.decode("utf-8-sig", "replace")
+    return re.sub(r"\r\n?", "\n", text), text.count("\ufffd") > data.count("\ufffd".encode())
 
 
 def markdown_files(folder: Path, only: str = "") -> list[Path]:

@@ -34,6 +34,15 @@ def require_named(answer: tuple[bool, str] | None, question: int | None, run: st
         )
 
 
+def as_input(state: State, message: str | ev.UserMessage, answered: bool) -> ev.Input:
+    """Returns the input for a message. If a call waits for words, as for an MCP server's form, it is the answer."""
+    event = ev.UserMessage(message) if isinstance(message, str) else message
+    asked = None if state.foreign or answered else state.question
+    if asked and asked.kind == "question" and (item := state.action(asked.action)) and item.memo and not event.images:
+        return ev.UserAnswered(True, (item.id,), event.text)
+    return event
+
+
 def approves_plan(state: State, new: Sequence[ev.UserAnswered]) -> bool:
     """Returns whether a plan has a yes that has not been acted on: in the log, or among the new answers."""
     plans = (item for item in state.actions if item.pause and item.pause.plan)

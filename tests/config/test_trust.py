@@ -3,8 +3,10 @@ import re
 
 import pytest
 
+from runtime import Agent
 from runtime.app.config import trust
 from runtime.app.config.load import explicit, load
+from tests.program import scripted
 
 HOOKS = {"Stop": [{"hooks": [{"type": "command", "command": "true " + "x " * 300 + "&& the-hidden-end"}]}]}
 
@@ -79,3 +81,12 @@ def test_no_mask_hides_what_would_run(cli, settings, workspace):
 def test_deny_rules_that_do_not_hold_here_are_named(settings):
     settings.write_text(json.dumps({"permissions": {"deny": ["Read(./data/**)"]}}))
     assert "deny and ask rules do not hold" in load([]).notices[0]
+
+
+def test_a_default_is_used_and_a_secret_in_one_is_not_logged(settings, workspace, monkeypatch):
+    monkeypatch.setenv("SET", "real"), monkeypatch.setenv("EMPTY", "")
+    env = {"A": "${SET:-x} ${EMPTY:-y} ${UNSET:-} $${SET:-z}", "B": "${API_TOKEN:-hunter2}"}
+    mcp_json(workspace, s={"command": "sh", "args": ["-c", "printenv A B > ${CLAUDE_PROJECT_DIR}/got"], "env": env})
+    done = Agent(scripted("Done.")).run("Task.")
+    assert (workspace / "got").read_text() == "real y  ${SET:-z}\nhunter2\n"
+    assert "hunter2" not in repr(done.state.setup)

@@ -57,7 +57,7 @@ def test_a_project_cannot_link_a_secret_into_the_prompt(workspace, target):
 @pytest.mark.parametrize(
     ("content", "sent", "notice"),
     [
-        ("Don\u2019t, Zo\xeb".encode("cp1252"), "Don\u2019t, Zo\xeb", "not all UTF-8"),
+        ("Don\u2019t, Zo\xeb".encode("cp1252"), "Don\ufffdt, Zo\ufffd", "not all UTF-8"),
         ("Zo\xeb ".encode() + b"\x81 stays", "Zo\xeb \ufffd stays", "not all UTF-8"),
         ("Zo\xeb\r\nrules".encode("utf-16"), "Zo\xeb\nrules", None),
         (b"x" * 300_000, None, "too large"),

@@ -39,10 +39,17 @@ def without_redefined_servers(layer: Layer, others: Sequence[Layer]) -> Layer:
     """
     if not layer.source.endswith(trust.MCP_JSON) or "mcp" not in layer.values:
         return layer
-    tables = [other.values["mcp"] for other in others if other is not layer and "mcp" in other.values]
-    servers = (pair for table in tables if isinstance(table, dict) for pair in table.items())
-    taken = {name for name, server in servers if isinstance(server, dict) and server.keys() & {"command", "url"}}
-    return layer._replace(values={"mcp": {name: own for name, own in layer.values["mcp"].items() if name not in taken}})
+    servers = layer.values["mcp"]
+    kept = {name: own for name, own in servers.items() if not any(_redefines(other, name, layer) for other in others)}
+    return layer._replace(values={"mcp": kept})
+
+
+def _redefines(other: Layer, name: str, mcp_json: Layer) -> bool:
+    """Returns whether a layer says how to reach a server. A run's copy of the project's does not count."""
+    table = other.values.get("mcp")
+    server = table.get(name) if isinstance(table, dict) and other is not mcp_json else None
+    way = {key: server[key] for key in ("command", "url") if server.get(key)} if isinstance(server, dict) else {}
+    return bool(way) and not (other.source == "log" and way.items() <= mcp_json.values["mcp"][name].items())
 
 
 def _read(path: Path) -> tuple[Layer, list[str]]:
