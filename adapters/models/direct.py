@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -14,8 +15,9 @@ from runtime.adapters.models.apis import Api
 from runtime.adapters.models.apis.chat import Chat
 from runtime.adapters.models.apis.messages import Messages
 from runtime.adapters.models.apis.responses import Responses
+from runtime.adapters.models.connections import connections
 from runtime.adapters.models.failures import Refused
-from runtime.adapters.models.network import Disconnected, causes, http_client
+from runtime.adapters.models.network import Disconnected, causes
 from runtime.adapters.models.route import ADDRESS, HEADERS, Route
 from runtime.adapters.models.stream import MAX_REPLY_CHARS, decoded, malformed
 from runtime.adapters.models.transport import DROPPED, Feed, Transport
@@ -36,10 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class Direct(Transport):
-    """The transport that speaks a server's API itself.
-
-    Each run has a client of its own: a shared pool scans all its connections for each request.
-    """
+    """The transport that speaks a server's API itself."""
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
@@ -47,40 +46,48 @@ class Direct(Transport):
         self.place = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
         self._api = APIS[route.model_class](route)
         self._dropped = _untaken(route)
-        self._client: httpx2.AsyncClient | None = None
         for name in self._dropped:
             log.warning(DROPPED, route.name, name)
 
     async def __aenter__(self) -> Self:
+        connections().join()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._client:
-            await self._client.aclose()
+        await connections().leave()
 
     async def send(self, request: Request, parameters: dict[str, Any], key: str | None, feed: Feed) -> None:
         """Posts the request, and feeds each chunk of the answer."""
         api = Chat(self.route) if quirks.NO_RESPONSES in request.quirks else self._api
-        try:
-            self._client = self._client or http_client(self._url.geturl())
-            headers = {"content-type": "application/json"} | api.headers(key)
-            values = {name: value for name, value in parameters.items() if name not in (*FOR_LITELLM, *self._dropped)}
-            organization = values.pop("organization", None) or os.environ.get("OPENAI_ORGANIZATION")
-            if organization and self.route.hosted_url and self.route.provider == "openai":
-                headers["openai-organization"] = organization
-            for group in HEADERS:
-                headers |= {name.lower(): value for name, value in (values.pop(group, None) or {}).items()}
-            extra = values.pop("extra_body", None) or {}
-            body = {name: value for name, value in api.body(request, values).items() if value is not None}
-            content = msgspec.json.encode(body | extra | {name: body[name] for name in body.keys() & OURS})
-            built = self._client.build_request("POST", self._endpoint(api), content=content, headers=headers)
-        except (AttributeError, LookupError, TypeError, ValueError, OSError, httpx2.InvalidURL) as error:
-            advice = "Check the base URL, model.model_kwargs, and any proxy variables."
-            raise ModelError("fatal", f"Cannot make a request for {self.place}: {error}\n{advice}") from None
-        try:
-            response = await self._client.send(built, stream=True)
+        with ExitStack() as lent:
             try:
-                await self._read(response, _translating(api, feed))
+                client = lent.enter_context(connections().client(self._url.geturl(), key))
+                built = self._build(client, api, request, parameters, key)
+            except (AttributeError, LookupError, TypeError, ValueError, OSError, httpx2.InvalidURL) as error:
+                advice = "Check the base URL, model.model_kwargs, and any proxy variables."
+                raise ModelError("fatal", f"Cannot make a request for {self.place}: {error}\n{advice}") from None
+            await self._exchange(client, built, _translating(api, feed))
+
+    def _build(
+        self, client: httpx2.AsyncClient, api: Api, request: Request, parameters: dict[str, Any], key: str | None
+    ) -> httpx2.Request:
+        headers = {"content-type": "application/json"} | api.headers(key)
+        values = {name: value for name, value in parameters.items() if name not in (*FOR_LITELLM, *self._dropped)}
+        organization = values.pop("organization", None) or os.environ.get("OPENAI_ORGANIZATION")
+        if organization and self.route.hosted_url and self.route.provider == "openai":
+            headers["openai-organization"] = organization
+        for group in HEADERS:
+            headers |= {name.lower(): value for name, value in (values.pop(group, None) or {}).items()}
+        extra = values.pop("extra_body", None) or {}
+        body = {name: value for name, value in api.body(request, values).items() if value is not None}
+        content = msgspec.json.encode(body | extra | {name: body[name] for name in body.keys() & OURS})
+        return client.build_request("POST", self._endpoint(api), content=content, headers=headers)
+
+    async def _exchange(self, client: httpx2.AsyncClient, built: httpx2.Request, take: Callable[[Any], None]) -> None:
+        try:
+            response = await client.send(built, stream=True)
+            try:
+                await self._read(response, take)
             finally:
                 await response.aclose()
         except Exception as error:

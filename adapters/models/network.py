@@ -96,8 +96,13 @@ def _covers(entry: str, host: str) -> bool:
 def tls(url: str) -> ssl.SSLContext:
     """Returns the TLS context for a URL. Certificates are slow to load, so plain HTTP gets one that trusts nobody."""
     if not url.lower().startswith("https"):
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return _trusting_nobody()
     return _trusting(tuple(filter(None, map(os.environ.get, CERTIFICATE_VARIABLES))))
+
+
+@cache
+def _trusting_nobody() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @cache

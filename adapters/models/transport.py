@@ -9,6 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.models import body, effort, failures, overflow, prices, quirks, servers
+from runtime.adapters.models.connections import connections
 from runtime.adapters.models.network import Disconnected
 from runtime.adapters.models.providers import DIRECT
 from runtime.adapters.models.route import Route, lacks_key
@@ -61,7 +62,7 @@ class Transport(ABC):
         except ModelError as error:
             error.uncounted = self._guess(assembler)
             if error.kind == "overflow" and route.server and not (error.window or route.config.context_window):
-                error.window = (await self._ask_window()).tokens
+                error.window = (await self._ask_window(fresh=True)).tokens
             raise
         return done if done.usage else replace(done, uncounted=self._guess(assembler))
 
@@ -72,9 +73,9 @@ class Transport(ABC):
     def _key(self) -> str | None:
         return self.route.keys[self._turn] if self.route.keys else None
 
-    async def _ask_window(self) -> servers.Window:
+    async def _ask_window(self, fresh: bool = False) -> servers.Window:
         """Asks the server for the model's window. It may load a model only for a request, so this follows one."""
-        self._window = await servers.window(self.route.server, self._key, self.route.served_name)
+        self._window = await connections().window(self.route.server, self._key, self.route.served_name, fresh)
         return self._window
 
     async def _whole(self, request: Request, done: Completion) -> Completion:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from runtime.adapters.secrets import servers as mcp
@@ -12,6 +13,11 @@ SECRET_SETTING = re.compile(r"(?i)(^|[_-])(api_?key|key|token|secret|password|au
 SCRIPT = "outputs"
 """The scripted model's replies are no settings, whatever their arguments are called."""
 URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
+
+
+@lru_cache(maxsize=1024)
+def _is_secret(setting: str) -> bool:
+    return bool(SECRET_SETTING.search(setting))
 
 
 def mask_for(name: str) -> str:
@@ -29,7 +35,7 @@ def masked_settings(tree: Any, name: str = "") -> Any:
         return [masked_settings(item, name) for item in tree]
     if not isinstance(tree, str):
         return tree
-    if tree and SECRET_SETTING.search(name):
+    if tree and _is_secret(name):
         return mask_for(name)
     return URL_PASSWORD.sub(lambda found: found[0].replace(f":{found[1]}@", ":[masked:password]@"), tree)
 
@@ -59,7 +65,7 @@ def secrets_in(tree: Any, name: str = "") -> Iterator[tuple[str, str]]:
     elif isinstance(tree, list | tuple) and name != SCRIPT:
         for item in tree:
             yield from secrets_in(item, name)
-    elif isinstance(tree, str) and SECRET_SETTING.search(name):
+    elif isinstance(tree, str) and _is_secret(name):
         yield name, tree.removeprefix("Bearer ")
-    elif isinstance(tree, str):
+    elif isinstance(tree, str) and "://" in tree:
         yield from (("password", password) for password in URL_PASSWORD.findall(tree))
