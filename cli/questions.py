@@ -1,5 +1,6 @@
 """Maps what the user types at a question to one of its choices."""
 
+import getpass
 import math
 from collections.abc import Awaitable, Callable
 
@@ -64,6 +65,14 @@ def approves(text: str) -> bool:
     return text.strip() in [*"123456789"] or WORDS.get(text.strip().lower(), "reject") not in ("reject", "revise")
 
 
+def login_name() -> str:
+    """Returns the name that this user's answers are logged under."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container, whose user may have no name
+        return ""
+
+
 async def answer(
     run: RunClient, question: Question, text: str, edit: Callable[[str], Awaitable[str]] | None = None
 ) -> str:
@@ -75,7 +84,7 @@ async def answer(
         return ""
     if choice.kind == "revise" and edit:
         choice = replace(choice, text=await edit(question.text))
-    await run.answer(question, choice)
+    await run.answer(question, choice, login_name())
     if choice.kind in MODES:
         return f"Now in {choice.kind} mode{', which your config keeps for this project' if choice.remember else ''}."
     return f"{KEPT[choice.kind]}: {quoted(choice.grants)}" if choice.kind in KEPT else ""

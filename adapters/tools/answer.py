@@ -14,7 +14,9 @@ from runtime.schemas.actions import ANSWER_TOOL, Outcome, ToolSpec
 
 DESCRIPTION = "Give your final answer, which ends your turn. It is the only way to finish."
 WRAPPER = "result"
-"""The one argument, where the answer is no object with named fields."""
+"""The one argument, where the answer is no object."""
+COMBINATORS = frozenset({"anyOf", "oneOf", "allOf"})
+"""Providers refuse these at the top of a tool's schema."""
 
 
 def output_shape(output: Any) -> Shape:
@@ -59,13 +61,10 @@ def schema_shape(text: str) -> Shape:
 def answer_tool(shape: Shape) -> Tool:
     """Returns the tool whose arguments are an answer of this shape. Its output is that answer, as JSON."""
     schema = {key: value for key, value in shape.schema.items() if key not in ("$schema", "$id")}
-    wrapped = (
-        schema.get("type") != "object"
-        or "properties" not in schema
-        or not {"anyOf", "oneOf", "allOf"}.isdisjoint(schema)
-    )
+    wrapped = schema.get("type") != "object" or not COMBINATORS.isdisjoint(schema)
     if wrapped:
         schema = {"type": "object", "properties": {WRAPPER: _moved(schema)}, "required": [WRAPPER]}
+    schema.setdefault("properties", {})
 
     async def call(context: Context, arguments: dict[str, Any]) -> Outcome:
         answer = msgspec.json.encode(arguments[WRAPPER] if wrapped else arguments)

@@ -11,6 +11,7 @@ from runtime.cli import questions
 from runtime.cli.acp import calls
 from runtime.cli.acp.updates import UpdateTranslator
 from runtime.cli.chat import Chat
+from runtime.cli.questions import login_name
 from runtime.core.state import State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
@@ -101,7 +102,7 @@ class PromptTurn:
             return False
         if outcome.option_id not in offered:
             raise Failure(f"The editor chose {outcome.option_id!r}, which was not offered, so nothing was run.")
-        await self._run.answer(question, offered[outcome.option_id])
+        await self._run.answer(question, offered[outcome.option_id], login_name())
         return True
 
     def _reason(self, state: State, question: Question | None) -> StopReason:

@@ -35,6 +35,7 @@ async def command(
     """Carry a run on; by default, the last one in this folder."""
     from runtime.adapters import copies
     from runtime.cli import host
+    from runtime.cli.questions import login_name
 
     if approve and reject is not None:
         raise InputError("Give --approve or --reject, not both.")
@@ -50,7 +51,7 @@ async def command(
         if found := await remote.cluster_run(run):
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
     name, asked = await _resolved(run, str(settings.cwd or "."), answer is not None and question is None)
-    by = _user() if answer else ""
+    by = login_name() if answer else ""
     if attempts.given or copies.has_contest(name):
         from runtime.cli.copies import best_of
 
@@ -92,12 +93,3 @@ async def _resolved(run: str, cwd: str, find_question: bool) -> tuple[str, int |
     if not isinstance(found, str):
         raise InputError(f"{found} is an untrusted log, so nothing that it proposes can be approved.")
     return found, require_question(state_of(await archive.store.read(found))).seq
-
-
-def _user() -> str:
-    import getpass
-
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # as in a container, whose user may have no name
-        return ""

@@ -109,6 +109,15 @@ class Agent(Generic[Deps, Output]):
         *config: Spec,
         instructions: str = ...,
         deps_type: type[D] = ...,
+        output: type[T],
+        **options: Unpack[Options],
+    ) -> "Agent[D, T]": ...
+    @overload
+    @staticmethod
+    def bare(
+        *config: Spec,
+        instructions: str = ...,
+        deps_type: type[D] = ...,
         output: TypeForm[T],
         **options: Unpack[Options],
     ) -> "Agent[D, T]": ...

@@ -23,7 +23,7 @@ from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, resolve
 from runtime.app.policies import named_settings, policies_of, with_policy_names
 from runtime.app.run import LocalClient, Run
-from runtime.app.setups import changes, price_warnings, require_model, useless_rules, with_output_schema
+from runtime.app.setups import changes, lost_tools, price_warnings, require_model, useless_rules, with_output_schema
 from runtime.app.wiring import Wiring
 from runtime.core import patch
 from runtime.core.fold import Fold
@@ -125,7 +125,7 @@ class Session:
         self._toolbox.configure(tools | {tool.spec.name: tool for tool in served})
         self._workspace.configure(config, setup, self._served)
         self._workspace.hooks.configure(config, run, self.archive.store)
-        self._notices += loaded.notices + price_warnings(setup, old) + warnings
+        self._notices += loaded.notices + price_warnings(setup, old) + lost_tools(setup, old) + warnings
         if old and old.workspace != setup.workspace:
             self._notes.append(ev.Noted(f"The workspace is now {setup.workspace}, not {old.workspace}."))
         return setup

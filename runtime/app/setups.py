@@ -83,6 +83,12 @@ def price_warnings(setup: Setup, old: Setup | None) -> list[str]:
     ]
 
 
+def lost_tools(setup: Setup, old: Setup | None) -> list[str]:
+    """Returns a warning if the run had tools of a program's that it now lacks."""
+    lost = [tool.name for tool in (old.tools if old else ()) if tool.program and not setup.tool(tool.name)]
+    return [f"The run goes on without the tools that its program gave it: {', '.join(lost)}."] if lost else []
+
+
 def useless_rules(setup: Setup, old: Setup | None) -> list[str]:
     """Raises `InputError` for a new rule that can match nothing, and returns a warning for each that the run had."""
     warnings = []

@@ -40,7 +40,7 @@ class BadArgument(Exception):
 def converted(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """Returns the arguments under the schema's names and types, or raises `BadArgument`. The tool checks the rest."""
     properties, required = schema.get("properties", {}), schema.get("required", ())
-    closed = schema.get("additionalProperties") is False
+    closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
     values: dict[str, Any] = {}
     for given, value in arguments.items():
         name = given
@@ -51,7 +51,7 @@ def converted(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
                 continue
             hint = f" Did you mean `{near}`?" if (near := nearest(name, list(properties))) else ""
             raise BadArgument(f"there is no argument {clip(name, 80)!r}.{hint}")
-        if value is None and name not in required and name in properties and not _takes_null(properties[name]):
+        if value is None and name not in required and name in properties and not takes_null(properties[name]):
             continue
         value = _value(value, properties.get(name), name)
         if values.setdefault(name, value) != value:
@@ -83,12 +83,31 @@ def nearest(name: str, names: list[str]) -> str:
     return next((by_lower[near] for near in get_close_matches(name[:80].lower(), by_lower, 1)), "")
 
 
+def branch_for(value: Any, schema: Schema) -> Schema:
+    """Returns the choice of a union that the value's type or tag singles out. With no such choice, it is the union."""
+    choices = schema.get("anyOf", ())
+    if not (choices and all(isinstance(choice, dict) and _types(choice) for choice in choices)):
+        return schema
+    fitting = [
+        choice for choice in choices if any(_is(value, kind) for kind in _types(choice)) and _has_tags(value, choice)
+    ]
+    return fitting[0] if len(fitting) == 1 else schema
+
+
+def _has_tags(value: Any, schema: Schema) -> bool:
+    """Whether an object has the one value that the schema allows, in each field that allows only one."""
+    fields = schema.get("properties", {}).items() if isinstance(value, dict) else ()
+    tags = ((key, own["enum"]) for key, own in fields if isinstance(own, dict) and len(own.get("enum", ())) == 1)
+    return all(value.get(key, only) == only for key, (only,) in tags)
+
+
 def _value(value: Any, schema: object, name: str) -> Any:
     """Converts one value, and all that it holds."""
     if not isinstance(schema, dict):
         return value
     if (kinds := _types(schema)) and not any(_is(value, kind) for kind in kinds):
         value = _coerced(value, kinds, name)
+    schema = branch_for(value, schema)
     if (choices := schema.get("enum")) and value not in choices:
         raise BadArgument(f"`{name}` must be one of {clip(msgspec.json.encode(choices).decode(), 400)}.")
     if type(value) in (int, float) and not schema.get("minimum", value) <= value <= schema.get("maximum", value):
@@ -102,7 +121,8 @@ def _value(value: Any, schema: object, name: str) -> Any:
     if isinstance(value, dict):
         fields = {key: own for key, own in schema.get("properties", {}).items() if isinstance(own, dict)}
         others = schema.get("additionalProperties")
-        value = value | {key: own["default"] for key, own in fields.items() if "default" in own and key not in value}
+        defaults = {key: own["default"] for key, own in fields.items() if own.get("default") is not None}
+        value = value | {key: default for key, default in defaults.items() if key not in value}
         return {key: _inner(item, fields.get(key, others), f"{name}.{clip(key, 80)}") for key, item in value.items()}
     return value
 
@@ -128,6 +148,9 @@ def _coerced(value: Any, kinds: list[str], name: str) -> Any:
 
 
 def _types(schema: Schema) -> list[str]:
+    if "type" not in schema and "anyOf" in schema:
+        each = [_types(choice) if isinstance(choice, dict) else [] for choice in schema["anyOf"]]
+        return list(dict.fromkeys(kind for kinds in each for kind in kinds)) if all(each) else []
     kinds = schema.get("type") or []
     return [kinds] if isinstance(kinds, str) else list(kinds)
 
@@ -136,9 +159,10 @@ def _is(value: Any, kind: str) -> bool:
     return type(value) in JSON_TYPES.get(kind, (type(value),))
 
 
-def _takes_null(schema: object) -> bool:
+def takes_null(schema: object) -> bool:
+    """Whether a schema allows null."""
     if not isinstance(schema, dict):
         return True
     if "anyOf" in schema:
-        return any(map(_takes_null, schema["anyOf"]))
+        return any(map(takes_null, schema["anyOf"]))
     return "null" in (_types(schema) or ["null"])

@@ -9,6 +9,7 @@ import msgspec
 
 from runtime.core import patch_format
 from runtime.core.arguments import MAX_DEPTH, BadArgument, converted, nearest
+from runtime.core.constraints import constrained
 from runtime.core.patch import too_deep
 from runtime.core.text import clip
 from runtime.schemas import events as ev
@@ -44,7 +45,8 @@ def read_call(call: Call, call_id: str, setup: Setup) -> ev.Proposal:
         return ev.Proposal(call_id, slip=f"{slip} You sent: {clip(call.arguments, 400)}", stand_in=stand_in)
     try:
         given = _shell_arguments(arguments) if name == "bash" else arguments
-        action = Action(name, converted(given, tool.parameters))
+        values = converted(given, tool.parameters)
+        action = Action(name, constrained(values, tool.parameters) if tool.program else values)
     except BadArgument as error:
         return ev.Proposal(call_id, slip=f"In your call of {name}, {error}\n{_usage(tool)}")
     for rewrite in REWRITES:

@@ -80,6 +80,7 @@ class Dog(pydantic.BaseModel):
         return title
 
 
+SLOPPY = {"type": "object", "properties": {"in": {"properties": {"a": {"type": "string", "default": None}}}}}
 TREE = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]}}
 
 
@@ -88,7 +89,7 @@ TREE = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]
     [
         (list[int], {"result": ["x"]}, {"result": [1, 2]}, [1, 2]),
         (bool, {}, {"result": False}, False),
-        (dict[str, int], {"result": {"a": "x"}}, {"result": {"a": 1}}, {"a": 1}),
+        (dict[str, int], {"a": "x"}, {"a": 1}, {"a": 1}),
         (Cat, {"kind": "cat", "Lives": 0}, {"kind": "cat", "Lives": 9}, Cat(kind="cat", Lives=9)),
         (
             Dog,
@@ -98,8 +99,9 @@ TREE = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]
         ),
         (Cat | Dog, {"result": {"kind": "cow"}}, {"result": {"kind": "dog", "title": ""}}, Dog(kind="dog", title="")),
         (TREE, {"result": [[["x"]]]}, {"result": [1, [2]]}, [1, [2]]),
+        (SLOPPY, {"in": {"a": 1.5}}, {"in": {}}, {"in": {}}),
     ],
-    ids=["list", "bool", "dict", "alias", "validator", "union", "schema"],
+    ids=["list", "bool", "dict", "alias", "validator", "union", "schema", "null default"],
 )
 async def test_any_type_that_json_can_carry_is_an_output(output, bad, good, value):
     run = await desk(answer(**bad), answer(**good), tools=[], output=output).arun("Go.")
