@@ -64,6 +64,8 @@ class Docker(Remote):
         place = containers.place(site, self.workspace, self.shares_files, options.run_args, options.container_timeout)
         self._name, self._record = place.name, place.with_suffix(containers.RECORD)
         self._cleanup: ExitCleanup | None = None
+        self.lingering = False
+        """When the last command ended, something was still running that may write to the mounted workspace."""
 
     async def open(self, resumed: bool) -> str:
         """Starts the run's container, and creates it first if there is none."""
@@ -99,6 +101,7 @@ class Docker(Remote):
         # `cat` keeps the client there for as long as something in the background may write.
         why = await self._exec(os.fsencode(f"exec 3<&0; {{ {launch} }} | cat"), parser)
         if parser.code is not None:
+            self.lingering = parser.lingering and self.shares_files
             return self._exit_code(parser.code)
         back = not (await self._engine_call("start", self._name)).code
         state = "It is running now, with its files." if back else "It cannot be started. A resume makes a new one."

@@ -26,6 +26,8 @@ KNOWN_ERRORS = (
 )  # fmt: skip
 NO_WORKSPACE = 256
 """In place of an exit code."""
+LINGERING = 500
+"""It is added to the exit code if something that a command started is still running."""
 
 _FUNCTIONS = r"""
 export LC_ALL=C
@@ -109,6 +111,7 @@ class ExitCodeParser:
     def __init__(self, tag: str, sink: Sink) -> None:
         self._mark, self._sink, self._held = b"\0" + tag.encode(), sink, b""
         self.code: int | None = None
+        self.lingering = False
 
     def feed(self, chunk: bytes) -> None:
         """Takes the next chunk, and holds back what may be the start of the marker."""
@@ -122,7 +125,8 @@ class ExitCodeParser:
         if at:
             self._sink(data[:at])
         if len(digits := self._held[len(self._mark) :][:3]) == 3:
-            self.code = int(digits)
+            lingering, self.code = divmod(int(digits), LINGERING)
+            self.lingering = bool(lingering)
 
     def reached(self) -> bool:
         """Returns whether the exit code has arrived."""
@@ -246,8 +250,14 @@ def _with_exit_marker(script: str, tag: str, workspace: str) -> str:
     """Wraps a script to run with no stdin, and to end with the marker that `ExitCodeParser` looks for."""
     return f"""
 if [ -d {quote(workspace)} ]; then ({script}) </dev/null 2>&1; code=$?; else code={NO_WORKSPACE}; fi 2>/dev/null
+[ -n "$({_tagged("[0-9]{9}")})" ] && code=$((code + {LINGERING}))
 printf '\\000%s%3d' {tag} $code
 """
+
+
+def _tagged(pattern: str) -> str:
+    """Returns a command that prints a file in /proc of each process whose tag starts with a match."""
+    return f"grep -lsE '(RUNTIME_COMMAND=|file locks +){pattern}' /proc/[0-9]*/environ /proc/[0-9]*/limits"
 
 
 def kill_script(tag: str, also: str = "") -> str:
@@ -255,7 +265,7 @@ def kill_script(tag: str, also: str = "") -> str:
     return f"""
 tagged() {{
   echo {also}
-  grep -lsE '(RUNTIME_COMMAND=|file locks +){tag}' /proc/[0-9]*/environ /proc/[0-9]*/limits | cut -d/ -f3
+  {_tagged(tag)} | cut -d/ -f3
 }}
 kill -TERM $(tagged | sort -u) && sleep 0.05
 killed=

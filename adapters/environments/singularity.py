@@ -35,6 +35,11 @@ class Singularity(Remote):
         self._used = self._root.with_suffix(".used")
         self._built = False
 
+    @property
+    def lingering(self) -> bool:
+        """Whether something that a command left running may write to the mounted workspace."""
+        return self.shares_files and self._processes.lingering
+
     async def open(self, resumed: bool) -> str:
         """Unpacks the image, unless the run already has its copy."""
         image, options = self._require_image(), self._options

@@ -99,7 +99,7 @@ def route(config: Config, name: str, secrets: Secrets) -> Route:
     else:
         base_url, provider = "", _provider(name, model)
         row = {} if name == model.model_class else table.row(name)
-        names = _with_spares(KEY_NAMES.get(provider, [f"{provider.upper()}_API_KEY"]), secrets) if provider else ()
+        names = _with_spares(_key_names(provider), secrets) if provider else ()
     if (base_url or provider in config.providers) and not _is_url(base_url):
         raise InputError(f"The base URL {masked_settings(base_url)!r} should look like http://127.0.0.1:8080/v1.")
 
@@ -179,14 +179,30 @@ def lacks_key(found: Route) -> bool:
     return not (found.base_url or "api_base" in found.config.model_kwargs) and is_keyless(found)
 
 
-def kwargs_after_switch(model: dict[str, Any], name: str) -> dict[str, Any]:
-    """Returns the `model_kwargs` of a `[model]` table that still hold when it is given another name."""
+def kwargs_after_switch(model: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `model_kwargs` of a `[model]` table that still hold when the table `above` names another model.
+
+    It raises `InputError` if another provider's key would go to an address that was set for this one.
+    """
     kwargs: dict[str, Any] = model["model_kwargs"]
     shared = {key: value for key, value in kwargs.items() if not _is_private(key, value)}
-    if shared == kwargs or not model["model_name"] or model.get("base_url") or kwargs.keys() & set(ADDRESS[1:]):
-        return kwargs  # with an address of its own, every name goes to the same place
-    old, new = (_provider(each, ModelConfig()) or each for each in (model["model_name"], name))
-    return kwargs if old == new else shared
+    if shared == kwargs or not model["model_name"] or model.get("base_url") or "custom_llm_provider" in kwargs:
+        return kwargs
+    old, new = (_provider(table["model_name"], ModelConfig()) or table["model_name"] for table in (model, above))
+    if old == new or not (address := next((key for key in ("api_base", "base_url") if kwargs.get(key)), "")):
+        return kwargs if old == new else shared
+    given = above.get("model_kwargs")
+    settled = kwargs.get("api_key") or above.get("base_url") or (isinstance(given, dict) and given.keys() & {*ADDRESS})
+    if not settled and any(map(Secrets().key, _key_names(new))):
+        raise InputError(
+            f"model.model_kwargs.{address} was set for {model['model_name']}, and would now be sent your key for {new}."
+            f" If that is right, give it again with -c. If not: -c model.model_kwargs.{address}=null"
+        )
+    return kwargs
+
+
+def _key_names(provider: str) -> Iterable[str]:
+    return KEY_NAMES.get(provider, [f"{provider.upper()}_API_KEY"])
 
 
 def _is_private(key: str, value: Any) -> bool:

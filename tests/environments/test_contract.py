@@ -47,8 +47,11 @@ async def test_what_is_left_in_the_background_blocks_nothing_and_lives_until_the
     sleep = nap()
     writer = "until [ -e go ]; do sleep 0.05; done; yes | head -c 2000000 && touch wrote"
     async with opened(settings) as environment:
+        await out(environment, "true")
+        assert not getattr(environment, "lingering", False)
         assert await out(environment, f"{sleep} & nohup {sleep} >/dev/null 2>&1 & ({writer}) & echo left") == "left\n"
-        await out(environment, "touch go")
+        assert await sh(environment, "touch go; exit 7") == (7, "")
+        assert not environment.shares_files or environment.lingering, "snapshots must know that it may still write"
         await until((workspace / "wrote").exists)
         await until(lambda: running(sleep) == 2)
     assert not running(sleep)

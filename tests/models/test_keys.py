@@ -4,6 +4,7 @@ import os
 import pytest
 
 from runtime.adapters.secrets.keys import key_file
+from runtime.errors import InputError
 from runtime.schemas import events as ev
 from tests.models.runs import GEMINI, MESSAGES, ROUTES
 from tests.program import sh
@@ -157,3 +158,16 @@ async def test_a_key_in_model_kwargs_does_not_follow_a_switch_of_provider(runs, 
             await run.configure({"model": {"model_name": name}})
             await runs.say("Again.")
     assert keys_seen(p) == ["openais", "openais" if kept else "anthropics"]
+
+
+async def test_one_providers_gateway_is_not_sent_anothers_key_until_it_is_named_for_that_one(runs, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropics")
+    with Provider(then="Done.") as gateway, Provider(then="Done.") as anthropic:
+        monkeypatch.setenv("ANTHROPIC_API_BASE", anthropic.origin)
+        async with runs.open({"model": {"model_name": "openai/m", "model_kwargs": {"api_base": gateway.url}}}) as run:
+            claude = {"model_name": "anthropic/claude-sonnet-5-5"}
+            with pytest.raises(InputError, match="your key for anthropic"):
+                await run.configure({"model": claude})
+            await run.configure({"model": claude | {"model_kwargs": {"api_base": None}}})
+            await runs.say("Again.")
+    assert "anthropics" not in keys_seen(gateway) and keys_seen(anthropic) == ["anthropics"]

@@ -56,10 +56,10 @@ def merged(layers: Sequence[Layer]) -> Tree:
 def _without_provider_kwargs(tree: Tree, above: Tree) -> Tree:
     """Drops the model arguments that were set for one provider, if `above` names another's model."""
     match tree, above:
-        case {"model": {"model_name": str(), "model_kwargs": dict()} as model}, {"model": {"model_name": str(name)}}:
+        case {"model": {"model_name": str(), "model_kwargs": dict()} as model}, {"model": {"model_name": str()} as new}:
             from runtime.adapters.models.route import kwargs_after_switch
 
-            return tree | {"model": model | {"model_kwargs": kwargs_after_switch(model, name)}}
+            return tree | {"model": model | {"model_kwargs": kwargs_after_switch(model, new)}}
     return tree
 
 
