@@ -1,11 +1,15 @@
 """`resume`, for a run on the cluster: a worker carries it on, and this process only watches."""
 
-from contextlib import closing
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.store import PostgresBlobs
 from runtime.app.archive import Archive
 from runtime.app.client import Follower
+from runtime.app.cluster import roster
 from runtime.app.config.layers import Layer, merged
 from runtime.app.resuming import require_question
 from runtime.cli.headless import Headless
@@ -21,6 +25,24 @@ async def cluster_run(name: str) -> str | None:
     archive = Archive()
     found = name != "last" and await archive.find(name)
     return str(found) if found and await archive.on_cluster(found) else None
+
+
+@asynccontextmanager
+async def workspace_of(archive: Archive, run: str) -> AsyncIterator[str]:
+    """Yields a temporary copy of the workspace of a cluster's run, whose own was on a worker."""
+    from runtime.adapters.postgres.snapshots import SharedSnapshots
+    from runtime.app.batch.workspaces import Workspaces
+    from runtime.app.cluster.workspace import unpack
+
+    database = Database.named()
+    with tempfile.TemporaryDirectory(prefix="runtime-cluster-run-", ignore_cleanup_errors=True) as temporary:
+        folder, checkouts = Path(temporary).resolve() / "workspace", Workspaces(Path(temporary, "clones"))
+        try:
+            await unpack(SharedSnapshots(archive.home, database), database, run, checkouts, folder)
+        except Failure as error:  # the snapshots have the files anyway
+            say(f"The run's .git is left out. {error}")
+            folder.mkdir(exist_ok=True)
+        yield str(folder)
 
 
 async def resume(
@@ -53,6 +75,8 @@ async def resume(
             await PostgresBlobs(queue.database).put(await Archive().blobs.get(image.blob) or b"")
         client.post(message)
     await client.submit()
+    if not await roster.has_workers(queue.database):
+        say(roster.NO_WORKER)
     if options.detach:
         announce(run, options)
         return 0

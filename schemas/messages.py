@@ -131,6 +131,8 @@ class Request(Data, frozen=True):
     quirks: tuple[str, ...] = ()
     """The rules that this model's server has revealed by its refusals."""
     run: str = ""
+    max_tokens: int = 0
+    """If set, the longest reply that a shared cost limit has room for."""
 
 
 class Delta(Data, frozen=True):

@@ -15,11 +15,16 @@ REPLY = b'"role":"assistant"'
 MISSING_IMAGE = {"type": "text", "text": "[An image was here, but its file is gone.]"}
 MARKER = {"type": "ephemeral"}
 NEED_TOOLS = "tool_choice", "parallel_tool_calls"
+OUTPUT_LIMITS = "max_output_tokens", "max_completion_tokens", "max_tokens"
 
 
 def parameters(route: Route, request: Request) -> dict[str, Any]:
     """Returns the Chat Completions parameters but for the messages and tools. One that is None is to be left out."""
     values = {**route.config.model_kwargs, "model": route.name, "stream": True}
+    if request.max_tokens:
+        openais = route.row.get("litellm_provider") in ("openai", "azure")  # its newer models refuse the older name
+        usual = "max_completion_tokens" if openais else "max_tokens"
+        values |= dict.fromkeys([name for name in OUTPUT_LIMITS if values.get(name)] or [usual], request.max_tokens)
     unwanted = ("messages", "tools", *(() if request.tools else NEED_TOOLS))
     return {key: value for key, value in values.items() if key not in unwanted}
 

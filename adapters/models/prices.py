@@ -32,6 +32,12 @@ def cost(route: Route, usage: Usage) -> float | None:
     return round(sum(count * rates.get(key, rates[INPUT]) for key, count in tokens.items()), 12)
 
 
+def dearest(route: Route, prompt: int) -> tuple[float, float]:
+    """Returns the most USD that a token of a prompt of this size may cost, and that of a token of its reply."""
+    rates = _rates(route, prompt)
+    return max(rates.get(INPUT, 0), rates.get(CACHE_WRITE, 0)), rates.get(OUTPUT, 0)
+
+
 def _rates(route: Route, prompt: int) -> dict[str, float]:
     """Returns the USD per token for a prompt of this size. A price of the user's own holds for cached tokens too."""
     config = route.config

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from runtime.adapters.models import table
 from runtime.adapters.models.providers import DIRECT
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.secrets.settings import masked_settings
+from runtime.adapters.secrets.settings import MASK, masked_settings
 from runtime.engine.ports import Emit
 from runtime.errors import InputError
 from runtime.schemas.config import Config, ModelConfig
@@ -238,7 +238,7 @@ def _with_spares(names: Iterable[str], secrets: Secrets) -> tuple[str, ...]:
 
 def _is_url(text: str) -> bool:
     try:
-        parts = urlsplit(text)
+        parts = urlsplit(MASK.sub("masked", text))  # logged settings are routed too, for their prices
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and text.isprintable()
     except ValueError:
         return False

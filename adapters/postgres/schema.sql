@@ -34,6 +34,18 @@ create table if not exists runtime.tasks (
     result bytea
 );
 
+-- A user's request that the worker interrupt this turn of a run.
+create table if not exists runtime.stops (
+    run text primary key references runtime.tasks on delete cascade,
+    turn bigint not null
+);
+
+create table if not exists runtime.workers (
+    name text primary key,
+    slots integer not null,
+    seen timestamptz not null default now()
+);
+
 create table if not exists runtime.runs (
     id text primary key,
     task text not null,

@@ -67,13 +67,18 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
             jobs = evaluation.plan(chosen, batch, base)
             totals = Totals(options.total_cost_limit, options.total_call_limit)
             runner = schedule(batch, jobs, evaluation.agent, results, totals, evaluation)
+            if options.cluster:
+                notices.append(
+                    "The runs go on if you leave, and the same command watches them again."
+                    f" To end them: runtime cluster stop {batch}"
+                )
             progress = BatchProgress(runner, options)
             startup_progress.set(reporting_to(progress.notice))
             for notice in notices:
                 progress.notice(notice)
             await _serve(runner, progress, options)
-    lines = [results.lines[job.key] for job in jobs]
-    (say if options.json else out)(summary(lines, options.output, results.prediction_files))
+    lines, configs = [results.lines[job.key] for job in jobs], {name: each.config for name, each in variants.items()}
+    (say if options.json else out)(summary(lines, options.output, results.prediction_files, configs))
     return 130 if runner.stopping else exit_code(lines)
 
 
@@ -115,11 +120,6 @@ async def _dispatcher(notices: list[str], concurrency: int | None) -> Callable[.
     from runtime.app.cluster.queue import Queue
 
     queue = await Queue.connect(database)
-    if not await queue.has_workers():
-        notices.append("No worker is there yet, so the tasks will wait. To start one: runtime worker")
-    notices.append(
-        "The runs go on if you leave. The same command watches them again; `runtime cluster stop` ends them."
-    )
     if concurrency:
         notices.append(f"With -j {concurrency}, further tasks are handed over only while this command runs.")
     return partial(Dispatcher, queue)

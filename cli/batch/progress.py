@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import anyio
 
-from runtime.app.batch.jobs import BatchJob
-from runtime.app.batch.results import PATCHES, RESULTS, TaskResult
+from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
+from runtime.app.batch.results import GOES_ON, PATCHES, RESULTS, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.run import Run
 from runtime.cli.host import EXIT_CODES
 from runtime.cli.options import LIMIT_FLAGS, BatchOptions
 from runtime.cli.text import out_json, say
 from runtime.core.state import State
+from runtime.schemas.config import Config
 from runtime.view.wording import count, describe, dollars, duration, line, listed, visible
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class BatchProgress:
         self._runner, self._options = runner, options
         self._began = time.monotonic()
         self._noticed: set[str] = set()
+        self._obstacle = ""
         self._say: Callable[[str], None] = say
 
     def notice(self, text: str) -> None:
@@ -81,13 +83,16 @@ class BatchProgress:
 
     async def _watch(self, draw: Callable[[], None]) -> NoReturn:
         while True:
-            self._report_throttling()
+            self._report_delays()
             draw()
             await anyio.sleep(REFRESH_SECONDS)
 
-    def _report_throttling(self) -> None:
+    def _report_delays(self) -> None:
         if why := self._runner.pace.why:
             self.notice(f"The batch slows down for a rate limit. {why}")
+        if self._runner.obstacle != self._obstacle:  # even under -q, since it would wait for ever
+            self._obstacle = self._runner.obstacle
+            self._say(self._obstacle or "The batch goes on.")
 
     def opened(self, run: Run) -> None:
         """Shows the run's notices."""
@@ -100,7 +105,7 @@ class BatchProgress:
 
     def ended(self, result: TaskResult, values: Mapping[str, Any]) -> None:
         """Shows a line for the job."""
-        self._report_throttling()
+        self._report_delays()
         if self._options.json:
             out_json(values)
         elif not self._options.quiet and (result.run or result.status == "failed") and result.status != "interrupted":
@@ -183,7 +188,9 @@ def short_reason(result: TaskResult) -> str:
     return line(reason.rpartition("\n")[2] if "Traceback (most" in reason else reason, 300)
 
 
-def summary(results: Sequence[TaskResult], folder: Path, predictions: Sequence[Path]) -> str:
+def summary(
+    results: Sequence[TaskResult], folder: Path, predictions: Sequence[Path], configs: Mapping[str, Config]
+) -> str:
     """Returns the final report: the totals, the unfinished tasks, and what to type next."""
     statuses = Counter[str](result.status for result in results)
     costs = [result.cost for result in results]
@@ -192,7 +199,7 @@ def summary(results: Sequence[TaskResult], folder: Path, predictions: Sequence[P
     counts = tally({status: statuses[status] for status in reversed(WORST_FIRST)})
     lines = [f"{count(len(results), noun_for(results))}: {counts}. {steps}, {cost}."]
     lines += _stopped([result for result in results if result.status in ("failed", "limit") or _lacks_score(result)])
-    lines += _waiting([result for result in results if result.status == "waiting"])
+    lines += _waiting([result for result in results if result.status == "waiting"], configs)
     lines.append(f"Results: {folder / RESULTS}")
     if any(result.patch_file for result in results):
         lines.append(f"Patches: {folder / PATCHES}")
@@ -200,6 +207,10 @@ def summary(results: Sequence[TaskResult], folder: Path, predictions: Sequence[P
         lines.append(f"Predictions: {listed([str(folder / path.name) for path in predictions], 3)}")
     if any(result.scorer for result in results) or noun_for(results) == "run":
         lines.append(f"For the scores and how they compare: runtime report {shlex.quote(str(folder))}")
+    if away := [result.run or "" for result in results if result.reason == GOES_ON]:
+        lines.append(
+            f"Still in the cluster: {count(len(away), 'run')}. To end them: runtime cluster stop {away[0][:8]}"
+        )
     if statuses["done"] < len(results) or any(map(_lacks_score, results)):
         flags = " or ".join(sorted({LIMIT_FLAGS[each.limit] for each in results if each.limit in LIMIT_FLAGS}))
         higher = f", with a higher {flags}" if flags else ""
@@ -222,18 +233,31 @@ def _stopped(results: Sequence[TaskResult]) -> list[str]:
     return lines
 
 
-def _waiting(results: Sequence[TaskResult]) -> list[str]:
+def _waiting(results: Sequence[TaskResult], configs: Mapping[str, Config]) -> list[str]:
     lines = []
     for result in results[:MAX_SHOWN]:
         resume = f"runtime resume {result.run}"
         lines.append(f"  waiting: {line(result.key, 80)}: {short_reason(result)}")
         if result.waits_for in ("approval", "plan"):
+            build = " --mode edits" if result.waits_for == "plan" else ""
             named = f" --question {result.question}" if result.question else ""
-            lines.append(f'    To allow it: {resume} --approve{named}    To reject it: {resume} --reject "WHY"{named}')
+            lines.append(
+                f'    To allow it: {resume} --approve{named}{build}    To reject it: {resume} --reject "WHY"{named}'
+            )
         else:
             lines.append(f'    To answer: {resume} "ANSWER"')
     if len(results) > MAX_SHOWN:
         lines.append(f"  and {len(results) - MAX_SHOWN:,} more are waiting")
-    if any(result.waits_for == "approval" for result in results):
-        lines.append("  To be asked less, add --mode auto (a sandbox), rules in policy.allow, or --yolo.")
-    return lines
+    ways = (_asking_less(result, configs[result.variant]) for result in results if result.waits_for == "approval")
+    return lines + [f"  To be asked less, {way}." for way in dict.fromkeys(ways)]
+
+
+def _asking_less(result: TaskResult, config: Config) -> str:
+    """Returns what would spare the user an approval, of that which fits the run's mode and environment."""
+    if config.agent.mode == "yolo":
+        return "change the policy or the hook that asks"
+    if config.agent.mode == "auto":
+        return "add hosts to sandbox.allow_hosts, or set sandbox.ask_hosts=false, or add rules to policy.allow"
+    if config.environment.environment_class not in ON_THIS_MACHINE or not result.cwd:
+        return "add --yolo (the container confines it), or rules to policy.allow"
+    return "use --mode auto (a sandbox) or --yolo, or add rules to policy.allow"

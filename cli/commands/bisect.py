@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,6 +37,8 @@ async def command(
     json: Json = False,
 ) -> None:
     """Find the first step after which a command fails, in scratch copies of the files."""
+    from msgspec.structs import replace
+
     from runtime.adapters.secrets.scrubber import Scrubber
     from runtime.adapters.snapshots.replica import Replica
     from runtime.app.archive import Archive
@@ -63,7 +66,13 @@ async def command(
             say(f"{AFTER[points[at].by]} step {points[at].step}: {result}")
         return trials[at].code != 0
 
+    stack, on_cluster = AsyncExitStack(), not recording.outside and await archive.on_cluster(recording.name)
     try:
+        if on_cluster and not points[0].snapshot.remote:
+            from runtime.cli.remote import workspace_of
+
+            cwd = await stack.enter_async_context(workspace_of(archive, recording.name))
+            config = replace(config, environment=replace(config.environment, cwd=cwd))
         if not await fails(len(points) - 1):
             say("The command passes at the end of the run, so there is nothing to find.")
             if json:
@@ -75,6 +84,7 @@ async def command(
     finally:
         async with waiting("Clearing the copy"):
             replica.close()
+            await stack.aclose()
     if not at:
         output = trials[0].output.rstrip()
         advice = " If it passes after some step, name that with --good, or add --all." if untried else ""
@@ -85,11 +95,18 @@ async def command(
 
     [changes] = await store.changes([(points[at - 1].snapshot.tree, points[at].snapshot.tree)])
     diff = Scrubber(Setup(config)).keys(await store.patch(changes))
-    _report(recording, points[at], diff, line, trials[at].output, untried, json)
+    _report(recording, points[at], diff, line, trials[at].output, untried, json, on_cluster)
 
 
 def _report(
-    recording: "Recording", point: "Point", diff: str, line: str, output: str, untried: int, json: bool
+    recording: "Recording",
+    point: "Point",
+    diff: str,
+    line: str,
+    output: str,
+    untried: int,
+    json: bool,
+    on_cluster: bool,
 ) -> None:
     from runtime.app.travel.bisect import step_before
 
@@ -104,7 +121,8 @@ def _report(
         say(f"\n{count(untried, 'earlier state')} went untried. `--all` also finds a failure that was later fixed.")
     if point.by == "agent" and not recording.outside:
         earlier = step_before(recording.events, point.step)
-        say(f"\nTo go back to before it: runtime rewind {recording.name} --step {earlier}")
+        moment = f"{recording.name} --step {earlier}"
+        say(f"\nTo go back to before it: runtime {f'fork {moment} --into DIR' if on_cluster else f'rewind {moment}'}")
     return None
 
 

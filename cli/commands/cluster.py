@@ -1,6 +1,7 @@
 """`runtime cluster`: starts a local cluster, reports on one, and stops its runs."""
 
 import os
+import stat
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from runtime.cli.options import Json, blocking
 from runtime.cli.signals import stop_signals
 from runtime.cli.text import columns, out, out_json, say
 from runtime.errors import Failure, InputError
-from runtime.view.wording import count
+from runtime.view.wording import count, duration
 
 ROOT_FOLDER = Path("/var/lib/runtime-cluster")
 """PostgreSQL will not run as root, and no other user can reach root's home."""
@@ -30,14 +31,13 @@ def up(
     """Run Temporal, PostgreSQL and workers on loopback, until Ctrl-C. Their data is kept for the next time."""
     import shlex
     import signal
-    import subprocess
-    import sys
     import time
-    from contextlib import ExitStack, suppress
+    from contextlib import closing, suppress
 
     from runtime.adapters import folders
     from runtime.adapters.postgres.database import require_extra
-    from runtime.app.cluster.local import LocalCluster, end
+    from runtime.app.cluster.crew import Crew
+    from runtime.app.cluster.local import LocalCluster
 
     def leave(*_: object) -> None:
         for number in signals:  # a second one must not leave a server behind
@@ -49,29 +49,56 @@ def up(
     for number in signals:
         signal.signal(number, leave)
     folder = folder or (folders.home() / "cluster" if os.geteuid() else ROOT_FOLDER)
-    with suppress(KeyboardInterrupt), LocalCluster(folder) as cluster, ExitStack() as stack:
-        for _ in range(workers):
-            argv = [sys.executable, "-P", "-m", "runtime", "worker"]
-            stack.callback(end, subprocess.Popen(argv, env=os.environ | cluster.environ, start_new_session=True))
+    _close_home(folders.home(), folder)
+    with (
+        suppress(KeyboardInterrupt),
+        LocalCluster(folder) as cluster,
+        closing(Crew(workers, os.environ | cluster.environ, say)) as crew,
+    ):
+        crew.tend()
         say(f"The cluster is up, with {count(workers, 'worker')}. Ctrl-C stops it. To use it from another shell:")
         out(f". {shlex.quote(str(cluster.settings))}")
         while not (gone := [name for name, server in cluster.servers.items() if server.poll() is not None]):
+            crew.tend()
             time.sleep(0.5)
         raise Failure(f"{gone[0]} has stopped. See {cluster.folder / gone[0]}.log")
+
+
+def _close_home(home: Path, folder: Path) -> None:
+    """Makes the home folder private, even if an earlier release left it open."""
+    passable = os.geteuid() == 0 and folder.resolve().is_relative_to(home.resolve())  # for PostgreSQL's own user
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        if home.stat().st_uid == os.geteuid() and not home.stat().st_mode & stat.S_ISVTX:
+            home.chmod(0o711 if passable else 0o700)
+    except OSError as error:
+        raise InputError(f"Cannot use {home}: {error.strerror}. RUNTIME_HOME names another folder.") from None
 
 
 @command.command()
 @blocking
 async def status(json: Json = False) -> None:
-    """Count the runs that are queued, and those that each worker has."""
+    """Count the queued runs, and list every worker with its runs and its last heartbeat."""
     from runtime.adapters.postgres.database import Database
+    from runtime.app.cluster import roster
     from runtime.app.cluster.orders import workloads
 
-    loads = await workloads(Database.named())
+    database = Database.named()
+    loads, beats = await workloads(database), await roster.heartbeats(database)
     queued = loads.pop(None, 0)
+    runs = dict.fromkeys(beats, 0) | {str(name): number for name, number in loads.items()}
     if json:
-        return out_json({"queued": queued, "workers": loads})
-    return out(columns([(str(name), count(runs, "run")) for name, runs in {"queued": queued, **loads}.items()]))
+        heartbeats = {name: beat._asdict() for name, beat in beats.items()}
+        return out_json({"queued": queued, "workers": runs, "heartbeats": heartbeats})
+    rows = [("WORKER", "STATE", "RUNS", "LAST HEARTBEAT")]
+    for name, number in runs.items():
+        if beat := beats.get(name):
+            ago = f"{duration(max(beat.seconds_ago, 0))} ago"
+            rows.append((name, "alive" if beat.alive else "silent", f"{number} of {beat.slots}", ago))
+        else:
+            rows.append((name, "unknown", str(number), "none"))
+    out(f"{count(queued, 'run')} queued." + (f"\n{columns(rows)}" if runs else ""))
+    return None if any(beat.alive for beat in beats.values()) else say(roster.NO_WORKER)
 
 
 @command.command()

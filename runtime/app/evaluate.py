@@ -56,7 +56,8 @@ async def evaluate(
         raise InputError("Give `deps` or `deps_for`, not both.")
     if callable(deps):
         make, deps, deps_for = deps, None, lambda _: make()
-    output = Path(folder or Archive(agent.services).home / "evaluations" / new_id()).resolve()
+    home = Archive(agent.services).home
+    output = Path(folder or home / "evaluations" / new_id()).resolve()
     contenders = {name: _contender(agent, each, output) for name, each in (variants or {"": []}).items()}
     scorer = CommandScorer(score, output) if isinstance(score, str) else score and FunctionScorer(score)
     given = TaskSet.read(Path(tasks)) if isinstance(tasks, str | os.PathLike) else TaskSet("tasks", _entries(tasks))
@@ -70,6 +71,7 @@ async def evaluate(
                     raise InputError(f"{NO_WORKSPACE}, but the task on {task.place} has one, or an instance_id.")
         evaluation = Evaluation(given, contenders, tries, scorer, output, deps, deps_for)
         await evaluation.require_fair(evaluation.plan(chosen, "", base))
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with held(output) as (batch, results):
             planned, totals = evaluation.plan(chosen, batch, base), Totals(total_cost_limit, total_call_limit)
             scheduler = Scheduler(batch, planned, evaluation.agent, results, totals, evaluation)

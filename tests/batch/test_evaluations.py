@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,26 @@ def test_the_exit_code_and_the_last_line_of_stdout_give_the_score(batch):
     assert (batch.lines()[0]["score"], batch.lines()[0]["score_note"]) == (0, "The scorer took over 0.05 s.")
 
 
+@pytest.mark.parametrize(
+    "command", ["{}/misspelt.sh", f"{sys.executable} {{}}/misspelt.py", "./not_executable.sh", "./needy.sh"]
+)
+def test_a_scorer_that_cannot_start_gives_no_score_rather_than_zero(batch, workspace, command):
+    program(workspace / "needy.sh", "not_installed")
+    (workspace / "not_executable.sh").write_text("true")
+    batch.write("a")
+    assert "The scorer cannot run" in batch(*script("Done."), "--score", command.format(workspace), code=1).stdout
+    assert batch.column("score") == [None]
+
+
+def test_what_a_scorer_looks_for_is_the_workspaces_and_its_absence_is_a_zero(batch, workspace):
+    (workspace / "main.py").write_text("the user's own")
+    program(workspace / "score.sh", "./main.py")
+    batch.write("a")
+    for command in "test -f main.py", "./score.sh":
+        batch(*script("Done."), "--score", command)
+        assert batch.column("score") == [0]
+
+
 def test_a_new_scorer_or_answer_key_scores_again_and_leaves_the_runs_alone(batch, workspace, tmp_path):
     task = {"id": "a", "task": "x", "nested": {"worth": 0.5}}
     batch.write(task)
@@ -162,6 +183,10 @@ def test_what_a_sandboxed_run_wrote_stays_confined_when_the_scorer_runs_it(batch
     plant = sh(f"echo 'touch {workspace}/escaped {batch.cli.home}/escaped; echo 0.5' >solution.sh")
     batch(*script(plant, "Done."), "--mode", "auto", "--score", "sh solution.sh")
     assert batch.column("score") == [0.5] and not list(workspace.parent.rglob("escaped"))
+    (workspace / "score.py").write_text("import helper\nprint(helper.SCORE)")
+    (workspace / "helper.py").write_text("SCORE = 0.25")
+    batch(*script(), "--score", f"{sys.executable} score.py")
+    assert batch.column("score") == [0.25]
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.program import RUNTIME, script, sh, wait_for
+from runtime.adapters.environments import bubblewrap
+from tests.program import RUNTIME, call, script, sh, wait_for
 from tests.provider import Provider
 
 
@@ -82,6 +83,15 @@ def test_a_run_that_needs_approval_parks_and_the_batch_takes_up_the_answer(batch
     assert list(batch.folder.rglob("made")) == [Path(first["cwd"], "made")]
 
 
+def test_the_hint_for_fewer_approvals_fits_the_mode(batch):
+    batch.write("a")
+    assert "use --mode auto" in batch(*script(sh("touch made")), code=4).stdout
+    if not bubblewrap.problem():
+        batch.write("b")
+        said = batch(*script(call("bash", command="true", outside=True)), "--mode", "auto", code=4).stdout
+        assert "policy.allow" in said and "--mode auto" not in said
+
+
 def test_a_tasks_check_decides_and_a_limit_can_be_raised(batch):
     batch.write({"id": "a", "task": "x", "check": "test -f made"})
     flags = *script("Done.", sh("touch made"), "Now."), "-y"
@@ -134,8 +144,9 @@ def test_lost_results_are_made_again_from_the_logs(batch):
     lines = batch.lines()
     assert batch.column("id") == ["a", "b"]
     (batch.folder / "results.jsonl").unlink()
+    logs = [log.read_bytes() for log in batch.cli.logs()]
     batch(*script("Another answer."))
-    assert batch.lines() == lines
+    assert batch.lines() == lines and [log.read_bytes() for log in batch.cli.logs()] == logs
 
 
 def test_an_edited_task_is_not_taken_for_done(batch):

@@ -1,6 +1,9 @@
 """Limits on the whole batch, and rate limits."""
 
+import json
+import re
 import threading
+import time
 
 import anyio
 import pytest
@@ -8,7 +11,7 @@ import pytest
 from runtime.app.agent import Agent, Services
 from runtime.app.batch.totals import Backoff, Gate, Totals
 from tests.program import call, script, scripted, sh, wait_for
-from tests.provider import Answer, Provider, Refusal
+from tests.provider import Answer, Call, Provider, Refusal
 
 STEPS = [sh(f"echo {number}", cost=0.25) for number in range(3)] + [{"text": "Done.", "cost": 0.25}]
 
@@ -31,6 +34,50 @@ def test_the_total_cost_holds_when_replies_suddenly_get_dearer(batch):
     replies = script(sh("ls", cost=0), {"text": "Done.", "cost": 1, "delay": 0.2})
     batch(*replies, *prices, "-j", 8, "--total-cost-limit", 2, code=3)
     assert sum(batch.column("cost")) == 2
+
+
+def greedy(limit):
+    """A model whose replies are short at first, and then as long as the request and its own limit allow."""
+
+    def answer(body):
+        if not re.search("tool_|_call", json.dumps((body.get("messages") or body["input"])[-1])):
+            return Answer(calls=[Call("bash", {"command": "ls"})], usage={"input": 100, "output": 10})
+        allowed = [most for name, most in body.items() if name.startswith("max_") and name.endswith("tokens")]
+        time.sleep(0.05)  # so that others can set out meanwhile
+        return Answer("Done.", usage={"input": 100, "output": min([limit, *allowed])})
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ["-m", "unlisted", "-cmodel.input_price=3", "-cmodel.output_price=75"],
+        pytest.param(["-m", "claude-sonnet-4-5", "--model-class", "messages"], marks=pytest.mark.slow),
+        pytest.param(["-m", "gpt-5.4", "--model-class", "responses"], marks=pytest.mark.slow),
+        pytest.param(["-m", "gpt-5.4", "-cmodel.model_kwargs.max_completion_tokens=50000"], marks=pytest.mark.slow),
+    ],
+    ids=" ".join,
+)
+def test_the_total_cost_is_never_passed_however_long_replies_become(batch, model):
+    batch.write(*"abcdefghijkl")
+    with Provider(then=greedy(64_000)) as provider:
+        flags = *model, "--base-url", provider.url.replace("//", "//me:hunter2-password@"), "-j", 8
+        assert "cost limit of $2 is reached" in batch(*flags, "--total-cost-limit", 2, code=3).stdout
+    assert 1.9 < sum(batch.column("cost")) <= 2
+    batch.cli("replay", *filter(None, batch.column("run")))
+
+
+def test_a_cost_limit_with_room_lets_requests_overlap_and_no_limit_caps_none(batch):
+    together = threading.Barrier(4, timeout=60)
+    batch.write(*"abcde")
+    with Provider("Alone.", then=lambda _: together.wait() * "" + "Done.") as provider:
+        batch("-m", "gpt-5.4", "--base-url", provider.url, "-j", 5, "--total-cost-limit", 2)
+    assert all(body.get("max_output_tokens") or body.get("max_completion_tokens") for body in provider.requests)
+    batch.write("f")
+    with Provider("Done.") as provider:
+        batch("-m", "gpt-5.4", "--base-url", provider.url)
+    assert not any("max_" in name for name in provider.requests[0])
 
 
 def test_the_total_calls_count_subagents_and_tasks_that_are_filtered_out(batch):

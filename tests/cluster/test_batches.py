@@ -12,8 +12,11 @@ import pytest
 
 from benchmarks.cluster import Fleet
 from runtime.app.archive import load
+from runtime.app.cluster.orders import order_of
+from runtime.app.cluster.queue import Queue
 from runtime.schemas import events as ev
 from tests.batch.test_repositories import BUGGY, FIX, assert_fixes, instance
+from tests.batch.test_totals import greedy
 from tests.cluster.looks import logged, outputs, results
 from tests.environments.places import containers_of
 from tests.program import sh, wait_for
@@ -214,3 +217,52 @@ def test_an_evaluation_is_scored_here_on_the_files_that_the_cluster_holds(fleet,
     cli(*arguments, "--score", "git log --format=%s | grep -q 'A change'")
     assert [line["score"] for line in results(cli)] == [1] * 4 + [0] * 4
     assert fleet.ask("select count(*) from runtime.events")[0][0] == len(rows) - 8
+
+
+def test_the_total_cost_is_never_passed_however_long_replies_become(fleet, cli, batch):
+    with Provider(then=greedy(64_000)) as provider:
+        arguments = batch([], tasks=[{"task": "Do it."}] * 8)[:5]
+        cli(*arguments, "-m", "gpt-5.4", "--base-url", provider.url, "--total-cost-limit", 1, code=3)
+    assert 0.9 < sum(result["cost"] for result in results(cli)) <= 1
+
+
+def test_a_run_that_finished_just_before_its_worker_died_is_not_resumed(fleet, cli, batch):
+    arguments = batch([sh("touch made"), "Done."], "-y")
+    cli(*arguments)
+    [before] = results(cli)
+    events = anyio.run(load, before["run"]).events
+
+    async def retry():
+        await (await Queue.connect(fleet.database)).submit((await order_of(fleet.database, before["run"]))[0], 2)
+
+    anyio.run(retry)
+    cli(*arguments)
+    assert results(cli) == [before] and anyio.run(load, before["run"]).events == events
+
+
+def test_a_run_is_bisected_here_with_its_repository(fleet, cli, batch, repo):
+    repo.commit({"state": "good"})
+    steps = [sh("touch a"), sh("echo bad >state"), sh("touch b"), "Done."]
+    cli(*batch(steps, "-y", tasks=[{"repo": str(repo.path)}]))
+    run = results(cli)[0]["run"]
+    done = cli("bisect", run, "--", "git diff --quiet HEAD -- state")
+    assert "It first fails after step 2" in done.stdout and f"runtime fork {run} --step 1 --into" in done.stderr
+    shutil.rmtree(repo.path)
+    assert cli.json("bisect", run, "--json", "--", "grep -q good state")["step"] == 2
+
+
+def test_a_database_of_the_first_release_gains_the_new_tables_and_keeps_its_runs(fleet, cli, batch):
+    import psycopg
+
+    arguments = batch([sh("touch made"), "Done."])
+    cli(*arguments, code=4)
+    rows = {table: fleet.ask(f"select * from runtime.{table}") for table in ("batches", "tasks", "runs", "events")}
+    with psycopg.connect(fleet.database.url) as connection:  # one transaction, so the worker sees only the result
+        connection.execute("select pg_advisory_xact_lock(hashtext('runtime')); drop schema runtime cascade")
+        connection.execute(Path(__file__).with_name("schema-1.sql").read_bytes())
+        for table, kept in rows.items():
+            for row in kept:
+                connection.execute(f"insert into runtime.{table} values ({', '.join(['%s'] * len(row))})", row)
+    assert cli.json("cluster", "status", "--json")["queued"] == 0
+    assert cli.json("list", "--json")[0]["status"] == "waiting"
+    cli(*arguments, "-y", "-csnapshots.enabled=false")

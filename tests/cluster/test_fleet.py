@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import anyio
+import pytest
 
 from benchmarks.cluster import chaos
 from runtime.app.cluster.budget import totals_of
@@ -76,7 +79,8 @@ def test_a_parked_run_holds_no_worker_and_is_approved_from_anywhere(fleet, cli, 
     arguments = batch([{"calls": [write, command]}, "Done."], "--mode", "edits", tasks=[{}, {}])
     cli(*arguments, code=4)
     approved, rejected = (result["run"] for result in results(cli))
-    assert cli.json("cluster", "status", "--json") == {"queued": 0, "workers": {}}
+    status = cli.json("cluster", "status", "--json")
+    assert (status["queued"], list(status["workers"].values())) == (0, [0])
     wait_for(lambda: not list(first.home.glob("home/workers/1/runs/*")))
     end(first)
     fleet.worker(MACHINE="second")
@@ -128,6 +132,57 @@ def test_a_stop_needs_no_worker_and_a_dead_workers_request_holds_up_no_other(fle
     assert (totals.calls, totals.cost) == (3, 2)
 
 
+async def tell_temporal(how, run):
+    """What any user of the machine can do, with no password."""
+    from temporalio.client import Client
+
+    client = await Client.connect(os.environ["TEMPORAL_ADDRESS"])
+    await getattr(client.get_workflow_handle(f"{run}/1"), how)()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["cancel", "terminate"])
+def test_a_cancellation_that_only_temporal_knows_stops_no_run(fleet, cli, batch, tmp_path, monkeypatch, how):
+    monkeypatch.setenv("RUNTIME_FAILOVER_SECONDS", "2")
+    worker = fleet.worker(1)
+    wait = sh(f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo whole")
+    watching = cli.spawn(*batch([wait, "Done."], "-y", tasks=[{}, {}]))
+    wait_for(lambda: (tmp_path / "begun").exists() and len(fleet.ask("select 1 from runtime.tasks")) == 2)
+    for (run,) in fleet.ask("select run from runtime.tasks"):  # one at work, and one queued
+        wait_for(lambda run=run: _told(how, run))
+    [(then,)] = fleet.ask("select now()")
+    wait_for(lambda: fleet.ask(f"select 1 from runtime.workers where seen > '{then}'::timestamptz + '1.5 s'"))
+    (tmp_path / "go").touch()
+    assert watching.wait() == 0 and "queued again" in worker.said()
+    for result in results(cli):
+        assert outputs(result["run"]) == ["whole\n"] and not logged(result["run"], ev.RunResumed)
+
+
+def _told(how, run):
+    from temporalio.service import RPCError
+
+    with suppress(RPCError):  # its workflow starts a moment after its row is there
+        anyio.run(tell_temporal, how, run)
+        return True
+    return False
+
+
+@pytest.mark.slow
+def test_a_dead_worker_is_listed_as_silent_and_a_batch_says_that_it_has_none(fleet, cli, batch):
+    dead, leaves = fleet.workers(2, 3)
+    assert cli("cluster", "status").stdout.count("alive  0 of 3") == 2
+    dead.kill(), dead.wait(), end(leaves)
+    fleet.ask("update runtime.workers set seen = seen - interval '5 minutes'")
+    done = cli("cluster", "status")
+    assert re.search(rf":{dead.pid} +silent +0 of 3 +5 min \d+ s ago", done.stdout) and "No worker" in done.stderr
+    assert [beat["alive"] for beat in cli.json("cluster", "status", "--json")["heartbeats"].values()] == [False]
+    watching = fleet.batch("waits", 1, ["Done."])
+    wait_for(lambda: "No worker is alive" in watching.said())
+    assert f"runtime cluster stop {(fleet.folder / 'waits/batch-id').read_text()}" in watching.said()
+    fleet.worker()
+    assert watching.wait() == 0
+
+
 def test_total_limits_hold_across_workers_and_can_be_raised(fleet, cli, batch):
     fleet.workers(2, 2)
     replies = [*(sh(f"echo {step}", cost=1) for step in range(2)), {"text": "Done.", "cost": 0.5}]
@@ -140,13 +195,19 @@ def test_total_limits_hold_across_workers_and_can_be_raised(fleet, cli, batch):
     assert fleet.ask("select calls, cost from runtime.batches") == [(12, 10)]
 
 
-def test_one_command_starts_a_cluster_that_keeps_its_runs(public_folder, cli, batch):
-    with cli.spawn("cluster", "up", "--dir", public_folder / "up", stdout=subprocess.PIPE, text=True) as process:
+def test_one_command_starts_a_cluster_that_replaces_dead_workers_and_keeps_its_runs(public_folder, cli, batch, home):
+    home.mkdir(mode=0o755)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with cli.spawn("cluster", "up", "--dir", public_folder / "up", **pipes) as process:
         try:
             another_shell = ["sh", "-c", f'{process.stdout.readline().strip()} && exec "$@"', "sh"]
+            its_worker = next(filter(None, (re.match(r"Worker .*:(\d+) takes", line) for line in process.stderr)))[1]
+            os.kill(int(its_worker), signal.SIGKILL)
+            assert f"{its_worker} has died" in process.stderr.readline()
             subprocess.run([*another_shell, *RUNTIME, *batch(["Done."])], cwd=cli.workspace, check=True)
         finally:
             end(process)
+    assert home.stat().st_mode & 0o777 == 0o700
     assert process.returncode == 0
     with LocalCluster(public_folder / "up") as again:
         again.stop("temporal", signal.SIGKILL)  # it takes seconds to stop by itself

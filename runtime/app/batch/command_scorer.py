@@ -9,7 +9,6 @@ import re
 import shlex
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from itertools import takewhile
 from pathlib import Path
 
 import anyio
@@ -24,20 +23,19 @@ from runtime.adapters.environments.protocol import Environment, Site
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
+from runtime.app.batch.scorer_files import is_installed, paths_in, script_in, words_of
 from runtime.app.batch.scorers import Score, Trial
 from runtime.app.travel.inside import scratch_inside
 from runtime.app.travel.timeline import spans
 from runtime.core.fold import state_of
-from runtime.errors import Failure, InputError
+from runtime.errors import Failure
 from runtime.schemas.config import Config, PolicyConfig, SandboxConfig
 
-SCRIPT_SUFFIXES = ".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl"
-SYSTEM = re.compile(r"/(usr|s?bin|lib\w*|etc|dev|proc|sys)(/|$)|.*/bin/(python|node|pytest|ruby|perl|uv)[\d.]*$")
 CACHES = {"__pycache__", ".pytest_cache", ".git"}
 IN_CONTAINER, INPUT, MARK = "/tmp/runtime-scorer", ".runtime-trial.json", "runtime-scorer-stderr:"
 KEPT_BYTES, MAX_VARIABLE_BYTES = 100_000, 100_000
 NUMBER = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
-CANNOT_RUN = 126, 127
+NO_FILE = re.compile("No such file|not found|Permission denied|annot (open|execute)")
 
 
 class CommandScorer:
@@ -46,12 +44,19 @@ class CommandScorer:
     def __init__(self, command: str, output: Path, seconds: float = 600) -> None:
         """Finds the scorer's files: the script that it runs, and each absolute path in it but those around `output`."""
         self._command, self._seconds = command, seconds
-        named = dict(_paths_in(command))
+        words = words_of(command)
+        self._script, named = script_in(words), dict(paths_in(words))
         for word, path in named.items():
             if not os.path.isabs(word):
                 alone = rf"""(?<![^\s=<(;&|])(['"]?){re.escape(word)}\1(?![^\s);&|*])"""
                 self._command = re.sub(alone, shlex.quote(path).replace("\\", r"\\"), self._command)
-        self._paths = [path.rstrip("/.") for path in named.values() if not output.is_relative_to(Path(path).resolve())]
+        self._script = named.get(self._script, self._script)
+        self._toolchains = [str(Path(path).parents[1]) for path in named.values() if is_installed(path)]
+        self._paths = [
+            path.rstrip("/.")
+            for path in named.values()
+            if not (is_installed(path) or output.is_relative_to(Path(path).resolve()))
+        ]
         self.files: Sequence[Path] = [Path(path).resolve() for path in self._paths]
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in self._all_files()]
         self.digest = hashlib.sha256(ascii((self._command, seconds, stamps)).encode()).hexdigest()
@@ -82,13 +87,18 @@ class CommandScorer:
     def _score(self, code: int, stdout: str, stderr: str) -> Score:
         if code == 0:
             return Score(float(stdout)) if NUMBER.fullmatch(stdout) else Score(1.0)
-        # A program that the model failed to write is a failure, but a missing one of the scorer's is no verdict.
-        ours = re.match(r"(ba)?sh: .*: [^/:\s]+: (command )?not found$", stderr) or any(
-            path in stderr for path in self._paths
-        )
-        if code in CANNOT_RUN and ours:
+        if self._could_not_start(stderr):
             raise Failure(f"The scorer cannot run: {stderr}")
         return Score(0.0, stderr or stdout or f"Exit code {code}.")
+
+    def _could_not_start(self, error: str) -> bool:
+        """Returns whether what is missing is the scorer's script or a program of its own, not the model's work."""
+        script = re.escape(self._script) if os.path.isabs(self._script) else "(?!)"
+        from_shell = re.match(rf"((ba)?sh|({IN_CONTAINER})?{script}): (eval: )?(line )?\d+: ", error)
+        subject = error[from_shell.end() :] if from_shell else error
+        if from_shell and re.fullmatch(r"[^/:\s]+: (command )?not found", subject):
+            return True
+        return bool(re.search(script, subject) and NO_FILE.search(subject))
 
     def _config(self, trial: Trial) -> Config:
         """Returns the run's settings, with the trial's variables and without the rules that hid the scorer."""
@@ -101,7 +111,9 @@ class CommandScorer:
             config,
             environment=replace(config.environment, env=env | _variables(trial)),
             policy=PolicyConfig(),
-            sandbox=SandboxConfig(ask_hosts=False, readable=(*config.sandbox.readable, *beside, *self._paths)),
+            sandbox=SandboxConfig(
+                ask_hosts=False, readable=(*config.sandbox.readable, *beside, *self._paths, *self._toolchains)
+            ),
         )
 
     def _all_files(self) -> Iterator[Path]:
@@ -117,29 +129,6 @@ class CommandScorer:
             return self._command
         paths = "|".join(map(re.escape, sorted(self._paths, key=len, reverse=True)))
         return f"chmod -R +x {IN_CONTAINER}\n" + re.sub(paths, rf"{IN_CONTAINER}\g<0>", self._command)
-
-
-def _paths_in(command: str) -> Iterator[tuple[str, str]]:
-    """Yields each word of a command that names something of the scorer's on this machine, with its absolute path."""
-    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
-    try:
-        words = list(lexer)
-    except ValueError as error:
-        raise InputError(f"--score is no shell command: {error}.") from None
-    if not words:
-        raise InputError("--score takes a command.")
-    first = list(takewhile(lambda word: word.strip("|&;<>()"), words))
-    script = first[0] if first and "/" in first[0] else next((w for w in first if w.endswith(SCRIPT_SUFFIXES)), "")
-    if os.path.isfile(script) and not os.path.isabs(script):
-        yield script, os.path.abspath(script)
-    for before, word in zip(["", *words], words, strict=False):
-        word = re.sub(r"^-*[\w-]+=", "", word)
-        if "*" in word:
-            word = word.partition("*")[0].rpartition("/")[0] + "/"
-        path = os.path.expanduser(word)
-        if os.path.isabs(path) and os.path.exists(path) and ">" not in before and not SYSTEM.match(path):
-            yield word, path
 
 
 def _variables(trial: Trial) -> dict[str, str]:

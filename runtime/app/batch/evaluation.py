@@ -142,6 +142,7 @@ class Evaluation:
             if state.status not in ENDED or (state.failures and state.failures[-1].event.kind in OUTAGES):
                 return replace(result, score_note="It was cut off by an error that is not the agent's.")
             if has_files := not (job.inside or agent.program.bare):
+                archive.home.mkdir(mode=0o700, parents=True, exist_ok=True)
                 await anyio.to_thread.run_sync(quarantine.remove, str(copy))
                 await (restore(job, copy) if restore else copy_folder(job.cwd, str(copy)))
             shape, answer = agent.program.shape, state.answer

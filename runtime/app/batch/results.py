@@ -22,6 +22,7 @@ from runtime.schemas import events as ev
 from runtime.view.wording import describe
 
 RESULTS, PREDICTIONS, PATCHES, ID = "results.jsonl", "preds.jsonl", "patches", "batch-id"
+GOES_ON = "It goes on in the cluster."
 
 
 class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -49,6 +49,8 @@ class BatchRunner(ABC):
         self.open: dict[str, RunClient | None] = {}
         """The jobs under way, by key. One whose workspace is being made has no run yet."""
         self.stopping = False
+        self.obstacle = ""
+        """Why nothing can go on for now, if the user can change that."""
         self._observer: Observer
 
     @abstractmethod

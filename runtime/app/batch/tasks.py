@@ -33,7 +33,8 @@ ARGUMENTS = "repo", "ref", "image"
 """These reach git or a container engine, which must not take one for an option."""
 MAX_FIELD_CHARS = 4096
 MAX_PROBLEMS, MAX_DEPTH, MAX_KEYS_CHECKED = 10, 200, 1000
-MAX_RUNS = 1_000_000
+MAX_RUNS = 500_000
+"""Each takes about 1.3 kB of memory."""
 EXAMPLE = '{"id": "fix-1", "task": "Fix the failing test"}'
 
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import anyio
+from msgspec.structs import replace
 
+from runtime.adapters.models.ceilings import Ceiling, ceiling
 from runtime.core.policies.attempts import LONGEST_RATE_LIMIT_SECONDS
 from runtime.core.state import State
 from runtime.engine.ports import Emit, ModelError, Models
@@ -14,7 +16,8 @@ from runtime.schemas.messages import Completion, Request
 
 NO_CALL = "withheld", "rate_limit", "interrupted"
 """Unless it was billed, a request that failed so never reached the model."""
-LONG_REPLY_TOKENS = 8192
+LONG_REPLY_TOKENS, SHARES = 16_384, 8
+"""A reply may have an eighth of what is left; or these tokens, for which it waits if others are in flight."""
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 30.0
 QUIET_SECONDS = 300.0
 """After so long with no refusal, the next is of a new rate limit."""
@@ -22,11 +25,10 @@ GROWTH = 0.1
 """How much each reply widens the window."""
 
 
-def reserve(request: ev.ModelRequested, state: State) -> float:
-    """Returns what a request may cost beyond its estimate: the price of the longest reply allowed, or of a long one."""
-    info, arguments = state.setup.models.get(request.model), state.config.model.model_kwargs
-    tokens = arguments.get("max_completion_tokens") or arguments.get("max_tokens")
-    return (tokens if isinstance(tokens, int) else LONG_REPLY_TOKENS) * ((info and info.output_price) or 0) / 1e6
+def capped(request: Request, worst: Ceiling, tokens: int) -> Request:
+    """Returns the request with its reply held to so many tokens, unless it is already."""
+    is_held = tokens == worst.tokens and (worst.is_chosen or worst.is_listed)
+    return request if is_held or not worst.price else replace(request, max_tokens=tokens)
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Totals:
     """A model that has given a reply of unknown cost."""
     max_reply_cost: float | None = None
     """The most that one reply has cost."""
+    exhausted: bool = False
+    """What is left of the cost limit was too little for a request."""
 
     def on_request(self, request: ev.ModelRequested) -> None:
         """Counts a request, at its estimate."""
@@ -81,8 +85,8 @@ class Totals:
         """Returns why no more requests may be made, or an empty string."""
         if 0 < self.call_limit <= self.calls:
             return f"The batch's limit of {self.call_limit:,} calls is reached. Raise --total-call-limit."
-        if 0 < self.cost_limit <= round(self.cost, 9):
-            return f"The batch's cost limit of ${self.cost_limit:g} is reached. Raise --total-cost-limit."
+        if self.exhausted or 0 < self.cost_limit <= round(self.cost, 9):
+            return self._out_of_money()
         if self.cost_limit and self.unpriced:
             return (
                 f"The price of {self.unpriced} is unknown, so --total-cost-limit cannot hold."
@@ -90,14 +94,35 @@ class Totals:
             )
         return ""
 
-    def must_wait(self, in_flight: int, reserves: float) -> bool:
-        """Returns whether the next request must wait, because those in flight may or may not reach a limit."""
-        if not in_flight:
-            return False
-        worst = self.cost + max(reserves, in_flight * (self.max_reply_cost or 0))
-        if self.cost_limit and (self.max_reply_cost is None or worst >= self.cost_limit):
-            return True
-        return bool(self.reached())
+    def admit(self, worst: Ceiling, estimate: float, in_flight: int, reserves: float) -> int | None:
+        """Returns how many tokens the next request's reply may have, or None if it must wait for those in flight.
+
+        A request reserves its worst case, so the total cannot pass the limit. Its reply is capped at a share of what is
+        left, so that several can be in flight. It raises `ModelError` if the request can never be sent.
+        """
+        tokens, why = worst.tokens, self.reached()
+        if self.cost_limit and not why:
+            # Where no price is known beforehand, the replies so far are all that there is to go by.
+            left = self.cost_limit - self.cost - max(reserves, in_flight * (self.max_reply_cost or 0))
+            if in_flight and (self.max_reply_cost is None or left <= 0):
+                return None
+            left = round(left - estimate - worst.prompt, 9)
+            room = int(round(left / worst.price, 3)) if worst.price else worst.tokens
+            if not worst.is_chosen:  # a power of two, since a change may cost the prompt cache
+                tokens = min(tokens, max(1 << max(room // SHARES, 1).bit_length() - 1, LONG_REPLY_TOKENS))
+            if in_flight and room < tokens:
+                return None
+            if left < 0 or room < worst.least_tokens:
+                self.exhausted = not in_flight
+                why = self._out_of_money()
+            tokens = min(tokens, room)
+        if why and not in_flight:
+            raise ModelError("withheld", why)
+        return None if why else tokens
+
+    def _out_of_money(self) -> str:
+        unspent = ", or too near for another request" if round(self.cost, 9) < self.cost_limit else ""
+        return f"The batch's cost limit of ${self.cost_limit:g} is reached{unspent}. Raise --total-cost-limit."
 
 
 @dataclass
@@ -167,13 +192,14 @@ class Gate:
     async def complete(self, models: Models, request: Request, state: State, emit: Emit) -> Completion:
         """Waits for the request's turn, sends it to `models`, and records its cost or its rate limit."""
         intent = state.request or ev.ModelRequested(request.model, request.digest)
-        await self._wait_for_turn()
-        round, reserved = self.pace.round, reserve(intent, state)
+        worst = ceiling(request, intent.estimate or 0, state) if self.totals.cost_limit else Ceiling()
+        tokens = await self._wait_for_turn(worst, intent.estimate or 0)
+        round, reserved = self.pace.round, worst.cost(tokens)
         self.in_flight += 1
         self._reserves += reserved
         self.totals.on_request(intent)
         try:
-            done = await models.complete(request, state, emit)
+            done = await models.complete(capped(request, worst, tokens), state, emit)
         except ModelError as error:
             self.totals.on_failure(intent, error)
             if error.kind == "rate_limit":
@@ -187,18 +213,22 @@ class Gate:
         self.pace.on_reply(round)
         return done
 
-    async def _wait_for_turn(self) -> None:
-        """Waits until a request may be sent, or raises `ModelError`. Only the first in the queue has to check."""
+    async def _wait_for_turn(self, worst: Ceiling, estimate: float) -> int:
+        """Waits until a request may be sent and returns its reply's tokens, or raises `ModelError`.
+
+        Only the first in the queue has to check.
+        """
         try:
             async with self._queue:
                 while not self.closed:
                     if self.pace.until > anyio.current_time():
                         await anyio.sleep_until(self.pace.until)
-                    elif self.in_flight + 1 > self.pace.window or self.totals.must_wait(self.in_flight, self._reserves):
-                        self._request_ended = anyio.Event()
-                        await self._request_ended.wait()
-                    else:
-                        return
+                        continue
+                    tokens = self.totals.admit(worst, estimate, self.in_flight, self._reserves)
+                    if tokens is not None and self.in_flight + 1 <= self.pace.window:
+                        return tokens
+                    self._request_ended = anyio.Event()
+                    await self._request_ended.wait()
         except anyio.get_cancelled_exc_class():
             raise ModelError("interrupted", "Interrupted before it was sent.") from None  # so it costs nothing
         raise ModelError("withheld", self.closed)

@@ -15,7 +15,7 @@ from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult
-from runtime.app.batch.workspaces import Workspaces
+from runtime.app.batch.workspaces import Workspaces, require_own_folder
 from runtime.app.resuming import require_question
 from runtime.app.run import Run
 from runtime.core.fold import state_of
@@ -71,7 +71,9 @@ async def run_job(
                 return await _result(job, archive, state, None)
             question = require_question(state).seq if answer else None
             return await through(agent.resume(job.run, message or "", deps=deps, answer=answer, question=question))
-        if not job.in_place:
+        if job.in_place:
+            require_own_folder(job)
+        else:
             await workspaces.create(job)
         try:
             return await through(agent.start(job.task.task, deps=deps, role="batch", id=job.run))

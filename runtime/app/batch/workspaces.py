@@ -8,7 +8,6 @@ from pathlib import Path
 
 import anyio
 
-from runtime.adapters.environments.local import require_folder
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET
 from runtime.adapters.secrets.keys import Secrets
@@ -51,7 +50,7 @@ class Workspaces:
         if folder.exists() and os.listdir(folder):
             folder.rename(f"{folder}.old-{os.urandom(3).hex()}")
         if job.copy_of:
-            require_folder(job.copy_of)
+            require_own_folder(job)
             async with self._slots:
                 await copy_folder(job.copy_of, draft := await _draft(folder))
             os.rename(draft, folder)
@@ -90,6 +89,12 @@ class Workspaces:
             raise Failure(f"Cannot clone {masked_settings(source)}: {error}") from None
         fetched.touch()
         return str(clone)
+
+
+def require_own_folder(job: BatchJob) -> None:
+    """Raises `Failure` if the `cwd` that a task names is not there."""
+    if not os.path.isdir(folder := job.copy_of or job.cwd):
+        raise Failure(f'The "cwd" on {job.task.place}, {folder}, is not a folder.')
 
 
 async def copy_folder(source: str, target: str) -> None:

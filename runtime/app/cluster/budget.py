@@ -9,9 +9,10 @@ from dataclasses import asdict, dataclass
 
 import anyio
 
+from runtime.adapters.models.ceilings import Ceiling, ceiling
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import Lease
-from runtime.app.batch.totals import Totals, reserve
+from runtime.app.batch.totals import Totals, capped
 from runtime.core.state import State
 from runtime.engine.ports import Emit, ModelError, Models
 from runtime.schemas import events as ev
@@ -23,7 +24,7 @@ with batch as (update runtime.batches set tickets = tickets + 1 where id = %(bat
 joined as (
     insert into runtime.requests select %(id)s, id, tickets, %(task)s, %(epoch)s, %(estimate)s, %(reserve)s from batch
     on conflict do nothing
-) select cost_limit > 0 or call_limit > 0 from batch"""
+) select cost_limit, call_limit from batch"""
 """The lock on the batch's row lasts until the commit, so whoever has a ticket sees all earlier ones."""
 AHEAD = """
 select cost_limit, call_limit, cost + estimates, calls + number, unpriced, dearest, in_flight, stakes
@@ -33,6 +34,7 @@ from runtime.batches, (
     from runtime.requests left join runtime.tasks on run = task and tasks.epoch = requests.epoch and busy
     where batch = %(batch)s and (ticket < (select ticket from runtime.requests where id = %(id)s)) is not false
 ) ahead where id = %(batch)s"""
+LOWER_STAKE = "update runtime.requests set stake = %(stake)s where id = %(id)s"
 RECORD_COST = """
 with gone as (delete from runtime.requests where id = %(id)s returning batch)
 update runtime.batches set cost = cost + %(cost)s, calls = calls + %(calls)s,
@@ -68,7 +70,8 @@ class Budgeted:
         intent = state.request or ev.ModelRequested(request.model, request.digest)
         id, change = os.urandom(12).hex(), Totals()
         try:
-            await self._wait_for_turn(id, float(intent.estimate or 0), reserve(intent, state))
+            estimate = float(intent.estimate or 0)
+            request = await self._wait_for_turn(id, request, estimate, ceiling(request, estimate, state))
             change.on_request(intent)
             done = await self.models.complete(request, state, emit)
             change.on_reply(intent, done)
@@ -81,13 +84,15 @@ class Budgeted:
             with anyio.CancelScope(shield=True):  # or the rest of the queue would wait for it
                 await self.lease.database(RECORD_COST, id=id, **asdict(change))
 
-    async def _wait_for_turn(self, id: str, estimate: float, reserve: float) -> None:
-        [(limited,)] = await self.lease.ask(JOIN, id=id, batch=self.batch, estimate=estimate, reserve=reserve)
-        while limited:
+    async def _wait_for_turn(self, id: str, request: Request, estimate: float, worst: Ceiling) -> Request:
+        """Waits, and returns the request as it may be sent. Its stake starts at its worst case, and only falls."""
+        stake = worst.cost(worst.tokens)
+        [limits] = await self.lease.ask(JOIN, id=id, batch=self.batch, estimate=estimate, reserve=float(stake))
+        while any(limits):
             [(*row, in_flight, reserves)] = await self.lease.database(AHEAD, id=id, batch=self.batch)
-            if (totals := Totals(*row)).must_wait(in_flight, reserves):
-                await anyio.sleep(min(POLL_SECONDS * (1 + in_flight), LONGEST_POLL_SECONDS))
-            elif reason := totals.reached():
-                raise ModelError("withheld", reason)
-            else:
-                return
+            if (tokens := (totals := Totals(*row)).admit(worst, estimate, in_flight, reserves)) is not None:
+                if worst.cost(tokens) < stake:
+                    await self.lease.database(LOWER_STAKE, id=id, stake=worst.cost(tokens))
+                return capped(request, worst, tokens) if totals.cost_limit else request
+            await anyio.sleep(min(POLL_SECONDS * (1 + in_flight), LONGEST_POLL_SECONDS))
+        return request

@@ -8,7 +8,6 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from runtime.adapters.environments.local import require_folder
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.postgres.store import PostgresStore
@@ -17,13 +16,13 @@ from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch.evaluation import Evaluation
 from runtime.app.batch.jobs import BatchJob
-from runtime.app.batch.results import Results, TaskResult
+from runtime.app.batch.results import GOES_ON, Results, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.totals import Totals
-from runtime.app.batch.workspaces import Workspaces
-from runtime.app.cluster import budget
+from runtime.app.batch.workspaces import Workspaces, require_own_folder
+from runtime.app.cluster import budget, roster
 from runtime.app.cluster.client import ClusterClient
-from runtime.app.cluster.orders import Order, TaskStatus, order_of, task_statuses
+from runtime.app.cluster.orders import Order, TaskStatus, task_statuses
 from runtime.app.cluster.queue import Queue
 from runtime.app.cluster.workspace import pack, unpack
 from runtime.app.config.check import flattened
@@ -104,9 +103,7 @@ class Dispatcher(BatchRunner):
 
     async def _current_result(self, job: BatchJob) -> TaskResult:
         if job.run in self._submitted:
-            return replace(
-                TaskResult.unstarted(job, "interrupted", "It goes on in the cluster."), run=job.run, cost=None
-            )
+            return replace(TaskResult.unstarted(job, "interrupted", GOES_ON), run=job.run, cost=None)
         return await super()._current_result(job)
 
     async def _submit(self, job: BatchJob) -> None:
@@ -119,7 +116,7 @@ class Dispatcher(BatchRunner):
                 folder = Layer("the task", {"environment": {"cwd": job.copy_of or job.cwd}})
                 config, files = load([*layers, whole.layer(), folder]).config, None
                 if job.task.cwd and not status:
-                    require_folder(config.environment.cwd)
+                    require_own_folder(job)
                     files = await pack(self._snapshots, job.run, config)
             except (Failure, OSError) as error:
                 self._slots.release()
@@ -133,6 +130,7 @@ class Dispatcher(BatchRunner):
         database, runs = self._queue.database, list(self._submitted)
         found = await task_statuses(database, runs)
         self.totals = await budget.totals_of(database, self._batch)
+        self.obstacle = "" if not runs or await roster.has_workers(database) else roster.NO_WORKER
         for run in runs:
             job, status = self._submitted[run], found.get(run)
             if status and status.worker:
@@ -155,5 +153,4 @@ class Dispatcher(BatchRunner):
         del self.open[job.key]
 
     async def _restore(self, job: BatchJob, folder: Path) -> None:
-        order, files = await order_of(self._queue.database, job.run)
-        await unpack(self._snapshots, self._queue.database, order, files, self._checkouts, folder)
+        await unpack(self._snapshots, self._queue.database, job.run, self._checkouts, folder)

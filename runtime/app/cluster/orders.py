@@ -78,10 +78,10 @@ async def place(database: Database, order: Order, turn: int, files: bytes | None
     return bool(await database(statement, epoch=turn * TURN, **values))
 
 
-async def turns(database: Database, prefix: str) -> list[tuple[str, int]]:
-    """Returns the busy runs whose ids start with `prefix`, each with its turn."""
-    statement = "select run, epoch / %(turn)s from runtime.tasks where busy and starts_with(run, %(prefix)s)"
-    return await database(statement, prefix=prefix, turn=TURN)
+async def any_busy(database: Database, prefix: str) -> bool:
+    """Returns whether a run whose id starts with `prefix` is queued or at work."""
+    statement = "select run from runtime.tasks where busy and starts_with(run, %(prefix)s) limit 1"
+    return bool(await database(statement, prefix=prefix))
 
 
 async def withdraw(database: Database, prefix: str, at_work: bool = True) -> list[tuple[str, int]]:

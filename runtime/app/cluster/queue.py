@@ -9,8 +9,6 @@ from typing import Self
 
 import anyio
 from temporalio import workflow
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
@@ -18,7 +16,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from runtime.adapters.postgres.database import Database
-from runtime.app.cluster import orders
+from runtime.app.cluster import orders, roster
 from runtime.errors import Failure, InputError
 
 QUEUE, ATTEMPT = "runtime", "attempt"
@@ -67,13 +65,6 @@ class Queue:
             raise Failure(f"Cannot use the Temporal that TEMPORAL_ADDRESS names: {why}") from None
         return cls(database.patient(), client, seconds)
 
-    async def has_workers(self) -> bool:
-        """Returns whether any worker has asked for work in the last few minutes."""
-        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=TaskQueue(name=QUEUE))
-        with _temporal_errors():
-            return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
-        return False
-
     async def submit(self, order: orders.Order, turn: int, files: bytes | None = None) -> bool:
         """Stores the order and starts its workflow. Returns False if somebody else has begun that turn."""
         if placed := await orders.place(self.database, order, turn, files):
@@ -85,7 +76,12 @@ class Queue:
         return placed
 
     async def resubmit_if_lost(self, run: str, turn: int) -> bool:
-        """Submits a busy run again if its workflow is not running, as after a crash in the middle of `submit`."""
+        """Submits a busy run again if it has neither a worker nor a workflow.
+
+        That follows a crash in the middle of `submit`, or a cancellation in Temporal alone.
+        """
+        if (run, turn) not in await roster.unattended(self.database, run):
+            return False
         with _temporal_errors():
             described = await self.client.get_workflow_handle(_id(run, turn)).describe()
             if described.status == WorkflowExecutionStatus.RUNNING:
@@ -99,14 +95,12 @@ class Queue:
         Workers get the failover time to log the interruption. Then their runs are cut off.
         """
         queued = await self._cut_off(prefix, at_work=False)
-        for run, turn in (at_work := await orders.turns(self.database, prefix)):
-            with _temporal_errors():
-                await self.client.get_workflow_handle(_id(run, turn)).cancel()
+        at_work = await roster.request_stop(self.database, prefix)
         with anyio.move_on_after(self.failover_seconds):
-            while await orders.turns(self.database, prefix):
+            while await orders.any_busy(self.database, prefix):
                 await anyio.sleep(POLL_SECONDS)
         await self._cut_off(prefix, at_work=True)
-        return [run for run, _ in queued + at_work]
+        return [run for run, _ in queued] + at_work
 
     async def _cut_off(self, prefix: str, at_work: bool) -> list[tuple[str, int]]:
         for run, turn in (turns := await orders.withdraw(self.database, prefix, at_work)):

@@ -31,7 +31,7 @@ from runtime.adapters.snapshots.survey import Stamp, WorkspaceScan
 from runtime.adapters.snapshots.withholding import withheld
 from runtime.app.batch import patches
 from runtime.app.batch.workspaces import Workspaces
-from runtime.app.cluster.orders import Order
+from runtime.app.cluster.orders import order_of
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, SnapshotsConfig
@@ -80,11 +80,10 @@ async def pack(store: SharedSnapshots, run: str, config: Config) -> bytes:
     return msgspec.json.encode(StoredWorkspace(snapshot))
 
 
-async def unpack(
-    store: SharedSnapshots, database: Database, order: Order, files: bytes | None, checkouts: Workspaces, folder: Path
-) -> None:
+async def unpack(store: SharedSnapshots, database: Database, run: str, checkouts: Workspaces, folder: Path) -> None:
     """Writes a run's stored workspace to a new folder on this machine, as a worker would."""
-    reader = Lease(database, f"copy-{order.job.run}", 0)
+    order, files = await order_of(database, run)
+    reader = Lease(database, f"copy-{run}", 0)
     workspace = Workspace(store, reader, folder, files, inside=False)
     workspace.configure(msgspec.convert(order.settings["snapshots"], SnapshotsConfig))
     try:

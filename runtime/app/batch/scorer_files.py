@@ -1,0 +1,56 @@
+"""Tells which words of a scorer's command name files of its own."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+
+from runtime.errors import InputError
+
+SCRIPT_SUFFIXES = ".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl"
+SYSTEM = re.compile(r"/(usr|s?bin|lib\w*|etc|dev|proc|sys)(/|$)")
+INTERPRETER = re.compile(r".*/bin/(python|node|ruby|perl|uv)[\d.]*$")
+RUNNER = re.compile(r"(python|pytest|(ba|z)?sh|node|deno|bun|npx|tsx|ruby|perl|uv|env|timeout)[\d.]*")
+
+
+def words_of(command: str) -> list[str]:
+    """Splits a command into words and operators, or raises `InputError`."""
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = list(lexer)
+    except ValueError as error:
+        raise InputError(f"--score is no shell command: {error}.") from None
+    if not words:
+        raise InputError("--score takes a command.")
+    return words
+
+
+def script_in(words: list[str]) -> str:
+    """Returns the script that the first command runs, by itself or through an interpreter, if it runs one."""
+    first = list(takewhile(lambda word: word.strip("|&;<>()"), words))
+    if first and "/" in first[0] and not (SYSTEM.match(first[0]) or is_installed(first[0])):
+        return first[0]
+    runs = first and RUNNER.fullmatch(os.path.basename(first[0]))
+    return next((word for word in first if word.endswith(SCRIPT_SUFFIXES)), "") if runs else ""
+
+
+def is_installed(path: str) -> bool:
+    """Returns whether a path is a program that the model may need too."""
+    folder = Path(path).parent
+    return bool(INTERPRETER.match(path)) or (folder.name == "bin" and os.path.isfile(folder.parent / "pyvenv.cfg"))
+
+
+def paths_in(words: list[str]) -> Iterator[tuple[str, str]]:
+    """Yields each word that names something on this machine and not in the workspace, with its absolute path."""
+    if os.path.isfile(script := script_in(words)) and not os.path.isabs(script):
+        yield script, os.path.abspath(script)
+    for before, word in zip(["", *words], words, strict=False):
+        word = re.sub(r"^-*[\w-]+=", "", word)
+        if "*" in word:
+            word = word.partition("*")[0].rpartition("/")[0] + "/"
+        path = os.path.expanduser(word)
+        if os.path.isabs(path) and os.path.exists(path) and ">" not in before and not SYSTEM.match(path):
+            yield word, path
