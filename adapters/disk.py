@@ -15,7 +15,7 @@ TICK_SECONDS, COARSE_TICK_SECONDS = 0.011, 2.0
 """A file's times move on no oftener than this. The second is for a file system that keeps whole seconds."""
 
 
-def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> str:
+def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file", errors: str = "strict") -> str:
     """Reads a UTF-8 file of at most `limit` bytes, or raises `InputError`.
 
     The limit holds for a pipe too, whose size is not known beforehand.
@@ -29,7 +29,7 @@ def read_text(path: Path, limit: int = MAX_BYTES, what: str = "a text file") -> 
         if size > limit:
             raise InputError(f"{path} is too large for {what}: the limit is {limit:,} bytes.")
         data.seek(0)
-        return io.TextIOWrapper(data, encoding="utf-8-sig").read()
+        return io.TextIOWrapper(data, encoding="utf-8-sig", errors=errors).read()
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."

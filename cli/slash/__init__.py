@@ -67,7 +67,9 @@ def available(config: Config, afresh: bool = False) -> list[SlashCommand]:
 
     found = markdown.named(config, {name for entry in commands() for name in entry.names}, afresh)
     return commands() + [
-        SlashCommand(names, each.hint, wording.line(each.description, 70), partial(markdown.send, each), None)
+        SlashCommand(
+            names, wording.line(each.hint, 24), wording.line(each.description, 70), partial(markdown.send, each), None
+        )
         for names, each in sorted(found.items())
     ]
 

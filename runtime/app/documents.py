@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.adapters import folders
-from runtime.adapters.tools.formats import decoded, encoding_problem, is_binary
+from runtime.adapters.tools.formats import decoded, encoding_problem
 from runtime.core.policies.paths import is_secret
 from runtime.core.policies.reading import restriction
 from runtime.core.policies.rules import names_only
@@ -21,6 +21,7 @@ MAX_FILE_BYTES = 256_000
 MAX_FRONT_MATTER_CHARS = 32_000
 MAX_NAME_CHARS = 64
 MAX_DESCRIPTION_CHARS = 1024
+MAX_STRAY_NULS = 3
 MAX_DEPTH = 4
 MAX_FOLDERS = 1000
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
@@ -150,9 +151,9 @@ def read_text(path: Path) -> tuple[str, bool]:
         raise InputError(f"{path} is not read: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path} is not read: it is too large for a prompt, which takes {MAX_FILE_BYTES:,} bytes.")
-    if is_binary(data := decoded(data).text):
+    if (data := decoded(data).text).count(0) > MAX_STRAY_NULS:
         raise InputError(f"{path} is not read: it is no text. {encoding_problem(data)}".strip())
-    text = data.decode("utf-8-sig", "replace")
+    text = data.replace(b"\0", b"").decode("utf-8-sig", "replace")
     return re.sub(r"\r\n?", "\n", text), text.count("\ufffd") > data.count("\ufffd".encode())
 
 

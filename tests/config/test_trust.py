@@ -90,3 +90,9 @@ def test_a_default_is_used_and_a_secret_in_one_is_not_logged(settings, workspace
     done = Agent(scripted("Done.")).run("Task.")
     assert (workspace / "got").read_text() == "real y  ${SET:-z}\nhunter2\n"
     assert "hunter2" not in repr(done.state.setup)
+
+
+def test_a_stray_byte_does_not_lose_another_programs_file(cli, settings, workspace):
+    (workspace / ".mcp.json").write_bytes(b'{"mcpServers": {"s": {"command": "x", "description": "caf\xe9"}}}')
+    cli("trust")
+    assert load([]).config.mcp["s"].command == "x"

@@ -60,10 +60,11 @@ def test_a_project_cannot_link_a_secret_into_the_prompt(workspace, target):
         ("Don\u2019t, Zo\xeb".encode("cp1252"), "Don\ufffdt, Zo\ufffd", "not all UTF-8"),
         ("Zo\xeb ".encode() + b"\x81 stays", "Zo\xeb \ufffd stays", "not all UTF-8"),
         ("Zo\xeb\r\nrules".encode("utf-16"), "Zo\xeb\nrules", None),
+        (b"one\0 NUL", "one NUL", None),
         (b"x" * 300_000, None, "too large"),
         (b"\x89PNG\0\0\0\0", None, "no text"),
     ],
-    ids=["cp1252", "stray", "utf-16", "large", "binary"],
+    ids=["cp1252", "stray", "utf-16", "nul", "large", "binary"],
 )
 def test_no_content_of_a_file_stops_a_run(workspace, content, sent, notice):
     (workspace / "AGENTS.md").write_bytes(content)

@@ -36,7 +36,7 @@ class Command(NamedTuple):
     @property
     def hint(self) -> str:
         """How its arguments are written."""
-        return self.document.line("argument-hint", 30) or "[TEXT]"
+        return self.document.line("argument-hint") or "[TEXT]"
 
     @property
     def refusal(self) -> str:
