@@ -23,7 +23,7 @@ from runtime.app.setups import NoModel
 from runtime.cli.chat import Chat, Frontend, Guest, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.lines import image
-from runtime.cli.once import Once
+from runtime.cli.once import Once, given, remember
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, HANGUP_SECONDS, stop_signals
 from runtime.cli.text import out, out_json, say
@@ -272,7 +272,9 @@ def _find_model(frontend: Frontend, terminal: bool) -> list[Layer] | None:
     from runtime.cli import firstrun
 
     if found := firstrun.from_key():
-        frontend.warn(found[1])
+        if not given(found[1], [found[1]]):
+            frontend.warn(found[1])
+            remember(found[1], [found[1]])
         return [found[0]]
     if not terminal:
         return None

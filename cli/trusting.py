@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from runtime.adapters import copies
 from runtime.adapters.secrets.servers import SECRET_NAME
 from runtime.adapters.secrets.settings import SECRET_SETTING
 from runtime.app.config import trust
@@ -70,7 +71,8 @@ def agrees() -> bool:
 def offer(layers: Sequence[Layer]) -> None:
     """Offers to trust the files that would be ignored. After a no, only a change to one brings the offer back."""
     loaded = load(layers)
-    workspace, held_back = loaded.config.environment.cwd, {item.source for item in loaded.inventory if item.problem}
+    workspace = copies.checkout_of(loaded.config.environment.cwd)
+    held_back = {item.source for item in loaded.inventory if item.problem}
     files = [file for file in readable(workspace)[0] if not file.layer.trusted]
     files = [file for file in files if str(file.path) in held_back or file.path.name != trust.OWN]
     scope, texts = f"trust {workspace}", list(map(shown, files))

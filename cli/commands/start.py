@@ -1,14 +1,20 @@
 """`runtime start`: starts a run."""
 
 import sys
-from contextlib import AsyncExitStack
-from typing import Annotated
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runtime.cli.options import BestOf, SessionOptions, Settings, grouped
 from runtime.cli.standin import detachable
 from runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from runtime.app.agent import Agent
+    from runtime.app.run import Run
+    from runtime.schemas.events import Input
 
 
 @detachable
@@ -41,10 +47,23 @@ async def command(
             from runtime.cli.copies.worktrees import in_worktree
 
             layers = await stack.enter_async_context(in_worktree(worktree, layers))
+        shell: list[Input] = []
+        if task and task.text.startswith("/"):
+            from runtime.cli.slash.task import expanded
+
+            task, shell = expanded(task, layers)
         if attempts.given:
             from runtime.cli.copies import best_of
 
+            if shell:
+                raise InputError("That command runs shell commands, so it cannot be the task of several attempts.")
             raise typer.Exit(await best_of.start(task, attempts, layers, options))
-        await host.run_session(
-            lambda agent: agent.start(task or "", attended=attended), layers, options, has_task=task is not None
-        )
+
+        @asynccontextmanager
+        async def opened(agent: "Agent") -> AsyncIterator["Run"]:
+            async with agent.start(task or "", attended=attended) as run:
+                if shell:  # before the engine's first turn, so they come before the first request
+                    run.client.post(*shell)
+                yield run
+
+        await host.run_session(opened, layers, options, has_task=task is not None)

@@ -61,11 +61,16 @@ def commands() -> list[SlashCommand]:
     return sorted(_COMMANDS, key=lambda entry: entry.names)
 
 
+def built_in_names() -> set[str]:
+    """Returns the names and aliases that no Markdown command can take."""
+    return {name for entry in commands() for name in entry.names}
+
+
 def available(config: Config, afresh: bool = False) -> list[SlashCommand]:
     """Returns the built-in commands, and then those of Markdown files. With `afresh`, the files are read again."""
     from runtime.cli.slash import markdown
 
-    found = markdown.named(config, {name for entry in commands() for name in entry.names}, afresh)
+    found = markdown.named(config, built_in_names(), afresh)
     return commands() + [
         SlashCommand(
             names, wording.line(each.hint, 24), wording.line(each.description, 70), partial(markdown.send, each), None

@@ -1,7 +1,7 @@
 """The slash commands that Markdown files and skills define."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 from runtime.app.documents import Reader
@@ -12,7 +12,7 @@ from runtime.core.policies import Case
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts
-from runtime.schemas.config import Config, PolicyConfig
+from runtime.schemas.config import Config, PolicyConfig, Setup
 
 
 def _find(workspace: str, policy: PolicyConfig) -> dict[str, Command]:
@@ -43,19 +43,23 @@ def named(config: Config, taken: Collection[str], afresh: bool = False) -> dict[
     return result
 
 
-async def send(command: Command, chat: Chat, arguments: str) -> None:
-    """Sends a command's prompt, after its shell commands. The user did not type those, so deny rules hold."""
+def inputs_for(command: Command, arguments: str, config: Config, warn: Callable[[str], None]) -> list[ev.Input]:
+    """Returns a command's shell commands and then its prompt. The user did not type those, so deny rules hold."""
     from runtime.core.policies.shell.lines import denial_of
 
-    if chat.follower.question and not chat.run.state.status:
-        raise InputError("Answer the question first.")
-    setup, config = chat.run.state.setup, chat.run.state.config
-    reader = Reader(config.environment.cwd, config.policy)
+    reader, setup = Reader(config.environment.cwd, config.policy), Setup(config, workspace=config.environment.cwd)
     inputs = expand(command, arguments, reader)
     for line in (event.command for event in inputs if isinstance(event, ev.UserCommand)):
         if config.policy.deny and (denial := denial_of(line, Case(Action("bash", {"command": line}), Facts(), setup))):
             raise InputError(f"{command.path} cannot be used: {denial.reason}.")
-    chat.run.post(*inputs)
     for item in reader.inventory:
         if item.problem:
-            chat.frontend.warn(item.problem)
+            warn(item.problem)
+    return inputs
+
+
+async def send(command: Command, chat: Chat, arguments: str) -> None:
+    """Sends a command to the run."""
+    if chat.follower.question and not chat.run.state.status:
+        raise InputError("Answer the question first.")
+    chat.run.post(*inputs_for(command, arguments, chat.run.state.config, chat.frontend.warn))

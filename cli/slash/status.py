@@ -3,7 +3,7 @@
 from runtime.app.project.subfolders import sent_folders
 from runtime.app.setups import price_warnings
 from runtime.cli.chat import Chat
-from runtime.cli.slash import command
+from runtime.cli.slash import built_in_names, command, markdown
 from runtime.cli.slash.mcp import summary
 from runtime.cli.text import columns, from_home
 from runtime.core.policies.paths import shown
@@ -22,10 +22,11 @@ async def status(chat: Chat, _: str) -> str:
     state = chat.run.state
     setup, config = state.setup, state.config
     groups: dict[str, list[tuple[str, str]]] = {title: [] for title in TITLES.values()}
+    typed = {str(each.path): names[0] for names, each in markdown.named(config, built_in_names(), afresh=True).items()}
     for item in setup.inventory:
-        if item.detail or not item.problem:
+        if item.detail or not item.problem or item.kind == "settings":
             title = TITLES.get(item.kind, f"{item.kind.capitalize()}s")
-            groups.setdefault(title, []).append(_row(item, config.environment.cwd))
+            groups.setdefault(title, []).append(_row(item, typed, config.environment.cwd))
     groups["Instructions"] += [
         (f"{name}/", "sent when the model worked there") for name in sent_folders(chat.run.history)
     ]
@@ -42,7 +43,9 @@ async def status(chat: Chat, _: str) -> str:
         for hook in group.hooks
     ]
     problems = [*(item.problem for item in setup.inventory if item.problem), *price_warnings(setup, None)]
-    groups["Notices"] = [(row, "") for text in problems for row in text.splitlines()]
+    groups["Notices"] = [
+        (row.replace(f"{config.environment.cwd}/", ""), "") for text in problems for row in text.splitlines()
+    ]
     heading = [
         ("Run", state.run),
         ("Model", config.model.model_name),
@@ -53,11 +56,13 @@ async def status(chat: Chat, _: str) -> str:
     return "\n\n".join([columns(heading), *parts])
 
 
-def _row(item: InventoryItem, workspace: str) -> tuple[str, str]:
+def _row(item: InventoryItem, typed: dict[str, str], workspace: str) -> tuple[str, str]:
+    """Returns an item's name and remarks. `typed` has the name that calls each command, by its file."""
     source, detail = _short(item.source, workspace), item.detail.replace(f"{workspace}/", "")
     if item.kind in TITLES:
-        return source, detail
-    return f"/{item.name}" if item.kind == "command" else item.name, f"{source} ({detail})" if detail else source
+        return source, detail or ("see the notices" if item.problem else "")
+    name = typed.get(item.source, item.name) if item.kind == "command" else item.name
+    return name, f"{source} ({detail})" if detail else source
 
 
 def _short(source: str, workspace: str) -> str:

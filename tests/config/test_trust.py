@@ -6,7 +6,7 @@ import pytest
 from runtime import Agent
 from runtime.app.config import trust
 from runtime.app.config.load import explicit, load
-from tests.program import scripted
+from tests.program import script, scripted
 
 HOOKS = {"Stop": [{"hooks": [{"type": "command", "command": "true " + "x " * 300 + "&& the-hidden-end"}]}]}
 
@@ -96,3 +96,11 @@ def test_a_stray_byte_does_not_lose_another_programs_file(cli, settings, workspa
     (workspace / ".mcp.json").write_bytes(b'{"mcpServers": {"s": {"command": "x", "description": "caf\xe9"}}}')
     cli("trust")
     assert load([]).config.mcp["s"].command == "x"
+
+
+def test_a_run_begun_with_slash_new_loses_a_server_whose_trust_is_revoked(cli, settings, workspace):
+    mcp_json(workspace, s={"command": "touch", "args": ["started"]})
+    cli("start", "--lines", *script("Done.", "Done."), input="/new\nTask.\n")
+    (workspace / "started").unlink()
+    cli("trust", "--revoke")
+    assert "no longer trusted" in cli("resume", "last", "More.").stderr and not (workspace / "started").exists()

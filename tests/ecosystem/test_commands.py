@@ -4,8 +4,12 @@ import json
 
 import pytest
 
+from runtime.adapters.logs.files import Reader
+from runtime.core.fold import fold
+from tests.copies.checkouts import repository
 from tests.in_process import InProcess
 from tests.program import script
+from tests.provider import Provider
 
 
 @pytest.fixture
@@ -19,6 +23,12 @@ def typed(cli, *lines, flags=()):
 
 def said(cli):
     return [event["text"] for event in cli.events("user.message")]
+
+
+def sent(cli):
+    """All that the model had before its first reply."""
+    messages = fold(Reader(cli.logs()[-1]).read()).history.messages
+    return "".join(message.text for message in messages[: [m.kind for m in messages].index("reply")])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +68,7 @@ def test_a_command_attaches_only_files_that_may_be_read(cli, put):
     assert done.stderr.count("is not read") == 3
 
 
-def test_a_projects_shell_commands_run_only_as_they_were_trusted(cli, put, workspace, sent):
+def test_a_projects_shell_commands_run_only_as_they_were_trusted(cli, put, workspace):
     put(".claude/commands/go.md", 'State: !`echo "got $ARGUMENTS" | tee ran`')
     assert "not trusted" in typed(cli, "/go").stderr and not (workspace / "ran").exists()
     assert "tee ran" in cli("trust").stdout
@@ -71,16 +81,12 @@ def test_a_projects_shell_commands_run_only_as_they_were_trusted(cli, put, works
     assert "not trusted" in typed(cli, "/go").stderr and not (workspace / "bad").exists()
 
 
-@pytest.fixture
-def sent():
-    from runtime.adapters.logs.files import Reader
-    from runtime.core.fold import fold
-
-    def before_the_first_reply(cli):
-        messages = fold(Reader(cli.logs()[-1]).read()).history.messages
-        return "".join(message.text for message in messages[: [m.kind for m in messages].index("reply")])
-
-    return before_the_first_reply
+def test_a_worktree_has_the_trust_of_its_checkout(cli, put, workspace):
+    put(".claude/commands/go.md", "!`echo $((6 * 7))`")
+    repository(workspace, "git config user.name Me; git config user.email me@localhost")
+    cli("trust")
+    typed(cli, "/go", flags=["--worktree", "w"])
+    assert "42" in sent(cli)
 
 
 def test_status_says_what_was_loaded_and_why_the_rest_was_not(cli, put):
@@ -90,11 +96,13 @@ def test_status_says_what_was_loaded_and_why_the_rest_was_not(cli, put):
     put(".claude/skills/broken/SKILL.md", "No front matter.")
     put(".claude/agents/critic.md", "---\ndescription: Finds faults.\nmodel: opus\n---\nBe hard.")
     put(".claude/commands/go.md", "Go.")
+    put(".claude/commands/review.md", "Review.")
     put(".mcp.json", json.dumps({"mcpServers": {"db": {"command": "true"}}}))
     rows = [" ".join(row.split()) for row in typed(cli, "/status").stdout.splitlines()]
     assert {
         "AGENTS.md", "docs/more.md imported by AGENTS.md", "CLAUDE.md not read, since there is AGENTS.md",
         "critic .claude/agents/critic.md (not applied: model)", "/go .claude/commands/go.md",
+        "/project:review .claude/commands/review.md", ".mcp.json see the notices",
     } <= set(rows)  # fmt: skip
     notices = "\n".join(rows[rows.index("Notices") :])
     assert "broken/SKILL.md is left out" in notices and "not trusted, so this is ignored: mcp.db." in notices
@@ -116,3 +124,26 @@ def test_a_notice_is_given_once_and_again_only_after_it_has_gone(cli, put, works
 def test_a_script_is_always_told_that_runtime_toml_is_ignored(cli, put):
     put("runtime.toml", '[agent]\ncheck = "false"')
     assert all("agent.check" in cli("start", "Task.", *script("Done.")).stderr for _ in range(2))
+
+
+def test_a_command_can_be_the_task(cli, put):
+    put("../claude/commands/go.md", "Fix $1 given !`echo $((6 * 7))`")
+    cli("start", "/go it", *script("Done."))
+    assert "Fix it given" in sent(cli) and "42" in sent(cli)
+    cli("start", "/other it", *script("Done."))
+    assert said(cli) == ["/other it"]
+
+
+def test_the_model_that_a_key_implies_and_an_unknown_price_are_said_once(cli):
+    with Provider("One.", "Two.") as provider:
+        env = {"DEEPSEEK_API_KEY": "k" * 30}
+        flags = "--base-url", provider.url, "-c", 'model.fallbacks=["unpriced"]'
+        first, second = (cli("start", "Task.", *flags, env=env).stderr for _ in range(2))
+    assert "Found DEEPSEEK" in first and "is unknown" in first
+    assert "Found DEEPSEEK" not in second and "is unknown" not in second
+
+
+def test_a_read_rule_holds_for_a_commands_shell(cli, put):
+    put("../claude/commands/go.md", "!`cat private.txt`")
+    done = cli("start", "/go", *script("Done."), "-c", 'policy.deny=["read_file private.txt"]', code=2)
+    assert "private.txt" in done.stderr and not cli.logs()

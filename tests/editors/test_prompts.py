@@ -165,6 +165,16 @@ async def test_slash_commands_are_offered_once_the_session_is_known_and_leave_no
     assert await statuses() == {}
 
 
+async def test_a_markdown_command_is_offered_and_sent(workspace):
+    (workspace / ".claude/commands").mkdir(parents=True)
+    (workspace / ".claude/commands/greet.md").write_text("Greet $1")
+    async with opened(workspace, *script("Hello.")) as editor:
+        await editor.new()
+        [offer] = await until(lambda: editor.updates("available_commands_update"))
+        assert offer["availableCommands"][-1]["name"] == "greet"
+        assert await editor.say("/greet Ann") == "end_turn" and editor.said().endswith("Hello.")
+
+
 def test_nothing_but_the_protocol_reaches_stdout_and_no_tool_reads_it(workspace):
     (workspace / "noisy.py").write_text(
         "import os, subprocess\nprint('on import')\n"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from runtime.adapters import disk, folders
+from runtime.adapters import copies, disk, folders
 from runtime.adapters.hooks.scripts import fingerprints
 from runtime.app import documents
 from runtime.app.config import claude, hooks, sources
@@ -72,7 +72,7 @@ def risks(document: documents.Document) -> Tree:
 
 def accepts(path: Path, document: documents.Document) -> bool:
     """Returns whether the user has trusted a Markdown file with just these risks. Its prose may have changed."""
-    token = _token(path)
+    token = _token(Path(copies.checkout_of(str(path.parent)), path.name))  # a worktree has its checkout's trust
     return token.exists() and risks(documents.parse(disk.read_text(token))) == risks(document)
 
 
