@@ -86,7 +86,7 @@ class Totals:
         if 0 < self.call_limit <= self.calls:
             return f"The batch's limit of {self.call_limit:,} calls is reached. Raise --total-call-limit."
         if self.exhausted or 0 < self.cost_limit <= round(self.cost, 9):
-            return self._out_of_money()
+            return self.out_of_money()
         if self.cost_limit and self.unpriced:
             return (
                 f"The price of {self.unpriced} is unknown, so --total-cost-limit cannot hold."
@@ -114,13 +114,14 @@ class Totals:
                 return None
             if left < 0 or room < worst.least_tokens:
                 self.exhausted = not in_flight
-                why = self._out_of_money()
+                why = self.out_of_money()
             tokens = min(tokens, room)
         if why and not in_flight:
             raise ModelError("withheld", why)
         return None if why else tokens
 
-    def _out_of_money(self) -> str:
+    def out_of_money(self) -> str:
+        """Returns what the user is told at the cost limit."""
         unspent = ", or too near for another request" if round(self.cost, 9) < self.cost_limit else ""
         return f"The batch's cost limit of ${self.cost_limit:g} is reached{unspent}. Raise --total-cost-limit."
 

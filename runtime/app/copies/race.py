@@ -13,6 +13,7 @@ from runtime.adapters.copies import Copy
 from runtime.adapters.environments.pool import EnvironmentPool
 from runtime.adapters.environments.protocol import Site
 from runtime.adapters.environments.quarantine import remove
+from runtime.adapters.models.ceilings import Ceiling
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.agent import Agent
@@ -59,13 +60,17 @@ class SharedBudget(Totals):
 
     def reached(self) -> str:
         """Returns why no more requests may be made. A model with no price goes on, as it does in a single run."""
-        if 0 < self.cost_limit <= round(self.cost, 9):
-            return f"The cost limit of ${self.cost_limit:g} for all attempts together is reached."
-        return ""
+        return self.out_of_money() if self.exhausted or 0 < self.cost_limit <= round(self.cost, 9) else ""
 
-    def must_wait(self, in_flight: int, reserves: float) -> bool:
+    def out_of_money(self) -> str:
+        """Names the run's own limit."""
+        return f"The cost limit of ${self.cost_limit:g} for all attempts together is reached."
+
+    def admit(self, worst: Ceiling, estimate: float, in_flight: int, reserves: float) -> int | None:
         """Also holds the others back until the first request has its reply, and so has filled the prompt cache."""
-        return bool(in_flight and self.max_reply_cost is None) or super().must_wait(in_flight, reserves)
+        if in_flight and self.max_reply_cost is None:
+            return None
+        return super().admit(worst, estimate, in_flight, reserves)
 
 
 class Race:
