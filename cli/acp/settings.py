@@ -12,8 +12,8 @@ from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer, Tree, merged
 from runtime.app.config.load import load
 from runtime.app.setups import NoModel, require_model
-from runtime.cli import firstrun
 from runtime.cli.acp.pickers import SETTINGS
+from runtime.cli.onboarding import firstrun
 from runtime.core.patch import patched, tree
 from runtime.core.state import State
 from runtime.errors import InputError

@@ -29,8 +29,8 @@ from runtime.app.config.layers import Layer
 from runtime.app.config.load import explicit, load
 from runtime.app.config.sources import from_spec
 from runtime.app.setups import NoModel, require_model
-from runtime.cli import firstrun
 from runtime.cli.batch.progress import BatchProgress, exit_code, noun_for, summary
+from runtime.cli.onboarding import firstrun
 from runtime.cli.options import BatchOptions, Settings
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import out, say

@@ -16,7 +16,7 @@ from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
 from runtime.app.batch.results import GOES_ON, PATCHES, RESULTS, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.run import Run
-from runtime.cli.host import EXIT_CODES
+from runtime.cli.hosting.host import EXIT_CODES
 from runtime.cli.options import LIMIT_FLAGS, BatchOptions
 from runtime.cli.text import out_json, say
 from runtime.core.state import State

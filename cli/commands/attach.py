@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from runtime.cli.hosting.standin import detachable
 from runtime.cli.options import SessionOptions
-from runtime.cli.standin import detachable
 from runtime.errors import InputError
 
 
@@ -21,7 +21,7 @@ async def command(
 ) -> None:
     """Join a live run. With no terminal, follow it until it stops or asks."""
     from runtime.app.archive import Archive
-    from runtime.cli import live
+    from runtime.cli.hosting import live
 
     archive, options = Archive(), SessionOptions(json=json, quiet=quiet)
     run = await archive.find(name)

@@ -69,7 +69,7 @@ async def command(
     stack, on_cluster = AsyncExitStack(), not recording.outside and await archive.on_cluster(recording.name)
     try:
         if on_cluster and not points[0].snapshot.remote:
-            from runtime.cli.remote import workspace_of
+            from runtime.cli.hosting.remote import workspace_of
 
             cwd = await stack.enter_async_context(workspace_of(archive, recording.name))
             config = replace(config, environment=replace(config.environment, cwd=cwd))

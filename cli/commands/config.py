@@ -22,7 +22,7 @@ command = typer.Typer(help="Set up, check, show or change your settings.", no_ar
 @command.command()
 def setup() -> None:
     """Choose a provider and its key, or a local server."""
-    from runtime.cli.firstrun import set_up
+    from runtime.cli.onboarding.firstrun import set_up
 
     set_up()
 
@@ -42,7 +42,7 @@ def show(
     from runtime.app.config import layers
     from runtime.app.config.check import flattened
     from runtime.app.config.load import load
-    from runtime.cli.firstrun import key_sources
+    from runtime.cli.onboarding.firstrun import key_sources
     from runtime.core.patch import tree
 
     loaded = load(Settings(config=config, cwd=cwd).layers())
@@ -81,7 +81,7 @@ async def check(
     from runtime.app.config.load import load
     from runtime.app.services import Services
     from runtime.app.setups import require_model
-    from runtime.cli.firstrun import from_key
+    from runtime.cli.onboarding.firstrun import from_key
 
     layers = Settings(model, base_url, config, cwd=cwd, model_class=model_class).layers()
     loaded = load(layers)
@@ -126,7 +126,7 @@ def set_(
     from runtime.adapters import folders
     from runtime.adapters.secrets import keys
     from runtime.app.config import edit, sources
-    from runtime.cli.firstrun import ask
+    from runtime.cli.onboarding.firstrun import ask
 
     if value is None and "=" in key:
         key, _, value = key.partition("=")

@@ -3,6 +3,6 @@
 
 def command() -> None:
     """Take the tour. It needs no key and no network."""
-    from runtime.cli.tour import tour
+    from runtime.cli.onboarding.tour import tour
 
     tour()

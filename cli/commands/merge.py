@@ -67,7 +67,7 @@ async def _source(archive: "Archive", recording: "Recording", undo: bool) -> "Co
 async def _resolve(archive: "Archive", recording: "Recording", copy: "Copy") -> None:
     """Has the run's conversation go on in the checkout, with the conflicts of its last merge as the task."""
     from runtime.app.copies.homecoming import continued, resolve_message
-    from runtime.cli import host
+    from runtime.cli.hosting import host
 
     if not (conflicts := copy.merges[-1].conflicts):
         return say("The merge had no conflict.")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runtime.cli.hosting.standin import detachable
 from runtime.cli.options import BestOf, RunName, SessionOptions, Settings, grouped
-from runtime.cli.standin import detachable
 from runtime.errors import InputError, RunLocked
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ async def command(
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""
     from runtime.adapters import copies
-    from runtime.cli import host
+    from runtime.cli.hosting import host
     from runtime.cli.questions import login_name
 
     if approve and reject is not None:
@@ -46,7 +46,7 @@ async def command(
     message = await host.message(text, options)
     answer = (approve, reject or "") if approve or reject is not None else None
     if os.environ.get("RUNTIME_CLUSTER"):
-        from runtime.cli import remote
+        from runtime.cli.hosting import remote
 
         if found := await remote.cluster_run(run):
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
@@ -69,7 +69,7 @@ async def command(
     try:
         await host.run_session(open_run, settings.layers(), options, has_task)
     except RunLocked as locked:
-        from runtime.cli import live
+        from runtime.cli.hosting import live
 
         await live.resume(locked, settings.layers(), options, message, answer, asked or question, by)
 

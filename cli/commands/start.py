@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runtime.cli.hosting.standin import detachable
 from runtime.cli.options import BestOf, SessionOptions, Settings, grouped
-from runtime.cli.standin import detachable
 from runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ async def command(
     ] = None,
 ) -> None:
     """Start a new run."""
-    from runtime.cli import host
+    from runtime.cli.hosting import host
     from runtime.cli.stdin import Stdin
 
     layers, attended = settings.layers(), host.attended(options)
@@ -39,7 +39,7 @@ async def command(
     if task is None and not (options.lines or host.at_terminal(options)):
         raise InputError('There is no task. Give one: runtime start "fix the failing test"')
     if host.at_terminal(options):
-        from runtime.cli import trusting
+        from runtime.cli.onboarding import trusting
 
         trusting.offer(layers)
     async with AsyncExitStack() as stack:

@@ -18,7 +18,7 @@ def command(
     """Trust this project's settings, hooks, MCP servers and commands, as they are now."""
     from runtime.adapters import folders
     from runtime.app.config import trust
-    from runtime.cli import trusting
+    from runtime.cli.onboarding import trusting
 
     workspace = folders.real(cwd or ".")
     if revoke:

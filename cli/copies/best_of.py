@@ -17,10 +17,11 @@ from runtime.app.copies.contest import Contest
 from runtime.app.copies.homecoming import continued
 from runtime.app.copies.race import Race
 from runtime.app.setups import NoModel, require_model
-from runtime.cli import firstrun, host
 from runtime.cli.batch.host import variants_of
 from runtime.cli.batch.progress import BatchProgress
 from runtime.cli.copies import merging, standings
+from runtime.cli.hosting import host
+from runtime.cli.onboarding import firstrun
 from runtime.cli.options import BatchOptions, BestOf, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
 from runtime.cli.text import out_answer, out_json, say

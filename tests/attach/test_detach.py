@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from runtime.app.attach.client import connect
-from runtime.cli.detached import resume_detached
+from runtime.cli.hosting.detached import resume_detached
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from tests.attach.runs import is_live, logged, until_file, writer

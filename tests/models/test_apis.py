@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from runtime.adapters.models.route import route
 from runtime.adapters.secrets.keys import Secrets
-from runtime.cli.firstrun import PROVIDERS
+from runtime.cli.onboarding.firstrun import PROVIDERS
 from runtime.schemas.config import Config, ModelConfig
 from tests.models.runs import MESSAGES, RESPONSES, events
 from tests.program import call, sh

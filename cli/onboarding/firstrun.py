@@ -69,7 +69,7 @@ def set_up() -> None:
     while (choice := ask("Number")) not in map(str, range(1, len(options) + 1)):
         say(f"Type a number from 1 to {len(options)}.")
     if int(choice) == len(options):
-        from runtime.cli.tour import tour
+        from runtime.cli.onboarding.tour import tour
 
         tour()
         raise typer.Exit

@@ -17,8 +17,8 @@ from runtime.app.config import trust
 from runtime.app.config.layers import Layer, leaves
 from runtime.app.config.load import load
 from runtime.app.documents import Reader, markdown_files
-from runtime.cli import once
-from runtime.cli.firstrun import ask
+from runtime.cli.onboarding import once
+from runtime.cli.onboarding.firstrun import ask
 from runtime.cli.text import say
 from runtime.errors import InputError
 from runtime.schemas.config import PolicyConfig

@@ -12,9 +12,9 @@ from runtime.app.attach.client import NotLive, SocketClient, connect
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
 from runtime.app.resuming import as_input
-from runtime.cli import host
-from runtime.cli.attached import attached
-from runtime.cli.headless import Headless
+from runtime.cli.hosting import host
+from runtime.cli.hosting.attached import attached
+from runtime.cli.hosting.headless import Headless
 from runtime.cli.options import SessionOptions
 from runtime.cli.rewinding import from_terminal
 from runtime.cli.text import say

@@ -23,7 +23,7 @@ from runtime.app.setups import NoModel
 from runtime.cli.chat import Chat, Frontend, Guest, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
 from runtime.cli.lines import image
-from runtime.cli.once import Once, given, remember
+from runtime.cli.onboarding.once import Once, given, remember
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, HANGUP_SECONDS, stop_signals
 from runtime.cli.text import out, out_json, say
@@ -198,7 +198,7 @@ class Host:
             await self.frontend.serve(chat)
 
     def _detached(self) -> Frontend:
-        from runtime.cli.detached import Detached
+        from runtime.cli.hosting.detached import Detached
 
         def last_words(run: str) -> None:
             if self._options.detach:
@@ -239,7 +239,7 @@ async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run | G
 
 def _in_place_of(error: Failure, chat: Chat) -> Opening:
     if isinstance(error, RunLocked) and error.attachable and chat.frontend.attended and sys.stdout.isatty():
-        from runtime.cli.attached import attached
+        from runtime.cli.hosting.attached import attached
 
         return attached(error.run, Agent(*chat.layers))
     chat.frontend.warn(str(error))
@@ -251,7 +251,7 @@ def _frontend(options: SessionOptions, has_task: bool) -> Frontend:
         from runtime.cli.terminal.frontend import Terminal
 
         return Terminal(options, has_task)
-    from runtime.cli.headless import Headless
+    from runtime.cli.hosting.headless import Headless
 
     return Headless(options)
 
@@ -269,7 +269,7 @@ def _attach_hint(run: str) -> str:
 
 
 def _find_model(frontend: Frontend, terminal: bool) -> list[Layer] | None:
-    from runtime.cli import firstrun
+    from runtime.cli.onboarding import firstrun
 
     if found := firstrun.from_key():
         if not given(found[1], [found[1]]):

@@ -16,8 +16,8 @@ from runtime.app.archive import Archive
 from runtime.app.attach.protocol import is_idle
 from runtime.app.attach.server import RunServer
 from runtime.app.run import LocalClient
-from runtime.cli import standin
 from runtime.cli.chat import Chat, Frontend
+from runtime.cli.hosting import standin
 from runtime.cli.terminal.queue import MessageQueue
 from runtime.cli.text import say
 from runtime.errors import Failure, InputError
