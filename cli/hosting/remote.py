@@ -15,6 +15,7 @@ from runtime.app.resuming import require_question
 from runtime.cli.hosting.headless import Headless
 from runtime.cli.hosting.host import EXIT_CODES, announce, resume_hint
 from runtime.cli.options import SessionOptions
+from runtime.cli.questions import login_name
 from runtime.cli.text import say
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
@@ -69,7 +70,8 @@ async def resume(
     if layers:
         await client.configure(*layers)
     if answer:
-        client.post(ev.UserAnswered(answer[0], (require_question(client.state, question).action,), answer[1]))
+        asked = require_question(client.state, question)
+        client.post(ev.UserAnswered(answer[0], (asked.action,), answer[1], by=login_name()))
     if message:
         for image in message.images:
             await PostgresBlobs(queue.database).put(await Archive().blobs.get(image.blob) or b"")

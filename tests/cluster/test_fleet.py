@@ -1,5 +1,6 @@
 """Workers that come and go, none of which shares a folder with another or with the person."""
 
+import getpass
 import json
 import os
 import re
@@ -88,6 +89,7 @@ def test_a_parked_run_holds_no_worker_and_is_approved_from_anywhere(fleet, cli, 
     assert [run["status"] for run in cli.json("list", "--json")] == ["waiting"] * 2
     assert cli("resume", approved[:14], "--approve", env={"MACHINE": "mine"}).stdout == "Done.\n"
     assert outputs(approved)[-1] == "second\n" and not (workspace / "final").exists()
+    assert f'"by":"{getpass.getuser()}"' in cli("export", approved, "--format", "log").stdout
     assert "not waiting" in cli("resume", approved, "--approve", code=2).stderr
     assert "agent.nope" in cli("resume", rejected, "--approve", "-c", "agent.nope=1", code=2).stderr
     cli("resume", rejected, "--reject", "Not today.")

@@ -34,11 +34,12 @@ async def run_job(
     message: ev.UserMessage | None = None,
     answer: tuple[bool, str] | None = None,
     deps: object = None,
+    by: str = "",
 ) -> TaskResult:
     """Runs a job, and returns its result, which reports any error. Calling it again repeats nothing.
 
     The run is interrupted if `drive` returns before it stops. Cancelling this leaves its log as after a crash.
-    `message` and `answer` are the user's, for a run that has begun.
+    `message` and `answer` are those of the user `by`, for a run that has begun.
     """
     inside: Environment | None = None
 
@@ -70,7 +71,8 @@ async def run_job(
             if not (message or answer) and _is_finished(job, state):
                 return await _result(job, archive, state, None)
             question = require_question(state).seq if answer else None
-            return await through(agent.resume(job.run, message or "", deps=deps, answer=answer, question=question))
+            opening = agent.resume(job.run, message or "", deps=deps, answer=answer, question=question, by=by)
+            return await through(opening)
         if job.in_place:
             require_own_folder(job)
         else:

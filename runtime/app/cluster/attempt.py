@@ -60,7 +60,7 @@ class RunAttempt:
             result = replace(result, status="failed", reason=str(error))
         else:
             unlogged = (order.message, order.answer) if state and state.seq == order.after else (None, None)
-            result = await run_job(job, agent, checkouts, self._drive, *unlogged)
+            result = await run_job(job, agent, checkouts, self._drive, *unlogged, by=order.by)
             if result.status == "done" and (why := self._workspace.files.behind) and not job.inside:
                 result = replace(result, status="failed", reason=f"The run ended, but its files cannot be kept. {why}")
         await lease.finish(Secrets().mask(msgspec.json.encode(replace(result, cwd=""))))

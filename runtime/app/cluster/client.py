@@ -34,6 +34,7 @@ class ClusterClient(RunClient):
         self._changes: list[Layer] = []
         self._message: ev.UserMessage | None = None
         self._answer: tuple[bool, str] | None = None
+        self._by = ""
 
     @classmethod
     async def open(cls, queue: Queue, run: str) -> Self:
@@ -58,7 +59,7 @@ class ClusterClient(RunClient):
                 case ev.UserMessage() if self._message is None:
                     self._message = event
                 case ev.UserAnswered(actions=(_,), grants=()):
-                    self._answer = event.allow, event.text
+                    self._answer, self._by = (event.allow, event.text), event.by
                 case _:
                     raise InputError("A run on the cluster takes one message, and a yes or a no for one action.")
 
@@ -104,7 +105,9 @@ class ClusterClient(RunClient):
     async def submit(self) -> None:
         """Queues the run for a worker, with what has been posted and configured."""
         order, _ = await order_of(self._queue.database, self.state.run)
-        order = replace(order, changes=self._changes, message=self._message, answer=self._answer, after=self.state.seq)
+        order = replace(
+            order, changes=self._changes, message=self._message, answer=self._answer, by=self._by, after=self.state.seq
+        )
         standing = await self.standing()
         if standing.busy or not await self._queue.submit(order, standing.turn + 1):
             raise self._busy()

@@ -28,6 +28,8 @@ class Order(msgspec.Struct, frozen=True):
     answer: tuple[bool, str] | None = None
     after: int = 0
     """The end of the log when the user gave that input. If the log is longer, it holds the input."""
+    by: str = ""
+    """Who gave the answer."""
 
     def encoded(self) -> bytes:
         """Returns the order as JSON, with every secret masked."""
