@@ -21,11 +21,17 @@ MOST_SCRIPT_BYTES, MOST_SHEBANG_BYTES = 1 << 20, 127
 PYTHON_SECONDS = 10
 
 
-def rewritten(text: str, copy: Copy) -> str:
-    """Returns a text in which each mention of the origin names the copy."""
+def rewritten(text: str, copy: Copy, shell: bool = False) -> str:
+    """Returns a text in which each mention of the origin names the copy. In `shell` code, it is quoted if need be."""
+
+    def replacement(found: re.Match[str]) -> str:
+        before = text[: found.start()].rpartition("\n")[2]
+        is_bare = shell and not (before.count("'") % 2 or before.count('"') % 2)
+        return found[1] or (shlex.quote(copy.folder) if is_bare else copy.folder)
+
     folder, origin = map(re.escape, (str(copy.place.parent), copy.origin))
     pattern = rf"(?<![\w.-])(?:({folder}/)|{origin}(?![\w.-]))"  # the copies may lie inside the origin
-    return re.sub(pattern, lambda found: found[1] or copy.folder, text)
+    return re.sub(pattern, replacement, text)
 
 
 def link_target(link: str, copy: Copy) -> str:
@@ -44,7 +50,7 @@ def relocate(installation: Path, copy: Copy) -> None:
         is_own = file.resolve() == file and file.is_file()  # a link may lead to the original
         if is_own and file.stat().st_size <= MOST_SCRIPT_BYTES and b"\0" not in (content := file.read_bytes()):
             text = os.fsdecode(content)
-            if (new := rewritten(text, copy)) != text:
+            if (new := rewritten(text, copy, shell=file.stem == "activate")) != text:
                 mode = file.stat().st_mode
                 file.unlink()
                 file.write_bytes(os.fsencode(_with_usable_shebang(new, copy)))

@@ -50,7 +50,8 @@ async def command(
 
         if found := await remote.cluster_run(run):
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
-    name, asked = await _resolved(run, str(settings.cwd or "."), answer is not None and question is None)
+    cwd = str(settings.cwd.absolute()) if settings.cwd else "."
+    name, asked = await _resolved(run, cwd, answer is not None and question is None)
     by = login_name() if answer else ""
     if attempts.given or copies.has_contest(name):
         from runtime.cli.copies import best_of

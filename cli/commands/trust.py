@@ -16,11 +16,11 @@ def command(
     yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask, even on a terminal.")] = False,
 ) -> None:
     """Trust this project's settings, hooks, MCP servers and commands, as they are now."""
-    from runtime.adapters import folders
+    from runtime.adapters import copies, folders
     from runtime.app.config import trust
     from runtime.cli.onboarding import trusting
 
-    workspace = folders.real(cwd or ".")
+    workspace = copies.checkout_of(folders.real(cwd or "."))
     if revoke:
         for path in [path for path in trusting.candidates(workspace) if trust.was_trusted(path)] or [
             folders.down_to(workspace)[-1] / trust.OWN

@@ -79,6 +79,8 @@ async def resume(
                 f"Run {name} has an unfinished best of {unfinished.size}. `runtime resume {name}` goes on with it, and"
                 f" `runtime fork {name}` gives a run without it."
             )
+        if reload(state.config, layers).config.environment != state.config.environment:
+            raise InputError(f"The attempts of run {name} have begun, so their workspace and environment stay.")
         planned = unfinished
     elif recording.outside or state.foreign:
         raise InputError(f"{name} is untrusted. Take it over first: runtime resume {name} --paused")

@@ -35,9 +35,9 @@ def as_json(attempt: Attempt) -> dict[str, object]:
 
 def nothing_landed(attempts: Sequence[Attempt], to_pick: bool) -> str:
     """Returns what to type to look at an attempt, and to land it."""
-    run = next((attempt for attempt in attempts if attempt.changes), attempts[0]).run
+    run = next((attempt.run for attempt in attempts if attempt.changes), "")
     opening = "Nothing lands until you pick one." if to_pick else "No attempt succeeded, so nothing has landed."
-    return f"{opening}\nTo see one:  runtime diff {run}\nTo land one: runtime merge {run}"
+    return f"{opening}\nTo see one:  runtime diff {run}\nTo land one: runtime merge {run}" if run else opening
 
 
 async def pick(archive: Archive, outcomes: Sequence[Attempt]) -> Attempt | None:

@@ -11,6 +11,7 @@ from runtime.app.archive import Archive
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
 from runtime.app.copies import worktrees
+from runtime.app.copies.files import redirected_settings
 from runtime.cli.text import from_home, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
@@ -29,7 +30,7 @@ async def in_worktree(name: str, layers: list[Layer]) -> AsyncIterator[list[Laye
         if not Path(cwd).is_dir():
             raise InputError(f"{config.environment.cwd} has no committed file, so a worktree would not have it.")
         say("\n".join([f"Working on the branch {copy.branch}, in {from_home(cwd)}.", *notices]))
-        yield [*layers, Layer("--worktree", {"environment": {"cwd": cwd}})]
+        yield [*layers, Layer("--worktree", {"environment": {"cwd": cwd}, **redirected_settings(config, copy)})]
     finally:
         with anyio.CancelScope(shield=True):
             if runs := await worktrees.runs_in(archive, copy):

@@ -224,7 +224,9 @@ class Archive:
     async def _last(self, cwd: str | None) -> str:
         here, elsewhere = folders.real(cwd or "."), None
         async for summary in self.summaries(cluster=False):
-            if summary.role == "main" and belongs_to(summary, here):
+            # A workspace that is named is also where a resume goes on, and no run must leave its worktree by that.
+            is_here = belongs_to(summary, here) if cwd in (None, ".") else summary.cwd in (here, "")
+            if summary.role == "main" and is_here:
                 return summary.id
             if summary.role == "main" and cwd is None:
                 elsewhere = elsewhere or summary.id

@@ -10,7 +10,9 @@ from tests.program import call, script, sh
 from tests.provider import Provider
 
 NO_SANDBOX = "-y", "--env", "local"
-EITHER = pytest.mark.parametrize("how", [NO_SANDBOX, pytest.param((), marks=needs_sandbox)], ids=["local", "sandbox"])
+EITHER = pytest.mark.parametrize(
+    "how", [NO_SANDBOX, pytest.param((), marks=[needs_sandbox, pytest.mark.slow])], ids=["local", "sandbox"]
+)
 STALL = {"text": "thinking", "delay": 600}
 
 
@@ -57,7 +59,7 @@ def test_an_attempt_tests_its_own_code_and_cannot_change_the_original(cli, works
 
 
 @needs_sandbox
-@pytest.mark.parametrize("overlays", [True, False])
+@pytest.mark.parametrize("overlays", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_in_the_sandbox_the_originals_path_leads_to_the_copy(cli, workspace, monkeypatch, overlays):
     if not overlays:
         monkeypatch.setattr(bubblewrap, "can_overlay", lambda *_: False)
@@ -118,7 +120,8 @@ def test_if_none_passes_nothing_lands_and_each_is_accounted_for(cli, workspace, 
 def test_a_check_that_passes_anyway_and_a_changed_test_are_pointed_out(cli, workspace):
     shell(workspace, "mkdir tests; echo true > verify.sh; touch tests/one.py")
     flags = attempts(["nothing to do"], [sh("echo 1 | tee tests/one.py code.py; echo : > verify.sh"), "done"])
-    said = cli("start", *flags, *NO_SANDBOX, "--check", "sh ./verify.sh", "the task").stderr
+    said = cli("start", *flags, *NO_SANDBOX, "--check", "sh ./verify.sh && date > report", "the task").stderr
+    assert not (workspace / "report").exists()
     assert "passes before any work" in said and "passed the check, but changed no file" in said
     assert "look at these: tests/one.py, verify.sh." in said and (workspace / "code.py").exists()
 
@@ -151,6 +154,7 @@ def test_a_winner_is_merged_with_what_the_user_did_meanwhile(cli, workspace):
     assert list(report["conflicts"]) == ["b"] and shell(workspace, "sed -n '1p;9p' a") == "mine\nwon\n"
 
 
+@pytest.mark.slow
 @EITHER
 @pytest.mark.parametrize("place", ["subfolder", "linked worktree", "around the home"])
 def test_attempts_never_commit_in_the_users_repository(cli, workspace, tmp_path, monkeypatch, how, place):

@@ -11,7 +11,7 @@ from tests.program import Program, sh, wait_for
 from tests.terminal.conftest import terminal  # noqa: F401
 
 pytestmark = pytest.mark.slow
-FILES = "for n in $(seq 300); do seq 9 > f$n; done"
+FILES = "for n in $(seq 100); do seq 9 > f$n; done"
 WORK = "sed -i s/9/won/ f*"
 MOMENTS = {
     "copying": lambda home, _: list(home.glob("copies/*-2/*/f1")),

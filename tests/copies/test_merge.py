@@ -111,14 +111,16 @@ def test_a_merge_that_is_cut_short_can_be_finished_or_undone(cli, workspace, mon
 
 
 def test_what_no_snapshot_holds_is_left_alone_and_named(cli, workspace):
-    repository(workspace, "echo 1 > grows; echo 1 > mine; echo '*.local' > .gitignore")
+    repository(workspace, "echo 1 > grows; echo 1 > mine; seq 999 | tee goes > same; echo '*.local' > .gitignore")
     flags = "-y", "-c", "snapshots.max_file_bytes=1000"
-    run, _ = in_worktree(cli, "seq 999 > grows; echo 2 > mine; echo out > build.local; echo 1 > ok", flags=flags)
-    shell(workspace, "seq 999 > mine")
+    run, _ = in_worktree(
+        cli, "rm goes; seq 999 > grows; echo 2 > mine; echo out > build.local; echo 1 > ok", flags=flags
+    )
+    shell(workspace, "seq 999 > mine; echo more >> same")
     before = contents(workspace)
-    assert set(cli.json("merge", "--json", code=1)["left"]) == {"grows", "mine"}
+    assert set(cli.json("merge", "--json", code=1)["left"]) == {"goes", "grows", "mine"}
     assert contents(workspace) == before | {"ok": (b"1\n", False)}
-    assert "grows, mine" in cli("rm", run, code=2).stderr
+    assert "goes, grows, mine" in cli("rm", run, code=2).stderr
 
 
 def test_an_ignored_file_is_merged_if_a_tool_edited_it(cli, workspace):

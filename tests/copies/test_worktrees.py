@@ -3,9 +3,9 @@ import os
 import pytest
 
 from tests.copies.checkouts import contents, editable_project, in_worktree, needs_sandbox, repository, shell
-from tests.program import script
+from tests.program import call, script
 
-MODES = [("-y",), pytest.param(("--mode", "auto"), marks=needs_sandbox)]
+MODES = [("-y",), pytest.param(("--mode", "auto"), marks=[needs_sandbox, pytest.mark.slow])]
 
 
 @pytest.mark.parametrize("flags", MODES)
@@ -38,7 +38,8 @@ def test_scripts_and_links_lead_to_a_worktree_whose_path_has_a_space(cli, worksp
     repository(workspace, "echo node_modules >> .gitignore")
     shell(workspace, 'mkdir node_modules; ln -s "$PWD/src" node_modules/absolute; ln -s ../src node_modules/relative')
     work = "echo 'VALUE = 2' > src/pkg/__init__.py; .venv/bin/value > seen; cat node_modules/*/pkg/*.py >> seen"
-    _, folder = in_worktree(cli, work)
+    check = f". {workspace}/.venv/bin/activate && value | grep 2"
+    _, folder = in_worktree(cli, work, flags=("-y", "--check", check))
     assert (folder / "seen").read_text() == "value 2\nVALUE = 2\nVALUE = 2\n"
 
 
@@ -47,6 +48,14 @@ def test_a_worktree_has_the_trusted_settings_of_its_checkout_and_starts_in_the_s
     cli("trust", "--yes")
     run, folder = in_worktree(cli, "touch here ../above", flags=(), cwd=workspace / "sub")
     assert folder.name == "sub" and cli.json("merge", run, "--json")["changed"] == ["above", "sub/here"]
+
+
+def test_a_rule_that_names_the_checkout_holds_in_the_worktree(cli, workspace):
+    repository(workspace, "echo SECRET > private")
+    rule = f'policy.deny=["read_file {workspace}/private"]'
+    said = cli("start", "-w", "w", "-y", "-c", rule, *script(call("read_file", path="private"), "done"), "go").stderr
+    assert "denied" in said and "SECRET" not in cli.logs()[-1].read_text()
+    assert "no run in" in cli("resume", "--cwd", ".", code=2).stderr
 
 
 def test_rm_keeps_unmerged_work_unless_it_is_forced(cli, workspace, home):

@@ -14,14 +14,13 @@ from msgspec.structs import replace
 from runtime.adapters.copies import Copy, moved
 from runtime.adapters.environments import bubblewrap
 from runtime.adapters.environments.quarantine import named_in, remove
-from runtime.adapters.environments.relocation import rewritten
 from runtime.adapters.snapshots.project import CACHES
 from runtime.adapters.snapshots.snapshot import REPOSITORY, logged
 from runtime.adapters.snapshots.store import Change
 from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
-from runtime.app.copies.files import copy_path, is_installation
-from runtime.app.copies.work import measured
+from runtime.app.copies.files import copy_path, is_installation, redirected_settings
+from runtime.app.copies.work import checks_in, measured
 from runtime.app.travel.scratch import PACKAGE_CACHES
 from runtime.core.fold import state_of
 from runtime.errors import InputError
@@ -94,7 +93,8 @@ def confinement(config: Config, copy: Copy) -> Tree:
         }
     templates = {"system_template": agent.system_template, "instance_template": agent.instance_template}
     unnamed = {key: UNNAMED + template for key, template in templates.items()}
-    return {"agent": {"check": rewritten(agent.check, copy), **unnamed}, "environment": environment}
+    there = redirected_settings(config, copy)
+    return {"agent": there["agent"] | unnamed, "policy": there["policy"], "environment": environment}
 
 
 def fill(copy: Copy, skipped: Mapping[str, str], executable: str = "bwrap") -> Copy:
@@ -165,7 +165,7 @@ def suspects(paths: Iterable[str], check: str, origin: str) -> list[str]:
 
 def _last_failed_check(events: Sequence[ev.Event]) -> str:
     """Returns how the check last failed, with the last line that it printed."""
-    checks = {event.action for event in events if type(event) is ev.ActionJudged and event.verdict.rule == "check"}
+    checks = checks_in(events)
     outcomes = [event.outcome for event in events if type(event) is ev.ActionFinished and event.action in checks]
     if not (failed := [each for each in outcomes if each.code and not each.error]):
         return ""

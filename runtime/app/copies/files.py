@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import shutil
 import stat
 from collections.abc import Collection
@@ -9,8 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime.adapters.copies import Copy
-from runtime.adapters.environments.relocation import link_target, relocate
+from runtime.adapters.environments.relocation import link_target, relocate, rewritten
 from runtime.adapters.snapshots.project import CACHES, INSTALLED
+from runtime.app.config.layers import Tree
+from runtime.core.policies.rules import words_of
+from runtime.schemas.config import Config
 
 NO_KERNEL_COPY = errno.EXDEV, errno.ENOSYS, errno.EINVAL, errno.EOPNOTSUPP, errno.EPERM
 
@@ -46,6 +50,18 @@ def copy_path(copy: Copy, path: str, but: Collection[str] = ()) -> None:
                     installations.append(Path(new))
     for installation in () if copy.stands_in else installations:
         relocate(installation, copy)
+
+
+def redirected_settings(config: Config, copy: Copy) -> Tree:
+    """Returns the check for a copy, and more deny and ask rules: those that name the origin must hold there too."""
+
+    def rules(kind: str) -> list[str]:
+        pairs = ((words, [rewritten(word, copy) for word in words]) for words in map(words_of, getattr(policy, kind)))
+        return [shlex.join(new) for old, new in pairs if list(old) != new]
+
+    policy, check = config.policy, rewritten(config.agent.check, copy, shell=True)
+    agent = {"check": check} if check != config.agent.check else {}
+    return {"agent": agent, "policy": {"deny": rules("deny"), "ask": rules("ask")}}
 
 
 def _copy_file(old: str, new: str, found: os.stat_result) -> None:

@@ -29,6 +29,8 @@ async def continued(archive: Archive, recording: Recording, copy: Copy) -> str:
     if await archive.store.has(run):
         return run
     wanted = patch.tree(state.config)
+    check = state.config.agent.check.replace(copy.folder, copy.origin)
+    wanted["agent"] |= {"check": check}
     if not copy.branch and state.forked_from:
         before = patch.tree(state_of(recording.events[: state.forked_from[1]]).config)
         wanted |= {table: before[table] for table in ("agent", "environment", "sandbox")}

@@ -110,7 +110,8 @@ class Race:
 
     async def run(self, display: Observer) -> None:
         """Runs the attempts until one wins, all have ended, or the scheduler is stopped."""
-        self._display, left = display, await self.scheduler.recall()
+        self._display = display
+        left = [job for job in await self.scheduler.recall() if not self._copies[job.run].last]  # or its files are gone
         with self._ended, self._to_judge:
             stopped = [await self._archive.outline(run) for run in self.runs]
             for summary in sorted((each.summary for each in stopped), key=lambda summary: summary.time):

@@ -82,11 +82,14 @@ async def _with_agreed_line_ends(store: GitStore, *sides: str) -> list[str]:
     """
     ours, theirs = await store.changes([(sides[0], sides[1]), (sides[0], sides[2])])
     amended: list[dict[str, Version | None]] = [{}, {}, {}]
-    for path in ours.keys() & theirs.keys():
-        versions = [version for version in (*ours[path], theirs[path].new) if version and version.kind != LINK]
-        contents = [content async for content in store.contents([version.blob for version in versions])]
+    both = {path: (*ours[path], theirs[path].new) for path in ours.keys() & theirs.keys()}
+    files = {path: [one for one in three if one and one.kind != LINK] for path, three in both.items()}
+    files = {path: versions for path, versions in files.items() if len(versions) == len(sides)}
+    stream = store.contents([version.blob for versions in files.values() for version in versions])
+    for path, versions in files.items():
+        contents = [await anext(stream) for _ in versions]
         ends = list(map(_line_end, contents))
-        if len(ends) == len(sides) and all(ends) and len(set(ends)) > 1:
+        if all(ends) and len(set(ends)) > 1:
             wanted = next(end for end in ends if end != ends[0])
             for changes, version, content, end in zip(amended, versions, contents, ends, strict=True):
                 blob = trees.put(store.objects, b"blob", content.replace(end, wanted), sync=False)

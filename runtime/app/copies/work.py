@@ -13,7 +13,7 @@ from runtime.adapters.copies import Copy
 from runtime.adapters.snapshots.snapshot import TOO_LARGE, UNREADABLE, Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import GitStore, SnapshotMissing, Version
-from runtime.app.travel.changes import edits_in
+from runtime.app.travel.changes import Edit, edits_in
 from runtime.app.travel.timeline import spans
 from runtime.core.fold import state_of
 from runtime.errors import InputError
@@ -49,41 +49,68 @@ async def begun(store: GitStore, copy: Copy, limits: SnapshotsConfig) -> Copy:
 
 
 async def measured(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> Copy:
-    """Returns the record with `last` set to the copy's files as they are now. It saves nothing.
+    """Returns the record with `last` set to the copy's work as it is now. It saves nothing.
 
-    An ignored file counts if the run's snapshots saw it change, as they do when a file tool edits it.
+    An ignored file counts if the run's snapshots saw it change, as they do when a file tool edits it. What only an
+    attempt's check made, such as a coverage report, does not count.
     """
     if copy.last:
         return copy
     if not os.path.isdir(copy.folder):
         raise InputError(f"{copy.folder} is gone. `runtime fork --into DIR` writes a run's last files to a folder.")
-    base, edited = await store.files(copy.base), await _edited(store, copy, events)
-    limits = state_of(events).config.snapshots
-    now = await snapshot_of(store, copy.folder, copy.keeper, limits, {*base, *edited})
-    first = Snapshot(copy.base, copy.skipped, {})
-    unseen = {path: old for path, old in edited.items() if old and path not in base and first.why_skipped(path)}
-    unheld = {
-        path: f"it is {why}, so no snapshot holds it"
-        for path, why in now.skipped.items()
-        if why in (TOO_LARGE, UNREADABLE) and not _same(Path(copy.folder, path), Path(copy.origin, path))
-    }
+    base, edited = await store.files(copy.base), await _edits(store, copy, events)
+    now = await snapshot_of(store, copy.folder, copy.keeper, state_of(events).config.snapshots, {*base, *edited})
+    was_skipped = Snapshot(copy.base, copy.skipped, {}).why_skipped
+    unseen = {path: edits[0].old for path, edits in edited.items() if path not in base and was_skipped(path)}
+    outgrown: dict[str, Version | None] = {path: base[path] for path in base if now.why_skipped(path)}  # not deleted
+    unwanted = dict.fromkeys(() if copy.branch else _made_by_checks(edited, events) - base.keys())
     start = await store.kept_with(copy.keeper, copy.base, unseen) if unseen else copy.base
-    kept = {path: base[path] for path in base if now.why_skipped(path)}  # it has outgrown snapshots, and is not deleted
-    last = await store.kept_with(copy.keeper, now.tree, kept) if kept else now.tree
-    return replace(copy, base=start, last=last, modes=now.modes, unheld=unheld)
+    last = await store.kept_with(copy.keeper, now.tree, outgrown | unwanted) if outgrown or unwanted else now.tree
+    return replace(copy, base=start, last=last, modes=now.modes, unheld=_unheld(copy, now))
 
 
-async def _edited(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> dict[str, Version | None]:
-    """Returns each path that changed during the run's stays in the copy, with what it was before."""
-    found: dict[str, Version | None] = {}
+def checks_in(events: Sequence[ev.Event]) -> set[int]:
+    """Returns the actions that are runs of the check."""
+    return {event.action for event in events if type(event) is ev.ActionJudged and event.verdict.rule == "check"}
+
+
+async def _edits(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> dict[str, list[Edit]]:
+    """Returns each path's changes during the run's stays in the copy."""
+    found: dict[str, list[Edit]] = {}
     stays, every = list(workspaces(events)), spans(events)
     for (start, cwd), (end, _) in zip(stays, [*stays[1:], (len(events) + 1, "")], strict=True):
         if Path(cwd).is_relative_to(copy.folder):
             with suppress(SnapshotMissing):  # they were scrubbed
                 edits = await edits_in(store, [span for span in every if start < span.start and span.end < end])
-                for path, [first, *_] in edits.items():
-                    found.setdefault(str(Path(cwd, path).relative_to(copy.folder)), first.old)
+                for path, more in edits.items():
+                    found.setdefault(str(Path(cwd, path).relative_to(copy.folder)), []).extend(more)
     return found
+
+
+def _made_by_checks(edited: dict[str, list[Edit]], events: Sequence[ev.Event]) -> set[str]:
+    """Returns the files that the check created, and that nothing else wrote."""
+    checks = checks_in(events)
+    starts = {event.seq for event in events if type(event) is ev.ActionStarted and event.action in checks}
+
+    def by_check(edit: Edit) -> bool:
+        alone = edit.span.writers == {"agent"} and not edit.span.broken
+        return alone and bool(edit.span.writes) and all(write.seq in starts for write in edit.span.writes)
+
+    return {path for path, edits in edited.items() if not edits[0].old and all(map(by_check, edits))}
+
+
+def _unheld(copy: Copy, now: Snapshot) -> dict[str, str]:
+    """Returns the files that changed in the copy, and that are too large or unreadable, so no merge can take them."""
+
+    def is_changed(path: str) -> bool:
+        own, original = Path(copy.folder, path), Path(copy.origin, path)
+        if not os.path.lexists(own):
+            return copy.skipped.get(path) == TOO_LARGE and os.path.lexists(original)
+        return own.lstat().st_ctime > copy.made and not _same(own, original)
+
+    skipped = {path: why for path, why in copy.skipped.items() if not os.path.lexists(Path(copy.folder, path))}
+    unheld = {path: why for path, why in (skipped | now.skipped).items() if why in (TOO_LARGE, UNREADABLE)}
+    return {path: f"it is {why}, so no snapshot holds it" for path, why in unheld.items() if is_changed(path)}
 
 
 def _same(one: Path, other: Path) -> bool:
