@@ -9,8 +9,10 @@ a file in the current folder. Give that file in place of SECONDS to run it again
 import io
 import json
 import random
+import re
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,10 +26,13 @@ import msgspec
 with atheris.instrument_imports(include=["runtime"]):
     from runtime.adapters.logs.codec import SEAL, Codec, sanitized
     from runtime.adapters.models.stream import Assembler, decoded
+    from runtime.adapters.snapshots.trees import encoded
     from runtime.app.archive import Archive, Recording
+    from runtime.app.export.bundle.importing import import_bundle
     from runtime.app.export.mini.exporting import export
     from runtime.app.export.mini.importing import import_trajectory
     from runtime.app.services import Services
+    from runtime.app.travel.fork import fork
     from runtime.core import dialect
     from runtime.core.fold import fold
     from runtime.core.policies import Case, confirm_policy
@@ -45,16 +50,24 @@ LOG = (Path(__file__).parents[1] / "examples/regression_suite/runs/release.run.j
 EVENTS = Codec().read(io.BytesIO(LOG))
 SETUP = begin(EVENTS[0]).setup
 TEXT = Setup(Config(model=ModelConfig(dialect="text")))
+BUNDLE = Path(__file__).parents[1] / "tests/bundles/format-1.run.zip"
+with zipfile.ZipFile(BUNDLE) as golden:
+    ENTRIES = {name: golden.read(name) for name in golden.namelist()}
+BUNDLED_LOG = b"\n".join(map(msgspec.json.encode, Codec().read(io.BytesIO(ENTRIES["runs/0.jsonl"]))))
 ODD: list[Any] = [None, True, 0, -1, 1, 2, 10**30, 1e308, -0.5, "", " ", "\0", "\ud800", "{{", "[", [], {}, [[]], [{}]]
+
+
+def _sealed(data: bytes) -> list[bytes]:
+    crc, lines = 0, []
+    for line in data.split(b"\n"):
+        crc = crc32(line[:-1], crc)
+        lines.append(line[:-1] + SEAL % crc + b"\n")
+    return lines
 
 
 def log(data: bytes, scratch: Path) -> None:
     """As it is, and then with good checksums, which is what lets a change reach the reducer."""
-    crc, sealed = 0, []
-    for line in data.split(b"\n"):
-        crc = crc32(line[:-1], crc)
-        sealed.append(line[:-1] + SEAL % crc + b"\n")
-    for lines in io.BytesIO(data), sealed:
+    for lines in io.BytesIO(data), _sealed(data):
         with suppress(InputError):
             if events := Codec().read(lines):
                 fold(events).request()
@@ -110,9 +123,40 @@ def importer(data: bytes, scratch: Path) -> None:
     anyio.run(round_trip)
 
 
+def bundle(data: bytes, scratch: Path) -> None:
+    """The bytes as a zip file, or as the log or a tree of a good one. A refusal stores nothing, and the rest forks."""
+
+    async def round_trip(folder: Path) -> None:
+        archive = Archive(Services(home=folder / "home"))
+        try:
+            run, _ = await import_bundle(scratch / "in.run.zip", archive)
+        except InputError:
+            assert not archive.home.exists()
+            return
+        recording = await archive.read(run)
+        assert not recording.native and not recording.at().state.config.environment.cwd
+        with suppress(InputError):
+            await fork(archive, recording, len(recording.events), folder / "copy")
+        assert {path.name for path in folder.iterdir()} <= {"home", "copy"}
+
+    (scratch / "in.run.zip").write_bytes(data)
+    if not data.startswith(b"PK"):
+        text, entries = data, dict(ENTRIES)
+        if not data.startswith(b"{"):
+            entries[f"trees/{(tree := encoded(b'tree', data)[0])}"] = data
+            text = re.sub(rb'(?<="tree":")\w+', tree.encode(), BUNDLED_LOG)
+        with zipfile.ZipFile(scratch / "in.run.zip", "w") as file:
+            for name, content in (entries | {"runs/0.jsonl": b"".join(_sealed(text))}).items():
+                file.writestr(name, content)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        anyio.run(round_trip, Path(folder))
+
+
 def seeds(target: str, scratch: Path) -> list[bytes]:
     if target == "log":
         return [b"\n".join(map(msgspec.json.encode, EVENTS))]
+    if target == "bundle":
+        return [BUNDLE.read_bytes(), BUNDLED_LOG, *(tree for name, tree in ENTRIES.items() if name[:5] == "trees")]
     if target == "importer":
         said = {"system": "Hi.", "user": "Task.", "assistant": "```mswea_bash_command\nls\n```"}
         short = [{"role": role, "content": said[role]} for role in (*said, "user", "assistant")]
@@ -162,7 +206,7 @@ def mutate(data: bytes, size: int, seed: int) -> bytes:
 
 
 TARGETS: dict[str, Callable[[bytes, Path], None]] = {
-    target.__name__: target for target in (log, stream, replies, rules, importer)
+    target.__name__: target for target in (log, stream, replies, rules, importer, bundle)
 }
 
 if __name__ == "__main__":
@@ -177,6 +221,6 @@ if __name__ == "__main__":
         atheris.Setup(
             [sys.argv[0], "-timeout=20", "-max_len=65536", *flags],
             lambda data: TARGETS[name](data, Path(folder)),
-            custom_mutator=mutate if name in ("log", "stream", "importer") else None,
+            custom_mutator=mutate if name in ("log", "stream", "importer", "bundle") else None,
         )
         atheris.Fuzz()

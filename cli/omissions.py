@@ -1,12 +1,16 @@
-"""Tells the user what a diff or a patch lacks."""
+"""Tells the user what a diff, a patch or a bundle lacks."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from runtime.cli.text import say
+from runtime.view.wording import line
 
 if TYPE_CHECKING:
+    from runtime.app.export.bundle.container import Manifest
     from runtime.app.travel.changes import Omission
+
+LISTED = 40
 
 
 def say_omitted(omitted: Mapping[str, "Omission"]) -> None:
@@ -15,3 +19,13 @@ def say_omitted(omitted: Mapping[str, "Omission"]) -> None:
 
     for path, (why, _) in sorted(omitted.items()):
         say(f"Left out: {logged(path)}: {why}.".replace("\n", "\\n"))
+
+
+def say_left_out(manifest: "Manifest") -> None:
+    """Lists on stderr the files that a bundle lacks, or holds with masks."""
+    rows = [f"Masked in: {path}" for path in manifest.masked]
+    rows += (f"Left out: {path}: it is {why}." for path, why in manifest.left_out.items())
+    for row in rows[:LISTED]:
+        say(line(row, 300))
+    if rows[LISTED:]:
+        say(f"And {len(rows) - LISTED:,} more, which bundle.json in the zip file lists.")

@@ -63,6 +63,8 @@ class RunStarted(Record, tag="run.started", frozen=True):
     """It was written elsewhere, so its settings, grants and open actions are untrusted."""
     origin: dict[str, Any] = {}
     """For an import, what its source said that no event can hold. Only exports read it."""
+    imported: int = 0
+    """So many events came from a bundle. They are untrusted in any copy, even one that ends before they do."""
 
 
 class RunResumed(Record, tag="run.resumed", frozen=True):

@@ -69,9 +69,10 @@ def outline(run: str, events: Sequence[ev.Event]) -> Outline:
                 children.add(event.child)
             case ev.ActionFinished():
                 children.add(event.outcome.child)
+    parent = state.forked_from if state.forked_from and state.forked_from[0] != run else None  # an import has none
     summary = RunSummary(
         run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
-        state.config.environment.cwd, state.time, _branch(events), state.role, state.forked_from, state.reason,
+        state.config.environment.cwd, state.time, _branch(events), state.role, parent, state.reason,
         agent=state.setup.program, question=question_of(state),
     )  # fmt: skip
     risked = any(type(event) is ev.RewindStarted and event.forced for event in events)

@@ -69,7 +69,7 @@ def in_git_config(text: str) -> Iterator[Named]:
         if is_random(user):
             yield "git-token", user
         if password and not password.startswith("${"):  # one that may be a word is masked only beside its user
-            yield "git-password", password if _is_password(password) else f"{user}:{password}"
+            yield "git-password", password if is_password(password) else f"{user}:{password}"
     yield from (("git-token", token) for token in HEADER.findall(text))
 
 
@@ -96,10 +96,10 @@ def _inner_pairs(text: str) -> Iterator[Named]:
 
 def _in_urls(text: str, name: str) -> Iterator[Named]:
     for user, password, rest in URL.findall(text):
-        if _is_password(password):
+        if is_password(password):
             yield from ((name, form) for form in (password, unquote(password)))
         yield from ((name, part) for part in (user, *re.split("[/?&=:]", rest)) if is_random(part))
-    yield from ((name, password) for password in MYSQL_DSN.findall(text) if _is_password(password))
+    yield from ((name, password) for password in MYSQL_DSN.findall(text) if is_password(password))
 
 
 def _is_credential(name: str, value: str) -> bool:
@@ -107,14 +107,14 @@ def _is_credential(name: str, value: str) -> bool:
     if "://" in value or "\n" in value:
         return False
     if CREDENTIAL.search(name):
-        return _is_password(value)
+        return is_password(value)
     if KEY.search(name):
         shortest = SHORTEST_PASSWORD if re.search(r"\d", value) and "/" not in value else SHORTEST_PHRASE
-        return len(value) >= shortest and _is_password(value)
-    return bool(QUALIFIED.search(name)) and _is_password(value) and bool(COMPLEX.match(value))
+        return len(value) >= shortest and is_password(value)
+    return bool(QUALIFIED.search(name)) and is_password(value) and bool(COMPLEX.match(value))
 
 
-def _is_password(value: str) -> bool:
+def is_password(value: str) -> bool:
     """Whether a value that is called a secret is unlikely to occur in other text."""
     if re.fullmatch(r"[A-Za-z][a-z_ -]*|[A-Z_]+|[\W\d_]*", value):
         shortest = SHORTEST_PHRASE

@@ -4,7 +4,7 @@ They count as skipped, so a rewind leaves them alone. With a mask in them, it wo
 """
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -42,7 +42,7 @@ async def withheld(store: GitStore, run: str, snapshot: Snapshot, secrets: Secre
     """Returns a snapshot without its files that hold a secret, fit to leave this machine."""
     paths = (await exposed(store, [snapshot.tree], secrets, {})).get(snapshot.tree)
     return (
-        _lacking(snapshot, await store.kept_with(run, snapshot.tree, dict.fromkeys(paths)), paths)
+        _lacking(snapshot, await store.kept_with(run, snapshot.tree, dict.fromkeys(paths)), paths, {})
         if paths
         else snapshot
     )
@@ -51,12 +51,22 @@ async def withheld(store: GitStore, run: str, snapshot: Snapshot, secrets: Secre
 async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], found: Exposed) -> list[ev.Event]:
     """Returns the events, with trees that lack the files in `found`."""
     clean = {tree: await store.kept_with(run, tree, dict.fromkeys(paths)) for tree, paths in found.items()}
+    return with_trees(events, clean, found, {})
+
+
+def with_trees(
+    events: Sequence[ev.Event], clean: Mapping[str, str], found: Exposed, reasons: Mapping[str, str]
+) -> list[ev.Event]:
+    """Returns the events with each tree replaced by its `clean` one, which skips the files in `found`.
+
+    A file with no entry in `reasons` is skipped for holding a secret.
+    """
     # A rewind's `after` has no list of its own of what it skips, and goes by that of its `before`.
     restored = {event.seq - 1: event.after for event in events if type(event) is ev.RewindStarted}
     result = list(events)
     old: Snapshot | None = None
     new: Snapshot | None = None
-    for at, event in enumerate(events if found else ()):
+    for at, event in enumerate(events if clean else ()):
         if type(event) is ev.SnapshotTaken and event.tree:
             if old and event.activity:  # the trees will no longer show that such a file changed
                 changed = {
@@ -66,7 +76,7 @@ async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], f
                 event = replace(event, activity=replace(event.activity, touched=touched))
             old, last = read(event, old), None if event.whole else new
             paths = [*found.get(event.tree, ()), *found.get(restored.get(event.seq, ""), ())]
-            new = _lacking(old, clean.get(old.tree, old.tree), paths)
+            new = _lacking(old, clean.get(old.tree, old.tree), paths, reasons)
             result[at] = replace(event, tree=new.tree, **new.tables(last))
         elif type(event) is ev.RewindStarted:
             before, after = (clean.get(tree, tree) for tree in (event.before, event.after))
@@ -74,5 +84,6 @@ async def withheld_from(store: GitStore, run: str, events: Sequence[ev.Event], f
     return result
 
 
-def _lacking(snapshot: Snapshot, tree: str, paths: Collection[str]) -> Snapshot:
-    return snapshot._replace(tree=tree, skipped=snapshot.skipped | dict.fromkeys(map(logged, paths), WITHHELD))
+def _lacking(snapshot: Snapshot, tree: str, paths: Collection[str], reasons: Mapping[str, str]) -> Snapshot:
+    skipped = {logged(path): reasons.get(path, WITHHELD) for path in paths}
+    return snapshot._replace(tree=tree, skipped=snapshot.skipped | skipped)

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import tempfile
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,13 +45,19 @@ async def command(
     from runtime.app.archive import Archive
     from runtime.app.travel import bisect
     from runtime.app.travel.timeline import spans
+    from runtime.core.fold import state_of
     from runtime.schemas.config import Setup
 
     archive, line = Archive(), words[0] if len(words) == 1 else shlex.join(words)
     store, recording = archive.snapshots(), await archive.read(run)
     recording.until(good)
     points = bisect.points(recording.events)
-    config = _settings(recording, points[0].snapshot.remote)
+    stack, on_cluster = AsyncExitStack(), not recording.outside and await archive.on_cluster(recording.name)
+    if recording.imported and (recording.outside or state_of(recording.events).foreign):
+        points = [point._replace(snapshot=point.snapshot._replace(remote=False)) for point in points]
+        config = _own_settings(stack.enter_context(tempfile.TemporaryDirectory(prefix="runtime-workspace-")))
+    else:
+        config = _settings(recording, points[0].snapshot.remote)
     points = points[max(at for at, point in enumerate(points) if point.step + (point.by != "agent") <= good) :]
     if (last := spans(recording.events)[-1]).work:
         say(f"There is no snapshot after step {last.work[0].step}, so only the steps before it are tried.")
@@ -66,7 +73,6 @@ async def command(
             say(f"{AFTER[points[at].by]} step {points[at].step}: {result}")
         return trials[at].code != 0
 
-    stack, on_cluster = AsyncExitStack(), not recording.outside and await archive.on_cluster(recording.name)
     try:
         if on_cluster and not points[0].snapshot.remote:
             from runtime.cli.hosting.remote import workspace_of
@@ -95,7 +101,7 @@ async def command(
 
     [changes] = await store.changes([(points[at - 1].snapshot.tree, points[at].snapshot.tree)])
     diff = Scrubber(Setup(config)).keys(await store.patch(changes))
-    _report(recording, points[at], diff, line, trials[at].output, untried, json, on_cluster)
+    _report(recording, points[at], diff, line, trials[at].output, untried, json, on_cluster or bool(recording.imported))
 
 
 def _report(
@@ -106,7 +112,7 @@ def _report(
     output: str,
     untried: int,
     json: bool,
-    on_cluster: bool,
+    elsewhere: bool,
 ) -> None:
     from runtime.app.travel.bisect import step_before
 
@@ -122,7 +128,7 @@ def _report(
     if point.by == "agent" and not recording.outside:
         earlier = step_before(recording.events, point.step)
         moment = f"{recording.name} --step {earlier}"
-        say(f"\nTo go back to before it: runtime {f'fork {moment} --into DIR' if on_cluster else f'rewind {moment}'}")
+        say(f"\nTo go back to before it: runtime {f'fork {moment} --into DIR' if elsewhere else f'rewind {moment}'}")
     return None
 
 
@@ -133,15 +139,28 @@ def _settings(recording: "Recording", remote: bool) -> "Config":
     from runtime.adapters import folders
     from runtime.adapters.secrets.settings import MASK
     from runtime.core.fold import state_of
-    from runtime.schemas.config import Config, EnvironmentConfig
+    from runtime.schemas.config import Config, EnvironmentConfig, SandboxConfig
 
-    state = state_of(recording.events)
+    state, home = state_of(recording.events), SandboxConfig(readable=("~",))  # the command is the user's own
     if recording.outside or state.foreign:
-        return Config(environment=EnvironmentConfig(cwd=folders.real()))
+        return Config(environment=EnvironmentConfig(cwd=folders.real()), sandbox=home)
     logged = state.config.environment
     env = {name: value for name, value in logged.env.items() if not MASK.search(value)}
     local = EnvironmentConfig(cwd=logged.cwd, env=env, forward_env=logged.forward_env)
-    return Config(environment=replace(logged, env=env) if remote else local, providers=state.config.providers)
+    if remote:
+        return Config(environment=replace(logged, env=env), providers=state.config.providers)
+    return Config(environment=local, sandbox=home, providers=state.config.providers)
+
+
+def _own_settings(empty: str) -> "Config":
+    """Returns the config for trials of a bundle's code: the user's sandbox, and an empty folder to borrow from."""
+    from runtime.app.config.layers import Layer
+    from runtime.app.config.load import load
+    from runtime.schemas.config import Config, EnvironmentConfig
+
+    own = load([Layer("bisect", {"environment": {"cwd": empty}})]).config
+    local = EnvironmentConfig(cwd=own.environment.cwd, env=own.environment.env, forward_env=own.environment.forward_env)
+    return Config(environment=local, sandbox=own.sandbox, providers=own.providers)
 
 
 def _step_details(recording: "Recording", step: int) -> tuple[str, list[str]]:

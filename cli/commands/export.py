@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from runtime.app.export import FORMATS, SUFFIXES
-from runtime.cli.omissions import say_omitted
+from runtime.cli.omissions import say_left_out, say_omitted
 from runtime.cli.options import At, RunName, Step
-from runtime.cli.text import write
+from runtime.cli.text import say, write
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 from runtime.view.wording import visible
@@ -32,22 +32,35 @@ async def command(
 
     from runtime.adapters import registry
     from runtime.app.archive import Archive
+    from runtime.app.export.sharing import SCRUBBED
+    from runtime.app.travel.fork import read_whole
 
     output = None if str(output) == "-" else output
     format = format or _suggested(output)
     export = registry.load(format, "format", FORMATS)
     archive = Archive()
-    recording = await archive.read(run, at)
+    recording = await read_whole(archive, run, at)
     if output and output.exists() and not isinstance(found := await archive.find(str(output)), Path):
         raise InputError(f"{output} is the log of run {found}, which is never overwritten. Name another file with -o.")
     if output and output.exists() and recording.outside and output.samefile(recording.name):
         raise InputError(f"{output} is the log that is being exported. Name another file with -o.")
-    recording = dataclasses.replace(recording, events=recording.until(step, at))
+    events = recording.until(step, at)
+    recording = dataclasses.replace(recording, events=events, outside=recording.is_foreign_at(len(events)))
     if format == "patch":
         from runtime.app.export.patch import patch_of
 
         content, omitted = await patch_of(recording, archive)
         say_omitted(omitted)
+    elif format == "bundle":
+        from runtime.app.export.bundle.exporting import bundle_of
+
+        if output is None and sys.stdout.isatty():
+            raise InputError("A bundle is a zip file. Name one with -o, such as -o bug.run.zip.")
+        content, manifest, drift = await bundle_of(recording, archive)
+        say_left_out(manifest)
+        if drift:
+            say(f"Its log does not replay from event {drift} on, so it cannot be a regression test.")
+        say(SCRUBBED)
     else:
         content = await export(recording, archive)
     if output is None and sys.stdout.isatty():

@@ -37,7 +37,7 @@ async def command(
     recording = await read_whole(archive, run, at)
     state = state_of(recording.until(step, at))
     folder = Path(os.path.realpath(into)) if into else None
-    foreign = recording.outside or state.foreign
+    foreign = recording.is_foreign_at(state.seq) or state.foreign
     if layers := Settings(model=model, config=config).layers():  # a mistake in them must leave nothing behind
         load(layers) if foreign else reload(state.config, layers, state.setup.sources)
     made = await fork(archive, recording, state.seq, folder)

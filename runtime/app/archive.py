@@ -41,7 +41,17 @@ class Recording:
     @property
     def native(self) -> bool:
         """Whether all of it was written here, so that the import paths and commands in its settings are trusted."""
-        return not (self.outside or any(getattr(event, "foreign", False) for event in self.events))
+        return not (self.imported or self.is_foreign_at(0))
+
+    @property
+    def imported(self) -> int:
+        """How many of its events came from a bundle."""
+        return getattr(self.events[0], "imported", 0)
+
+    def is_foreign_at(self, seq: int) -> bool:
+        """Returns whether a copy that ends at an event is untrusted, by a mark that it would not itself hold."""
+        later = any(getattr(event, "foreign", False) for event in self.events[seq:])
+        return self.outside or later or 0 < seq <= self.imported
 
     def at(self, step: int | None = None, seq: int | None = None) -> Fold:
         """Returns the run after a step, after an event, or at its end. See `.state`, `.history` and `.request()`."""

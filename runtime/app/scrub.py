@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,11 +14,10 @@ from runtime.adapters import disk
 from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.logs.outlines import SUFFIX, Outline, outline
-from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_from
-from runtime.adapters.tools.output import spill_id
 from runtime.app.archive import Archive, Recording
 from runtime.app.export.log import scrubbed_events
+from runtime.app.export.renaming import RenamingScrubber
 from runtime.app.travel.removal import Outlines, outlines, release_trees, subagents
 from runtime.app.travel.timeline import spans
 from runtime.app.travel.what_if import bounded
@@ -28,10 +26,6 @@ from runtime.core.reducer import begin
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
-BLOB_NAME = re.compile(r"[0-9a-f]{64}|output-[0-9a-f]+")
-KEY_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
-DISTINCTIVE = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z]).{8,}")
-"""`PASSWORD=postgres` is masked where it occurs, but is no reason to mask that word everywhere."""
 JOURNAL = "scrubbing.jsonl"
 """The runs and secrets of a scrub that is under way. Once one run is clean, nothing may reveal them in the next."""
 SECRET_IS_NEEDED = "A secret that was given is also a word that the log itself needs, such as its workspace's name."
@@ -73,7 +67,7 @@ class Scrub:
         """An output or a file that holds a secret is still stored, since some other run refers to it."""
         self._archive, self._logs, self._store = archive, FileStore(archive.home), archive.snapshots()
         self._runs, self._journal = list(runs), archive.home / JOURNAL
-        self._scrub, self._holds, self._given = _RenamingScrubber(), dict[str, bool](), given
+        self._scrub, self._holds, self._given = RenamingScrubber(homes=False), dict[str, bool](), given
         self._scrub.secrets.add(("secret", value) for value in given)
 
     async def plan(self) -> None:
@@ -227,30 +221,3 @@ class Scrub:
 
 def _blobs(runs: Iterable[Outline | None]) -> set[str]:
     return {digest for found in runs if found for digest in found.blobs}
-
-
-class _RenamingScrubber(Scrubber):
-    """A scrubber that also renames stored outputs in the log, since each is named by its hash."""
-
-    def __init__(self) -> None:
-        super().__init__(homes=False)
-        self._names: dict[str, str] = {}
-
-    def text(self, text: str) -> str:
-        return BLOB_NAME.sub(lambda name: self._names.get(name[0], name[0]), super().text(text))
-
-    def raw(self, content: bytes) -> bytes:
-        """Scrubs bytes, and leaves those that are not text as they are."""
-        return self.secrets.mask(super().text(content.decode("latin-1")).encode("latin-1"))
-
-    def rename(self, old: str, new: str) -> None:
-        self._names |= {old: new, spill_id(old): spill_id(new)}
-        self._text.cache_clear()
-
-    def mask_everywhere(self, needed: set[str]) -> None:
-        """Masks each value that the patterns have found wherever it occurs, unless it is part of a `needed` name."""
-        names = "\0".join(needed)
-        values = [(label, value) for label, value in self.found if DISTINCTIVE.fullmatch(value) and value not in names]
-        keys = [(label, line) for label, key in self.found if label == "private-key" for line in KEY_LINE.findall(key)]
-        self.secrets.add(keys + values)
-        self._text.cache_clear()

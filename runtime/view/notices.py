@@ -25,7 +25,7 @@ def notice_of(event: ev.Event, before: State) -> Notice | None:
             title = "Resumed" if before.status else "Resumed after a crash"
             return notice("session", title, "\n".join(_settings(event.changes)))
         case ev.RunForked():
-            return notice("session", f"Forked from run {before.run}")
+            return notice("session", "Imported" if event.run == before.run else f"Forked from run {before.run}")
         case ev.ConfigChanged():
             return notice("session", "Settings changed", "\n".join(_settings(event.changes)))
         case ev.MessageQueued():

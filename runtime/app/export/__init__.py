@@ -2,6 +2,7 @@
 
 FORMATS = {
     "log": "runtime.app.export.log:export",
+    "bundle": "runtime.app.export.bundle.exporting:export",
     "html": "runtime.app.export.html:export",
     "markdown": "runtime.app.export.markdown:export",
     "patch": "runtime.app.export.patch:export",
@@ -12,6 +13,7 @@ FORMATS = {
 
 SUFFIXES = {
     ".run.jsonl": "log",
+    ".run.zip": "bundle",
     ".html": "html",
     ".md": "markdown",
     ".patch": "patch",

@@ -30,7 +30,7 @@ Drift = Callable[[ev.Event, ev.Event | None], None]
 async def export(recording: Recording, archive: Archive) -> bytes:
     """Returns the scrubbed log, or raises `Failure` if it would not replay."""
     events, native = recording.events, recording.native
-    scrub = _HostScrubber(begin(events[0]).setup, state_of(events).setup)
+    scrub = HostScrubber(begin(events[0]).setup, state_of(events).setup)
 
     def refuse(recorded: ev.Event, now: ev.Event | None) -> None:
         if found := differences(events, trusted=native):
@@ -43,10 +43,11 @@ async def export(recording: Recording, archive: Archive) -> bytes:
     return bounded(lambda: encode_all(map(sanitized, scrubbed_events(events, scrub, native, refuse))), events, native)
 
 
-class _HostScrubber(Scrubber):
+class HostScrubber(Scrubber):
     """A scrubber that also replaces the host name, since a machine is often named after its owner."""
 
     def __call__(self, value: Any) -> Any:
+        """Returns a scrubbed copy."""
         if isinstance(value, ev.RunStarted) and "node" in (platform := value.setup.platform):
             value = replace(value, setup=replace(value.setup, platform=platform | PLACEHOLDER_HOST))
         elif isinstance(value, ev.RunResumed) and "node" in (platform := value.changes.get("platform") or {}):

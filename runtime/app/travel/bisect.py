@@ -4,8 +4,6 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
-from msgspec.structs import replace
-
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot
@@ -16,7 +14,7 @@ from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import live, live_steps, spans
 from runtime.errors import InputError
 from runtime.schemas import events as ev
-from runtime.schemas.config import Config, SandboxConfig, Setup
+from runtime.schemas.config import Config, Setup
 
 KEPT_CHARS = 4000
 SEARCHED_BYTES = 100_000
@@ -95,8 +93,7 @@ async def trial(replica: Replica, point: Point, last: Point, config: Config, com
     if point.snapshot.remote:
         opening = scratch_inside(replica.store, point.snapshot, config)
     else:
-        own = replace(config, sandbox=SandboxConfig(readable=("~", *config.sandbox.readable)))  # the user's command
-        opening = scratch(replica, point.snapshot, own, [command], last.snapshot)
+        opening = scratch(replica, point.snapshot, config, [command], last.snapshot)
     async with opening as copy:
         code = await first(lambda: copy.environment.run(command, sink), Countdown(seconds).wait)
     return Trial(code, scrub.keys(bytes(tail))[-KEPT_CHARS:], copy.borrowed)
