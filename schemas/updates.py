@@ -224,7 +224,8 @@ class Choice(Struct, frozen=True):
     label: str
     grants: tuple[str, ...] = ()
     text: str = ""
-    limit: float = 0.0
+    limit: int | float = 0.0
+    """A number of steps has to stay whole when it crosses a run's socket."""
     remember: bool = False
 
 
