@@ -41,16 +41,24 @@ async def export(recording: Recording, archive: Archive) -> bytes:
 
 def render(transcript: Transcript) -> str:
     """Renders a transcript as an HTML page."""
-    folder = files("runtime.app.export")
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
-    )
-    page = environment.from_string((folder / "page.jinja").read_text("utf-8")).render(
-        transcript=transcript, charts=_charts(transcript), captions=captions, wording=wording, scrubbed=SCRUBBED,
-        version=__version__, style=Markup((folder / "page.css").read_text("utf-8")),
-        kind=lambda entry: type(entry).__name__,
+    style = "".join((files("runtime.app.export") / name).read_text("utf-8") for name in ("entries.css", "page.css"))
+    page = templates().get_template("page.jinja").render(
+        transcript=transcript, charts=_charts(transcript), scrubbed=SCRUBBED, version=__version__, style=Markup(style)
     )  # fmt: skip
     return page + "\n"
+
+
+def templates(*packages: str, runs_url: str = "") -> jinja2.Environment:
+    """Returns the export's templates, with other packages' `templates`. With `runs_url`, a subagent is a link."""
+    loader = jinja2.ChoiceLoader([*map(jinja2.PackageLoader, packages), jinja2.PackageLoader("runtime.app.export", "")])
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True,
+        lstrip_blocks=True, auto_reload=False,
+    )  # fmt: skip
+    environment.globals.update(
+        captions=captions, wording=wording, kind=lambda entry: type(entry).__name__, runs_url=runs_url
+    )
+    return environment
 
 
 def _as_text(value: object) -> object:
