@@ -107,14 +107,15 @@ def _choose(question: Question, text: str) -> Choice | None:
             raise InputError("No rule can safely cover this. Type y to allow it once.")
         return question.choice("allow") if kind == "batch" else replace(question.choices[-1], text=text)
     if choice := question.choice("raise"):
-        return replace(choice, limit=_limit(question, text))
+        return replace(choice, limit=limit_in(question, text))
     if not text:
         return question.choice("allow") if question.kind == "finish" else None
     choice = question.choice("message") or question.choice("reply")
     return choice and replace(choice, text=text)
 
 
-def _limit(question: Question, text: str) -> float:
+def limit_in(question: Question, text: str) -> float:
+    """Returns the new limit that a text gives, or raises `InputError`."""
     whole = question.limit == "steps"
     try:
         limit = int(text) if whole else float(text.removeprefix("$"))

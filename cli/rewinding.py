@@ -55,7 +55,7 @@ async def rewind(
             await opened.apply(plan)
     done = "The rewind is undone" if undo else f"Rewound to step {moment.step}"
     say(f"{done}: {count(len(plan.paths), 'file')} changed.")
-    if _doubtful(plan):
+    if doubtful(plan):
         say("What may be yours was left. `--force` rewinds that too, and `--undo` then brings it back.")
     return plan
 
@@ -74,7 +74,7 @@ async def from_terminal(question: str) -> str:
 async def _agreed(plan: Plan, ask: Ask) -> bool:
     """Asks whether to go ahead, and adjusts the plan to the answers."""
     while True:
-        mine = _doubtful(plan)
+        mine = doubtful(plan)
         choices = "y keeps the files that may be yours, `force` rewinds them too" if mine else "y goes ahead"
         if plan.paths:
             choices += ", `keep FILE` leaves one out"
@@ -95,7 +95,7 @@ async def _agreed(plan: Plan, ask: Ask) -> bool:
                 return False
 
 
-def _doubtful(plan: Plan) -> list[str]:
+def doubtful(plan: Plan) -> list[str]:
     """Returns the paths that only a forced rewind would change."""
     return [path for path, item in plan.possible.items() if item.doubt and plan.left.get(path) == item.doubt]
 
@@ -112,15 +112,21 @@ def _named(plan: Plan, name: str) -> list[str]:
     raise InputError(f"{name} is not among the files that this would change.")
 
 
+def planned_change(plan: Plan, path: str) -> tuple[str, str, str]:
+    """Returns what a rewind would do to a path, the path, and why."""
+    if (item := plan.possible.get(path)) is None or (path in plan.modes and path not in plan.items):
+        return "chmod", path, "a step changed its permissions"
+    verb = "restore" if item.change.old else "recreate"
+    if not item.change.new:
+        verb = "delete"
+    author = "rewind" if plan.moment.undoes else "agent"
+    whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
+    return verb, path, item.doubt or whose
+
+
 def _preview(plan: Plan, files: bool = True) -> None:
-    rows, author = [], "rewind" if plan.moment.undoes else "agent"
-    for path, item in sorted(plan.items.items(), key=lambda pair: not pair[1].doubt):
-        verb = "restore" if item.change.old else "recreate"
-        if not item.change.new:
-            verb = "delete"
-        whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
-        rows.append((verb, path, item.doubt or whose))
-    rows += [("chmod", path, "a step changed its permissions") for path in plan.modes if path not in plan.items]
+    doubtful_first = sorted(plan.paths, key=lambda path: not (path in plan.items and plan.items[path].doubt))
+    rows = [planned_change(plan, path) for path in doubtful_first]
     left = [("leave", path, why) for path, why in plan.left.items()]
     width = min(max((len(path) for _, path, _ in rows + left), default=0), 48)
     for group in rows, left:

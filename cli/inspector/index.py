@@ -120,10 +120,10 @@ class LogIndex:
 
     async def diff(self, archive: Archive, step: int) -> str:
         """Returns what a step changed, with keys masked. Raises `InputError` if no snapshot shows it."""
-        if not self._spans:
+        if not self.spans:
             raise InputError("This run has no snapshots.")
         store = archive.snapshots()
-        patch = await store.patch((await work_in(store, of_step(self._spans, step))).changes)
+        patch = await store.patch((await work_in(store, of_step(self.spans, step))).changes)
         return Scrubber(self.transcript.state.setup).keys(patch)
 
     def actions(self, seq: int) -> Sequence[ActionItem]:
@@ -163,7 +163,7 @@ class LogIndex:
         """The steps that changed files, by the snapshots."""
         self.wrote: set[int] = set()
         """The steps that may have."""
-        self._spans: list[Span] = []
+        self.spans: list[Span] = []
         self._edited: set[int] = set()
         self._places: list[Place | None] = [None]
         self._latest: dict[Place, int] = {}
@@ -204,12 +204,12 @@ class LogIndex:
                 self._marks["error"].append(event.seq)
             if ends and state.step == len(ends) and not state.in_step:
                 ends.append(event.seq - (kind is ev.Rewound))
-            snapshots = snapshots or (kind is ev.ActionStarted and bool(self._spans))
+            snapshots = snapshots or (kind is ev.ActionStarted and bool(self.spans))
         self.steps = self.transcript.steps()
         self._rows = [1, *sorted(self._latest.values())]
         if snapshots:
-            self._spans = spans(self.events)
-            self.changed = {span.step: span.end for span in self._spans if span.changed and not span.is_rewind}
+            self.spans = spans(self.events)
+            self.changed = {span.step: span.end for span in self.spans if span.changed and not span.is_rewind}
         self._marks["file change"] = sorted(map(self.end_of, {*self.changed, *self._edited}))
 
     def _request(self, intent: ev.ModelRequested, run: Fold) -> SentRequest:

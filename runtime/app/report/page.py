@@ -46,8 +46,8 @@ class Mark(NamedTuple):
     cost: float = 0.0
 
 
-def page(report: Report) -> str:
-    """Returns the report as a whole HTML page, light or dark as its reader prefers."""
+def page(report: Report, back: str = "") -> str:
+    """Returns the report as a whole HTML page, light or dark as its reader prefers. `back` is a URL to link to."""
     colors = {name: number % COLORS for number, name in enumerate(report.variants)}
     scored = {name: each for name, each in report.variants.items() if each.mean is not None}
     means = [Mark(name, colors[name], each.mean or 0, each.interval, each.cost or 0) for name, each in scored.items()]
@@ -66,7 +66,7 @@ def page(report: Report) -> str:
         gain_axis=Axis.over([0, *_extent(gains)]), cost_axis=Axis.over([0, *(mark.cost * 1.05 for mark in priced)]),
         chance_axis=Axis.over([0, 1]), tries_axis=Axis(list(range(1, max(most_tries, 2) + 1))),
         tasks=len({result.id for result in report.results}), most=MAX_DISAGREEMENTS,
-        name=Path(report.folder).absolute().name, count=count, dollars=dollars, line=line,
+        name=Path(report.folder).absolute().name, count=count, dollars=dollars, line=line, back=back,
     ) + "\n"  # fmt: skip
 
 

@@ -25,7 +25,7 @@ async def read_whole(archive: Archive, name: str, at: int | None) -> Recording:
         return await archive.read(name, at)
 
 
-async def fork(archive: Archive, recording: Recording, at: int, into: Path | None = None) -> str:
+async def fork(archive: Archive, recording: Recording, at: int, into: Path | None = None, id: str = "") -> str:
     """Creates a run of the events up to `at`, and returns its id.
 
     With `into`, a new or empty folder, the run works there on that moment's files.
@@ -44,7 +44,7 @@ async def fork(archive: Archive, recording: Recording, at: int, into: Path | Non
                 snapshot.event(due.step, due.cause) if snapshot and exact else ev.SnapshotTaken(due.step, due.cause)
             )
     if into is None:
-        return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at))
+        return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), id=id)
 
     if snapshot is None or not (exact or state.actions):
         raise InputError(
@@ -54,7 +54,7 @@ async def fork(archive: Archive, recording: Recording, at: int, into: Path | Non
     if not exact:
         then.append(ev.Noted(f"The files are as they were before the commands of step {state.step}."))
     await _fill(archive.snapshots(), snapshot, into)
-    return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), drop_grants=True)
+    return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), drop_grants=True, id=id)
 
 
 async def _fill(store: GitStore, snapshot: Snapshot, folder: Path) -> None:

@@ -30,9 +30,9 @@ NO_FILES_HINT = "`runtime rewind --no-files` takes back the conversation alone."
 
 
 class Rewind:
-    """Plans and applies a rewind of one run, whose log it holds open."""
+    """Plans and applies a rewind of one run, whose log it holds open. With no log, it can only plan."""
 
-    def __init__(self, archive: Archive, log: Log, events: list[ev.Event]) -> None:
+    def __init__(self, archive: Archive, log: Log | None, events: list[ev.Event]) -> None:
         store, self._logs = archive.snapshots(), archive.store
         self.events, self.state = events, state_of(events)
         self._workspace = Path(self.state.config.environment.cwd)
@@ -131,6 +131,7 @@ class Rewind:
         return [ev.Noted(note) for note in notes]
 
     async def _record(self, *inputs: ev.Input) -> None:
+        assert self._log, "a rewind is applied under the run's lock"
         for event in map(sanitized, stamped(inputs, len(self.events))):
             self._log.append(event)
             self.events.append(event)

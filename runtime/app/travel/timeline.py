@@ -225,6 +225,17 @@ def live_steps(events: Sequence[ev.Event]) -> list[int]:
     return sorted(step for step, seq in steps.items() if not step or seq in live_seqs)
 
 
+def step_starts(events: Sequence[ev.Event]) -> list[int]:
+    """Returns the `seq` of each step's request."""
+    starts, intent = [], None
+    for event in events:
+        if type(event) is ev.ModelRequested:
+            intent = event
+        elif type(event) is ev.ModelResponded and intent and not intent.summarize:
+            starts.append(intent.seq)
+    return starts
+
+
 def _stepped(events: Sequence[ev.Event]) -> Iterator[tuple[int, ev.Event]]:
     step, summary = 0, False
     for event in events:
