@@ -126,6 +126,13 @@ def test_a_check_that_passes_anyway_and_a_changed_test_are_pointed_out(cli, work
     assert "look at these: tests/one.py, verify.sh." in said and (workspace / "code.py").exists()
 
 
+def test_an_attempt_that_floods_its_copy_does_not_hold_up_the_winner(cli, workspace):
+    flags = attempts([sh("touch a b c d"), "done"], [sh("touch a"), "done"])
+    limit = "-c", "snapshots.max_files=3"
+    report = cli.json("start", *flags, *NO_SANDBOX, *limit, "--check", "test -e a", "--json", "the task")
+    assert report["winner"] == report["attempts"][1]["run"] and list(contents(workspace)) == ["a"]
+
+
 def test_one_cost_limit_covers_all_attempts_and_can_be_raised(cli, workspace):
     replies = [sh("echo 1 >> a", cost=1), sh("echo 2 >> a", cost=1), {"text": "done", "cost": 1}]
     flags = "--best-of", 3, *script(*replies), *NO_SANDBOX, "--check", "grep 2 a", "--json"

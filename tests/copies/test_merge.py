@@ -123,6 +123,16 @@ def test_what_no_snapshot_holds_is_left_alone_and_named(cli, workspace):
     assert "goes, grows, mine" in cli("rm", run, code=2).stderr
 
 
+def test_an_edited_file_stays_if_its_new_name_cannot_be_written(cli, workspace):
+    repository(workspace, "seq 30 > a")
+    in_worktree(cli, "mv a b")
+    shell(workspace, "echo mine >> a; mkfifo b")
+    assert set(cli.json("merge", "--json", code=1)["left"]) == {"a", "b"}
+    shell(workspace, "grep mine a; rm b")
+    cli("merge")
+    assert shell(workspace, "ls; tail -1 b") == "b\nmine\n"
+
+
 def test_an_ignored_file_is_merged_if_a_tool_edited_it(cli, workspace):
     repository(workspace, "echo '*.local' | tee .gitignore > .worktreeinclude; seq 9 | tee a.local > b.local")
     reads = [call("read_file", path=name) for name in ("a.local", "b.local")]

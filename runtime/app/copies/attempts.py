@@ -17,6 +17,7 @@ from runtime.adapters.environments.quarantine import named_in, remove
 from runtime.adapters.snapshots.project import CACHES
 from runtime.adapters.snapshots.snapshot import REPOSITORY, logged
 from runtime.adapters.snapshots.store import Change
+from runtime.adapters.snapshots.survey import TooLarge
 from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
 from runtime.app.copies.files import copy_path, is_installation, redirected_settings
@@ -124,8 +125,11 @@ def fill(copy: Copy, skipped: Mapping[str, str], executable: str = "bwrap") -> C
 async def outcome(archive: Archive, run: str, copy: Copy) -> Attempt:
     """Reads what an attempt has done so far."""
     store, events = archive.snapshots(), await archive.store.read(run)
-    state, copy = state_of(events), await measured(archive.snapshots(), copy, events)
-    own = own_events(events)
+    state, own, unseen = state_of(events), own_events(events), ""
+    try:
+        copy = await measured(store, copy, events)
+    except TooLarge as error:  # one attempt's flood of files must not hold up the others
+        copy, unseen = replace(copy, last=copy.base), str(error)
     before = state_of(events[: len(events) - len(own)])
     [changes] = await store.changes([(copy.base, copy.last)])
     check, total = state.config.agent.check, state.spend.total
@@ -139,7 +143,8 @@ async def outcome(archive: Archive, run: str, copy: Copy) -> Attempt:
         failure = f"{_last_failed_check(own)} {why}".strip()
     return Attempt(
         run, copy, state.config.model.model_name, state.step - before.step,
-        None if total is None else total - before.spend.cost, state.time, changes, done and bool(changes), failure,
+        None if total is None else total - before.spend.cost, state.time, changes, done and bool(changes),
+        unseen or failure,
         suspects(changes, before.config.agent.check, copy.origin),
     )  # fmt: skip
 

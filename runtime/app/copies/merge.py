@@ -137,15 +137,26 @@ class Merger:
         [changes] = await store.changes([(now.tree, merged.tree)])
         unheld = (path for path in wanted if now.skipped.get(logged(path)) in (TOO_LARGE, UNREADABLE))
         left = {path: f"yours is {now.why_skipped(path)}, so no snapshot holds it" for path in unheld}
-        while True:  # what stays may be in the way of another
-            possible = {path: change for path, change in changes.items() if path not in left}
-            if not (blocked := obstacles(self._checkout, possible)):
-                break
-            left |= blocked
+        left = self._with_obstacles(left, changes, wanted)
+        possible = {path: change for path, change in changes.items() if path not in left}
         stay = {path: changes[path].old for path in left if path in changes}
         after = await store.kept_with(keeper, merged.tree, stay) if stay else merged.tree
         conflicts = {path: why for path, why in merged.conflicts.items() if path not in left}
         return MergePlan(now, after, possible, conflicts, left, modes, record or self.copy), ours
+
+    def _with_obstacles(
+        self, left: dict[str, str], changes: dict[str, Change], wanted: dict[str, Change]
+    ) -> dict[str, str]:
+        """Adds to `left` the changes that cannot be made safely. What stays may be in the way of another."""
+        while True:
+            possible = {path: change for path, change in changes.items() if path not in left}
+            blocked = obstacles(self._checkout, possible)
+            if any(changes[path].new for path in left if path in changes):
+                edited = (path for path, change in possible.items() if not change.new and change != wanted.get(path))
+                blocked |= dict.fromkeys(edited, "your edits to it may belong in a file that is left out")
+            if not blocked:
+                return left
+            left = left | blocked
 
     async def _take(self) -> Snapshot:
         try:
