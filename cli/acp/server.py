@@ -3,8 +3,6 @@
 import asyncio
 import functools
 import os
-import stat
-import sys
 from asyncio import StreamReader, StreamWriter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -24,6 +22,7 @@ from runtime.cli.acp.pickers import SETTINGS, Pickers
 from runtime.cli.acp.prompts import Block
 from runtime.cli.acp.session import AcpSession
 from runtime.cli.acp.settings import McpServer, SessionSettings
+from runtime.cli.acp.streams import MAX_MESSAGE_BYTES, open_streams
 from runtime.cli.acp.updates import TITLE_CHARS, Outbox
 from runtime.cli.options import Settings
 from runtime.cli.signals import stop_signals
@@ -217,9 +216,11 @@ class AcpServer:
 
 async def serve(settings: Settings) -> None:
     """Serves an editor on stdin and stdout, until it disconnects or a signal arrives."""
-    reader, writer = await _streams()
+    reader, writer = await open_streams()
     with anyio.open_signal_receiver(*stop_signals()) as signals:
         await serve_streams(settings.layers(), reader, writer, signals.__anext__)
+    if reader.overflowed:
+        raise InputError(f"A message on stdin is over {MAX_MESSAGE_BYTES:,} bytes, so the connection was closed.")
 
 
 async def serve_streams(
@@ -238,22 +239,3 @@ async def serve_streams(
         with anyio.move_on_after(CLOSE_SECONDS):
             await server.close_all()
         group.cancel_scope.cancel()
-
-
-async def _streams() -> tuple[StreamReader, StreamWriter]:
-    """Returns private copies of stdin and stdout for the protocol.
-
-    Afterwards whatever a tool, a library or a child prints goes to stderr, and it reads nothing.
-    """
-    given, taken = os.fstat(0).st_mode, os.fstat(1).st_mode
-    if not (stat.S_ISFIFO(given) or stat.S_ISSOCK(given)) or stat.S_ISREG(taken):
-        raise InputError(
-            "`runtime acp` is for an editor to start, with pipes for stdin and stdout. Add it to your editor's"
-            " settings, or work here with: runtime start"
-        )
-    streams = await acp.stdio_streams()
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return streams
