@@ -15,6 +15,8 @@ from runtime.core.state import State
 from runtime.schemas import events as ev
 from runtime.schemas import updates as up
 
+RECENT_STEPS = 5
+
 
 class Attachment(Guest):
     """A terminal's connection to a run."""
@@ -22,7 +24,7 @@ class Attachment(Guest):
     client: SocketClient
 
     def __init__(self, client: SocketClient, after: int | None) -> None:
-        """What is shown begins after that event; or else with the open step."""
+        """What is shown begins after that event; or else with the last few steps."""
         self._after = after
         self.client, self.archive, self.servers = client, client.archive, {}
 
@@ -30,7 +32,7 @@ class Attachment(Guest):
         """Returns the chat."""
         state, after = self.client.state, self._after
         if after is None:
-            after = _before_open_step(await self.archive.store.read(state.run, state.seq), state)
+            after = _before_recent_steps(await self.archive.store.read(state.run, state.seq), state)
         return AttachedChat(self, follower, frontend, layers, after)
 
 
@@ -111,8 +113,13 @@ async def attached(run: str, agent: Agent, after: int | None = None) -> AsyncIte
         yield opened
 
 
-def _before_open_step(events: Sequence[ev.Event], state: State) -> int:
-    """Returns the event before the open step or question; with neither, the last."""
-    if state.in_step:
-        return next(event.seq for event in reversed(events) if type(event) is ev.ModelRequested) - 1
-    return state.question.seq - 1 if state.question else state.seq
+def _before_recent_steps(events: Sequence[ev.Event], state: State) -> int:
+    """Returns the event before the turn's last few steps, and before any open step or question."""
+    starts: list[int] = []
+    for event in reversed(events):
+        is_enough = len(starts) >= RECENT_STEPS or type(event) in (ev.RunStopped, ev.Rewound)
+        if is_enough and (starts or not state.in_step):
+            break
+        if type(event) is ev.ModelRequested:
+            starts.append(event.seq)
+    return min([*starts, state.question.seq if state.question else state.seq + 1]) - 1

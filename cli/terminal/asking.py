@@ -1,7 +1,7 @@
 """Draws a question. Every row has the bar, so no text can pass for a prompt."""
 
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rich.text import Text
 
@@ -17,8 +17,10 @@ BAR = styled("┃ ", "yellow")
 TEXTS = {"edit_file": {"old": "-", "new": "+"}, "write_file": {"content": "+"}, "apply_patch": {"patch": ""}}
 """The arguments that hold a file's text, each with its diff sign."""
 FEWEST_ROWS = 3
-LAYOUTS = (3, False), (1, False), (1, True)
-"""Each is tried in turn: the lines of context in a diff, and whether choices share rows."""
+Density = Literal["spaced", "tight", "terse"]
+"""How choices are set: a row each; sharing rows; or in a word each, on a screen that has room for little else."""
+LAYOUTS: tuple[tuple[int, Density], ...] = (3, "spaced"), (1, "spaced"), (1, "tight")
+"""Each is tried in turn: the lines of context in a diff, and the density."""
 
 
 class Card(NamedTuple):
@@ -30,8 +32,7 @@ class Card(NamedTuple):
     """All of what is asked about, if `rows` has no room for it."""
     shows_batch: bool
     """The later actions are all there, and whole."""
-    tight: bool
-    """The choices must share rows."""
+    density: Density
 
 
 def card(asked: Question, width: int, height: int) -> Card:
@@ -41,20 +42,26 @@ def card(asked: Question, width: int, height: int) -> Card:
     """
     room = width - len(BAR)
     why, bodies = _clamped(_why(asked, room), room), cache(partial(_body, asked, room))
-    for context, tight in LAYOUTS:
+    for context, density in LAYOUTS:
         body = bodies(context if asked.preview and asked.preview.diff else 0)
-        free = height - len(choices(asked, width, tight)) - len(why)
+        free = height - len(choices(asked, width, density)) - len(why)
         if len(body) + len(_later(asked, room, height)) <= free:
             break
-    later = _later(asked, room, free - len(body))
+    needed = min(len(body), FEWEST_ROWS)
+    if free < needed + bool(asked.later):
+        density = "terse"
+        free = height - len(choices(asked, width, density))
+        why = why[: max(free - needed - bool(asked.later), 0)]
+        free -= len(why)
+    later = _later(asked, room, free - len(body)) if free > needed else []
     shows_batch = later[1:-1] == _dimmed([row for action in asked.later for row in _whole_action(action, room)])
-    free = max(free - len(later), FEWEST_ROWS)
+    free = max(free - len(later), 2)
     if len(body) <= free:
-        return Card(_barred(later + body + why), [], shows_batch, tight)
+        return Card(_barred(later + body + why), [], shows_batch, density)
     tail = (free - 1) // 3
     head = free - 1 - tail
     gap = cut(styled(f"  … {count(len(body) - head - tail, 'more row')}. Ctrl-O shows all.", "bold yellow"), room)
-    return Card(_barred([*later, *body[:head], gap, *body[len(body) - tail :], *why]), _barred(body), False, tight)
+    return Card(_barred([*later, *body[:head], gap, *body[len(body) - tail :], *why]), _barred(body), False, density)
 
 
 def whole(asked: Question, width: int) -> list[Text]:
@@ -67,7 +74,7 @@ def whole(asked: Question, width: int) -> list[Text]:
     return rows
 
 
-def choices(asked: Question, width: int, tight: bool = False, selected: int = 0) -> list[Text]:
+def choices(asked: Question, width: int, density: Density = "spaced", selected: int = 0) -> list[Text]:
     """Returns the rows of a question's choices. `selected` is the number of the one that Enter takes."""
     room, rows, keys = width - len(BAR), list[Text](), questions.keys(asked)
     widest = max((len(key) for key, _ in keys), default=0)
@@ -75,10 +82,14 @@ def choices(asked: Question, width: int, tight: bool = False, selected: int = 0)
         for key, meaning in keys:
             rows += wrap(styled(meaning), room, styled(f"  {key:<{widest}}  ", "bold cyan"))
         return _barred(rows)
+    tight = density != "spaced"
     for number, (key, meaning) in enumerate(keys, 1):
         mark, style = ("❯", "bold cyan") if number == selected else (" ", "")
         label = styled(f"{mark} {number} ", "bold cyan") + styled(f"{key}  ", "dim")
-        if tight and questions.WORDS[key] in questions.MODES:
+        kind = questions.WORDS[key]
+        if density == "terse":
+            meaning = f"always {quoted(always.grants)}" if kind == "always" and (always := asked.choice(kind)) else kind
+        elif tight and kind in questions.MODES:
             meaning = meaning.partition(":")[0]
         entry = _clamped(wrap(styled(meaning, style), room, label), room)
         if tight and rows and rows[-1].cell_len + entry[0].cell_len < room:

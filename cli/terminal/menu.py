@@ -78,7 +78,7 @@ class QuestionMenu:
             self._card = size, asking.card(self.asked, size.columns, size.rows - 1)
         card = self._card[1]
         selected = self._selected if self.counting_down or not self._editor.buffer.text else 0
-        choices = asking.choices(self.asked, size.columns, card.tight, selected)
+        choices = asking.choices(self.asked, size.columns, card.density, selected)
         if not self._kept and (card.overflow or len(card.rows + choices) > size.rows):
             self._kept = True
             self._keep(card.overflow or card.rows)

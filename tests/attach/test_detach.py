@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 
 import anyio
 import pytest
@@ -142,3 +143,14 @@ def test_a_program_wakes_a_stopped_run_and_talks_to_it(here, home):
 
     anyio.run(talk)
     assert not is_live(log)
+
+
+def test_a_detached_run_keeps_to_its_worktree_until_it_is_merged(cli, here, workspace):
+    commit = "git -c user.name=a -c user.email=a@b.c commit -qm first"
+    subprocess.run(f"git init -q && touch old && git add old && {commit}", shell=True, cwd=workspace, check=True)
+    run, log = detach(cli, "--worktree", "side", "-y", *script(sh("echo hi > new"), "Done."))
+    assert here("attach", run).stdout == "Done.\n"
+    wait_for(lambda: not is_live(log))
+    assert not (workspace / "new").exists()
+    here("merge", run, "-y")
+    assert (workspace / "new").read_text() == "hi\n"

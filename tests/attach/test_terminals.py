@@ -167,3 +167,15 @@ def test_the_shell_sees_the_death_of_the_process_that_has_the_run(terminal, cli,
     pid_in(workspace / "never.pid")
     os.kill(writer(cli.logs()[-1]), signal.SIGKILL)
     assert window.code() is None and window.process.signalstatus == signal.SIGKILL
+
+
+def test_attaching_shows_the_last_steps_before_the_question(terminal, cli):
+    steps = [sh(f"echo step-{number}") for number in range(1, 8)]
+    run = cli("start", "--detach", "Go.", *script(*steps, sh("touch a"), "Finished.")).stdout.strip()
+    cli("attach", run, code=4)
+    window = terminal("attach", run)
+    window.see("Allow this?")
+    assert [number for number in range(1, 8) if f"│ step-{number}" in window.text] == [4, 5, 6, 7]
+    window.answer("Allow this?", "y")
+    window.see("Finished.")
+    cli("attach", run, "--stop")

@@ -266,4 +266,4 @@ def test_a_notice_about_the_settings_is_not_repeated_when_undo_reopens_the_run(t
     window.until(lambda: window.prompt == "> task")
     window.enter("")
     window.see("Two.")
-    assert " ".join(window.text.split()).count("is a link to a secret") == 1
+    assert " ".join(window.text.split()).count("leads to a secret") == 1

@@ -82,7 +82,7 @@ def test_no_text_reaches_the_screen_as_a_control_code_or_runs_over_the_edge(one,
             view.show(update)
     asked = approval(action, two, "--- a/a.py\n+++ b/a.py\n@@ -1,9 +1,9 @@\n-" + one + "\n+" + two)
     card = asking.card(asked, width, 19)
-    rows += card.rows + card.overflow + asking.choices(asked, width, card.tight, 1) + asking.whole(asked, width)
+    rows += card.rows + card.overflow + asking.choices(asked, width, card.density, 1) + asking.whole(asked, width)
     check(rows, width)
 
 
@@ -94,13 +94,13 @@ def test_an_approval_shows_every_character_of_the_command(command, width):
     assert joined == visible(command).expandtabs(4)
 
 
-@given(st.integers(1, 60), st.integers(0, 30), st.integers(17, 45), st.integers(60, 120))
+@given(st.integers(1, 60), st.integers(0, 30), st.integers(8, 45), st.integers(45, 120))
 def test_what_is_asked_about_is_on_screen_below_the_later_calls(lines, later, height, width):
     command = "\n".join(f"echo {number}" for number in range(lines))
     asked = approval(Action("bash", {"command": command}), why=command)
     asked = replace(asked, later=(Action("write_file", {"path": "other", "content": "text\n" * 9}),) * later)
     card = asking.card(asked, width, height)
-    rows = [row.plain for row in card.rows + asking.choices(asked, width, card.tight)]
+    rows = [row.plain for row in card.rows + asking.choices(asked, width, card.density)]
     assert len(rows) <= height and not any("text" in row for row in rows)
     assert not any("write_file" in row for row in rows[rows.index("┃ $ echo 0") :])
     assert any("Ctrl-O" in row for row in rows) == (sum(bool(re.match(r"┃ . echo \d+$", row)) for row in rows) < lines)
