@@ -120,6 +120,12 @@ class UserCommand(Record, tag="user.command", frozen=True):
     command: str
 
 
+class JobStopRequested(Record, tag="job.stop_requested", frozen=True):
+    """The user stops a background job. A `job.exited` follows."""
+
+    job: int
+
+
 class UserDelegated(Record, tag="user.delegated", frozen=True):
     """The user hands a task to a subagent. It begins a turn, in which the model is given the answer."""
 
@@ -523,7 +529,7 @@ class RunStopped(Record, tag="run.stopped", frozen=True):
 Input = (
     RunStarted | RunResumed | RunForked | ConfigChanged
     | UserMessage | UserCommand | UserDelegated | UserAnswered | UserContinued | Interrupted | UserLeft
-    | CompactionRequested | MessageDropped | MessageQueued | MessageDequeued
+    | CompactionRequested | MessageDropped | MessageQueued | MessageDequeued | JobStopRequested
     | ModelResponded | ModelFailed | DeadlinePassed | FactsObserved | ActionPaused | ActionFinished | JobExited
     | SpendFound | HooksAnswered | Noted | SnapshotTaken | RewindStarted | Rewound
 )  # fmt: skip

@@ -37,6 +37,8 @@ class Hook(Data, frozen=True, forbid_unknown_fields=True):
     """The root of the project whose file it was found in."""
     scripts: dict[str, str] = {}
     """The hash of each script of the project's that it runs, as the user trusted it."""
+    runs_code: bool = False
+    """It calls a program that runs the project's code, such as `npm test`. Only a file's hooks are examined."""
 
 
 class HookGroup(Data, frozen=True, forbid_unknown_fields=True):

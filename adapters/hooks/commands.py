@@ -3,7 +3,7 @@
 import re
 import secrets
 import shlex
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import anyio
 
@@ -28,12 +28,19 @@ BACKGROUND = "bash -c {command} <<<{given} >/dev/null 2>&1 &"
 
 
 async def run_command(
-    hook: Hook, given: str, shell: Shell, project: str, unset: Iterable[str], mask: Callable[[bytes], bytes]
+    hook: Hook,
+    given: str,
+    shell: Shell,
+    variables: Mapping[str, str],
+    unset: Iterable[str],
+    mask: Callable[[bytes], bytes],
 ) -> Exit:
     """Runs the command with `given` on its stdin. It raises `HookFailed`, and kills a command that prints too much."""
     mark, output = f"hook{secrets.token_hex(8)}", bytearray()  # a digit would join the escape before it
     script = "".join(f"unset {shlex.quote(name)} 2>/dev/null\n" for name in unset)
-    script += f"export CLAUDE_PROJECT_DIR={shlex.quote(project)}\n"
+    script += "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in variables.items())
+    if env_file := variables.get("CLAUDE_ENV_FILE"):
+        script += f"(umask 077; : >>{shlex.quote(env_file)}) 2>/dev/null\n"
     template = BACKGROUND if hook.background else FOREGROUND
     script += template.format(command=shlex.quote(hook.command), given=shlex.quote(given), mark=mark)
 

@@ -2,7 +2,10 @@
 
 import os
 import shlex
+import tempfile
+from contextlib import ExitStack
 from functools import partial
+from secrets import token_hex
 
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.processes import BASH, Processes
@@ -39,6 +42,9 @@ class Places:
         self._secrets = secrets
         self._host: Processes | None = None
         self._pinned: dict[tuple[str, str], dict[str, str]] = {}
+        self._env_files: dict[int, str] = {}
+        """The `CLAUDE_ENV_FILE` of each environment, by its `id`. One that a sandbox wrote is never read outside it."""
+        self._temporary = ExitStack()
 
     def pin(self, config: Config) -> None:
         """Notes how the scripts of the user's own hooks stand, before the model can write them."""
@@ -59,9 +65,14 @@ class Places:
         variables = config.environment.env
         keys = self._secrets.child_environ(config.environment.forward_env).keys() - self._secrets.child_environ().keys()
         keys |= {name for name, value in variables.items() if self._secrets.found_in(os.fsencode(value))}
-        if self.confines(hook, event, environment):
-            project = project if environment.workspace == cwd else environment.workspace
-            ended = await run_command(hook, given, partial(_inside, environment, project), project, keys, mask)
+        confined = self.confines(hook, event, environment)
+        if confined and environment.workspace != cwd:
+            project = environment.workspace
+        told = {"CLAUDE_PROJECT_DIR": project}
+        if event == "SessionStart":
+            told["CLAUDE_ENV_FILE"] = self._env_file(environment, confined)
+        if confined:
+            ended = await run_command(hook, given, partial(_inside, environment, project), told, keys, mask)
             if ended.code in CANNOT_START:
                 raise HookNotRun(f"could not be started: {ended.stderr.strip()}\n{IN_SANDBOX}")
             return ended
@@ -70,18 +81,33 @@ class Places:
         # A notifier starts elsewhere, so that no relative name finds a file of the model's.
         cwd = project if is_local or (hook.outside and environment.shares_files) else os.path.expanduser("~")
         own = {name: value for name, value in variables.items() if is_local and name not in keys}
-        return await run_command(hook, given, partial(self._on_host, cwd, own), project, (), mask)
+        return await run_command(hook, given, partial(self._on_host, cwd), own | told, (), mask)
+
+    def prelude(self, environment: Environment) -> str:
+        """Returns the shell text that gives a command the variables which `SessionStart` hooks set there."""
+        path = self._env_files.get(id(environment))
+        return f". {shlex.quote(path)} >/dev/null 2>&1; " if path else ""
 
     async def close(self) -> None:
         """Kills what the commands left running on this machine."""
-        if self._host:
-            await self._host.close()
+        with self._temporary:
+            if self._host:
+                await self._host.close()
 
-    async def _on_host(self, cwd: str, variables: dict[str, str], script: str, sink: Sink) -> int:
+    def _env_file(self, environment: Environment, confined: bool) -> str:
+        if confined:
+            return self._env_files.setdefault(id(environment), f"/tmp/hook-env-{token_hex(8)}")
+        if not isinstance(environment, Local):  # the commands cannot see this machine's files
+            return os.devnull
+        if id(environment) not in self._env_files:
+            folder = self._temporary.enter_context(tempfile.TemporaryDirectory(prefix="hook-env-"))
+            self._env_files[id(environment)] = os.path.join(folder, "env")
+        return self._env_files[id(environment)]
+
+    async def _on_host(self, cwd: str, script: str, sink: Sink) -> int:
         self._host = self._host or Processes(self._secrets.child_environ())
-        exports = "".join(f"export {shlex.quote(f'{name}={value}')}\n" for name, value in variables.items())
         # The script holds the hook's input, which other users could read in a list of processes.
-        return await self._host.run([*BASH, 'eval "$(cat)"'], sink, cwd, (exports + script).encode())
+        return await self._host.run([*BASH, 'eval "$(cat)"'], sink, cwd, script.encode())
 
     def _require_unchanged(self, hook: Hook, project: str) -> None:
         now = fingerprints(hook.command, project)

@@ -65,6 +65,10 @@ class HookRunner:
             transcript = str(store.path(run)) if isinstance(store, FileStore) else ""
             self._session = {"session_id": run, "transcript_path": transcript}
 
+    def prelude(self, environment: Environment) -> str:
+        """Returns the shell text that goes before each of the run's commands in that environment."""
+        return self._places.prelude(environment) if self._places else ""
+
     async def run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> HookAnswer:
         """Runs the hooks of a call, and merges their answers. A failure is in the answer, not raised."""
         from runtime.adapters.hooks import formatting

@@ -22,6 +22,8 @@ async def execute(
 ) -> Outcome:
     """Runs a command, sends its masked output to the sinks, and returns how it ended, even if it is cancelled."""
     masked = MaskingSink(context.secrets, *sinks)
+    if not (outside and getattr(context.environment, "can_leave", False)):  # the model can write a sandbox's file
+        command = context.prelude + command
     try:
         limits = [Countdown(seconds).wait] if seconds else []
         if (code := await first(lambda: context.environment.run(command, masked, outside), *limits)) is not None:

@@ -37,6 +37,8 @@ class Context(Generic[Deps]):
     entries: HistoryIndex
     deps: Deps
     """What the program gave this run as `deps=`. It is never logged."""
+    prelude: str = ""
+    """Shell text that goes before each command, for the variables that hooks have set."""
 
     @property
     def idempotency_key(self) -> str:

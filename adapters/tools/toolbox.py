@@ -88,9 +88,10 @@ class Toolbox:
         secrets: Secrets,
         facts: FactProvider | None = None,
         deps: Any = None,
+        prelude: Callable[[Environment], str] = lambda _: "",
     ) -> None:
         self._tools, self._environment, self._archive = tools, environment, archive
-        self._secrets, self._facts, self._deps = secrets, facts, deps
+        self._secrets, self._facts, self._deps, self._prelude = secrets, facts, deps, prelude
         self._jobs, self._entries = Jobs(), HistoryIndex(archive.store)
 
     def configure(self, tools: Mapping[str, Tool]) -> None:
@@ -118,8 +119,9 @@ class Toolbox:
 
         environment = self._environment(state.config)
         context = Context(
-            environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries, self._deps
-        )
+            environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries, self._deps,
+            self._prelude(environment),
+        )  # fmt: skip
         tool = state.setup.tool(item.action.tool)
         reads = bool(tool and tool.paths and tool.kind == "read")
         try:

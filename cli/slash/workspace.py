@@ -53,17 +53,23 @@ async def init(chat: Chat, notes: str) -> None:
     chat.run.post(ev.UserMessage(f"{INIT}\n\n{notes}".strip()))
 
 
-@command("/jobs")
-async def jobs(chat: Chat, _: str) -> str:
-    """List the background jobs that are running."""
+@command("/jobs", usage="[stop JOB|all]")
+async def jobs(chat: Chat, argument: str) -> str:
+    """List the background jobs, or stop one."""
     if not (running := chat.run.state.jobs):
         return "No job is running."
+    if argument:
+        chosen = [job for job in running if argument.split() in (["stop", str(job)], ["stop", "all"])]
+        if not chosen:
+            raise InputError(f"Type /jobs stop, and then `all` or a running job: {', '.join(map(str, running))}.")
+        chat.run.post(*map(ev.JobStopRequested, chosen))
+        return ""
     rows = [("JOB", "FOR", "COMMAND")]
     for item in transcript_of((await chat.archive.read(chat.run.id)).events).actions():
         if item.id in running:
             about = str(item.action.arguments.get("command") or subject(item.action))
             rows.append((str(item.id), duration(max(time.time() - (item.started or item.time), 0)), line(about, 200)))
-    return f"{columns(rows)}\n\nAsk the model to read or stop one. Closing the run stops them all."
+    return f"{columns(rows)}\n\n/jobs stop JOB stops one. Closing the run stops them all."
 
 
 @command("/export", usage="[FILE]")

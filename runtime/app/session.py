@@ -53,8 +53,9 @@ class Session:
         self._workspace = NoWorkspace(self._program, self._secrets) if bare else self._new_workspace(subagent)
         self._router = Router(self._secrets, self.archive.blobs)
         self._toolbox = Toolbox(
-            {}, self._workspace.environment, self.archive, self._secrets, wiring.services.facts, wiring.deps
-        )
+            {}, self._workspace.environment, self.archive, self._secrets, wiring.services.facts, wiring.deps,
+            self._workspace.hooks.prelude,
+        )  # fmt: skip
         self._engine: Engine | None = None
         self._policy_errors: list[Exception] = []
         self._configuring = anyio.Lock(fast_acquire=True)

@@ -61,5 +61,5 @@ def pending(state: State) -> list[Effect]:
     if state.snapshot_due and not (state.left and state.snapshot_due.cause == "turn"):
         effects.append(state.snapshot_due)
     if not state.left:
-        effects += map(WatchJob, state.jobs)
+        effects += (WatchJob(job) for job in state.jobs if job not in state.stopped_jobs)
     return effects

@@ -128,6 +128,8 @@ def _apply(state: State, event: ev.Event) -> State:
             return replace(state, queue=tuple(each for each in state.queue if each.seq != event.message))
         case ev.UserCommand():
             return turns.command(state, event)
+        case ev.JobStopRequested():
+            return turns.stop_job(state, event)
         case ev.UserDelegated():
             return turns.delegate(state, event)
         case ev.UserAnswered():

@@ -113,6 +113,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     foreign: bool = False
     title: str = ""
     """The start of the task."""
+    titled_by: int = 0
+    """The `seq` of the message that gave the title; or 0 if a hook blocked that, so that the next one gives it."""
     seq: int = 1
     time: float = 0.0
 
@@ -161,6 +163,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     last_action: int = 0
     children: int = 0
     jobs: tuple[int, ...] = ()
+    stopped_jobs: tuple[int, ...] = ()
+    """Those that the user has stopped. Nothing watches them, which ends them."""
     wrote: bool = False
     """An action may have changed files since the last snapshot fell due."""
     opened: bool = False

@@ -121,12 +121,13 @@ def interrupt(run: Simulator, draw: Draw) -> None:
 
 
 def intervene(run: Simulator, draw: Draw) -> None:
-    """Continue, run a command, ask for a review, compact, queue or drop a message, or add a note."""
+    """Continue, run a command, ask for a review, compact, queue or drop a message, stop a job, or add a note."""
     dropped = draw(st.sampled_from([message.seq for message in run.run.history.messages] or [0]))
     inputs = ev.UserContinued(), ev.UserCommand("ls"), ev.CompactionRequested(), ev.MessageDropped(dropped)
     review = [ev.UserDelegated("planner", "Review it.")] if run.state.title else []
+    stops = map(ev.JobStopRequested, run.state.jobs)
     queue = ev.MessageDequeued(run.state.queue[0].seq) if run.state.queue else ev.MessageQueued("Then the docs.")
-    run.post(draw(st.sampled_from((*inputs, *review, queue, ev.Noted("The workspace moved.")))))
+    run.post(draw(st.sampled_from((*inputs, *review, *stops, queue, ev.Noted("The workspace moved.")))))
 
 
 def configure(run: Simulator, draw: Draw) -> None:

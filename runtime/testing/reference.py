@@ -91,6 +91,7 @@ class Reference:
         self.grants: tuple[str, ...] = ()
         self.items: dict[int, Item] = {}
         self.jobs: set[int] = set()
+        self._stopped_jobs: set[int] = set()
         self._closed: Past = []
         self._bad_answers, self._broke_policy = 0, False
         self.request: ev.ModelRequested | None = None
@@ -205,7 +206,7 @@ class Reference:
 
     def effects(self) -> set[tuple[object, ...]]:
         """Return the effects that should be running. Any other that is running should be cancelled."""
-        wanted: set[tuple[object, ...]] = {("WatchJob", job) for job in self.jobs if not self.left}
+        wanted: set[tuple[object, ...]] = {("WatchJob", job) for job in self.jobs - self._stopped_jobs if not self.left}
         wanted |= {("Perform", n) for n, item in self.items.items() if item.stage == "running" and not item.cancelled}
         with_hooks = {call.action for call in self._calls.values()}
         if (number := self._next()) and self.items[number].facts is None and number not in with_hooks:
@@ -563,6 +564,8 @@ class Reference:
                 self._cut, self._owed = set(self._said), self._owed or None
             case ev.Noted(text) | ev.ModelWarned(text) | ev.ModeAnnounced(_, text):
                 self._tell(text)
+            case ev.JobStopRequested(job):
+                self._stopped_jobs |= {job} & self.jobs
             case ev.JobExited(job, text):
                 self.jobs.discard(job)
                 self._tell(text)

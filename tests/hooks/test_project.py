@@ -1,12 +1,17 @@
 """Hooks from files, through the command line: trust, bad settings, and a formatter's writes."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
-from runtime.adapters.hooks.scripts import fingerprints
+from runtime.adapters.environments.bubblewrap import problem
+from runtime.adapters.hooks.scripts import fingerprints, runs_code
 from tests.hooks.conftest import call, hook
 from tests.in_process import cli  # noqa: F401
+from tests.program import script
+from tests.terminal.conftest import terminal  # noqa: F401
 
 
 @pytest.fixture
@@ -117,3 +122,74 @@ def test_a_formatters_writes_are_the_runs_and_the_model_knows_of_them(start, wor
     assert all(line in diff for line in ("+THREE", "+1", "+done"))
     start.cli("rewind", "last", "--step", "0", "-y")
     assert {path.name: path.read_text() for path in workspace.glob("[!.]*")} == {"a.txt": "one\n"}
+
+
+@pytest.mark.parametrize("command", ["make -s check | cat", "sh .claude/check.sh"])
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_in_edits_mode_a_hook_runs_no_edit_until_the_user_agrees(start, terminal, workspace, command):  # noqa: F811
+    claude(workspace, PostToolUse=[hook(command, "Write")])
+    (workspace / ".claude/check.sh").write_text("cd . && make -s check\n")
+    start.cli("trust")
+    writes = [call("write_file", path="Makefile", content=f"check:\n\ttouch {name}\n") for name in "abc"]
+    assert command in start(writes[0], more=("--mode", "edits"), code=4).stderr
+    assert not (workspace / "a").exists()
+    window = terminal("start", "Go.", "--mode", "edits", *script(*writes[1:], "Both written."))
+    window.answer("Allow this?", "p")
+    window.see("Both written.")
+    assert sorted(path.name for path in workspace.glob("[abc]")) == ["b", "c"]
+    start(writes[0], more=("--mode", "edits"))
+    assert (workspace / "a").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("npm test", True),
+        ("CI=1 timeout 60 .venv/bin/pytest -q", True),
+        ("jq -r .tool_input.file_path | xargs -r npx prettier --write", True),
+        ("python3 -c 'import json'", True),  # which looks in the project first
+        ("if true; then go test ./...; fi", True),
+        ('echo "export PATH=./bin:$PATH" >> "$CLAUDE_ENV_FILE"', True),
+        ("jq -r .tool_input.file_path | xargs ruff format", False),
+        ("echo Please make sure; gofmt -w . # not npm", False),
+        ("cat docs/task.md >> make.log", False),
+        ("sh .claude/outer.sh", True),
+        ("sh tools/inner.sh", False),  # its fingerprint covers it
+        ("python3 tools/guard.py", True),
+        ("python3 .claude/guard.py", False),
+        ("~\0/a.sh", False),
+    ],
+)
+def test_which_hooks_run_the_projects_code(workspace, command, expected):
+    for folder in workspace / "tools", workspace / ".claude":
+        folder.mkdir()
+        (folder / "guard.py").write_text("import json\n")
+    (workspace / "tools/inner.sh").write_text("# npm is not needed\necho fine\n")
+    (workspace / ".claude/outer.sh").write_text('bash "$CLAUDE_PROJECT_DIR/tools/inner.sh"\n')
+    assert runs_code(command, str(workspace)) == expected
+
+
+@pytest.mark.parametrize("mode", ["yolo", "auto"])
+def test_a_session_start_hook_sets_the_variables_of_later_commands(start, workspace, mode):
+    if mode == "auto" and problem("bwrap"):
+        pytest.skip("needs bubblewrap")
+    lines = 'set -eu; echo "export A=one" >> "$CLAUDE_ENV_FILE"', 'echo "export B=$CLAUDE_ENV_FILE" >> $CLAUDE_ENV_FILE'
+    claude(workspace, SessionStart=list(map(hook, lines)))
+    start.cli("trust")
+    outside = [call("bash", command="echo [$A] > outside", outside=True)] if mode == "auto" else []
+    start({"command": "echo $A $B $(stat -c %a $B) > seen"}, *outside, more=("--mode", mode), code=None)
+    value, path, permissions = (workspace / "seen").read_text().split()
+    assert (value, permissions, Path(path).exists()) == ("one", "600", False)
+    if outside:
+        start.cli("resume", "last", "--approve")
+        assert (workspace / "outside").read_text() == "[]\n"
+
+
+def test_a_blocked_message_is_not_the_title(start, workspace):
+    claude(workspace, UserPromptSubmit=[hook("! grep -q Go || exit 2")])
+    start.cli("trust")
+    start(code=3)
+    assert "Go." not in start.cli("list").stdout
+    for text in "Second.", "Third.":
+        start.cli("resume", "last", "-t", text)
+    assert "Second." in start.cli("list").stdout

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.program import call, script, sh
+from tests.program import alive, call, script, sh
 
 READY, WAIT = "What should be done?", sh("until [ -e go ]; do sleep 0.05; done")
 ENDINGS = signal.SIGKILL, signal.SIGTERM
@@ -91,6 +91,26 @@ def test_diff_jobs_export_and_init(cli, workspace):
         assert expected in text
     assert "Made." in (workspace / "out.md").read_text() and (workspace / "mine.md").read_text() == "kept"
     assert "AGENTS.md" in said(cli)[-1]
+
+
+def test_the_user_stops_one_job_while_the_model_waits_for_it(terminal, cli, workspace):
+    jobs = [call("bash", command=f"echo $$ > {name}; exec sleep 300", background=True) for name in "ab"]
+    window = terminal("start", "-y", *script(*jobs, call("job", id=1, action="wait", timeout=300), "Seen."))
+    window.see(READY)
+    window.enter("task")
+    window.see("○ job")
+    first, second = (
+        int(window.until(lambda path=workspace / name: path.exists() and path.read_text())) for name in "ab"
+    )
+    window.enter("/jobs stop 9")
+    window.see("running job: 1, 2")
+    window.enter("/jobs stop 1")
+    window.see("Seen.")
+    assert (alive(first), alive(second)) == (False, True)
+    window.enter("/jobs stop all")
+    window.see("Job 2 was stopped")
+    assert not alive(second)
+    cli("replay", "last")
 
 
 def test_runs_are_listed_with_dates_and_branches_and_a_lone_message_resumes_the_last(cli, workspace):

@@ -25,7 +25,7 @@ INTERRUPTED = "The user interrupted you, and now lets you go on."
 ERRORS = {error.__name__: error for error in (StaleAnswer, InputError, Failure)}
 PERSONAL = (
     ev.UserMessage, ev.UserCommand, ev.UserDelegated, ev.UserContinued, ev.Interrupted, ev.CompactionRequested,
-    ev.MessageDropped, ev.MessageQueued, ev.MessageDequeued,
+    ev.MessageDropped, ev.MessageQueued, ev.MessageDequeued, ev.JobStopRequested,
 )  # fmt: skip
 """An answer must name its question, and settings must be checked, so those have requests of their own."""
 

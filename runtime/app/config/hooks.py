@@ -1,11 +1,13 @@
 """Hooks in layers of settings: which of another program's can be used, and where each was found."""
 
+import os
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
+from runtime.adapters.hooks.scripts import runs_code
 from runtime.app.config.check import hook_problem
 from runtime.app.config.layers import Layer, Tree
 from runtime.schemas.hooks import HookGroup
@@ -44,15 +46,18 @@ def commands(layer: Layer) -> list[str]:
 
 
 def from_user(layer: Layer) -> Layer:
-    """Marks the hooks of the user's own file."""
-    return layer._replace(values=_rewritten(layer.values, lambda hook: hook | {"origin": "user"}))
+    """Marks the hooks of the user's own file. They belong to no project, so only scripts named in full are read."""
+    return layer._replace(
+        values=_rewritten(layer.values, lambda hook: _examined(hook, os.devnull) | {"origin": "user"})
+    )
 
 
 def from_project(layer: Layer, folder: str, scripts: Mapping[str, dict[str, str]]) -> Layer:
     """Marks the hooks of a project's file, each with its scripts as they were trusted."""
 
     def marked(hook: Tree) -> Tree:
-        return hook | {"origin": "project", "folder": folder, "scripts": scripts.get(str(hook.get("command")), {})}
+        trusted = scripts.get(str(hook.get("command")), {})
+        return _examined(hook, folder) | {"origin": "project", "folder": folder, "scripts": trusted}
 
     return layer._replace(values=_rewritten(layer.values, marked))
 
@@ -67,6 +72,10 @@ def without_found(values: Tree) -> Tree:
         for event, groups in events.items()
     }
     return values | {"hooks": {event: groups for event, groups in kept.items() if groups}}
+
+
+def _examined(hook: Tree, folder: str) -> Tree:
+    return hook | {"runs_code": True} if runs_code(str(hook.get("command")), folder) else hook
 
 
 def _usable(event: str, group: Tree, hook: Any) -> Tree:

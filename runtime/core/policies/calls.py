@@ -10,13 +10,22 @@ from msgspec.structs import replace
 from runtime.core.patch_format import is_patch_tool, named_paths, sections_of
 from runtime.core.policies.paths import is_protected, shown
 from runtime.core.policies.reading import restriction
-from runtime.core.policies.rules import allows_path, glob_match, matches_path, matches_tool, names_only, words_of
+from runtime.core.policies.rules import (
+    allows,
+    allows_path,
+    glob_match,
+    matches_path,
+    matches_tool,
+    names_only,
+    words_of,
+)
 from runtime.core.policies.shell import grants
 from runtime.core.policies.shell.lexer import Word
 from runtime.core.policies.shell.probes import PROTECTED_FLAG, PathProbe, objections
 from runtime.core.policies.verdicts import Case, allowed, asked, rule_matched, strictest, truncate, unchecked
 from runtime.schemas.actions import Action, ToolSpec, Verdict
 from runtime.schemas.config import Setup
+from runtime.schemas.hooks import every_hook
 
 TOOL_OF_KIND = {"read": "read_file", "write": "write_file"}
 """A deny or ask rule for one of these holds for every tool of its kind."""
@@ -96,8 +105,25 @@ def _judge(call: CallTarget, case: Case) -> Verdict:
         return replace(verdict, grants=offer)
     problem = _problem(call, case)
     if rule := _allow_rule(call, not problem, case):
-        return allowed(rule)
+        return (rule == "mode edits" and _about_hooks(case)) or allowed(rule)
     return asked(case.mode, problem or f"no rule allows `{truncate(call.subject)}`", offer)
+
+
+def _about_hooks(case: Case) -> Verdict | None:
+    """Returns a question if a hook could run an unread edit on this machine, and the user has not agreed to that."""
+    config = case.setup.config
+    local = config.environment.environment_class == "local"
+    hooks = {
+        grant: hook.command
+        for hook in every_hook(config.hooks)
+        if hook.runs_code and (local or hook.outside)
+        if (grant := shlex.join(["hook", hook.command])) not in case.grants
+        if not any(allows(rule, words_of(hook.command)) for rule in case.policy.allow)
+    }
+    if not hooks:
+        return None
+    reason = f"the hook `{truncate(next(iter(hooks.values())), 60)}` can run what the model writes, on this machine"
+    return asked(case.mode, reason, tuple(hooks))
 
 
 def _match_rules(decision: str, rules: Sequence[str], call: CallTarget, case: Case) -> Verdict | None:

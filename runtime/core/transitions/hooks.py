@@ -8,6 +8,8 @@ from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Verdict
 from runtime.schemas.hooks import HookAnswer
 
+BLOCKED = "(a message that a hook blocked)"
+
 
 def begin(state: State, call: ev.HooksCalled) -> State:
     """Opens a call. Those that only announce something are made once, whether or not an answer comes."""
@@ -30,6 +32,8 @@ def answer(state: State, event: ev.HooksAnswered) -> State:
     if call.action or call.event in ("PreCompact", "Stop", "SubagentStop"):
         hooks = replace(hooks, passed=hooks.passed | {(call.event, call.action)})
     state = replace(state, hooks=hooks)
+    if call.message and call.message == state.titled_by and said.decision == "deny":
+        state = replace(state, title=BLOCKED, titled_by=0)
     if item := state.action(call.action):
         state = actions.put(state, _amended(item, call, said))
     if call.event in ("Stop", "SubagentStop"):

@@ -18,13 +18,20 @@ def say(state: State, event: ev.UserMessage) -> State:
         state = actions.steer(state)
     if state.status or not state.title:
         state = begin(state)
-    return replace(go_on(state), title=state.title or event.text[:TITLE_CHARS], finish=None, steered=True)
+    if not (state.title and state.titled_by):
+        state = replace(state, title=event.text[:TITLE_CHARS], titled_by=event.seq)
+    return replace(go_on(state), finish=None, steered=True)
 
 
 def command(state: State, event: ev.UserCommand) -> State:
     """Adds a command that the user typed."""
     state = actions.add(state, "user", Action("bash", {"command": event.command}))
     return replace(state, finish=None) if state.config.agent.mode == "human" else state
+
+
+def stop_job(state: State, event: ev.JobStopRequested) -> State:
+    """Stops a job, if it is still running."""
+    return replace(state, stopped_jobs=tuple(job for job in state.jobs if job in (*state.stopped_jobs, event.job)))
 
 
 def delegate(state: State, event: ev.UserDelegated) -> State:
