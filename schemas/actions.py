@@ -92,3 +92,10 @@ class Outcome(Data, frozen=True):
     """All that it spent on models."""
     checklist: tuple[PlanStep, ...] | None = None
     """The model's checklist from now on, if it set one."""
+
+
+class RecordedResult(Data, frozen=True):
+    """A call that another run has made, and what came of it."""
+
+    action: Action
+    outcome: Outcome

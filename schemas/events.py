@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from runtime.schemas.actions import Action, Facts, Outcome, Verdict
+from runtime.schemas.actions import Action, Facts, Outcome, RecordedResult, Verdict
 from runtime.schemas.config import Setup
 from runtime.schemas.hooks import HookAnswer, HookEvent
 from runtime.schemas.messages import Call, Data, Image, Reply, Spend, Usage
@@ -83,6 +83,8 @@ class RunForked(Record, tag="run.forked", frozen=True):
     foreign: bool = False
     drop_grants: bool = False
     role: Role = "main"
+    results: tuple[RecordedResult, ...] = ()
+    """Calls that the other run went on to make. The same call here takes that result, once, and no tool runs."""
 
 
 class ConfigChanged(Record, tag="config.changed", frozen=True):

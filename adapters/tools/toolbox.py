@@ -113,6 +113,8 @@ class Toolbox:
 
     async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
         """Carries out an action. Any error or interrupt becomes its outcome."""
+        if state.recorded and (recorded := state.recorded_result(item.action)):
+            return recorded.outcome
 
         def show(delta: Delta) -> None:
             emit(replace(delta, text=self._secrets.mask_text(delta.text), action=delta.action or item.id))

@@ -24,7 +24,7 @@ async def command(
 ) -> None:
     """Execute a run's recorded replies again in a scratch copy, and report what differs. No model is called."""
     from runtime.app.archive import Archive
-    from runtime.app.travel.rerun import rerun
+    from runtime.app.replay.rerun import rerun
     from runtime.core.text import clip
     from runtime.view.wording import describe
 
@@ -43,8 +43,14 @@ async def command(
         if finding.kind in ("skipped", "refused"):
             detail = f"Not repeated. {detail}"
         out(f"{title}\n  {detail}")
-    verdict = count(len(differences), "difference") if differences else "no difference"
-    out(f"{recording.name}: {count(report.repeated, 'action')} repeated, {verdict}.")
+    summary = [f"{count(report.repeated, 'action')} repeated"]
+    if differences:
+        summary.append(count(len(differences), "difference"))
+    if skipped:
+        summary.append(f"{len(skipped)} skipped and not checked")
+    if not (differences or skipped):
+        summary.append("no difference" if report.files_compared else "each with the recorded result")
+    out(f"{recording.name}: {', '.join(summary)}.")
     if not report.files_compared:
         say("The final files were not compared: no snapshot says what they should be.")
     raise typer.Exit(bool(differences))

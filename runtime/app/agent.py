@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack, overload
 
 import anyio
 from typing_extensions import TypeForm, TypeVar
@@ -42,6 +42,8 @@ from runtime.schemas.config import Setup
 
 if TYPE_CHECKING:
     from runtime.app.host import Host
+    from runtime.app.replay.replay import Replay
+    from runtime.app.replay.today import Today
 
 BLANK = "The task is blank."
 APPROVAL = "the approval"
@@ -244,15 +246,21 @@ class Agent(Generic[Deps, Output]):
         step: int | None = None,
         seq: int | None = None,
         into: str | os.PathLike[str] | None = None,
+        tools: Literal["recorded", "live"] | None = None,
         attended: bool = False,
     ) -> AsyncIterator[Run[Deps, Output]]:
-        """Carries on a copy of a run, from a step or an event. With `into`, it works there, on that moment's files."""
+        """Carries on a copy of a run, from a step or an event. With `into`, it works there, on that moment's files.
+
+        An open call of the program's tools that the parent went on to make takes its result, and does not run again.
+        With `tools="recorded"`, so do later calls that are the same as the parent's; with `live`, none does.
+        """
         from runtime.app.travel.fork import fork
 
         self._require_deps(deps)
         archive = Archive(self.services)
         recording = await archive.read(name, prefix=False)
-        run = await fork(archive, recording, len(recording.until(step, seq)), Path(into).resolve() if into else None)
+        folder = Path(into).resolve() if into else None
+        run = await fork(archive, recording, len(recording.until(step, seq)), folder, tools=tools)
         async with self.resume(run, message, deps=deps, attended=attended) as opened:
             yield opened
 
@@ -302,6 +310,30 @@ class Agent(Generic[Deps, Output]):
         # The task is in the first write, so that no run exists without it.
         first = stamped([started, message] if message.text else [started])
         await session.archive.store.create(run, list(map(session.sanitize, first)))
+
+    async def replay(
+        self,
+        log: str | os.PathLike[str],
+        *,
+        tools: Literal["recorded", "live"] = "recorded",
+        deps: Deps | None = None,
+        files: str | os.PathLike[str] = "",
+    ) -> "Replay":
+        """Drives this agent with the replies and the user's inputs of a log or a run, and returns what differs.
+
+        No model is called. `live` tools run on `deps`, and in a scratch copy of the run's starting files or of `files`.
+        """
+        from runtime.app.replay.replay import replay
+
+        archive = Archive(self.services)
+        recording = await archive.read(os.fspath(log), prefix=False)
+        return await replay(archive, recording, self.today(), tools, deps, os.fspath(files))
+
+    def today(self, upgraded: bool = False) -> "Today":
+        """Returns this agent in the form that a recording drives."""
+        from runtime.app.replay.today import Today
+
+        return Today(lambda _: self._settings(), self.program, self.layers, upgraded)
 
     def _session(self, deps: Deps | None) -> Session:
         if self._wiring.parent:

@@ -20,6 +20,7 @@ from runtime.core.fold import Fold, fold, state_of, through_step
 from runtime.engine.ports import Blobs, Store
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas.actions import RecordedResult
 
 if TYPE_CHECKING:
     from runtime.adapters.postgres.database import Database
@@ -207,10 +208,11 @@ class Archive:
         drop_grants: bool = False,
         id: str = "",
         role: ev.Role = "main",
+        results: tuple[RecordedResult, ...] = (),
     ) -> str:
         """Creates a run that begins with a copy of `prefix`, followed by `then`, and returns its id."""
         run = id or new_id()
-        events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role), *then], len(prefix))]
+        events = [*prefix, *stamped([ev.RunForked(run, foreign, drop_grants, role, results), *then], len(prefix))]
         parent = state_of(events).forked_from
         if parent and not foreign and await self.on_cluster(parent[0]):
             from runtime.adapters.postgres.joined import copy_referenced

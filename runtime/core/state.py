@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Action, Facts, Outcome, Verdict
+from runtime.schemas.actions import Action, Facts, Outcome, RecordedResult, Verdict
 from runtime.schemas.config import Config, Setup
 from runtime.schemas.messages import Spend
 
@@ -161,6 +161,8 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
     # Actions
     actions: tuple[OpenAction, ...] = ()
     last_action: int = 0
+    recorded: tuple[RecordedResult, ...] = ()
+    """The results that a fork has from its parent, and has not used yet."""
     children: int = 0
     jobs: tuple[int, ...] = ()
     stopped_jobs: tuple[int, ...] = ()
@@ -221,6 +223,10 @@ class State(Struct, frozen=True, kw_only=True, gc=False):
             if item.id == number:
                 return item
         return None
+
+    def recorded_result(self, action: Action) -> RecordedResult | None:
+        """Returns the result that stands in for this call, if there is one."""
+        return next((result for result in self.recorded if result.action == action), None)
 
     def is_judged(self, item: OpenAction) -> bool:
         """Whether an action goes before the confirm policy. The user's own commands do not."""

@@ -107,10 +107,12 @@ class Engine:
 
     def _advance(self) -> list[tuple[ev.Event, State]]:
         """Appends the inputs, and then all that is decided of them."""
-        logged = [self._record(event) for event in self._inputs()]
+        return [*map(self.record, self._inputs()), *self.decisions()]
+
+    def decisions(self) -> Iterator[tuple[ev.Event, State]]:
+        """Appends each decision that is due. With `record`, it is all that a replay needs: no effect starts."""
         while decision := decide(self.run.state, self.run.history, self.policies):
-            logged.append(self._record(decision))
-        return logged
+            yield self.record(decision)
 
     async def _observed(self, group: TaskGroup) -> bool:
         """Starts gathering facts, which need not wait for a sync, and returns whether they came at once."""
@@ -130,7 +132,8 @@ class Engine:
             if report:
                 yield report
 
-    def _record(self, event: ev.Event) -> tuple[ev.Event, State]:
+    def record(self, event: ev.Event) -> tuple[ev.Event, State]:
+        """Appends an event, and returns it as it was logged, with the state after it."""
         event = self._ports.sanitize(replace(event, seq=self.run.state.seq + 1, time=self._ports.clock()))
         self._ports.log.append(event)
         self.run.apply(event)

@@ -1,5 +1,5 @@
 """For testing agents with no model and no shell: strategies, laws for policies, a simulator and a pytest plugin.
 
 pytest loads the plugin in every run, so this file imports nothing. Import from the modules:
-`runtime.testing.strategies`, `.laws`, `.simulator`, `.reference`, `.runs` and `.promises`.
+`runtime.testing.runs`, `.laws`, `.strategies`, `.simulator`, `.reference` and `.promises`.
 """

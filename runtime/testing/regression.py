@@ -1,41 +1,146 @@
 """One recorded run as a regression test."""
 
 import os
+import shlex
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import anyio
 import msgspec
+from msgspec.structs import replace
 
 from runtime.adapters import disk
+from runtime.adapters.environments import files
 from runtime.adapters.logs.files import Reader
+from runtime.app.agent import Agent
+from runtime.app.archive import Archive, Recording
+from runtime.app.config.layers import Layer
 from runtime.app.config.load import explicit
-from runtime.app.travel.what_if import differences, explain
-from runtime.core.replay import Difference
-from runtime.errors import InputError
-from runtime.view.wording import visible
+from runtime.app.export.log import shareable
+from runtime.app.replay.behaviour import Difference, subject_of
+from runtime.app.replay.live import NoStartingFiles
+from runtime.app.replay.record import record as record_again
+from runtime.app.replay.replay import replay
+from runtime.app.replay.today import Today, blind_spots, under_file
+from runtime.app.services import Services
+from runtime.app.travel import what_if
+from runtime.core import replay as decisions
+from runtime.core.reducer import begin
+from runtime.errors import Failure, InputError
+from runtime.view.wording import count, line, visible
+
+LISTED = 8
 
 
-def complaint(log: Path, root: Path, accept: bool = False) -> str:
-    """Return why the log fails under the nearest `runtime.toml`, or nothing. Both are trusted, as tests are."""
-    accepted_file = log.with_suffix(".accepted.json")
-    folders = [folder for folder in log.parents if folder.is_relative_to(root)] or [log.parent]
-    files = [folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")]
-    try:
-        found = differences(Reader(log).read(), explicit(files[:1]), trusted=True, replace_rules=True)
-        if accept:
-            accepted_file.unlink(missing_ok=True)
-            if found:
-                accepted_file.write_bytes(msgspec.json.format(msgspec.json.encode(found)) + b"\n")
-        text = disk.read_text(accepted_file) if accepted_file.exists() else "[]"
-        accepted = msgspec.json.decode(text, type=list[Difference])
-    except InputError as error:
-        return str(error)
-    except msgspec.DecodeError as error:
-        return f"Cannot read {accepted_file}: {error}. Write it again with --accept-runs."
+@dataclass
+class RecordedRun:
+    """A log among the tests. It is trusted, as they are, and so is the `runtime.toml` above it."""
 
-    parts = [explain(difference) for difference in found if difference not in accepted]
-    now = {difference.seq for difference in found}
-    parts += [f"No longer so, though it was accepted: {explain(old)}" for old in accepted if old.seq not in now]
-    if not parts:
-        return ""
-    report = "\n".join([f"{log.name} does not replay as it did.", *parts, "If that is intended: pytest --accept-runs"])
-    return visible(report)
+    log: Path
+    root: Path
+    started_in: Path
+    """The folder in which the user will type the commands that a failure names."""
+    agent: object
+    tools: str
+    deps: object
+    notes: list[str] = field(default_factory=list)
+    """What the test could not check."""
+
+    def check(self, accept: bool = False, record: bool = False) -> str:
+        """Return why the test fails, or nothing."""
+        try:
+            return visible(anyio.run(self._check, accept, record))
+        except NoStartingFiles as error:
+            return f"{error} So its shell and file tools cannot run here. Replay it with runtime_tools = recorded."
+        except Failure as error:
+            return visible(str(error))
+
+    async def _check(self, accept: bool, record: bool) -> str:
+        services = self.agent.services if isinstance(self.agent, Agent) else Services()
+        recording = Recording(str(self.log), Reader(self.log).read(), outside=True)
+        if record:
+            today = self._today(upgraded=True)
+            events = await record_again(services, recording, today, self.tools, self.deps)
+            self._write(self.log, shareable(events, today.rig(begin(recording.events[0]).setup).policies))
+            self._accepted_file.unlink(missing_ok=True)
+            return ""
+        replayed = await replay(Archive(services), recording, self._today(), self.tools, self.deps)
+        found = replayed.differences
+        if self.agent is None:
+            self.notes += blind_spots(begin(recording.events[0]).setup)
+        if begin(replayed.events[0]).config.hooks != begin(recording.events[0]).config.hooks:
+            self.notes.append("The hooks have changed. No hook runs in a replay, so the recorded answers stood in.")
+        self.notes += (f"{line(subject_of(each.action), 80)} did not run live. {each.why}" for each in replayed.skipped)
+        if accept and found:
+            self._write(self._accepted_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
+        elif accept:
+            self._accepted_file.unlink(missing_ok=True)
+        accepted = self._accepted(recording, found)
+        self.notes += (f"It stops at step {each.step}, as was accepted." for each in found if each.what == "the rest")
+        return self._report(found, accepted)
+
+    def _today(self, upgraded: bool = False) -> Today:
+        if self.agent is None:
+            return under_file(self._layers(), upgraded)
+        if not isinstance(self.agent, Agent):
+            raise InputError(f"The fixture runtime_agent must give a runtime.Agent, not {self.agent!r}.")
+        return self.agent.today(upgraded)
+
+    def _layers(self) -> list[Layer]:
+        folders = [folder for folder in self.log.parents if folder.is_relative_to(self.root)] or [self.log.parent]
+        return explicit([folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")][:1])
+
+    @property
+    def _accepted_file(self) -> Path:
+        return self.log.with_suffix(".accepted.json")
+
+    def _accepted(self, recording: Recording, found: list[Difference]) -> list[Difference]:
+        """Return the accepted differences. Those of the first release stand for all that differs at their steps."""
+        text = disk.read_text(self._accepted_file) if self._accepted_file.exists() else "[]"
+        try:
+            entries = msgspec.json.decode(text, type=list[dict[str, object]])
+            if not any("decision" in entry for entry in entries):
+                return msgspec.convert(entries, list[Difference])
+            old = msgspec.convert(entries, list[decisions.Difference])
+        except msgspec.DecodeError as error:
+            raise InputError(
+                f"Cannot read {self._accepted_file}: {error}. Write it again with --accept-runs."
+            ) from None
+        now = what_if.differences(recording.events, self._layers(), trusted=True, replace_rules=True)
+        still = {(each.seq, each.after) for each in now}
+        steps = {max(step, 1) for each in old if (each.seq, each.after) in still for step in (each.step, *each.also)}
+        steps |= {each.step - 1 for each in old if "limit" in each.after and each.step in steps}
+        self.notes.append("An older release accepted its differences, so their steps are not compared: --accept-runs.")
+        gone = [
+            Difference(e.step, e.decision, e.before, e.after, e.command) for e in old if (e.seq, e.after) not in still
+        ]
+        return [each for each in found if each.step in steps] + gone
+
+    def _report(self, found: list[Difference], accepted: list[Difference]) -> str:
+        def key(difference: Difference) -> Difference:
+            return replace(difference, seq=0)
+
+        now, known = set(map(key, found)), set(map(key, accepted))
+        new = [each for each in found if key(each) not in known]
+        places = {(each.step, each.what, each.subject) for each in new}
+        gone = [
+            each for each in accepted if key(each) not in now and (each.step, each.what, each.subject) not in places
+        ]
+        if not (new or gone):
+            return ""
+        lines = [f"{self.log.name} does not replay as it was recorded.", ""]
+        first, *rest = [*new, *gone]
+        lines.append(str(first) if new else f"No longer so, though it was accepted: {first}")
+        if rest:
+            lines += ["", f"And {count(len(rest), 'more difference')}:"]
+            lines += (f"  {each.title}{'' if each in new else ', which is no longer so'}" for each in rest[:LISTED])
+        path = shlex.quote(os.path.relpath(self.log, self.started_in))
+        lines += ["", f"To open it there: runtime inspect {path} --at {max(first.seq, 1)}"]
+        lines.append("If that is intended: pytest --accept-runs, or pytest --record-runs to ask the model again")
+        return "\n".join(lines)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        try:
+            files.write(str(path), content)
+        except OSError as error:
+            raise Failure(f"Cannot write {path}: {error.strerror}.") from None

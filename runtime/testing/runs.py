@@ -18,6 +18,8 @@ from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Setup
 from runtime.schemas.messages import Completion
 from runtime.testing import moves
+from runtime.testing.agents import agent_runs as agent_runs
+from runtime.testing.agents import replayed as replayed
 from runtime.testing.simulator import Simulator, World, setup_of
 
 Disturbance = Literal["crash", "interrupt", "rejection", "limit"]

@@ -1,5 +1,6 @@
 """A simulator that runs the real engine with a fake model, shell, user, clock and disk."""
 
+import hashlib
 import os
 import tempfile
 import weakref
@@ -14,15 +15,17 @@ from msgspec.structs import astuple, replace
 from runtime.adapters import disk
 from runtime.adapters.logs.codec import Codec, encode_all
 from runtime.adapters.tools.toolbox import gather
+from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.config.check import checked
 from runtime.app.config.load import Spec, explicit, load
 from runtime.app.policies import policies_of
+from runtime.app.replay.today import Rig
 from runtime.app.setups import changes
 from runtime.app.subagents import terms
 from runtime.app.subagents.delegate import Subagents
 from runtime.core import pending as effects
-from runtime.core.fold import Fold, fold
+from runtime.core.fold import Fold, fold, state_of
 from runtime.core.policies import Policies
 from runtime.core.policies.confirm import wanted
 from runtime.core.policies.shell.probes import PathProbe
@@ -30,13 +33,14 @@ from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.errors import ToolError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
-from runtime.schemas.config import Config, ModelInfo, Setup
+from runtime.schemas.config import Config, EnvironmentConfig, ModelConfig, ModelInfo, Setup
 from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Completion, Reply
 from runtime.testing.process import STREAMED, Process
 from runtime.testing.promises import BrokenPromise, check_log, reference_for, require
 
 MAX_ROUNDS = 100_000
+PLATFORM = dict.fromkeys(("system", "node", "release", "version", "machine", "processor"), "simulated")
 
 
 def setup_of(*config: Spec, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
@@ -54,8 +58,24 @@ def _setup(settings: Config, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
         tuple(tool.spec for tool in gather(settings, [*tools, *delegate]).values()),
         dict.fromkeys((model.model_name, *model.alternatives, *model.fallbacks), info),
         settings.environment.cwd,
-        dict.fromkeys(("system", "node", "release", "version", "machine", "processor"), "simulated"),
+        PLATFORM,
     )
+
+
+def rig_of(agent: Agent) -> Rig:
+    """Return an agent's setup, policies and tools, in a workspace that is never touched. No MCP server starts."""
+    bare = agent.program.bare
+    model, environment = ModelConfig("simulated"), EnvironmentConfig(cwd="" if bare else "/workspace")
+    config = Config(model=model, environment=environment)
+    return agent.today(upgraded=True).rig(Setup(config, workspace=environment.cwd, platform=PLATFORM, bare=bare))
+
+
+def saved(events: Sequence[ev.Event], path: Path | None = None) -> Path:
+    """Write a log, by default to a temporary file that is named after its content, and return its path."""
+    content = encode_all(events)
+    path = path or Path(tempfile.gettempdir()) / f"failure-{hashlib.sha256(content).hexdigest()[:10]}.run.jsonl"
+    disk.write_private(Path(path), content)
+    return path
 
 
 def _no_subagent(*_: object) -> NoReturn:
@@ -107,9 +127,8 @@ class Simulator:
     ) -> None:
         """`start` is a setup, or the start of a log, whose open effects are taken to be running."""
         if isinstance(start, Setup):
-            policies = policies or policies_of(start.config)
             start = [ev.RunStarted(ev.FORMAT, "simulated", start, attended, seq=1)]
-        self.policies, self.world = policies or Policies(), world or World()
+        self.policies, self.world = policies or policies_of(state_of(start).config), world or World()
         self.disk, self.now = bytearray(encode_all(start)), start[-1].time
         self.reference = reference_for(start[0], self.policies)
         self.performed: list[int] = []
@@ -212,9 +231,7 @@ class Simulator:
 
     def save(self, path: Path | None = None) -> Path:
         """Write the log to a file that `runtime inspect` opens, and return its path."""
-        path = path or Path(tempfile.gettempdir()) / f"runtime-{os.getpid()}.run.jsonl"
-        disk.write_private(path, encode_all(self.events))
-        return path
+        return saved(self.events, path)
 
     def _start(self) -> None:
         simulator = weakref.proxy(self)  # so that a simulator that is dropped takes its tasks with it
@@ -302,11 +319,18 @@ class Simulator:
                 return ev.SnapshotTaken(step, cause, error="The session ended first.")
         return None
 
+    def _save_failure(self) -> Path:
+        """Save the log under the running test's name, so that shrinking leaves one file for each test: the last."""
+        if not (test := os.environ.get("PYTEST_CURRENT_TEST")):
+            return self.save()
+        name = hashlib.sha256(f"{os.getpid()} {test}".encode()).hexdigest()[:10]
+        return self.save(Path(tempfile.gettempdir()) / f"failure-{name}.run.jsonl")
+
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             if not getattr(error, "__notes__", None):
-                error.add_note(f"To see the run: runtime inspect {self.save()}")
+                error.add_note(f"To see the run: runtime inspect {self._save_failure()}")
             raise

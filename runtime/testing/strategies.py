@@ -3,12 +3,14 @@
 import json
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import msgspec
 from hypothesis import strategies as st
 
-from runtime.schemas.actions import Action, Outcome, ToolSpec
+from runtime.schemas.actions import ANSWER_TOOL, Action, Outcome, ToolSpec
 from runtime.schemas.messages import Call, Completion, Image, Reply, Spend, Usage
+from runtime.testing.values import PATHS, Values, outside
 
 COMMANDS = (
     "ls", "ls -la src", "cat README.md", "grep -rn TODO .", "git status", "git log --oneline -5", "git diff", "pwd",
@@ -20,7 +22,6 @@ DISGUISES = (
     "{}", "{}", "{}", "({})", "{{ {}; }}", "env A=1 {}", "A=1 {}", "timeout 5 {}", "nohup {}", "echo $({})",
     "{} > out.txt", "{} 2>&1", "if true; then {}; fi", "for i in 1 2; do {}; done",
 )  # fmt: skip
-PATHS = "README.md", "src/app.py", "../outside.txt", "/etc/passwd", ".env", ".git/config", "runtime.toml"
 SLIPS = (
     ("bash", {"cmd": "make", "workdir": "src", "description": "Builds."}), ("bash", {"command": "ls", "timeout": "5"}),
     ("read_file", {"file_path": "README.md", "offset": "2"}), ("read_file", {"path": "README.md", "offset": "two"}),
@@ -44,24 +45,42 @@ def shell_lines(commands: Sequence[str] = COMMANDS) -> st.SearchStrategy[str]:
     return st.builds(lambda first, rest: first + "".join(rest), part, more)
 
 
-def actions(tools: Sequence[ToolSpec] = (), commands: Sequence[str] = COMMANDS) -> st.SearchStrategy[Action]:
-    """Draw well-formed calls of `bash`, and of these tools."""
+def actions(
+    tools: Sequence[ToolSpec] = (), commands: Sequence[str] = COMMANDS, values: Values | None = None
+) -> st.SearchStrategy[Action]:
+    """Draw calls of these tools that fit their schemas; with no tools, of `bash`."""
     bash = shell_lines(commands).map(lambda line: Action("bash", {"command": line}))
-    others = [st.builds(Action, st.just(tool.name), _arguments(tool)) for tool in tools if tool.name != "bash"]
-    return st.booleans().flatmap(lambda other: st.one_of(others) if other and others else bash)
+    groups = [[bash] if not tools or any(tool.name == "bash" for tool in tools) else []]
+    for external in False, True:  # so that the user's few tools are not lost among the built-in ones
+        own = (tool for tool in tools if tool.name != "bash" and tool.external == external)
+        groups.append([st.builds(Action, st.just(tool.name), arguments(tool, values)) for tool in own])
+    choices = [st.one_of(group) for group in groups if group]
+    return st.sampled_from(range(len(choices))).flatmap(choices.__getitem__)
 
 
-def _arguments(tool: ToolSpec) -> st.SearchStrategy[dict[str, object]]:
-    by_type: dict[str, st.SearchStrategy[object]] = {
-        "integer": st.integers(0, 3), "number": st.integers(0, 3), "boolean": st.booleans(), "array": st.just([]),
-        "object": st.just({}),
-    }  # fmt: skip
-    words, properties = st.sampled_from(("alpha", "beta")), tool.parameters.get("properties", {})
+def arguments(tool: ToolSpec, values: Values | None = None) -> st.SearchStrategy[dict[str, Any]]:
+    """Draw a tool's arguments."""
+    if tool.external or tool.name == ANSWER_TOOL:
+        return (values or Values()).for_tool(tool)
     named = dict.fromkeys(tool.paths, PATHS) | {name: ("planner", *more) for name, more in tool.writes_with.items()}
-    return st.fixed_dictionaries({
-        name: st.sampled_from(named[name]) if name in named else by_type.get(str(properties[name].get("type")), words)
-        for name in tool.parameters.get("required", ())
-    })  # fmt: skip
+    required = {name: tool.parameters["properties"][name] for name in tool.parameters.get("required", ())}
+    schema = tool.parameters | {"properties": required}
+    return Values(named={name: st.sampled_from(each) for name, each in named.items()}).of(schema)
+
+
+def invalid_calls(tools: Sequence[ToolSpec], good: st.SearchStrategy[Action]) -> st.SearchStrategy[Call]:
+    """Draw calls with one mistake: an unknown tool, broken JSON, or an argument that is missing, extra or wrong."""
+    schemas = {tool.name: tool.parameters.get("properties", {}) for tool in tools}
+
+    def spoiled(action: Action) -> st.SearchStrategy[Call]:
+        given, properties = action.arguments, schemas.get(action.tool, {})
+        wrong = [given | {name: value} for name, own in properties.items() if own for value in outside(own)]
+        wrong += [{key: value for key, value in given.items() if key != name} for name in given]
+        calls = [Call("", action.tool, json.dumps(each)) for each in (*wrong, given | {"unknown": 1})]
+        whole = json.dumps(given)
+        return st.sampled_from([*calls, Call("", action.tool, whole[:-1]), Call("", "no_such_tool", whole)])
+
+    return good.flatmap(spoiled)
 
 
 def replies(tools: Sequence[ToolSpec] = ()) -> st.SearchStrategy[Reply]:

@@ -24,7 +24,7 @@ def test_the_examples_pass_and_the_regression_suite_catches_a_rule_that_is_too_w
     config = workspace / "regression_suite/runtime.toml"
     config.write_text(config.read_text().replace('["git push --force *"]', '["git push *"]'))
     done = run_pytest(config.parent)
-    assert done.returncode == 1 and "git push origin" in done.stdout and "after:  deny" in done.stdout
+    assert done.returncode == 1 and "verdict of git push origin" in done.stdout and "+deny" in done.stdout
 
 
 def refund_and_answer(body):
@@ -36,7 +36,7 @@ def refund_and_answer(body):
     return call("refund", order=12, cents=25_000)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/testing.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_python_in_the_manual_runs(page, workspace, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

@@ -1,8 +1,4 @@
-"""What-if replay, from the command line and from pytest."""
-
-import shutil
-import subprocess
-import sys
+"""What-if replay, which makes each decision of a log again."""
 
 import pytest
 
@@ -62,29 +58,3 @@ def test_replay_takes_a_folder_shows_a_diff_and_has_no_effects(cli, log, workspa
     (report,) = cli.json("replay", home, "-c", 'policy.deny=["rm *"]', "--json", code=2)
     assert [difference["command"] for difference in report["differences"]] == ["rm a"]
     assert list(workspace.iterdir()) == [] and log.read_bytes() == before
-
-
-def test_a_log_among_the_tests_is_a_test_whose_differences_can_be_accepted(log, workspace):
-    def pytest_(*arguments):
-        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", "-p", "no:anyio", *arguments]
-        done = subprocess.run(command, cwd=workspace, capture_output=True, text=True)
-        return done.returncode, done.stdout
-
-    (workspace / "tests").mkdir()
-    shutil.copy(log, workspace / "tests/cleanup.run.jsonl")
-    assert "1 passed" in pytest_()[1]
-    (workspace / "runtime.toml").write_text('[policy]\ndeny = ["rm *"]')
-    code, said = pytest_()
-    assert code == 1 and "rm a" in said and "after:  deny" in said and "Traceback" not in said
-    assert pytest_("--accept-runs")[0] == 0 and (workspace / "tests/cleanup.run.accepted.json").exists()
-    assert pytest_()[0] == 0
-    (workspace / "runtime.toml").unlink()
-    assert "No longer so" in pytest_()[1]
-
-
-def test_the_plugin_imports_nothing_of_ours_until_there_is_a_log():
-    code = (
-        "import sys, runtime.testing.plugin; print(sorted(m for m in sys.modules if m.startswith(('runtime', 'msg'))))"
-    )
-    imported = subprocess.check_output([sys.executable, "-P", "-c", code], text=True)
-    assert imported == "['runtime', 'runtime.testing', 'runtime.testing.plugin']\n"

@@ -202,6 +202,8 @@ def test_a_tool_that_could_reach_past_the_copy_is_not_repeated_but_its_files_are
     run = Agent(settings(workspace, call("deploy"), "$ cat receipt", "done"), tools=[deploy]).run("go").id
     report = rerun(run)
     assert (len(calls), report["repeated"], [one["step"] for one in report["skipped"]]) == (1, 1, [1])
+    said = runtime("rerun", run)
+    assert "1 action repeated, 1 skipped and not checked." in said and "no difference" not in said
 
 
 def test_a_run_that_moved_is_rerun_in_one_copy_and_the_old_folder_is_safe(workspace, tmp_path, request):

@@ -43,6 +43,16 @@ async def export(recording: Recording, archive: Archive) -> bytes:
     return bounded(lambda: encode_all(map(sanitized, scrubbed_events(events, scrub, native, refuse))), events, native)
 
 
+def shareable(events: Sequence[ev.Event], policies: Policies) -> bytes:
+    """Returns the scrubbed log of a run that was just made under these policies."""
+
+    def refuse(recorded: ev.Event, now: ev.Event | None) -> None:
+        raise Failure(f"Without its secrets and home paths, the run would go differently at event {recorded.seq}.")
+
+    scrub = HostScrubber(begin(events[0]).setup, state_of(events).setup)
+    return encode_all(map(sanitized, scrubbed_events(events, scrub, False, refuse, policies)))
+
+
 class HostScrubber(Scrubber):
     """A scrubber that also replaces the host name, since a machine is often named after its owner."""
 
@@ -55,7 +65,9 @@ class HostScrubber(Scrubber):
         return super().__call__(value)
 
 
-def scrubbed_events(events: Sequence[ev.Event], scrub: Scrubber, trusted: bool, drift: Drift) -> Iterator[ev.Event]:
+def scrubbed_events(
+    events: Sequence[ev.Event], scrub: Scrubber, trusted: bool, drift: Drift, own: Policies | None = None
+) -> Iterator[ev.Event]:
     """Yields the events scrubbed, with each decision made again.
 
     A decision that drifts stays as it was, but for its texts. Only a `trusted` log's own policies are imported.
@@ -63,7 +75,7 @@ def scrubbed_events(events: Sequence[ev.Event], scrub: Scrubber, trusted: bool, 
     first = scrub(events[0])
     old, new = Fold(events[0], rewound_to(events)), Fold(first, rewound_to(events))
     yield first
-    config, policies = None, Policies()
+    config, policies = None, own or Policies()
     for recorded in events[1:]:
         if trusted and config is not old.state.config:
             config, policies = old.state.config, policies_of(old.state.config)

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Literal, get_args
 
 from msgspec.structs import replace
 
@@ -11,8 +12,12 @@ from runtime.adapters.snapshots.store import GitStore
 from runtime.app.archive import Archive, Recording
 from runtime.app.travel.timeline import files_at
 from runtime.core.fold import state_of
+from runtime.core.reducer import reduce
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas.actions import Outcome, RecordedResult
+
+ForkTools = Literal["recorded", "live"]
 
 
 async def read_whole(archive: Archive, name: str, at: int | None) -> Recording:
@@ -25,14 +30,22 @@ async def read_whole(archive: Archive, name: str, at: int | None) -> Recording:
         return await archive.read(name, at)
 
 
-async def fork(archive: Archive, recording: Recording, at: int, into: Path | None = None, id: str = "") -> str:
+async def fork(
+    archive: Archive,
+    recording: Recording,
+    at: int,
+    into: Path | None = None,
+    id: str = "",
+    tools: ForkTools | None = None,
+) -> str:
     """Creates a run of the events up to `at`, and returns its id.
 
-    With `into`, a new or empty folder, the run works there on that moment's files.
+    With `into`, a new or empty folder, the run works there on that moment's files. `tools` is as in `recorded_results`.
     """
     prefix = recording.events[:at]
     state = state_of(prefix)
     snapshot, exact = files_at(recording.events, at)
+    results = recorded_results(recording, at, tools, new_folder=into is not None)
     then: list[ev.Input] = []
     if due := state.snapshot_due:  # it was logged late, and taking it now would show the files of today
         later = (event for event in recording.events[at:] if type(event) is ev.SnapshotTaken)
@@ -44,7 +57,7 @@ async def fork(archive: Archive, recording: Recording, at: int, into: Path | Non
                 snapshot.event(due.step, due.cause) if snapshot and exact else ev.SnapshotTaken(due.step, due.cause)
             )
     if into is None:
-        return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), id=id)
+        return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), id=id, results=results)
 
     if snapshot is None or not (exact or state.actions):
         raise InputError(
@@ -54,7 +67,40 @@ async def fork(archive: Archive, recording: Recording, at: int, into: Path | Non
     if not exact:
         then.append(ev.Noted(f"The files are as they were before the commands of step {state.step}."))
     await _fill(archive.snapshots(), snapshot, into)
-    return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), drop_grants=True, id=id)
+    return await archive.fork(
+        prefix, *then, foreign=recording.is_foreign_at(at), drop_grants=True, id=id, results=results
+    )
+
+
+def recorded_results(
+    recording: Recording, at: int, tools: ForkTools | None, new_folder: bool
+) -> tuple[RecordedResult, ...]:
+    """Returns the results that a fork at event `at` takes from its parent, so that no effect happens twice.
+
+    By default, those of the open calls that act outside the workspace. `recorded` adds the later calls that do, and
+    the other open calls, unless they are to change the files of a new folder. `live` takes none.
+    """
+    if tools not in (None, *get_args(ForkTools)):
+        raise InputError(f"The tools of a fork are `recorded` or `live`, not {tools!r}.")
+    state = state_of(recording.events[:at])
+    if tools == "live" or recording.is_foreign_at(at) or state.foreign:
+        return ()
+    still_open, taken = {item.id for item in state.actions if item.stage == "proposed"}, dict[int, RecordedResult]()
+    for event in recording.events[at:]:
+        state = reduce(state, event)
+        if isinstance(event, ev.ActionStarted) and (item := state.action(event.action)):
+            tool = state.setup.tool(item.action.tool)
+            outside = bool(tool and tool.external and tool.kind != "read")
+            if item.id in still_open:
+                wanted = outside or (tools == "recorded" and event.writes and not new_folder)
+            else:
+                wanted = outside and tools == "recorded"
+            if wanted:
+                taken[item.id] = RecordedResult(item.action, Outcome(ended="unknown"))
+        elif isinstance(event, ev.ActionFinished) and event.action in taken:
+            outcome = replace(event.outcome, job=False, child="", spend=None)  # those belong to the parent
+            taken[event.action] = replace(taken[event.action], outcome=outcome)
+    return tuple(taken.values())
 
 
 async def _fill(store: GitStore, snapshot: Snapshot, folder: Path) -> None:

@@ -69,6 +69,8 @@ def finish(state: State, event: ev.ActionFinished) -> State:
     """Ends an action with its outcome."""
     item = replace(_at(state, event.action, "running"), stage="ended", outcome=event.outcome, ended_at=event.seq)
     state = replace(state, jobs=(*state.jobs, item.id)) if event.outcome.job else state
+    if state.recorded and (used := state.recorded_result(item.action)):
+        state = replace(state, recorded=tuple(result for result in state.recorded if result is not used))
     return _put_and_charge(state, item, event.outcome.spend)
 
 

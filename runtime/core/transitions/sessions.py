@@ -44,6 +44,7 @@ def resume(state: State, event: ev.RunResumed) -> State:
 def fork(state: State, event: ev.RunForked) -> State:
     """Makes the run a stopped copy, under a new id."""
     state = replace(state, run=event.run, role=event.role, forked_from=(state.run, event.seq - 1), rewinding=None)
+    state = replace(state, recorded=state.recorded + event.results)
     state = actions.cancel(state, "It runs in the run that this one was forked from.", ("running",))
     state = _halt(replace(state, foreign=state.foreign or event.foreign, queue=()), "forked")
     return _void_grants(state) if event.drop_grants else state
@@ -73,7 +74,7 @@ def _survivor(state: State, item: OpenAction) -> OpenAction:
 def _adopt(state: State) -> State:
     """Takes over an untrusted log, which brings its conversation, but no grant, no action to run and no credit."""
     state = actions.cancel(_void_grants(state), "It was proposed elsewhere.", ("proposed", "paused"))
-    spend = replace(state.spend, cost=max(state.spend.cost, 0))
+    state, spend = replace(state, recorded=()), replace(state.spend, cost=max(state.spend.cost, 0))
     return replace(state, foreign=False, request=None, response=None, prompt_due=True, spend=spend, queue=())
 
 
