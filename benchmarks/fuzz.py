@@ -50,7 +50,7 @@ LOG = (Path(__file__).parents[1] / "examples/regression_suite/runs/release.run.j
 EVENTS = Codec().read(io.BytesIO(LOG))
 SETUP = begin(EVENTS[0]).setup
 TEXT = Setup(Config(model=ModelConfig(dialect="text")))
-BUNDLE = Path(__file__).parents[1] / "tests/bundles/format-1.run.zip"
+BUNDLE = Path(__file__).parents[1] / "tests/bundles/format-1.zip"
 with zipfile.ZipFile(BUNDLE) as golden:
     ENTRIES = {name: golden.read(name) for name in golden.namelist()}
 BUNDLED_LOG = b"\n".join(map(msgspec.json.encode, Codec().read(io.BytesIO(ENTRIES["runs/0.jsonl"]))))

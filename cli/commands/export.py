@@ -55,7 +55,7 @@ async def command(
         from runtime.app.export.bundle.exporting import bundle_of
 
         if output is None and sys.stdout.isatty():
-            raise InputError("A bundle is a zip file. Name one with -o, such as -o bug.run.zip.")
+            raise InputError("A bundle is a zip file. Name one with -o, such as -o bug.zip.")
         content, manifest, drift = await bundle_of(recording, archive)
         say_left_out(manifest)
         if drift:

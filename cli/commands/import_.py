@@ -12,7 +12,7 @@ from runtime.cli.waiting import waiting
 
 @waiting("Importing")
 async def command(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Such as bug.run.zip or run.traj.json.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Such as bug.zip or run.traj.json.")],
 ) -> None:
     """Make a run of a bundle or a mini-swe-agent trajectory, and print its id."""
     from runtime.app.archive import Archive

@@ -55,7 +55,8 @@ async def _source(archive: "Archive", recording: "Recording", undo: bool) -> "Co
     if not (found := copies_of(archive, recording)):
         raise InputError(
             f"Run {state.run} has no worktree and is no attempt, so there is nothing to merge. Its changes are in"
-            f" {state.config.environment.cwd}, and `runtime export {state.run} --format patch` prints them."
+            f" {state.config.environment.cwd or 'its snapshots'}, and"
+            f" `runtime export {state.run} --format patch` prints them."
         )
     if undo:
         return max(found, key=lambda copy: (bool(copy.writing), copy.merges[-1].time if copy.merges else 0))

@@ -319,15 +319,15 @@ class Agent(Generic[Deps, Output]):
         deps: Deps | None = None,
         files: str | os.PathLike[str] = "",
     ) -> "Replay":
-        """Drives this agent with the replies and the user's inputs of a log or a run, and returns what differs.
+        """Drives this agent with the replies and the user's inputs of a log, a bundle or a run; returns what differs.
 
         No model is called. `live` tools run on `deps`, and in a scratch copy of the run's starting files or of `files`.
         """
         from runtime.app.replay.replay import replay
+        from runtime.app.replay.source import recorded
 
-        archive = Archive(self.services)
-        recording = await archive.read(os.fspath(log), prefix=False)
-        return await replay(archive, recording, self.today(), tools, deps, os.fspath(files))
+        async with recorded(self.services, os.fspath(log), self._cwd() or ".") as (archive, recording):
+            return await replay(archive, recording, self.today(), tools, deps, os.fspath(files))
 
     def today(self, upgraded: bool = False) -> "Today":
         """Returns this agent in the form that a recording drives."""

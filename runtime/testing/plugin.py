@@ -1,11 +1,11 @@
-"""The pytest plugin: each `*.run.jsonl` is a test. pytest loads it in every run, so it imports nothing until one is."""
+"""The pytest plugin: each `*.run.jsonl` and `*.run.zip` is a test. pytest always loads it, so its imports wait."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-SUFFIX = ".run.jsonl"
+SUFFIX, BUNDLE_SUFFIX = ".run.jsonl", ".run.zip"
 NOTES = "runtime_notes"
 
 
@@ -31,7 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     """Collect each recorded run."""
-    return RunFile.from_parent(parent, path=file_path) if file_path.name.endswith(SUFFIX) else None
+    return RunFile.from_parent(parent, path=file_path) if file_path.name.endswith((SUFFIX, BUNDLE_SUFFIX)) else None
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

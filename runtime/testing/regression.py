@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from runtime.adapters import disk
 from runtime.adapters.environments import files
-from runtime.adapters.logs.files import Reader
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive, Recording
 from runtime.app.config.layers import Layer
@@ -21,6 +20,7 @@ from runtime.app.replay.behaviour import Difference, subject_of
 from runtime.app.replay.live import NoStartingFiles
 from runtime.app.replay.record import record as record_again
 from runtime.app.replay.replay import replay
+from runtime.app.replay.source import recorded
 from runtime.app.replay.today import Today, blind_spots, under_file
 from runtime.app.services import Services
 from runtime.app.travel import what_if
@@ -34,7 +34,7 @@ LISTED = 8
 
 @dataclass
 class RecordedRun:
-    """A log among the tests. It is trusted, as they are, and so is the `runtime.toml` above it."""
+    """A log or a bundle among the tests. It is trusted, as they are, and so is the `runtime.toml` above it."""
 
     log: Path
     root: Path
@@ -57,14 +57,21 @@ class RecordedRun:
 
     async def _check(self, accept: bool, record: bool) -> str:
         services = self.agent.services if isinstance(self.agent, Agent) else Services()
-        recording = Recording(str(self.log), Reader(self.log).read(), outside=True)
-        if record:
+        async with recorded(services, str(self.log), str(self.root)) as (archive, recording):
+            return await self._check_recording(services, archive, recording, accept, record)
+
+    async def _check_recording(
+        self, services: Services, archive: Archive, recording: Recording, accept: bool, record: bool
+    ) -> str:
+        if record and self._is_bundle:
+            self.notes.append("A bundle is not recorded again. Make the run again, and export it.")
+        elif record:
             today = self._today(upgraded=True)
             events = await record_again(services, recording, today, self.tools, self.deps)
             self._write(self.log, shareable(events, today.rig(begin(recording.events[0]).setup).policies))
             self._accepted_file.unlink(missing_ok=True)
             return ""
-        replayed = await replay(Archive(services), recording, self._today(), self.tools, self.deps)
+        replayed = await replay(archive, recording, self._today(), self.tools, self.deps)
         found = replayed.differences
         if self.agent is None:
             self.notes += blind_spots(begin(recording.events[0]).setup)
@@ -91,8 +98,12 @@ class RecordedRun:
         return explicit([folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")][:1])
 
     @property
+    def _is_bundle(self) -> bool:
+        return self.log.suffix == ".zip"
+
+    @property
     def _accepted_file(self) -> Path:
-        return self.log.with_suffix(".accepted.json")
+        return self.log.with_suffix(".zip.accepted.json" if self._is_bundle else ".accepted.json")
 
     def _accepted(self, recording: Recording, found: list[Difference]) -> list[Difference]:
         """Return the accepted differences. Those of the first release stand for all that differs at their steps."""
@@ -135,8 +146,10 @@ class RecordedRun:
             lines += ["", f"And {count(len(rest), 'more difference')}:"]
             lines += (f"  {each.title}{'' if each in new else ', which is no longer so'}" for each in rest[:LISTED])
         path = shlex.quote(os.path.relpath(self.log, self.started_in))
+        path = f"$(runtime import {path})" if self._is_bundle else path
         lines += ["", f"To open it there: runtime inspect {path} --at {max(first.seq, 1)}"]
-        lines.append("If that is intended: pytest --accept-runs, or pytest --record-runs to ask the model again")
+        again = "" if self._is_bundle else ", or pytest --record-runs to ask the model again"
+        lines.append(f"If that is intended: pytest --accept-runs{again}")
         return "\n".join(lines)
 
     def _write(self, path: Path, content: bytes) -> None:

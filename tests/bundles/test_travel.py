@@ -30,7 +30,7 @@ from tests.travel.ground import (
     texts,
 )
 
-GOLDEN = Path(__file__).with_name("format-1.run.zip")
+GOLDEN = Path(__file__).with_name("format-1.zip")
 TOKEN, VALUE = "ghp_" + "a1B2" * 9, "Zq8vT3mK9xW2pL7r"
 
 

@@ -13,7 +13,7 @@ FORMATS = {
 
 SUFFIXES = {
     ".run.jsonl": "log",
-    ".run.zip": "bundle",
+    ".zip": "bundle",
     ".html": "html",
     ".md": "markdown",
     ".patch": "patch",

@@ -20,8 +20,6 @@ from runtime.core.state import child_id
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 
-NO_WORKSPACE = {"config": {"environment": {"cwd": ""}}}
-
 
 async def import_bundle(path: Path, archive: Archive) -> tuple[str, Manifest]:
     """Stores a bundle, and returns the new run's id and the manifest. If it fails, nothing is left."""
@@ -59,16 +57,21 @@ async def store_files(bundle: Contents, archive: Archive, run: str) -> None:
         raise Failure(f"Cannot write in {archive.home}: {error.strerror}.") from None
 
 
+def moved(log: Log, cwd: str) -> Log:
+    """Returns a bundle's log, marked as such, with this folder as its only one on this machine."""
+    first, *rest = log
+    assert isinstance(first, ev.RunStarted), "the log has been loaded"
+    setup = patched(first.setup, {"config": {"environment": {"cwd": cwd}}})
+    return [replace(first, setup=setup, imported=len(log)), *map(_detached, rest)]
+
+
 def _adopted(logs: list[Log]) -> dict[str, Log]:
     """Returns the logs as they are stored, by id. Every id in them is new, so none can name a run of the user's."""
     names: defaultdict[str, str] = defaultdict(new_id)
     result: dict[str, Log] = {}
     for log in logs:
-        first, *rest = _renamed(log, names)
-        assert isinstance(first, ev.RunStarted), "the log has been loaded"
-        first = replace(first, setup=patched(first.setup, NO_WORKSPACE), imported=len(log))
         mark = ev.RunForked(names[state_of(log).run], foreign=True, role="subagent" if result else "main")
-        result[mark.run] = [first, *map(_detached, rest), *stamped([mark], len(log))]
+        result[mark.run] = [*moved(list(_renamed(log, names)), ""), *stamped([mark], len(log))]
     return result
 
 
