@@ -20,23 +20,26 @@ class Hook(Data, frozen=True, forbid_unknown_fields=True):
     """A shell command, or a function of the program's, that is called at an event."""
 
     command: Annotated[str, Meta(pattern=r"^\s*[^\x00\s][^\x00]*$")]
-    """For a function, its name."""
+    """A shell command, run by bash at the project's root. For a function, its name."""
     type: Literal["command", "function"] = "command"
+    """`function` is set by the runtime, for a hook that a program passes in."""
     timeout: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
-    """In seconds. 0 is the event's default."""
+    """Seconds until it is killed. 0 means 600, but 30 for `Notification` and 5 for `SessionEnd`."""
     on_failure: Literal["continue", "block"] = field(default="continue", name="onFailure")
+    """With `block`, a crash, a timeout or a broken answer blocks the message or the call."""
     condition: str = field(default="", name="if")
-    """Such as `Bash(git push *)`: it runs only for such calls."""
+    """Such as `Bash(git push *)` or `Edit(*.py)`. The hook runs if any part of a call may match, and can allow it only
+    if all of it does."""
     background: bool = field(default=False, name="async")
-    """Nothing waits for it, so it has no answer."""
+    """Nothing waits for it, so it has no answer or timeout. It is killed when the session ends."""
     outside: bool = False
-    """It runs on this machine, even if the model's commands run in a sandbox or a container."""
+    """Run it on this machine, even if the model's commands run in a sandbox or a container."""
     origin: Literal["", "user", "project"] = ""
-    """Whose settings file it was found in. Such hooks are read again when a run is resumed."""
+    """Set by the runtime: whose settings file it is from. Such hooks are read again on resume."""
     folder: str = ""
-    """The root of the project whose file it was found in."""
+    """Set by the runtime: the root of the project whose file it is from."""
     scripts: dict[str, str] = {}
-    """The hash of each script of the project's that it runs, as the user trusted it."""
+    """Set by the runtime: the hash of each project script that it runs, as the user trusted it."""
     runs_code: bool = False
     """It calls a program that runs the project's code, such as `npm test`. Only a file's hooks are examined."""
 
@@ -45,7 +48,9 @@ class HookGroup(Data, frozen=True, forbid_unknown_fields=True):
     """The hooks for the tools, or other subjects, that a matcher covers."""
 
     hooks: tuple[Hook, ...]
+    """The hooks to run."""
     matcher: str = ""
+    """Exact names such as `Edit|Write`, or else a regular expression. If empty, everything matches."""
 
 
 Hooks = dict[str, tuple[HookGroup, ...]]

@@ -49,8 +49,10 @@ class Bubblewrap:
         """The settings of this environment."""
 
         executable: str = "bwrap"
+        """The bubblewrap program."""
         wrapper_args: tuple[str, ...] = ()
-        """They follow our own, so they can loosen the sandbox: `--share-net`, or `--bind DIR DIR`."""
+        """More arguments, which can loosen the sandbox: `["--bind", "/data", "/data"]`, or `["--share-net"]`, which
+        also turns the proxy off."""
 
     can_leave = True
     gateway: Gateway | None = None

@@ -48,11 +48,15 @@ class Docker(Remote):
         """The settings of this environment."""
 
         executable: str = ""
+        """The engine's program. If empty, it is looked for on `PATH`."""
         global_args: tuple[str, ...] = ()
+        """Arguments before every subcommand."""
         run_args: tuple[str, ...] = ()
+        """Arguments for `run`, such as `["--network", "none"]`."""
         container_timeout: Annotated[str, msgspec.Meta(pattern=r"^(\d+(\.\d+)?[smhd]?)?$")] = ""
-        """How long it may run at a stretch, such as `2h`."""
+        """How long the container may run at a stretch, such as `2h`. The next command fails, and starts it again."""
         pull_timeout: Seconds = 600.0
+        """Seconds for the image to arrive and start."""
 
     engines: ClassVar[tuple[str, ...]] = "docker", "podman"
     _held: ClassVar[set[Path]] = set()

@@ -102,7 +102,7 @@ class RemoteOptions(msgspec.Struct, frozen=True):
     workdir: str = ""
     """A workspace inside the image. Without one, this machine's is mounted at its own path."""
     interpreter: tuple[str, ...] = ()
-    """The command follows it as one argument. The default is `bash -c`, or `sh -c` where there is no bash."""
+    """The shell, which gets the command as one more argument. If empty, `bash -c`, or `sh -c` without bash."""
 
 
 class ExitCodeParser:

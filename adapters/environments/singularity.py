@@ -24,9 +24,14 @@ class Singularity(Remote):
         """The settings of this environment."""
 
         executable: str = ""
+        """The engine's program. If empty, it is looked for on `PATH`."""
         global_args: tuple[str, ...] = ("--silent",)
+        """Arguments before every subcommand."""
         exec_args: tuple[str, ...] = ("--contain", "--cleanenv")
+        """Arguments for `exec`. Add `--fakeroot` to install packages, or `--userns` as root inside a container or
+        VM."""
         sandbox_build_retries: Annotated[int, msgspec.Meta(ge=1, le=100)] = 3
+        """Attempts to unpack the image, into `RUNTIME_HOME/containers/`."""
 
     def __init__(self, site: Site) -> None:
         self._options = msgspec.convert(site.config.environment.options, self.Options)

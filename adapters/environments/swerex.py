@@ -49,8 +49,9 @@ class Swerex(Remote):
         """The settings of this environment."""
 
         workdir: str = "/workspace"
+        """The workspace on that machine. Nothing is mounted."""
         deployment: dict[str, Any] = {}
-        """SWE-ReX's own settings, with their `type`."""
+        """SWE-ReX's own settings. Their `type` is `remote`, `docker` (the default), `modal`, `fargate` or `daytona`."""
 
     def __init__(self, site: Site) -> None:
         options = msgspec.convert(site.config.environment.options, self.Options)

@@ -18,28 +18,38 @@ class ScriptedCall(msgspec.Struct, forbid_unknown_fields=True):
     """A tool call in a scripted reply."""
 
     name: str
+    """The tool."""
     arguments: dict[str, Any] | str = {}
-    """A string is sent as it is, so it can be broken JSON."""
+    """Its arguments. A string is sent as it is, so it can be broken JSON."""
     id: str = ""
+    """The call's id. If empty, one is made."""
 
 
 class ScriptedOutput(msgspec.Struct, forbid_unknown_fields=True):
     """One entry of `model.outputs`: a reply, or a failure."""
 
     text: str = ""
+    """What the model says."""
     thinking: str = ""
+    """Its reasoning."""
     command: str = ""
     """Short for one call of `bash`, in the run's dialect."""
     calls: tuple[ScriptedCall, ...] = ()
+    """Its tool calls."""
     finish_reason: str = ""
+    """Such as `length`."""
     cost: Amount | None = None
+    """In USD, in place of `cost_per_call`."""
     usage: Usage | None = None
+    """Tokens, as `input`, `output`, `cache_read` and `cache_write`."""
     delay: Amount = 0.0
     """Seconds that it takes, spread over the text."""
     error: str = ""
     """If set, the attempt fails with this message, after any text."""
     error_kind: ev.FailureKind = "transient"
+    """The kind of that failure."""
     retry_after: Amount | None = None
+    """The seconds that the failure asks to wait."""
 
 
 class Deterministic:
@@ -49,7 +59,9 @@ class Deterministic:
         """The settings of this model."""
 
         outputs: tuple[str | ScriptedOutput, ...] = ()
+        """The replies, in order. A string is a reply with only that text."""
         cost_per_call: Amount = 0.0
+        """USD for each reply."""
 
     def __init__(self, route: Route) -> None:
         self._options = msgspec.convert(route.config.options, self.Options)
