@@ -147,7 +147,7 @@ async def _serve(runner: BatchRunner, progress: BatchProgress, options: BatchOpt
 
 def _announce(runner: BatchRunner, progress: BatchProgress, left: Sequence[BatchJob]) -> None:
     noun = noun_for(runner.jobs)
-    if done := runner.ended["done"]:
+    if done := runner.ended.total():
         progress.notice(f"Skipping {count(done, noun)}: done already.")
     lines = runner.results.lines
     if edited := [job for job in left if job.key in lines and lines[job.key].run not in (None, job.run)]:

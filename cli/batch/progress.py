@@ -172,6 +172,10 @@ def _lacks_score(result: TaskResult) -> bool:
     return bool(result.scorer) and result.score is None
 
 
+def _can_go_on(result: TaskResult) -> bool:
+    return result.status != "done" and not (result.gave_up and result.score is not None)
+
+
 def noun_for(jobs: Sequence[BatchJob] | Sequence[TaskResult]) -> str:
     """Returns what to call the jobs: tasks, unless a task has several."""
     return "run" if any(job.variant or job.try_ > 1 for job in jobs) else "task"
@@ -211,7 +215,7 @@ def summary(
         lines.append(
             f"Still in the cluster: {count(len(away), 'run')}. To end them: runtime cluster stop {away[0][:8]}"
         )
-    if statuses["done"] < len(results) or any(map(_lacks_score, results)):
+    if any(_can_go_on(result) or _lacks_score(result) for result in results):
         flags = " or ".join(sorted({LIMIT_FLAGS[each.limit] for each in results if each.limit in LIMIT_FLAGS}))
         higher = f", with a higher {flags}" if flags else ""
         lines.append(f"To carry on, run the same command again{higher}.")

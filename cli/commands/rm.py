@@ -30,6 +30,7 @@ async def command(
 ) -> None:
     """Delete runs, and the worktrees, snapshots, subagents and stored files that no other run refers to."""
     from runtime.app.archive import Archive
+    from runtime.app.batch.removal import remove_evaluations
     from runtime.app.copies.removal import remove_copies
     from runtime.app.travel.removal import finish_removals, remove
 
@@ -52,6 +53,8 @@ async def command(
         for report in await remove_copies(archive, ids):
             say(report)
         say(f"Deleted {listed(await remove(archive, ids), IDS_SHOWN)}.")
+        for folder in await remove_evaluations(archive, ids):
+            say(f"Deleted {folder}, whose runs are all gone.")
     elif not finished:
         say("No run was deleted.")
     if kept:

@@ -17,6 +17,7 @@ from runtime.app.bare import NO_WORKSPACE, bare_settings
 from runtime.app.batch.command_scorer import CommandScorer
 from runtime.app.batch.entries import Entry
 from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Contender, Evaluation
+from runtime.app.batch.removal import EVALUATIONS
 from runtime.app.batch.results import TaskResult, held
 from runtime.app.batch.scheduler import Scheduler
 from runtime.app.batch.scorers import FunctionScorer, ScoreFunction
@@ -57,7 +58,7 @@ async def evaluate(
     if callable(deps):
         make, deps, deps_for = deps, None, lambda _: make()
     home = Archive(agent.services).home
-    output = Path(folder or home / "evaluations" / new_id()).resolve()
+    output = Path(folder or home / EVALUATIONS / new_id()).resolve()
     contenders = {name: _contender(agent, each, output) for name, each in (variants or {"": []}).items()}
     scorer = CommandScorer(score, output) if isinstance(score, str) else score and FunctionScorer(score)
     given = TaskSet.read(Path(tasks)) if isinstance(tasks, str | os.PathLike) else TaskSet("tasks", _entries(tasks))

@@ -1,6 +1,8 @@
 """`runtime.evaluate`."""
 
+import asyncio
 import json
+import os
 from dataclasses import dataclass, field
 
 import pytest
@@ -104,3 +106,21 @@ async def test_bad_input_starts_nothing(home, tasks, options, why):
     with pytest.raises(InputError, match=why):
         await runtime.evaluate(Agent.bare(scripted("Done.")), tasks, **options)
     assert not home.exists()
+
+
+def test_rm_takes_a_default_folder_with_its_last_run(cli, tmp_path):
+    first, second = [asyncio.run(runtime.evaluate(desk(1), TASKS, deps=Ledger)) for _ in range(2)]
+    own = asyncio.run(runtime.evaluate(desk(1), TASKS, deps=Ledger, folder=tmp_path / "out"))
+    cli("rm", first.results[0].run, *(result.run for result in second.results))
+    assert [os.path.exists(each.folder) for each in (first, second, own)] == [True, False, True]
+    cli("rm", "--all")
+    assert [os.path.exists(each.folder) for each in (first, second, own)] == [False, False, True]
+
+
+async def test_running_it_again_gives_a_scored_failure_no_second_chance(tmp_path):
+    agent = Agent.bare(scripted(*[call("no_such_tool")] * 3, "Done.", agent={"max_consecutive_format_errors": 3}))
+    options = {"tasks": TASKS[:1], "folder": tmp_path / "out"}
+    first = await runtime.evaluate(agent, score=lambda trial: trial.answer == "Done.", **options)
+    assert [(result.status, result.score) for result in first.results] == [("limit", 0)]
+    again = await runtime.evaluate(agent, score=lambda trial: 2 * (trial.answer == "Done."), **options)
+    assert [(result.status, result.score, result.steps) for result in again.results] == [("limit", 0, 3)]

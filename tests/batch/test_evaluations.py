@@ -137,6 +137,7 @@ def test_the_agents_failures_are_scored_but_an_outage_or_a_total_limit_is_not(ba
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_a_scorer_that_is_interrupted_is_run_again(batch, tmp_path):
     batch.write("a")
     flags = *script("Done."), "--score", f"mkdir {tmp_path}/once$0 && sleep 600; echo 0.5"
@@ -227,3 +228,13 @@ def test_each_try_has_its_own_predictions_and_a_patch_that_applies(batch, repo):
         subprocess.run(["git", "apply", patch], cwd=repo.path, check=True)
         assert (repo.path / "out").read_text() == "new\n"
         (repo.path / "out").unlink()
+
+
+def test_a_scored_failure_stands_but_an_unscored_batch_tries_again(batch):
+    batch.write("a")
+    flags = script(*[call("no_such_tool")] * 3, "Done.")
+    for _ in range(2):
+        said = batch(*flags, "--score", 'test "$RUNTIME_ANSWER" = Done.', code=3)
+        assert (batch.column("score"), batch.column("steps")) == ([0], [3]) and "carry on" not in said.stdout
+    batch(*flags)
+    assert batch.column("answer") == ["Done."]

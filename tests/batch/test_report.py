@@ -134,3 +134,19 @@ def test_the_page_draws_any_scores_inside_its_charts_and_keeps_text_as_text(resu
         width, height = map(float, chart["viewbox"].split()[2:])
         assert all(0 <= float(dot["cx"]) <= width and 0 <= float(dot["cy"]) <= height for dot in chart.select("circle"))
     assert soup.select("svg circle")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ([0] * 5, [1, 1, 1, 1, 0], "no clear difference"),
+        ([0] * 2, [1, 0.95], "no clear difference"),
+        ([0] * 8, [1] * 7 + [0], "better"),
+        (range(10, 40), range(5, 35), "worse"),
+        ([0], [1], "no clear difference"),
+    ],
+)
+def test_a_verdict_needs_more_than_chance_could_give(results, old, new, verdict):
+    [comparison] = report(results(old=[[score] for score in old], new=[[score] for score in new])).comparisons
+    exact = stats.binomtest(comparison.better, comparison.better + comparison.worse).pvalue
+    assert comparison.verdict == verdict and (exact < 0.05) == (verdict != "no clear difference")

@@ -135,6 +135,7 @@ def test_a_patch_that_cannot_be_written_is_a_failure_not_an_empty_prediction(bat
     assert batch.patches() == {}
 
 
+@pytest.mark.slow
 def test_a_checkout_is_mounted_in_the_tasks_container(batch, repo, image, in_podman):
     commit = repo.commit({"calc.py": BUGGY})
     batch.write(instance(commit, repo=str(repo.path), image=image))
@@ -142,6 +143,7 @@ def test_a_checkout_is_mounted_in_the_tasks_container(batch, repo, image, in_pod
     assert_fixes(repo, commit, batch.patches()["owner__name-1"])
 
 
+@pytest.mark.slow
 def test_in_an_instances_image_the_patch_holds_only_the_runs_changes_even_across_a_stop(
     batch, repo, published, in_podman
 ):
@@ -153,6 +155,7 @@ def test_in_an_instances_image_the_patch_holds_only_the_runs_changes_even_across
     assert_fixes(repo, published["base_commit"], batch.patches()["owner__name-1"])
 
 
+@pytest.mark.slow
 def test_an_image_that_can_give_no_patch_fails_before_the_model_is_paid(batch, image, in_podman):
     batch.write(instance("abc", image=image))
     assert "A patch needs git" in batch(*script("Done."), *in_podman, code=1).stdout

@@ -109,6 +109,7 @@ def test_a_tasks_check_waits_for_approval_like_a_command_of_the_models(batch):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_the_same_command_resumes_in_mid_run_and_pays_for_no_logged_reply_again(batch, number):
     release = threading.Event()
 
@@ -166,6 +167,7 @@ def test_somebody_elses_results_are_not_overwritten(batch):
 
 
 @pytest.mark.parametrize(("limit", "queues"), [("-n 100", True), ("-S -n 40", False)])
+@pytest.mark.slow
 def test_few_open_files_fail_nothing_and_commands_keep_the_users_limit(batch, limit, queues):
     batch.write(*(f"t{number}" for number in range(30)))
     argv = [*RUNTIME, *batch.command, "-j", "30", "-y", *script(sh("ulimit -n >limit"), "Done.")]
@@ -174,6 +176,7 @@ def test_few_open_files_fail_nothing_and_commands_keep_the_users_limit(batch, li
     assert {Path(cwd, "limit").read_text().strip() for cwd in batch.column("cwd")} == {limit.split()[-1]}
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_live_table_in_which_outside_text_stays_text(batch, tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     batch.write({"id": "[red]a\u202e", "task": "x"}, "b")

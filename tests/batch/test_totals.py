@@ -89,6 +89,7 @@ def test_the_total_calls_count_subagents_and_tasks_that_are_filtered_out(batch):
     assert {line["id"]: line["steps"] for line in batch.lines()} == {"a": 2, "b": 0}
 
 
+@pytest.mark.slow
 def test_the_totals_survive_a_kill_with_the_request_that_it_cut_off(batch):
     release = threading.Event()
     batch.write("a")

@@ -17,7 +17,7 @@ from runtime.adapters.environments import quarantine
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch.jobs import BatchJob, Variant, plan
-from runtime.app.batch.results import RESULTS, Results, TaskResult
+from runtime.app.batch.results import RESULTS, Results, TaskResult, met_outage
 from runtime.app.batch.scorers import LOST, Scorer, Trial
 from runtime.app.batch.tasks import Task, TaskSet
 from runtime.app.batch.work import ENDED, explain
@@ -29,8 +29,6 @@ from runtime.schemas.config import Config
 from runtime.view.wording import line
 
 VARIANT_NAME = re.compile(r"\w[\w.+-]{0,59}", re.ASCII)
-OUTAGES = "transient", "rate_limit", "fatal"
-"""A run that failed after such a failure of its provider's says nothing about the agent."""
 NOTE_CHARS = 300
 WAIT_OUT_RATE_LIMITS = Layer("batch", {"model": {"wait_out_rate_limits": True}})
 Restore = Callable[[BatchJob, Path], Awaitable[None]]
@@ -139,7 +137,7 @@ class Evaluation:
         try:
             recording = await archive.read(job.run)
             state = state_of(recording.events)
-            if state.status not in ENDED or (state.failures and state.failures[-1].event.kind in OUTAGES):
+            if state.status not in ENDED or met_outage(state):
                 return replace(result, score_note="It was cut off by an error that is not the agent's.")
             if has_files := not (job.inside or agent.program.bare):
                 archive.home.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -23,6 +23,10 @@ from runtime.view.wording import describe
 
 RESULTS, PREDICTIONS, PATCHES, ID = "results.jsonl", "preds.jsonl", "patches", "batch-id"
 GOES_ON = "It goes on in the cluster."
+OUTAGES = "transient", "rate_limit", "fatal"
+"""A run that failed after such a failure of its provider's says nothing about the agent."""
+MISTAKES = "answers", "format", "stuck"
+"""The limits on the model's mistakes, whose counts start again when a run is resumed."""
 
 
 class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -53,6 +57,8 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """The scorer's last line, or why there is no score."""
     scorer: str = ""
     """A digest of the scorer and of the task's keys, so that a change to either is scored again."""
+    gave_up: bool = False
+    """The run ended by the agent's own failure, such as a refusal. Resuming it would be a second try."""
 
     @property
     def key(self) -> str:
@@ -69,13 +75,25 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
             describe(item.action) if item and item.stage == "proposed" else state.reason,
             state.answer or "", question.kind if question else "", state.limit.limit if state.limit else "",
             state.config.model.model_name, "" if job.inside else state.config.environment.cwd,
-            question=question.seq if question else 0, variant=job.variant, try_=job.try_,
+            question=question.seq if question else 0, variant=job.variant, try_=job.try_, gave_up=gave_up(state),
         )  # fmt: skip
 
     @classmethod
     def unstarted(cls, job: BatchJob, status: ev.Status, reason: str = "") -> Self:
         """Returns the result of a job that has no run."""
         return cls(job.task.id, None, status, 0, 0.0, reason, variant=job.variant, try_=job.try_)
+
+
+def met_outage(state: State) -> bool:
+    """Returns whether the provider failed a run's last request."""
+    return bool(state.failures) and state.failures[-1].event.kind in OUTAGES
+
+
+def gave_up(state: State) -> bool:
+    """Returns whether a run has ended by the agent's own failure."""
+    if state.status == "limit":
+        return state.limit is not None and state.limit.limit in MISTAKES
+    return state.status == "failed" and not met_outage(state)
 
 
 class Prediction(msgspec.Struct, frozen=True):

@@ -41,7 +41,7 @@ class BatchRunner(ABC):
         store: Store,
         evaluation: Evaluation | None,
     ) -> None:
-        self._evaluation = evaluation
+        self._evaluation, self._is_scored = evaluation, bool(evaluation and evaluation.scorer)
         self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
         self.pace = Backoff()
         self.ended: Counter[str] = Counter()
@@ -81,6 +81,10 @@ class BatchRunner(ABC):
         self.ended[result.status] += 1
         self._observer.ended(self.results.lines[job.key], line)
 
+    def _is_final(self, result: TaskResult) -> bool:
+        """Returns whether a run is not to be resumed. A scored failure stands, or a repeat would lift the mean."""
+        return result.status == "done" or (self._is_scored and result.gave_up)
+
     def _remaining(self, logged: Mapping[str, TaskResult]) -> list[BatchJob]:
         """Returns the jobs that are not done, and counts the rest.
 
@@ -89,15 +93,19 @@ class BatchRunner(ABC):
 
         def is_done(job: BatchJob) -> bool:
             line = self.results.lines.get(job.key)
-            if not (line and line.run == job.run and line.status == "done"):
+            if not (line and line.run == job.run and self._is_final(line)):
                 return False
             now = logged.get(job.run, line)
             if self.results.lacks_prediction(job) or (self._evaluation and self._evaluation.must_score(job, line)):
                 return False
-            return (now.status, now.steps) == ("done", line.steps)
+            return (now.status, now.steps) == (line.status, line.steps)
 
-        left = [job for job in self.jobs if not is_done(job)]
-        self.ended["done"] = len(self.jobs) - len(left)
+        left = []
+        for job in self.jobs:
+            if is_done(job):
+                self.ended[self.results.lines[job.key].status] += 1
+            else:
+                left.append(job)
         return left
 
     async def _current_result(self, job: BatchJob) -> TaskResult:

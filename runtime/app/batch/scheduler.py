@@ -109,7 +109,9 @@ class Scheduler(BatchRunner):
         self.open[id] = None
         with anyio.CancelScope() as self._scopes[id]:
             whole, deps = (evaluation.load(job), evaluation.deps(job)) if evaluation else (job, None)
-            result = await run_job(whole, self._agents[job.variant], self._workspaces, drive, deps=deps)
+            result = await run_job(
+                whole, self._agents[job.variant], self._workspaces, drive, deps=deps, one_try=self._is_scored
+            )
         if result and evaluation and not self.stopping:
             with anyio.CancelScope() as self._scopes[id]:
                 result = await evaluation.score(job, result, deps=LOST if job.run in self._begun else deps)

@@ -14,7 +14,7 @@ from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
-from runtime.app.batch.results import TaskResult
+from runtime.app.batch.results import TaskResult, gave_up
 from runtime.app.batch.workspaces import Workspaces, require_own_folder
 from runtime.app.resuming import require_question
 from runtime.app.run import Run
@@ -35,11 +35,13 @@ async def run_job(
     answer: tuple[bool, str] | None = None,
     deps: object = None,
     by: str = "",
+    one_try: bool = False,
 ) -> TaskResult:
     """Runs a job, and returns its result, which reports any error. Calling it again repeats nothing.
 
     The run is interrupted if `drive` returns before it stops. Cancelling this leaves its log as after a crash.
-    `message` and `answer` are those of the user `by`, for a run that has begun.
+    `message` and `answer` are those of the user `by`, for a run that has begun. With `one_try`, a run that gave up is
+    not resumed.
     """
     inside: Environment | None = None
 
@@ -68,7 +70,7 @@ async def run_job(
     try:
         if await store.has(job.run):
             state = state_of(await store.read(job.run))
-            if not (message or answer) and _is_finished(job, state):
+            if not (message or answer) and _is_finished(job, state, one_try):
                 return await _result(job, archive, state, None)
             question = require_question(state).seq if answer else None
             opening = agent.resume(job.run, message or "", deps=deps, answer=answer, question=question, by=by)
@@ -90,10 +92,11 @@ async def run_job(
         return replace(result, status="failed", reason=explain(error))
 
 
-def _is_finished(job: BatchJob, state: State) -> bool:
+def _is_finished(job: BatchJob, state: State, one_try: bool) -> bool:
     """Returns whether a run's log holds all of its result, so that there is nothing to resume it for."""
     needs_container = job.task.instance and job.inside and not patches.submitted(state)
-    return state.status == "done" and not (state.jobs or state.snapshot_due or needs_container)
+    is_over = state.status == "done" or (one_try and gave_up(state))
+    return is_over and not (state.jobs or state.snapshot_due or needs_container)
 
 
 async def _result(job: BatchJob, archive: Archive, state: State, taken: str | Exception | None) -> TaskResult:

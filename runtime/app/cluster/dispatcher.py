@@ -110,7 +110,7 @@ class Dispatcher(BatchRunner):
         status = self._statuses.get(job.run)
         if status and status.busy:
             await self._queue.resubmit_if_lost(job.run, status.turn)
-        elif not (status and status.result and status.result.status == "done"):
+        elif not (status and status.result and self._is_final(status.result)):
             whole, layers = self._evaluation.load(job), self._evaluation.agents[job.variant].layers
             try:
                 folder = Layer("the task", {"environment": {"cwd": job.copy_of or job.cwd}})

@@ -33,9 +33,14 @@ def estimate(values: Sequence[float], bounds: Bounds | None = None) -> Estimate:
     if error < NO_SPREAD:
         missed = 1 - (ALPHA / 2) ** (1 / size)
         interval = bounds and (mean - missed * (mean - low), mean + missed * (high - mean))
-        return Estimate(mean, interval, 1.0 if abs(mean) < NO_SPREAD else 2 * 0.5**size)
+        return Estimate(mean, interval, 1.0 if abs(mean) < NO_SPREAD else sign_test(size))
     margin = t_critical(size - 1) * error
     return Estimate(mean, (max(mean - margin, low), min(mean + margin, high)), t_tails(mean / error, size - 1))
+
+
+def sign_test(size: int) -> float:
+    """Returns the chance that so many differences all have one sign, if either is as likely."""
+    return min(2 * 0.5**size, 1.0)
 
 
 def pass_at_k(tries: int, passes: int, k: int) -> float:

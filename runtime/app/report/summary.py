@@ -11,7 +11,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from runtime.app.batch.results import ID, RESULTS, Results, TaskResult
-from runtime.app.report.estimates import NO_SPREAD, Bounds, estimate, pass_all_k, pass_at_k
+from runtime.app.report.estimates import ALPHA, NO_SPREAD, Bounds, estimate, pass_all_k, pass_at_k, sign_test
 from runtime.errors import InputError
 from runtime.view.wording import count
 
@@ -64,8 +64,13 @@ class Comparison(Struct, frozen=True):
 
     @property
     def verdict(self) -> str:
-        """What the interval allows one to say."""
-        if self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
+        """What the figures allow one to say.
+
+        However small t makes the p-value, a few tasks can all lean one way by chance.
+        """
+        if self.p_value is None or max(self.p_value, sign_test(self.better + self.worse)) >= ALPHA:
+            return "no clear difference"
+        if self.interval and self.interval[0] <= 0 <= self.interval[1]:
             return "no clear difference"
         return "better" if self.difference > 0 else "worse"
 
