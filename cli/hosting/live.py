@@ -23,6 +23,7 @@ from runtime.core.state import State
 from runtime.errors import Failure, InputError, RunLocked
 from runtime.schemas import events as ev
 from runtime.schemas.updates import Choice, ChoiceKind, Question
+from runtime.view.questions import REPLY
 from runtime.view.updates import catch_up
 
 
@@ -71,9 +72,13 @@ async def resume(
             question = await _reconfigure(client, layers, question)
         after = client.state.seq
         if answer and question:
-            await client.answer(question, _choice(question, *answer), by)
+            await client.answer(question, _choice(run, question, *answer), by)
         if message:
-            await client.send(as_input(client.state, message, answered=bool(answer)))
+            given = as_input(client.state, message, answered=bool(answer))
+            if isinstance(given, ev.UserAnswered) and question:
+                await client.answer(question, replace(REPLY, text=given.text), by)
+            else:
+                await client.send(given)
     if options.detach:
         return host.announce(run, options)
     return await join(run, options, None if terminal else after)
@@ -87,10 +92,10 @@ async def _reconfigure(client: SocketClient, layers: Sequence[Layer], question: 
     return again if again and (again.action, again.subject) == (question.action, question.subject) else None
 
 
-def _choice(question: Question, allow: bool, text: str) -> Choice:
+def _choice(run: str, question: Question, allow: bool, text: str) -> Choice:
     kind: ChoiceKind = "allow" if allow else "reject"
     if (choice := question.choice(kind)) is None:
-        raise InputError('The run waits for an answer in words. Give it as the message: runtime resume RUN "ANSWER"')
+        raise InputError(f'The run waits for an answer in words. Give it as the message: runtime resume {run} "ANSWER"')
     return replace(choice, text=text)
 
 

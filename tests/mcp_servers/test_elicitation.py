@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 from runtime.adapters.mcp.forms import Form
 from runtime.schemas import events as ev
 from tests.mcp_servers.stage import results
-from tests.program import call
+from tests.program import call, script
 
 ASKER = {"s": {"command": sys.executable, "args": [str(Path(__file__).with_name("asker.py"))]}}
 BOOK = call("s__book")
@@ -70,3 +71,18 @@ def test_a_url_is_shown_and_left_to_the_user():
     form = Form.of({"message": "Pay here.", "mode": "url", "url": "http://127.0.0.1:1/pay"})
     assert "http://127.0.0.1:1/pay" in form.question("s")
     assert [form.answered(True, word).result for word in ("y", "n", "what?")] == ["accept", "decline", ""]
+
+
+@pytest.mark.slow
+def test_a_detached_run_keeps_the_call_open_while_its_form_is_filled_in(cli, workspace):
+    (workspace / ".mcp.json").write_text(json.dumps({"mcpServers": ASKER}))
+    cli("trust")
+    run = cli("start", "--detach", "Go.", "-y", *script(BOOK, "Done.")).stdout.strip()
+    try:
+        assert "How many are coming" in cli("attach", run, code=4).stderr
+        assert "inside, outside" in cli("resume", run, "4", code=4).stderr
+        cli("resume", run, "inside", code=4)
+        assert cli("resume", run, "yes").stdout == "Done.\n"
+    finally:
+        cli("attach", run, "--stop")
+    assert [event["outcome"]["output"] for event in cli.events("action.finished")] == [BOOKED]

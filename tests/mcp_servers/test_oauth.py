@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import socket
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -119,3 +120,14 @@ def test_a_login_that_fails_says_why(cli, server):  # noqa: F811
     assert "Cannot log in to s: OAuth failed" in cli("mcp", "login", "s", code=1).stderr
     client = "-c", "mcp.s.oauth.client_id=me", "-c", "mcp.s.oauth.client_secret=hush"
     assert f"If {server.url} issued it" in cli("mcp", "login", "s", *client, code=1).stderr and server.issued == 0
+
+
+def test_a_login_comes_back_to_the_port_that_was_registered(cli, server):  # noqa: F811
+    cli("trust")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        client = "-c", "mcp.s.oauth.client_id=me", "-c", f"mcp.s.oauth.callback_port={port}"
+        assert str(port) in cli("mcp", "login", "s", *client, code=1).stderr and server.asked == []
+    cli("mcp", "login", "s", *client)
+    [asked] = server.asked
+    assert (asked["redirect_uri"], asked["client_id"], server.issued) == (f"http://localhost:{port}/callback", "me", 1)
