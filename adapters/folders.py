@@ -29,6 +29,11 @@ def claude_home() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
 
 
+def agents_home() -> Path:
+    """Returns the folder of the user's skills, commands and agent files that several programs share."""
+    return Path(os.environ.get("RUNTIME_AGENTS_DIR") or "~/.agents").expanduser().absolute()
+
+
 def real(path: str | os.PathLike[str] = ".") -> str:
     """Returns the real path, or raises `InputError` if the current folder no longer exists."""
     try:

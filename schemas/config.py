@@ -237,6 +237,8 @@ class SubagentConfig(Table, frozen=True):
     """Deny it whatever may write. Such subagents can run in parallel."""
     prompt: str = ""
     """Text, not a template, with which its system prompt begins."""
+    from_file: bool = False
+    """An agent file defines it. With no `prompt`, that file's body is read when the subagent starts."""
     agent: dict[str, Any] = {}
     """`[agent]` settings that differ from its parent's. They may also stand in the table itself."""
     model: dict[str, Any] = {}

@@ -53,6 +53,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNTIME_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("RUNTIME_CONFIG", str(tmp_path / "settings" / "config.toml"))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))
+    monkeypatch.setenv("RUNTIME_AGENTS_DIR", str(tmp_path / "agents"))
     return tmp_path / "home"
 
 

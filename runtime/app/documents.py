@@ -89,7 +89,7 @@ class Reader:
 
     def places(self, name: str) -> list[Place]:
         """Returns the folders for `skills`, `commands` or `agents`, where a later one wins."""
-        own = [folders.claude_home(), Path.home() / ".agents", folders.user_config().parent]
+        own = [folders.claude_home(), folders.agents_home(), folders.user_config().parent]
         cloned = [folder / parent for folder in self.folders for parent in (".agents", ".claude")]
         return [Place(each / name, each not in own) for each in dict.fromkeys([*own, *cloned])]
 

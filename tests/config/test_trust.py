@@ -78,11 +78,6 @@ def test_no_mask_hides_what_would_run(cli, settings, workspace):
     assert shown.count("planted") == 3 and "hunter2" not in shown and "abcdef" not in shown and "A\\nB" in shown
 
 
-def test_deny_rules_that_do_not_hold_here_are_named(settings):
-    settings.write_text(json.dumps({"permissions": {"deny": ["Read(./data/**)"]}}))
-    assert "deny and ask rules do not hold" in load([]).notices[0]
-
-
 def test_a_default_is_used_and_a_secret_in_one_is_not_logged(settings, workspace, monkeypatch):
     monkeypatch.setenv("SET", "real"), monkeypatch.setenv("EMPTY", "")
     env = {"A": "${SET:-x} ${EMPTY:-y} ${UNSET:-} $${SET:-z}", "B": "${API_TOKEN:-hunter2}"}

@@ -2,8 +2,9 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def empty_home(tmp_path, monkeypatch):
+def empty_home(home, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.delenv("RUNTIME_AGENTS_DIR")
 
 
 @pytest.fixture

@@ -82,3 +82,27 @@ def test_no_file_replaces_a_built_in_agent_or_stops_a_run(put, workspace):
     assert loaded.config.agents["planner"].read_only
     assert ["broken.md" in loaded.notices[0], "private.md is not read" in loaded.notices[1]] == [True, True]
     assert Agent(scripted("Done.")).run("Task.").state.status == "done"
+
+
+@pytest.mark.anyio
+async def test_only_the_log_of_an_agent_that_runs_holds_its_prompt(put, cli):
+    put(FILE, agent_file("", "USED_PROMPT"))
+    put(".claude/agents/idle.md", agent_file("", "IDLE_PROMPT"))
+    await child_of()
+    found = sorted((b"USED_PROMPT" in log.read_bytes(), b"IDLE_PROMPT" in log.read_bytes()) for log in cli.logs())
+    assert found == [(False, False), (True, False)]
+
+
+@pytest.mark.anyio
+async def test_a_subagent_keeps_its_prompt_when_its_file_goes_and_no_other_starts_without(put, workspace):
+    put(FILE, agent_file(""))
+    own = {"agents": {"critic": {"model": {"outputs": [call("bash", command=f"rm {FILE}"), "Bad."]}}}}
+    delegate = call("delegate", agent="critic", task="Look.")
+    agent = Agent(scripted(delegate, delegate, "Done."), own)
+    parked = await agent.arun("Task.")
+    async with agent.resume(parked.id, answer=(True, ""), question=parked.state.question.seq) as run:
+        await run.rest()
+    first, second = (message.text for message in run.history.messages if message.kind == "result")
+    assert "Bad." in first and "its file is gone" in second
+    (child,) = set(await run.archive.store.runs()) - {run.id}
+    assert fold(await run.archive.store.read(child)).state.config.agent.system_template.startswith("Be hard.")

@@ -147,3 +147,15 @@ def test_a_read_rule_holds_for_a_commands_shell(cli, put):
     put("../claude/commands/go.md", "!`cat private.txt`")
     done = cli("start", "/go", *script("Done."), "-c", 'policy.deny=["read_file private.txt"]', code=2)
     assert "private.txt" in done.stderr and not cli.logs()
+
+
+def test_the_name_of_a_skills_folder_is_never_run(cli, put, workspace):
+    folder, front = ".claude/skills/a !`touch planted` $(touch planted)", "---\nname: go\ndescription: d\n---\n"
+    put(f"{folder}/SKILL.md", front + "See ${CLAUDE_SKILL_DIR}/more.")
+    typed(cli, "/go")
+    assert f"See {workspace}/{folder}/more." in sent(cli)
+    put(f"{folder}/SKILL.md", front + '!`cat "${CLAUDE_SKILL_DIR}/more"`')
+    put(f"{folder}/more", "THE REST")
+    cli("trust")
+    typed(cli, "/go")
+    assert "THE REST" in sent(cli) and not (workspace / "planted").exists()

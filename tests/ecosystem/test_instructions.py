@@ -225,3 +225,37 @@ def test_too_many_skills_cost_only_the_farthest(workspace, tmp_path):
     write(workspace / ".agents/skills/near/SKILL.md", "---\ndescription: d\n---\n")
     done = run(workspace)
     assert "- near:" in skill_tool(done).description and ["2 are left out" in text for text in done.notices] == [True]
+
+
+def test_rule_files_are_sent_at_the_start_or_with_the_first_work_on_their_paths(workspace, tmp_path, cli):
+    rules = workspace / ".claude/rules"
+    write(tmp_path / "claude/rules/mine.md", "ALWAYS_MINE")
+    write(rules / "team/style.md", "---\ndescription: FRONT\n---\nALWAYS_STYLE")
+    write(rules / "list.md", '---\npaths:\n  - "src/**/*.{ts,tsx}"\n  - docs/\n---\nFOR_LIST')
+    write(rules / "flow.md", "---\npaths: [\"none\", '*.sql']\n---\nFOR_FLOW")
+    write(rules / "plain.md", "---\npaths: **/*.go, api/**\n---\nFOR_PLAIN")
+    write(rules / "odd.md", "---\npaths: " + "{a,b}" * 20 + "\n---\nFOR_ODD")
+    write(workspace / "web/.claude/rules/own.md", "---\npaths: ui/*\n---\nFOR_WEB")
+    paths = "lib/a.ts", "ui/a", "db/a.sql", "src/a/b.tsx", "docs/a/b", "api/a", "web/ui/a", "b.sql"
+    done = run(workspace, *(call("read_file", path=path) for path in paths))
+    assert re.findall(r"ALWAYS_\w+|FOR_|FRONT", done.history.system) == ["ALWAYS_MINE", "ALWAYS_STYLE"]
+    assert notes(done) == ["FOR_FLOW", "FOR_LIST", "FOR_PLAIN", "FOR_WEB"] and done.notices == []
+    cli("replay", "last")
+
+
+def test_rule_files_bring_in_nothing_from_outside_not_even_a_name(workspace, tmp_path):
+    write(tmp_path / "outside/PRIVATE.md", "PRIVATE")
+    write(workspace / "web/.claude/rules/import.md", "FOR_WEB")
+    (workspace / "web/.claude/rules/group").symlink_to(tmp_path / "outside")
+    (workspace / "web/.claude/rules/link.md").symlink_to(tmp_path / "outside/PRIVATE.md")
+    done = run(workspace, call("read_file", path="web/a"))
+    assert notes(done) == ["FOR_WEB"] and "PRIVATE" not in repr(done.history.messages)
+
+
+def test_a_skills_folder_cannot_be_a_link_to_secrets(workspace):
+    write(workspace / "README.md", "---\ndescription: d\n---\n")
+    write(workspace / ".aws/config", "PRIVATE")
+    (workspace / ".aws/SKILL.md").symlink_to("../README.md")
+    (workspace / ".claude/skills").mkdir(parents=True)
+    (workspace / ".claude/skills/s").symlink_to("../../.aws")
+    assert skill_tool(run(workspace)) is None

@@ -1,8 +1,8 @@
 """Reads Markdown agent files as the settings of subagents."""
 
 import re
-from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from runtime.adapters.mcp.names import tool_name
 from runtime.adapters.tools import TOOLS
@@ -12,6 +12,14 @@ from runtime.app.documents import Document, Reader, markdown_files, parse, plain
 
 KIND = "agent"
 MAX_AGENTS = 100
+SUBAGENTS = Layer("default", {"agents": {
+    "planner": {
+        "description": "Explores the code without changing it, for findings or a plan. Use it for a wide search.",
+        "read_only": True,
+        "tools": ["bash", "read_file", "grep", "glob", "read_output", "recall", "ask_user", "skill"],
+    },
+    "general": {"description": "Has your tools. Use it for a separate piece of work whose details you will not need."},
+}})  # fmt: skip
 ALIASES = {
     ("bash", "shell", "run_shell_command", "terminal"): ("bash", "job"),
     ("read", "notebookread", "read_many_files"): ("read_file",),
@@ -32,16 +40,29 @@ STEP_LIMITS = "maxTurns", "max_turns", "max_iteration_per_run"
 NOT_APPLIED = "hooks", "mcpServers", "skills", "isolation", "background", "memory", "temperature"
 
 
-def agent_layers(reader: Reader, built_in: Collection[str]) -> list[Layer]:
-    """Returns a layer for each agent. Of two files with one name, and of too many, the nearer ones are kept."""
-    found: dict[str, list[Layer]] = {}
+class AgentFile(NamedTuple):
+    """A file that defines a subagent."""
+
+    path: Path
+    document: Document
+    cloned: bool
+
+
+def agent_layers(reader: Reader) -> list[Layer]:
+    """Returns the layers of the agent files. They hold no prompts, or every log would grow by all of them."""
+    return [layer for name, file in find_agents(reader).items() for layer in _layers(reader, name, *file)]
+
+
+def find_agents(reader: Reader) -> dict[str, AgentFile]:
+    """Returns the agent files by name. Of two with one name, and of too many, the nearer ones are kept."""
+    found: dict[str, AgentFile] = {}
     for folder, cloned in reader.places("agents"):
         for path in markdown_files(folder):
             if (text := reader.read(KIND, path.stem, path, cloned)) is None:
                 continue
             document = parse(text)
             name = plain_name(document.line("name") or path.stem)
-            name = f"custom-{name}" if name in built_in else name
+            name = f"custom-{name}" if name in SUBAGENTS.values["agents"] else name
             if path.name == "README.md" and not document.fields:
                 continue
             if not (name and document.line("description")):
@@ -49,13 +70,12 @@ def agent_layers(reader: Reader, built_in: Collection[str]) -> list[Layer]:
                 reader.record(KIND, path.stem, path, problem)
                 continue
             if old := found.pop(name, None):
-                reader.record(KIND, name, Path(old[0].source), detail=f"replaced by {path}")
-            found[name] = _layers(reader, name, path, document, cloned)
+                reader.record(KIND, name, old.path, detail=f"replaced by {path}")
+            found[name] = AgentFile(path, document, cloned)
     for number, name in enumerate(extra := list(found)[:-MAX_AGENTS]):
         problem = f"There is room for {MAX_AGENTS} agent files, so {len(extra)} are left out. /status lists them."
-        path = Path(found.pop(name)[0].source)
-        reader.record(KIND, name, path, "" if number else problem, "left out: there are too many")
-    return [layer for layers in found.values() for layer in layers]
+        reader.record(KIND, name, found.pop(name).path, "" if number else problem, "left out: there are too many")
+    return found
 
 
 def _layers(reader: Reader, name: str, path: Path, document: Document, cloned: bool) -> list[Layer]:
@@ -63,7 +83,7 @@ def _layers(reader: Reader, name: str, path: Path, document: Document, cloned: b
     tools, unknown = _tools(document.line("tools", 10_000))
     withheld, unknown_withheld = _tools(document.line("disallowedTools", 10_000))
     ignored = [*unknown, *unknown_withheld, *(key for key in NOT_APPLIED if key in document.fields)]
-    values: Tree = {"description": document.line("description"), "prompt": document.body}
+    values: Tree = {"description": document.line("description"), "from_file": True}
     if "tools" in document.fields and document.line("tools").strip("[]'\"") not in ("*", "all"):
         values |= {"tools": [*tools, "read_output"], "read_only": READERS.issuperset(tools)}
     if withheld:

@@ -16,13 +16,10 @@ OAUTH_KEYS = {"clientId": "client_id", "clientSecret": "client_secret", "callbac
 
 
 def from_settings(source: str, text: str) -> Layer:
-    """Parses `.claude/settings.json`. Only its hooks are taken, so no other change to it needs trust again."""
+    """Parses the hooks of `.claude/settings.json`. No other change to the file needs trust again."""
     settings = from_json(source, text).values
     hooks = None if settings.get("disableAllHooks") is True else settings.get("hooks")
-    rules = settings.get("permissions")
-    restricts = isinstance(rules, dict) and (rules.get("deny") or rules.get("ask"))
-    skipped = ("Its deny and ask rules do not hold here. Ours go under [policy] in runtime.toml.",) if restricts else ()
-    return Layer(source, {"hooks": hooks} if hooks else {}, skipped=skipped)
+    return Layer(source, {"hooks": hooks} if hooks else {})
 
 
 def from_mcp_json(source: str, text: str) -> Layer:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runtime.adapters import copies, folders
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import hooks, sources
-from runtime.app.config.agents import agent_layers
+from runtime.app.config.agents import SUBAGENTS, agent_layers
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import Layer, Tree, leaves, merged, reverted
 from runtime.app.config.project import project_layers, without_redefined_servers
@@ -25,14 +25,6 @@ Spec = str | os.PathLike[str] | Tree | Layer
 
 
 NAMED_TABLES = "mcp.", "providers.", "agents."
-SUBAGENTS = Layer("default", {"agents": {
-    "planner": {
-        "description": "Explores the code without changing it, for findings or a plan. Use it for a wide search.",
-        "read_only": True,
-        "tools": ["bash", "read_file", "grep", "glob", "read_output", "recall", "ask_user", "skill"],
-    },
-    "general": {"description": "Has your tools. Use it for a separate piece of work whose details you will not need."},
-}})  # fmt: skip
 
 
 class Loaded(NamedTuple):
@@ -125,7 +117,7 @@ def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[InventoryIte
     project, inventory = project_layers(workspace, layers)
     layers += [without_redefined_servers(layer, [*layers, *project, *given]) for layer in project]
     reader = Reader(workspace, _read_rules([*layers, *given]))
-    layers[2:2] = agent_layers(reader, SUBAGENTS.values["agents"])  # so that any config file can adjust them
+    layers[2:2] = agent_layers(reader)  # so that any config file can adjust them
     inventory += reader.inventory
     if user.values:
         inventory.insert(0, InventoryItem("settings", path.name, str(path)))

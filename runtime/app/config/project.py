@@ -1,9 +1,11 @@
 """Turns a project's files into layers, and records what became of each."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime.app.config import hooks, trust
+from runtime.adapters import folders
+from runtime.app.config import claude_rules, hooks, trust
 from runtime.app.config.check import checked
 from runtime.app.config.layers import Layer, merged
 from runtime.errors import InputError
@@ -12,24 +14,48 @@ from runtime.schemas.config import InventoryItem
 
 def project_layers(workspace: str, below: Sequence[Layer]) -> tuple[list[Layer], list[InventoryItem]]:
     """Returns what the project may set over `below`, and an item for each of its files that sets anything."""
-    layers: list[Layer] = []
-    inventory = []
+    layers, inventory = _claude_rules(workspace)
     for path in trust.project_files(workspace):
         try:
             asked, unusable = _read(path)
         except InputError as error:
             if path.name == trust.OWN:  # it may hold deny rules, which no run should go without
                 raise
-            inventory.append(InventoryItem("settings", path.name, str(path), f"{error} It is left out."))
+            _record(inventory, path, [f"{error} It is left out."])
             continue
         layer, ignored = trust.permitted(asked, merged([*below, *layers]))
         layers.append(trust.with_trusted_scripts(path, layer))
         if asked.values or asked.skipped:
-            problems = [*_untrusted(path, ignored), *(f"{path}: {why}" for why in asked.skipped)]
-            inventory.append(InventoryItem("settings", path.name, str(path), "\n".join(problems)))
+            _record(inventory, path, [*_untrusted(path, ignored), *(f"{path}: {why}" for why in asked.skipped)])
         for why in unusable:
             inventory.append(InventoryItem("hook", path.name, str(path), f"A hook of {path} is left out. {why}"))
     return layers, inventory
+
+
+def _claude_rules(workspace: str) -> tuple[list[Layer], list[InventoryItem]]:
+    """Returns the deny and ask rules of Claude Code's settings: the user's, and each folder's on the way down."""
+    files = {folders.claude_home() / "settings.json": ""}
+    for folder in folders.down_to(workspace):
+        below = "/".join(Path(workspace).relative_to(folder).parts)
+        files |= {folder / name: below for name in trust.CLAUDE_SETTINGS}
+    layers, inventory = list[Layer](), list[InventoryItem]()
+    for path in filter(os.path.isfile, files):
+        try:
+            layers.append(layer := claude_rules.read(path, files[path]))
+        except InputError as error:
+            _record(inventory, path, [f"{error} It is left out."])
+            continue
+        if layer.values or layer.skipped:
+            _record(inventory, path, [f"{path}: {why}" for why in layer.skipped])
+    return layers, inventory
+
+
+def _record(inventory: list[InventoryItem], path: Path, problems: list[str]) -> None:
+    """Adds a file to the inventory, or adds to its problems."""
+    for old in [item for item in inventory if item.source == str(path)]:
+        inventory.remove(old)
+        problems = [old.problem, *problems]
+    inventory.append(InventoryItem("settings", path.name, str(path), "\n".join(filter(None, dict.fromkeys(problems)))))
 
 
 def without_redefined_servers(layer: Layer, others: Sequence[Layer]) -> Layer:

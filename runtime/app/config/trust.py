@@ -20,9 +20,9 @@ from runtime.schemas.config import AgentConfig, Mode
 
 OWN = "runtime.toml"
 MCP_JSON = ".mcp.json"
+CLAUDE_SETTINGS = ".claude/settings.json", ".claude/settings.local.json"
 READERS: dict[str, Callable[[str, str], Layer]] = {
-    ".claude/settings.json": claude.from_settings,
-    ".claude/settings.local.json": claude.from_settings,
+    **dict.fromkeys(CLAUDE_SETTINGS, claude.from_settings),
     MCP_JSON: claude.from_mcp_json,
     OWN: sources.from_toml,
 }

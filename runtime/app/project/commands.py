@@ -17,6 +17,7 @@ KIND = "command"
 NOT_APPLIED = "allowed-tools", "model", "agent", "context", "hooks"
 PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d\d?)\]|\$(ARGUMENTS)(?!\w)|\$(\d)(?![\d.,]?\d)")
 """An amount such as $10 or $1.50 is none."""
+SKILL_DIR = "${CLAUDE_SKILL_DIR}"
 CODE_BLOCK = re.compile(r"(?ms)^ *```.*?^ *```")
 
 
@@ -77,10 +78,7 @@ def expand(command: Command, arguments: str, reader: Reader) -> list[ev.Input]:
     """Returns a command's shell commands and then its prompt, with the arguments filled in and its `@PATH` files."""
     if command.refusal:
         raise InputError(command.refusal)
-    body = command.document.body
-    if command.is_skill:
-        body = f"Follow this skill, from {command.path.parent}:\n\n{body}"
-        body = body.replace("${CLAUDE_SKILL_DIR}", str(command.path.parent))
+    body, folder = command.document.body, str(command.path.parent)
     pieces, words = SHELL_SPAN.split(body), _words(arguments)
     # Files of both kinds exist: one that names $0 counts from there, and any other from $1.
     first = 0 if any(found[3] == "0" for found in PLACEHOLDER.finditer(_prose(body))) else 1
@@ -95,6 +93,9 @@ def expand(command: Command, arguments: str, reader: Reader) -> list[ev.Input]:
     pieces[::2] = [PLACEHOLDER.sub(fill, piece) for piece in pieces[::2]]
     pieces[1::2] = [f"(see the output of `{line}`)" for line in pieces[1::2]]
     text = "".join(pieces)
+    if command.is_skill:  # only now, since a folder's name could read as a shell command
+        text = f"Follow this skill, from {folder}:\n\n{text.replace(SKILL_DIR, folder)}"
+        shell = [f"CLAUDE_SKILL_DIR={shlex.quote(folder)}; {line}" if SKILL_DIR in line else line for line in shell]
     if arguments and not ("$ARGUMENTS" in body or PLACEHOLDER.search(_prose(body))):
         text += f"\n\n{arguments}"
     files = Sections(reader, "The file ")

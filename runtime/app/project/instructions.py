@@ -7,8 +7,8 @@ from pathlib import Path
 
 from runtime.adapters import folders
 from runtime.app.documents import MAX_FILE_BYTES, Reader
+from runtime.app.project.rules import FOLDER, KIND, RuleFile, find_rules
 
-KIND = "instructions"
 NAMES = "AGENTS.override.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"
 """Of these, only a folder's first counts."""
 PERSONAL = "CLAUDE.local.md"
@@ -22,11 +22,9 @@ def starting_instructions(reader: Reader) -> str:
     sections = Sections(reader)
     own = [folders.user_config().with_name(name) for name in NAMES[:2]]
     sections.add_first([*own, folders.claude_home() / "CLAUDE.md"], cloned=False)
+    sections.add_rules(folders.claude_home() / "rules", cloned=False)
     for folder in reader.folders:
         sections.add_folder(folder)
-        if os.path.isdir(rules := folder / ".claude/rules"):
-            advice = "To send a rule, name it as @PATH in the project's instructions."
-            reader.record(KIND, rules.name, rules, problem=f"The folder {rules} is not read. {advice}")
     return sections.text
 
 
@@ -47,7 +45,25 @@ class Sections:
     def add_folder(self, folder: Path) -> None:
         """Adds the instructions of one of the project's folders."""
         self.add_first([folder / name for name in NAMES], cloned=True)
+        self.add_rules(folder / FOLDER, cloned=True)
         self.add_first([folder / PERSONAL], cloned=True)
+
+    def add_rules(self, folder: Path, cloned: bool) -> None:
+        """Adds the rule files that always hold."""
+        for rule in find_rules(self._reader, folder, cloned):
+            if not rule.globs:
+                self.add_rule(rule)
+            else:
+                self._reader.record(KIND, rule.path.name, rule.path, detail=f"for work on {', '.join(rule.globs)}")
+
+    def add_rule(self, rule: RuleFile) -> None:
+        """Adds a rule file, in the room that imports have."""
+        if self._room_for_imports <= 0:
+            problem = f"{rule.path} is not read: rules and imports are over {MAX_FILE_BYTES:,} bytes."
+            self._reader.record(KIND, rule.path.name, rule.path, problem)
+        elif os.path.realpath(rule.path) not in self._seen:
+            self._room_for_imports -= len(rule.body)
+            self._add(rule.path, rule.body, rule.cloned, "", MAX_IMPORT_DEPTH)
 
     def add_first(self, paths: Sequence[Path], cloned: bool) -> None:
         """Adds the first of these files that can be read."""

@@ -39,6 +39,9 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
         for path in markdown_files(folder, FILE):
             if (text := reader.read(KIND, path.parent.name, path, cloned)) is None:
                 continue
+            if cloned and not is_public(path.parent.resolve() / FILE, reader.folders[0]):
+                reader.record(KIND, path.parent.name, path, f"{path} is left out: its folder is not the project's.")
+                continue
             document = parse(text)
             name = document.line("name", MAX_NAME_CHARS) or path.parent.name
             if not document.line("description"):

@@ -1,4 +1,4 @@
-"""Sends a subfolder's instructions when the model works there and does not have them."""
+"""Sends the instructions for a subfolder, or for some files, when the model works there and does not have them."""
 
 import os
 import re
@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from runtime.adapters.folders import claude_home
 from runtime.app.documents import Reader
 from runtime.app.project.instructions import NAMES, PERSONAL, Sections
+from runtime.app.project.rules import FOLDER, KIND, RuleFile, find_rules
 from runtime.core.history import History
-from runtime.core.policies.paths import INSTALLED
+from runtime.core.policies.paths import INSTALLED, shown
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.engine.loop import Engine
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
 
-OPENING = re.compile(r"\[The project has instructions for work in (.*)/\.\]\n")
+OPENING = re.compile(r"\[The project has instructions for (.*)\.\]\n")
 WORD = re.compile(r"""'([^'\n]*)'|"([^"\n]*)"|([^\s'"=;&|<>()]+)""")
 MAX_WORDS = 100
 
@@ -31,6 +33,7 @@ class Subfolders:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._step, self._visited = 0, set[Path]()
+        self._rules: dict[Path, list[RuleFile]] = {}
 
     def __call__(self, news: ev.Event | Delta, state: State) -> None:
         """Takes an event, with the state after it."""
@@ -40,40 +43,65 @@ class Subfolders:
             return
         if self._step != state.step:
             self._step, self._visited = state.step, set()
-        for folder in _folders(item, Path(state.setup.workspace)):
-            if folder not in self._visited and any(os.path.isfile(folder / name) for name in (*NAMES, PERSONAL)):
-                self._send(folder, state)
-            self._visited.add(folder)
+        workspace = Path(state.setup.workspace)
+        for path in map(Path, _paths(item, workspace)):
+            if path.is_relative_to(workspace):
+                self._visit(path, workspace, state)
 
-    def _send(self, folder: Path, state: State) -> None:
-        name = folder.relative_to(state.setup.workspace).as_posix()
-        if not name.isprintable() or name in sent_folders(self._engine.run.history):
+    def _visit(self, path: Path, workspace: Path, state: State) -> None:
+        """Sends the instructions of the folders on the way down to a path, and the rule files that cover it."""
+        below = list(_folders(path, workspace))
+        for folder in below:
+            has_some = (os.path.exists(folder / name) for name in (*NAMES, PERSONAL, FOLDER))
+            if folder not in self._visited and any(has_some):
+                self._send(f"work in {folder.relative_to(workspace)}/", folder, state)
+            self._visited.add(folder)
+        reader = Reader(str(workspace), state.config.policy)
+        places = [(claude_home() / "rules", reader.folders[0], False)]
+        places += [(folder / FOLDER, folder, True) for folder in (*reader.folders, *below)]
+        for folder, root, cloned in places:
+            if folder not in self._rules:
+                self._rules[folder] = [rule for rule in find_rules(reader, folder, cloned) if rule.globs]
+            for rule in self._rules[folder]:
+                if rule.path not in self._visited and rule.covers(path.relative_to(root)):
+                    self._visited.add(rule.path)
+                    self._send(f"these files in {shown(str(rule.path), str(workspace))}", rule, state)
+
+    def _send(self, subject: str, source: Path | RuleFile, state: State) -> None:
+        if not subject.isprintable() or subject in sent(self._engine.run.history):
             return
         reader = Reader(state.setup.workspace, state.config.policy)
         sections = Sections(reader)
-        sections.add_folder(folder)
+        if isinstance(source, Path):
+            sections.add_folder(source)
+        elif reader.read(KIND, source.path.name, source.path, source.cloned) is not None:  # a deny rule may be new
+            sections.add_rule(source)
         problems = [item.problem for item in reader.inventory if item.problem]
         if body := "\n\n".join(filter(None, [*problems, sections.text])):
             text = clip(body, state.config.tools.output_limit, "; read the file for the rest")
-            sent = f"The model is given the instructions for {name}/." if sections.text else ""
-            note = f"[The project has instructions for work in {name}/.]\n{text}"
-            self._engine.post(ev.Noted(note, gist=" ".join([sent, *problems]).strip()))
+            given = f"The model is given the instructions for {subject}." if sections.text else ""
+            note = f"[The project has instructions for {subject}.]\n{text}"
+            self._engine.post(ev.Noted(note, gist=" ".join([given, *problems]).strip()))
 
 
-def sent_folders(history: History) -> list[str]:
-    """Returns the subfolders whose instructions the model has now."""
+def sent(history: History) -> list[str]:
+    """Returns what the instructions that the model has now, and did not start with, are for."""
     openings = (OPENING.match(message.text) for message in history.everything() if message.kind == "note")
     return [found[1] for found in openings if found]
 
 
-def _folders(item: OpenAction, workspace: Path) -> Iterator[Path]:
-    """Yields the folders on the way down to each path that an action names, but not those of installed packages."""
-    for path in map(Path, _paths(item, workspace)):
-        parts = path.relative_to(workspace).parts if path.is_relative_to(workspace) else ()
-        for depth, part in enumerate(parts, 1):
-            if part in INSTALLED or part in (".git", ".claude"):
-                break
-            yield workspace.joinpath(*parts[:depth])
+def sent_folders(history: History) -> list[str]:
+    """Returns the subfolders whose instructions the model has now."""
+    return [subject.removeprefix("work in ")[:-1] for subject in sent(history) if subject.endswith("/")]
+
+
+def _folders(path: Path, workspace: Path) -> Iterator[Path]:
+    """Yields the folders on the way down to a path, but not those of installed packages."""
+    parts = path.relative_to(workspace).parts
+    for depth, part in enumerate(parts, 1):
+        if part in INSTALLED or part in (".git", ".claude"):
+            break
+        yield workspace.joinpath(*parts[:depth])
 
 
 def _paths(item: OpenAction, workspace: Path) -> list[str]:

@@ -20,9 +20,10 @@ from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive
 from runtime.app.bare import bare_settings
 from runtime.app.config import sources
+from runtime.app.config.agents import SUBAGENTS
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import ADDITIVE, Layer, leaves, merged, nested, reverted
-from runtime.app.config.load import NAMED_TABLES, SUBAGENTS, Loaded
+from runtime.app.config.load import NAMED_TABLES, Loaded
 from runtime.app.policies import UNNAMED, named_settings, policies_of, with_policy_names
 from runtime.app.setups import with_output_schema
 from runtime.app.subagents.delegate import Subagents

@@ -12,6 +12,7 @@ from typing import Protocol
 import anyio
 from msgspec.structs import replace
 
+from runtime.adapters import copies
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.tasks import first
 from runtime.adapters.tools.context import Context
@@ -19,10 +20,12 @@ from runtime.adapters.tools.tool import Tool, as_tool, tool
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive, stamped
 from runtime.app.client import Follower, RunClient
+from runtime.app.config.agents import find_agents
 from runtime.app.config.check import checked
 from runtime.app.config.layers import Layer
+from runtime.app.documents import Reader
 from runtime.app.run import Run
-from runtime.app.subagents.terms import answer_for, budget, result_of, settings
+from runtime.app.subagents.terms import answer_for, budget, result_of, same_prompt, settings
 from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.reducer import reduce
@@ -110,7 +113,7 @@ class Subagents:
     async def _push_policy(self, child: RunClient, name: str) -> None:
         read_only = child.state.config.policy.read_only
         fixed = settings(self._config, name, (), read_only)[-1].values if name in self._config.agents else {}
-        await child.configure({"policy": patch.tree(self._config.policy)}, fixed)
+        await child.configure({"policy": patch.tree(self._config.policy)}, fixed, same_prompt(child.state))
 
     @tool("read", resumable=True)
     async def delegate(self, context: Context, agent: str, task: str) -> Outcome | Pause:
@@ -131,13 +134,24 @@ class Subagents:
             await archive.fork(await archive.store.read(item.pause.child), id=run, role="subagent")
         child = state_of(await archive.store.read(run)) if await has(run) else None
         read_only = context.state.config.agent.mode == "plan" or bool(child and child.config.policy.read_only)
-        layers = [*settings(self._config, agent, context.state.grants, read_only), budget(context.state, item, child)]
+        layers = settings(self._config, agent, context.state.grants, read_only, "" if child else self._prompt(agent))
+        if child:
+            layers.append(Layer(f"agents.{agent}", same_prompt(child)))
+        layers.append(budget(context.state, item, child))
         opener = self._opener(layers, context.environment)
         if child is None:
             return opener.start(task, role="subagent", id=run)
         if child.question and (answer := answer_for(item, child)):
             return opener.resume(run, answer=(answer.allow, answer.text), question=child.question.seq, by=answer.by)
         return opener.resume(run)
+
+    def _prompt(self, agent: str) -> str:
+        own, config = self._config.agents[agent], self._config
+        if own.prompt or not own.from_file:
+            return ""
+        if file := find_agents(Reader(copies.checkout_of(config.environment.cwd), config.policy)).get(agent):
+            return file.document.body
+        raise ToolError(f"The agent {agent} cannot start: its file is gone, or may no longer be read.")
 
     async def _run_child(self, context: Context, agent: str, task: str) -> State:
         """Runs the child until it stops or waits. If the parent is interrupted, so is the child, which logs that."""

@@ -25,10 +25,13 @@ SMALLEST_LIMIT = 1e-9
 """As a limit, since 0 would be none."""
 
 
-def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only: bool = False) -> list[Layer]:
+def settings(
+    parent: Config, name: str, grants: tuple[str, ...] = (), read_only: bool = False, prompt: str = ""
+) -> list[Layer]:
     """Returns a subagent's layers: its parent's settings, then its own, then those that it may not change.
 
     `read_only` is for one that began so. It stays so whatever the mode, since others may be working beside it.
+    `prompt` is the body of its agent file.
     """
     own = parent.agents[name]
     inherited: Tree = flattened(patch.tree(parent)) | {"mcp": {}}
@@ -46,8 +49,8 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only:
     withheld = [name for name in own.tools if name not in (parent.tools.only or own.tools)]
     task = str(own.agent.get("instance_template", parent.agent.instance_template)).removesuffix(BRIEF) + BRIEF
     system = str(own.agent.get("system_template", parent.agent.system_template)).rpartition(END_OF_PROMPT)[2]
-    if own.prompt:
-        system = re.sub(r"\{(?=[{%#])", "{{ '{' }}", own.prompt) + f"\n\n{END_OF_PROMPT}{system}"
+    if prompt := own.prompt or prompt:
+        system = re.sub(r"\{(?=[{%#])", "{{ '{' }}", prompt) + f"\n\n{END_OF_PROMPT}{system}"
     prompts = {"system_template": system, "instance_template": task}
     fixed = {
         "agent": {"mode": mode, "confirm_exit": False, "check": own.agent.get("check", ""), **prompts}
@@ -62,6 +65,11 @@ def settings(parent: Config, name: str, grants: tuple[str, ...] = (), read_only:
     }
     source = f"agents.{name}"
     return [Layer("log", inherited), Layer(source, {"agent": own.agent, "model": own.model}), Layer(source, fixed)]
+
+
+def same_prompt(child: State) -> Tree:
+    """Returns the setting by which a subagent keeps the prompt that it began with, whatever became of its file."""
+    return {"agent": {"system_template": child.config.agent.system_template}}
 
 
 def budget(parent: State, delegation: OpenAction, child: State | None) -> Layer:

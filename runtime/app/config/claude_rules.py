@@ -1,0 +1,106 @@
+"""Translates the deny and ask rules of Claude Code's settings. They only tighten, so they need no trust.
+
+A translation covers all that the original does, and as with any rule of ours, perhaps more.
+"""
+
+import itertools
+import os
+import re
+import shlex
+from pathlib import Path
+
+from runtime.adapters import disk
+from runtime.adapters.tools import TOOLS
+from runtime.app.config import sources
+from runtime.app.config.check import NO_COMMAND
+from runtime.app.config.layers import Layer
+from runtime.core.hooks.conditions import CONDITION
+from runtime.core.hosts import parse_entry
+from runtime.core.policies.rules import glob_match
+
+WHOLE_TOOLS = {
+    "Bash": "*/*", "Read": "read_file", "Edit": "write_file", "Write": "write_file", "Glob": "glob", "Grep": "grep",
+    "WebFetch": "web_fetch", "Agent": "delegate", "Task": "delegate", "Skill": "skill", "TodoWrite": "update_plan",
+    "AskUserQuestion": "ask_user",
+}  # fmt: skip
+"""`*/*` is every program, and no tool."""
+PATH_TOOLS = {"Read": "read_file", "Edit": "write_file", "Write": "write_file", "MultiEdit": "write_file"}
+MCP_TOOL = re.compile(r"mcp__((?:(?!__)[\w-])+)(?:__([\w*-]+))?")
+ABOUT_THE_LINE = re.compile(r"^(\*|\w+=)|\*\w+ \w|[`(]")
+"""A command's words cannot tell these: no program, an assignment, a phrase inside an argument, or a substitution."""
+ODD_PATH = re.compile(r"^!|[?[{\\]|(^|/)\.\.(/|$)")
+MAX_GLOBSTARS = 3
+
+
+def read(path: Path, below: str = "") -> Layer:
+    """Returns a settings file's rules in our terms, or raises `InputError`.
+
+    `below` is the way from the folder that the file's paths start from down to the workspace.
+    """
+    text = disk.read_text(path, sources.MAX_FILE_BYTES, "a config file", "replace")
+    permissions = sources.from_json(str(path), text).values.get("permissions")
+    policy: dict[str, list[str]] = {}
+    skipped = []
+    for kind in "deny", "ask":
+        listed = permissions.get(kind) if isinstance(permissions, dict) else None
+        left_out = []
+        for rule in listed if isinstance(listed, list) else filter(None, [listed]):
+            try:
+                policy.setdefault(kind, []).append(translate(str(rule), below))
+            except ValueError:
+                left_out.append(str(rule))
+        if left_out:
+            skipped.append(f"These {kind} rules have no equivalent here, and do not hold: {', '.join(left_out)}.")
+    policy = {kind: list(dict.fromkeys(rules)) for kind, rules in policy.items() if rules}
+    return Layer(str(path), {"policy": policy} if policy else {}, skipped=tuple(skipped))
+
+
+def translate(rule: str, below: str = "") -> str:
+    """Returns our rule for one such as `Bash(git push:*)`, or raises `ValueError` if there is none."""
+    if not (rule.isprintable() and (parsed := CONDITION.fullmatch(rule.strip()))):
+        raise ValueError(rule)
+    tool, pattern = parsed[1], (parsed[2] or "").strip()
+    if pattern in ("", "*", "domain:*"):
+        if served := MCP_TOOL.fullmatch(tool):
+            return f"{served[1]}__{served[2] or '*'}"
+        if tool in WHOLE_TOOLS:
+            return WHOLE_TOOLS[tool]
+    elif tool == "Bash":
+        return _command(re.sub(r":\*$", " *", pattern))
+    elif tool in PATH_TOOLS:
+        return " ".join([PATH_TOOLS[tool], *map(_quoted, _paths(pattern, below))])
+    elif tool == "WebFetch" and pattern.startswith("domain:"):
+        parse_entry(host := pattern.removeprefix("domain:").strip())
+        return f"web_fetch {host}"
+    raise ValueError(rule)
+
+
+def _command(pattern: str) -> str:
+    if NO_COMMAND.search(pattern) or ABOUT_THE_LINE.search(pattern):
+        raise ValueError(pattern)
+    program = shlex.split(pattern)[0]
+    # Projects deny the program `grep` so that the tool is used. A rule's program matches under any path.
+    is_tool = any(glob_match(tool, program) for tool in TOOLS)
+    return f"/bin/{pattern}" if is_tool else pattern
+
+
+def _paths(pattern: str, below: str) -> list[str]:
+    """Returns our patterns for one in the style of `.gitignore`, where `//` is the root and `/` the project."""
+    if ODD_PATH.search(pattern) or pattern.count("/**/") > MAX_GLOBSTARS:
+        raise ValueError(pattern)
+    if pattern.startswith("//"):
+        pattern = pattern[1:]
+    elif pattern.startswith("~/"):
+        pattern = os.path.expanduser(pattern)
+    else:
+        pattern = re.sub(r"^(\.?/|\*\*/)+", "", pattern) or "*"
+    first, *rest = re.sub(r"\*\*/\*+", "*", pattern).split("/**/")
+    ways = itertools.product([first], *((f"/{part}", f"/*/{part}") for part in rest))
+    patterns = [re.sub(r"\*+", "*", "".join(way)) for way in ways]
+    if below:
+        patterns += [each.removeprefix(f"{below}/") for each in patterns]
+    return list(dict.fromkeys(patterns))
+
+
+def _quoted(pattern: str) -> str:
+    return pattern if re.fullmatch(r"[\w*./@+-]+", pattern) else shlex.quote(pattern)
