@@ -13,6 +13,7 @@ import re
 import sys
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,27 +23,34 @@ from zlib import crc32
 import anyio
 import atheris
 import msgspec
+from anyio.abc import ByteStream
 
 with atheris.instrument_imports(include=["runtime"]):
-    from runtime.adapters.logs.codec import SEAL, Codec, sanitized
+    from runtime.adapters.logs.codec import SEAL, Codec, encode_all, sanitized
     from runtime.adapters.models.stream import Assembler, decoded
+    from runtime.adapters.network.dialer import Route
+    from runtime.adapters.network.proxy import serve_client
     from runtime.adapters.snapshots.trees import encoded
+    from runtime.adapters.tools.hunks import patched
     from runtime.app.archive import Archive, Recording
+    from runtime.app.attach import protocol as wire
     from runtime.app.export.bundle.importing import import_bundle
     from runtime.app.export.mini.exporting import export
     from runtime.app.export.mini.importing import import_trajectory
     from runtime.app.services import Services
     from runtime.app.travel.fork import fork
-    from runtime.core import dialect
+    from runtime.core import dialect, patch_format
+    from runtime.core.decide import decide
     from runtime.core.fold import fold
-    from runtime.core.policies import Case, confirm_policy
+    from runtime.core.policies import Case, Policies, confirm_policy
     from runtime.core.reducer import begin
     from runtime.engine.ports import ModelError
-    from runtime.errors import InputError
+    from runtime.errors import InputError, ToolError
     from runtime.schemas import events as ev
     from runtime.schemas.actions import Action, Facts
     from runtime.schemas.config import Config, ModelConfig, PolicyConfig, Setup
-    from runtime.schemas.messages import Call, Reply
+    from runtime.schemas.messages import Call, Image, Reply
+    from runtime.schemas.updates import Choice
 
 from runtime.adapters.models.failures import Refused
 
@@ -54,6 +62,7 @@ BUNDLE = Path(__file__).parents[1] / "tests/bundles/format-1.zip"
 with zipfile.ZipFile(BUNDLE) as golden:
     ENTRIES = {name: golden.read(name) for name in golden.namelist()}
 BUNDLED_LOG = b"\n".join(map(msgspec.json.encode, Codec().read(io.BytesIO(ENTRIES["runs/0.jsonl"]))))
+FILE = b"import x\n\ndef g():\n    a = 1\n\ndef f():\n    a = 1\n    b = 2\n"
 ODD: list[Any] = [None, True, 0, -1, 1, 2, 10**30, 1e308, -0.5, "", " ", "\0", "\ud800", "{{", "[", [], {}, [[]], [{}]]
 
 
@@ -152,11 +161,98 @@ def bundle(data: bytes, scratch: Path) -> None:
         anyio.run(round_trip, Path(folder))
 
 
+def patch(data: bytes, scratch: Path) -> None:
+    """A patch, for a fixed file. Its paths are those that the policy is shown, and only its `-` lines go."""
+    text = data.decode(errors="replace")
+    patch_format.from_command(text)
+    with suppress(ToolError):
+        for section in patch_format.parse(text):
+            assert {section.path, section.move_to} - {""} <= set(patch_format.paths_of(text))
+            signs = Counter(line[0] for hunk in section.hunks for line in hunk.lines)
+            before, after = (Counter(re.findall(rb"[^\n]+", each)) for each in (FILE, patched(FILE, section.hunks)[0]))
+            assert (before - after).total() <= signs["-"] and (after - before).total() <= signs["+"]
+
+
+class Wire(ByteStream):
+    """A peer that has said all that it will, and keeps what it is sent."""
+
+    def __init__(self, said: bytes) -> None:
+        self.said, self.heard = said, b""
+
+    async def receive(self, max_bytes: int = 0) -> bytes:
+        await anyio.lowlevel.checkpoint()
+        piece, self.said = self.said[:50], self.said[50:]
+        if not piece:
+            raise anyio.EndOfStream
+        return piece
+
+    async def send(self, item: bytes) -> None:
+        self.heard += item
+
+    async def send_eof(self) -> None: ...
+    async def aclose(self) -> None: ...
+
+
+def proxy(data: bytes, scratch: Path) -> None:
+    """A client's bytes, with no socket. What goes on is one request, which names only the host that was judged."""
+    server, judged = Wire(b"HTTP/1.1 200 OK\r\nX: " + b"x" * 2000 + b"\r\nContent-Length: 0\r\n\r\n"), []
+
+    async def connect(wanted: Any, tunnel: bool) -> Route:
+        judged.append((wanted, tunnel))
+        return Route(server)
+
+    try:
+        anyio.run(serve_client, Wire(data), connect)
+    except* OSError:
+        pass
+    assert len(judged) <= 1 and (judged or not server.heard)
+    if server.heard and not judged[0][1]:
+        head = server.heard.partition(b"\r\n\r\n")[0].decode("latin-1").split("\r\n")
+        hosts = [line[5:].strip() for line in head[1:] if line.lower().startswith("host:")]
+        assert hosts == [str(judged[0][0]).removesuffix(":80")] and head[0].split(" ")[1].startswith("/")
+
+
+def socket(data: bytes, scratch: Path) -> None:
+    """Lines for a run's socket. Whatever inputs are let through, the run goes on, and its log still loads."""
+    for length in len(EVENTS) // 2, len(EVENTS):
+        run, events = fold(EVENTS[:length]), EVENTS[:length]
+        for line in data.split(b"\n"):
+            try:
+                inputs = list(getattr(wire.decode_request(line), "inputs", ()))
+                for event in inputs:
+                    wire.require_personal(event)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError):
+                continue
+            while event := inputs.pop(0) if inputs else decide(run.state, run.history, Policies()):
+                events.append(sanitized(msgspec.structs.replace(event, seq=run.state.seq + 1, time=run.state.time)))
+                run.apply(events[-1])
+        fold(Codec().read(io.BytesIO(encode_all(events)))).request()
+
+
 def seeds(target: str, scratch: Path) -> list[bytes]:
     if target == "log":
         return [b"\n".join(map(msgspec.json.encode, EVENTS))]
     if target == "bundle":
         return [BUNDLE.read_bytes(), BUNDLED_LOG, *(tree for name, tree in ENTRIES.items() if name[:5] == "trees")]
+    if target == "patch":
+        hunk = b"@@ def f():\n     a = 1\n-    b = 2\n+    b = 3\n*** End of File\n"
+        update = b"*** Update File: a.py\n*** Move to: b.py\n" + hunk
+        body = b"*** Begin Patch\n*** Add File: n\n+x\n*** Delete File: o\n%b*** End Patch" % update
+        return [body, b"cd d && apply_patch <<'E'\n%b\nE" % body.replace(b"@@ def f():", b"@@ -2,2 +2,2 @@")]
+    if target == "proxy":
+        return [
+            b"CONNECT a.test:443 HTTP/1.1\r\nHost: a.test\r\n\r\nhello",
+            b"GET http://u:p@[::1]:81/a?b HTTP/1.1\r\nHost: b.test\r\nConnection: upgrade\r\n\r\n",
+            b"POST http://a.test/ HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\nA: b\r\n\r\n",
+        ]
+    if target == "socket":
+        inputs = (
+            ev.UserMessage("Hi.", (Image("a", "image/png"),)), ev.UserCommand("ls"), ev.UserDelegated("a", "b"),
+            ev.CompactionRequested("a"), ev.MessageDropped(2), ev.MessageQueued("a"), ev.MessageDequeued(2),
+            ev.Interrupted(), ev.UserContinued(), ev.JobStopRequested(1),
+        )  # fmt: skip
+        requests = *(wire.Post((event,)) for event in inputs), wire.Answer(1, Choice("allow", ""), "k")
+        return [b"".join(map(wire.encode, requests)).strip()]
     if target == "importer":
         said = {"system": "Hi.", "user": "Task.", "assistant": "```mswea_bash_command\nls\n```"}
         short = [{"role": role, "content": said[role]} for role in (*said, "user", "assistant")]
@@ -206,7 +302,7 @@ def mutate(data: bytes, size: int, seed: int) -> bytes:
 
 
 TARGETS: dict[str, Callable[[bytes, Path], None]] = {
-    target.__name__: target for target in (log, stream, replies, rules, importer, bundle)
+    target.__name__: target for target in (log, stream, replies, rules, importer, bundle, patch, proxy, socket)
 }
 
 if __name__ == "__main__":
@@ -221,6 +317,6 @@ if __name__ == "__main__":
         atheris.Setup(
             [sys.argv[0], "-timeout=20", "-max_len=65536", *flags],
             lambda data: TARGETS[name](data, Path(folder)),
-            custom_mutator=mutate if name in ("log", "stream", "importer", "bundle") else None,
+            custom_mutator=mutate if name in ("log", "stream", "importer", "bundle", "socket") else None,
         )
         atheris.Fuzz()

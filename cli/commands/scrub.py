@@ -12,7 +12,7 @@ from runtime.cli.waiting import waiting
 from runtime.errors import InputError
 from runtime.view.wording import count, listed
 
-SHORTEST_SECRET = 6
+SHORTEST_SECRET, MAX_BYTES = 6, 1_000_000
 
 
 async def command(
@@ -35,7 +35,7 @@ async def command(
         if isinstance(found := await archive.find(name, cwd="."), Path) or await archive.on_cluster(found):
             raise InputError(f"{found} is not in {archive.home}. For a scrubbed copy: runtime export {found} -f log")
         runs.append(found)
-    given = await _secrets() if stdin else []
+    given = _secrets() if stdin else []
     async with waiting("Looking for secrets"):
         scrub = Scrub(archive, await (FileStore(archive.home).runs() if every else relatives(archive, runs)), given)
         await scrub.plan()
@@ -67,15 +67,15 @@ async def command(
     raise typer.Exit(bool(scrub.failed))
 
 
-async def _secrets() -> list[str]:
+def _secrets() -> list[str]:
     from getpass import getpass
-
-    from runtime.cli.stdin import Stdin
 
     if sys.stdin.isatty():
         lines = list(iter(lambda: getpass("A secret (it is not shown), or Enter to go on: "), ""))
+    elif len(given := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise InputError(f"The secrets on stdin can be {MAX_BYTES:,} bytes at most.")
     else:
-        lines = (await Stdin().read()).split("\n")
+        lines = given.decode("utf-8-sig", "replace").split("\n")
     if not (found := list(filter(None, map(str.strip, lines)))) or min(map(len, found)) < SHORTEST_SECRET:
         raise InputError(f"Give one secret a line, each of {SHORTEST_SECRET} characters or more.")
     return found

@@ -78,7 +78,9 @@ def test_a_terminal_follows_the_undo_of_the_runs_own_and_outlives_a_borrower(ter
     own = terminal("start", "-y", *script("First.", sh("touch a"), "Second.", "Third."))
     own.see(READY)
     own.enter("One.")
-    own.see("First.")
+    wait_for(
+        lambda: "done" in [event["status"] for event in cli.events("run.stopped")]
+    )  # or the next message steers this turn
     own.enter("Two.")
     own.see("Second.")
     guest, doomed = terminal("attach"), terminal("attach")

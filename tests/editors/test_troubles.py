@@ -50,7 +50,7 @@ async def test_a_policy_that_raises_ends_its_own_turn_alone(workspace, monkeypat
     async with opened(workspace, *flags) as editor:
         await editor.new()
         await editor.say("Go")
-        with pytest.raises(RequestError, match="ZeroDivisionError: my bug"):
+        with pytest.raises(RequestError, match="policy raised ZeroDivisionError"):
             await editor.say("Again")
         await editor.new()
         assert await editor.say("Go") == "end_turn"

@@ -47,6 +47,11 @@ def test_a_pipe_that_never_ends(cli, arguments):
         assert "20,000,000" in refusal(cli, *arguments, stdin=endless.stdout)
 
 
+def test_endless_secrets(cli):
+    with open("/dev/zero") as endless:
+        assert "1,000,000" in refusal(cli, "scrub", "--all", "--stdin", stdin=endless)
+
+
 def test_a_key_of_endless_dots_in_a_cloned_project(cli, workspace):
     (workspace / "runtime.toml").write_text("a." * 1_000_000 + "a = 1")
     assert "64 levels" in refusal(cli, *START)

@@ -85,7 +85,7 @@ def test_with_a_person_there_a_full_disk_pauses_the_run_and_loses_no_result(on_a
 def test_a_read_only_home_can_be_read_and_says_why_it_cannot_be_written(on_a_small_disk, workspace):
     (workspace / "runtime.toml").touch()
     start = f"runtime start Task. -y -q {shlex.join(script('Done.'))}"
-    writers = "".join(f"{command}; echo $?\n" for command in (start, "runtime resume last More.", "runtime trust"))
+    writers = "".join(f"{command}; echo $?\n" for command in (start, "runtime resume last More.", "runtime trust >&2"))
     done = on_a_small_disk(f'{start}; mount -o remount,ro "$RUNTIME_HOME"\n{writers} runtime replay last >&2')
     assert done.stdout.split() == ["Done.", "1", "1", "1"]
     assert done.stderr.count("Read-only file system") == 3
