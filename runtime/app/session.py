@@ -1,5 +1,6 @@
 """The one place that wires a run: its settings, log, models, tools and policies, and its workspace if it has one."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -103,7 +104,7 @@ class Session:
         shape = self._program.shape_under(config, self._wiring.parent is not None)
         config = with_output_schema(config, shape)
         self._secrets.learn(config, workspace=not program.bare)
-        policies = replace(policies_of(config, program.policies), report=self._policy_errors.append)
+        policies = replace(policies_of(config, program.policies), report=self._on_policy_error)
         draft = Setup(
             config, models=describe(config, self._secrets), sources=loaded.sources(old.sources if old else {}),
             inventory=loaded.inventory, program=program.name or (old.program if old else ""),
@@ -177,6 +178,12 @@ class Session:
             client, engine, self.archive, self._notices, self._servers.named, end_plan_mode, self._wiring.deps,
             self._program,
         )  # fmt: skip
+
+    def _on_policy_error(self, error: Exception) -> None:
+        """Keeps an error for the session's end. An attended run may stay open for long, so there it is logged too."""
+        self._policy_errors.append(error)
+        if self._engine and self._engine.run.state.attended:
+            logging.getLogger("runtime.policies").error("A policy raised an error.", exc_info=error)
 
     def _new_workspace(self, subagent: Callable[[list[Layer], Wiring], "Opener"]) -> "Workspace":
         from runtime.app.workspace import Workspace

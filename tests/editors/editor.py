@@ -29,6 +29,7 @@ def text(words):
 class Editor:
     def __init__(self, workspace):
         self.workspace, self.log = workspace, workspace.parent / "stderr"
+        self.expects_traceback = False
         self.wire = []
         """Each message of the agent's, in order."""
         self.answers = []
@@ -99,7 +100,7 @@ async def spawned(workspace, *flags):
         ) as (editor.agent, editor.process):  # fmt: skip
             await editor.agent.initialize(protocol_version=1)
             yield editor
-    assert "Traceback" not in editor.stderr(), editor.stderr()
+    assert editor.expects_traceback or "Traceback" not in editor.stderr(), editor.stderr()
     assert editor.process.returncode in (0, -9), editor.stderr()
 
 
@@ -127,7 +128,7 @@ async def opened(workspace, *flags):
             writer.close()
             await serving
             logging.root.removeHandler(handler)
-    assert "Traceback" not in editor.stderr(), editor.stderr()
+    assert editor.expects_traceback or "Traceback" not in editor.stderr(), editor.stderr()
 
 
 async def statuses():

@@ -54,8 +54,8 @@ async def test_a_policy_that_raises_ends_its_own_turn_alone(workspace, monkeypat
             await editor.say("Again")
         await editor.new()
         assert await editor.say("Go") == "end_turn"
-        assert "broken.py" in editor.stderr()
-        editor.log.write_text("")
+        assert "ZeroDivisionError: my bug" in editor.stderr()
+        editor.expects_traceback = True
 
 
 async def test_odd_arguments_retries_and_summaries_are_told_without_harm(workspace, home):

@@ -30,6 +30,14 @@ def claude(workspace, name="settings.json", **hooks):
     (workspace / ".claude" / name).write_text(json.dumps({"model": "opus", "hooks": hooks}))
 
 
+@pytest.mark.parametrize("timeout", [None, "30", 30])
+def test_a_guard_holds_however_its_timeout_was_typed(start, workspace, timeout):
+    claude(workspace, PreToolUse=[{"hooks": [{"type": "command", "command": "exit 2", "timeout": timeout}]}])
+    start.cli("trust", "--yes")
+    start({"command": "touch made"})
+    assert start.cli.events("action.judged") and not (workspace / "made").exists()
+
+
 def test_a_projects_hooks_need_trust_add_up_and_go_with_it(start, workspace, tmp_path):
     seen = tmp_path / "seen"
     (tmp_path / "settings").mkdir()

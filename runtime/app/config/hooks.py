@@ -84,10 +84,12 @@ def _usable(event: str, group: Tree, hook: Any) -> Tree:
         raise ValueError("a hook must be an object")
     if hook.get("type", "command") != "command":
         raise ValueError(f"hooks of the type {hook['type']!r} are not supported")
-    own = {key: value for key, value in (group | hook).items() if key in USED}
+    own = {key: value for key, value in (group | hook).items() if key in USED and value is not None}
     if "args" in hook:
         own["command"] = _shell_line([hook.get("command"), *msgspec.convert(hook["args"], list[str])])
     group = {"matcher": group.get("matcher") or "", "hooks": [own]}
+    if isinstance(own.get("timeout"), str):
+        own["timeout"] = float(own["timeout"])
     if problem := hook_problem(event, msgspec.convert(group, HookGroup)):
         raise ValueError(problem)
     return group
