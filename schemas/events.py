@@ -44,7 +44,7 @@ class Record(Struct, tag_field="type", frozen=True, kw_only=True, omit_defaults=
     """The event's line in the log, from 1."""
     time: float = 0.0
     key: str = ""
-    """The idempotency key of an input that came through the run's socket."""
+    """The idempotency key of an input that came through the run's socket or its host."""
 
 
 # Inputs: sessions
@@ -101,6 +101,8 @@ class UserMessage(Record, tag="user.message", frozen=True):
 
     text: str
     images: tuple[Image, ...] = ()
+    by: str = ""
+    """Who sent it, and so rejected an action that was waiting."""
 
 
 class MessageQueued(Record, tag="message.queued", frozen=True):

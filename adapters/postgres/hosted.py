@@ -5,7 +5,7 @@ while the process that opened it holds that lock. Each write names its writer, s
 """
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -111,10 +111,10 @@ class HostedStore(PostgresStore):
         if self._connection:
             await self._connection.close()
 
-    async def summaries(self, agent: str, statuses: Collection[str]) -> list[RunSummary]:
-        """Returns the summaries of an agent's hosted runs with one of these statuses, or any, the latest first.
+    async def summaries(self, owns: Callable[[str], bool], statuses: Collection[str]) -> list[RunSummary]:
+        """Returns the hosted runs whose agent's name passes `owns`, with one of these statuses or any, latest first.
 
-        They are cached in a table, so that a log is read once for each change to it.
+        Their summaries are cached in a table, so that a log is read once for each change to it.
         """
         await self.renew()
         stale = """
@@ -122,11 +122,13 @@ class HostedStore(PostgresStore):
             where task = '' and summaries.written is distinct from runs.written"""
         for run, written in await self._database(stale):
             await self._summarize(run, written)
+        agents = await self._database("select distinct agent from runtime.summaries where agent is not null")
         rows = await self._database(
             f"""
             select summary, {HOST_LIVES} from runtime.runs join runtime.summaries on run = id
-            where agent = %(agent)s and (%(any)s or status = any(%(statuses)s)) order by runs.written desc""",
-            agent=agent, any=not statuses, statuses=["running" if one == "queued" else one for one in statuses],
+            where agent = any(%(agents)s) and (%(any)s or status = any(%(statuses)s)) order by runs.written desc""",
+            agents=[agent for (agent,) in agents if owns(agent)], any=not statuses,
+            statuses=["running" if one == "queued" else one for one in statuses],
         )  # fmt: skip
         found = []
         for encoded, has_writer in rows:

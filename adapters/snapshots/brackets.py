@@ -1,6 +1,7 @@
 """Wraps the tools port, so that snapshots bracket every interval in which a run could write."""
 
 from runtime.adapters.snapshots.port import WorkspaceSnapshots
+from runtime.core.past import Past
 from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit, Pause, Tools
 from runtime.schemas import events as ev
@@ -17,14 +18,14 @@ class BracketedTools:
         """Gathers the facts for an action's verdict."""
         return await self._tools.observe(action, state)
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
         """Carries out an action, between two snapshots if it may write."""
         if not (self._snapshots.enabled and self._may_write(item, state)):
-            return await self._tools.perform(item, state, files, emit)
+            return await self._tools.perform(item, state, files, past, emit)
         key, result = (self, item.id), None
         try:
             await self._snapshots.begin(key, item, [*files, *_targets(item, state)])
-            result = await self._tools.perform(item, state, files, emit)
+            result = await self._tools.perform(item, state, files, past, emit)
         finally:
             await self._snapshots.end(key, item, result if isinstance(result, Outcome) else None)
         return result

@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -13,6 +14,7 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.jobs import Jobs
+from runtime.core.past import PastAction, occurrence
 from runtime.core.policies.reading import Restriction, restriction
 from runtime.core.state import OpenAction, State
 from runtime.engine.ports import Emit, Stores
@@ -37,13 +39,17 @@ class Context(Generic[Deps]):
     entries: HistoryIndex
     deps: Deps
     """What the program gave this run as `deps=`. It is never logged."""
+    past: Sequence[PastAction]
+    """The run's earlier actions, as in `Case.past`."""
     prelude: str = ""
     """Shell text that goes before each command, for the variables that hooks have set."""
 
     @property
     def idempotency_key(self) -> str:
-        """A key for this one action, which is the same if it is called again after a crash."""
-        return hashlib.sha256(msgspec.json.encode((self.state.run, self.item.id, self.item.action))).hexdigest()[:32]
+        """A key for this one action. It is the same after a crash, and when the model retries a call that failed."""
+        action = self.item.action
+        named = self.state.run, action, occurrence(action, self.state.step, self.past)
+        return hashlib.sha256(msgspec.json.encode(named, order="sorted")).hexdigest()[:32]
 
     def offers(self, tool: str) -> bool:
         """Returns whether the model can call that tool, so that it is worth a mention."""

@@ -14,6 +14,7 @@ import msgspec
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.shapes import Schema, Shape, shape_of, to_json, without_null
 from runtime.core.dialect import PORTABLE_NAME
+from runtime.core.state import State
 from runtime.engine.ports import Pause
 from runtime.errors import InputError, ToolError
 from runtime.schemas.actions import Kind, Outcome, ToolSpec
@@ -60,8 +61,8 @@ def tool(
 ) -> Any:
     """Declares whether a function reads, writes or executes, and which of its arguments are paths. See `ToolSpec`.
 
-    A call is cancelled after `timeout` seconds. If it is `idempotent`, a call that a crash cut short is made again,
-    with the same `context.idempotency_key`.
+    A call is cancelled after `timeout` seconds. In a bare or a hosted run, that is `environment.timeout` by default.
+    If it is `idempotent`, a call that a crash cut short is made again, with the same `context.idempotency_key`.
     """
     if callable(kind):
         return kind
@@ -102,14 +103,16 @@ def as_tool(function: Callable[..., Any], external: bool = False, program: bool 
             return await function(**values, **dict.fromkeys(contexts, context))
         threaded = replace(context, emit=lambda delta: anyio.from_thread.run_sync(context.emit, delta))
         work = partial(function, **values, **dict.fromkeys(contexts, threaded))
-        result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+        # Not under the default limiter: 40 slow calls would hold up every log's writes, and the program's own threads.
+        result = await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
         return await result if inspect.isawaitable(result) else result
 
     async def call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
         values = _checked(given, shapes, defaults)
-        with anyio.move_on_after(timeout):
+        seconds = timeout or (_default_timeout(context.state) if program else None)
+        with anyio.move_on_after(seconds):
             return _as_result(await invoke(context, values))
-        return Outcome(error=f"It timed out after {timeout:g} s. It may have had its effects.", ended="timeout")
+        return Outcome(error=f"It timed out after {seconds:g} s. It may have had its effects.", ended="timeout")
 
     spec = ToolSpec(name, description, schema, external=external, defaults=filled, program=program, **declared)
     return Tool(spec, call, needs_deps=any(map(_needs_deps, contexts.values())))
@@ -144,6 +147,11 @@ def _parameters(function: Callable[..., Any]) -> tuple[dict[str, Shape], dict[st
         if parameter.default is not parameter.empty:
             defaults[name] = parameter.default
     return shapes, defaults, contexts
+
+
+def _default_timeout(state: State) -> float | None:
+    """Returns a limit for a run that nobody watches, where a call that hangs would hold its place for good."""
+    return (state.config.environment.timeout or None) if state.setup.bare or state.role == "hosted" else None
 
 
 def _needs_deps(context: Any) -> bool:

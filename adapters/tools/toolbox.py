@@ -20,6 +20,7 @@ from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
 from runtime.adapters.tools.tool import Tool, as_tool
+from runtime.core.past import Past, PastAction
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.engine.ports import Emit, Pause, Stores
@@ -111,7 +112,7 @@ class Toolbox:
 
         return await (self._facts or observe)(action, state.setup, self._environment(state.config))
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
         """Carries out an action. Any error or interrupt becomes its outcome."""
         if state.recorded and (recorded := state.recorded_result(item.action)):
             return recorded.outcome
@@ -122,7 +123,7 @@ class Toolbox:
         environment = self._environment(state.config)
         context = Context(
             environment, state, item, files, show, self._archive, self._secrets, self._jobs, self._entries, self._deps,
-            self._prelude(environment),
+            past, self._prelude(environment),
         )  # fmt: skip
         tool = state.setup.tool(item.action.tool)
         reads = bool(tool and tool.paths and tool.kind == "read")

@@ -84,7 +84,7 @@ def _is_message(argument: str) -> bool:
 async def _resolved(run: str, cwd: str, find_question: bool) -> tuple[str, int | None]:
     """Returns the whole id or the path that a name stands for, and if asked to, the `seq` of its open question."""
     from runtime.app.archive import Archive
-    from runtime.app.resuming import require_question
+    from runtime.app.sessions.resuming import require_question
     from runtime.core.fold import state_of
 
     archive = Archive()

@@ -11,7 +11,7 @@ from runtime.app.archive import Archive
 from runtime.app.attach.client import NotLive, SocketClient, connect
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
-from runtime.app.resuming import as_input
+from runtime.app.sessions.resuming import as_input
 from runtime.cli.hosting import host
 from runtime.cli.hosting.attached import attached
 from runtime.cli.hosting.headless import Headless

@@ -11,7 +11,7 @@ from runtime.app.archive import Archive
 from runtime.app.client import Follower
 from runtime.app.cluster import roster
 from runtime.app.config.layers import Layer, merged
-from runtime.app.resuming import require_question
+from runtime.app.sessions.resuming import require_question
 from runtime.cli.hosting.headless import Headless
 from runtime.cli.hosting.host import EXIT_CODES, announce, resume_hint
 from runtime.cli.options import SessionOptions

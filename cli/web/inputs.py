@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from runtime.app.archive import Archive
 from runtime.app.attach.client import Disconnected, NotLive, SocketClient, connect
 from runtime.app.attach.protocol import INTERRUPTED
-from runtime.app.resuming import require_question
+from runtime.app.sessions.resuming import require_question
 from runtime.cli.chat import just_interrupted
 from runtime.cli.hosting.detached import resume_detached
 from runtime.cli.questions import limit_in

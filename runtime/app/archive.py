@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -190,14 +190,14 @@ class Archive:
                 summary = unheld(summary)
             yield replace(summary, cwd="") if await self.on_cluster(run) else summary
 
-    async def hosted(self, agent: str, statuses: Collection[str] = ()) -> list[RunSummary]:
-        """Returns the summaries of an agent's hosted runs with one of these statuses, or any, the latest first."""
+    async def hosted(self, owns: Callable[[str], bool], statuses: Collection[str] = ()) -> list[RunSummary]:
+        """Returns the hosted runs whose agent's name passes `owns`, with one of these statuses or any, latest first."""
         if indexed := getattr(self.store, "summaries", None):
-            return list(await indexed(agent, statuses))
+            return list(await indexed(owns, statuses))
         return [
             run
             async for run in self.summaries(cluster=False)
-            if run.role == "hosted" and run.agent == agent and (not statuses or run.status in statuses)
+            if run.role == "hosted" and owns(run.agent) and (not statuses or run.status in statuses)
         ]
 
     async def fork(

@@ -22,6 +22,7 @@ from runtime.view.questions import RAISABLE, inputs_for, question_of
 from runtime.view.updates import Updater, catch_up
 
 Inbox = deque[tuple[ev.Event | Delta, State]]
+Signed = ev.UserAnswered | ev.UserMessage
 
 
 class RunClient(ABC):
@@ -104,7 +105,7 @@ class RunClient(ABC):
 
     def post_answer(self, question: Question, *inputs: ev.Input, by: str = "") -> None:
         """Posts the inputs that answer a question. From now on, a second answer about its action is stale."""
-        self.post(*(replace(each, by=by) if isinstance(each, ev.UserAnswered) else each for each in inputs))
+        self.post(*(replace(each, by=by) if isinstance(each, Signed) else each for each in inputs))
         if question.action:
             self._answered = question.seq
 

@@ -13,7 +13,6 @@ from runtime.adapters.models.router import describe
 from runtime.adapters.secrets.keys import Secrets
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive, new_id
-from runtime.app.bare import NO_WORKSPACE, bare_settings
 from runtime.app.batch.command_scorer import CommandScorer
 from runtime.app.batch.entries import Entry
 from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Contender, Evaluation
@@ -27,6 +26,7 @@ from runtime.app.config.layers import Layer, source_of
 from runtime.app.config.load import Spec, explicit, load
 from runtime.app.report.summary import Report, summarize
 from runtime.app.run import Run
+from runtime.app.sessions.bare import NO_WORKSPACE, bare_settings
 from runtime.app.setups import require_model
 from runtime.errors import InputError
 

@@ -4,11 +4,10 @@ It keeps no record of its own. A submission or an answer is appended to the run'
 stopped nor a writer is due. So recovering from a crash, or taking over from another replica, is the same as starting.
 """
 
-import dataclasses
 import logging
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, NamedTuple, Self
 from weakref import WeakValueDictionary
 
@@ -20,11 +19,11 @@ from runtime.adapters.logs.outlines import RunSummary
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import Background, Signal
 from runtime.app.archive import Archive, new_id, stamped
-from runtime.app.resuming import require_owner, require_question
 from runtime.app.run import Output, Run, RunRecord
-from runtime.app.services import Services
+from runtime.app.sessions.resuming import require_exact, require_question
 from runtime.app.wiring import Program
 from runtime.core.fold import fold, state_of
+from runtime.core.reducer import begin
 from runtime.core.state import State
 from runtime.errors import AlreadyStopped, Failure, InputError, RunExists, RunLocked
 from runtime.schemas import events as ev
@@ -44,8 +43,8 @@ class Launcher(NamedTuple):
 
     create: Callable[[str, str], Awaitable[None]]
     """Stores a new run of this task and id."""
-    recover: Callable[[str], AbstractAsyncContextManager[Run[Any, Any]]]
-    """Opens a run that has not stopped."""
+    resume: Callable[..., AbstractAsyncContextManager[Run[Any, Any]]]
+    """`Agent.resume`, with the dependencies."""
 
 
 class _Worker:
@@ -115,7 +114,7 @@ class Host(Background, Generic[Output]):
                 await self._launcher.create(task, run)
                 self._queue(run)
                 return run
-        self._require_own(state_of(await self._read(run)))
+        await self._own_state(run)
         return run
 
     async def answer(self, run: str, question: int, *, allow: bool, text: str = "", by: str = "") -> None:
@@ -126,15 +125,40 @@ class Host(Background, Generic[Output]):
             run, lambda state: ev.UserAnswered(allow, (require_question(state, question).action,), text, by=by)
         )
 
-    async def send(self, run: str, text: str) -> None:
-        """Stores a further message once the run has stopped, and queues it. It rejects an action that waits."""
-        if not text.strip():
-            raise InputError("The message is blank.")
-        await self._append(run, lambda state: ev.UserMessage(text))
+    async def send(self, run: str, text: str, *, by: str = "", key: str = "") -> None:
+        """Stores a further message once the run has stopped, and queues it. It rejects an action that waits.
+
+        A message whose idempotency `key` the run already has is dropped.
+        """
+        if not (all(isinstance(each, str) for each in (text, by, key)) and text.strip()):
+            raise InputError("A message must be text that is not blank, and `by` and `key` must be text.")
+        await self._append(run, lambda state: ev.UserMessage(text, by=by, key=key), key)
+
+    async def interrupt(self, run: str) -> None:
+        """Stops a run, and drops its question. It raises `RunLocked` if another process is carrying the run on."""
+        while True:
+            self._require_open()
+            changed, state = self._watch(run), await self._own_state(run)
+            if state.status and not state.question:
+                return None
+            if worker := self._workers.get(run):
+                if worker.run:
+                    worker.run.interrupt()
+                await changed.wait()
+                continue
+            try:
+                async with self._launcher.resume(run) as opened:
+                    opened.interrupt()
+                    await opened.rest()
+                return self._notify(run)
+            except RunLocked:
+                if run not in self._workers and not state.status:  # a parked run is held only for a moment
+                    raise
+                await anyio.sleep(POLL_SECONDS)
 
     async def runs(self, *statuses: str) -> list[RunSummary]:
         """Returns the agent's hosted runs that have one of these statuses, or all, the latest first."""
-        return await self._archive.hosted(self._program.name, statuses)
+        return await self._archive.hosted(self._program.owns, statuses)
 
     async def questions(self) -> list[Question]:
         """Returns the open questions, the oldest first."""
@@ -182,16 +206,18 @@ class Host(Background, Generic[Output]):
             with anyio.move_on_after(SWEEP_SECONDS if run in self._due else POLL_SECONDS):
                 await changed.wait()
 
-    async def _append(self, run: str, make: Callable[[State], ev.Input]) -> None:
+    async def _append(self, run: str, make: Callable[[State], ev.Input], key: str = "") -> None:
         """Logs an input that `make` derives from the run's state, once no process has the run, and queues it."""
         while True:
             self._require_open()
-            changed, state = self._watch(run), state_of(await self._read(run))
-            self._require_own(state)
+            changed, state = self._watch(run), await self._own_state(run)
             make(state)  # a stale answer is refused at once, whoever has the run
+            if key and _has_key(await self._read(run), key):
+                return None
             if state.status:
                 with suppress(RunLocked):
                     if await self._try_to_append(run, make):
+                        self._errors.pop(run, None)
                         return self._queue(run)
             with anyio.move_on_after(POLL_SECONDS):
                 await changed.wait()
@@ -201,7 +227,7 @@ class Host(Background, Generic[Output]):
         try:
             state, secrets = state_of(events), Secrets()
             event = make(state)
-            if state.status:
+            if state.status and not (event.key and _has_key(events, event.key)):
                 secrets.learn(state.config, workspace=not state.setup.bare)
                 log.append(sanitized(stamped([event], state.seq)[0], secrets.mask))
                 await log.sync()
@@ -213,12 +239,17 @@ class Host(Background, Generic[Output]):
     async def _read(self, run: str) -> list[ev.Event]:
         if not await self._store.has(run):
             raise InputError(f"There is no run {run!r}.")
-        return await self._store.read(run)
+        events = await self._store.read(run)
+        require_exact(begin(events[0]), run)
+        return events
 
-    def _require_own(self, state: State) -> None:
-        require_owner(state, self._program)
+    async def _own_state(self, run: str) -> State:
+        state = state_of(await self._read(run))
+        if not self._program.owns(state.setup.program):
+            raise InputError(f"Run {run} belongs to the agent {state.setup.program!r}, not to {self._program.name!r}.")
         if state.role != "hosted":
-            raise InputError(f"Run {state.run} was not submitted to a host. Carry it on with agent.resume.")
+            raise InputError(f"Run {run} was not submitted to a host. Carry it on with agent.resume.")
+        return state
 
     def _require_open(self) -> None:
         if not self._is_open:
@@ -238,7 +269,7 @@ class Host(Background, Generic[Output]):
         worker = self._workers[run]
         try:
             with worker.scope, suppress(RunLocked, AlreadyStopped):  # another process was quicker
-                async with self._launcher.recover(run) as worker.run:
+                async with self._launcher.resume(run, recover=True) as worker.run:
                     worker.run.listen(worker.on_event)
                     self._errors.pop(run, None)
                     self._notify(run)
@@ -246,7 +277,7 @@ class Host(Background, Generic[Output]):
             self._errors.pop(run, None)
         except Exception as error:
             if repr(error) != repr(self._errors.get(run)):
-                log.error("Run %s will be tried again: %s", run, error, exc_info=not isinstance(error, Failure))
+                log.error("Run %s could not be carried on: %s", run, error, exc_info=not isinstance(error, Failure))
             self._errors[run] = error
         finally:
             del self._workers[run]
@@ -261,7 +292,11 @@ class Host(Background, Generic[Output]):
             await anyio.sleep(pause)
             began = anyio.current_time()
             try:
-                self._queue(*(each.id for each in reversed(await self.runs("queued")) if each.id not in self._workers))
+                failed = set(self._errors)
+                due = [each.id for each in reversed(await self.runs("queued"))]
+                for run in failed.difference(due, self._workers):  # it has stopped, or another process has it
+                    self._errors.pop(run, None)
+                self._queue(*(run for run in due if run not in self._workers))
             except Failure as error:
                 log.error("Cannot look for runs to carry on: %s", error)
             pause = min(max((anyio.current_time() - began) / SWEEP_SHARE, SWEEP_SECONDS), LONGEST_SWEEP_SECONDS)
@@ -275,23 +310,8 @@ class Host(Background, Generic[Output]):
             event.set()
 
 
-@asynccontextmanager
-async def stored_in(url: str, services: Services) -> AsyncIterator[Services]:
-    """Yields the services with their logs and blobs in the PostgreSQL database at `url`, if one is given."""
-    if not url:
-        yield services
-        return
-    from runtime.adapters.postgres.database import Database
-    from runtime.adapters.postgres.hosted import HostedStore
-    from runtime.adapters.postgres.store import PostgresBlobs
-
-    database = Database(url, source="`database`")
-    store = HostedStore(database)
-    try:
-        yield dataclasses.replace(services, store=store, blobs=PostgresBlobs(database))
-    finally:
-        with anyio.CancelScope(shield=True):
-            await store.aclose()
+def _has_key(events: list[ev.Event], key: str) -> bool:
+    return any(event.key == key for event in events)
 
 
 def _is_acting(state: State) -> bool:

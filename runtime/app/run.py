@@ -180,9 +180,9 @@ class Run(RunRecord[Output], Generic[Deps, Output]):
         """Waits until the run has stopped, or has a question."""
         return await self.client.rest()
 
-    def send(self, text: str) -> None:
+    def send(self, text: str, *, by: str = "") -> None:
         """Sends a task, or steers a model that is at work. It rejects an action that waits for approval."""
-        self.post(ev.UserMessage(text))
+        self.post(ev.UserMessage(text, by=by))
 
     def approve(self, always: bool = False, *, question: int | None = None, by: str = "") -> None:
         """Says yes, as `answer` does; a plan is then built in confirm mode. `always` keeps the rules it offers."""

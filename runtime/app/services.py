@@ -1,9 +1,12 @@
 """`Services`: the stores, model middleware and fact providers that a run is wired to."""
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import anyio
 
 from runtime.adapters.environments.protocol import Environment, FactProvider
 from runtime.engine.ports import Blobs, Models, Store
@@ -30,3 +33,22 @@ class Services:
     """Gathers what the confirm policy needs to know of an action. What it returns is logged."""
     environment_hooks: tuple[Callable[[Environment], Awaitable[None]], ...] = ()
     """Each is called with every environment that a run opens, before anything runs there."""
+
+
+@asynccontextmanager
+async def stored_in(url: str, services: Services) -> AsyncIterator[Services]:
+    """Yields the services with their logs and blobs in the PostgreSQL database at `url`, if one is given."""
+    if not url:
+        yield services
+        return
+    from runtime.adapters.postgres.database import Database
+    from runtime.adapters.postgres.hosted import HostedStore
+    from runtime.adapters.postgres.store import PostgresBlobs
+
+    database = Database(url, source="`database`")
+    store = HostedStore(database)
+    try:
+        yield replace(services, store=store, blobs=PostgresBlobs(database))
+    finally:
+        with anyio.CancelScope(shield=True):
+            await store.aclose()

@@ -1,5 +1,6 @@
 """What a program gives its runs, beside settings."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -60,13 +61,38 @@ class Program:
 
     @cached_property
     def name(self) -> str:
-        """The name that its runs are logged under. By default that is its tools' names, in brackets."""
-        names = sorted(tool.spec.name for tool in self.tools if tool.spec.program)
-        return self.given_name or (f"({', '.join(names)})" if names or self.bare else "")
+        """The name that its runs are logged under.
+
+        By default that is its tools' names, in brackets, and then a digest of its instructions if it has any.
+        """
+        names = ", ".join(sorted(self._tool_names))
+        return self.given_name or (f"({names}) {self._digest}".rstrip() if names or self.bare else "")
+
+    def owns(self, name: str) -> bool:
+        """Whether the runs that are logged under a name are this agent's.
+
+        A default name changes with a deploy. It stays the agent's through new instructions, or else through more tools
+        and a name of its own.
+        """
+        if name == self.name or not is_derived(name):
+            return name == self.name
+        listed, _, digest = name[1:].partition(")")
+        tools = set(filter(None, listed.split(", ")))
+        if tools == self._tool_names and not self.given_name:
+            return True
+        return tools <= self._tool_names and digest.strip() == self._digest and bool(tools or self._digest)
+
+    @cached_property
+    def _tool_names(self) -> set[str]:
+        return {tool.spec.name for tool in self.tools if tool.spec.program}
+
+    @cached_property
+    def _digest(self) -> str:
+        return self.instructions and f"{zlib.crc32(self.instructions.encode(errors='replace')):08x}"
 
 
 def is_derived(name: str) -> bool:
-    """Whether an agent's name is a default one, which changes with its tools."""
+    """Whether an agent's name is a default one, which changes with its tools and instructions."""
     return name.startswith("(")
 
 

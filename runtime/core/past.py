@@ -1,7 +1,8 @@
 """A run's earlier actions, as its policies see them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Literal, Self, overload
 
 from msgspec import Struct
@@ -25,6 +26,11 @@ class PastAction(Struct, frozen=True, gc=False):
     step: int = 0
     by: str = ""
     """Who answered the question about it, if that is known."""
+
+    @property
+    def failed(self) -> bool:
+        """Whether it has ended, and not well. It may have had its effect all the same."""
+        return bool(self.outcome and (self.outcome.error or self.outcome.ended or self.outcome.code))
 
     @classmethod
     def of(cls, item: OpenAction, step: int) -> Self:
@@ -62,3 +68,23 @@ class Past(Sequence[PastAction]):
 
     def __repr__(self) -> str:
         return repr(list(self))
+
+
+def occurrence(action: Action, step: int, past: Sequence[PastAction]) -> int:
+    """Returns which of a run's identical calls this one is, from 0.
+
+    A call that repeats one that failed in an earlier step is a retry, and gets that one's number.
+    """
+    succeeded, in_step = set[int](), defaultdict[int, set[int]](set)
+
+    def take(step: int) -> int:
+        number = next(free for free in count() if free not in succeeded and free not in in_step[step])
+        in_step[step].add(number)
+        return number
+
+    for earlier in past:
+        if earlier.started and earlier.action == action:
+            number = take(earlier.step)
+            if not earlier.failed:
+                succeeded.add(number)
+    return take(step)

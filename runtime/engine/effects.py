@@ -9,6 +9,7 @@ import anyio
 from runtime.core import pending
 from runtime.core.fold import Fold
 from runtime.core.history import History
+from runtime.core.past import Past
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.core.tokens import text_tokens
 from runtime.engine.ports import Emit, ModelError, Pause, Ports
@@ -36,7 +37,7 @@ class EffectTask:
                 if isinstance(effect, pending.Observe):
                     self._work = partial(self._observe, item, state)
                 else:
-                    self._work = partial(self._perform, item, state, files)
+                    self._work = partial(self._perform, item, state, files, Past(run.history.past, state, item))
                     self._report = ev.ActionFinished(number, Outcome(ended="interrupted", error="It was interrupted."))
             case pending.Wait():
                 self._work = partial(self._wait, effect)
@@ -82,8 +83,8 @@ class EffectTask:
     async def _observe(self, item: OpenAction, state: State) -> ev.Input:
         return ev.FactsObserved(item.id, await self._ports.tools.observe(item.action, state))
 
-    async def _perform(self, item: OpenAction, state: State, files: dict[str, str]) -> ev.Input:
-        return reported(item.id, await self._ports.tools.perform(item, state, files, self._emit))
+    async def _perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past) -> ev.Input:
+        return reported(item.id, await self._ports.tools.perform(item, state, files, past, self._emit))
 
     async def _run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> ev.Input:
         return ev.HooksAnswered(call.seq, await self._ports.hooks.run_hooks(call, state, history))

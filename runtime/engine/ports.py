@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from runtime.core.history import History
+from runtime.core.past import Past
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome, Verdict
@@ -125,7 +126,7 @@ class Tools(Protocol):
     async def observe(self, action: Action, state: State) -> Facts:
         """Gathers the facts for an action's verdict."""
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], emit: Emit) -> Outcome | Pause:
+    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
         """Carries out an action."""
 
     async def watch(self, job: int) -> ev.JobExited:

@@ -427,7 +427,7 @@ class Reference:
         match event:
             case ev.UserMessage(text):
                 if asked:
-                    self._answer_action(asked[0], ev.UserAnswered(False, (asked[0],)))
+                    self._answer_action(asked[0], ev.UserAnswered(False, (asked[0],), by=event.by))
                 for place, item in enumerate(self.items.values()):
                     if self.setup.config.agent.forgive_slips and (item.by, item.stage) == ("model", "queued"):
                         item.cancelled |= place > 0 or item.answer is None

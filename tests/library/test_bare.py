@@ -151,7 +151,9 @@ def test_a_bare_run_imports_neither_pydantic_nor_the_coding_agent():
     agent = f"runtime.Agent.bare({scripted(answer(result=1))}, output=int)"
     code = f"import runtime, sys; assert {agent}.run('Go.').output == 1; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pydantic", "jsonschema", "runtime.app.workspace", "runtime.adapters.snapshots.port"} & set(loaded)
+    assert not {"pydantic", "jsonschema", "runtime.app.sessions.workspace", "runtime.adapters.snapshots.port"} & set(
+        loaded
+    )
 
 
 async def test_a_tool_times_out_and_its_traceback_goes_to_the_programs_log(caplog):
@@ -187,10 +189,10 @@ async def test_only_an_idempotent_tool_is_called_again_after_a_crash_and_with_th
     with crashing:
         await agent.arun("Go.", id="one")
     run = await rested(agent.resume("one"))
-    assert [keys.count(key) for key in keys] == ([2, 2, 1] if idempotent else [1, 1])
+    assert [keys.count(key) for key in keys] == ([2, 2, 1] if idempotent else [2, 2])  # the model's retry
     assert ("may have run" in results(run)[0]) != idempotent
     await agent.arun("Go.", id="two")
-    assert len(set(keys)) == 4
+    assert len(set(keys)) == (4 if idempotent else 3)
 
 
 async def test_the_past_outlasts_a_resume_a_compaction_and_a_rewind():

@@ -59,8 +59,8 @@ def worker(**options):
     return desk(call("work"), "Done.", tools=[work], **options)
 
 
-def two_refunds():
-    return desk(pay(250), pay(9999), REFUNDED, confirm=at_most_100, output=Decision)
+def two_refunds(**options):
+    return desk(pay(250), pay(9999), REFUNDED, confirm=at_most_100, output=Decision, **options)
 
 
 async def logged(host, run, after=0):
@@ -209,15 +209,15 @@ async def test_an_id_is_exact(database, name):
 
 
 async def test_a_run_that_cannot_be_opened_is_reported_and_tried_again(database, caplog):
-    async with two_refunds().host(deps=Bank(), database=database) as host:
+    async with two_refunds(name="desk").host(deps=Bank(), database=database) as host:
         await host.submit("It came broken.", id="order-1")
         seq = (await host.wait("order-1")).state.question.seq
-    async with worker().host(deps=Gate(), database=database) as host:  # it lacks `refund`
+    async with worker(name="desk").host(deps=Gate(), database=database) as host:  # it lacks `refund`
         await host.answer("order-1", seq, allow=True)
         with pytest.raises(InputError, match="about to call refund"):
             await host.wait("order-1")
-    assert "order-1 will be tried again" in caplog.text
-    async with two_refunds().host(deps=(bank := Bank()), database=database) as host:
+    assert "order-1 could not be carried on" in caplog.text
+    async with two_refunds(name="desk").host(deps=(bank := Bank()), database=database) as host:
         await host.wait("order-1")
     assert bank.paid == [250]
 

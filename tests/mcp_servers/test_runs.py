@@ -193,7 +193,7 @@ async def test_replay_policy_an_untrusted_project_and_the_text_dialect_start_no_
 def test_a_run_with_no_server_never_imports_the_sdk(stage, cli):
     save(stage.puppet(settings={"enabled": False}))
     imports = cli("start", "Go.", *script("Done."), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert " runtime.app.session\n" in imports and " mcp_types" not in imports and " mcp.client" not in imports
+    assert " runtime.app.sessions.session\n" in imports and " mcp_types" not in imports and " mcp.client" not in imports
 
 
 def test_slash_mcp_shows_each_server_and_restarts_one(stage, cli):

@@ -16,8 +16,8 @@ from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult, gave_up
 from runtime.app.batch.workspaces import Workspaces, require_own_folder
-from runtime.app.resuming import require_question
 from runtime.app.run import Run
+from runtime.app.sessions.resuming import require_question
 from runtime.core.fold import state_of
 from runtime.core.state import State
 from runtime.errors import Failure

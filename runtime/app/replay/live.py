@@ -23,9 +23,9 @@ from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import Change, GitStore, SnapshotMissing
 from runtime.adapters.tools.toolbox import Toolbox
 from runtime.app.archive import Archive, Recording, new_id
-from runtime.app.bare import NoEnvironment
 from runtime.app.replay.today import Rig
 from runtime.app.services import Services
+from runtime.app.sessions.bare import NoEnvironment
 from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import Span, spans
 from runtime.core.calls import decoded

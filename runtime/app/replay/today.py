@@ -18,13 +18,13 @@ from runtime.adapters.tools.answer import answer_tool
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive
-from runtime.app.bare import bare_settings
 from runtime.app.config import sources
 from runtime.app.config.agents import SUBAGENTS
 from runtime.app.config.check import check_shapes, checked, flattened
 from runtime.app.config.layers import ADDITIVE, Layer, leaves, merged, nested, reverted
 from runtime.app.config.load import NAMED_TABLES, Loaded
 from runtime.app.policies import UNNAMED, named_settings, policies_of, with_policy_names
+from runtime.app.sessions.bare import bare_settings
 from runtime.app.setups import with_output_schema
 from runtime.app.subagents.delegate import Subagents
 from runtime.app.wiring import Program

@@ -13,6 +13,7 @@ from runtime.app.archive import Archive, Recording
 from runtime.app.travel.timeline import files_at
 from runtime.core.fold import state_of
 from runtime.core.reducer import reduce
+from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome, RecordedResult
@@ -57,7 +58,8 @@ async def fork(
                 snapshot.event(due.step, due.cause) if snapshot and exact else ev.SnapshotTaken(due.step, due.cause)
             )
     if into is None:
-        return await archive.fork(prefix, *then, foreign=recording.is_foreign_at(at), id=id, results=results)
+        foreign, asks_again = recording.is_foreign_at(at), tools != "live" and _holds_a_yes(state, results)
+        return await archive.fork(prefix, *then, foreign=foreign, drop_grants=asks_again, id=id, results=results)
 
     if snapshot is None or not (exact or state.actions):
         raise InputError(
@@ -101,6 +103,17 @@ def recorded_results(
             outcome = replace(event.outcome, job=False, child="", spend=None)  # those belong to the parent
             taken[event.action] = replace(taken[event.action], outcome=outcome)
     return tuple(taken.values())
+
+
+def _holds_a_yes(state: State, results: tuple[RecordedResult, ...]) -> bool:
+    """Whether a call of a program's tool is approved, and has no result to take. One yes must not serve two runs."""
+    made = [result.action for result in results]
+    for item in state.actions:
+        subject = item.pause.subject if item.pause and item.pause.subject else item.action
+        tool = state.setup.tool(subject.tool)
+        if item.answer and item.answer.allow and tool and tool.program and subject not in made:
+            return True
+    return False
 
 
 async def _fill(store: GitStore, snapshot: Snapshot, folder: Path) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
 from runtime.core.policies.exit import Progress, Ruling, exit_policy, limit_ruling
-from runtime.core.policies.program import as_the_program_set, judge_answer
+from runtime.core.policies.program import as_the_program_set, judge_answer, judge_for_subagent
 from runtime.core.policies.verdicts import Case, strictest
 from runtime.errors import InputError
 from runtime.schemas.actions import POLICY_FAILED, Verdict
@@ -69,8 +70,11 @@ class Policies(Struct, frozen=True):
         verdict = confirm_policy(case)
         if not self.own_confirm or verdict.decision == "deny":
             return verdict
+        policy = self.own_confirm
+        if tool and guarded and tool.kind != "read" and case.setup.config.delegation.agent:
+            policy = partial(judge_for_subagent, policy)
         try:
-            own = _validated(self.own_confirm(case), Verdict, ("allow", "ask", "deny"))
+            own = _validated(policy(case), Verdict, ("allow", "ask", "deny"))
         except Exception as error:
             return Verdict("deny", POLICY_FAILED, f"the confirm policy raised {self._reported(error)}")
         from_a_file = case.policy.confirm and "policy.confirm" not in case.setup.named

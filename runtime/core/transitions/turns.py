@@ -13,7 +13,7 @@ TITLE_CHARS = 500
 def say(state: State, event: ev.UserMessage) -> State:
     """Takes a message. At an open question, it is a no; and the calls that have not started give way to it."""
     if waiting := _waiting(state):
-        state = _answer_action(state, ev.UserAnswered(False, waiting[:1]))
+        state = _answer_action(state, ev.UserAnswered(False, waiting[:1], by=event.by))
     if state.config.agent.forgive_slips:
         state = actions.steer(state)
     if state.status or not state.title:

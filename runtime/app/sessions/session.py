@@ -18,12 +18,12 @@ from runtime.adapters.tools.answer import answer_tool
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import Toolbox
 from runtime.app.archive import Archive
-from runtime.app.bare import NoWorkspace
 from runtime.app.config.check import flattened
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, Spec, explicit, resolve
 from runtime.app.policies import named_settings, policies_of, with_policy_names
 from runtime.app.run import LocalClient, Run
+from runtime.app.sessions.bare import NoWorkspace
 from runtime.app.setups import changes, lost_tools, price_warnings, require_model, useless_rules, with_output_schema
 from runtime.app.wiring import Wiring
 from runtime.core import patch
@@ -36,8 +36,8 @@ from runtime.schemas.actions import ANSWER_TOOL
 from runtime.schemas.config import Setup
 
 if TYPE_CHECKING:
+    from runtime.app.sessions.workspace import Workspace
     from runtime.app.subagents.delegate import Opener
-    from runtime.app.workspace import Workspace
 
 
 class Session:
@@ -186,7 +186,7 @@ class Session:
             logging.getLogger("runtime.policies").error("A policy raised an error.", exc_info=error)
 
     def _new_workspace(self, subagent: Callable[[list[Layer], Wiring], "Opener"]) -> "Workspace":
-        from runtime.app.workspace import Workspace
+        from runtime.app.sessions.workspace import Workspace
 
         return Workspace(
             self._wiring, self.archive, self._secrets, self._resources, self._notices, self._notes, subagent

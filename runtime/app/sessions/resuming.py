@@ -1,5 +1,6 @@
 """What must hold before a stored run is carried on. Each check raises before anything is logged."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from runtime.app.wiring import Program, is_derived
@@ -34,12 +35,12 @@ def require_named(answer: tuple[bool, str] | None, question: int | None, run: st
         )
 
 
-def as_input(state: State, message: str | ev.UserMessage, answered: bool) -> ev.Input:
+def as_input(state: State, message: str | ev.UserMessage, answered: bool, by: str = "") -> ev.Input:
     """Returns the input for a message. If a call waits for words, as for an MCP server's form, it is the answer."""
-    event = ev.UserMessage(message) if isinstance(message, str) else message
+    event = ev.UserMessage(message, by=by) if isinstance(message, str) else message
     asked = None if state.foreign or answered else state.question
     if asked and asked.kind == "question" and (item := state.action(asked.action)) and item.memo and not event.images:
-        return ev.UserAnswered(True, (item.id,), event.text)
+        return ev.UserAnswered(True, (item.id,), event.text, by=event.by)
     return event
 
 
@@ -47,6 +48,12 @@ def approves_plan(state: State, new: Sequence[ev.UserAnswered]) -> bool:
     """Returns whether a plan has a yes that has not been acted on: in the log, or among the new answers."""
     plans = (item for item in state.actions if item.pause and item.pause.plan)
     return any(answer and answer.allow for item in plans for answer in (item.answer, *new))
+
+
+def require_exact(state: State, run: str) -> None:
+    """Raises `InputError` if the log is that of another id, which a file system may take for the same name."""
+    if run != state.run and _folded(run) == _folded(state.run):
+        raise InputError(f"There is no run {run!r}, and there can be none: this disk takes it for {state.run!r}.")
 
 
 def require_whole_files(state: State) -> None:
@@ -79,6 +86,10 @@ def require_tools(state: State, setup: Setup) -> None:
             raise InputError(
                 f"Run {state.run} is about to call {name}, a tool of the program that started it. {_from_there(state)}"
             )
+
+
+def _folded(run: str) -> str:
+    return unicodedata.normalize("NFD", run).casefold()
 
 
 def _from_there(state: State) -> str:
