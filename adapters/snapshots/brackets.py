@@ -18,7 +18,9 @@ class BracketedTools:
         """Gathers the facts for an action's verdict."""
         return await self._tools.observe(action, state)
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
+    async def perform(
+        self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit
+    ) -> Outcome | Pause:
         """Carries out an action, between two snapshots if it may write."""
         if not (self._snapshots.enabled and self._may_write(item, state)):
             return await self._tools.perform(item, state, files, past, emit)

@@ -20,7 +20,7 @@ from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
 from runtime.adapters.tools.tool import Tool, as_tool
-from runtime.core.past import Past, PastAction
+from runtime.core.past import Past
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.engine.ports import Emit, Pause, Stores
@@ -112,7 +112,9 @@ class Toolbox:
 
         return await (self._facts or observe)(action, state.setup, self._environment(state.config))
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
+    async def perform(
+        self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit
+    ) -> Outcome | Pause:
         """Carries out an action. Any error or interrupt becomes its outcome."""
         if state.recorded and (recorded := state.recorded_result(item.action)):
             return recorded.outcome

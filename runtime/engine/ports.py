@@ -126,7 +126,9 @@ class Tools(Protocol):
     async def observe(self, action: Action, state: State) -> Facts:
         """Gathers the facts for an action's verdict."""
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
+    async def perform(
+        self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit
+    ) -> Outcome | Pause:
         """Carries out an action."""
 
     async def watch(self, job: int) -> ev.JobExited:

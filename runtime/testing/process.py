@@ -14,9 +14,9 @@ from msgspec.structs import astuple, replace
 from runtime.adapters.logs.codec import Codec, sanitized
 from runtime.core.fold import fold
 from runtime.core.history import History
+from runtime.core.past import Past
 from runtime.core.pending import CallModel, Effect, Observe, Perform, RunHooks, Wait, WatchJob
 from runtime.core.policies import Policies
-from runtime.core.past import Past
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.engine.loop import Engine
 from runtime.engine.ports import Emit, ModelError, Pause, Ports
@@ -188,7 +188,9 @@ class Process:
             report = await self._call(Observe(number))
         return report.facts
 
-    async def perform(self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit) -> Outcome | Pause:
+    async def perform(
+        self, item: OpenAction, state: State, files: dict[str, str], past: Past, emit: Emit
+    ) -> Outcome | Pause:
         """Check that the action may have its effect, and return its outcome or its question."""
         require(("Perform", item.id) in self.reference.effects(), "Intent is on disk before its effect.")
         due, answer = self.reference.items[item.id], item.answer and item.answer.allow

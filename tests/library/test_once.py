@@ -70,7 +70,8 @@ async def test_a_fork_of_a_run_that_is_approved_and_still_queued_asks_again():
 
 
 @pytest.mark.parametrize(
-    ("budget", "status", "paid"), [(at_most_100, "waiting", [100]), (lambda _: Verdict("allow", "any"), "done", [100, 100])]
+    ("budget", "status", "paid"),
+    [(at_most_100, "waiting", [100]), (lambda _: Verdict("allow", "any"), "done", [100, 100])],
 )
 async def test_a_subagent_cannot_pass_a_budget(workspace, budget, status, paid):
     def confirm(case):
