@@ -34,7 +34,7 @@ def new_server(browser: Browser) -> Iterator[tuple[Page, str]]:
 
 
 def opening(page: Page, url: str) -> tuple[float, float]:
-    """Returns the seconds until the steps are on the page, and until the timeline's bars are."""
+    """Returns the seconds until the steps are on the page, and until the index is built and all else is."""
     start = time.perf_counter()
     page.goto(url)
     page.wait_for_selector("#feed article")
@@ -67,7 +67,7 @@ def measure() -> None:
                     times.append(opening(page, url + query))
                     position = page.locator("#position").text_content()
             shown, bars = map(statistics.median, zip(*times, strict=True))
-            print(f"first opening of {query or 'the run'} ({position}): {shown:.2f} s, and {bars:.2f} s with its bars")
+            print(f"first opening of {query or 'the run'} ({position}): {shown:.2f} s, and {bars:.2f} s for the rest")
         with new_server(browser) as (page, url):
             for pane in "", "diff", "files", "request":
                 opening(page, f"{url}?step=9000&pane={pane}")

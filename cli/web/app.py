@@ -71,8 +71,10 @@ class Site:
     async def run(self, request: Request) -> Response:
         """Shows a run, now or at a step."""
         view, shown, problem = await self._view(request), None, ""
+        # A long run that has no index yet opens without its pane, which the script then asks for.
+        deferred = view.index is None and request.headers.get("sec-fetch-dest") == "document"
         try:
-            shown = await self._pane(view)
+            shown = None if deferred else await self._pane(view)
         except Failure as error:
             problem = str(error)
         return self._page("run.jinja", view=view, shown=shown, problem=problem)

@@ -16,8 +16,14 @@ ARMING_MS = 650
 """A question that has just appeared takes no answer."""
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
 @pytest.fixture
-def tab(server):
+def tab(server, browser):
     """Opens a signed-in tab. No page may throw, break its policy, or ask another server for anything."""
     faults = []
 
@@ -31,8 +37,7 @@ def tab(server):
         page.goto(server.url + path)
         return page
 
-    with chromium() as browser:
-        context = browser.new_context()
+    with browser.new_context() as context:
         context.set_default_timeout(60_000)
         yield tab
     assert not faults

@@ -68,6 +68,7 @@ async def test_a_long_runs_first_page_needs_no_index_and_is_the_same(web, make, 
     log.with_name("copy").replace(log)  # as `scrub` does, so it is read again
     assert [(await page(web, f"/runs/{run}{query}")).select("#head, #feed, #dock") for query in queries] == indexed
     assert texts(indexed[2][1], "h3") == ["Step 3", "Step 4"]
+    assert 'id="deferred"' in (await web.get(f"/runs/{run}?pane=diff", headers={"Sec-Fetch-Dest": "document"})).text
 
 
 async def test_denied_and_secret_files_and_keys_are_not_shown(web, make, workspace):
@@ -120,7 +121,9 @@ async def test_a_programs_an_imported_and_a_damaged_run_can_be_read_but_not_driv
     imported, damaged = await archive.fork(events, foreign=True), await archive.fork(events)
     log = home / "runs" / damaged / "events.jsonl"
     log.write_bytes(log.read_bytes().replace(b"echo two", b"echo 2wo", 2).replace(b"echo 2wo", b"echo two", 1))
-    for run, why in (bare, "belongs to a program"), (imported, "was imported"), (damaged, "is damaged"):
+    hosted, child = [await archive.fork(events, role=role) for role in ("hosted", "subagent")]
+    reasons = {bare: "a program", hosted: "a program", child: "subagent", imported: "imported", damaged: "is damaged"}
+    for run, why in reasons.items():
         soup = await page(web, f"/runs/{run}")
         assert "Step 1" in texts(soup, "#feed h3")
         assert why in soup.select_one("#dock").get_text()

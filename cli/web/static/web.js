@@ -278,4 +278,5 @@ addEventListener("resize", () => draw([]));
 document.addEventListener("visibilitychange", listen);
 if ($("slider")) addEventListener("popstate", () => go(location.href, { record: null }));
 draw([], true);
-listen();
+if ($("deferred")) go(location.href, { record: null });
+else listen();
