@@ -13,6 +13,7 @@ from runtime.adapters import disk
 from runtime.adapters.environments import files
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive, Recording
+from runtime.app.config import claude_rules
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import explicit
 from runtime.app.export.log import shareable
@@ -95,7 +96,10 @@ class RecordedRun:
 
     def _layers(self) -> list[Layer]:
         folders = [folder for folder in self.log.parents if folder.is_relative_to(self.root)] or [self.log.parent]
-        return explicit([folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")][:1])
+        files = [folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")][:1]
+        # The log holds one list of rules, so those of Claude Code's settings are replaced along with the file's.
+        beside = filter(os.path.isfile, (file.parent / ".claude/settings.json" for file in files))
+        return [*map(claude_rules.read, beside), *explicit(files)]
 
     @property
     def _is_bundle(self) -> bool:

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from runtime import Agent
 from runtime.app.config.load import load
@@ -32,6 +34,7 @@ def denied(*calls, **tables):
         ("Bash(git push:*)", "git push", "git pull"),
         ("Bash(git push --force *)", "cd a && git push --force origin", "git push origin"),
         ("Bash(git * main)", "git checkout main", "git checkout next"),
+        ("Bash(git\N{NO-BREAK SPACE}rebase *)", "git rebase main", "git pull"),
         ("Bash(sudo:*)", "sudo ls", "ls"),
         ("Bash(sudo rm *)", "sudo rm a", "rm a"),
         ("Bash(rm -rf /)", "rm -rf /", "rm -rf /tmp/a"),
@@ -110,3 +113,14 @@ def test_what_has_no_equivalent_is_named_and_costs_no_other_rule(permit):
     assert loaded.config.policy.ask == ("git commit *",)
     [notice] = loaded.notices
     assert ", ".join(map(str, odd)) in notice and "mcp__" not in notice
+
+
+PIECES = st.lists(st.sampled_from([*"*/ .:'\"\\|;>()~#=$a", "**", "domain:", "grep", "\0", "\n"]), max_size=6).map(
+    "".join
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["Bash", "Read", "Edit", "WebFetch", "mcp__a"]), PIECES), max_size=20))
+def test_no_rule_keeps_a_run_from_starting(permit, rules):
+    permit(deny=[f"{tool}({pattern})" for tool, pattern in rules])
+    assert not any("left out" in notice for notice in load([]).notices)

@@ -187,3 +187,14 @@ def test_the_plugin_imports_nothing_of_ours_until_there_is_a_log():
     )
     imported = subprocess.check_output([sys.executable, "-P", "-c", code], text=True)
     assert imported == "['runtime', 'runtime.testing', 'runtime.testing.plugin']\n"
+
+
+def test_the_rules_of_claude_codes_settings_count_with_the_files(workspace):
+    (workspace / "runtime.toml").write_text('[policy]\ndeny = ["rm *"]')
+    (settings := workspace / ".claude/settings.json").parent.mkdir()
+    settings.write_text('{"permissions": {"deny": ["Bash(touch:*)"]}}')
+    replies = scripted(sh("touch a"), "Done.", environment={"cwd": str(workspace)})
+    log = exported(Agent(replies, "agent.mode=yolo").run("Go.").id, workspace)
+    assert check(log) == ""
+    settings.write_text("{}")
+    assert "verdict of touch a" in check(log)

@@ -57,7 +57,8 @@ def read(path: Path, below: str = "") -> Layer:
 
 def translate(rule: str, below: str = "") -> str:
     """Returns our rule for one such as `Bash(git push:*)`, or raises `ValueError` if there is none."""
-    if not (rule.isprintable() and (parsed := CONDITION.fullmatch(rule.strip()))):
+    rule = rule.replace("\N{NO-BREAK SPACE}", " ").strip()
+    if not (rule.isprintable() and (parsed := CONDITION.fullmatch(rule))):
         raise ValueError(rule)
     tool, pattern = parsed[1], (parsed[2] or "").strip()
     if pattern in ("", "*", "domain:*"):
@@ -66,7 +67,7 @@ def translate(rule: str, below: str = "") -> str:
         if tool in WHOLE_TOOLS:
             return WHOLE_TOOLS[tool]
     elif tool == "Bash":
-        return _command(re.sub(r":\*$", " *", pattern))
+        return _command(re.sub(r":\*$", " *", pattern).strip())
     elif tool in PATH_TOOLS:
         return " ".join([PATH_TOOLS[tool], *map(_quoted, _paths(pattern, below))])
     elif tool == "WebFetch" and pattern.startswith("domain:"):

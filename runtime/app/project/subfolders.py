@@ -65,7 +65,7 @@ class Subfolders:
             for rule in self._rules[folder]:
                 if rule.path not in self._visited and rule.covers(path.relative_to(root)):
                     self._visited.add(rule.path)
-                    self._send(f"these files in {shown(str(rule.path), str(workspace))}", rule, state)
+                    self._send(f"the paths that {shown(str(rule.path), str(workspace))} names", rule, state)
 
     def _send(self, subject: str, source: Path | RuleFile, state: State) -> None:
         if not subject.isprintable() or subject in sent(self._engine.run.history):
