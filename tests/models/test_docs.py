@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.anyio
-PAGE = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
+PAGES = "".join((Path(__file__).parents[2] / "docs" / name).read_text() for name in ("models.md", "extending.md"))
 
 
 def example(language, word):
-    return next(code for code in re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL) if word in code)
+    return next(code for code in re.findall(rf"```{language}\n(.*?)```", PAGES, re.DOTALL) if word in code)
 
 
 async def test_the_scripted_model_of_the_manual_runs(runs):
