@@ -54,7 +54,7 @@ def loggable_setup(draft: Setup, old: Setup | None, environ: dict[str, str]) -> 
     setup = replace(
         draft,
         config=msgspec.convert(masked_settings(patch.tree(draft.config)), Config),
-        platform=(old.platform if old else _platform()) | prompts.forwarded(draft.config, environ),
+        platform=(old.platform if old else platform()) | prompts.forwarded(draft.config, environ),
         instructions=(old or draft).instructions,
         policy_version=POLICY_VERSION,
         inventory=_inventory(draft, old) if old else draft.inventory,
@@ -134,5 +134,6 @@ def _require_permitted_check(setup: Setup) -> None:
             raise InputError(f"The check cannot run: {denial.reason}. Change the check, or the rule.")
 
 
-def _platform() -> dict[str, str]:
+def platform() -> dict[str, str]:
+    """Returns what templates are told of this machine."""
     return dict(zip(("system", "node", "release", "version", "machine"), os.uname(), strict=True)) | {"processor": ""}

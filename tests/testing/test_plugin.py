@@ -12,9 +12,10 @@ from runtime import Agent
 from runtime.adapters.logs.files import Reader
 from runtime.testing.regression import RecordedRun
 from tests.program import call, scripted, sh
+from tests.provider import Provider
 from tests.testing import shop
 from tests.testing.shop import Ledger, desk, record
-from tests.travel.ground import runtime
+from tests.travel.ground import play, put, runtime
 
 RELEASED = Path(__file__).with_name("released")
 CONFTEST = """
@@ -148,6 +149,29 @@ def test_what_the_first_release_accepted_stays_accepted(released):
 
 def test_live_shell_tools_need_the_starting_files(released):
     assert "No snapshot here holds this run's starting files" in check(released, tools="live")
+
+
+def test_live_shell_tools_do_not_need_the_recorded_workspace(workspace, tmp_path):
+    put(workspace, {"a": "one\n"})
+    log = exported(play(workspace, "$ echo two >> a", call("read_file", path="a"), "Done."), tmp_path)
+    shutil.rmtree(workspace)
+    assert check(log, tools="live") == "" and not workspace.exists()
+
+
+def test_recording_again_reaches_the_server_with_todays_request_and_logs_no_key(workspace, monkeypatch):
+    monkeypatch.setenv("RUNTIME_API_KEY", key := "k3y-" + "0123456789" * 3)
+    log = exported(record(desk(), Ledger()), workspace)
+    with Provider(call("refund", cents=70), call("final_result", verdict="refunded")) as provider:
+        settings = provider.settings(model_kwargs={"temperature": 0.3})
+        agent = Agent.bare(
+            settings, instructions="Be curt.", tools=[shop.refund], output=shop.Decision, confirm=shop.confirm
+        )
+        assert check(log, agent, deps=Ledger(), record=True) == "" and check(log, agent) == ""
+    assert [request["temperature"] for request in provider.requests] == [0.3, 0.3]
+    assert [message["content"] for message in provider.requests[0]["messages"]] == ["Be curt.", "Refund it."]
+    assert (
+        key in provider.headers[0]["authorization"] and key not in log.read_text() and "Refunded 70." in log.read_text()
+    )
 
 
 @pytest.mark.parametrize(("tools", "paid"), [("recorded", [50]), ("live", [6000, 7000, 50])])

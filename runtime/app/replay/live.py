@@ -196,6 +196,10 @@ async def live_tools(
         if first is None:
             yield await stack.enter_async_context(without_files(rig, deps))
             return
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runtime-scratch-"))).resolve()
+        if not os.path.isdir(rig.config.environment.cwd):  # it was recorded on another machine
+            (empty := home / "workspace").mkdir()
+            rig = rig._replace(config=replace(rig.config, environment=replace(rig.config.environment, cwd=str(empty))))
         replica = stack.enter_context(closing(Replica(archive.snapshots(), rig.config.environment.cwd)))
         commands = [
             str(_moved(value, setup, rig.config.environment.cwd) if key in PLACES else value)
@@ -203,9 +207,8 @@ async def live_tools(
             for key, value in action.arguments.items()
         ]
         copy = await stack.enter_async_context(scratch(replica, first, rig.config, commands))
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runtime-scratch-")))
         files = FileSync(replica, None if folder else first, recording.events)
-        yield await stack.enter_async_context(LiveTools(rig, copy.environment, home, deps, files))
+        yield await stack.enter_async_context(LiveTools(rig, copy.environment, home / "home", deps, files))
 
 
 def _moved(value: Any, recorded: Setup, workspace: str) -> Any:

@@ -8,47 +8,31 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple, assert_never, cast
+from typing import assert_never, cast
 
-import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters.secrets.scrubber import Scrubber
-from runtime.app.replay.behaviour import Behaviour, Slot
+from runtime.app.replay.behaviour import Behaviour
 from runtime.app.replay.driver import Driver, no_snapshot
-from runtime.app.replay.live import CONFINED, LiveTools
+from runtime.app.replay.live import LiveTools
+from runtime.app.replay.results import Results
 from runtime.app.replay.today import Rig
 from runtime.app.setups import changes
-from runtime.app.travel.timeline import live
 from runtime.core import pending
-from runtime.core.policies import Case
 from runtime.core.reducer import AFTER_A_PAUSE, begin, reduce
 from runtime.core.replay import DECISIONS
 from runtime.core.state import OpenAction, SnapshotDue, State
-from runtime.errors import Failure, ToolError
+from runtime.errors import Failure
 from runtime.schemas import events as ev
-from runtime.schemas.actions import ANSWER_TOOL, Action, Facts, Outcome
 from runtime.schemas.config import Setup
 
 MAX_DETOUR = 1000
 """How many inputs in a row today's agent may need that the recording does not hold."""
-NEVER_RAN = Outcome(error="It did not run when this was recorded, so there is no result.")
-CUT_SHORT = "It was cut short when it was recorded."
-NO_CONTEXT: Any = None
-
-
-class Skipped(NamedTuple):
-    """An action that a live replay did not run. Its recorded result stood in."""
-
-    step: int
-    action: Action
-    why: str
-    refused: bool = False
-    """Today's policy does not let it run."""
 
 
 class Playback:
-    """One replay. Only an action that ran in the recording, and that today's policy lets run, is ever run live."""
+    """One replay."""
 
     def __init__(
         self,
@@ -72,15 +56,10 @@ class Playback:
         self.recorded, self.today = Behaviour(events), Behaviour(self.driver.events)
         self.seqs = [1]
         """For each of today's events, the recorded one at which it came."""
-        self.repeated: list[Slot] = []
-        self.skipped: dict[Slot, Skipped] = {}
         self.parted: int | None = None
         """The step whose reply today's agent did not ask for."""
         self._counterparts = {1: 1}
-        self._unapproved: set[int] = set()
-        self.undone = {event.action for event in events if isinstance(event, ev.ActionStarted)}
-        self.undone -= {event.action for event in live(events) if isinstance(event, ev.ActionStarted)}
-        """The recorded actions that a rewind has undone."""
+        self.results = Results(self.driver, events, self.recorded, self.today, tools, trusted_after)
 
     async def play(self) -> None:
         """Goes through the recording, to its end or to where today's agent will not go on."""
@@ -96,7 +75,7 @@ class Playback:
             for event in decisions:
                 self._old = reduce(self._old, event)
                 if isinstance(event, ev.ActionStarted):
-                    await self._reach(event.action)
+                    await self.results.reach(event.action)
             # A crash or a fork can fall between two decisions.
             cut = not self._old.status and (not following or type(following[0]) in AFTER_A_PAUSE)
             first = self.driver.state.seq
@@ -134,9 +113,13 @@ class Playback:
             case ev.DeadlinePassed():
                 return ev.DeadlinePassed(state.retry.seq) if state.retry else None
             case ev.FactsObserved():
-                return await self._facts(item, event.facts) if item and item.facts is None else None
+                return await self.results.facts(item, event.facts) if item and item.facts is None else None
             case ev.ActionFinished() | ev.ActionPaused():
-                return await self._result(item, event) if item and item.stage == "running" else None
+                return (
+                    await self.results.of(item, self.rig, before.setup, event)
+                    if item and item.stage == "running"
+                    else None
+                )
             case ev.HooksAnswered(seq):
                 slot = self.recorded.hook_calls.get(seq)
                 same = (call.seq for call in state.hooks.calls if self.today.hook_calls[call.seq] == slot)
@@ -151,10 +134,12 @@ class Playback:
                 numbers = tuple(map(self._number, event.actions))
                 if event.seq > self._trusted_after:
                     return replace(event, actions=numbers)
-                self._unapproved.update(numbers)
+                self.results.unapproved.update(numbers)
                 return replace(event, actions=numbers, grants=())
             case ev.MessageDropped(seq) | ev.MessageDequeued(seq):
                 return replace(event, message=self._counterparts.get(seq, 0))
+            case ev.RunForked():
+                return replace(event, results=())  # or a live tool would be taken to have run
             case ev.Rewound(seq):
                 return ev.Rewound(self._counterparts[seq])
             case ev.RunResumed() | ev.ConfigChanged():
@@ -203,11 +188,11 @@ class Playback:
         """Returns the report of an effect that the recording has no report for at this point."""
         match effect:
             case pending.Observe(number) | pending.Perform(number):
-                item, slot = self.driver.state.action(number), self.today.slots[number]
+                item = self.driver.state.action(number)
                 assert item, "it is pending"
                 if isinstance(effect, pending.Observe):
-                    return await self._facts(item, self.recorded.facts.get(slot, Facts()))
-                return await self._result(item, ev.ActionFinished(0, self.recorded.outcomes.get(slot, NEVER_RAN)))
+                    return await self.results.facts(item)
+                return await self.results.of(item, self.rig, self._old.setup)
             case pending.CallModel(seq):
                 return ev.ModelFailed(seq, "fatal", "The recording holds no summary for this point.")
             case pending.Wait(retry):
@@ -230,7 +215,7 @@ class Playback:
             return None
         if not (item := self.driver.state.action(question.action)):
             return None if self.driver.state.status else ev.UserAnswered(question.kind == "finish")
-        self._unapproved.add(item.id)
+        self.results.unapproved.add(item.id)
         ran = item.stage == "proposed" and self.today.slots[item.id] in self.recorded.started
         return ev.UserAnswered(ran, (item.id,))
 
@@ -240,58 +225,6 @@ class Playback:
         if said is None or self._old.seq <= self._trusted_after:
             return ev.HooksAnswered(call)
         return ev.HooksAnswered(call, replace(said, files={}) if self._tools else said)
-
-    async def _facts(self, item: OpenAction, recorded: Facts) -> ev.Input:
-        if not (self._tools and self._tools.files):
-            return ev.FactsObserved(item.id, recorded)
-        await self._reach(self.recorded.ids.get(self.today.slots[item.id], 0))
-        return await self.driver.carry_out(pending.Observe(item.id), tools=self._tools)
-
-    async def _result(self, item: OpenAction, recorded: ev.ActionFinished | ev.ActionPaused) -> ev.Input:
-        """Returns what comes of an action: live if it may be, and otherwise as it was recorded."""
-        tools, slot = self._tools, self.today.slots[item.id]
-        stands = replace(recorded, action=item.id)
-        if item.action.tool == ANSWER_TOOL and (answer := self.rig.tools.get(ANSWER_TOOL)):
-            try:  # it only checks the answer, so it runs in every replay
-                return ev.ActionFinished(
-                    item.id, msgspec.convert(await answer(NO_CONTEXT, item.action.arguments), Outcome)
-                )
-            except ToolError as error:
-                return ev.ActionFinished(item.id, Outcome(error=str(error)))
-        if tools is None and (misfit := _misfit(item.action, self._old.setup, self.rig.setup)):
-            return ev.ActionFinished(item.id, Outcome(error=f"The call does not fit today's schema: {misfit}"))
-        if tools is None or slot not in self.recorded.started or self.recorded.ids[slot] in self.undone:
-            return stands
-        await self._reach(self.recorded.ids[slot])
-        outcome = self.recorded.outcomes.get(slot)
-        why = tools.obstacle(item.action) if outcome and outcome.ended != "interrupted" else CUT_SHORT
-        if not why and (refusal := self._refusal(item, slot)):
-            self.skipped[slot] = Skipped(slot.step, item.action, refusal, refused=True)
-            return stands
-        if tools.files and item.writes and (why or item.action.tool not in CONFINED):
-            tools.files.incomplete = True
-        if why:
-            self.skipped[slot] = Skipped(slot.step, item.action, why)
-            return stands
-        self.repeated += [slot] if slot not in self.repeated[-1:] else []
-        return await self.driver.carry_out(pending.Perform(item.id), tools=tools)
-
-    def _refusal(self, item: OpenAction, slot: Slot) -> str:
-        """Returns why an action that the engine has started has no consent of the user's own, or nothing."""
-        verdict, state = item.verdict, self.driver.state
-        unjudged = item.by != "model" and self.recorded.parts[slot]["call"][0] <= self._trusted_after
-        if unjudged:
-            verdict = self.rig.policies.confirm(
-                Case(item.action, item.facts or Facts(), state.setup, state.config.policy.grants)
-            )
-        if verdict is None or verdict.decision == "allow" or not (unjudged or item.id in self._unapproved):
-            return ""
-        why = verdict.reason or verdict.rule
-        return f"It is denied: {why}." if verdict.decision == "deny" else f"It needs an approval of your own: {why}."
-
-    async def _reach(self, action: int) -> None:
-        if self._tools and self._tools.files and action not in self.undone:
-            await self._tools.files.reach(action)
 
     def _placed(self, recorded: Setup, seq: int) -> Rig:
         """Returns today's agent, in the scratch copy if there is one."""
@@ -325,24 +258,3 @@ class Playback:
         """Takes in today's new events, which stand where the recorded ones from `first` to `last` do."""
         self.seqs += (min(first + n, last) for n in range(len(self.driver.events) - len(self.seqs)))
         self.today.read(self.driver.events)
-
-
-def _misfit(action: Action, recorded: Setup, today: Setup) -> str:
-    """Returns why a call that fitted its recorded schema does not fit today's. The core checks only a part of one."""
-    old, new = recorded.tool(action.tool), today.tool(action.tool)
-    if not (old and new) or old.parameters == new.parameters:
-        return ""
-    from jsonschema import Draft202012Validator as Validator
-    from referencing import Registry
-
-    given = {name: value for name, value in action.arguments.items() if value is not None}
-    before, after = (
-        [
-            error.message
-            for error in Validator(
-                tool.parameters, registry=Registry(), format_checker=Validator.FORMAT_CHECKER
-            ).iter_errors(given)
-        ]
-        for tool in (old, new)
-    )
-    return after[0] if after and not before else ""

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple, get_args
 from runtime.app.archive import Archive, Recording
 from runtime.app.replay.behaviour import Difference, compare
 from runtime.app.replay.live import LiveTools, live_tools
-from runtime.app.replay.playback import Playback, Skipped
+from runtime.app.replay.playback import Playback
+from runtime.app.replay.results import Skipped
 from runtime.app.replay.today import Today
 from runtime.core.reducer import begin
 from runtime.errors import InputError
@@ -74,4 +75,4 @@ async def conclude(playback: Playback, events: Sequence[ev.Event], live: LiveToo
     patches = await live.files.differences(playback.rig.config) if live and live.files and step is None else None
     for path, patch in (patches or {}).items():
         found.append(Difference(last, "file", "", playback.scrubber.keys(patch), path, seq=len(events)))
-    return Replay(found, list(playback.skipped.values()), playback.driver.events, patches is not None)
+    return Replay(found, list(playback.results.skipped.values()), playback.driver.events, patches is not None)

@@ -11,8 +11,9 @@ from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, load, reload
 from runtime.app.replay.behaviour import differences_at
 from runtime.app.replay.live import CONFINED, NoStartingFiles, live_tools
-from runtime.app.replay.playback import CUT_SHORT, Playback
+from runtime.app.replay.playback import Playback
 from runtime.app.replay.replay import conclude
+from runtime.app.replay.results import CUT_SHORT
 from runtime.app.replay.today import Rig, Today
 from runtime.app.travel import what_if
 from runtime.core import patch
@@ -70,22 +71,22 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
     files = [
         RerunFinding("file", each.after, path=each.subject) for each in replayed.differences if each.what == "file"
     ]
-    return Report(len(playback.repeated), _findings(playback) + files, replayed.files_compared)
+    return Report(len(playback.results.repeated), _findings(playback) + files, replayed.files_compared)
 
 
 def _findings(playback: Playback) -> list[RerunFinding]:
     """Says of each action that ran in the recording why it was not repeated, or how its result differs."""
     recorded, today, found = playback.recorded, playback.today, []
-    neutral, repeated = playback.neutral, set(playback.repeated)
+    neutral, repeated = playback.neutral, set(playback.results.repeated)
     for slot, number in recorded.ids.items():
-        if slot not in recorded.started or number in playback.undone:
+        if slot not in recorded.started or number in playback.results.undone:
             continue
         kind: Kind = "skipped"
         action, detail = today.actions.get(slot, recorded.actions[slot]), CUT_SHORT
         if slot in repeated:
             results = differences_at(slot, recorded, today, playback.seqs, neutral)
             kind, detail = "result", next((each.diff for each in results if each.what == "result"), "")
-        elif skipped := playback.skipped.get(slot):
+        elif skipped := playback.results.skipped.get(slot):
             kind, detail = "refused" if skipped.refused else "skipped", skipped.why
         elif slot not in today.started:
             _, told = today.parts.get(slot, {}).get("observation", (0, "The run stops before it."))

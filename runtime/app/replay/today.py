@@ -25,7 +25,7 @@ from runtime.app.config.layers import ADDITIVE, Layer, leaves, merged, nested, r
 from runtime.app.config.load import NAMED_TABLES, Loaded
 from runtime.app.policies import UNNAMED, named_settings, policies_of, with_policy_names
 from runtime.app.sessions.bare import bare_settings
-from runtime.app.setups import with_output_schema
+from runtime.app.setups import platform, with_output_schema
 from runtime.app.subagents.delegate import Subagents
 from runtime.app.wiring import Program
 from runtime.core import patch, prompts
@@ -101,6 +101,7 @@ class Today:
             models=_models(config, recorded),
             instructions=program.instructions if program.bare or recorded.bare else recorded.instructions,
             bare=program.bare,
+            platform=platform() | recorded.platform,  # an import has none
             policy_version=POLICY_VERSION if self.upgraded else recorded.policy_version,
         )
         if problem := prompts.problem(setup, recorded):
@@ -145,7 +146,10 @@ def blind_spots(first: Setup) -> list[str]:
     if not first.sources:
         found.append("Its log does not say what runtime.toml set, so of deleted lines only deny and ask rules count.")
     own = [spec.name for spec in _programs_tools(first, first.config)]
-    own += [f"its {kind} policy" for kind in ("confirm", "exit") if getattr(first.config.policy, kind) == UNNAMED]
+    for kind in "confirm", "exit":
+        name = getattr(first.config.policy, kind)
+        if name == UNNAMED or (name and first.sources and f"policy.{kind}" not in first.sources):
+            own.append(f"its choice of {kind} policy")
     own += ["its instructions"] if first.bare else []
     if own:
         found.append(f"Only a runtime_agent fixture can test what a program gave it: {', '.join(own)}.")
