@@ -36,7 +36,8 @@ def seconds(number):
     began = time.process_time()
     try:
         capped()
-    except AssertionError:
+    except AssertionError as failure:
+        print(f"seed {number}: {''.join(failure.__notes__).count(' step ')} calls", flush=True)
         return time.process_time() - began
     raise SystemExit(f"Seed {number} missed the bug.")
 

@@ -27,7 +27,7 @@ from runtime.schemas.messages import Call, Reply
 from runtime.testing import strategies
 from runtime.testing.plays import Mishap, Move, Play, PlayedRun
 from runtime.testing.simulator import rig_of
-from runtime.testing.values import Values, landmarks_of, moments_of
+from runtime.testing.values import Values, each_of, landmarks_of, moments_of
 
 SAFE_PATHS = "notes.txt", "data/notes.txt"
 """The user's own tools really run, so no path that they are given leads out of a folder."""
@@ -70,8 +70,8 @@ def agent_runs(
     @st.composite
     def runs(draw: st.DrawFn) -> PlayedRun:
         prefix = recorded[: draw(st.sampled_from([*cuts, len(recorded)]))] if recorded else []
-        errors: list[Exception] = []
-        run = anyio.run(_play, agent, rig, deps() if deps else None, prefix or task, draw(moves), draw(last), errors)
+        reply, script, errors = draw(last), draw(moves), list[Exception]()
+        run = anyio.run(_play, agent, rig, deps() if deps else None, prefix or task, script, reply, errors)
         note(_Saved(run))
         if errors:
             note(repr(run))
@@ -132,13 +132,13 @@ def _moves(
     mishaps = [mishap for mishap in get_args(Mishap) if mishap.partition(" ")[0] in by]
     rejected = st.sampled_from([False, False, "rejection" in by])
     what = st.sampled_from(weighted).flatmap(kinds.__getitem__)
-    move = st.tuples(what, st.booleans(), rejected, st.sampled_from([""] * 8 + mishaps))
+    move = each_of(st.booleans(), rejected, st.sampled_from([""] * 8 + mishaps), what)
     # Hypothesis favours short lists, and most bugs take several calls. A least length would slow the shrinking.
-    drawn = st.tuples(*[st.lists(move, max_size=most)] * 2).map(lambda halves: [*halves[0], *halves[1]][:most])
+    drawn = each_of(*[st.lists(move, max_size=most)] * 2).map(lambda halves: [*halves[0], *halves[1]][:most])
 
-    def moves(each: list[tuple[Any, bool, bool, Any]]) -> list[Move]:
+    def moves(each: list[list[Any]]) -> list[Move]:
         made: list[Move] = []
-        for what, joins, rejected, mishap in each:
+        for joins, rejected, mishap, what in each:
             if isinstance(what, int):  # the model repeats an earlier call
                 made += [Move(made[what % len(made)].call, joins, rejected, mishap)] if made else []
             else:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -53,7 +53,7 @@ def actions(
     groups = [[bash] if not tools or any(tool.name == "bash" for tool in tools) else []]
     for external in False, True:  # so that the user's few tools are not lost among the built-in ones
         own = (tool for tool in tools if tool.name != "bash" and tool.external == external)
-        groups.append([st.builds(Action, st.just(tool.name), arguments(tool, values)) for tool in own])
+        groups.append([arguments(tool, values).map(partial(Action, tool.name)) for tool in own])
     choices = [st.one_of(group) for group in groups if group]
     return st.sampled_from(range(len(choices))).flatmap(choices.__getitem__)
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 import string
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from datetime import UTC, datetime, time
 from functools import partial
@@ -133,13 +133,24 @@ class Values:
             for name, own in properties.items()
             if full or name in required
         }
-        optional = {name: fields.pop(name) for name in list(fields) if name not in required}
-        return st.fixed_dictionaries(fields, optional=optional)
+        return _fields(fields, required)
+
+
+@st.composite
+def _fields(draw: st.DrawFn, fields: Mapping[str, Strategy], required: Collection[str]) -> dict[str, Any]:
+    """Draw an object. Of `fixed_dictionaries`, hypothesis would explain each value with up to 500 more runs."""
+    return {name: draw(value) for name, value in fields.items() if name in required or draw(st.booleans())}
+
+
+@st.composite
+def each_of(draw: st.DrawFn, *strategies: Strategy) -> list[Any]:
+    """Draw a value of each strategy. It is `tuples` without the cost that `_fields` names."""
+    return list(map(draw, strategies))
 
 
 def _array(schema: Schema, inner: Callable[[Schema], Strategy], full: bool) -> Strategy:
     if "prefixItems" in schema:
-        return st.tuples(*map(inner, schema["prefixItems"])).map(list)
+        return each_of(*map(inner, schema["prefixItems"]))
     least = schema.get("minItems", 0)
     if not (most := min(schema.get("maxItems", math.inf), least + 3 * full)):
         return st.builds(list)

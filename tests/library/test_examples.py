@@ -22,7 +22,9 @@ def test_the_examples_pass_and_the_regression_suite_catches_a_rule_that_is_too_w
     assert done.returncode == 0, done.stdout
 
     config = workspace / "regression_suite/runtime.toml"
-    config.write_text(config.read_text().replace('["git push --force *"]', '["git push *"]'))
+    config.write_text(
+        config.read_text().replace('["git push --force *"]', '["git push --force *", "git push origin *"]')
+    )
     done = run_pytest(config.parent)
     assert done.returncode == 1 and "verdict of git push origin" in done.stdout and "+deny" in done.stdout
 
@@ -41,7 +43,6 @@ def test_the_python_in_the_manual_runs(page, workspace, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     (workspace / "test_page.py").write_text("\n".join([*blocks, "def test_it_ran(): pass"]))
-    shutil.copytree(ROOT / "examples/regression_suite/runs", workspace / "runs")
     with Provider(then=refund_and_answer) as provider:
         monkeypatch.setenv("ANTHROPIC_API_BASE", provider.origin)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
