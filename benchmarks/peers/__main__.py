@@ -1,7 +1,6 @@
 """`runtime` beside pi, Codex, mini-swe-agent and LangGraph. Linux only; it needs micromamba, for Node 22.
 
     python benchmarks/peers [--only NAME...] [--steps 1000] [--chart FILE]
-    python benchmarks/peers --apis
 
 The agents run one at a time, each with an empty home folder, in a network namespace that has only loopback.
 """
@@ -24,9 +23,11 @@ import agents
 from chart import chart
 from server import TEXT, Model
 
-NAMES = "runtime", "pi", "codex", "mini", "langgraph", "runtime (litellm)", "mini (Anthropic)"
-APIS = {"Chat Completions": "", "Messages": " (Messages)", "Responses": " (Responses)"}
-SHORT = "mini", "langgraph", "runtime (litellm)", "mini (Anthropic)"
+OURS = "runtime", "runtime (Messages)", "runtime (Responses)"
+PEERS = "pi", "codex", "mini", "langgraph"
+LITELLM = "runtime (litellm)", "mini (Anthropic)"
+NAMES = *OURS, *PEERS, *LITELLM
+SHORT = "mini", "langgraph", *LITELLM
 """These stop after step 200 unless --full is given: they slow down with every step, and LangGraph writes gigabytes."""
 FILES, OUTPUT_BYTES, ROUNDS = 1000, 2000, 7
 MARKS = 200, 1000
@@ -113,7 +114,7 @@ def measure_early(name):
             began = time.perf_counter()
             subprocess.run([t.driver.start[0], "--help"], env=t.env, capture_output=True, check=True)
             row["`--help`, ms"] = (time.perf_counter() - began) * 1000
-    if "(" not in name:
+    if name not in LITELLM:
         with trial(name, writes=True) as t:
             t.run(t.driver.start, 15)
             row["Writing step 10, ms"] = t.step_ms(10)
@@ -133,28 +134,11 @@ def measure_late(name, steps, full):
             log = next(t.home.rglob("events.jsonl")).stat().st_size
             row["Log beyond the text, bytes a step"] = log / last - len(TEXT) - OUTPUT_BYTES
         curve = {mark: t.step_ms(mark) for mark in range(50, last - 14, 50)}
-    if "(" not in name:
+    if name not in LITELLM:
         with trial(name, writes=True) as t:
             t.run(t.driver.start, last)
             row |= {f"Writing step {mark:,}, ms": t.step_ms(mark) for mark in MARKS}
     return row, curve
-
-
-def compare_apis(rounds=3, starts=3):
-    """`runtime` and pi on each API, in turns. Each figure is the median of the rounds."""
-    print("| API | Start, ms | Step 200, ms | Memory, MB |\n|---|--:|--:|--:|")
-    for api, suffix in APIS.items():
-        figures = {"runtime": [], "pi": []}
-        for _ in range(rounds):
-            with trial("runtime" + suffix) as ours, trial("pi" + suffix) as theirs:
-                for t in ours, theirs:
-                    t.run(t.driver.start, 215)
-                began = [[t.run(t.driver.start, 0) * 1000 for t in (ours, theirs)] for _ in range(starts)]
-                for rows, t, times in zip(figures.values(), (ours, theirs), zip(*began, strict=True), strict=True):
-                    rows.append((median(times), t.step_ms(200), t.memory))
-        pairs = zip(*(map(median, zip(*rows, strict=True)) for rows in figures.values()), strict=True)
-        print(f"| {api} | {' | '.join(f'{a:.1f} / {b:.1f} = {a / b:.2f}' for a, b in pairs)} |", flush=True)
-        print(f"load {os.getloadavg()[0]:.1f}", file=sys.stderr)
 
 
 def main():
@@ -162,18 +146,15 @@ def main():
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--full", action="store_true", help="take every agent to the last step")
-    parser.add_argument("--apis", action="store_true", help="only compare with pi, on each of the three APIs")
     parser.add_argument("--chart", type=Path, help="write an SVG of time per step")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    programs = {"runtime", "pi"} if options.apis else {name.split()[0] for name in options.only}
+    programs = {name.split()[0] for name in options.only}
     if not options.inside:
         agents.install(programs)
         os.execvp("unshare", ["unshare", "--net", *["--map-root-user"] * bool(os.getuid()), *sys.orig_argv, "--inside"])
     with socket.socket() as handle:  # `ip link set lo up`
         fcntl.ioctl(handle, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
-    if options.apis:
-        return compare_apis()
 
     rows, curves = {}, {}
     rounds = [{name: measure_early(name) for name in options.only} for _ in range(ROUNDS)]  # in turn, as machines drift
@@ -183,13 +164,15 @@ def main():
         curves[name][10] = rows[name]["Reading step 10, ms"]
         print(name, {key: round(value, 1) for key, value in rows[name].items() if value}, file=sys.stderr)
     print(", ".join(f"{name} {version}" for name, version in agents.versions(programs).items()), end="\n\n")
-    print("| | " + " | ".join(rows) + " |\n|---" + "|---:" * len(rows) + "|")
+    print("| | " + " | ".join(rows) + " | To the best peer |\n|---" + "|---:" * len(rows) + "|---|")
     for key in dict.fromkeys(key for row in rows.values() for key, value in row.items() if value):
         cells = (f"{value:,.{value < 20:d}f}" if (value := row.get(key)) else "" for row in rows.values())
-        print(f"| {key} | {' | '.join(cells)} |")
+        best = min(filter(None, (rows.get(name, {}).get(key) for name in PEERS)), default=None)
+        ratios = (f"{value / best:.2f}" for name in OURS if best and (value := rows.get(name, {}).get(key)))
+        print(f"| {key} | {' | '.join(cells)} | {', '.join(ratios)} |")
     if options.chart:
         options.chart.write_text(chart({name: curve for name, curve in curves.items() if "(" not in name}))
-    return None
 
 
-main()
+if __name__ == "__main__":
+    main()

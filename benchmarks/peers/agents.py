@@ -12,7 +12,6 @@ ROOT = Path(__file__).parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "runtime-peers"
 TASK = "Go through the files."
 CLAUDE, GPT = "anthropic/claude-sonnet-5-6", "openai/gpt-6.2-sol"
-PI_APIS = {"pi": "openai-completions", "pi (Messages)": "anthropic-messages", "pi (Responses)": "openai-responses"}
 QUIET = {
     "DO_NOT_TRACK": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LANGSMITH_TRACING": "false", "PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1",
@@ -102,16 +101,18 @@ def driver(name, url, writes=False):
     runtime, mini = CACHE / "runtime/bin/runtime", CACHE / "mini/bin/mini"
     # A read needs no approval in the default mode. Nobody is there to approve a write, but it is judged all the same.
     ours = [runtime, "start", TASK, "--step-limit", "0", "-l", "0", *["-y"] * writes]
+    ours += "-c", "model.context_window=100000000"  # as the peers have, so that nobody compacts
     theirs = [mini, "-t", TASK, "-y", "-l", "0", "--exit-immediately", "-m"]
     anthropic = {"ANTHROPIC_API_BASE": url, "ANTHROPIC_API_KEY": "none"}
     openai = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"}
+    again = [runtime, "resume", "last", "Go on."]
     match name:
         case "runtime":
-            return Driver([*ours, "-m", "bench", "--base-url", f"{url}/v1"], [runtime, "resume", "last", "Go on."])
+            return Driver([*ours, "-m", "bench", "--base-url", f"{url}/v1"], again)
         case "runtime (Messages)":
-            return Driver([*ours, "-m", CLAUDE], env=anthropic)
+            return Driver([*ours, "-m", CLAUDE], again, anthropic)
         case "runtime (Responses)":
-            return Driver([*ours, "-m", GPT], env=openai)
+            return Driver([*ours, "-m", GPT], again, openai)
         case "runtime (litellm)":
             return Driver([*ours, "-m", CLAUDE, "--model-class", "litellm"], env=anthropic)
         case "mini":
@@ -121,10 +122,9 @@ def driver(name, url, writes=False):
         case "langgraph":
             graph = [CACHE / "langgraph/bin/python", "-c", LANGGRAPH, f"{url}/v1"]
             return Driver([*graph, TASK], [*graph, "Go on."])
-        case "pi" | "pi (Messages)" | "pi (Responses)":
+        case "pi":
             model = {"id": "bench", "contextWindow": 100_000_000}
-            base = url if "Messages" in name else f"{url}/v1"
-            provider = {"baseUrl": base, "api": PI_APIS[name], "apiKey": "none", "models": [model]}
+            provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "none", "models": [model]}
             files = {".pi/agent/models.json": json.dumps({"providers": {"bench": provider}})}
             pi = [CACHE / "pi/node_modules/.bin/pi", "--provider", "bench", "--model", "bench"]
             return Driver([*pi, "-p", TASK], [*pi, "-c", "-p", "Go on."], files=files)
