@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from runtime.adapters.copies import Copy
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import GitStore
 from runtime.app.copies.attempts import fill

@@ -17,10 +17,10 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from runtime.adapters.environments import containers
-from runtime.adapters.environments.bubblewrap import problem
+from runtime.adapters.environments.containers import records
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Site
+from runtime.adapters.environments.sandbox.bubblewrap import problem
 from runtime.schemas.config import Config
 
 RESISTS = "trap '' TERM; setsid sleep 999 & sleep 999 & echo ready; wait"
@@ -58,7 +58,7 @@ async def measure(settings, workspace, home):
         figures = [opening, *[await median_ms(work) for work in (command, read, kill)]]
     finally:
         await environment.close()
-        await containers.discard(home, "benchmark")
+        await records.remove_containers(home, "benchmark")
     print(f"{settings['environment_class']:14}", *(f"{figure:8.1f}" for figure in figures))
 
 

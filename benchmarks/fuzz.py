@@ -31,7 +31,7 @@ with atheris.instrument_imports(include=["runtime"]):
     from runtime.adapters.network.dialer import Route
     from runtime.adapters.network.proxy import serve_client
     from runtime.adapters.snapshots.trees import encoded
-    from runtime.adapters.tools.hunks import patched
+    from runtime.adapters.tools.filesystem.hunks import patched
     from runtime.app.archive import Archive, Recording
     from runtime.app.attach import protocol as wire
     from runtime.app.export.bundle.importing import import_bundle
@@ -39,11 +39,12 @@ with atheris.instrument_imports(include=["runtime"]):
     from runtime.app.export.mini.importing import import_trajectory
     from runtime.app.services import Services
     from runtime.app.travel.fork import fork
-    from runtime.core import dialect, patch_format
+    from runtime.core import patch_format
     from runtime.core.decide import decide
     from runtime.core.fold import fold
     from runtime.core.policies import Case, Policies, confirm_policy
     from runtime.core.reducer import begin
+    from runtime.core.replies import dialect
     from runtime.engine.ports import ModelError
     from runtime.errors import InputError, ToolError
     from runtime.schemas import events as ev

@@ -2,10 +2,10 @@
 
 ENVIRONMENTS = {
     "local": "runtime.adapters.environments.local:Local",
-    "bubblewrap": "runtime.adapters.environments.bubblewrap:Bubblewrap",
-    "docker": "runtime.adapters.environments.docker:Docker",
-    "podman": "runtime.adapters.environments.docker:Podman",
-    "singularity": "runtime.adapters.environments.singularity:Singularity",
-    "apptainer": "runtime.adapters.environments.singularity:Singularity",
-    "swerex": "runtime.adapters.environments.swerex:Swerex",
+    "bubblewrap": "runtime.adapters.environments.sandbox.bubblewrap:Bubblewrap",
+    "docker": "runtime.adapters.environments.containers.docker:Docker",
+    "podman": "runtime.adapters.environments.containers.docker:Podman",
+    "singularity": "runtime.adapters.environments.containers.singularity:Singularity",
+    "apptainer": "runtime.adapters.environments.containers.singularity:Singularity",
+    "swerex": "runtime.adapters.environments.containers.swerex:Swerex",
 }

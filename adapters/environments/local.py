@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import anyio
 
-from runtime.adapters.environments import files
 from runtime.adapters.environments.processes import Processes, invocation
 from runtime.adapters.environments.protocol import Sink, Site
+from runtime.adapters.environments.scripts import files
 from runtime.errors import InputError
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from runtime.adapters import copies, registry
 from runtime.adapters.environments import ENVIRONMENTS
-from runtime.adapters.environments.hidden import read_rules
 from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.environments.sandbox.hidden import read_rules
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -82,7 +82,7 @@ def environment_class(config: Config) -> Callable[[Site], Environment]:
     """Returns the class that the settings name. In `auto` mode it is a sandbox, or this raises `InputError`."""
     name, auto = config.environment.environment_class, config.agent.mode == "auto"
     if auto and name in ("local", "bubblewrap"):
-        from runtime.adapters.environments.bubblewrap import Bubblewrap, problem
+        from runtime.adapters.environments.sandbox.bubblewrap import Bubblewrap, problem
 
         if why := problem(config.environment.options.get("executable", "bwrap")):
             raise InputError(f"The auto mode cannot start. {why} Or use --mode edits, which needs no sandbox.")

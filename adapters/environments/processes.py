@@ -16,7 +16,7 @@ import anyio
 
 from runtime.adapters.environments.protocol import Sink
 
-HERE = os.path.dirname(os.path.realpath(__file__))
+SCRIPTS = os.path.join(os.path.dirname(os.path.realpath(__file__)), "scripts")
 PYTHON = os.path.realpath(sys.executable), "-I", "-S"
 """For scripts that need only the standard library. It reads nothing of a virtual environment."""
 CHUNK_BYTES = 1 << 16
@@ -68,7 +68,7 @@ class Supervisor:
                 cls._shared.close()
                 cls._shared = None
             if cls._shared is None:
-                cls._shared = cls([*PYTHON, f"{HERE}/supervisor.py"])
+                cls._shared = cls([*PYTHON, f"{SCRIPTS}/supervisor.py"])
             return cls._shared
 
     async def connect(self) -> socket.socket:

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 
-from runtime.adapters.environments.quarantine import named_in, stamp
+from runtime.adapters.environments.scripts.quarantine import named_in, stamp
 
 IN_GIT_FOLDER = "config", "config.worktree", "hooks", "commondir", "gitdir", "modules"
 FOR_GIT = "PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"

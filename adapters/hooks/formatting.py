@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from runtime.adapters.environments.protocol import Environment
-from runtime.adapters.tools.changes import Change
-from runtime.adapters.tools.edits import MAX_FILE_BYTES
-from runtime.adapters.tools.guards import digest
+from runtime.adapters.tools.filesystem.changes import Change
+from runtime.adapters.tools.filesystem.edits import MAX_FILE_BYTES
+from runtime.adapters.tools.filesystem.guards import digest
 from runtime.core.policies.paths import shown
 from runtime.core.policies.reading import restriction
 from runtime.schemas.config import Setup

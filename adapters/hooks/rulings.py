@@ -6,11 +6,11 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters.hooks.answers import MAX_TEXT_CHARS, merged
-from runtime.core.arguments import MAX_DEPTH, BadArgument, converted
 from runtime.core.hooks import tools
 from runtime.core.hooks.conditions import surely_holds
 from runtime.core.hooks.gate import MAX_STOP_BLOCKS
 from runtime.core.patch import too_deep
+from runtime.core.replies.arguments import MAX_DEPTH, BadArgument, converted
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.schemas import events as ev

@@ -16,7 +16,7 @@ from runtime.adapters.mcp.link import (
     Diagnostics,
     load_sdk,
 )
-from runtime.adapters.models.network import http_client
+from runtime.adapters.network.clients import http_client
 from runtime.adapters.secrets.keys import Secrets
 from runtime.errors import Failure
 from runtime.schemas.config import McpConfig

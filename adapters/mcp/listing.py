@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from msgspec.structs import replace
 
 from runtime.adapters.mcp.names import property_name, tool_name
-from runtime.core.arguments import JSON_TYPES
+from runtime.core.replies.arguments import JSON_TYPES
 from runtime.core.text import clip
 from runtime.core.wire import render_tool
 from runtime.schemas.actions import ToolSpec

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 import httpx2
 from mcp.client import oauth
 
-from runtime.adapters.models.network import http_client
+from runtime.adapters.network.clients import http_client
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.tokens import TokenStore
 from runtime.errors import Failure

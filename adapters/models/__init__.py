@@ -4,6 +4,6 @@ MODELS = {
     "direct": "runtime.adapters.models.direct:Direct",
     "messages": "runtime.adapters.models.direct:Direct",
     "responses": "runtime.adapters.models.direct:Direct",
-    "litellm": "runtime.adapters.models.litellm:LiteLLM",
+    "litellm": "runtime.adapters.models.litellm.client:LiteLLM",
     "deterministic": "runtime.adapters.models.deterministic:Deterministic",
 }

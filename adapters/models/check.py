@@ -10,7 +10,7 @@ from runtime.adapters.models.route import Route, route
 from runtime.adapters.models.router import Router
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import masked_settings
-from runtime.core import dialect
+from runtime.core.replies import dialect
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.core.wire import render_tool
@@ -61,7 +61,7 @@ async def check(config: Config, blobs: Blobs) -> Report:
     router.configure(config)
     try:
         if resolved.model_class == "litellm":  # its import is no latency of the model's
-            from runtime.adapters.models import sidecar
+            from runtime.adapters.models.litellm import sidecar
 
             await sidecar.ready()
         done, seconds = await _timed(router, setup)

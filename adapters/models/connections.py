@@ -9,7 +9,7 @@ import httpx2
 from anyio.lowlevel import RunVar
 
 from runtime.adapters.models import servers
-from runtime.adapters.models.network import http_client
+from runtime.adapters.network.clients import http_client
 
 WINDOW_SECONDS = 60.0
 """How long a server's word on its window serves other runs. It may be restarted with another."""

@@ -17,10 +17,10 @@ from runtime.adapters.models.apis.messages import Messages
 from runtime.adapters.models.apis.responses import Responses
 from runtime.adapters.models.connections import connections
 from runtime.adapters.models.failures import Refused
-from runtime.adapters.models.network import Disconnected, causes
 from runtime.adapters.models.route import ADDRESS, HEADERS, Route
 from runtime.adapters.models.stream import MAX_REPLY_CHARS, decoded, malformed
 from runtime.adapters.models.transport import DROPPED, Feed, Transport
+from runtime.adapters.network.clients import Disconnected, causes
 from runtime.engine.ports import ModelError
 from runtime.schemas.messages import Request
 

@@ -6,10 +6,11 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from runtime.adapters.models import network, quirks, servers, table
+from runtime.adapters.models import quirks, servers, table
 from runtime.adapters.models.overflow import CERTAIN, is_overflow
 from runtime.adapters.models.providers import DIRECT
 from runtime.adapters.models.route import Route
+from runtime.adapters.network import clients
 from runtime.engine.ports import ModelError
 from runtime.schemas.events import FailureKind
 from runtime.schemas.messages import Request
@@ -142,7 +143,7 @@ def _missing_api(status: int, text: str, attempt: RequestInfo) -> str:
     return quirks.NO_RESPONSES if gateway and untried and status in NO_SUCH_PATH and not BAD_NAME.search(text) else ""
 
 
-def disconnection(broken: network.Disconnected, place: str, seen: bool) -> ModelError:
+def disconnection(broken: clients.Disconnected, place: str, seen: bool) -> ModelError:
     """Classifies a network error, and returns it as a `ModelError`.
 
     A server that has been `seen` may be restarting, and a network may be down for a moment. But an address that turns
@@ -150,10 +151,10 @@ def disconnection(broken: network.Disconnected, place: str, seen: bool) -> Model
     """
     if broken.stage == "reading":
         return ModelError("transient", f"The connection to {place} broke: {broken.why}.", billed=True)
-    proxy = network.proxy_for(place if "://" in place else "https://provider").rpartition("@")[2]
+    proxy = clients.proxy_for(place if "://" in place else "https://provider").rpartition("@")[2]
     said = f"Cannot reach {place}{f' through the proxy {proxy}' if proxy else ''}: {broken.why}."
     if broken.stage == "certificate":
-        return ModelError("transient" if seen else "fatal", f"{said}\n{network.certificate_advice()}")
+        return ModelError("transient" if seen else "fatal", f"{said}\n{clients.certificate_advice()}")
     if seen:
         return ModelError("transient", said)
     kind: FailureKind = "transient" if broken.stage == "connecting" or broken.why.startswith("5") else "fatal"

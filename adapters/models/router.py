@@ -10,7 +10,7 @@ from runtime.adapters import registry
 from runtime.adapters.models import MODELS, body, prices, think_tags
 from runtime.adapters.models.route import Model, Route, lacks_key, route
 from runtime.adapters.secrets.keys import Secrets
-from runtime.core.endings import ending
+from runtime.core.replies.endings import ending
 from runtime.core.state import State
 from runtime.core.text import clip
 from runtime.core.wire import UNBOUND
@@ -30,7 +30,7 @@ def describe(config: Config, secrets: Secrets) -> dict[str, ModelInfo]:
     routes = {name: route(config, name, secrets) for name in (model.model_name, *model.alternatives, *model.fallbacks)}
     first = routes[model.model_name]
     if first.model_class == "litellm" and first.name and config.agent.mode != "human" and not lacks_key(first):
-        from runtime.adapters.models import sidecar
+        from runtime.adapters.models.litellm import sidecar
 
         sidecar.start()
     return {name: prices.info(resolved) for name, resolved in routes.items()}

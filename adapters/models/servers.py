@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 
-from runtime.adapters.models.network import http_client
+from runtime.adapters.network.clients import http_client
 
 ASK_SECONDS = 2.0
 MODELS_SHOWN = 20

@@ -6,7 +6,7 @@ from typing import Any
 
 from runtime.adapters.models.failures import Refused
 from runtime.adapters.models.reasoning import ProviderFields, as_text, joined
-from runtime.core.endings import ending
+from runtime.core.replies.endings import ending
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Call, Completion, Delta, Reply, Usage
 

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from runtime.adapters.models import body, effort, failures, overflow, prices, quirks, servers
 from runtime.adapters.models.connections import connections
-from runtime.adapters.models.network import Disconnected
 from runtime.adapters.models.providers import DIRECT
 from runtime.adapters.models.route import Route, lacks_key
 from runtime.adapters.models.stream import Assembler
+from runtime.adapters.network.clients import Disconnected
 from runtime.core.tokens import BYTES_PER_TOKEN
 from runtime.engine.ports import Emit, ModelError
 from runtime.schemas.messages import Completion, Request, Usage

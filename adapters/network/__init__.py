@@ -1,1 +1,1 @@
-"""Connections that are made for the model: `addresses` checks where a name leads, and `proxy` serves the sandbox."""
+"""Connections. `clients` makes those to models and MCP servers; the rest are made for the model, and checked."""

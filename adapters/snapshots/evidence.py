@@ -15,8 +15,8 @@ from typing import Any
 from runtime.adapters.disk import TICK_SECONDS
 from runtime.adapters.snapshots.peers import Claims
 from runtime.adapters.snapshots.project import CACHES, INSTALLED
+from runtime.adapters.snapshots.scanner import WorkspaceScan
 from runtime.adapters.snapshots.snapshot import REPOSITORY, logged, parents
-from runtime.adapters.snapshots.survey import WorkspaceScan
 from runtime.schemas import events as ev
 
 MOST_WORDS, MOST_MATCHES, MOST_COMMAND_CHARS = 400, 200, 20_000

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from runtime.adapters.snapshots.git import GitFailed, git, joined, split
+from runtime.adapters.git import GitFailed, git, joined, split
 from runtime.adapters.snapshots.project import user_environ
 from runtime.adapters.snapshots.store import LINK, Change, GitStore, Version
 from runtime.errors import InputError

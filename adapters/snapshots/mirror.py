@@ -19,10 +19,10 @@ import anyio
 from runtime.adapters.environments.protocol import Environment, run_own
 from runtime.adapters.snapshots.leftovers import LockedFolder
 from runtime.adapters.snapshots.project import CACHES, INSTALLED
+from runtime.adapters.snapshots.scanner import TooLarge
 from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter, batches
 from runtime.adapters.snapshots.store import EXECUTABLE, LINK, Change, GitStore
-from runtime.adapters.snapshots.survey import TooLarge
 from runtime.errors import Failure
 from runtime.schemas.config import SnapshotsConfig
 

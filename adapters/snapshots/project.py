@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime.adapters import copies
-from runtime.adapters.snapshots.git import GitFailed, git, split
+from runtime.adapters.git import GitFailed, git, split
 
 CACHES = "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"
 INSTALLED = "node_modules", ".venv", ".tox", ".nox"

@@ -14,10 +14,10 @@ from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.snapshots.evidence import Bracket, Witness, after_a_gap, named_paths
 from runtime.adapters.snapshots.mirror import Mirror
 from runtime.adapters.snapshots.peers import Claims, Presence
+from runtime.adapters.snapshots.scanner import TooLarge
 from runtime.adapters.snapshots.snapshot import TABLES, Snapshot, last_logged
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import GitStore
-from runtime.adapters.snapshots.survey import TooLarge
 from runtime.core.state import SnapshotDue, State
 from runtime.engine.ports import Store
 from runtime.errors import Failure

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime.adapters.disk import changed_by
-from runtime.adapters.snapshots.git import GitFailed, git
+from runtime.adapters.git import GitFailed, git
 from runtime.adapters.snapshots.project import user_environ
 
 BRANCHES = "refs/heads/"

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime.adapters.snapshots.project import DRAFT
+from runtime.adapters.snapshots.scanner import executable
 from runtime.adapters.snapshots.snapshot import Snapshot, folders_of, logged, parents
 from runtime.adapters.snapshots.store import EXECUTABLE, LINK, Change, GitStore, Version
-from runtime.adapters.snapshots.survey import executable
 
 
 class Attributes(NamedTuple):

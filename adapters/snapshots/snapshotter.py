@@ -12,13 +12,13 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from runtime.adapters.git import GitFailed, joined, split
 from runtime.adapters.snapshots import packs, trees
-from runtime.adapters.snapshots.git import GitFailed, joined, split
 from runtime.adapters.snapshots.project import project_of
 from runtime.adapters.snapshots.refs import RefsReader
+from runtime.adapters.snapshots.scanner import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, SnapshotMissing, Version
-from runtime.adapters.snapshots.survey import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
 from runtime.adapters.tasks import Countdown, Offloader, first
 from runtime.errors import Failure, first_of
 from runtime.schemas.config import SnapshotsConfig

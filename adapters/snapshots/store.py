@@ -16,8 +16,8 @@ from typing import NamedTuple
 import anyio
 
 from runtime.adapters import disk
+from runtime.adapters.git import GitFailed, git, joined
 from runtime.adapters.snapshots import leftovers, packs, trees
-from runtime.adapters.snapshots.git import GitFailed, git, joined
 from runtime.errors import InputError
 
 EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"

@@ -8,9 +8,9 @@ import anyio
 from msgspec import Meta
 from msgspec.structs import replace
 
-from runtime.adapters.environments.gateway import Gateway
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Sink
+from runtime.adapters.environments.sandbox.gateway import Gateway
 from runtime.adapters.tools.commands import capped, collector, execute, live
 from runtime.adapters.tools.context import Context, refuse_masks
 from runtime.adapters.tools.foreground import ForegroundCommand, question

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 import anyio
 import msgspec
 
-from runtime.adapters.environments.gateway import Gateway
 from runtime.adapters.environments.protocol import Sink
+from runtime.adapters.environments.sandbox.gateway import Gateway
 from runtime.adapters.tasks import Countdown, Signal, first
 from runtime.adapters.tools.output import HeadTailBuffer
 from runtime.core import hosts

@@ -13,7 +13,7 @@ import msgspec
 
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.shapes import Schema, Shape, shape_of, to_json, without_null
-from runtime.core.dialect import PORTABLE_NAME
+from runtime.core.replies.dialect import PORTABLE_NAME
 from runtime.core.state import State
 from runtime.engine.ports import Pause
 from runtime.errors import InputError, ToolError

@@ -15,8 +15,8 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools import TOOLS, bash
 from runtime.adapters.tools.commands import capped, collector
 from runtime.adapters.tools.context import Context, refuse_masks
-from runtime.adapters.tools.editors import with_editor
 from runtime.adapters.tools.entries import HistoryIndex
+from runtime.adapters.tools.filesystem.editors import with_editor
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
 from runtime.adapters.tools.tool import Tool, as_tool

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.adapters import folders
-from runtime.adapters.tools.formats import decoded, encoding_problem
+from runtime.adapters.tools.filesystem.formats import decoded, encoding_problem
 from runtime.core.policies.paths import is_secret
 from runtime.core.policies.reading import restriction
 from runtime.core.policies.rules import names_only

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.tools.context import Deps
-from runtime.adapters.tools.previews import preview
+from runtime.adapters.tools.filesystem.previews import preview
 from runtime.app.archive import Archive
 from runtime.app.client import RunClient
 from runtime.app.config.load import Spec

@@ -1,10 +1,11 @@
 """`decide`: what happens next. It is the only caller of policies, parsers and templates, and is free to change."""
 
-from runtime.core import compaction, dialect, prompts
+from runtime.core import compaction, prompts
 from runtime.core.history import History
 from runtime.core.hooks import gate
 from runtime.core.past import Past
 from runtime.core.policies import Case, Policies, PolicyFailed, Progress, Ruling, attempts, writes
+from runtime.core.replies import dialect
 from runtime.core.request import step_request
 from runtime.core.state import Finish, OpenAction, State
 from runtime.schemas import events as ev

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from runtime.core.dialect import PORTABLE_ID, PORTABLE_NAME
 from runtime.core.past import PastAction
+from runtime.core.replies.dialect import PORTABLE_ID, PORTABLE_NAME
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip, join
 from runtime.core.tokens import message_tokens

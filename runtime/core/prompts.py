@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec.structs import asdict
 
-from runtime.core.dialect import FormatError
 from runtime.core.history import History
+from runtime.core.replies.dialect import FormatError
 from runtime.core.state import OpenAction, State
 from runtime.core.text import split
 from runtime.schemas import events as ev

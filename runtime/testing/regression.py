@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.adapters import disk
-from runtime.adapters.environments import files
+from runtime.adapters.environments.scripts import files
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive, Recording
 from runtime.app.config import claude_rules

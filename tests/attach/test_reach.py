@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from runtime.adapters.environments.bubblewrap import problem
+from runtime.adapters.environments.sandbox.bubblewrap import problem
 from tests.attach.runs import logged
 from tests.program import script, sh, wait_for
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from tests.batch.test_repositories import BUGGY, in_podman, instance, published  # noqa: F401
 from tests.program import call, script, sh, wait_for
 from tests.provider import Provider

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from runtime.adapters.environments import containers
+from runtime.adapters.environments.containers import records
 from tests.batch.conftest import Repository
 from tests.environments.places import OFFLINE, PODMAN, containers_of, podman
 from tests.program import call, script, sh
@@ -41,7 +41,7 @@ def in_podman(home):
         f"-cenvironment.run_args={json.dumps(OFFLINE)}",
     )
     for folder in home.glob("containers/*"):
-        anyio.run(containers.discard, home, folder.name)
+        anyio.run(records.remove_containers, home, folder.name)
 
 
 @pytest.fixture

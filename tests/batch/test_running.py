@@ -12,7 +12,7 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from tests.program import RUNTIME, call, script, sh, wait_for
 from tests.provider import Provider
 

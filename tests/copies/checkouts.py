@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from tests.program import script, sh
 
 needs_sandbox = pytest.mark.skipif(bool(bubblewrap.problem()), reason="needs bubblewrap")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from tests.copies.checkouts import contents, editable_project, needs_sandbox, repository, shell
 from tests.program import call, script, sh
 from tests.provider import Provider

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runtime.core import dialect
+from runtime.core.replies import dialect
 from runtime.schemas import events as ev
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config, Setup

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from runtime import Agent, Verdict
 from runtime.cli.acp import calls
 from runtime.cli.terminal import cards
-from runtime.core import dialect
 from runtime.core.pending import CallModel, Perform
+from runtime.core.replies import dialect
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Outcome
 from runtime.schemas.messages import Call, Reply

@@ -12,8 +12,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from runtime.adapters.environments import containers
-from runtime.adapters.environments.bubblewrap import problem
+from runtime.adapters.environments.containers import records
+from runtime.adapters.environments.sandbox.bubblewrap import problem
 from runtime.adapters.network import addresses
 from tests.environments.internet import Internet
 from tests.environments.places import GIT, OFFLINE, PODMAN, need, podman, shell
@@ -83,7 +83,7 @@ def docker(local, image, home):
         "environment_class": "podman", "image": image, "global_args": PODMAN, "run_args": OFFLINE
     }  # fmt: skip
     for folder in home.glob("containers/*"):
-        anyio.run(containers.discard, home, folder.name)
+        anyio.run(records.remove_containers, home, folder.name)
 
 
 @pytest.fixture

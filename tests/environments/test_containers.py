@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from runtime.adapters.environments import containers
+from runtime.adapters.environments.containers import records
 from runtime.errors import InputError
 from tests.environments.places import containers_of, made, nap, opened, out, podman, running, sh
 from tests.program import script, wait_for
@@ -32,7 +32,7 @@ async def test_a_container_is_kept_from_its_first_use_until_its_run_is_removed(k
     async with opened(settings, run, resumed=True) as environment:
         assert (environment.lost, await out(environment, "cat /tmp/a b")) == ("", "a\nb\n")
 
-    await containers.discard(home, run)
+    await records.remove_containers(home, run)
     assert not list(home.glob("containers/*"))
     async with opened(settings, run, resumed=True) as environment:
         assert "Everything that earlier commands did in it is gone" in environment.lost

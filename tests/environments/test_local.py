@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.adapters.environments import files
-from runtime.adapters.environments.processes import HERE, PYTHON, SPARE_MONITORS, Processes, Supervisor
-from runtime.adapters.environments.remote import ExitCodeParser
+from runtime.adapters.environments.containers.remote import ExitCodeParser
+from runtime.adapters.environments.processes import PYTHON, SCRIPTS, SPARE_MONITORS, Processes, Supervisor
+from runtime.adapters.environments.scripts import files
 from tests.environments.places import nap, opened, out, running, sh
 from tests.program import alive
 from tests.waiting import until
@@ -115,7 +115,7 @@ def test_the_end_of_a_remote_command_is_found_however_its_output_is_cut(output, 
     "breakage", ["sys.modules['select'] = None", "import subprocess; del subprocess.Popen"], ids=["start", "spawn"]
 )
 async def test_a_supervisor_that_crashes_is_reported_with_its_own_error(breakage):
-    script = f"import sys; {breakage}; exec(open({HERE + '/supervisor.py'!r}).read())"
+    script = f"import sys; {breakage}; exec(open({SCRIPTS + '/supervisor.py'!r}).read())"
     supervisor = Supervisor([*PYTHON, "-c", script])
     with pytest.raises(OSError, match=r"supervisor failed .*(import of select halted|no attribute 'Popen')"):
         await Processes({}, supervisor).capture(["/bin/sh", "-c", "true"])

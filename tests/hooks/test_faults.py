@@ -5,7 +5,7 @@ import os
 import anyio
 import pytest
 
-from runtime.adapters.environments.bubblewrap import problem
+from runtime.adapters.environments.sandbox.bubblewrap import problem
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 from tests.hooks.conftest import call, decides, hook, logged, notices, told

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.adapters.environments.bubblewrap import problem
+from runtime.adapters.environments.sandbox.bubblewrap import problem
 from runtime.adapters.hooks.scripts import fingerprints, runs_code
 from tests.hooks.conftest import call, hook
 from tests.in_process import cli  # noqa: F401

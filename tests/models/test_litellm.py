@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from runtime.adapters.models import network
+from runtime.adapters.network import clients
 from tests.models.runs import DIRECT, LITELLM_MESSAGES, LITELLM_RESPONSES
 from tests.program import alive, sh, wait_for
 from tests.provider import Provider, Raw, Refusal
@@ -68,7 +68,7 @@ async def test_geminis_signature_goes_back_on_its_call(runs):
 
 @pytest.mark.anyio
 async def test_an_address_that_does_not_answer_is_tried_again(runs, monkeypatch):
-    monkeypatch.setattr(network, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(clients, "CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
         url = f"http://127.0.0.1:{full.getsockname()[1]}/v1"
         state = await runs({"model": {**DIRECT, "base_url": url, "silence_timeout": 3, "max_retries": 1}})

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from runtime.adapters.models.network import CERTIFICATE_VARIABLES, proxy_for
+from runtime.adapters.network.clients import CERTIFICATE_VARIABLES, proxy_for
 from tests.models.runs import CHAT, DIRECT, LITELLM_MESSAGES
 from tests.provider import Provider
 

@@ -4,7 +4,7 @@ from unittest.mock import patch
 import pytest
 
 from runtime.adapters.models import prices
-from runtime.adapters.models.litellm_server import SWITCHES
+from runtime.adapters.models.litellm.server import SWITCHES
 from runtime.adapters.models.route import route
 from runtime.adapters.models.router import describe
 from runtime.adapters.secrets.keys import Secrets

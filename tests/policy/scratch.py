@@ -8,7 +8,7 @@ import anyio
 import msgspec
 import pytest
 
-from runtime.adapters.environments import files
+from runtime.adapters.environments.scripts import files
 from runtime.adapters.facts.observe import observe
 from runtime.adapters.tools.toolbox import gather
 from runtime.core.policies import Case, confirm_policy

@@ -1,7 +1,7 @@
 import pytest
 
 from runtime import Agent
-from runtime.adapters.tools import search
+from runtime.adapters.tools.filesystem import search
 from runtime.schemas import events as ev
 from runtime.schemas.messages import Delta
 from tests.program import scripted

@@ -9,8 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
-from runtime.adapters.tools import files, guards
-from runtime.adapters.tools.edits import edited, unified_diff
+from runtime.adapters.tools.filesystem import files, guards
+from runtime.adapters.tools.filesystem.edits import edited, unified_diff
 from runtime.adapters.tools.images import SENT_BYTES, SENT_SIDE
 from runtime.errors import ToolError
 from tests.program import call, sh

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime.adapters.tools.nearest import nearest
+from runtime.adapters.tools.filesystem.nearest import nearest
 from tests.program import call, sh
 
 pytestmark = pytest.mark.anyio

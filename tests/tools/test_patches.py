@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.adapters.environments import files
-from runtime.adapters.tools.hunks import patched
+from runtime.adapters.environments.scripts import files
+from runtime.adapters.tools.filesystem.hunks import patched
 from runtime.core.patch_format import from_command, parse
 from runtime.errors import ToolError
 from runtime.schemas import events as ev

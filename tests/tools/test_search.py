@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from runtime.adapters.tools import listing
+from runtime.adapters.tools.filesystem import listing
 from tests.program import call
 
 pytestmark = pytest.mark.anyio

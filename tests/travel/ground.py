@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from runtime import Agent, load
 from runtime.adapters.disk import TICK_SECONDS
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.app.archive import Archive
 from runtime.cli.app import build
 from runtime.core.fold import fold

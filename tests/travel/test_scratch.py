@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import Agent
-from runtime.adapters.environments import bubblewrap
+from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.app.travel.bisect import search
 from tests.program import call, sh
 from tests.travel.ground import carry_on, commit, look, needs_sandbox, play, play_granting, put, runtime, settings

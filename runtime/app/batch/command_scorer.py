@@ -15,11 +15,11 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.environments.bubblewrap import Bubblewrap
-from runtime.adapters.environments.containers import discard
+from runtime.adapters.environments.containers.records import remove_containers
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.environments.sandbox.bubblewrap import Bubblewrap
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
@@ -160,7 +160,7 @@ async def _environment(trial: Trial, config: Config, archive: Archive) -> AsyncI
     environment = Bubblewrap(site, source=trial.workspace) if kind is Bubblewrap else kind(site)
     stack = AsyncExitStack()
     try:
-        stack.push_async_callback(discard, archive.home, name)
+        stack.push_async_callback(remove_containers, archive.home, name)
         await environment.open(False)
         stack.push_async_callback(environment.close)
         yield environment

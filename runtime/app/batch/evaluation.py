@@ -13,7 +13,7 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.environments import quarantine
+from runtime.adapters.environments.scripts import quarantine
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch.jobs import BatchJob, Variant, plan

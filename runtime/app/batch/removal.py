@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime.adapters import disk
-from runtime.adapters.environments import quarantine
+from runtime.adapters.environments.scripts import quarantine
 from runtime.app.archive import Archive
 from runtime.app.batch.results import ID
 

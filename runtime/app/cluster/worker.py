@@ -17,7 +17,8 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker as Poller
 
 from runtime.adapters import disk
-from runtime.adapters.environments import containers, quarantine
+from runtime.adapters.environments.containers import records
+from runtime.adapters.environments.scripts import quarantine
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import TURN, Fenced, Lease
 from runtime.adapters.secrets.keys import Secrets
@@ -157,7 +158,7 @@ class Worker:
 
     async def _clear(self, folder: Path) -> None:
         try:
-            await containers.discard(folder / "home", folder.name)
+            await records.remove_containers(folder / "home", folder.name)
         except Failure as error:
             self._notify(str(error))
         await anyio.to_thread.run_sync(quarantine.remove, str(folder))

@@ -24,10 +24,10 @@ from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.restore import Attributes, restore, set_modes
+from runtime.adapters.snapshots.scanner import Stamp, WorkspaceScan
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, Change, GitStore, Version
-from runtime.adapters.snapshots.survey import Stamp, WorkspaceScan
 from runtime.adapters.snapshots.withholding import withheld
 from runtime.app.batch import patches
 from runtime.app.batch.workspaces import Workspaces

@@ -12,12 +12,12 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.adapters.copies import Copy, moved
-from runtime.adapters.environments import bubblewrap
-from runtime.adapters.environments.quarantine import named_in, remove
+from runtime.adapters.environments.sandbox import bubblewrap
+from runtime.adapters.environments.scripts.quarantine import named_in, remove
 from runtime.adapters.snapshots.project import CACHES
+from runtime.adapters.snapshots.scanner import TooLarge
 from runtime.adapters.snapshots.snapshot import REPOSITORY, logged
 from runtime.adapters.snapshots.store import Change
-from runtime.adapters.snapshots.survey import TooLarge
 from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
 from runtime.app.copies.files import copy_path, is_installation, redirected_settings

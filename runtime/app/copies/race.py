@@ -12,7 +12,7 @@ from runtime.adapters import copies
 from runtime.adapters.copies import Copy
 from runtime.adapters.environments.pool import EnvironmentPool
 from runtime.adapters.environments.protocol import Site
-from runtime.adapters.environments.quarantine import remove
+from runtime.adapters.environments.scripts.quarantine import remove
 from runtime.adapters.models.ceilings import Ceiling
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.snapshotter import Snapshotter

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from runtime.adapters.git import GitFailed, split
 from runtime.adapters.snapshots import trees
-from runtime.adapters.snapshots.git import GitFailed, split
 from runtime.adapters.snapshots.store import LINK, GitStore, Version
 from runtime.errors import Failure
 

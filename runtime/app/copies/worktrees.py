@@ -11,9 +11,9 @@ import anyio
 
 from runtime.adapters import copies
 from runtime.adapters.copies import Copy
-from runtime.adapters.environments.quarantine import remove
+from runtime.adapters.environments.scripts.quarantine import remove
+from runtime.adapters.git import GitFailed, git, split
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.snapshots.git import GitFailed, git, split
 from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive

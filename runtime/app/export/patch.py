@@ -6,8 +6,8 @@ from typing import NamedTuple
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.filters import cleaned
 from runtime.adapters.snapshots.project import Project, project_of
+from runtime.adapters.snapshots.scanner import ignored_now
 from runtime.adapters.snapshots.snapshot import IGNORED
-from runtime.adapters.snapshots.survey import ignored_now
 from runtime.app.archive import Archive, Recording
 from runtime.app.travel.changes import Omission, no_snapshot, work_in
 from runtime.app.travel.fork import read_whole

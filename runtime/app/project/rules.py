@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from runtime.adapters.tools.listing import glob_matcher
+from runtime.adapters.tools.filesystem.listing import glob_matcher
 from runtime.app.documents import Reader, is_public, markdown_files, parse
 
 KIND = "instructions"

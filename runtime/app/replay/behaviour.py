@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.tools.search import IGNORED_NOTE
+from runtime.adapters.tools.filesystem.search import IGNORED_NOTE
 from runtime.core.fold import Fold, rewound_to
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip, join

@@ -28,8 +28,8 @@ from runtime.app.services import Services
 from runtime.app.sessions.bare import NoEnvironment
 from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import Span, spans
-from runtime.core.calls import decoded
 from runtime.core.reducer import begin, reduce
+from runtime.core.replies.calls import decoded
 from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.schemas import events as ev

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
-from runtime.adapters.environments.containers import discard
+from runtime.adapters.environments.containers.records import remove_containers
 from runtime.adapters.environments.pool import environment_class
 from runtime.adapters.environments.protocol import Environment, Site
 from runtime.adapters.secrets.keys import Secrets
@@ -47,7 +47,7 @@ async def scratch_inside(store: GitStore, snapshot: Snapshot, config: Config) ->
     site = Site(run, config, Secrets(config).child_environ(config.environment.forward_env), store.home)
     environment, stack = environment_class(config)(site), AsyncExitStack()
     try:
-        stack.push_async_callback(discard, store.home, run)
+        stack.push_async_callback(remove_containers, store.home, run)
         await environment.open(False)
         stack.push_async_callback(environment.close)
         if environment.shares_files:

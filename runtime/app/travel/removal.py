@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from runtime.adapters.environments.containers import discard
+from runtime.adapters.environments.containers.records import remove_containers
 from runtime.adapters.logs.files import RUN_ID
 from runtime.adapters.logs.outlines import Outline
 from runtime.adapters.snapshots import trees
@@ -68,7 +68,7 @@ async def finish_removals(archive: Archive, known: Outlines | None = None) -> li
         raise Failure(f"The runs are deleted, but not all their snapshots. The next `rm` goes on. {error}") from error
     for run in gone:
         try:
-            await discard(archive.home, run)
+            await remove_containers(archive.home, run)
         finally:  # a failure says how to remove the container by hand
             (archive.home / f"{TOMBSTONE}{run}").unlink(missing_ok=True)
     return gone

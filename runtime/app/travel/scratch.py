@@ -15,9 +15,9 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.environments import bubblewrap
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.project import INSTALLED
 from runtime.adapters.snapshots.replica import Replica

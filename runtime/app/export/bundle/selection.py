@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime.adapters.snapshots.project import ALWAYS, Project, project_of
+from runtime.adapters.snapshots.scanner import ignored_now
 from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, last_logged
 from runtime.adapters.snapshots.store import LINK, GitStore
-from runtime.adapters.snapshots.survey import ignored_now
 from runtime.app.archive import Recording
 from runtime.app.config.load import reload
 from runtime.app.export.bundle.contents import trees_of

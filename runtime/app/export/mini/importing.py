@@ -22,10 +22,11 @@ from runtime.app.archive import Archive, new_id
 from runtime.app.export.mini import templates
 from runtime.app.export.mini.shapes import FORMATS, MARKER, Origin, SavedConfig, TrajectoryFile
 from runtime.app.export.mini.trajectory import CommandResult, InputMessage, Trajectory, TrajectoryStep, parse_trajectory
-from runtime.core import dialect, patch, prompts
+from runtime.core import patch, prompts
 from runtime.core.decide import decide
 from runtime.core.fold import Fold
 from runtime.core.policies import Policies, Progress
+from runtime.core.replies import dialect
 from runtime.core.state import State
 from runtime.core.text import join
 from runtime.errors import InputError

@@ -1,0 +1,1 @@
+"""The environments that are reached only through a shell: Docker, Podman, Apptainer and SWE-ReX."""

@@ -1,0 +1,1 @@
+"""The tools that read, edit and search files (`files`, `patches`, `search`), and what they are built from."""
