@@ -66,6 +66,7 @@ class Engine:
             self._turned.set()
             self._turned = anyio.Event()
             await self._wake.wait()
+            await anyio.lowlevel.checkpoint_if_cancelled()  # what the cancellation itself caused must not be logged
 
     def post(self, *inputs: ev.Input) -> None:
         """Puts inputs in the inbox. Those that are posted together are all logged before anything is decided."""

@@ -9,6 +9,7 @@ import pytest
 
 import runtime
 from runtime import Agent, Context, InputError, StaleAnswer, Verdict, tool
+from runtime.adapters.logs import files
 from runtime.core.policies import Policies
 from runtime.errors import RunLocked
 from runtime.testing.promises import check_log
@@ -217,3 +218,20 @@ async def test_ids_that_a_disk_confuses_are_not_confused(home, stored, asked):
             with pytest.raises(InputError, match="takes it for"):
                 await request
     assert bank.paid == []
+
+
+@pytest.mark.parametrize("hooks", [None, {"PostToolUse": [lambda _: None]}])
+async def test_a_host_that_closes_leaves_every_run_for_the_next_one(monkeypatch, hooks):
+    monkeypatch.setattr(files, "QUICK_SYNC_SECONDS", 600)  # as on a quick disk, where a sync is no checkpoint
+    gate, agent = Gate(), worker(hooks=hooks)
+
+    async def open_once_closed(host):
+        await until(lambda: not host._is_open)
+        gate.opened.set()
+
+    async with anyio.create_task_group() as group, agent.host(deps=gate) as host:
+        runs = [await host.submit("Go.") for _ in range(12)]
+        await until(lambda: gate.inside == len(runs))
+        group.start_soon(open_once_closed, host)
+    async with agent.host(deps=gate) as host:
+        assert [(await host.wait(run)).state.status for run in runs] == ["done"] * len(runs)
