@@ -21,6 +21,7 @@ from runtime.adapters.tasks import Background, Signal
 from runtime.app.archive import Archive, new_id, stamped
 from runtime.app.run import Output, Run, RunRecord
 from runtime.app.sessions.resuming import require_exact, require_question
+from runtime.app.sessions.worker import Worker
 from runtime.app.wiring import Program
 from runtime.core.fold import fold, state_of
 from runtime.core.reducer import begin
@@ -47,26 +48,6 @@ class Launcher(NamedTuple):
     """`Agent.resume`, with the dependencies."""
 
 
-class _Worker:
-    """One run that this host is carrying on."""
-
-    def __init__(self) -> None:
-        self.scope = anyio.CancelScope()
-        self.run: Run[Any, Any] | None = None
-        self._leaving = self._acting = False
-
-    def leave(self) -> None:
-        """Drops the run as soon as no action is under way, so that no outcome is lost."""
-        self._leaving = True
-        if not (self._acting or (self.run and _is_acting(self.run.state))):
-            self.scope.cancel()
-
-    def on_event(self, _: object, durable: State) -> None:
-        self._acting = _is_acting(durable)
-        if self._leaving:
-            self.leave()
-
-
 class Host(Background, Generic[Output]):
     """Carries on up to `limit` of an agent's runs at once. Any other run is only a log."""
 
@@ -76,7 +57,7 @@ class Host(Background, Generic[Output]):
         self._archive, self._store, self._program, self._launcher = archive, archive.store, program, launcher
         self._limit, self._grace, self._is_open = limit, grace, False
         self._due = OrderedDict[str, None]()
-        self._workers: dict[str, _Worker] = {}
+        self._workers: dict[str, Worker] = {}
         self._errors: dict[str, Exception] = {}
         """Why each run that is due could not be carried on, the last time."""
         self._watched = WeakValueDictionary[str, anyio.Event]()
@@ -262,7 +243,7 @@ class Host(Background, Generic[Output]):
             if (run := next((run for run in self._due if run not in self._workers), None)) is None:
                 return
             del self._due[run]
-            self._workers[run] = _Worker()
+            self._workers[run] = Worker()
             self._group.start_soon(self._work, run)
 
     async def _work(self, run: str) -> None:
@@ -312,7 +293,3 @@ class Host(Background, Generic[Output]):
 
 def _has_key(events: list[ev.Event], key: str) -> bool:
     return any(event.key == key for event in events)
-
-
-def _is_acting(state: State) -> bool:
-    return any(item.stage == "running" for item in state.actions)
