@@ -78,13 +78,17 @@ def proxy_for(url: str) -> str:
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
         return ""
-    if any(_covers(entry.strip(), parts.hostname or "") for entry in proxies.get("no", "").split(",")):
+    if exempts(proxies.get("no", ""), parts.hostname or ""):
         return ""
     return proxy.replace("socks://", "socks5://") if "://" in proxy else f"http://{proxy}"
 
 
+def exempts(no_proxy: str, host: str) -> bool:
+    """Returns whether `no_proxy` covers a host by a wildcard or an address range, which urllib does not read."""
+    return any(_covers(entry.strip(), host) for entry in no_proxy.split(","))
+
+
 def _covers(entry: str, host: str) -> bool:
-    """Returns whether an entry of `no_proxy` covers a host, in the forms that urllib does not read."""
     if entry.startswith("*"):
         return host.endswith(entry[1:].lower())
     try:

@@ -1,5 +1,6 @@
 """Connects to a destination: at a checked address, or through the user's own upstream proxy."""
 
+from runtime.adapters.network.clients import exempts, tls
 import base64
 import socket
 from collections.abc import Mapping, Sequence
@@ -59,7 +60,8 @@ def upstream_for(wanted: Destination, tunnel: bool, environ: Mapping[str, str]) 
         return environ.get(name) or environ.get(name.upper(), "")
 
     url = variable("https_proxy" if tunnel else "http_proxy") or variable("all_proxy")
-    if not url or proxy_bypass_environment(str(wanted), {"no": variable("no_proxy")}):
+    no_proxy = variable("no_proxy")
+    if not url or proxy_bypass_environment(str(wanted), {"no": no_proxy}) or exempts(no_proxy, wanted.host):
         return None
     with suppress(ValueError):
         parts = urlsplit(url if "://" in url else f"http://{url}")
@@ -83,7 +85,7 @@ async def _through(upstream: SplitResult, wanted: Destination, tunnel: bool) -> 
     opened: ByteStream
     if upstream.scheme == "https":
         opened = await anyio.connect_tcp(
-            str(upstream.hostname), upstream.port or 443, tls=True, tls_standard_compatible=False
+            str(upstream.hostname), upstream.port or 443, ssl_context=tls(upstream.geturl()), tls_standard_compatible=False
         )
     else:
         opened = await anyio.connect_tcp(str(upstream.hostname), upstream.port or 80)

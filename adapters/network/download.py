@@ -1,5 +1,6 @@
 """One HTTP GET over a checked route, with a bound on the size of the answer."""
 
+from runtime.adapters.network.clients import tls
 import zlib
 from collections.abc import Mapping, Sequence
 from email.message import Message
@@ -45,7 +46,8 @@ async def download(url: Url, limit: int, entries: Sequence[str], environ: Mappin
     try:
         stream: ByteStream = route.stream
         if secure:
-            stream = await TLSStream.wrap(stream, hostname=url.destination.host, standard_compatible=False)
+            host, trust = url.destination.host, tls(str(url))
+            stream = await TLSStream.wrap(stream, hostname=host, ssl_context=trust, standard_compatible=False)
         target = url.target if route.proxy_headers is None else str(url)
         connection = h11.Connection(h11.CLIENT)
         own = [(name.encode(), value.encode()) for name, value in (("host", url.authority), *HEADERS)]

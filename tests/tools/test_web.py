@@ -1,3 +1,5 @@
+from runtime.adapters.network.dialer import upstream_for
+from runtime.core.hosts import Destination
 import gzip
 import os
 import shutil
@@ -185,14 +187,15 @@ async def test_size_and_time_are_bounded_and_failures_are_named(bench, site, mon
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-async def test_a_certificate_must_be_for_the_name(bench, site, tmp_path, monkeypatch):
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+async def test_a_certificate_must_be_for_the_name(bench, site, tmp_path, monkeypatch, variable):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=x"
     subprocess.run([*command.split(), "-addext", "subjectAltName=DNS:docs.test"], cwd=tmp_path, check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
     site.get_request = lambda: (context.wrap_socket(site.socket.accept()[0], server_side=True), ("", 0))
     site.pages = {"/t": TEXT}
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
+    monkeypatch.setenv(variable, str(tmp_path / "cert"))
     calls = (site.fetch("/t", host, "https") for host in ("docs.test", "other.test"))
     right, wrong = await bench(*calls, **site.settings())
     assert right.output == "<b>plain</b>" and "Hostname mismatch" in wrong.error
@@ -203,6 +206,13 @@ async def test_the_users_proxy_is_used(bench, site, monkeypatch):
     site.pages = {"http://inner.invalid/t": TEXT}
     (outcome,) = await bench(call("web_fetch", url="http://inner.invalid/t"))
     assert outcome.output == "<b>plain</b>"
+
+
+@pytest.mark.parametrize(("exempt", "host"), [("*.test", "docs.test"), ("a.test, 127.0.0.0/8", "127.0.0.1")])
+def test_no_proxy_may_hold_wildcards_and_address_ranges(exempt, host):
+    proxy = {"http_proxy": "http://127.0.0.2:9"}
+    assert upstream_for(Destination(host, 80), False, proxy)
+    assert not upstream_for(Destination(host, 80), False, proxy | {"NO_PROXY": exempt})
 
 
 class Blocks(HTMLParser):
