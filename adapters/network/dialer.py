@@ -1,6 +1,5 @@
 """Connects to a destination: at a checked address, or through the user's own upstream proxy."""
 
-from runtime.adapters.network.clients import exempts, tls
 import base64
 import socket
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ import h11
 from anyio.abc import ByteStream
 
 from runtime.adapters.network.addresses import Resolver, checked_addresses
+from runtime.adapters.network.clients import exempts, tls
 from runtime.core.hosts import Destination
 
 CONNECT_SECONDS = 30
@@ -85,7 +85,10 @@ async def _through(upstream: SplitResult, wanted: Destination, tunnel: bool) -> 
     opened: ByteStream
     if upstream.scheme == "https":
         opened = await anyio.connect_tcp(
-            str(upstream.hostname), upstream.port or 443, ssl_context=tls(upstream.geturl()), tls_standard_compatible=False
+            str(upstream.hostname),
+            upstream.port or 443,
+            ssl_context=tls(upstream.geturl()),
+            tls_standard_compatible=False,
         )
     else:
         opened = await anyio.connect_tcp(str(upstream.hostname), upstream.port or 80)

@@ -1,6 +1,5 @@
 """One HTTP GET over a checked route, with a bound on the size of the answer."""
 
-from runtime.adapters.network.clients import tls
 import zlib
 from collections.abc import Mapping, Sequence
 from email.message import Message
@@ -13,6 +12,7 @@ from anyio.streams.tls import TLSStream
 
 from runtime import __version__
 from runtime.adapters.network import addresses
+from runtime.adapters.network.clients import tls
 from runtime.adapters.network.dialer import dial, next_event
 from runtime.core.policies.urls import Url
 

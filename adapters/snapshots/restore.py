@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from runtime.adapters.snapshots.project import DRAFT
 from runtime.adapters.snapshots.scanner import executable
-from runtime.adapters.snapshots.snapshot import Snapshot, folders_of, logged, parents
+from runtime.adapters.snapshots.snapshot import Snapshot, folders_of, logged, on_disk, parents
 from runtime.adapters.snapshots.store import EXECUTABLE, LINK, Change, GitStore, Version
 
 
@@ -76,8 +76,8 @@ async def restore(store: GitStore, folder: Path, changes: Mapping[str, Change], 
 
 def set_modes(folder: Path, modes: Mapping[str, int | None]) -> None:
     """Sets the permissions of those of these paths that exist. None is those of a new one."""
-    for path, mode in sorted(modes.items(), reverse=True):
-        if (target := folder / path).exists() and not target.is_symlink():
+    for name, mode in sorted(modes.items(), reverse=True):
+        if (target := folder / on_disk(name)).exists() and not target.is_symlink():
             target.chmod(usual_mode(bool(target.stat().st_mode & stat.S_IXUSR)) if mode is None else mode)
 
 
@@ -106,7 +106,7 @@ async def unpack(store: GitStore, snapshot: Snapshot, folder: Path, files: Mappi
     async for content in store.contents([version.blob for version in files.values()]):
         path, version = next(remaining)
         _create(f"{folder}/{path}", version.kind, content, snapshot.modes.get(logged(path)))
-    for name, mode in sorted(snapshot.modes.items()):
+    for name, mode in sorted((on_disk(name), mode) for name, mode in snapshot.modes.items()):
         # A log may be untrusted, so a name must lead neither up nor through a link.
         if name.endswith("/") and not {"", ".", "..", ".git"} & set(name[:-1].lower().split("/")) and "\0" not in name:
             with suppress(OSError):

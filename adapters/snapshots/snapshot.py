@@ -72,6 +72,11 @@ def logged(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
+def on_disk(name: str) -> str:
+    """Returns the path for a name from the log, which is UTF-8 whatever the locale."""
+    return os.fsdecode(name.encode(errors="surrogateescape"))
+
+
 def parents(path: str) -> Iterator[str]:
     """Yields the folders above a relative path, the nearest first."""
     while path := path.rpartition("/")[0]:

@@ -4,6 +4,7 @@ import hashlib
 import marshal
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -42,7 +43,8 @@ class Snapshotter:
     def __init__(self, store: GitStore, workspace: str, shared: bool = True) -> None:
         """Starts with an empty cache. If it is `shared`, the cache is saved for the workspace's next run."""
         self.workspace, self._store, self._shared = Path(workspace), store, shared
-        self._cache_file = store.indexes / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:24]
+        key = os.fsencode(f"{workspace}\0{sys.getfilesystemencoding()}")  # the cache holds names as they were decoded
+        self._cache_file = store.indexes / hashlib.sha256(key).hexdigest()[:24]
         self._excludes = store.indexes / f"{os.urandom(8).hex()}.excludes"
         """It goes when the store frees anything, and so says that what is known may no longer be there."""
         self._scanner: WorkspaceScanner | None = None

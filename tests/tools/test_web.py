@@ -1,5 +1,3 @@
-from runtime.adapters.network.dialer import upstream_for
-from runtime.core.hosts import Destination
 import gzip
 import os
 import shutil
@@ -16,8 +14,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from runtime.adapters.network import addresses
+from runtime.adapters.network.dialer import upstream_for
 from runtime.adapters.tools import web
 from runtime.adapters.tools.pages import as_text
+from runtime.core.hosts import Destination
 from runtime.core.policies import Case, confirm_policy
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, ToolSpec

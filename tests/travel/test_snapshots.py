@@ -232,3 +232,15 @@ def test_rm_takes_along_a_subagent_that_a_crash_cut_off(workspace, cli):
     log.write_bytes(log.read_bytes().partition(b'{"type":"action.finished"')[0])
     runtime("rm", parent)
     assert cli.logs() == []
+
+
+def test_names_outside_ascii_survive_an_ascii_locale(workspace, cli):
+    put(workspace, {"café": "one"})
+    (workspace / "vidé").mkdir()
+    mode = (workspace / "café").stat().st_mode
+    run = play(workspace, "$ chmod 600 caf*", "done")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    cli("fork", run, "--into", workspace.parent / "copy", env=ascii_only)
+    assert sorted(os.listdir(workspace.parent / "copy")) == ["café", "vidé"]
+    cli("rewind", run, "--step", 0, "--yes", env=ascii_only)
+    assert (workspace / "café").stat().st_mode == mode

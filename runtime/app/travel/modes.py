@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runtime.adapters.snapshots.restore import usual_mode
-from runtime.adapters.snapshots.snapshot import Snapshot, folders_of
+from runtime.adapters.snapshots.snapshot import Snapshot, folders_of, on_disk
 from runtime.adapters.snapshots.store import GitStore
 from runtime.app.travel.attribution import THE_RUN, author
 from runtime.app.travel.timeline import Span
@@ -27,15 +27,15 @@ async def modes_to_restore(
                     expected[path] = {mode} if span.end else {mode, span.before.modes.get(path)}
     found, names = {}, dict[str, set[str]]()
     for path, snapshot in then.items():
-        old, current = snapshot.modes.get(path), now.modes.get(path)
-        if current == old or current not in expected[path] or not _is_inside(workspace, path):
+        old, current, name = snapshot.modes.get(path), now.modes.get(path), on_disk(path)
+        if current == old or current not in expected[path] or not _is_inside(workspace, name):
             continue
         if snapshot.tree not in names:
             files = await store.files(snapshot.tree)
             names[snapshot.tree] = {*files, *(f"{folder}/" for folder in folders_of(files))}
         # An empty folder is always listed, so one that filled or emptied may have the mode that it had.
-        same = os.stat(workspace / path).st_mode & 0o7777 == (usual_mode(path.endswith("/")) if old is None else old)
-        if not same and (old is not None or path in names[snapshot.tree]):
+        same = os.stat(workspace / name).st_mode & 0o7777 == (usual_mode(path.endswith("/")) if old is None else old)
+        if not same and (old is not None or name in names[snapshot.tree]):
             found[path] = old
     return found
 
