@@ -69,7 +69,10 @@ def last_logged(events: Iterable[ev.Event]) -> Snapshot | None:
 
 def logged(path: str) -> str:
     """Returns a file's name as the log can hold it, since it need not be UTF-8."""
-    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+    try:
+        return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+    except UnicodeEncodeError:  # the locale cannot spell it, so it came from the log already
+        return path
 
 
 def on_disk(name: str) -> str:
