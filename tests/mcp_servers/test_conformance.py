@@ -30,4 +30,4 @@ def test_the_score_is_as_the_docs_state(tmp_path):
         passed[name] = "SUCCESS" in statuses and not statuses & {"FAILURE", "WARNING"}
     assert len(passed) == 26, done.stdout + done.stderr
     assert {name for name in passed if not passed[name]} == FAILING, done.stdout
-    assert f"{sum(passed.values())} of its 26" in (root / "docs/mcp.md").read_text()
+    assert f"{sum(passed.values())} of its 26" in (root / "docs/verification.md").read_text()
