@@ -75,5 +75,17 @@ def test_every_command_line_parses(page):
         parse(words, complete)
 
 
+def test_the_readme_leads_to_every_page():
+    links = {token.attrs.get("href") for token in tokens(ROOT / "README.md")}
+    assert {str(page.relative_to(ROOT)) for page in PAGES} - links == {"README.md"}
+
+
+def test_the_architecture_names_the_folders_that_there_are():
+    layers = (ROOT / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")[0]
+    for layer in "cli", "runtime/app", "adapters", "runtime/core":
+        (row,) = re.findall(rf"^\| `{layer}/` \|(.*)", layers, re.M)
+        assert set(re.findall(r"`(\w+)/`", row)) == {init.parent.name for init in ROOT.glob(f"{layer}/*/__init__.py")}
+
+
 def test_the_readme_has_command_lines_to_check():
     assert (["rewind", "last", "--step", "3"], True) in command_lines(ROOT / "README.md")
