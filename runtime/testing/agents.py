@@ -126,9 +126,15 @@ def _moves(
     if not tools:
         return st.just([]), last
     good = strategies.actions(tools, values=values)
-    kinds = {"new": good.map(call), "again": st.integers(0, most), "finish": st.none()}
+    kinds: dict[str, st.SearchStrategy[Any]] = {
+        "new": good.map(call),
+        "again": st.integers(0, most),
+        "finish": st.none(),
+    }
     kinds |= {"invalid": strategies.invalid_calls(tools, good)} if "invalid" in by else {}
-    weighted = ["new"] * 8 + ["again"] * 2 + [*kinds]
+    # The simplest move is none at all, so that shrinking a move that does not matter takes it out.
+    weighted = ["none"] + ["new"] * 10 + ["again"] * 3 + [*kinds]
+    kinds["none"] = st.just("none")
     mishaps = [mishap for mishap in get_args(Mishap) if mishap.partition(" ")[0] in by]
     rejected = st.sampled_from([False, False, "rejection" in by])
     what = st.sampled_from(weighted).flatmap(kinds.__getitem__)
@@ -140,8 +146,8 @@ def _moves(
         made: list[Move] = []
         for joins, rejected, mishap, what in each:
             if isinstance(what, int):  # the model repeats an earlier call
-                made += [Move(made[what % len(made)].call, joins, rejected, mishap)] if made else []
-            else:
+                made += [Move(made[-1 - what % len(made)].call, joins, rejected, mishap)] if made else []
+            elif what != "none":
                 made.append(Move(what, joins, rejected, mishap))
         return made
 
