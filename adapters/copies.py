@@ -12,7 +12,7 @@ import msgspec
 
 from runtime.adapters import disk, folders
 
-RECORD = ".record.json"
+RECORD, LANDED = ".record.json", "landed"
 
 
 class Merge(msgspec.Struct, frozen=True):
@@ -109,6 +109,19 @@ def contest_file(run: str, home: Path | None = None) -> Path:
 def has_contest(run: str) -> bool:
     """Returns whether a run has an unfinished best of N. The path of a log has none."""
     return "/" not in run and os.path.isfile(contest_file(run))
+
+
+def note_landing(log: Path, continued: str) -> None:
+    """Notes beside a run's log, with the log's size, which run carries on now that its best of N has landed."""
+    disk.write_private(log.with_name(LANDED), f"{log.stat().st_size} {continued}".encode())
+
+
+def landed_as(log: Path) -> str:
+    """Returns the run that carries on from a run's best of N, if that has landed and the run has not moved since."""
+    with suppress(OSError):
+        size, _, continued = log.with_name(LANDED).read_text().partition(" ")
+        return continued if size == str(log.stat().st_size) else ""
+    return ""
 
 
 def moved(path: str, old: str, new: str) -> str:

@@ -1,10 +1,12 @@
 """Small concurrency tools: a signal, a thread offloader, a countdown, and task groups that unwrap their errors."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Self, TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 from runtime.errors import first_of
 
@@ -100,3 +102,13 @@ async def first(work: Callable[[], Awaitable[T]], *stops: Callable[[], Awaitable
         error = first_of(errors)
         raise error from error.__cause__
     return result
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[TaskGroup]:
+    """Yields a task group whose first error is raised as itself."""
+    try:
+        async with anyio.create_task_group() as group:
+            yield group
+    except ExceptionGroup as errors:
+        raise first_of(errors) from None

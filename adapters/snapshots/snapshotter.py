@@ -6,12 +6,11 @@ import os
 import stat
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
-from anyio.abc import TaskGroup
 
 from runtime.adapters.git import GitFailed, joined, split
 from runtime.adapters.snapshots import packs, trees
@@ -20,8 +19,8 @@ from runtime.adapters.snapshots.refs import RefsReader
 from runtime.adapters.snapshots.scanner import Stamp, TooLarge, WorkspaceScan, WorkspaceScanner
 from runtime.adapters.snapshots.snapshot import UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, LINK, GitStore, SnapshotMissing, Version
-from runtime.adapters.tasks import Countdown, Offloader, first
-from runtime.errors import Failure, first_of
+from runtime.adapters.tasks import Countdown, Offloader, first, task_group
+from runtime.errors import Failure
 from runtime.schemas.config import SnapshotsConfig
 
 LISTING_SECONDS = 10
@@ -196,7 +195,7 @@ class Snapshotter:
             async with turns:
                 versions.update(await self._pack(some))
 
-        async with _task_group() as group:
+        async with task_group() as group:
             for some in batches(sizes, packs.PACK_BYTES):
                 group.start_soon(pack, some)
         return versions
@@ -222,13 +221,3 @@ def batches(sizes: dict[str, int], most_bytes: int) -> Iterator[list[str]]:
         total += size
     if some:
         yield some
-
-
-@asynccontextmanager
-async def _task_group() -> AsyncIterator[TaskGroup]:
-    """Yields a task group whose first error is raised as itself."""
-    try:
-        async with anyio.create_task_group() as group:
-            yield group
-    except ExceptionGroup as errors:
-        raise first_of(errors) from None

@@ -27,7 +27,7 @@ async def command(
     """List the runs of this folder, the latest first."""
     from msgspec.structs import asdict
 
-    from runtime.adapters import folders
+    from runtime.adapters import copies, folders
     from runtime.app.archive import Archive, belongs_to
 
     if search is not None and not search.strip():
@@ -51,7 +51,8 @@ async def command(
         cost = "unknown" if run.cost is None else dollars(run.cost)
         origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
         if run.role != "main":
-            origin = f"({run.role}) {origin}"
+            is_attempt = run.role == "batch" and run.cwd.startswith(f"{copies.root()}/")
+            origin = f"({'attempt' if is_attempt else run.role}) {origin}"
         if run.live:
             origin = f"(live) {origin}"
         task = run.reason if run.status == "damaged" else origin + line(run.task, 60)

@@ -8,6 +8,7 @@ import typer
 
 from runtime.cli.hosting.standin import detachable
 from runtime.cli.options import BestOf, RunName, SessionOptions, Settings, grouped
+from runtime.cli.text import say
 from runtime.errors import InputError, RunLocked
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ async def command(
     paused: Annotated[bool, typer.Option("--paused", help="Open the run, but leave the model idle.")] = False,
 ) -> None:
     """Carry a run on; by default, the last one in this folder."""
-    from runtime.adapters import copies
+    from runtime.adapters import copies, folders
+    from runtime.adapters.logs.files import FileStore
     from runtime.cli.hosting import host
     from runtime.cli.questions import login_name
 
@@ -59,6 +61,8 @@ async def command(
         if answer or paused:
             raise InputError("A best of N goes with none of --approve, --reject and --paused.")
         raise typer.Exit(await best_of.resume(name, message, attempts, settings.layers(), options))
+    if not (message or paused or "/" in name) and (run := copies.landed_as(FileStore(folders.home()).path(name))):
+        return say(f"The best of N of run {name} has landed. To go on with its conversation: runtime resume {run}")
 
     def open_run(agent: "Agent") -> "Opening":
         return agent.resume(

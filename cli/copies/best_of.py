@@ -6,6 +6,8 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
+from runtime.adapters import copies
+from runtime.adapters.logs.files import FileStore
 from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive, new_id
@@ -97,8 +99,10 @@ async def resume(
 
 
 def _require_plain(options: SessionOptions) -> None:
-    if options.lines or options.detach or options.output:
-        raise InputError("A best of N goes with none of --lines, --detach and --output.")
+    if options.detach:
+        raise InputError("A best of N is several runs, so it cannot be attached to. Run it under nohup, or in tmux.")
+    if options.lines or options.output:
+        raise InputError("A best of N goes with neither --lines nor --output.")
 
 
 def _variants(flags: BestOf, options: SessionOptions) -> dict[str, Tree]:
@@ -170,6 +174,7 @@ async def _hold(archive: Archive, run: str, layers: Sequence[Layer], options: Se
                 contests.save(archive, replace(race.contest, winner=winner.run))
         if winner:
             code = await _land(archive, winner, report, options)
+            copies.note_landing(FileStore(archive.home).path(run), str(report["continued"]))
         else:
             say(standings.nothing_landed(choices or outcomes, bool(choices)))
             code = host.EXIT_CODES["waiting" if choices else "failed"]
@@ -219,6 +224,8 @@ async def _land(archive: Archive, winner: Attempt, report: dict[str, object], op
         say(f"The winner changed tests or the check's own files, so look at these: {listed(winner.suspects, 8)}.")
     if names := listed(winner.copy.installed, 8):
         say(f"The winner changed installed packages, in {names}. That does not land, and the check may depend on it.")
+    if names := listed([path for path in winner.ignored if path not in winner.copy.installed], 8):
+        say(f"The winner wrote ignored files, in {names}. They do not land, and the check may depend on them.")
     if conflicts:
         say(f"To have the run resolve the conflicts: runtime merge {winner.run} --resolve")
     say(f"To go on with its conversation: runtime resume {run}")

@@ -37,6 +37,7 @@ def test_the_first_to_pass_lands_and_its_conversation_goes_on(cli, workspace, ho
     assert shell(workspace, "sed -n '1p;9p' a; cat b") == "uncommitted\nright\nnew\n"
     assert report["attempts"][0]["failure"] == "It was stopped."
     assert not files_in_copies(home) and not list(home.glob("contests/*"))
+    assert report["continued"] in cli("resume", report["run"]).stderr  # as after a kill at the very end
     assert "+right" in cli("diff", report["winner"]).stdout
     assert cli("resume", "last", "go on", "-y").stdout == "again\n" and (workspace / "later").exists()
     assert cli.events()[-1]["type"] == "run.stopped" and cli.logs()[-1].parent.name == report["continued"]
@@ -45,6 +46,7 @@ def test_the_first_to_pass_lands_and_its_conversation_goes_on(cli, workspace, ho
 
 
 @EITHER
+@pytest.mark.slow
 def test_an_attempt_tests_its_own_code_and_cannot_change_the_original(cli, workspace, how):
     editable_project(workspace)
     repository(workspace, "echo dist >> .gitignore; mkdir dist; touch dist/old")
@@ -82,6 +84,7 @@ def test_in_the_sandbox_the_originals_path_leads_to_the_copy(cli, workspace, mon
 
 
 @EITHER
+@pytest.mark.slow
 def test_attempts_send_the_same_prefix_and_the_first_goes_ahead_to_fill_the_cache(cli, workspace, how):
     (workspace / "AGENTS.md").write_text("Be brief.")
     alone = []
@@ -126,6 +129,7 @@ def test_a_check_that_passes_anyway_and_a_changed_test_are_pointed_out(cli, work
     assert "look at these: tests/one.py, verify.sh." in said and (workspace / "code.py").exists()
 
 
+@pytest.mark.slow
 def test_an_attempt_that_floods_its_copy_does_not_hold_up_the_winner(cli, workspace):
     flags = attempts([sh("touch a b c d"), "done"], [sh("touch a"), "done"])
     limit = "-c", "snapshots.max_files=3"
@@ -133,6 +137,7 @@ def test_an_attempt_that_floods_its_copy_does_not_hold_up_the_winner(cli, worksp
     assert report["winner"] == report["attempts"][1]["run"] and list(contents(workspace)) == ["a"]
 
 
+@pytest.mark.slow
 def test_one_cost_limit_covers_all_attempts_and_can_be_raised(cli, workspace):
     replies = [sh("echo 1 >> a", cost=1), sh("echo 2 >> a", cost=1), {"text": "done", "cost": 1}]
     flags = "--best-of", 3, *script(*replies), *NO_SANDBOX, "--check", "grep 2 a", "--json"
@@ -142,6 +147,7 @@ def test_one_cost_limit_covers_all_attempts_and_can_be_raised(cli, workspace):
     assert cli.json("resume", "--cost-limit", 20, "--json")["winner"] and (workspace / "a").read_text() == "1\n2\n"
 
 
+@pytest.mark.slow
 def test_attempts_start_from_any_step_and_a_question_is_refused(cli, workspace):
     cli("start", "-y", *script(sh("echo 1 > a", cost=2), sh("echo bad >> a"), "done"), "the task")
     assert "nothing left to do" in cli("resume", "--best-of", 2, *NO_SANDBOX, code=2).stderr
@@ -153,6 +159,7 @@ def test_attempts_start_from_any_step_and_a_question_is_refused(cli, workspace):
     assert not contents(workspace)
 
 
+@pytest.mark.slow
 def test_a_winner_is_merged_with_what_the_user_did_meanwhile(cli, workspace):
     shell(workspace, "seq 9 | tee a > b")
     meanwhile = f"sed -i s/1/mine/ {workspace}/a; sed -i s/9/mine/ {workspace}/b"
@@ -188,3 +195,34 @@ def test_what_cannot_be_a_best_of_n_is_refused_before_anything_is_made(cli, home
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:/nowhere")
     assert "needs bubblewrap" in refusal("--best-of", 2)
     assert not list(home.glob("*/*"))
+
+
+@EITHER
+@pytest.mark.slow
+def test_an_attempt_that_leaves_the_users_work_stashed_does_not_win(cli, workspace, how):
+    repository(workspace, "echo 1 | tee a b > c")
+    shell(workspace, "echo mine >> a; echo mine > untracked")
+    before = contents(workspace)
+    forgets = [sh("git stash -u"), sh("echo 2 | tee -a a > b"), "done"]
+    report = cli.json("start", *attempts(forgets), *how, "--check", "grep 2 b", "--json", "go", code=1)
+    assert "uncommitted work in a, untracked" in report["attempts"][0]["failure"] and contents(workspace) == before
+    pops = [sh("echo 2 | tee -a a c > b"), sh("git stash -u"), sh("git stash pop; git checkout c"), "done"]
+    assert cli.json("start", *attempts(pops), *how, "--check", "grep 2 b", "--json", "go")["changed"] == ["a", "b"]
+    assert "(attempt)" in cli("list").stdout
+
+
+@pytest.mark.slow
+def test_files_that_a_background_job_changes_under_the_check_do_not_land(cli, workspace):
+    shell(workspace, "echo 1 > a")
+    job = call("bash", command="until test -e checked; do sleep 0.02; done; echo 3 > a; sleep 600", background=True)
+    check = "grep 2 a && touch checked && until grep 3 a; do sleep 0.02; done"
+    said = cli("start", *attempts([sh("echo 2 > a"), job, "done"]), *NO_SANDBOX, "--check", check, "go", code=1).stderr
+    assert "a changed while a background job ran" in said and (workspace / "a").read_text() == "1\n"
+
+
+@pytest.mark.slow
+def test_ignored_files_that_the_check_may_need_are_pointed_out(cli, workspace):
+    shell(workspace, "printf 'made\\nreport\\n' > .gitignore")
+    flags = attempts([sh("mkdir made; touch a made/ok"), "done"])
+    said = cli("start", *flags, *NO_SANDBOX, "--check", "ls made/ok > report", "go").stderr
+    assert "wrote ignored files, in made. They do not land" in said

@@ -24,6 +24,7 @@ def test_a_worktree_has_its_own_branch_packages_and_code(cli, workspace, flags):
     assert "do not come along (1 path): draft" in said and "not copied: build" in said
 
 
+@pytest.mark.slow
 def test_an_editable_install_outside_the_checkout_leads_to_the_worktree(cli, workspace, tmp_path):
     editable_project(workspace, tmp_path / "env")
     repository(workspace, "true")
@@ -32,6 +33,7 @@ def test_an_editable_install_outside_the_checkout_leads_to_the_worktree(cli, wor
     assert (folder / "seen").read_text() == "value 2\n"
 
 
+@pytest.mark.slow
 def test_scripts_and_links_lead_to_a_worktree_whose_path_has_a_space(cli, workspace, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNTIME_HOME", str(tmp_path / "Application Support"))
     editable_project(workspace)
@@ -71,6 +73,7 @@ def test_rm_keeps_unmerged_work_unless_it_is_forced(cli, workspace, home):
 
 
 @pytest.mark.parametrize("merging", ["runtime", "git"])
+@pytest.mark.slow
 def test_rm_removes_a_merged_worktree_with_the_last_run_in_it(cli, workspace, merging):
     repository(workspace, "echo 1 > a")
     run, folder = in_worktree(cli, "echo 2 > a" + ("; git commit -qam two" if merging == "git" else ""))
@@ -82,6 +85,7 @@ def test_rm_removes_a_merged_worktree_with_the_last_run_in_it(cli, workspace, me
     assert not folder.exists() and shell(workspace, "git branch") == "* main\n"
 
 
+@pytest.mark.slow
 def test_what_cannot_be_a_worktree_is_refused_and_leaves_nothing(cli, workspace, home):
     def refusal(name, *flags):
         return cli("start", "--worktree", name, *flags, "the task", code=2).stderr
@@ -97,3 +101,48 @@ def test_what_cannot_be_a_worktree_is_refused_and_leaves_nothing(cli, workspace,
     assert not list(home.glob("copies/*")) and shell(workspace, "git branch") == "* main\n  worktree-taken\n"
     run, _ = in_worktree(cli)
     assert f"runtime resume {run}" in refusal("w")
+
+
+@pytest.mark.parametrize(
+    ("work", "said"),
+    [
+        ("git update-index --assume-unchanged a; echo 2 > a", "unmerged work in a"),
+        ("echo 2 >> .env", "no merge takes: .env"),
+        ("git switch -q --detach; git commit -q --allow-empty -m two", "on no branch"),
+    ],
+)
+@pytest.mark.slow
+def test_rm_keeps_work_that_git_status_does_not_show(cli, workspace, work, said):
+    repository(workspace, "echo 1 | tee a > .env; echo .env | tee .gitignore > .worktreeinclude")
+    run, folder = in_worktree(cli, work)
+    assert said in cli("rm", run, code=2).stderr and folder.is_dir()
+
+
+@pytest.mark.slow
+def test_rm_keeps_merged_work_that_an_aborted_rebase_took_away_but_not_what_git_holds(cli, workspace):
+    repository(workspace, "echo 1 | tee a > b")
+    run, _ = in_worktree(cli, "echo run > b")
+    shell(workspace, "git branch topic; echo main > a; git commit -qam m; git switch -q topic; echo topic > a")
+    shell(workspace, "git commit -qam t; ! git rebase main")
+    cli("merge", run)
+    shell(workspace, "git rebase --abort; grep 1 b")
+    assert "no longer has" in cli("rm", run, code=2).stderr
+    cli("merge", run, "--undo")
+    cli("merge", run)
+    shell(workspace, "grep run b; git commit -qam b; git switch -q main")
+    cli("rm", run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", MODES)
+def test_a_submodule_comes_along_and_merges_like_other_files(cli, workspace, tmp_path, flags):
+    add = "git -c protocol.file.allow=always submodule"
+    for name, line in ("inner", "seq 9 > i"), ("lib", f"seq 9 > l; {add} add -q ../inner"):
+        (tmp_path / name).mkdir()
+        repository(tmp_path / name, line)
+    repository(workspace, f"{add} add -q {tmp_path}/lib 'my lib'; {add} update -q --init --recursive")
+    shell(workspace, f"sed -i s/1/mine/ 'my lib/l'; rm -rf {tmp_path}/lib {tmp_path}/inner")
+    run, _ = in_worktree(cli, "cd 'my lib'; sed -i s/9/run/ l inner/i", flags=flags)
+    assert cli.json("merge", run, "--json")["changed"] == ["my lib/inner/i", "my lib/l"]
+    cli("rm", run)
+    assert shell(workspace, "cd 'my lib'; sed -n '1p;9p' l; git status -s") == "mine\nrun\n m inner\n M l\n"

@@ -4,12 +4,14 @@ import hashlib
 import os
 import shutil
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import anyio
 
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET
+from runtime.adapters.file_trees import copy_tree
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import masked_settings
 from runtime.app.batch.jobs import BatchJob
@@ -103,20 +105,16 @@ async def copy_folder(source: str, target: str) -> None:
     Sockets and pipes are left out. So is a `.git` that is not a folder, which would lead to the original's repository.
     """
 
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        with os.scandir(folder) as entries:
-            return [
-                entry.name
-                for entry in entries
-                if not (entry.is_symlink() or entry.is_dir() or entry.is_file())
-                or (entry.name == ".git" and folder == source and not entry.is_dir(follow_symlinks=False))
-            ]
+    top = os.path.realpath(source)
+
+    def chosen(folder: str, names: list[str]) -> list[str]:
+        leads_out = folder == top and (os.path.islink(f"{top}/.git") or os.path.isfile(f"{top}/.git"))
+        return [name for name in names if not (leads_out and name == ".git")]
 
     try:
-        await anyio.to_thread.run_sync(shutil.copytree, source, target, True, left_out)
+        await anyio.to_thread.run_sync(partial(copy_tree, top, target, chosen, tolerated=()))
     except OSError as error:
-        why = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
-        raise Failure(f"Cannot copy {source}: {why}.") from None
+        raise Failure(f"Cannot copy {source}: {error}.") from None
 
 
 async def _commit(clone: str, source: str, ref: str) -> str:

@@ -1,9 +1,8 @@
 """One attempt of a best of N: its copy of the workspace, the settings that confine it, and what came of it."""
 
 import os
-import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -11,18 +10,18 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.copies import Copy, moved
+from runtime.adapters.copies import Copy
 from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.adapters.environments.scripts.quarantine import named_in, remove
 from runtime.adapters.snapshots.project import CACHES
 from runtime.adapters.snapshots.scanner import TooLarge
-from runtime.adapters.snapshots.snapshot import REPOSITORY, logged
+from runtime.adapters.snapshots.snapshot import REPOSITORY
 from runtime.adapters.snapshots.store import Change
 from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
+from runtime.app.copies import audit
 from runtime.app.copies.files import copy_path, is_installation, redirected_settings
 from runtime.app.copies.work import checks_in, measured
-from runtime.app.travel.scratch import PACKAGE_CACHES
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -34,16 +33,6 @@ MOST_COPIED_FILES, MOST_COPIED_BYTES = 1000, 50 << 20
 ON_THIS_MACHINE = "local", "bubblewrap"
 UNNAMED = '{% set workspace = "a copy of the project, whose path you are told below" %}{% set cwd = workspace %}'
 """Put before a template, it keeps the copy's path out of the part of the prompt that the attempts share."""
-TESTS = re.compile(
-    r"""
-    (^|/)(tests?|specs?|__tests__|__snapshots__|testdata|fixtures)/
-    | (^|/)(test_[^/]*|tests?\.\w+|[^/]*[._-](test|spec)s?\.\w+|[^/]*(?-i:Tests?)\.\w+|conftest\.py|sitecustomize\.py)$
-    | (^|/)(pytest\.ini|tox\.ini|noxfile\.py|setup\.cfg|pyproject\.toml|package\.json|makefile|justfile)$
-    | (^|/)((jest|vitest|playwright)\.config|\.mocharc)\.\w+$
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-"""Tests by their usual names, and the files that say which tests run and how."""
 
 
 class Attempt(NamedTuple):
@@ -57,10 +46,12 @@ class Attempt(NamedTuple):
     time: float
     changes: dict[str, Change]
     finished: bool
-    """It is done, has passed the check if there is one, and has changed something."""
+    """It is done, has passed the check if there is one, has changed something, and is not disqualified."""
     failure: str
     suspects: list[str]
     """The tests and the check's own files that it changed."""
+    ignored: list[str]
+    """The ignored paths that its commands wrote, which do not land."""
 
 
 def is_sandboxed(config: Config, unconfined: bool) -> bool:
@@ -135,17 +126,19 @@ async def outcome(archive: Archive, run: str, copy: Copy) -> Attempt:
     check, total = state.config.agent.check, state.spend.total
     done = state.status == "done" and state.finish is not None and (state.finish.checked or not check)
     if done and os.path.isdir(copy.folder):
-        copy = replace(copy, installed=await anyio.to_thread.run_sync(_changed_installations, copy))
-    if done:
-        failure = "" if changes else f"It {'passed the check' if check else 'finished'}, but changed no file."
+        copy = replace(copy, installed=await anyio.to_thread.run_sync(audit.changed_installations, copy))
+    if done and changes:
+        failure = await audit.disqualification(store, copy, events, changes)
+    elif done:
+        failure = f"It {'passed the check' if check else 'finished'}, but changed no file."
     else:
         why = "It was stopped." if state.status in ("interrupted", None) else state.reason
         failure = f"{_last_failed_check(own)} {why}".strip()
     return Attempt(
         run, copy, state.config.model.model_name, state.step - before.step,
-        None if total is None else total - before.spend.cost, state.time, changes, done and bool(changes),
+        None if total is None else total - before.spend.cost, state.time, changes, not failure and done,
         unseen or failure,
-        suspects(changes, before.config.agent.check, copy.origin),
+        audit.suspects(changes, before.config.agent.check, copy.origin), audit.changed_ignored(events, before.seq),
     )  # fmt: skip
 
 
@@ -161,13 +154,6 @@ def own_events(events: Sequence[ev.Event]) -> Sequence[ev.Event]:
     return events[max((event.seq for event in events if type(event) is ev.RunForked), default=0) :]
 
 
-def suspects(paths: Iterable[str], check: str, origin: str) -> list[str]:
-    """Returns the paths that are tests, that say how tests run, or that the check names."""
-    words = {os.path.normpath(moved(word, origin, ".")) for word in re.findall(r"[^\s'\";&|<>()=:]+", check)}
-    words |= {f"{word.replace('.', '/')}.py" for word in words}  # as `python -m` names one
-    return [logged(path) for path in paths if TESTS.search(path) or path in words]
-
-
 def _last_failed_check(events: Sequence[ev.Event]) -> str:
     """Returns how the check last failed, with the last line that it printed."""
     checks = checks_in(events)
@@ -176,21 +162,6 @@ def _last_failed_check(events: Sequence[ev.Event]) -> str:
         return ""
     last = line(failed[-1].output.strip().rpartition("\n")[2], 120).rstrip(".")
     return f"The check failed{f': {last}' if last else f' with exit code {failed[-1].code}'}."
-
-
-def _changed_installations(copy: Copy) -> tuple[str, ...]:
-    """Returns the folders of installed packages in which something but a cache was written."""
-
-    def is_changed(name: str) -> bool:
-        top = copy.layer(name) / "upper" if name in copy.overlays else Path(copy.folder, name)
-        for folder, inside, files in os.walk(top):
-            inside[:] = [each for each in inside if each not in CACHES + PACKAGE_CACHES]
-            if any(os.lstat(f"{folder}/{file}").st_ctime > copy.made for file in files):
-                return True
-        return False
-
-    names = (path[:-1] for path in copy.skipped if path.endswith("/"))
-    return tuple(name for name in names if is_installation(Path(copy.origin, name)) and is_changed(name))
 
 
 def _object_stores(copy: Copy, repository: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Runs a best of N: forks of one run, which the batch scheduler runs side by side until one passes the check."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from runtime.adapters.environments.scripts.quarantine import remove
 from runtime.adapters.models.ceilings import Ceiling
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.snapshotter import Snapshotter
+from runtime.adapters.tasks import task_group
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch.jobs import BatchJob
@@ -82,6 +84,7 @@ class Race:
         self.runs = [f"{batch}-{number}" for number in range(1, contest.size + 1)]
         self._copies: dict[str, Copy] = {}
         self._skipped: dict[str, str] | None = None
+        self._surveying, self._cores = anyio.Lock(), anyio.Semaphore(os.cpu_count() or 1)
         self._ended, self._to_judge = anyio.create_memory_object_stream[str](contest.size)
         self.state: State
         self.scheduler: Scheduler
@@ -92,11 +95,11 @@ class Race:
         store, contest = self._archive.store, self.contest
         events = await store.read(contest.run)
         self.state, jobs = state_of(events), []
+        async with task_group() as group:
+            for run in self.runs:
+                group.start_soon(self._make_copy, run)
         for number, run in enumerate(self.runs, 1):
-            copy = copies.find(self._blank(run).folder, self._archive.home)
-            if not (copy and copy.base and await store.has(run)):
-                copy = await begun(self._archive.snapshots(), await self._filled(run), self.state.config.snapshots)
-            self._copies[run] = copy
+            copy = self._copies[run]
             if not await store.has(run):
                 moved = ev.ConfigChanged({"config": {"environment": {"cwd": copy.folder}}})
                 await self._archive.fork(events, moved, *filter(None, [contest.message]), id=run, role="batch")
@@ -130,7 +133,7 @@ class Race:
 
     async def outcomes(self) -> list[Attempt]:
         """Returns what each attempt has done."""
-        return [await attempts.outcome(self._archive, run, copy) for run, copy in self._copies.items()]
+        return [await attempts.outcome(self._archive, run, self._copies[run]) for run in self.runs]
 
     async def clear(self, outcomes: Sequence[Attempt]) -> None:
         """Deletes the copies' files. Each attempt can still be compared and merged."""
@@ -189,12 +192,21 @@ class Race:
                 await pool.open(site, resumed=False)
                 self._update(passed_before=await pool.of(config).run(config.agent.check, lambda _: None) == 0)
 
+    async def _make_copy(self, run: str) -> None:
+        """Finds a run's copy, or makes it. Copying keeps a core busy, so there are only as many at once as cores."""
+        copy = copies.find(self._blank(run).folder, self._archive.home)
+        if not (copy and copy.base and await self._archive.store.has(run)):
+            async with self._cores:
+                copy = await begun(self._archive.snapshots(), await self._filled(run), self.state.config.snapshots)
+        self._copies[run] = copy
+
     async def _filled(self, run: str) -> Copy:
         """Copies the workspace for a run, in place of any copy that a kill left unfinished."""
         copy, config = self._blank(run), self.state.config
-        if self._skipped is None:
-            with closing(Snapshotter(self._archive.snapshots(), copy.origin)) as snapshotter:
-                self._skipped = (await snapshotter.survey(config.snapshots, ())).skipped
+        async with self._surveying:
+            if self._skipped is None:
+                with closing(Snapshotter(self._archive.snapshots(), copy.origin)) as snapshotter:
+                    self._skipped = (await snapshotter.survey(config.snapshots, ())).skipped
         try:
             await anyio.to_thread.run_sync(remove, str(copy.place))
             copy.place.mkdir(mode=0o700, parents=True)

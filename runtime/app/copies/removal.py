@@ -1,21 +1,50 @@
-"""Removes the copies that go with runs that are being deleted."""
+"""Removes the copies that go with runs that are being deleted, and finds the work that would go with them."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from pathlib import Path
+
+import anyio
 
 from runtime.adapters import copies
 from runtime.adapters.copies import Copy
+from runtime.adapters.git import GitFailed, split
+from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged
 from runtime.app.archive import Archive
 from runtime.app.copies import contest, worktrees
-from runtime.app.copies.work import workspaces
+from runtime.app.copies.files import is_installation
+from runtime.app.copies.merge import merging
+from runtime.app.copies.work import is_same, measured, snapshot_of, workspaces
+from runtime.app.copies.worktrees import status, user_git
+from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas.config import SnapshotsConfig
+from runtime.view.wording import listed
+
+NAMES_SHOWN = 8
 
 
-async def unmerged_work(archive: Archive, run: str, going: Collection[str]) -> list[str]:
-    """Returns the paths whose unmerged changes would be lost with a run, if the runs in `going` are deleted."""
+async def work_at_stake(archive: Archive, run: str, going: Collection[str]) -> str:
+    """Returns what work would be lost with a run's worktrees if the runs in `going` are deleted, and how to keep it."""
     found, events = await _copies_that_go(archive, run, going)
-    return [path for copy in found if copy.branch for path in await worktrees.unmerged(archive, copy, events)]
+    for copy in found:
+        if not (copy.branch and os.path.isdir(copy.folder)):
+            continue
+        if names := listed(await _unmerged(archive, copy, events), NAMES_SHOWN):
+            return f"unmerged work in {names}. To keep it: runtime merge {run}."
+        if names := listed(await _merged_and_gone(archive, copy, state_of(events).config.snapshots), NAMES_SHOWN):
+            return (
+                f"work in {names} that was merged, but that your checkout no longer has. To get it back:"
+                f" runtime merge {run} --undo, then runtime merge {run}."
+            )
+        if names := listed(await anyio.to_thread.run_sync(_edited_includes, copy), NAMES_SHOWN):
+            return f"changes to ignored files, which no merge takes: {names}. They are in {copy.folder}."
+        with suppress(GitFailed):
+            if not await user_git(copy.folder, "for-each-ref", "--contains=HEAD", "--count=1"):
+                return f"commits that are on no branch. To keep them, run `git branch NAME` in {copy.folder}."
+    return ""
 
 
 async def remove_copies(archive: Archive, runs: Collection[str]) -> list[str]:
@@ -44,3 +73,60 @@ async def _copies_that_go(archive: Archive, run: str, going: Collection[str]) ->
         events = await archive.store.read(run) if any(copies.root(archive.home).glob("*")) else []
     found = {copy.folder: copy for _, cwd in workspaces(events) if (copy := copies.find(cwd, archive.home))}
     return [copy for copy in found.values() if set(await worktrees.runs_in(archive, copy)) <= set(going)], events
+
+
+async def _unmerged(archive: Archive, copy: Copy, events: Sequence[ev.Event]) -> list[str]:
+    """Returns the paths whose changes in a worktree the checkout lacks, unless git has merged them into a branch."""
+    work = await measured(archive.snapshots(), copy, events)
+    [changes] = await archive.snapshots().changes([(work.base, work.last)])
+    if not changes:
+        return sorted(work.unheld)
+    with suppress(GitFailed):
+        holders = await user_git(copy.folder, "for-each-ref", "--contains=HEAD", "--format=%(refname)", "refs/heads")
+        is_merged = set(os.fsdecode(holders).split()) - {f"refs/heads/{copy.branch}"}
+        tagged = split(await user_git(copy.folder, "ls-files", "-z", "-v"))
+        watched = {record[2:] for record in tagged if record[0] == "H"}  # `git status` is blind to any other
+        written = {path for path, change in changes.items() if change.new}
+        if is_merged and written <= watched and not await status(copy.folder):
+            return []
+    if not os.path.isdir(copy.origin):
+        return sorted(changes)
+    async with merging(archive, copy, events) as merger:
+        plan = await merger.plan()
+    return sorted({*plan.changes, *plan.conflicts, *plan.left})
+
+
+async def _merged_and_gone(archive: Archive, copy: Copy, limits: SnapshotsConfig) -> list[str]:
+    """Returns the files that are again as before their last merge, as after `git rebase --abort`.
+
+    One whose merged content git holds, in a commit or a stash, does not count.
+    """
+    store = archive.snapshots()
+    merges = await store.changes([(merge.before, merge.after) for merge in copy.merges])
+    latest = {path: (old, new) for changes in merges for path, (old, new) in changes.items() if new}
+    now = {}
+    if latest and os.path.isdir(copy.origin):
+        now = await store.files((await snapshot_of(store, copy.origin, copy.keeper, limits, latest)).tree)
+    gone = {path: new.blob for path, (old, new) in latest.items() if now.get(path) == old}
+    held = ""
+    with suppress(GitFailed):
+        feed = "".join(f"{blob}\n" for blob in gone.values()).encode()
+        held = (await user_git(copy.folder, "cat-file", "--batch-check=%(objectname)", feed=feed)).decode()
+    blobs = set(held.splitlines())  # the line of one that is missing says so
+    return [logged(path) for path, blob in gone.items() if blob not in blobs]
+
+
+def _edited_includes(copy: Copy) -> list[str]:
+    """Returns the files that were changed among the ignored paths that a worktree began with, packages aside."""
+    paths = [
+        Path(copy.folder, path) for path in Snapshot("", copy.skipped, {}).lacks() if copy.skipped[path] == IGNORED
+    ]
+    files = [
+        file
+        for path in paths
+        if not is_installation(path)
+        for file in (path, *([] if path.is_symlink() else path.rglob("*")))
+        if file.is_file()
+    ]
+    names = [str(file.relative_to(copy.folder)) for file in files if file.lstat().st_ctime > copy.made]
+    return [logged(name) for name in names if not is_same(Path(copy.folder, name), Path(copy.origin, name))]

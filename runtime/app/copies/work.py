@@ -58,7 +58,7 @@ async def measured(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> C
         return copy
     if not os.path.isdir(copy.folder):
         raise InputError(f"{copy.folder} is gone. `runtime fork --into DIR` writes a run's last files to a folder.")
-    base, edited = await store.files(copy.base), await _edits(store, copy, events)
+    base, edited = await store.files(copy.base), await edits_of(store, copy, events)
     now = await snapshot_of(store, copy.folder, copy.keeper, state_of(events).config.snapshots, {*base, *edited})
     was_skipped = Snapshot(copy.base, copy.skipped, {}).why_skipped
     unseen = {path: edits[0].old for path, edits in edited.items() if path not in base and was_skipped(path)}
@@ -74,7 +74,13 @@ def checks_in(events: Sequence[ev.Event]) -> set[int]:
     return {event.action for event in events if type(event) is ev.ActionJudged and event.verdict.rule == "check"}
 
 
-async def _edits(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> dict[str, list[Edit]]:
+def check_starts(events: Sequence[ev.Event]) -> set[int]:
+    """Returns the events at which the check started."""
+    checks = checks_in(events)
+    return {event.seq for event in events if type(event) is ev.ActionStarted and event.action in checks}
+
+
+async def edits_of(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> dict[str, list[Edit]]:
     """Returns each path's changes during the run's stays in the copy."""
     found: dict[str, list[Edit]] = {}
     stays, every = list(workspaces(events)), spans(events)
@@ -89,8 +95,7 @@ async def _edits(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> dic
 
 def _made_by_checks(edited: dict[str, list[Edit]], events: Sequence[ev.Event]) -> set[str]:
     """Returns the files that the check created, and that nothing else wrote."""
-    checks = checks_in(events)
-    starts = {event.seq for event in events if type(event) is ev.ActionStarted and event.action in checks}
+    starts = check_starts(events)
 
     def by_check(edit: Edit) -> bool:
         alone = edit.span.writers == {"agent"} and not edit.span.broken
@@ -106,14 +111,15 @@ def _unheld(copy: Copy, now: Snapshot) -> dict[str, str]:
         own, original = Path(copy.folder, path), Path(copy.origin, path)
         if not os.path.lexists(own):
             return copy.skipped.get(path) == TOO_LARGE and os.path.lexists(original)
-        return own.lstat().st_ctime > copy.made and not _same(own, original)
+        return own.lstat().st_ctime > copy.made and not is_same(own, original)
 
     skipped = {path: why for path, why in copy.skipped.items() if not os.path.lexists(Path(copy.folder, path))}
     unheld = {path: why for path, why in (skipped | now.skipped).items() if why in (TOO_LARGE, UNREADABLE)}
     return {path: f"it is {why}, so no snapshot holds it" for path, why in unheld.items() if is_changed(path)}
 
 
-def _same(one: Path, other: Path) -> bool:
+def is_same(one: Path, other: Path) -> bool:
+    """Returns whether two files are there and have the same content."""
     with suppress(OSError):
         return filecmp.cmp(one, other)
     return False

@@ -1,9 +1,8 @@
-"""Creates a git worktree for a run, with the checkout's installed packages, and removes one whose work is safe."""
+"""Creates a git worktree for a run, with the checkout's installed packages, and removes a copy."""
 
 import hashlib
 import os
 import re
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -18,10 +17,8 @@ from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive
 from runtime.app.copies.files import copy_path, is_installation
-from runtime.app.copies.merge import merging
-from runtime.app.copies.work import begun, measured, snapshot_of
+from runtime.app.copies.work import begun, snapshot_of
 from runtime.errors import Failure, InputError
-from runtime.schemas import events as ev
 from runtime.schemas.config import Config
 from runtime.view.wording import count, listed
 
@@ -54,11 +51,12 @@ async def create(archive: Archive, config: Config, name: str) -> tuple[Copy, lis
             return earlier, []
     if earlier:
         await discard(archive, earlier)
-    if await _git(top, "branch", "--list", copy.branch):
+    if await user_git(top, "branch", "--list", copy.branch):
         raise InputError(f"There is already a branch {copy.branch}. Choose another name, or delete that branch.")
     try:
         copy.save()
-        await _git(top, "worktree", "add", "--quiet", "-b", copy.branch, copy.folder, "HEAD")
+        await user_git(top, "worktree", "add", "--quiet", "-b", copy.branch, copy.folder, "HEAD")
+        await _check_out_submodules(top, copy.folder)
         notices = await _uncommitted(top) + await _copy_ignored(archive, copy, config)
         return await begun(archive.snapshots(), copy, config.snapshots), notices
     except BaseException as error:
@@ -81,40 +79,18 @@ async def is_untouched(archive: Archive, copy: Copy, config: Config) -> bool:
     return (await snapshot_of(store, copy.folder, copy.keeper, config.snapshots)).tree == copy.base
 
 
-async def unmerged(archive: Archive, copy: Copy, events: Sequence[ev.Event]) -> list[str]:
-    """Returns the paths whose changes in a worktree the checkout lacks, unless git has merged them into a branch."""
-    if not os.path.isdir(copy.folder):
-        return []
-    work = await measured(archive.snapshots(), copy, events)
-    [changes] = await archive.snapshots().changes([(work.base, work.last)])
-    if not changes:
-        return sorted(work.unheld)
-    with suppress(GitFailed):
-        holders = await _git(copy.folder, "for-each-ref", "--contains=HEAD", "--format=%(refname)", "refs/heads")
-        is_merged = set(os.fsdecode(holders).split()) - {f"refs/heads/{copy.branch}"}
-        written = {path for path, change in changes.items() if change.new}
-        untracked = written.difference(split(await _git(copy.folder, "ls-files", "-z")))
-        if is_merged and not (untracked or await _status(copy.folder)):
-            return []
-    if not os.path.isdir(copy.origin):
-        return sorted(changes)
-    async with merging(archive, copy, events) as merger:
-        plan = await merger.plan()
-    return sorted({*plan.changes, *plan.conflicts, *plan.left})
-
-
 async def discard(archive: Archive, copy: Copy) -> str:
     """Deletes a copy with its record. A branch stays if it has commits of its own, and its name is then returned."""
     await anyio.to_thread.run_sync(remove, copy.folder)
     kept = ""
     if copy.branch:
         with suppress(GitFailed):  # git may never have known it, and the repository may be gone
-            await _git(copy.origin, "worktree", "remove", "--force", "--force", copy.folder)
+            await user_git(copy.origin, "worktree", "remove", "--force", "--force", copy.folder)
         with suppress(GitFailed):
-            holders = await _git(copy.origin, "for-each-ref", f"--contains={copy.branch}", "--format=%(refname)")
+            holders = await user_git(copy.origin, "for-each-ref", f"--contains={copy.branch}", "--format=%(refname)")
             kept = copy.branch
             if set(os.fsdecode(holders).split()) - {f"refs/heads/{copy.branch}", "refs/stash"}:
-                await _git(copy.origin, "branch", "-D", copy.branch)
+                await user_git(copy.origin, "branch", "-D", copy.branch)
                 kept = ""
     archive.snapshots().release(copy.keeper)
     await anyio.to_thread.run_sync(remove, str(copy.place))
@@ -123,29 +99,40 @@ async def discard(archive: Archive, copy: Copy) -> str:
 
 async def _repository(workspace: str) -> str:
     try:
-        top = os.fsdecode(await _git(workspace, "rev-parse", "--show-toplevel")).removesuffix("\n")
+        top = os.fsdecode(await user_git(workspace, "rev-parse", "--show-toplevel")).removesuffix("\n")
     except GitFailed as error:
         raise InputError(f"--worktree needs a git repository, and {workspace} is in none. {error}") from None
     try:
-        await _git(top, "rev-parse", "--verify", "HEAD")
+        await user_git(top, "rev-parse", "--verify", "HEAD")
     except GitFailed:
         raise InputError(f"A worktree starts from a commit, and {top} has none yet. Commit something first.") from None
     return os.path.realpath(top)
 
 
-async def _status(top: str) -> list[str]:
+async def status(top: str) -> list[str]:
+    """Returns the paths that `git status` lists."""
     arguments = "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal"
-    return [record[3:] for record in split(await _git(top, *arguments))]
+    return [record[3:] for record in split(await user_git(top, *arguments))]
 
 
 async def _uncommitted(top: str) -> list[str]:
-    notices = []
-    if paths := await _status(top):
+    if paths := await status(top):
         names = listed(paths, NAMES_SHOWN)
-        notices.append(f"The checkout's uncommitted changes do not come along ({count(len(paths), 'path')}): {names}.")
-    if os.path.isfile(f"{top}/.gitmodules"):
-        notices.append("Submodules are not checked out in the worktree. `git submodule update --init` does that there.")
-    return notices
+        return [f"The checkout's uncommitted changes do not come along ({count(len(paths), 'path')}): {names}."]
+    return []
+
+
+async def _check_out_submodules(origin: str, folder: str) -> None:
+    """Clones the origin's checked-out submodules from there, so that a merge has their files as its base."""
+    if not os.path.isfile(f"{folder}/.gitmodules"):
+        return
+    with suppress(GitFailed):
+        names = split(await user_git(origin, "submodule", "--quiet", "foreach", r'printf "%s\0" "$name" "$sm_path"'))
+        for name, path in zip(names[::2], names[1::2], strict=True):
+            with suppress(GitFailed):  # it is not committed yet
+                settings = "-c", "protocol.file.allow=always", "-c", f"submodule.{name}.url={origin}/{path}"
+                await user_git(folder, *settings, "submodule", "update", "--checkout", "--no-fetch", "--", path)
+                await _check_out_submodules(f"{origin}/{path}", f"{folder}/{path}")
 
 
 async def _copy_ignored(archive: Archive, copy: Copy, config: Config) -> list[str]:
@@ -156,7 +143,7 @@ async def _copy_ignored(archive: Archive, copy: Copy, config: Config) -> list[st
     wanted = [path for path in ignored if is_installation(Path(copy.origin, path))]
     wanted += [name for name in (".venv", "venv", "node_modules") if os.path.islink(f"{copy.origin}/{name}")]
     if os.path.isfile(f"{copy.origin}/{INCLUDE}"):
-        named = await _git(copy.origin, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE}")
+        named = await user_git(copy.origin, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE}")
         wanted += [path for path in split(named) if scan.why_skipped(path) == IGNORED]
 
     def copy_all() -> None:
@@ -172,7 +159,7 @@ async def _copy_ignored(archive: Archive, copy: Copy, config: Config) -> list[st
     return []
 
 
-async def _git(folder: str, *arguments: str) -> bytes:
+async def user_git(folder: str, *arguments: str, feed: bytes = b"") -> bytes:
     """Runs git as the user would, with their filters, such as Git LFS."""
     environ = {name: value for name, value in Secrets().child_environ().items() if name not in GIT_PLACES}
-    return await git(*arguments, cwd=folder, env=environ)
+    return await git(*arguments, cwd=folder, env=environ, feed=feed)
