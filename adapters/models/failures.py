@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from runtime.adapters.models import quirks, servers, table
-from runtime.adapters.models.overflow import CERTAIN, is_overflow
 from runtime.adapters.models.providers import DIRECT
 from runtime.adapters.models.route import Route
 from runtime.adapters.network import clients
@@ -78,6 +77,8 @@ class RequestInfo(NamedTuple):
 
 def refusal(refused: Refused, attempt: RequestInfo) -> ModelError:
     """Classifies a server's refusal, and returns it as a `ModelError` with advice."""
+    from runtime.adapters.models.overflow import CERTAIN, is_overflow  # its patterns are slow to compile
+
     error = _error(refused.body)
     status, text, route = refused.status, refused.body[:CLASSIFIED_CHARS], attempt.route
     billed = status == 200

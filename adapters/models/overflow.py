@@ -1,12 +1,6 @@
-"""Tells that a prompt did not fit the model's window: from a server's words, or from its count of the tokens."""
+"""Recognises a server's words for a prompt that does not fit the model's window."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
-
-import msgspec
-
-from runtime.schemas.messages import Request
 
 CERTAIN = re.compile(
     r"context_(length_|window_)?exceeded|maximum context length|request_too_large"
@@ -43,12 +37,6 @@ OUTPUT = re.compile(r"max ?(new |output |completion )?tokens|(output|completion)
 INPUT = re.compile(r"\b(prompts?|inputs?|messages|context|window|total)\b")
 READ_CHARS = 600
 
-SMALLEST_WINDOW = 2040
-"""No server's window is smaller. A count below it is more likely made up, or leaves out what was cached."""
-MOST_BYTES_PER_TOKEN = 6
-WORD = re.compile(r"[^\W_]{1,12}")
-"""A longer run of letters and digits is more than one token."""
-
 
 def is_overflow(message: str) -> bool:
     """Returns whether an error says that the prompt is too large: it names the window, or a size that is exceeded."""
@@ -62,21 +50,3 @@ def is_overflow(message: str) -> bool:
     if OUTPUT.search(text) and not INPUT.search(text):  # a cap on the reply, which no compaction changes
         return False
     return all(pattern.search(text) for pattern in (PROMPT, SIZE, EXCESS))
-
-
-def was_truncated(request: Request, counted: int, cuts: bool) -> bool:
-    """Returns whether a server's count of the prompt is too low for it to have read the whole.
-
-    Every tokenizer needs a token for each word. Of a server that is known to cut prompts, that is proof enough.
-    """
-    parts = request.messages + request.tools
-    if not cuts and (counted < SMALLEST_WINDOW or sum(map(len, parts)) < counted * MOST_BYTES_PER_TOKEN):
-        return False
-    return 0 < counted < sum(len(WORD.findall(text)) for part in parts for text in _texts(msgspec.json.decode(part)))
-
-
-def _texts(part: dict[str, Any]) -> Iterator[str]:
-    """Yields what every chat template shows of a message or a tool. Many leave out old reasoning."""
-    content = part.get("content") or part.get("function", {}).get("description") or ""
-    yield content if isinstance(content, str) else " ".join(piece.get("text", "") for piece in content)
-    yield from (call["function"]["arguments"] for call in part.get("tool_calls", ()))

@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from runtime.adapters.models import body, effort, failures, overflow, prices, quirks, servers
+from runtime.adapters.models import body, effort, failures, prices, quirks, servers, truncation
 from runtime.adapters.models.connections import connections
 from runtime.adapters.models.providers import DIRECT
 from runtime.adapters.models.route import Route, lacks_key
@@ -82,7 +82,7 @@ class Transport(ABC):
         """Returns the completion with the server's window. It raises if the server cut the prompt."""
         told, server = self._window or await self._ask_window()
         counted, own = done.usage.prompt if done.usage else 0, self.route.config.context_window
-        if not overflow.was_truncated(request, counted, cuts=server == "Ollama"):
+        if not truncation.was_truncated(request, counted, cuts=server == "Ollama"):
             return done if own else replace(done, window=told)
         message = (
             f"{self.place} cut the prompt to {counted:,} tokens to fit its context window, so its reply is discarded."

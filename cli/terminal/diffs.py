@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import cache
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from rich.text import Text
 
-from runtime.cli.terminal.paint import fold, split, styled
+from runtime.cli.terminal.paint import fold, joined, split, styled
 from runtime.view.diffs import files_of
 
 COLOURS = {"+": "green", "-": "red"}
@@ -73,11 +74,8 @@ def tally(lines: Sequence[DiffLine]) -> str:
 
 def folded(lines: Sequence[DiffLine], width: int) -> list[Text]:
     """Returns the rows of a diff, which lose no character."""
-    return [
-        row
-        for margin, text in coloured(lines)
-        for row in fold(text, width, margin, Text(" " * (len(margin) - len(FOLDED))) + FOLDED)
-    ]
+    continued = cache(lambda columns: Text(" " * (columns - len(FOLDED))) + FOLDED)
+    return [row for margin, text in coloured(lines) for row in fold(text, width, margin, continued(len(margin)))]
 
 
 def coloured(lines: Sequence[DiffLine]) -> list[tuple[Text, Text]]:
@@ -86,11 +84,11 @@ def coloured(lines: Sequence[DiffLine]) -> list[tuple[Text, Text]]:
     for old, new in _pairs(lines[:COLOURED_LINES]):
         _mark_words(texts[old], texts[new])
     gutter = 4 if any(line.number for line in lines) else 0
-    drawn = []
+    drawn, sign = [], cache(styled)
     for line, text in zip(lines, texts, strict=True):
         colour = COLOURS.get(line.sign, "dim")
         margin = styled(f"  {line.number:>{gutter}} " if gutter else "  ", colour)
-        drawn.append((margin, styled(line.sign and f"{line.sign} ", f"bold {colour}") + text))
+        drawn.append((margin, joined(sign(line.sign and f"{line.sign} ", f"bold {colour}"), text)))
     return drawn
 
 

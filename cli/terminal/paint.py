@@ -1,12 +1,14 @@
 """Styled lines. They use only the terminal's own palette, so they suit a light and a dark background alike."""
 
 import os
+from functools import lru_cache
 from itertools import accumulate
 
 from rich.cells import chop_cells
 from rich.color import ColorSystem
 from rich.console import Console
-from rich.text import Text
+from rich.style import Style
+from rich.text import Span, Text
 
 from runtime.view.wording import visible
 
@@ -17,7 +19,17 @@ NARROWEST = 8
 
 def styled(text: str, style: str = "") -> Text:
     """Returns untrusted text in one style, with control codes made visible. It is never read as markup."""
-    return Text.assemble((visible(text).expandtabs(4), style))
+    shown = visible(text).expandtabs(4)
+    return Text(shown, spans=[Span(0, len(shown), style)] if shown and style else None)
+
+
+def joined(first: Text | str, second: Text) -> Text:
+    """Returns one line after another, as `Text.assemble` does in twice the time."""
+    head = Text(first) if isinstance(first, str) else first
+    own, other = ([Span(0, len(each), each.style)] if each.style else [] for each in (head, second))
+    shift = len(head)
+    moved = [Span(start + shift, end + shift, style) for start, end, style in (*other, *second.spans)]
+    return Text(head.plain + second.plain, spans=[*own, *head.spans, *moved])
 
 
 def split(text: str) -> list[str]:
@@ -61,13 +73,23 @@ def ansi(line: Text) -> str:
     """Renders a line for the screen. The only escape codes in the result are those of its styles."""
     if not (line.style or line.spans):
         return visible(line.plain)
-    plain, pieces = bool(os.environ.get("NO_COLOR")), []
-    for text, style, _ in Text.assemble(line).render(CONSOLE):
-        style = style.without_color if style and plain else style
-        pieces.append(style.render(visible(text), color_system=ColorSystem.STANDARD) if style else visible(text))
-    return "".join(pieces)
+    text, spans = line.plain, (Span(0, len(line), line.style), *line.spans)
+    return "".join(
+        style.render(visible(text[start:end]), color_system=ColorSystem.STANDARD)
+        for start, end, style in _stretches(len(text), spans, bool(os.environ.get("NO_COLOR")))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _stretches(length: int, spans: tuple[Span, ...], colourless: bool) -> list[tuple[int, int, Style]]:
+    """Resolves overlapping spans into stretches of one style each. Most rows of a long diff have the same spans."""
+    found, start = [], 0
+    for text, style, _ in Text(" " * length, spans=list(spans)).render(CONSOLE):
+        style = style or Style.null()
+        found.append((start, start := start + len(text), style.without_color if colourless else style))
+    return found
 
 
 def _prefixed(rows: list[Text], first: Text | str, rest: Text | str | None) -> list[Text]:
     rest = " " * len(first) if rest is None else rest
-    return [Text.assemble(rest if at else first, row) for at, row in enumerate(rows)]
+    return [joined(rest if at else first, row) for at, row in enumerate(rows)]

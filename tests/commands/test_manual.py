@@ -10,7 +10,7 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
-from runtime.cli.app import build
+from runtime.cli.parser import build
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

@@ -14,8 +14,8 @@ from acp import schema
 
 from runtime.app.archive import Archive
 from runtime.cli.acp.server import serve_streams
-from runtime.cli.app import build
 from runtime.cli.options import Settings
+from runtime.cli.parser import build
 from tests.program import RUNTIME
 from tests.waiting import until
 

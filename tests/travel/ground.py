@@ -13,7 +13,7 @@ from runtime import Agent, load
 from runtime.adapters.disk import TICK_SECONDS
 from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.app.archive import Archive
-from runtime.cli.app import build
+from runtime.cli.parser import build
 from runtime.core.fold import fold
 from runtime.errors import Failure
 from runtime.schemas import events as ev
