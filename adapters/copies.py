@@ -34,7 +34,7 @@ class Copy(msgspec.Struct, frozen=True):
     origin: str
     branch: str = ""
     """A worktree's branch. An attempt has none."""
-    stands_in: bool = False
+    mounted_at_origin: bool = False
     """The sandbox shows it at the origin's path."""
     overlays: tuple[str, ...] = ()
     """The folders that were not copied. The sandbox shows the origin's, under a layer that takes the writes."""
@@ -62,7 +62,7 @@ class Copy(msgspec.Struct, frozen=True):
         return Path(self.folder).parent
 
     @property
-    def keeper(self) -> str:
+    def snapshot_owner(self) -> str:
         """The name under which the snapshot store keeps its trees."""
         return f"copy.{self.place.name}"
 
@@ -101,14 +101,14 @@ def checkout_of(workspace: str) -> str:
     return workspace
 
 
-def contest_file(run: str, home: Path | None = None) -> Path:
+def best_of_file(run: str, home: Path | None = None) -> Path:
     """Returns the file that describes a run's best of N, for as long as that is unfinished."""
-    return (home or folders.home()) / "contests" / run / "contest.json"
+    return (home or folders.home()) / "best-of" / run / "state.json"
 
 
-def has_contest(run: str) -> bool:
+def has_best_of(run: str) -> bool:
     """Returns whether a run has an unfinished best of N. The path of a log has none."""
-    return "/" not in run and os.path.isfile(contest_file(run))
+    return "/" not in run and os.path.isfile(best_of_file(run))
 
 
 def note_landing(log: Path, continued: str) -> None:

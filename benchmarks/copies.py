@@ -48,7 +48,9 @@ async def main(files: int = 10_000, installed: int = 30_000) -> None:
         os.sync()
         print(f"{files:,} files, and {installed:,} in node_modules")
         for sandboxed in [False] if bubblewrap.problem() else [True, False]:
-            blank = Copy(str(top / "home" / "copies" / str(sandboxed) / "project"), str(origin), stands_in=sandboxed)
+            blank = Copy(
+                str(top / "home" / "copies" / str(sandboxed) / "project"), str(origin), mounted_at_origin=sandboxed
+            )
             times = [clocks()]
             copy = fill(blank, skipped)
             times.append(clocks())

@@ -221,7 +221,7 @@ def socket(data: bytes, scratch: Path) -> None:
             try:
                 inputs = list(getattr(wire.decode_request(line), "inputs", ()))
                 for event in inputs:
-                    wire.require_personal(event)
+                    wire.require_user_input(event)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError):
                 continue
             while event := inputs.pop(0) if inputs else decide(run.state, run.history, Policies()):

@@ -237,9 +237,9 @@ class BestOfN(Plain):
         return code
 
     def phase(self):
-        if not (contests := list(self.home.glob("contests/*/contest.json"))):
+        if not (states := list(self.home.glob("best-of/*/state.json"))):
             return "leaving"
-        if json.loads(contests[0].read_bytes())["winner"]:
+        if json.loads(states[0].read_bytes())["winner"]:
             return "landing"
         return "the attempts" if len(self.logs()) > 3 else "copying"
 

@@ -55,7 +55,7 @@ async def rewind(
             await opened.apply(plan)
     done = "The rewind is undone" if undo else f"Rewound to step {moment.step}"
     say(f"{done}: {count(len(plan.paths), 'file')} changed.")
-    if doubtful(plan):
+    if protected_paths(plan):
         say("What may be yours was left. `--force` rewinds that too, and `--undo` then brings it back.")
     return plan
 
@@ -74,7 +74,7 @@ async def from_terminal(question: str) -> str:
 async def _agreed(plan: Plan, ask: Ask) -> bool:
     """Asks whether to go ahead, and adjusts the plan to the answers."""
     while True:
-        mine = doubtful(plan)
+        mine = protected_paths(plan)
         choices = "y keeps the files that may be yours, `force` rewinds them too" if mine else "y goes ahead"
         if plan.paths:
             choices += ", `keep FILE` leaves one out"
@@ -95,9 +95,11 @@ async def _agreed(plan: Plan, ask: Ask) -> bool:
                 return False
 
 
-def doubtful(plan: Plan) -> list[str]:
+def protected_paths(plan: Plan) -> list[str]:
     """Returns the paths that only a forced rewind would change."""
-    return [path for path, item in plan.possible.items() if item.doubt and plan.left.get(path) == item.doubt]
+    return [
+        path for path, item in plan.possible.items() if item.keep_reason and plan.left.get(path) == item.keep_reason
+    ]
 
 
 def _named(plan: Plan, name: str) -> list[str]:
@@ -121,12 +123,12 @@ def planned_change(plan: Plan, path: str) -> tuple[str, str, str]:
         verb = "delete"
     author = "rewind" if plan.moment.undoes else "agent"
     whose = f"changed by the {author}" if item.certain else "changed during a step: by its command, or by you"
-    return verb, path, item.doubt or whose
+    return verb, path, item.keep_reason or whose
 
 
 def _preview(plan: Plan, files: bool = True) -> None:
-    doubtful_first = sorted(plan.paths, key=lambda path: not (path in plan.items and plan.items[path].doubt))
-    rows = [planned_change(plan, path) for path in doubtful_first]
+    protected_first = sorted(plan.paths, key=lambda path: not (path in plan.items and plan.items[path].keep_reason))
+    rows = [planned_change(plan, path) for path in protected_first]
     left = [("leave", path, why) for path, why in plan.left.items()]
     width = min(max((len(path) for _, path, _ in rows + left), default=0), 48)
     for group in rows, left:

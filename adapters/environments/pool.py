@@ -58,7 +58,7 @@ class EnvironmentPool:
 async def _kept_to_its_copy(site: Site) -> Site:
     """Returns the site with variables that lead to the copy of a checkout that it is in, and not to the original."""
     settings = site.config.environment
-    if not (copy := copies.find(settings.cwd, site.home)) or copy.stands_in:
+    if not (copy := copies.find(settings.cwd, site.home)) or copy.mounted_at_origin:
         return site
     from runtime.adapters.environments.relocation import redirected
 

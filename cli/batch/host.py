@@ -17,9 +17,9 @@ from runtime.adapters.models.router import describe
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
-from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Contender, Evaluation
+from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Evaluation, VariantAgent
 from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
-from runtime.app.batch.results import held
+from runtime.app.batch.results import locked_output
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.scheduler import Scheduler, max_concurrency
 from runtime.app.batch.scorers import Scorer
@@ -54,7 +54,7 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
         shared, variants = [WAIT_OUT_RATE_LIMITS, *settings.layers()], {}
         for name, own in variants_of(options.variant or ()).items():
             layers, config = _validated(explicit([*shared, *own]), chosen, folder, base, notices, options.cluster)
-            variants[name] = Contender(Agent(*layers), config, own)
+            variants[name] = VariantAgent(Agent(*layers), config, own)
         evaluation = Evaluation(tasks, variants, options.tries, _scorer(options, folder, variants, notices), folder)
         await evaluation.require_fair(evaluation.plan(chosen, "", base))  # so that a refusal leaves no folder behind
         if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
@@ -63,7 +63,7 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
             )
         schedule = await _dispatcher(notices, options.jobs) if options.cluster else Scheduler
 
-        with held(folder) as (batch, results):
+        with locked_output(folder) as (batch, results):
             jobs = evaluation.plan(chosen, batch, base)
             totals = Totals(options.total_cost_limit, options.total_call_limit)
             runner = schedule(batch, jobs, evaluation.agent, results, totals, evaluation)
@@ -99,7 +99,7 @@ def variants_of(flags: Sequence[str]) -> dict[str, list[Layer]]:
 
 
 def _scorer(
-    options: BatchOptions, folder: Path, variants: Mapping[str, Contender], notices: list[str]
+    options: BatchOptions, folder: Path, variants: Mapping[str, VariantAgent], notices: list[str]
 ) -> Scorer | None:
     if options.score is None:
         return None

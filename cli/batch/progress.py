@@ -88,7 +88,7 @@ class BatchProgress:
             await anyio.sleep(REFRESH_SECONDS)
 
     def _report_delays(self) -> None:
-        if why := self._runner.pace.why:
+        if why := self._runner.backoff.why:
             self.notice(f"The batch slows down for a rate limit. {why}")
         if self._runner.obstacle != self._obstacle:  # even under -q, since it would wait for ever
             self._obstacle = self._runner.obstacle
@@ -135,7 +135,7 @@ class BatchProgress:
 
     def _status(self) -> str:
         runner = self._runner
-        totals, pace = runner.totals, runner.pace
+        totals, backoff = runner.totals, runner.backoff
         queued = len(runner.jobs) - runner.ended.total() - len(runner.open)
         cost = dollars(None if totals.unpriced else max(totals.cost, 0))
         calls = count(totals.calls, "call")
@@ -145,10 +145,10 @@ class BatchProgress:
             f"{calls} of {totals.call_limit:,}" if totals.call_limit else calls,
             duration(time.monotonic() - self._began),
         ]
-        if (pause := pace.until - anyio.current_time()) > 0:
+        if (pause := backoff.until - anyio.current_time()) > 0:
             parts.append(f"rate limit: paused for {pause:.0f} s")
-        elif pace.window < len(runner.open):
-            parts.append(f"rate limit: {count(int(pace.window), 'request')} at once")
+        elif backoff.window < len(runner.open):
+            parts.append(f"rate limit: {count(int(backoff.window), 'request')} at once")
         if runner.stopping:
             parts.append("stopping")
         return " · ".join(parts)

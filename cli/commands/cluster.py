@@ -36,8 +36,8 @@ def up(
 
     from runtime.adapters import folders
     from runtime.adapters.postgres.database import require_extra
-    from runtime.app.cluster.crew import Crew
     from runtime.app.cluster.local import LocalCluster
+    from runtime.app.cluster.worker_pool import WorkerPool
 
     def leave(*_: object) -> None:
         for number in signals:  # a second one must not leave a server behind
@@ -53,13 +53,13 @@ def up(
     with (
         suppress(KeyboardInterrupt),
         LocalCluster(folder) as cluster,
-        closing(Crew(workers, os.environ | cluster.environ, say)) as crew,
+        closing(WorkerPool(workers, os.environ | cluster.environ, say)) as pool,
     ):
-        crew.tend()
+        pool.poll()
         say(f"The cluster is up, with {count(workers, 'worker')}. Ctrl-C stops it. To use it from another shell:")
         out(f". {shlex.quote(str(cluster.settings))}")
         while not (gone := [name for name, server in cluster.servers.items() if server.poll() is not None]):
-            crew.tend()
+            pool.poll()
             time.sleep(0.5)
         raise Failure(f"{gone[0]} has stopped. See {cluster.folder / gone[0]}.log")
 
@@ -80,16 +80,16 @@ def _close_home(home: Path, folder: Path) -> None:
 async def status(json: Json = False) -> None:
     """Count the queued runs, and list every worker with its runs and its last heartbeat."""
     from runtime.adapters.postgres.database import Database
-    from runtime.app.cluster import roster
+    from runtime.app.cluster import heartbeats
     from runtime.app.cluster.orders import workloads
 
     database = Database.named()
-    loads, beats = await workloads(database), await roster.heartbeats(database)
+    loads, beats = await workloads(database), await heartbeats.latest(database)
     queued = loads.pop(None, 0)
     runs = dict.fromkeys(beats, 0) | {str(name): number for name, number in loads.items()}
     if json:
-        heartbeats = {name: beat._asdict() for name, beat in beats.items()}
-        return out_json({"queued": queued, "workers": runs, "heartbeats": heartbeats})
+        latest = {name: beat._asdict() for name, beat in beats.items()}
+        return out_json({"queued": queued, "workers": runs, "heartbeats": latest})
     rows = [("WORKER", "STATE", "RUNS", "LAST HEARTBEAT")]
     for name, number in runs.items():
         if beat := beats.get(name):
@@ -98,7 +98,7 @@ async def status(json: Json = False) -> None:
         else:
             rows.append((name, "unknown", str(number), "none"))
     out(f"{count(queued, 'run')} queued." + (f"\n{columns(rows)}" if runs else ""))
-    return None if any(beat.alive for beat in beats.values()) else say(roster.NO_WORKER)
+    return None if any(beat.alive for beat in beats.values()) else say(heartbeats.NO_WORKER)
 
 
 @command.command()

@@ -23,7 +23,7 @@ async def command(
 ) -> None:
     """Merge the changes of a worktree or an attempt into the checkout that it came from."""
     from runtime.app.archive import Archive
-    from runtime.app.copies.homecoming import continued
+    from runtime.app.copies.continuation import continued
     from runtime.cli.copies import merging
 
     if resolve and (undo or dry_run or json):
@@ -67,7 +67,7 @@ async def _source(archive: "Archive", recording: "Recording", undo: bool) -> "Co
 
 async def _resolve(archive: "Archive", recording: "Recording", copy: "Copy") -> None:
     """Has the run's conversation go on in the checkout, with the conflicts of its last merge as the task."""
-    from runtime.app.copies.homecoming import continued, resolve_message
+    from runtime.app.copies.continuation import continued, resolve_message
     from runtime.cli.hosting import host
 
     if not (conflicts := copy.merges[-1].conflicts):

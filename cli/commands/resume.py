@@ -55,7 +55,7 @@ async def command(
     cwd = str(settings.cwd.absolute()) if settings.cwd else "."
     name, asked = await _resolved(run, cwd, answer is not None and question is None)
     by = login_name() if answer else ""
-    if attempts.given or copies.has_contest(name):
+    if attempts.given or copies.has_best_of(name):
         from runtime.cli.copies import best_of
 
         if answer or paused:

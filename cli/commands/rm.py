@@ -95,10 +95,10 @@ async def _matching(archive: "Archive", days: float | None, force: bool) -> tupl
 
 async def _only_copy(archive: "Archive", run: str, going: list[str]) -> str:
     """Returns why deleting a run could lose something of the user's, or an empty string."""
-    from runtime.app.copies.removal import work_at_stake
+    from runtime.app.copies.removal import unsaved_work
     from runtime.app.travel.removal import only_copies
 
-    if work := await work_at_stake(archive, run, going):
+    if work := await unsaved_work(archive, run, going):
         return f"the worktree of run {run} has {work} To delete it too, add --force."
     if not (paths := await only_copies(archive, run)):
         return ""

@@ -1,4 +1,4 @@
-"""Runs `--best-of`: opens the contest, shows it, and lands the winner or the attempt that the user picks."""
+"""Runs `--best-of`: opens the best of N, shows it, and lands the winner or the attempt that the user picks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,15 +13,15 @@ from runtime.app.agent import Agent
 from runtime.app.archive import Archive, new_id
 from runtime.app.config.layers import Layer, Tree, merged
 from runtime.app.config.load import explicit, load, reload
-from runtime.app.copies import contest as contests
+from runtime.app.copies import best_of_state
 from runtime.app.copies.attempts import ON_THIS_MACHINE, Attempt, is_sandboxed
-from runtime.app.copies.contest import Contest
-from runtime.app.copies.homecoming import continued
-from runtime.app.copies.race import Race
+from runtime.app.copies.best_of import BestOfRunner
+from runtime.app.copies.best_of_state import BestOfState
+from runtime.app.copies.continuation import continued
 from runtime.app.setups import NoModel, require_model
 from runtime.cli.batch.host import variants_of
 from runtime.cli.batch.progress import BatchProgress
-from runtime.cli.copies import merging, standings
+from runtime.cli.copies import comparison, merging
 from runtime.cli.hosting import host
 from runtime.cli.onboarding import firstrun
 from runtime.cli.options import BatchOptions, BestOf, SessionOptions
@@ -55,15 +55,15 @@ async def start(task: ev.UserMessage | None, flags: BestOf, layers: list[Layer],
         layers = [*layers, found[0]]
         if found[1]:
             say(found[1])
-    contests.save(archive, _planned(run, load(layers).config, flags, variants, layers, None))
+    best_of_state.save(archive, _planned(run, load(layers).config, flags, variants, layers, None))
     try:
         async with Agent(*layers).start(task, id=run):
             pass  # it is closed before its first request
     except BaseException:
         if not await archive.store.has(run):
-            contests.close(archive, run)
+            best_of_state.close(archive, run)
         raise
-    return await _hold(archive, run, layers, options)
+    return await _run_to_end(archive, run, layers, options)
 
 
 async def resume(
@@ -72,7 +72,7 @@ async def resume(
     """Carries a run on as several attempts, or resumes those that it has, and returns the exit code."""
     archive = Archive()
     recording = await archive.read(name)
-    folded, unfinished = fold(recording.events), None if recording.outside else contests.read(archive, name)
+    folded, unfinished = fold(recording.events), None if recording.outside else best_of_state.read(archive, name)
     state = folded.state
     if unfinished:
         _require_plain(options)
@@ -82,7 +82,7 @@ async def resume(
                 f" `runtime fork {name}` gives a run without it."
             )
         if reload(state.config, layers).config.environment != state.config.environment:
-            raise InputError(f"The attempts of run {name} have begun, so their workspace and environment stay.")
+            raise InputError(f"The attempts of run {name} have record_base, so their workspace and environment stay.")
         planned = unfinished
     elif recording.outside or state.foreign:
         raise InputError(f"{name} is untrusted. Take it over first: runtime resume {name} --paused")
@@ -91,11 +91,11 @@ async def resume(
     else:
         config = reload(state.config, layers, state.setup.sources).config
         planned = _planned(name, config, flags, _variants(flags, options), layers, message)
-    with contests.holding(archive, name):
+    with best_of_state.locked(archive, name):
         async with Agent(*layers).resume(name, paused=True) as run:  # it checks the flags, and logs them
             await run.rest()
-        contests.save(archive, planned)
-    return await _hold(archive, name, layers, options)
+        best_of_state.save(archive, planned)
+    return await _run_to_end(archive, name, layers, options)
 
 
 def _require_plain(options: SessionOptions) -> None:
@@ -129,8 +129,8 @@ def _planned(
     variants: dict[str, Tree],
     layers: Sequence[Layer],
     message: ev.UserMessage | None,
-) -> Contest:
-    """Returns the contest that the flags ask for, or raises `InputError` before anything is made."""
+) -> BestOfState:
+    """Returns the best of N that the flags ask for, or raises `InputError` before anything is made."""
     for name, values in variants.items():
         own = reload(config, [Layer(f"--variant {name}", values)]).config
         if (own.environment, own.agent.mode, own.agent.check) != (
@@ -140,51 +140,51 @@ def _planned(
         ):
             raise InputError(f"--variant {name} changes the environment, the mode or the check, which attempts share.")
     unconfined = merged(layers).get("environment", {}).get("environment_class") == "local"
-    return Contest(run, flags.best_of or 1, is_sandboxed(config, unconfined), message, variants)
+    return BestOfState(run, flags.best_of or 1, is_sandboxed(config, unconfined), message, variants)
 
 
-async def _hold(archive: Archive, run: str, layers: Sequence[Layer], options: SessionOptions) -> int:
-    """Takes a saved contest from wherever it stands to its end."""
-    with contests.holding(archive, run) as (batch, results):
-        if (contest := contests.read(archive, run)) is None:
+async def _run_to_end(archive: Archive, run: str, layers: Sequence[Layer], options: SessionOptions) -> int:
+    """Takes a saved best of N from wherever it stands to its end."""
+    with best_of_state.locked(archive, run) as (batch, results):
+        if (best_of := best_of_state.read(archive, run)) is None:
             raise InputError(f"The attempts of run {run} have just ended in another process.")
-        race = Race(Agent(*layers), contest, batch, results)
+        runner = BestOfRunner(Agent(*layers), best_of, batch, results)
         if not options.quiet:
-            say(f"Best of {contest.size} for run {run}.")
-        if not await _raced(race, options):
+            say(f"Best of {best_of.size} for run {run}.")
+        if not await _run_attempts(runner, options):
             say(f"The attempts are stopped. To carry on: runtime resume {run}")
             return host.EXIT_CODES["interrupted"]
-        outcomes, check = await race.outcomes(), race.state.config.agent.check
-        winner = next((each for each in outcomes if each.run == race.contest.winner), None)
-        say(await standings.table(archive, outcomes, race.contest, bool(check)))
-        if race.contest.passed_before:
+        outcomes, check = await runner.outcomes(), runner.state.config.agent.check
+        winner = next((each for each in outcomes if each.run == runner.best_of.winner), None)
+        say(await comparison.table(archive, outcomes, runner.best_of, bool(check)))
+        if runner.best_of.passed_before:
             say(PASSED_BEFORE)
-        report: dict[str, object] = {"run": run, "attempts": list(map(standings.as_json, outcomes)), "winner": None}
-        if race.scheduler.totals.reached() and not (winner or any(each.finished for each in outcomes)):
+        report: dict[str, object] = {"run": run, "attempts": list(map(comparison.as_json, outcomes)), "winner": None}
+        if runner.scheduler.totals.reached() and not (winner or any(each.finished for each in outcomes)):
             say(f"Nothing has landed. To carry on: runtime resume {run} --cost-limit MORE")
             if options.json:
                 out_json(report)
             return host.EXIT_CODES["limit"]
         async with waiting("Removing the copies"):
-            await race.clear(outcomes)
+            await runner.clear(outcomes)
         choices = [each for each in outcomes if each.finished]
         if choices and not check and merging.can_ask() and not options.json:
-            winner = await standings.pick(archive, outcomes)
+            winner = await comparison.pick(archive, outcomes)
             if winner:
-                contests.save(archive, replace(race.contest, winner=winner.run))
+                best_of_state.save(archive, replace(runner.best_of, winner=winner.run))
         if winner:
             code = await _land(archive, winner, report, options)
             copies.note_landing(FileStore(archive.home).path(run), str(report["continued"]))
         else:
-            say(standings.nothing_landed(choices or outcomes, bool(choices)))
+            say(comparison.nothing_landed(choices or outcomes, bool(choices)))
             code = host.EXIT_CODES["waiting" if choices else "failed"]
-        contests.close(archive, run)
+        best_of_state.close(archive, run)
     if options.json:
         out_json(report)
     return code
 
 
-async def _raced(race: Race, options: SessionOptions) -> bool:
+async def _run_attempts(runner: BestOfRunner, options: SessionOptions) -> bool:
     """Prepares and runs the attempts under a live table, and returns False if a signal stopped them first."""
     interrupted, running = False, False
     with anyio.open_signal_receiver(*stop_signals()) as signals, anyio.CancelScope() as everything:
@@ -197,17 +197,17 @@ async def _raced(race: Race, options: SessionOptions) -> bool:
                     everything.deadline = min(everything.deadline, anyio.current_time() + grace)
                 interrupted = True
                 if running:
-                    race.scheduler.stop()
+                    runner.scheduler.stop()
 
         async def work() -> None:
             nonlocal running
             async with waiting("Copying the workspace"):
-                await race.prepare()
-            if not race.contest.sandboxed and race.state.config.environment.environment_class in ON_THIS_MACHINE:
+                await runner.prepare()
+            if not runner.best_of.sandboxed and runner.state.config.environment.environment_class in ON_THIS_MACHINE:
                 say(UNCONFINED)
             shown = BatchOptions(Path(), Path(), verbose=options.verbose, quiet=options.quiet)
-            progress, running = BatchProgress(race.scheduler, shown), True
-            await first(lambda: race.run(progress), progress.show)
+            progress, running = BatchProgress(runner.scheduler, shown), True
+            await first(lambda: runner.run(progress), progress.show)
 
         await first(work, stop_on_signal)
     return not interrupted
@@ -220,8 +220,8 @@ async def _land(archive: Archive, winner: Attempt, report: dict[str, object], op
     assert plan, "nobody was asked"
     run, merges = await continued(archive, recording, winner.copy), plan.record.merges
     conflicts = merges[-1].conflicts if merges else {}  # those of a merge before a kill, too
-    if winner.suspects:
-        say(f"The winner changed tests or the check's own files, so look at these: {listed(winner.suspects, 8)}.")
+    if winner.changed_tests:
+        say(f"The winner changed tests or the check's own files, so look at these: {listed(winner.changed_tests, 8)}.")
     if names := listed(winner.copy.installed, 8):
         say(f"The winner changed installed packages, in {names}. That does not land, and the check may depend on it.")
     if names := listed([path for path in winner.ignored if path not in winner.copy.installed], 8):

@@ -9,7 +9,7 @@ from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.store import PostgresBlobs
 from runtime.app.archive import Archive
 from runtime.app.client import Follower
-from runtime.app.cluster import roster
+from runtime.app.cluster import heartbeats
 from runtime.app.config.layers import Layer, merged
 from runtime.app.sessions.resuming import require_question
 from runtime.cli.hosting.headless import Headless
@@ -77,8 +77,8 @@ async def resume(
             await PostgresBlobs(queue.database).put(await Archive().blobs.get(image.blob) or b"")
         client.post(message)
     await client.submit()
-    if not await roster.has_workers(queue.database):
-        say(roster.NO_WORKER)
+    if not await heartbeats.has_workers(queue.database):
+        say(heartbeats.NO_WORKER)
     if options.detach:
         announce(run, options)
         return 0
@@ -89,7 +89,7 @@ async def resume(
         with closing(client):
             follower.follow(client)
             state = await follower.rest()
-    result = (await client.standing()).result
+    result = (await client.status()).result
     if result and result.status == "failed" and result.reason != state.reason:  # it is not in the log
         raise Failure(result.reason)
     frontend.conclude(state.answer)

@@ -15,7 +15,7 @@ from runtime.app.travel.fork import fork
 from runtime.app.travel.moments import after_step, before_last_rewind
 from runtime.app.travel.plan import Plan
 from runtime.app.travel.rewind import Rewind, rewinding
-from runtime.cli.rewinding import doubtful
+from runtime.cli.rewinding import protected_paths
 from runtime.cli.web.runs import StoredRun
 from runtime.core.state import State
 from runtime.errors import InputError, StaleAnswer
@@ -86,7 +86,7 @@ async def apply_rewind(archive: Archive, run: StoredRun, order: RewindOrder) -> 
         if digest != order.seen:
             raise StaleAnswer(MOVED)
         chosen = {paths[at] for at in order.chosen if 0 <= at < len(paths)}
-        if any(item.doubt for path, item in plan.possible.items() if path in chosen):
+        if any(item.keep_reason for path, item in plan.possible.items() if path in chosen):
             plan.force()
         plan.leave_out([path for path in plan.paths if path not in chosen])
         await rewind.apply(plan)
@@ -104,7 +104,7 @@ async def _preview(rewind: Rewind, order: RewindOrder) -> Preview:
     events = rewind.events
     moment = before_last_rewind(events) if order.step is None else after_step(events, order.step)
     plan = await rewind.plan(moment, order.files)
-    paths = [*sorted(doubtful(plan)), *sorted(plan.paths)]
+    paths = [*sorted(protected_paths(plan)), *sorted(plan.paths)]
     said = [event.seq for event in events if type(event) in (ev.UserMessage, ev.ModelResponded, ev.RewindStarted)]
     changes = [(path, plan.possible[path].change if path in plan.possible else plan.modes[path]) for path in paths]
     seen = ascii((moment.step, moment.undoes, order.files, said[-1:], len(plan.paths), changes))

@@ -15,9 +15,9 @@ from runtime.app.agent import Agent
 from runtime.app.archive import Archive, new_id
 from runtime.app.batch.command_scorer import CommandScorer
 from runtime.app.batch.entries import Entry
-from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Contender, Evaluation
+from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Evaluation, VariantAgent
 from runtime.app.batch.removal import EVALUATIONS
-from runtime.app.batch.results import TaskResult, held
+from runtime.app.batch.results import TaskResult, locked_output
 from runtime.app.batch.scheduler import Scheduler
 from runtime.app.batch.scorers import FunctionScorer, ScoreFunction
 from runtime.app.batch.tasks import TaskSet
@@ -59,21 +59,21 @@ async def evaluate(
         make, deps, deps_for = deps, None, lambda _: make()
     home = Archive(agent.services).home
     output = Path(folder or home / EVALUATIONS / new_id()).resolve()
-    contenders = {name: _contender(agent, each, output) for name, each in (variants or {"": []}).items()}
+    agents = {name: _variant_agent(agent, each, output) for name, each in (variants or {"": []}).items()}
     scorer = CommandScorer(score, output) if isinstance(score, str) else score and FunctionScorer(score)
     given = TaskSet.read(Path(tasks)) if isinstance(tasks, str | os.PathLike) else TaskSet("tasks", _entries(tasks))
     with closing(given):
         chosen, base = given.select(), (given.path.parent if given.path else Path()).absolute()
-        if any(each.agent.program.bare for each in contenders.values()):
+        if any(each.agent.program.bare for each in agents.values()):
             if isinstance(score, str):
                 raise InputError(f"{NO_WORKSPACE} for a command to run in. Score it with a function.")
             for task in chosen:
                 if task.cwd or task.repo or task.image or task.instance:
                     raise InputError(f"{NO_WORKSPACE}, but the task on {task.place} has one, or an instance_id.")
-        evaluation = Evaluation(given, contenders, tries, scorer, output, deps, deps_for)
+        evaluation = Evaluation(given, agents, tries, scorer, output, deps, deps_for)
         await evaluation.require_fair(evaluation.plan(chosen, "", base))
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with held(output) as (batch, results):
+        with locked_output(output) as (batch, results):
             planned, totals = evaluation.plan(chosen, batch, base), Totals(total_cost_limit, total_call_limit)
             scheduler = Scheduler(batch, planned, evaluation.agent, results, totals, evaluation)
             await scheduler.run(await scheduler.recall(), jobs, _Unwatched())
@@ -100,7 +100,7 @@ def _entries(tasks: Iterable[Mapping[str, Any]]) -> Iterator[Entry]:
             ) from None
 
 
-def _contender(agent: Agent, variant: Agent | Spec | list[Spec], output: Path) -> Contender:
+def _variant_agent(agent: Agent, variant: Agent | Spec | list[Spec], output: Path) -> VariantAgent:
     """Returns a variant's agent, with its settings checked. Its runs go to the stores of `agent`."""
     if isinstance(variant, Agent):
         ours, program = agent.services, variant.program
@@ -118,4 +118,4 @@ def _contender(agent: Agent, variant: Agent | Spec | list[Spec], output: Path) -
     layers = [*agent.layers, Layer("batch", {"environment": {"cwd": str(output / "workspaces")}})]
     config = require_model((bare_settings if agent.program.bare else load)(layers).config)
     describe(config, Secrets(config))
-    return Contender(agent, config, own)
+    return VariantAgent(agent, config, own)

@@ -20,7 +20,7 @@ from runtime.app.export.log import scrubbed_events
 from runtime.app.export.renaming import RenamingScrubber
 from runtime.app.travel.removal import Outlines, outlines, release_trees, subagents
 from runtime.app.travel.timeline import spans
-from runtime.app.travel.what_if import bounded
+from runtime.app.untrusted import bounded
 from runtime.core.fold import state_of
 from runtime.core.reducer import begin
 from runtime.errors import Failure, InputError

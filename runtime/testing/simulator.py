@@ -22,7 +22,7 @@ from runtime.app.config.load import Spec, explicit, load
 from runtime.app.policies import policies_of
 from runtime.app.replay.today import Rig
 from runtime.app.setups import changes
-from runtime.app.subagents import terms
+from runtime.app.subagents import inheritance
 from runtime.app.subagents.delegate import Subagents
 from runtime.core import pending as effects
 from runtime.core.fold import Fold, fold, state_of
@@ -262,12 +262,12 @@ class Simulator:
         state, child = self.state, self.children.get(item.id)
         if child:
             child._restart()  # its process has ended too
-        layers = terms.settings(state.config, item.action.arguments["agent"], state.grants)
-        setup = _setup(checked([*layers, terms.budget(state, item, child.state if child else None)]))
+        layers = inheritance.settings(state.config, item.action.arguments["agent"], state.grants)
+        setup = _setup(checked([*layers, inheritance.budget(state, item, child.state if child else None)]))
         if child is None:
             child = self.children[item.id] = Simulator(setup, self.policies, self.world, attended=False)
             return child.post(ev.UserMessage(item.action.arguments["task"]))
-        question, answer = child.state.question, terms.answer_for(item, child.state)
+        question, answer = child.state.question, inheritance.answer_for(item, child.state)
         answered = [ev.UserAnswered(answer.allow, (question.action,), answer.text)] if answer and question else []
         return child.post(ev.RunResumed(changes=changes(child.state.setup, setup)), *answered)
 
@@ -286,7 +286,7 @@ class Simulator:
                     return ev.ActionFinished(number, self.world.outcome(action, self.state))
                 if effect in self.process.cancelled:
                     child.post(ev.Interrupted())
-                result = terms.result_of(child.settle(), action.arguments["agent"])
+                result = inheritance.result_of(child.settle(), action.arguments["agent"])
                 if isinstance(result, Outcome):
                     return ev.ActionFinished(number, result)
                 return ev.ActionPaused(number, *vars(result).values())

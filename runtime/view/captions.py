@@ -55,33 +55,33 @@ def cache_misses(transcript: Transcript) -> list[str]:
     return [f"step {step.step}, {step.cache_miss}" for step in transcript.steps() if step.cache_miss]
 
 
-def heading(exchange: ModelCall) -> str:
+def heading(model_call: ModelCall) -> str:
     """Returns a model call's title."""
-    if exchange.is_step:
-        return f"Step {exchange.step}"
-    what = "Summary" if exchange.summarizes else f"Attempt at step {exchange.step}"
-    return what if exchange.summary is not None else f"{what}, {'failed' if exchange.failure else 'with no reply'}"
+    if model_call.is_step:
+        return f"Step {model_call.step}"
+    what = "Summary" if model_call.summarizes else f"Attempt at step {model_call.step}"
+    return what if model_call.summary is not None else f"{what}, {'failed' if model_call.failure else 'with no reply'}"
 
 
-def gist(exchange: ModelCall) -> str:
+def gist(model_call: ModelCall) -> str:
     """Returns what a step does, or else what it says."""
-    if exchange.actions:
-        return call(exchange.actions[0].action)[0]
-    return exchange.rejection or (exchange.reply.text if exchange.reply else "")
+    if model_call.actions:
+        return call(model_call.actions[0].action)[0]
+    return model_call.rejection or (model_call.reply.text if model_call.reply else "")
 
 
-def context(exchange: ModelCall) -> str:
+def context(model_call: ModelCall) -> str:
     """Returns a request's size, marked if it is an estimate."""
-    return f"{'' if exchange.counted else '~'}{count(exchange.context, 'token')}"
+    return f"{'' if model_call.counted else '~'}{count(model_call.context, 'token')}"
 
 
-def measures(exchange: ModelCall) -> str:
+def measures(model_call: ModelCall) -> str:
     """Returns a model call's model, tokens, cost and time."""
-    parts = [exchange.model, f"{context(exchange)} in" if exchange.context else ""]
-    parts.append(f"{rate} cached" if exchange.usage and (rate := hit_rate(exchange.usage)) else "")
-    parts.append(f"{exchange.usage.output:,} out" if exchange.usage else "")
-    if exchange.ended is not None:
-        parts += dollars(exchange.cost, exchange.estimated), duration(max(exchange.ended - exchange.time, 0))
+    parts = [model_call.model, f"{context(model_call)} in" if model_call.context else ""]
+    parts.append(f"{rate} cached" if model_call.usage and (rate := hit_rate(model_call.usage)) else "")
+    parts.append(f"{model_call.usage.output:,} out" if model_call.usage else "")
+    if model_call.ended is not None:
+        parts += dollars(model_call.cost, model_call.estimated), duration(max(model_call.ended - model_call.time, 0))
     return " · ".join(filter(None, parts))
 
 
@@ -95,42 +95,42 @@ def call(action: Action) -> tuple[str, dict[str, str]]:
     return describe(Action(action.tool, short)).rstrip(), long
 
 
-def judgement(act: ActionItem) -> str:
+def judgement(item: ActionItem) -> str:
     """Returns the verdict with its rule, and the user's answer."""
-    if act.by != "model":
-        return "the check" if act.by == "check" else "typed by the user"
-    words = f"{act.verdict.decision} ({act.verdict.rule})" if act.verdict else "not judged"
-    if act.answer:
-        words += f", {answer(act)}"
-        words += f", always for {', '.join(act.answer.grants)}" if act.answer.grants else ""
+    if item.by != "model":
+        return "the check" if item.by == "check" else "typed by the user"
+    words = f"{item.verdict.decision} ({item.verdict.rule})" if item.verdict else "not judged"
+    if item.answer:
+        words += f", {answer(item)}"
+        words += f", always for {', '.join(item.answer.grants)}" if item.answer.grants else ""
     return words
 
 
-def answer(act: ActionItem) -> str:
+def answer(item: ActionItem) -> str:
     """Returns what the user did about an action, and claims no answer to what they were not asked."""
-    if (given := act.answer) is None:
+    if (given := item.answer) is None:
         return ""
     if not given.seq:  # no event holds it: a message at a question counts as a no
         return "the user sent a message instead of an answer"
-    if not act.question:
+    if not item.question:
         return "not asked: the answer to an earlier call covered the batch"
-    verb = "answered" if act.action.tool == "ask_user" else "approved"
+    verb = "answered" if item.action.tool == "ask_user" else "approved"
     return f"{verb if given.allow else 'rejected'} by the user{': ' if given.text else ''}{given.text}"
 
 
-def ending(act: ActionItem) -> str:
+def ending(item: ActionItem) -> str:
     """Returns how an action ended, and how long it took."""
-    if act.started is None or act.ended is None or (act.outcome and act.outcome.ended == "unknown"):
-        return act.result
-    return f"{act.result} in {duration(max(act.ended - act.started, 0))}"
+    if item.started is None or item.ended is None or (item.outcome and item.outcome.ended == "unknown"):
+        return item.result
+    return f"{item.result} in {duration(max(item.ended - item.started, 0))}"
 
 
-def left_out(act: ActionItem, transcript: Transcript) -> str:
+def left_out(item: ActionItem, transcript: Transcript) -> str:
     """Returns a note on what belongs to an action, and is not in the log itself."""
-    images = len(act.outcome.images) if act.outcome else 0
+    images = len(item.outcome.images) if item.outcome else 0
     notes = [f"Left out: {count(images, 'image')}." if images else ""]
     notes.append(
-        f"The log of subagent {act.child} is missing." if act.child and act.child not in transcript.children else ""
+        f"The log of subagent {item.child} is missing." if item.child and item.child not in transcript.children else ""
     )
     return " ".join(filter(None, notes))
 

@@ -9,7 +9,8 @@ import anyio
 import pytest
 
 from runtime.app.agent import Agent, Services
-from runtime.app.batch.totals import Backoff, Gate, Totals
+from runtime.app.batch.gate import Backoff, Gate
+from runtime.app.batch.totals import Totals
 from tests.program import call, script, scripted, sh, wait_for
 from tests.provider import Answer, Call, Provider, Refusal
 
@@ -123,7 +124,7 @@ def test_a_rate_limit_fails_nothing_and_uses_up_no_calls(batch):
 
 
 def test_a_rate_limit_that_never_lifts_ends_the_whole_batch_which_can_be_carried_on(batch, monkeypatch):
-    monkeypatch.setattr("runtime.app.batch.totals.LONGEST_RATE_LIMIT_SECONDS", 0.05)
+    monkeypatch.setattr("runtime.app.batch.gate.LONGEST_RATE_LIMIT_SECONDS", 0.05)
     batch.write(*"abcdef")
     lifted = []
     with Provider(then=lambda _: "Done." if lifted else Refusal(429, "Slow down.")) as provider:
@@ -151,4 +152,4 @@ async def test_one_runs_rate_limit_holds_back_the_others_and_a_request_that_was_
                     break
             await anyio.wait_all_tasks_blocked()
     assert (second.state.status, second.state.step, second.state.spend.cost) == ("interrupted", 0, 0)
-    assert (gate.totals.calls, gate.pace.window) == (0, 1)
+    assert (gate.totals.calls, gate.backoff.window) == (0, 1)

@@ -36,7 +36,7 @@ def test_the_first_to_pass_lands_and_its_conversation_goes_on(cli, workspace, ho
     assert report["winner"] == report["attempts"][1]["run"] and report["answer"] == "won"
     assert shell(workspace, "sed -n '1p;9p' a; cat b") == "uncommitted\nright\nnew\n"
     assert report["attempts"][0]["failure"] == "It was stopped."
-    assert not files_in_copies(home) and not list(home.glob("contests/*"))
+    assert not files_in_copies(home) and not list(home.glob("best-of/*"))
     assert report["continued"] in cli("resume", report["run"]).stderr  # as after a kill at the very end
     assert "+right" in cli("diff", report["winner"]).stdout
     assert cli("resume", "last", "go on", "-y").stdout == "again\n" and (workspace / "later").exists()

@@ -16,7 +16,7 @@ WORK = "sed -i s/9/won/ f*"
 MOMENTS = {
     "copying": lambda home, _: list(home.glob("copies/*-2/*/f1")),
     "working": lambda home, _: any(b"action.started" in log.read_bytes() for log in home.glob("runs/*-*/events.jsonl")),
-    "won": lambda home, _: any(b'"winner":""' not in file.read_bytes() for file in home.glob("contests/*/*.json")),
+    "won": lambda home, _: any(b'"winner":""' not in file.read_bytes() for file in home.glob("best-of/*/*.json")),
     "merging": lambda _, workspace: "won" in (workspace / "f1").read_text(),
 }
 
@@ -55,7 +55,7 @@ def test_an_interrupt_keeps_the_attempts_and_nothing_else_can_take_them_meanwhil
     flags = attempts([sh("touch a; sleep 600"), "done"])
     with program.spawn("start", *flags, *NO_SANDBOX, "--check", "test -e a", "go") as one:
         wait_for(lambda: list(home.glob("copies/*-1/*/a")))
-        [run] = (folder.name for folder in home.glob("contests/*"))
+        [run] = (folder.name for folder in home.glob("best-of/*"))
         assert all("another process" in cli(command, run, code=2).stderr for command in ("resume", "rm"))
         one.send_signal(signal.SIGINT)
     assert one.returncode == 130 and not contents(workspace)

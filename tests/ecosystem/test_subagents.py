@@ -12,7 +12,7 @@ import runtime
 from runtime import Agent, InputError
 from runtime.app.archive import Archive
 from runtime.app.config.check import checked
-from runtime.app.subagents import terms
+from runtime.app.subagents import inheritance
 from runtime.core.policies import Policies
 from runtime.core.state import child_id
 from runtime.schemas import events as ev
@@ -233,6 +233,6 @@ def test_whatever_a_child_may_do_unasked_its_parent_may_too(parents_mode, own_mo
     parent = setup_of(
         {"agent": {"mode": parents_mode}, "agents": agents, "policy": {"deny": ["rm *"], "ask": ["ls *"]}}
     )
-    own = replace(parent, config=checked(terms.settings(parent.config, "child")))
+    own = replace(parent, config=checked(inheritance.settings(parent.config, "child")))
     verdicts = [Policies().confirm(case_of(action, setup)).decision for setup in (parent, own)]
     assert STRICTNESS.index(verdicts[1]) >= STRICTNESS.index(verdicts[0])

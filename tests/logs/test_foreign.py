@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from runtime import InputError
+from runtime.app import untrusted
 from runtime.app.travel import what_if
 from runtime.core import patch
 from runtime.core.fold import fold
@@ -50,7 +51,7 @@ def followed_by(events, *more):
     ids=["template", "regex"],
 )
 def test_its_settings_cannot_stall_replay(run, config, monkeypatch):
-    monkeypatch.setattr(what_if, "TIME_LIMIT_SECONDS", 0.2)
+    monkeypatch.setattr(untrusted, "TIME_LIMIT_SECONDS", 0.2)
     with pytest.raises(InputError, match="templates or patterns take over"):
         what_if.differences(under(run, **config))
 

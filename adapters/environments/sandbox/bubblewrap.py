@@ -67,7 +67,7 @@ class Bubblewrap:
         """
         cwd = site.config.environment.cwd
         copy = None if source else copies.find(cwd, site.home)
-        self._stand_in = copy if copy and copy.stands_in and copy.folder == cwd else None
+        self._stand_in = copy if copy and copy.mounted_at_origin and copy.folder == cwd else None
         self.workspace = self._stand_in.origin if self._stand_in else cwd
         self._site, self._host = site, Local(site)
         self._options = msgspec.convert(site.config.environment.options, self.Options)

@@ -31,7 +31,7 @@ RETRY_SECONDS = 0.05
 SETTLE_SECONDS = 5
 """A process that is opening or closing a run has its lock, and does not listen."""
 ANSWER_SECONDS = 30
-"""For the server's first word, and for its last acknowledgements."""
+"""For the server's first message, and for its last acknowledgements."""
 GONE = anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead
 
 
@@ -159,7 +159,7 @@ class SocketClient(RunClient, Background):
     async def __aenter__(self) -> "SocketClient":
         await super().__aenter__()
         self._group.start_soon(self._send_requests)
-        self._group.start_soon(self._take_news)
+        self._group.start_soon(self._receive)
         return self
 
     async def __aexit__(self, *raised: object) -> None:
@@ -201,11 +201,11 @@ class SocketClient(RunClient, Background):
                 else:
                     await self._queued.wait()
 
-    async def _take_news(self) -> None:
+    async def _receive(self) -> None:
         try:
             with suppress(*GONE):
                 while True:
-                    await self._take(wire.decode_news(await self._lines.receive_until(b"\n", MAX_LINE_BYTES)))
+                    await self._take(wire.decode_server_message(await self._lines.receive_until(b"\n", MAX_LINE_BYTES)))
                     self._progressed.notify()
             with suppress(InputError):  # a run in which nothing happened is deleted when it closes
                 self._ahead += await self._tail()
@@ -258,10 +258,10 @@ async def connect(run: str, archive: Archive | None = None) -> AsyncIterator[Soc
     archive = archive or Archive()
     deadline = anyio.current_time() + SETTLE_SECONDS
     while True:
-        if made := _dial(archive, run):
+        if made := _open_socket(archive, run):
             with made:
                 async with await UNIXSocketStream.from_socket(made) as stream:
-                    if client := await _greeted(archive, run, stream):
+                    if client := await _handshake(archive, run, stream):
                         async with client:
                             yield client
                         return
@@ -273,18 +273,18 @@ async def connect(run: str, archive: Archive | None = None) -> AsyncIterator[Soc
         await anyio.sleep(RETRY_SECONDS)
 
 
-def _dial(archive: Archive, run: str) -> socket.socket | None:
+def _open_socket(archive: Archive, run: str) -> socket.socket | None:
     with suppress(OSError):
         return sockets.connect(FileStore(archive.home).path(run))
     return None
 
 
-async def _greeted(archive: Archive, run: str, stream: UNIXSocketStream) -> SocketClient | None:
-    """Waits for the server's first word, and returns the client; or None if the server hangs up first."""
+async def _handshake(archive: Archive, run: str, stream: UNIXSocketStream) -> SocketClient | None:
+    """Waits for the server's first message, and returns the client; or None if the server hangs up first."""
     lines = BufferedByteReceiveStream(stream)
     try:
         with anyio.fail_after(ANSWER_SECONDS):
-            news = wire.decode_news(await lines.receive_until(b"\n", MAX_LINE_BYTES))
+            news = wire.decode_server_message(await lines.receive_until(b"\n", MAX_LINE_BYTES))
     except TimeoutError:
         raise Failure(f"The process that has run {run} open does not answer. It may be suspended.") from None
     except GONE:
@@ -296,7 +296,7 @@ async def _greeted(archive: Archive, run: str, stream: UNIXSocketStream) -> Sock
 
 def _post(inputs: tuple[ev.Input, ...]) -> wire.Post:
     for event in inputs:
-        wire.require_personal(event)
+        wire.require_user_input(event)
     return wire.Post(tuple(replace(event, key=event.key or _new_key()) for event in inputs))
 
 

@@ -23,7 +23,7 @@ TOO_LARGE = f"The message is too large for a run's socket: the limit is {MAX_REQ
 INTERRUPTED = "The user interrupted you, and now lets you go on."
 """The one note that a person can cause."""
 ERRORS = {error.__name__: error for error in (StaleAnswer, InputError, Failure)}
-PERSONAL = (
+USER_INPUTS = (
     ev.UserMessage, ev.UserCommand, ev.UserDelegated, ev.UserContinued, ev.Interrupted, ev.CompactionRequested,
     ev.MessageDropped, ev.MessageQueued, ev.MessageDequeued, ev.JobStopRequested,
 )  # fmt: skip
@@ -106,7 +106,7 @@ def decode_request(line: bytes) -> Request:
     return request
 
 
-def decode_news(line: bytes) -> Progress | Reply:
+def decode_server_message(line: bytes) -> Progress | Reply:
     """Returns the message in a server's line."""
     news: Progress | Reply = msgspec.json.decode(line, type=Progress | Reply)
     return news
@@ -132,7 +132,7 @@ def is_idle(state: State) -> bool:
     return bool(waits) and all(isinstance(effect, WatchJob) for effect in pending(state))
 
 
-def require_personal(event: ev.Input) -> None:
+def require_user_input(event: ev.Input) -> None:
     """Raises `InputError` unless an input is one that a client may post."""
-    if not (isinstance(event, PERSONAL) or (isinstance(event, ev.Noted) and event.text == INTERRUPTED)):
+    if not (isinstance(event, USER_INPUTS) or (isinstance(event, ev.Noted) and event.text == INTERRUPTED)):
         raise InputError(f"A {ev.tag(event)} event cannot be posted through a run's socket.")

@@ -166,13 +166,13 @@ class RunServer(Background):
         with peer:
             try:
                 async with await UNIXSocketStream.from_socket(peer) as stream:
-                    await self._converse(Connection(stream))
+                    await self._handle_connection(Connection(stream))
             except (*GONE, ValueError, Failure):  # anyio raises ValueError for a peer that has already left
                 pass
             except Exception:
                 log.exception("A client of run %s was dropped.", self._id)
 
-    async def _converse(self, connection: Connection) -> None:
+    async def _handle_connection(self, connection: Connection) -> None:
         if (run := self._run) is None:
             return
         durable = await run.client.flush()  # so that it first sees the run as this process has taken it over
@@ -185,14 +185,14 @@ class RunServer(Background):
             connection.offer(self._seq, delta)
         try:
             with connection.scope:
-                await first(lambda: self._take_requests(connection), lambda: self._send_news(connection))
+                await first(lambda: self._take_requests(connection), lambda: self._send_progress(connection))
         finally:
             self._connections = [other for other in self._connections if other is not connection]
             if self._borrower is connection:
                 self._borrower = None
             self.changed.notify()
 
-    async def _send_news(self, connection: Connection) -> None:
+    async def _send_progress(self, connection: Connection) -> None:
         with suppress(*GONE):
             while True:
                 if connection.queue or connection.sent_seq < self._seq:
@@ -209,7 +209,7 @@ class RunServer(Background):
             except anyio.DelimiterNotFound:
                 return await connection.send(lambda: self._seq, wire.refusal(InputError(wire.TOO_LARGE)))
             try:
-                reply = await self._carry_out(wire.decode_request(line), connection)
+                reply = await self._handle_request(wire.decode_request(line), connection)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 reply = wire.refusal(InputError(f"The run's process cannot read the request: {error}."))
             except Failure as error:
@@ -217,7 +217,7 @@ class RunServer(Background):
             self.changed.notify()
             await connection.send(lambda: self._seq, reply)
 
-    async def _carry_out(self, request: wire.Request, connection: Connection) -> wire.Reply:
+    async def _handle_request(self, request: wire.Request, connection: Connection) -> wire.Reply:
         if isinstance(request, wire.Return) and self._borrower is connection:
             self._borrower = None
             self.changed.notify()
@@ -259,7 +259,7 @@ class RunServer(Background):
         match request:
             case wire.Post(inputs):
                 for event in inputs:
-                    wire.require_personal(event)
+                    wire.require_user_input(event)
                 once = {event.key or at: event for at, event in enumerate(inputs)}
                 run.client.post(*(event for key, event in once.items() if key not in self._keys))
             case wire.Answer(seq, choice, key, by) if key not in self._keys:

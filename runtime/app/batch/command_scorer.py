@@ -25,7 +25,7 @@ from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
 from runtime.app.batch.scorer_files import is_installed, paths_in, script_in, words_of
 from runtime.app.batch.scorers import Score, Trial
-from runtime.app.travel.inside import scratch_inside
+from runtime.app.travel.containers import scratch_inside
 from runtime.app.travel.timeline import spans
 from runtime.core.fold import state_of
 from runtime.errors import Failure

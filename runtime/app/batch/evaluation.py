@@ -35,7 +35,7 @@ Restore = Callable[[BatchJob, Path], Awaitable[None]]
 """Writes a run's files to a folder that does not exist yet."""
 
 
-class Contender(NamedTuple):
+class VariantAgent(NamedTuple):
     """A variant's agent, with the settings that it has in a fresh folder and those that set it apart."""
 
     agent: Agent
@@ -49,7 +49,7 @@ class Evaluation:
     def __init__(
         self,
         tasks: TaskSet,
-        variants: Mapping[str, Contender],
+        variants: Mapping[str, VariantAgent],
         tries: int,
         scorer: Scorer | None,
         folder: Path,

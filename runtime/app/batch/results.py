@@ -215,7 +215,7 @@ class Results:
 
 
 @contextmanager
-def held(folder: Path) -> Iterator[tuple[str, Results]]:
+def locked_output(folder: Path) -> Iterator[tuple[str, Results]]:
     """Locks the folder for this process, and yields the batch's id and results. Each run's id starts with that id."""
     if not os.path.exists(folder / ID) and any(os.path.exists(folder / name) for name in (RESULTS, PREDICTIONS)):
         raise InputError(f"{folder} holds results that are not from `runtime batch`. Choose another folder with -o.")

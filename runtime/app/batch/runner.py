@@ -10,9 +10,10 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.app.batch.evaluation import Evaluation
+from runtime.app.batch.gate import Backoff
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import Results, TaskResult
-from runtime.app.batch.totals import Backoff, Totals
+from runtime.app.batch.totals import Totals
 from runtime.app.client import RunClient
 from runtime.app.run import Run
 from runtime.core.fold import state_of
@@ -43,7 +44,7 @@ class BatchRunner(ABC):
     ) -> None:
         self._evaluation, self._is_scored = evaluation, bool(evaluation and evaluation.scorer)
         self.jobs, self.results, self.totals, self._store = jobs, results, totals, store
-        self.pace = Backoff()
+        self.backoff = Backoff()
         self.ended: Counter[str] = Counter()
         """How many jobs have each status, with those that were done before."""
         self.open: dict[str, RunClient | None] = {}

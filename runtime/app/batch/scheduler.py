@@ -12,11 +12,12 @@ from runtime.adapters.environments.processes import Supervisor
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch.evaluation import Evaluation
+from runtime.app.batch.gate import Gate
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import Results, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.scorers import LOST
-from runtime.app.batch.totals import Gate, Totals
+from runtime.app.batch.totals import Totals
 from runtime.app.batch.work import run_job
 from runtime.app.batch.workspaces import Workspaces
 from runtime.app.run import Run
@@ -43,7 +44,7 @@ class Scheduler(BatchRunner):
         evaluation: Evaluation | None = None,
     ) -> None:
         super().__init__(jobs, results, totals, Archive(agent.services).store, evaluation)
-        self._batch, self._gate = batch, Gate(totals, self.pace)
+        self._batch, self._gate = batch, Gate(totals, self.backoff)
         agents = evaluation.agents if evaluation else {"": agent}
         self._agents = {variant: self._gated(each) for variant, each in agents.items()}
         self._workspaces = Workspaces(results.folder / "clones")

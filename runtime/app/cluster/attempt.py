@@ -13,9 +13,9 @@ from runtime.adapters.postgres.store import PostgresBlobs, PostgresStore
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.agent import Agent
+from runtime.app.batch.gate import Gate
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult
-from runtime.app.batch.totals import Gate
 from runtime.app.batch.work import run_job
 from runtime.app.batch.workspaces import Workspaces
 from runtime.app.cluster.budget import Budgeted

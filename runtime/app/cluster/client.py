@@ -74,7 +74,7 @@ class ClusterClient(RunClient):
         busy = True
         while busy:
             await anyio.sleep(POLL_SECONDS)
-            busy = (await self.standing()).busy
+            busy = (await self.status()).busy
             await self.refresh()
         return self.state
 
@@ -84,21 +84,21 @@ class ClusterClient(RunClient):
             self._run.apply(event)
             self._publish(event, self.state)
 
-    async def standing(self) -> TaskStatus:
+    async def status(self) -> TaskStatus:
         """Returns whether a worker has the run, and the result of its last turn."""
         run = self.state.run
-        if not (standing := (await task_statuses(self._queue.database, [run])).get(run)):
+        if not (status := (await task_statuses(self._queue.database, [run])).get(run)):
             raise Failure(f"Run {run} has been deleted.")
-        return standing
+        return status
 
     async def require_idle(self) -> None:
         """Raises `InputError` unless the run can take an order."""
         await order_of(self._queue.database, self.state.run)
         with anyio.move_on_after(RELEASE_SECONDS if self.state.status else 0):
-            while (await self.standing()).busy:
+            while (await self.status()).busy:
                 await anyio.sleep(POLL_SECONDS)
-        if (standing := await self.standing()).busy:
-            await self._queue.resubmit_if_lost(self.state.run, standing.turn)
+        if (status := await self.status()).busy:
+            await self._queue.resubmit_if_lost(self.state.run, status.turn)
             raise self._busy()
         await self.refresh()
 
@@ -108,8 +108,8 @@ class ClusterClient(RunClient):
         order = replace(
             order, changes=self._changes, message=self._message, answer=self._answer, by=self._by, after=self.state.seq
         )
-        standing = await self.standing()
-        if standing.busy or not await self._queue.submit(order, standing.turn + 1):
+        status = await self.status()
+        if status.busy or not await self._queue.submit(order, status.turn + 1):
             raise self._busy()
         self._changes, self._message, self._answer = [], None, None
 

@@ -20,7 +20,7 @@ from runtime.app.batch.results import GOES_ON, Results, TaskResult
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.totals import Totals
 from runtime.app.batch.workspaces import Workspaces, require_own_folder
-from runtime.app.cluster import budget, roster
+from runtime.app.cluster import budget, heartbeats
 from runtime.app.cluster.client import ClusterClient
 from runtime.app.cluster.orders import Order, TaskStatus, task_statuses
 from runtime.app.cluster.queue import Queue
@@ -130,7 +130,7 @@ class Dispatcher(BatchRunner):
         database, runs = self._queue.database, list(self._submitted)
         found = await task_statuses(database, runs)
         self.totals = await budget.totals_of(database, self._batch)
-        self.obstacle = "" if not runs or await roster.has_workers(database) else roster.NO_WORKER
+        self.obstacle = "" if not runs or await heartbeats.has_workers(database) else heartbeats.NO_WORKER
         for run in runs:
             job, status = self._submitted[run], found.get(run)
             if status and status.worker:

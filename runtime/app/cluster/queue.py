@@ -16,7 +16,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from runtime.adapters.postgres.database import Database
-from runtime.app.cluster import orders, roster
+from runtime.app.cluster import heartbeats, orders
 from runtime.errors import Failure, InputError
 
 QUEUE, ATTEMPT = "runtime", "attempt"
@@ -80,7 +80,7 @@ class Queue:
 
         That follows a crash in the middle of `submit`, or a cancellation in Temporal alone.
         """
-        if (run, turn) not in await roster.unattended(self.database, run):
+        if (run, turn) not in await heartbeats.unattended(self.database, run):
             return False
         with _temporal_errors():
             described = await self.client.get_workflow_handle(_id(run, turn)).describe()
@@ -95,7 +95,7 @@ class Queue:
         Workers get the failover time to log the interruption. Then their runs are cut off.
         """
         queued = await self._cut_off(prefix, at_work=False)
-        at_work = await roster.request_stop(self.database, prefix)
+        at_work = await heartbeats.request_stop(self.database, prefix)
         with anyio.move_on_after(self.failover_seconds):
             while await orders.any_busy(self.database, prefix):
                 await anyio.sleep(POLL_SECONDS)

@@ -22,9 +22,10 @@ from runtime.adapters.environments.scripts import quarantine
 from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import TURN, Fenced, Lease
 from runtime.adapters.secrets.keys import Secrets
-from runtime.app.batch.totals import Backoff, Gate, Totals
+from runtime.app.batch.gate import Backoff, Gate
+from runtime.app.batch.totals import Totals
 from runtime.app.batch.workspaces import Workspaces
-from runtime.app.cluster import roster
+from runtime.app.cluster import heartbeats
 from runtime.app.cluster.attempt import RunAttempt
 from runtime.app.cluster.orders import order_of
 from runtime.app.cluster.queue import ATTEMPT, QUEUE, Queue, TurnWorkflow
@@ -62,30 +63,30 @@ class Worker:
         """Takes runs while the context is open. Leaving cuts them off as a crash would, and Temporal reassigns them."""
         for left_behind in self._folder.glob("runs/*"):
             await self._clear(left_behind)
-        await roster.beat(self._database, self.name, at_once, [])
+        await heartbeats.beat(self._database, self.name, at_once, [])
         async with Poller(
             self._queue.client, task_queue=QUEUE, workflows=[TurnWorkflow], activities=[self._take], identity=self.name,
             max_concurrent_activities=at_once, max_heartbeat_throttle_interval=timedelta(seconds=0.1),
             max_cached_workflows=0, disable_eager_activity_execution=True,  # no run is tied to a worker
-        ), anyio.create_task_group() as duties:  # fmt: skip
-            duties.start_soon(self._beat, at_once)
-            duties.start_soon(self._sweep, at_once)
+        ), anyio.create_task_group() as background:  # fmt: skip
+            background.start_soon(self._beat, at_once)
+            background.start_soon(self._requeue_lost, at_once)
             try:
                 yield
             finally:
                 self._leaving = True
-                for scope in duties.cancel_scope, *(controls.cut for controls in self._held.values()):
+                for scope in background.cancel_scope, *(controls.cut for controls in self._held.values()):
                     scope.cancel()
         with anyio.move_on_after(LEAVE_SECONDS), suppress(Failure):
-            await roster.leave(self._database, self.name)
+            await heartbeats.leave(self._database, self.name)
 
     async def _beat(self, slots: int) -> None:
         """Sends heartbeats to Postgres, and ends the attempts that it says are stopped or superseded."""
         while True:
-            await anyio.sleep(min(roster.BEAT_SECONDS, self._queue.failover_seconds / BEATS_PER_TIMEOUT))
+            await anyio.sleep(min(heartbeats.BEAT_SECONDS, self._queue.failover_seconds / BEATS_PER_TIMEOUT))
             held = dict(self._held)
             with suppress(Failure):  # each run waits out an outage by itself
-                found = await roster.beat(self._database, self.name, slots, [lease.run for lease in held])
+                found = await heartbeats.beat(self._database, self.name, slots, [lease.run for lease in held])
                 for lease, controls in held.items():
                     epoch, is_stopped = found.get(lease.run, (None, False))
                     if epoch != lease.epoch:
@@ -93,7 +94,7 @@ class Worker:
                     elif is_stopped:
                         controls.stop.cancel()
 
-    async def _sweep(self, slots: int) -> None:
+    async def _requeue_lost(self, slots: int) -> None:
         """Queues again the runs that Temporal has lost. While a worker has room, few others are unattended."""
         queue = Queue(
             self._database, self._queue.client, self._queue.failover_seconds
@@ -101,7 +102,7 @@ class Worker:
         while True:
             await anyio.sleep(queue.failover_seconds)
             with suppress(Failure):
-                for run, turn in await roster.unattended(self._database) if len(self._held) < slots else ():
+                for run, turn in await heartbeats.unattended(self._database) if len(self._held) < slots else ():
                     if await queue.resubmit_if_lost(run, turn):
                         self._notify(f"{run}: queued again, since Temporal had lost it")
 
@@ -121,16 +122,16 @@ class Worker:
             self._notify(Secrets().mask_text(f"{run}: given up here. {errors.exceptions[0]}"))
             raise ApplicationError("The worker's output says why.") from None  # its history holds ids alone
 
-    async def _sleep(self, seconds: float, heartbeats: anyio.CancelScope) -> None:
+    async def _sleep(self, seconds: float, scope: anyio.CancelScope) -> None:
         """Sleeps between Temporal's heartbeats, and ignores a cancellation that comes from Temporal."""
         try:
             await anyio.sleep(seconds)
         except asyncio.CancelledError:
-            if heartbeats.cancel_called or self._leaving or not (task := asyncio.current_task()):
+            if scope.cancel_called or self._leaving or not (task := asyncio.current_task()):
                 raise
             task.uncancel()
 
-    async def _run_attempt(self, lease: Lease, heartbeats: anyio.CancelScope) -> None:
+    async def _run_attempt(self, lease: Lease, scope: anyio.CancelScope) -> None:
         if await lease.claim(self.name):
             controls = self._held[lease] = Controls(anyio.CancelScope(), anyio.CancelScope())
             try:
@@ -140,7 +141,7 @@ class Worker:
                 del self._held[lease]
             if controls.cut.cancelled_caught:
                 raise Failure("This worker is stopping.") if self._leaving else Fenced(lease.run)
-        heartbeats.cancel()
+        scope.cancel()
 
     async def _execute(self, lease: Lease, stop: anyio.CancelScope) -> None:
         order, files = await order_of(lease.database, lease.run)

@@ -5,12 +5,8 @@ died in between would leave a log that refers to files which no longer exist. So
 outcome is logged, and the cluster's copy is to a log what the disk is on one machine.
 """
 
-import os
-import shlex
-import shutil
-import stat
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import anyio
@@ -22,36 +18,21 @@ from runtime.adapters.postgres.database import Database
 from runtime.adapters.postgres.leases import Lease
 from runtime.adapters.postgres.snapshots import SharedSnapshots
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.restore import Attributes, restore, set_modes
-from runtime.adapters.snapshots.scanner import Stamp, WorkspaceScan
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
-from runtime.adapters.snapshots.store import EMPTY, EXECUTABLE, FILE, Change, GitStore, Version
+from runtime.adapters.snapshots.store import EMPTY
 from runtime.adapters.snapshots.withholding import withheld
-from runtime.app.batch import patches
 from runtime.app.batch.workspaces import Workspaces
+from runtime.app.cluster.images import load_into_image, save_from_image
 from runtime.app.cluster.orders import order_of
+from runtime.app.cluster.repositories import Repositories
 from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.config import Config, SnapshotsConfig
 from runtime.view.wording import listed
 
 MAX_NAMES_SHOWN = 20
-PATCH, STATE, OBJECTS = "changes.patch", "git-state.tar", "git-objects.tar"
-IN_GIT = 'cd "$(git rev-parse --git-dir)"'
-NOTE_GIVEN = f"{IN_GIT}; [ -e runtime-given ] || {{ echo; find ./objects -type f; }} >runtime-given"
-"""The objects that the image holds are not stored."""
-ALL_BUT_OBJECTS = "find . -path ./objects -prune -o -type f"
-LISTS = {
-    STATE: f"{ALL_BUT_OBJECTS} ! -name '*.lock' -print",
-    OBJECTS: "{ echo ./HEAD; find ./objects -type f; } | grep -vxFf runtime-given",
-}
-UNPACK = {
-    PATCH: 'git apply --whitespace=nowarn "$file"',
-    OBJECTS: f'{IN_GIT}; tar -xf "$file"',
-    STATE: f'{IN_GIT}; {ALL_BUT_OBJECTS} -exec rm {{}} +; tar -xf "$file"',
-}
 
 
 class StoredWorkspace(msgspec.Struct, frozen=True):
@@ -192,98 +173,3 @@ class Workspace:
         if tree != self._shipped:
             await self._store.ship(self._lease.run, tree, self._shipped)
             self._shipped = tree
-
-
-class Repositories:
-    """Stores and restores a workspace's `.git` folders, which snapshots leave out.
-
-    A stash, or a commit on another branch, is nowhere else. They are copied as plain files, since running git in a
-    repository would run whatever its config names.
-    """
-
-    def __init__(self, store: GitStore, folder: Path) -> None:
-        self._store, self._folder = store, folder
-        self._given: set[str] = set()
-        """The checkout's own objects. The next worker's checkout brings them too, so they are not stored."""
-        self._stamps: dict[str, Stamp] = {}
-        self._folders: trees.Folders = {}
-        self._tree = EMPTY
-
-    async def restore(self, tree: str | None) -> None:
-        """Writes a stored tree over the fresh checkout, if the task has one. None leaves the checkout as it is."""
-        fresh = dict(self._files([".git"]))
-        self._given = {path for path in fresh if path.startswith(".git/objects/")}
-        if tree is None:
-            return
-        files = await self._store.files(tree)
-        if ".git/HEAD" not in files:
-            shutil.rmtree(self._folder / ".git", ignore_errors=True)
-        for path in fresh.keys() - self._given:
-            (self._folder / path).unlink(missing_ok=True)
-        await restore(
-            self._store, self._folder, {path: Change(None, new) for path, new in files.items()}, Attributes({})
-        )
-        for config in (self._folder / path for path in files if path.endswith("/config")):
-            if config.with_name("HEAD").exists():  # git needs these, even if empty
-                config.with_name("objects").mkdir(exist_ok=True)
-                config.with_name("refs").mkdir(exist_ok=True)
-
-    async def take(self, run: str, marks: Iterable[str], max_bytes: int) -> str:
-        """Stores these `.git` files and folders and returns their tree, or raises `Failure` or `OSError`."""
-        async with self._store.writing():
-            self._store.keep(run, tree := await anyio.to_thread.run_sync(self._copy, marks, max_bytes))
-        return tree
-
-    def _copy(self, marks: Iterable[str], max_bytes: int) -> str:
-        survey = WorkspaceScan()
-        files = {path: found for path, found in self._files(marks) if path not in self._given}
-        if sum(found.st_size for found in files.values()) > max_bytes:
-            raise Failure(f".git has gained over {max_bytes:,} bytes (snapshots.max_total_bytes).")
-        stamps = {path: survey.stamp(found) for path, found in files.items()}
-        versions: dict[str, Version | None] = dict.fromkeys(self._stamps.keys() - stamps.keys())
-        for path in (path for path, stamp in stamps.items() if not stamp or stamp != self._stamps.get(path)):
-            with open(os.open(self._folder / path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                blob = trees.put(self._store.objects, b"blob", file.read())
-            versions[path] = Version(EXECUTABLE if files[path].st_mode & stat.S_IXUSR else FILE, blob)
-        if versions:
-            self._tree = trees.amend(self._store.objects, self._folders, versions)
-        self._stamps = stamps
-        return self._tree
-
-    def _files(self, paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
-        """Yields the regular files under these paths, following no link.
-
-        Locks are left out, since their holders do not move with the run.
-        """
-        for path in (path.rstrip("/") for path in paths):
-            with suppress(FileNotFoundError):
-                if stat.S_ISDIR((found := os.lstat(self._folder / path)).st_mode):
-                    yield from self._files([f"{path}/{name}" for name in os.listdir(self._folder / path)])
-                elif stat.S_ISREG(found.st_mode) and not path.endswith(".lock"):
-                    yield path, found
-
-
-async def save_from_image(environment: Environment, folder: Path) -> None:
-    """Saves a workspace inside an image to `folder`, as three files, or raises `Failure` and writes none.
-
-    One is a patch of its files. Two are archives of its `.git`, kept apart because the larger seldom changes. Such a
-    run has no other use for the worker's folder.
-    """
-    files = {PATCH: await patches.changes_in(environment)}
-    for name, listing in LISTS.items():
-        files[name] = await patches.output_of(environment, f"{IN_GIT}; set -f; IFS='\n'; tar -cf - $({listing})")
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-
-
-async def load_into_image(environment: Environment, folder: Path) -> None:
-    """Restores into a fresh container whatever `save_from_image` left in `folder`."""
-    with suppress(Failure):  # it is no repository, which each save will find, and the model be told
-        await patches.record_baseline(environment)
-        await patches.output_of(environment, NOTE_GIVEN)
-    for name, unpack in UNPACK.items():
-        if (folder / name).exists() and (content := (folder / name).read_bytes()):
-            output, stray = list[bytes](), f"{environment.workspace}/.runtime-{name}"
-            await environment.write(stray, content)
-            if await environment.run(f'set -e; file={shlex.quote(stray)}; {unpack}; rm "$file"', output.append):
-                raise Failure(f"The run's changes do not fit this worker's image: {b''.join(output)[-500:]!r}")

@@ -21,7 +21,7 @@ from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
 from runtime.app.copies import audit
 from runtime.app.copies.files import copy_path, is_installation, redirected_settings
-from runtime.app.copies.work import checks_in, measured
+from runtime.app.copies.work import checks_in, with_current_files
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -48,7 +48,7 @@ class Attempt(NamedTuple):
     finished: bool
     """It is done, has passed the check if there is one, has changed something, and is not disqualified."""
     failure: str
-    suspects: list[str]
+    changed_tests: list[str]
     """The tests and the check's own files that it changed."""
     ignored: list[str]
     """The ignored paths that its commands wrote, which do not land."""
@@ -77,7 +77,7 @@ def is_sandboxed(config: Config, unconfined: bool) -> bool:
 def confinement(config: Config, copy: Copy) -> Tree:
     """Returns the settings with which a fork works in its copy, with nobody to ask."""
     agent, environment = config.agent, {"cwd": copy.folder}
-    if copy.stands_in:
+    if copy.mounted_at_origin:
         return {
             "agent": {"mode": "yolo" if agent.mode == "yolo" else "auto"},
             "environment": environment | {"environment_class": "bubblewrap"},
@@ -96,17 +96,17 @@ def fill(copy: Copy, skipped: Mapping[str, str], executable: str = "bwrap") -> C
     """
     repositories = [path.rstrip("/") for path, why in skipped.items() if why == REPOSITORY]
     objects = [name for path in repositories for name in _object_stores(copy, path)]
-    if copy.stands_in:
+    if copy.mounted_at_origin:
         ignored = [path[:-1] for path, why in skipped.items() if path.endswith("/") and why != REPOSITORY]
         copy = _with_overlays(copy, [*objects, *(name for name in ignored if _is_bulky(copy, name))], executable)
-    shared = copy.overlays if copy.stands_in else objects
+    shared = copy.overlays if copy.mounted_at_origin else objects
     copy_path(copy, "", but=[*shared, *(f"{path}/worktrees" for path in repositories)])
     for name in shared:
         Path(copy.folder, name).mkdir()
-    for name in () if copy.stands_in else objects:  # git reads these through the link, and writes its own
+    for name in () if copy.mounted_at_origin else objects:  # git reads these through the link, and writes its own
         Path(copy.folder, name, "info").mkdir()
         Path(copy.folder, name, "info", "alternates").write_bytes(os.fsencode(f"{copy.origin}/{name}\n"))
-    for marker in () if copy.stands_in else (Path(copy.folder, path) for path in repositories):
+    for marker in () if copy.mounted_at_origin else (Path(copy.folder, path) for path in repositories):
         leads_to = os.path.realpath(named_in(str(marker)) if marker.is_file() else marker)
         if not Path(leads_to).is_relative_to(copy.folder):  # a commit would go into the user's own repository
             marker.unlink(missing_ok=True)
@@ -118,7 +118,7 @@ async def outcome(archive: Archive, run: str, copy: Copy) -> Attempt:
     store, events = archive.snapshots(), await archive.store.read(run)
     state, own, unseen = state_of(events), own_events(events), ""
     try:
-        copy = await measured(store, copy, events)
+        copy = await with_current_files(store, copy, events)
     except TooLarge as error:  # one attempt's flood of files must not hold up the others
         copy, unseen = replace(copy, last=copy.base), str(error)
     before = state_of(events[: len(events) - len(own)])
@@ -138,11 +138,11 @@ async def outcome(archive: Archive, run: str, copy: Copy) -> Attempt:
         run, copy, state.config.model.model_name, state.step - before.step,
         None if total is None else total - before.spend.cost, state.time, changes, not failure and done,
         unseen or failure,
-        audit.suspects(changes, before.config.agent.check, copy.origin), audit.changed_ignored(events, before.seq),
+        audit.changed_tests(changes, before.config.agent.check, copy.origin), audit.changed_ignored(events, before.seq),
     )  # fmt: skip
 
 
-async def seal(copy: Copy) -> None:
+async def delete_files(copy: Copy) -> None:
     """Saves a record that has the copy's `last` tree, and deletes its files."""
     copy.save()
     for folder in copy.folder, str(copy.place / ".layers"):

@@ -53,7 +53,7 @@ async def disqualification(
     return ""
 
 
-def suspects(paths: Iterable[str], check: str, origin: str) -> list[str]:
+def changed_tests(paths: Iterable[str], check: str, origin: str) -> list[str]:
     """Returns the paths that are tests, that say how tests run, or that the check names."""
     words = {os.path.normpath(moved(word, origin, ".")) for word in re.findall(r"[^\s'\";&|<>()=:]+", check)}
     words |= {f"{word.replace('.', '/')}.py" for word in words}  # as `python -m` names one

@@ -23,7 +23,7 @@ def is_installation(folder: Path) -> bool:
 def copy_path(copy: Copy, path: str, but: Collection[str] = ()) -> None:
     """Copies a file or a folder of the origin with its modes and times, but for caches and the paths in `but`.
 
-    Unless the copy stands in for the origin, what led to the origin then leads to the copy.
+    Unless the copy is mounted at the origin's path, what led to the origin then leads to the copy.
     """
     source, target = Path(copy.origin, path), Path(copy.folder, path)
     left_out, installations = {f"{copy.origin}/{name}" for name in but} | {str(copy.place.parents[1])}, list[Path]()
@@ -33,9 +33,9 @@ def copy_path(copy: Copy, path: str, but: Collection[str] = ()) -> None:
             installations.append(Path(moved(folder, copy.origin, copy.folder)))
         return [name for name in names if name not in CACHES and f"{folder}/{name}" not in left_out]
 
-    link = os.readlink if copy.stands_in else partial(link_target, copy=copy)
+    link = os.readlink if copy.mounted_at_origin else partial(link_target, copy=copy)
     copy_tree(str(source), str(target), chosen, link, tolerated=(FileNotFoundError, PermissionError))
-    for installation in () if copy.stands_in else installations:
+    for installation in () if copy.mounted_at_origin else installations:
         relocate(installation, copy)
 
 

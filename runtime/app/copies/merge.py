@@ -21,7 +21,7 @@ from runtime.adapters.snapshots.snapshot import TOO_LARGE, UNREADABLE, Snapshot,
 from runtime.adapters.snapshots.store import Change, GitStore
 from runtime.app.archive import Archive, Recording
 from runtime.app.copies.three_way import three_way
-from runtime.app.copies.work import measured, snapshot_of, workspaces
+from runtime.app.copies.work import snapshot_of, with_current_files, workspaces
 from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
@@ -67,12 +67,12 @@ class Merger:
     async def plan(self) -> MergePlan:
         """Returns what merging the copy's changes since its last merge would do."""
         copy, store = self.copy, self._store
-        work = await measured(store, copy, self._events)
+        work = await with_current_files(store, copy, self._events)
         plan, before = await self._plan(work.base, work.last, "run", work.modes)
         left = work.unheld | plan.left
         [theirs] = await store.changes([(work.base, work.last)])
         unmerged = {path: theirs[path].old for path in plan.left if path in theirs}
-        base = await store.kept_with(copy.keeper, work.last, unmerged) if unmerged else work.last
+        base = await store.kept_with(copy.snapshot_owner, work.last, unmerged) if unmerged else work.last
         modes = {name: plan.now.modes[name] for name in map(logged, plan.changes) if name in plan.now.modes}
         conflicts = {logged(path): why for path, why in plan.conflicts.items()}
         merge = Merge(before, plan.after, copy.base, modes, conflicts, time.time())
@@ -121,7 +121,7 @@ class Merger:
 
         It also returns the tree that it starts from: the checkout without what an unfinished merge or undo wrote.
         """
-        store, keeper = self._store, self.copy.keeper
+        store, owner = self._store, self.copy.snapshot_owner
         wanted, *unfinished = await store.changes([(base, theirs), *self.copy.writing])
         self._held = set(wanted).union(*unfinished)
         clear_drafts(self._checkout, [path for changes in unfinished for path in changes])
@@ -130,17 +130,17 @@ class Merger:
         for changes in reversed(unfinished):
             present = await store.files(ours)
             written = {path: old for path, (old, new) in changes.items() if present.get(path) == new}
-            ours = await store.kept_with(keeper, ours, written)
+            ours = await store.kept_with(owner, ours, written)
         async with store.writing():
             merged = await three_way(store, self._checkout, base, ours, theirs, label)
-            store.keep(keeper, merged.tree)
+            store.keep(owner, merged.tree)
         [changes] = await store.changes([(now.tree, merged.tree)])
         unheld = (path for path in wanted if now.skipped.get(logged(path)) in (TOO_LARGE, UNREADABLE))
         left = {path: f"yours is {now.why_skipped(path)}, so no snapshot holds it" for path in unheld}
         left = self._with_obstacles(left, changes, wanted)
         possible = {path: change for path, change in changes.items() if path not in left}
         stay = {path: changes[path].old for path in left if path in changes}
-        after = await store.kept_with(keeper, merged.tree, stay) if stay else merged.tree
+        after = await store.kept_with(owner, merged.tree, stay) if stay else merged.tree
         conflicts = {path: why for path, why in merged.conflicts.items() if path not in left}
         return MergePlan(now, after, possible, conflicts, left, modes, record or self.copy), ours
 
@@ -161,7 +161,7 @@ class Merger:
     async def _take(self) -> Snapshot:
         try:
             limits = self._state.config.snapshots
-            return await snapshot_of(self._store, self.copy.origin, self.copy.keeper, limits, self._held)
+            return await snapshot_of(self._store, self.copy.origin, self.copy.snapshot_owner, limits, self._held)
         except (Failure, OSError) as error:
             raise InputError(f"Nothing was merged, since the checkout cannot be saved first. {error}") from error
 

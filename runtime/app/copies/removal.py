@@ -12,10 +12,10 @@ from runtime.adapters.copies import Copy
 from runtime.adapters.git import GitFailed, split
 from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged
 from runtime.app.archive import Archive
-from runtime.app.copies import contest, worktrees
+from runtime.app.copies import best_of_state, worktrees
 from runtime.app.copies.files import is_installation
 from runtime.app.copies.merge import merging
-from runtime.app.copies.work import is_same, measured, snapshot_of, workspaces
+from runtime.app.copies.work import is_same, snapshot_of, with_current_files, workspaces
 from runtime.app.copies.worktrees import status, user_git
 from runtime.core.fold import state_of
 from runtime.errors import InputError
@@ -26,7 +26,7 @@ from runtime.view.wording import listed
 NAMES_SHOWN = 8
 
 
-async def work_at_stake(archive: Archive, run: str, going: Collection[str]) -> str:
+async def unsaved_work(archive: Archive, run: str, going: Collection[str]) -> str:
     """Returns what work would be lost with a run's worktrees if the runs in `going` are deleted, and how to keep it."""
     found, events = await _copies_that_go(archive, run, going)
     for copy in found:
@@ -56,7 +56,7 @@ async def remove_copies(archive: Archive, runs: Collection[str]) -> list[str]:
         if await archive.store.has_writer(run):
             await (await archive.store.open(run))[0].close()
     for run in runs:
-        await contest.abandon(archive, run)
+        await best_of_state.abandon(archive, run)
     reports = []
     for run in runs:
         for copy in (await _copies_that_go(archive, run, runs))[0]:
@@ -77,7 +77,7 @@ async def _copies_that_go(archive: Archive, run: str, going: Collection[str]) ->
 
 async def _unmerged(archive: Archive, copy: Copy, events: Sequence[ev.Event]) -> list[str]:
     """Returns the paths whose changes in a worktree the checkout lacks, unless git has merged them into a branch."""
-    work = await measured(archive.snapshots(), copy, events)
+    work = await with_current_files(archive.snapshots(), copy, events)
     [changes] = await archive.snapshots().changes([(work.base, work.last)])
     if not changes:
         return sorted(work.unheld)
@@ -106,7 +106,7 @@ async def _merged_and_gone(archive: Archive, copy: Copy, limits: SnapshotsConfig
     latest = {path: (old, new) for changes in merges for path, (old, new) in changes.items() if new}
     now = {}
     if latest and os.path.isdir(copy.origin):
-        now = await store.files((await snapshot_of(store, copy.origin, copy.keeper, limits, latest)).tree)
+        now = await store.files((await snapshot_of(store, copy.origin, copy.snapshot_owner, limits, latest)).tree)
     gone = {path: new.blob for path, (old, new) in latest.items() if now.get(path) == old}
     held = ""
     with suppress(GitFailed):

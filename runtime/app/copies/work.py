@@ -33,22 +33,22 @@ def workspaces(events: Sequence[ev.Event]) -> Iterator[tuple[int, str]]:
 
 
 async def snapshot_of(
-    store: GitStore, folder: str, keeper: str, limits: SnapshotsConfig, also: Collection[str] = ()
+    store: GitStore, folder: str, owner: str, limits: SnapshotsConfig, also: Collection[str] = ()
 ) -> Snapshot:
     """Takes one snapshot of a folder."""
     with closing(Snapshotter(store, folder)) as snapshotter:
-        return await snapshotter.take(keeper, limits, also)
+        return await snapshotter.take(owner, limits, also)
 
 
-async def begun(store: GitStore, copy: Copy, limits: SnapshotsConfig) -> Copy:
+async def record_base(store: GitStore, copy: Copy, limits: SnapshotsConfig) -> Copy:
     """Records a new copy's files as its base, which marks it complete."""
-    first = await snapshot_of(store, copy.folder, copy.keeper, limits)
+    first = await snapshot_of(store, copy.folder, copy.snapshot_owner, limits)
     copy = replace(copy, base=first.tree, skipped=first.skipped, made=time.time())
     copy.save()
     return copy
 
 
-async def measured(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> Copy:
+async def with_current_files(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> Copy:
     """Returns the record with `last` set to the copy's work as it is now. It saves nothing.
 
     An ignored file counts if the run's snapshots saw it change, as they do when a file tool edits it. What only an
@@ -59,13 +59,17 @@ async def measured(store: GitStore, copy: Copy, events: Sequence[ev.Event]) -> C
     if not os.path.isdir(copy.folder):
         raise InputError(f"{copy.folder} is gone. `runtime fork --into DIR` writes a run's last files to a folder.")
     base, edited = await store.files(copy.base), await edits_of(store, copy, events)
-    now = await snapshot_of(store, copy.folder, copy.keeper, state_of(events).config.snapshots, {*base, *edited})
+    now = await snapshot_of(
+        store, copy.folder, copy.snapshot_owner, state_of(events).config.snapshots, {*base, *edited}
+    )
     was_skipped = Snapshot(copy.base, copy.skipped, {}).why_skipped
     unseen = {path: edits[0].old for path, edits in edited.items() if path not in base and was_skipped(path)}
     outgrown: dict[str, Version | None] = {path: base[path] for path in base if now.why_skipped(path)}  # not deleted
     unwanted = dict.fromkeys(() if copy.branch else _made_by_checks(edited, events) - base.keys())
-    start = await store.kept_with(copy.keeper, copy.base, unseen) if unseen else copy.base
-    last = await store.kept_with(copy.keeper, now.tree, outgrown | unwanted) if outgrown or unwanted else now.tree
+    start = await store.kept_with(copy.snapshot_owner, copy.base, unseen) if unseen else copy.base
+    last = (
+        await store.kept_with(copy.snapshot_owner, now.tree, outgrown | unwanted) if outgrown or unwanted else now.tree
+    )
     return replace(copy, base=start, last=last, modes=now.modes, unheld=_unheld(copy, now))
 
 

@@ -17,7 +17,7 @@ from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive
 from runtime.app.copies.files import copy_path, is_installation
-from runtime.app.copies.work import begun, snapshot_of
+from runtime.app.copies.work import record_base, snapshot_of
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
 from runtime.view.wording import count, listed
@@ -58,7 +58,7 @@ async def create(archive: Archive, config: Config, name: str) -> tuple[Copy, lis
         await user_git(top, "worktree", "add", "--quiet", "-b", copy.branch, copy.folder, "HEAD")
         await _check_out_submodules(top, copy.folder)
         notices = await _uncommitted(top) + await _copy_ignored(archive, copy, config)
-        return await begun(archive.snapshots(), copy, config.snapshots), notices
+        return await record_base(archive.snapshots(), copy, config.snapshots), notices
     except BaseException as error:
         with anyio.CancelScope(shield=True):
             await discard(archive, copy)
@@ -76,7 +76,7 @@ async def runs_in(archive: Archive, copy: Copy) -> list[str]:
 async def is_untouched(archive: Archive, copy: Copy, config: Config) -> bool:
     """Returns whether a worktree's files are as they were made."""
     store = archive.snapshots()
-    return (await snapshot_of(store, copy.folder, copy.keeper, config.snapshots)).tree == copy.base
+    return (await snapshot_of(store, copy.folder, copy.snapshot_owner, config.snapshots)).tree == copy.base
 
 
 async def discard(archive: Archive, copy: Copy) -> str:
@@ -92,7 +92,7 @@ async def discard(archive: Archive, copy: Copy) -> str:
             if set(os.fsdecode(holders).split()) - {f"refs/heads/{copy.branch}", "refs/stash"}:
                 await user_git(copy.origin, "branch", "-D", copy.branch)
                 kept = ""
-    archive.snapshots().release(copy.keeper)
+    archive.snapshots().release(copy.snapshot_owner)
     await anyio.to_thread.run_sync(remove, str(copy.place))
     return kept
 

@@ -12,7 +12,8 @@ from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
 from runtime.app.policies import policies_of
-from runtime.app.travel.what_if import bounded, differences, explain
+from runtime.app.travel.what_if import differences, explain
+from runtime.app.untrusted import bounded
 from runtime.core.decide import decide
 from runtime.core.fold import Fold, rewound_to, state_of
 from runtime.core.policies import Policies

@@ -150,7 +150,7 @@ class Workspace:
         site = Site(run, config, self._secrets.child_environ(config.environment.forward_env), self._archive.home)
         lost, environment = await self._environments.open(site, resumed), self._environments.of(config)
         if resumed and not (environment.shares_files or self._wiring.parent):
-            from runtime.app.travel.inside import fill_fork
+            from runtime.app.travel.containers import fill_fork
 
             if await fill_fork(self._archive, run, environment, config):
                 lost = FORKED_INSIDE

@@ -1,1 +1,1 @@
-"""Subagents: `delegate` is the tool that runs them, and `terms` derives their settings, budgets and results."""
+"""Subagents: `delegate` is the tool that runs them, and `inheritance` derives their settings, budgets and results."""

@@ -25,7 +25,7 @@ from runtime.app.config.check import checked
 from runtime.app.config.layers import Layer
 from runtime.app.documents import Reader
 from runtime.app.run import Run
-from runtime.app.subagents.terms import answer_for, budget, result_of, same_prompt, settings
+from runtime.app.subagents.inheritance import answer_for, budget, result_of, same_prompt, settings
 from runtime.core import patch
 from runtime.core.fold import state_of
 from runtime.core.reducer import reduce

@@ -1,1 +1,1 @@
-"""Time travel over stored runs: fork, rewind, diff, blame, bisect, replay and rerun."""
+"""Time travel over stored runs: fork, rewind, diff, blame, bisect and what-if replay."""

@@ -9,7 +9,7 @@ from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.tasks import Countdown, first
 from runtime.app.travel.changes import no_snapshot
-from runtime.app.travel.inside import scratch_inside
+from runtime.app.travel.containers import scratch_inside
 from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import live, live_steps, spans
 from runtime.errors import InputError

@@ -99,7 +99,7 @@ async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone:
     if why := (not first.old and first.before.why_skipped(path)) or (not last.new and last.after.why_skipped(path)):
         work.omitted[path] = _skipped(why, last.author)
         return
-    doubts = [why_uncertain(edit.span, path) for edit in edits if edit.author == "uncertain" and not alone]
+    reasons = [why_uncertain(edit.span, path) for edit in edits if edit.author == "uncertain" and not alone]
     own = [edit for edit in edits if edit.author != "uncertain" or alone]
     start = version = own[0].old if own else None
     problem = ""
@@ -116,8 +116,8 @@ async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone:
             problem = ENTANGLED
     if start != version:
         work.changes[path] = Change(start, version)
-    if (problem or doubts) and (start != version or first.old != last.new):
-        work.omitted[path] = Omission(problem or doubts[0])
+    if (problem or reasons) and (start != version or first.old != last.new):
+        work.omitted[path] = Omission(problem or reasons[0])
 
 
 async def _merged(store: GitStore, edit: Edit, onto: Version | None) -> Version | None:

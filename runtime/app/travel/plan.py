@@ -10,9 +10,9 @@ from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import Change, GitStore, Version
 from runtime.app.travel.branches import RefChanges, ref_changes
 from runtime.app.travel.changes import Edit, edits_in, unheld_changes
-from runtime.app.travel.doubts import PathHistory, doubt_copies, doubt_unbracketed, history_of
 from runtime.app.travel.modes import modes_to_restore
 from runtime.app.travel.moments import Moment
+from runtime.app.travel.protection import PathHistory, history_of, protect_copies, protect_older_files
 from runtime.app.travel.timeline import Span
 
 YOURS = "it is yours: it changed outside the run's actions"
@@ -28,7 +28,7 @@ class PlannedFile:
     """The snapshot that it comes from, or for a file that is to go, the one that the rewind goes back to."""
     certain: bool
     """It is known to be the run's own work, and not a save of the user's during a command."""
-    doubt: str
+    keep_reason: str
     """Why it may be the user's own, and so stays unless the rewind is forced."""
     before_a_loss: bool = False
     """It was written before a step removed a file that no snapshot holds, so some of that may be in it."""
@@ -36,7 +36,7 @@ class PlannedFile:
     @property
     def risked(self) -> bool:
         """Whether restoring it may remove the only copy of something of the user's."""
-        return bool(self.change.old and (self.doubt or self.before_a_loss or not self.certain))
+        return bool(self.change.old and (self.keep_reason or self.before_a_loss or not self.certain))
 
 
 @dataclass
@@ -85,8 +85,10 @@ class Plan:
 
     def resolve(self) -> None:
         """Recomputes `items` and `left`."""
-        doubts = {path: item.doubt for path, item in self.possible.items() if item.doubt and not self.forced}
-        self.left = doubts | self.impossible
+        reasons = {
+            path: item.keep_reason for path, item in self.possible.items() if item.keep_reason and not self.forced
+        }
+        self.left = reasons | self.impossible
         while True:  # what stays may be in the way of another
             self.items = {path: item for path, item in self.possible.items() if path not in self.left}
             if not (blocked := obstacles(self.workspace, self.changes)):
@@ -112,7 +114,7 @@ async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span]) -> None
         histories[path] = history_of(path, mine, version, await _half_written(store, mine, version))
         if why := _unrestorable(plan.workspace, path, mine[0], version, now):
             histories[path].stuck, remarks[path] = True, why
-    doubt_unbracketed(plan.workspace, histories, original)
+    protect_older_files(plan.workspace, histories, original)
 
     loss = max((span.start for span in undone if span.vanished), default=0)
     while True:  # what cannot go back may live on in another file, which then has to stay too
@@ -120,7 +122,7 @@ async def plan_files(plan: Plan, store: GitStore, every: Sequence[Span]) -> None
         plan.possible = {path: _item(history, start, loss) for path, history in movable.items()}
         plan.impossible = {path: why for path, why in remarks.items() if path not in movable}
         plan.resolve()
-        if not doubt_copies(histories, undone, original, plan.left):
+        if not protect_copies(histories, undone, original, plan.left):
             break
     plan.old_modes = await modes_to_restore(store, plan.workspace, undone, now)
     plan.refs = ref_changes(undone, now)
@@ -141,7 +143,7 @@ def _item(history: PathHistory, start: Snapshot, loss: int) -> PlannedFile:
     """Returns a file's part in the plan. `loss` is the start of the last span in which an unheld file vanished."""
     first, certain = history.edits[0], all(edit.author in ("tool", "rewind") for edit in history.edits)
     change, then = Change(history.now, first.old), first.before if first.old else start
-    return PlannedFile(change, then, certain, history.doubt, before_a_loss=first.span.start < loss)
+    return PlannedFile(change, then, certain, history.keep_reason, before_a_loss=first.span.start < loss)
 
 
 def _unrestorable(workspace: Path, path: str, first: Edit, version: Version | None, now: Snapshot) -> str:

@@ -19,7 +19,7 @@ from runtime.app.export.bundle.objects import is_safe
 from runtime.app.export.log import HostScrubber, scrubbed_events
 from runtime.app.export.renaming import RenamingScrubber
 from runtime.app.export.sharing import child_recording
-from runtime.app.travel.what_if import bounded
+from runtime.app.untrusted import bounded
 from runtime.schemas import events as ev
 
 

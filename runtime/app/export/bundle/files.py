@@ -53,7 +53,7 @@ class Files:
                     self.versions[path].add(new.blob)
         self.left_out: dict[str, str] = {}
         self.masked: list[str] = []
-        self._barred: dict[str, str] = {}
+        self._excluded: dict[str, str] = {}
         self._suspect: set[str] = set()
         self._trees: dict[str, str] = {}
         self._lacking: Exposed = {}
@@ -63,22 +63,22 @@ class Files:
         """Lists the files of these trees, or raises `SnapshotMissing`."""
         return cls(store, dict(zip(names, await store.changes(list(pairwise([EMPTY, *names]))), strict=True)), scrub)
 
-    async def learn(self, barred: dict[str, str], workspace: str) -> None:
+    async def learn(self, excluded: dict[str, str], workspace: str) -> None:
         """Notes the paths to leave out, and has the scrubber learn each secret that a file held at any step."""
-        self._barred = barred
-        for path in (path for path, why in barred.items() if why == SECRET):
+        self._excluded = excluded
+        for path in (path for path, why in excluded.items() if why == SECRET):
             async for _, content in self._contents([path]):
                 text = content[:MAX_FILE_BYTES].decode(json.detect_encoding(content), "replace")
                 values = () if "\0" in text else in_secret_file(text, os.path.basename(logged(path)))
                 self._scrub.secrets.add(pair for pair in values if pair[1] not in workspace)
-        async for blob, content in self._contents(self.versions.keys() - barred.keys()):
+        async for blob, content in self._contents(self.versions.keys() - excluded.keys()):
             if self._scrubbed(content) != content:
                 self._suspect.add(blob)
 
     async def write(self, writer: Writer) -> None:
         """Adds the scrubbed files and trees to a bundle."""
         named = [path for path in self.versions if self._scrub.has_key(os.fsencode(path))]
-        self.left_out = dict.fromkeys(named, WITHHELD) | self._barred
+        self.left_out = dict.fromkeys(named, WITHHELD) | self._excluded
         kept, blobs = self.versions.keys() - self.left_out.keys(), dict[str, str]()
         async for blob, content in self._contents(kept):
             suspect = blob in self._suspect or self._scrub.secrets.found_in(content)

@@ -76,12 +76,12 @@ async def _ignored(store: GitStore, runs: Sequence[Recording], paths: Collection
     roots = {setup.workspace for run in runs for setup in setups_of(run.events)}
     files = {file for event in events if type(event) is ev.ActionFinished for file in event.outcome.files}
     touched = {file.removeprefix(f"{root.rstrip('/')}/") for file in files for root in roots}
-    doubtful = set(paths) - ((await store.files(first)).keys() - touched)
+    candidates = set(paths) - ((await store.files(first)).keys() - touched)
     taken = [event for event in events if type(event) is ev.SnapshotTaken]
     ever = Snapshot("", {path: why for event in taken for path, why in event.skipped.items() if why == IGNORED}, {})
-    found = set(filter(ever.why_skipped, doubtful))
+    found = set(filter(ever.why_skipped, candidates))
     for tree in {first, last.tree}:
-        found.update(await _ignored_in(store, tree, doubtful))
+        found.update(await _ignored_in(store, tree, candidates))
     *_, setup = setups_of(main.events)
     if main.native and not last.remote and os.path.isdir(cwd := setup.config.environment.cwd):
         project = await project_of(Path(cwd))

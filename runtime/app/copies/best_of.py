@@ -30,8 +30,8 @@ from runtime.app.config.layers import Layer, Tree, merged
 from runtime.app.config.load import reload
 from runtime.app.copies import attempts, worktrees
 from runtime.app.copies.attempts import Attempt
-from runtime.app.copies.contest import Contest, save
-from runtime.app.copies.work import begun
+from runtime.app.copies.best_of_state import BestOfState, save
+from runtime.app.copies.work import record_base
 from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.core.state import State
@@ -75,25 +75,25 @@ class SharedBudget(Totals):
         return super().admit(worst, estimate, in_flight, reserves)
 
 
-class Race:
-    """Runs one contest in this process. It is the scheduler's observer, and passes what it is told on to a display."""
+class BestOfRunner:
+    """Runs one best of N in this process. It is the scheduler's observer, and forwards its calls to a display."""
 
-    def __init__(self, agent: Agent, contest: Contest, batch: str, results: Results) -> None:
-        self.contest, self._agent, self._archive = contest, agent, Archive(agent.services)
+    def __init__(self, agent: Agent, best_of: BestOfState, batch: str, results: Results) -> None:
+        self.best_of, self._agent, self._archive = best_of, agent, Archive(agent.services)
         self._batch, self._results = batch, results
-        self.runs = [f"{batch}-{number}" for number in range(1, contest.size + 1)]
+        self.runs = [f"{batch}-{number}" for number in range(1, best_of.size + 1)]
         self._copies: dict[str, Copy] = {}
         self._skipped: dict[str, str] | None = None
         self._surveying, self._cores = anyio.Lock(), anyio.Semaphore(os.cpu_count() or 1)
-        self._ended, self._to_judge = anyio.create_memory_object_stream[str](contest.size)
+        self._ended, self._to_judge = anyio.create_memory_object_stream[str](best_of.size)
         self.state: State
         self.scheduler: Scheduler
         self._display: Observer
 
     async def prepare(self) -> None:
         """Makes the copies and the forks that are not there yet."""
-        store, contest = self._archive.store, self.contest
-        events = await store.read(contest.run)
+        store, best_of = self._archive.store, self.best_of
+        events = await store.read(best_of.run)
         self.state, jobs = state_of(events), []
         async with task_group() as group:
             for run in self.runs:
@@ -102,9 +102,9 @@ class Race:
             copy = self._copies[run]
             if not await store.has(run):
                 moved = ev.ConfigChanged({"config": {"environment": {"cwd": copy.folder}}})
-                await self._archive.fork(events, moved, *filter(None, [contest.message]), id=run, role="batch")
-            name = contest.variant(number)
-            variant = Layer(name, contest.variants.get(name, {}))
+                await self._archive.fork(events, moved, *filter(None, [best_of.message]), id=run, role="batch")
+            name = best_of.variant(number)
+            variant = Layer(name, best_of.variants.get(name, {}))
             confined = attempts.confinement(reload(self.state.config, [variant]).config, copy)
             task = Task(f"attempt {number}" + (f" ({name})" if name else ""), "", copy.folder)
             jobs.append(AttemptJob(task, run, copy.folder, settings=merged([variant, Layer("", confined)])))
@@ -120,15 +120,15 @@ class Race:
             for summary in sorted((each.summary for each in stopped), key=lambda summary: summary.time):
                 if summary.status == "done":  # before a kill
                     await self._judge(summary.id)
-            if self.contest.winner or self.scheduler.stopping:
+            if self.best_of.winner or self.scheduler.stopping:
                 return
             async with anyio.create_task_group() as trial:
                 trial.start_soon(self._try_the_check)
                 async with anyio.create_task_group() as group:
-                    group.start_soon(self._referee)
+                    group.start_soon(self._judge_finished)
                     with self._ended:
                         await self.scheduler.run(left, max_concurrency(len(left), left), self)
-                stopped_early = self.scheduler.stopping and not self.contest.winner
+                stopped_early = self.scheduler.stopping and not self.best_of.winner
                 trial.cancel_scope.deadline = anyio.current_time() + (0 if stopped_early else TRIAL_GRACE_SECONDS)
 
     async def outcomes(self) -> list[Attempt]:
@@ -139,9 +139,9 @@ class Race:
         """Deletes the copies' files. Each attempt can still be compared and merged."""
         for attempt in outcomes:
             if (record := copies.find(attempt.copy.folder, self._archive.home)) and record.last:
-                await attempts.seal(record)  # it may have been merged since
+                await attempts.delete_files(record)  # it may have been merged since
             else:
-                await attempts.seal(attempt.copy)
+                await attempts.delete_files(attempt.copy)
         await worktrees.discard(self._archive, self._blank(f"{self._batch}-0"))
 
     def opened(self, run: Run) -> None:
@@ -156,18 +156,18 @@ class Race:
         self._display.opened(run)
 
     def ended(self, result: TaskResult, line: Mapping[str, Any]) -> None:
-        """Hands an attempt that is done to the referee."""
+        """Hands an attempt that is done to `_judge_finished`."""
         if result.run and result.status == "done":
             self._ended.send_nowait(result.run)
         self._display.ended(result, line)
 
-    async def _referee(self) -> None:
+    async def _judge_finished(self) -> None:
         async for run in self._to_judge:
             await self._judge(run)
 
     async def _judge(self, run: str) -> None:
         """Makes an attempt the winner, and stops the rest, if it is the first to have passed the check."""
-        if self.contest.winner or not self.state.config.agent.check:
+        if self.best_of.winner or not self.state.config.agent.check:
             return
         if (await attempts.outcome(self._archive, run, self._copies[run])).finished:
             self._update(winner=run)
@@ -176,7 +176,7 @@ class Race:
     async def _try_the_check(self) -> None:
         """Runs the check on a copy that nobody has worked in. If that cannot be done, its result stays unknown."""
         agent, run = self.state.config.agent, f"{self._batch}-0"
-        if not agent.check or agent.confirm_check or self.contest.passed_before is not None:
+        if not agent.check or agent.confirm_check or self.best_of.passed_before is not None:
             return
         if self.state.config.environment.environment_class not in attempts.ON_THIS_MACHINE:
             return  # it would leave a container behind
@@ -197,7 +197,9 @@ class Race:
         copy = copies.find(self._blank(run).folder, self._archive.home)
         if not (copy and copy.base and await self._archive.store.has(run)):
             async with self._cores:
-                copy = await begun(self._archive.snapshots(), await self._filled(run), self.state.config.snapshots)
+                copy = await record_base(
+                    self._archive.snapshots(), await self._filled(run), self.state.config.snapshots
+                )
         self._copies[run] = copy
 
     async def _filled(self, run: str) -> Copy:
@@ -214,14 +216,14 @@ class Race:
             return await anyio.to_thread.run_sync(attempts.fill, copy, self._skipped, executable)
         except OSError as error:
             raise Failure(
-                f"Cannot copy the workspace: {error}. Once that is fixed: runtime resume {self.contest.run}"
+                f"Cannot copy the workspace: {error}. Once that is fixed: runtime resume {self.best_of.run}"
             ) from None
 
     def _blank(self, run: str) -> Copy:
         origin = self.state.config.environment.cwd
         folder = copies.root(self._archive.home) / run / Path(origin).name.lstrip(".")
-        return Copy(str(folder), origin, stands_in=self.contest.sandboxed)
+        return Copy(str(folder), origin, mounted_at_origin=self.best_of.sandboxed)
 
     def _update(self, **changes: Any) -> None:
-        self.contest = replace(self.contest, **changes)
-        save(self._archive, self.contest)
+        self.best_of = replace(self.best_of, **changes)
+        save(self._archive, self.best_of)

@@ -37,11 +37,11 @@ async def beat(database: Database, name: str, slots: int, runs: Sequence[str]) -
 
 
 async def leave(database: Database, name: str) -> None:
-    """Takes a worker that is stopping off the roster, with those that have been silent for a day."""
+    """Deletes the heartbeat of a worker that is stopping, and of those that have been silent for a day."""
     await database("delete from runtime.workers where name = %(name)s or seen < now() - interval '1 day'", name=name)
 
 
-async def heartbeats(database: Database) -> dict[str, Heartbeat]:
+async def latest(database: Database) -> dict[str, Heartbeat]:
     """Returns the last heartbeat of each worker that has not left."""
     statement = f"select name, seen, extract(epoch from now() - seen)::float8, {ALIVE}, slots from runtime.workers"
     return {name: Heartbeat(*rest) for name, *rest in sorted(await database(statement))}

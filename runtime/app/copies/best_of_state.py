@@ -13,14 +13,14 @@ import msgspec
 from runtime.adapters import copies, disk
 from runtime.adapters.copies import Copy
 from runtime.app.archive import Archive
-from runtime.app.batch.results import Results, held
+from runtime.app.batch.results import Results, locked_output
 from runtime.app.config.layers import Tree
 from runtime.app.copies import worktrees
 from runtime.errors import InputError
 from runtime.schemas import events as ev
 
 
-class Contest(msgspec.Struct, frozen=True):
+class BestOfState(msgspec.Struct, frozen=True):
     """What a best of N was asked to do."""
 
     run: str
@@ -39,32 +39,32 @@ class Contest(msgspec.Struct, frozen=True):
         return list(self.variants)[(number - 1) % len(self.variants)] if self.variants else ""
 
 
-def read(archive: Archive, run: str) -> Contest | None:
+def read(archive: Archive, run: str) -> BestOfState | None:
     """Returns a run's unfinished best of N, if it has one."""
-    file = copies.contest_file(run, archive.home)
+    file = copies.best_of_file(run, archive.home)
     try:
-        return msgspec.json.decode(file.read_bytes(), type=Contest) if file.exists() else None
+        return msgspec.json.decode(file.read_bytes(), type=BestOfState) if file.exists() else None
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(f"Cannot read {file}: {error}. Delete its folder to give that best of N up.") from None
 
 
-def save(archive: Archive, contest: Contest) -> None:
-    """Writes a contest's file. From then on, resuming its run resumes the contest."""
-    disk.write_private(copies.contest_file(contest.run, archive.home), msgspec.json.encode(contest))
+def save(archive: Archive, best_of: BestOfState) -> None:
+    """Writes a best of N's file. From then on, resuming its run resumes the best of N."""
+    disk.write_private(copies.best_of_file(best_of.run, archive.home), msgspec.json.encode(best_of))
 
 
 def close(archive: Archive, run: str) -> None:
-    """Deletes a contest's folder, its file first."""
-    (file := copies.contest_file(run, archive.home)).unlink(missing_ok=True)
+    """Deletes a best of N's folder, its file first."""
+    (file := copies.best_of_file(run, archive.home)).unlink(missing_ok=True)
     shutil.rmtree(file.parent, ignore_errors=True)
 
 
 @contextmanager
-def holding(archive: Archive, run: str) -> Iterator[tuple[str, Results]]:
-    """Locks a run's contest for this process, and yields the id that starts those of its attempts."""
+def locked(archive: Archive, run: str) -> Iterator[tuple[str, Results]]:
+    """Locks a run's best of N for this process, and yields the id that starts those of its attempts."""
     with ExitStack() as stack:
         try:
-            locked = stack.enter_context(held(copies.contest_file(run, archive.home).parent))
+            locked = stack.enter_context(locked_output(copies.best_of_file(run, archive.home).parent))
         except InputError as error:
             busy = f"The attempts of run {run} are under way in another process."
             raise (InputError(busy) if "Another batch" in str(error) else error) from None
@@ -72,9 +72,9 @@ def holding(archive: Archive, run: str) -> Iterator[tuple[str, Results]]:
 
 
 async def abandon(archive: Archive, run: str) -> None:
-    """Gives up a run's unfinished contest, if it has one, and deletes the copies. The attempts' runs stay."""
-    if copies.contest_file(run, archive.home).parent.is_dir():
-        with holding(archive, run) as (batch, _):
+    """Gives up a run's unfinished best of N, if it has one, and deletes the copies. The attempts' runs stay."""
+    if copies.best_of_file(run, archive.home).parent.is_dir():
+        with locked(archive, run) as (batch, _):
             for place in copies.root(archive.home).glob(f"{batch}-*"):
                 await worktrees.discard(archive, Copy(str(place / "files"), ""))
             close(archive, run)

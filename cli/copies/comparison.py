@@ -6,22 +6,22 @@ from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.snapshot import logged
 from runtime.app.archive import Archive
 from runtime.app.copies.attempts import Attempt
-from runtime.app.copies.contest import Contest
+from runtime.app.copies.best_of_state import BestOfState
 from runtime.cli.rewinding import from_terminal
 from runtime.cli.text import columns, say
 from runtime.core.fold import state_of
 from runtime.view.wording import count, dollars, line, listed
 
 
-async def table(archive: Archive, outcomes: Sequence[Attempt], contest: Contest, checked: bool) -> str:
+async def table(archive: Archive, outcomes: Sequence[Attempt], best_of: BestOfState, checked: bool) -> str:
     """Returns a row for each attempt, with its cost, its changes and its result, and then the total."""
     rows = [("#", "RUN", "MODEL", "STEPS", "COST", "CHANGES", "RESULT")]
     for number, attempt in enumerate(outcomes, 1):
         result = attempt.failure or ("It passed the check too." if checked else "It finished.")
         rows.append((
-            str(number), attempt.run, line(contest.variant(number) or attempt.model, 40), str(attempt.steps),
+            str(number), attempt.run, line(best_of.variant(number) or attempt.model, 40), str(attempt.steps),
             "?" if attempt.cost is None else dollars(attempt.cost), await _size(archive, attempt),
-            "It won." if attempt.run == contest.winner else line(result, 240),
+            "It won." if attempt.run == best_of.winner else line(result, 240),
         ))  # fmt: skip
     costs = [attempt.cost for attempt in outcomes]
     return f"{columns(rows)}\nIn all: {dollars(None if None in costs else sum(filter(None, costs)))}."
@@ -30,7 +30,7 @@ async def table(archive: Archive, outcomes: Sequence[Attempt], contest: Contest,
 def as_json(attempt: Attempt) -> dict[str, object]:
     """Returns an attempt as `--json` prints it."""
     fields = {name: getattr(attempt, name) for name in ("run", "model", "steps", "cost", "finished", "failure")}
-    return fields | {"changed": list(map(logged, attempt.changes)), "changed_tests": attempt.suspects}
+    return fields | {"changed": list(map(logged, attempt.changes)), "changed_tests": attempt.changed_tests}
 
 
 def nothing_landed(attempts: Sequence[Attempt], to_pick: bool) -> str:
