@@ -24,7 +24,7 @@ class PlainRenderer:
 
     def __init__(self, write: Callable[[str], object], live: bool = False) -> None:
         self._write, self._live = write, live
-        self._line_open, self._last = False, ""
+        self._line_open, self._last, self._run = False, "", ""
 
     def show(self, update: up.Update) -> None:
         """Writes what an update has to say, if anything."""
@@ -56,8 +56,10 @@ class PlainRenderer:
             case up.ModelCall(failure=ev.ModelFailed() as failure) if not self._live:  # live, a retry or a stop says it
                 return f"[{failure.message}]"
             case up.Configured() if update.cause != "changed":
-                config = update.setup.config
-                return f"[run {update.run} {update.cause}: {config.model.model_name}, {config.agent.mode} mode]"
+                config, is_copy = update.setup.config, update.cause == "forked"
+                cause = "imported" if is_copy and update.run == self._run else update.cause  # a fork has a new id
+                self._run = update.run
+                return f"[run {update.run} {cause}: {config.model.model_name}, {config.agent.mode} mode]"
             case up.UserInput() if not self._live:
                 return " ".join([">", update.text, *("[image]" for _ in update.images)])
             case up.Question(kind="approval") if update.subject:
@@ -96,7 +98,7 @@ class PlainRenderer:
         return clip(text, LIVE_OUTPUT_CHARS) if self._live else text
 
 
-class StoredRun:
+class TranscriptRenderer:
     """Renders a stored run, with each subagent's run indented where it answers."""
 
     def __init__(self, archive: Archive, first: ev.Event, within: frozenset[str] = frozenset()) -> None:
@@ -129,7 +131,7 @@ class StoredRun:
             return
         try:
             events = await self._archive.store.read(item.child)
-            inner = StoredRun(self._archive, events[0], self._within | {item.child})
+            inner = TranscriptRenderer(self._archive, events[0], self._within | {item.child})
             await inner.add(events)
             await inner.end()
             text = inner.take()

@@ -7,7 +7,7 @@ import typer
 from runtime.cli.options import Json
 from runtime.cli.text import local_date, out, out_json, say
 from runtime.cli.waiting import waiting
-from runtime.errors import Failure, InputError
+from runtime.errors import InputError
 from runtime.view.wording import dollars, line
 
 if TYPE_CHECKING:
@@ -27,13 +27,17 @@ async def command(
     """List the runs of this folder, the latest first."""
     from msgspec.structs import asdict
 
-    from runtime.adapters import copies, folders
+    from runtime.adapters import folders
     from runtime.app.archive import Archive, belongs_to
+    from runtime.cli import summaries
 
     if search is not None and not search.strip():
         raise InputError("--search takes the text to look for.")
     archive, here = Archive(), folders.real()
-    runs = [run for run in await _summaries(archive) if everywhere or belongs_to(run, here)]
+    runs, note = await summaries.reachable(archive)
+    if note:
+        say(note)
+    runs = [run for run in runs if everywhere or belongs_to(run, here)]
     matches = await _matches(archive, runs, search) if search else {}
     runs = [run for run in runs if run.id in matches or not search]
     if json:
@@ -49,13 +53,8 @@ async def command(
     rows = [f"{'ID':{width}}  {'STATUS':11}  STEPS  {'COST':>8}  {'LAST USED':16}  {heading}TASK"]
     for run in runs:
         cost = "unknown" if run.cost is None else dollars(run.cost)
-        origin = "(fork of {} at {}) ".format(*run.forked_from) if run.forked_from else ""
-        if run.role != "main":
-            is_attempt = run.role == "batch" and run.cwd.startswith(f"{copies.root()}/")
-            origin = f"({'attempt' if is_attempt else run.role}) {origin}"
-        if run.live:
-            origin = f"(live) {origin}"
-        task = run.reason if run.status == "damaged" else origin + line(run.task, 60)
+        labels = "".join(f"({label}) " for label in summaries.labels(run))
+        task = run.reason if run.status == "damaged" else labels + line(run.task, 60)
         branch = line(run.branch, 24).ljust(column)
         folder = f"  {run.cwd}" if everywhere else ""
         used = local_date(run.time)
@@ -66,17 +65,6 @@ async def command(
     if search:
         return None
     return say(f"All stored runs take {archive.space_used() / 1e6:,.1f} MB. `runtime rm --older-than DAYS` frees some.")
-
-
-async def _summaries(archive: "Archive") -> list["RunSummary"]:
-    """Returns every run's summary, or only this machine's if the cluster is down."""
-    try:
-        return [run async for run in archive.summaries()]
-    except Failure as error:
-        if not archive.cluster:
-            raise
-        say(f"The cluster's runs are left out. {error}")
-        return [run async for run in archive.summaries(cluster=False)]
 
 
 async def _matches(archive: "Archive", runs: list["RunSummary"], text: str) -> dict[str, "Match"]:

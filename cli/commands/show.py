@@ -28,7 +28,7 @@ async def command(
     import msgspec
 
     from runtime.app.archive import Archive
-    from runtime.cli.plain import StoredRun
+    from runtime.cli.plain import TranscriptRenderer
     from runtime.core.fold import last_request, state_of
     from runtime.schemas.events import Event
 
@@ -44,7 +44,7 @@ async def command(
     if state:
         return out_json(state_of(events), indent=2)
 
-    transcript = StoredRun(archive, events[0])
+    transcript = TranscriptRenderer(archive, events[0])
 
     async def show(some: list[Event]) -> None:
         if json:

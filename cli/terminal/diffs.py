@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from runtime.cli.terminal.paint import fold, joined, split, styled
-from runtime.view.diffs import files_of
+from runtime.cli.patches import files_in
+from runtime.cli.terminal.paint import fold, joined, styled
+from runtime.view.diffs import FileDiff, files_of
 
 COLOURS = {"+": "green", "-": "red"}
 FOLDED = styled("↪ ", "dim")
@@ -35,27 +36,28 @@ def numbered(diff: str, named: bool = False) -> list[DiffLine]:
 
     A line's number is that in the old file if it is removed, else in the new.
     """
-    lines = []
-    for file in files_of(diff):
-        if named:
-            lines.append(DiffLine("", file.title))
-        for at, (old, new, rows) in enumerate(file.hunks):
-            if at:
-                lines.append(DiffLine("", "", "⋮"))
-            for row in rows:
-                sign, text = row[0], row[1:]
-                lines.append(DiffLine(sign, text, str(old if sign == "-" else new), file.new or file.old))
-                old, new = old + (sign != "+"), new + (sign != "-")
-    return lines
+    return [line for file in files_of(diff) for line in _file_lines(file, named)]
 
 
 def of_patch(patch: str) -> list[DiffLine]:
-    """Returns the lines of a patch of git's. A file with no lines, such as a binary one, keeps git's own words."""
+    """Returns the lines of a patch of git's, with a gap between files."""
     lines: list[DiffLine] = []
-    for part in re.split(r"^diff --git ", patch, flags=re.MULTILINE)[1:]:
-        words = [DiffLine("", text) for text in split(part) if not text.startswith("index ")]
-        lines += [DiffLine("", ""), *(numbered(part, named=True) or words)]
+    for file, remark in files_in(patch):
+        title = f"{file.title}  {remark}".rstrip().replace("\n", "\\n")
+        lines += [DiffLine("", ""), DiffLine("", title), *_file_lines(file, named=False)]
     return lines[1:]
+
+
+def _file_lines(file: FileDiff, named: bool) -> Iterator[DiffLine]:
+    if named:
+        yield DiffLine("", file.title)
+    for at, (old, new, rows) in enumerate(file.hunks):
+        if at:
+            yield DiffLine("", "", "⋮")
+        for row in rows:
+            sign, text = row[0], row[1:]
+            yield DiffLine(sign, text, str(old if sign == "-" else new), file.new or file.old)
+            old, new = old + (sign != "+"), new + (sign != "-")
 
 
 def trimmed(lines: Sequence[DiffLine], context: int) -> list[DiffLine]:

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -22,14 +21,15 @@ from runtime.app.attach.protocol import MAX_REQUEST_BYTES, TOO_LARGE
 from runtime.app.export.html import templates
 from runtime.cli.inspector.index import LogIndex, SentRequest
 from runtime.cli.rewinding import planned_change
-from runtime.cli.text import local_date
+from runtime.cli.summaries import labels
+from runtime.cli.text import from_home, local_date
 from runtime.cli.web import inputs, travel
 from runtime.cli.web.compare import compare
 from runtime.cli.web.files import step_diff, tree_at
 from runtime.cli.web.guard import LOCKED_DOWN, Access, Guard
 from runtime.cli.web.listing import MAX_ROWS, listing
 from runtime.cli.web.runs import NotFound, RunCache, StoredRun
-from runtime.cli.web.stream import EventStream, Parts, Unlogged
+from runtime.cli.web.stream import EventStream, LiveOutput, Parts
 from runtime.cli.web.views import STEPS_SHOWN, Address, RunView, require_step
 from runtime.errors import Failure, InputError, StaleAnswer
 from runtime.view.wording import count, visible
@@ -44,22 +44,22 @@ STATUS_CODES = (NotFound, 404), (StaleAnswer, 409), (InputError, 400), (Failure,
 
 
 class Site:
-    """The handlers, and what they share."""
+    """The request handlers."""
 
     def __init__(self, archive: Archive, base: str, stopping: Callable[[], bool]) -> None:
         self._archive, self._base, self._stopping, self._runs = archive, base, stopping, RunCache(archive)
         self._templates = templates("runtime.cli.web", runs_url=f"{base}/runs")
         self._templates.globals.update(
-            base=base, logged=logged, local_date=local_date, planned_change=planned_change, short_path=_short_path,
-            ago=_ago, decode=msgspec.json.decode, max_rows=MAX_ROWS, steps_shown=STEPS_SHOWN,
+            base=base, logged=logged, local_date=local_date, planned_change=planned_change, from_home=from_home,
+            labels=labels, ago=_ago, decode=msgspec.json.decode, max_rows=MAX_ROWS, steps_shown=STEPS_SHOWN,
         )  # fmt: skip
 
-    async def front(self, request: Request) -> Response:
+    async def run_list(self, request: Request) -> Response:
         """Lists the runs."""
         search = request.query_params.get("search", "")
         return self._page("runs.jinja", listing=await listing(self._archive, search), search=search)
 
-    async def front_events(self, request: Request) -> Response:
+    async def run_list_events(self, request: Request) -> Response:
         """Keeps the list current."""
         search = request.query_params.get("search", "")
 
@@ -82,19 +82,19 @@ class Site:
     async def run_events(self, request: Request) -> Response:
         """Keeps a run's page current."""
         stored = await self._stored(request)
-        unlogged, drawn = Unlogged(self._archive, stored.id), None
+        output, drawn = LiveOutput(self._archive, stored.id), None
 
         async def draw() -> Parts:
             nonlocal drawn
             view = await self._view(request, indexed=True)
-            view.offered = unlogged.question
-            parts = {"draft": self._part("draft", view, unlogged)}
+            view.offered = output.question
+            parts = {"draft": self._part("draft", view, output)}
             if drawn != (now := (view.stored, view.transcript.state.seq, view.live, view.offered)):
                 drawn = now
                 parts |= {name: self._part(name, view) for name in ("head", "bars", "feed", "dock")}
             return parts
 
-        beside = [unlogged.follow] if _address(request).step is None else []
+        beside = [output.follow] if _address(request).step is None else []
         return EventStream(draw, SLOW_POLL_SECONDS if stored.on_cluster else POLL_SECONDS, self._stopping, *beside)
 
     async def request_json(self, request: Request) -> Response:
@@ -138,23 +138,23 @@ class Site:
 
     async def fork(self, request: Request) -> Response:
         """Forks the run, and leads to the fork."""
-        made = await travel.fork_run(self._archive, await self._stored(request), await _body(request, travel.ForkOrder))
+        made = await travel.fork_run(self._archive, await self._stored(request), await _body(request, travel.ForkForm))
         return JSONResponse({"go": f"{self._base}/runs/{made}"})
 
     async def preview(self, request: Request) -> Response:
         """Returns the dialog that shows what a rewind would do."""
-        order: travel.RewindOrder = await _body(request, travel.RewindOrder)
+        form: travel.RewindForm = await _body(request, travel.RewindForm)
         view, preview, problem = await self._view(request, indexed=True), None, ""
         try:
-            preview = await travel.preview_rewind(self._archive, view.stored, order)
+            preview = await travel.preview_rewind(self._archive, view.stored, form)
         except InputError as error:
             problem = str(error)
-        return JSONResponse({"dialog": self._part("rewind", view, order, preview, problem)})
+        return JSONResponse({"dialog": self._part("rewind", view, form, preview, problem)})
 
     async def rewind(self, request: Request) -> Response:
         """Rewinds as the preview showed."""
         stored = await self._stored(request)
-        plan = await travel.apply_rewind(self._archive, stored, await _body(request, travel.RewindOrder))
+        plan = await travel.apply_rewind(self._archive, stored, await _body(request, travel.RewindForm))
         done = "The rewind is undone" if plan.moment.undoes else f"Rewound to step {plan.moment.step}"
         said = f"{done}: {count(len(plan.paths), 'file')} changed."
         return JSONResponse({"go": f"{self._base}/runs/{stored.id}", "said": said})
@@ -206,7 +206,7 @@ def application(archive: Archive, access: Access, stopping: Callable[[], bool]) 
     """Returns the site, behind its guard. Streams end once `stopping` holds."""
     site = Site(archive, access.base, stopping)
     pages: dict[str, Callable[[Request], Awaitable[Response]]] = {
-        "/": site.front, "/events": site.front_events, "/report": site.report, "/static/{name}": site.static,
+        "/": site.run_list, "/events": site.run_list_events, "/report": site.report, "/static/{name}": site.static,
         "/runs/{run}": site.run, "/runs/{run}/events": site.run_events, "/runs/{run}/compare": site.compare,
         "/runs/{run}/request.json": site.request_json,
     }  # fmt: skip
@@ -240,11 +240,6 @@ def _sent(index: LogIndex, step: int) -> SentRequest:
     if not (sent := index.sent(index.steps[step - 1].seq) if step else None):
         raise NotFound("No request has been made by then.")
     return sent
-
-
-def _short_path(path: str) -> str:
-    home = Path.home()
-    return f"~/{Path(path).relative_to(home)}" if home in Path(path).parents else path
 
 
 def _ago(when: float) -> str:

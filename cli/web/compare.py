@@ -1,4 +1,4 @@
-"""Lines two runs up where they part."""
+"""Lines two runs up at the point where they diverge."""
 
 from bisect import bisect_right
 from difflib import unified_diff
@@ -23,25 +23,25 @@ class Comparison(NamedTuple):
     """Two conversations, as rows with an entry of each."""
 
     step: int | None
-    """Where they part. None if they say and do the same."""
+    """Where they diverge. None if they say and do the same."""
     first: str
     """The first thing that differs, as a diff."""
     shared: list[tuple[Entry | None, Entry | None]]
-    parted: list[tuple[Entry | None, Entry | None]]
+    diverged: list[tuple[Entry | None, Entry | None]]
     more: bool
     diff: Diff
     """From the first run's last files to the second's."""
 
 
 async def compare(store: GitStore, one: LogIndex, other: LogIndex, shown: int) -> Comparison:
-    """Returns the last that two runs share, and up to `shown` rows from where they part."""
+    """Returns the last that two runs share, and up to `shown` rows from where they diverge."""
     points = await anyio.to_thread.run_sync(divergence, list(one.events), list(other.events))
     (before, after), (other_before, other_after) = map(_split, (one, other), points or (None, None))
     shared = list(zip_longest(reversed(before[-SHARED_ENTRIES:]), reversed(other_before[-SHARED_ENTRIES:])))[::-1]
-    parted = list(zip_longest(after, other_after))
+    diverged = list(zip_longest(after, other_after))
     step = min(point.step for point in points if point) if points else None
     first = _difference(*points) if points else ""
-    return Comparison(step, first, shared, parted[:shown], len(parted) > shown, await _files(store, one, other))
+    return Comparison(step, first, shared, diverged[:shown], len(diverged) > shown, await _files(store, one, other))
 
 
 def _difference(one: ComparedItem | None, other: ComparedItem | None) -> str:

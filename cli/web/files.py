@@ -8,19 +8,20 @@ import anyio
 
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
-from runtime.adapters.snapshots.store import Change, GitStore, Version
+from runtime.adapters.snapshots.store import LINK, Change, GitStore, Version
 from runtime.app.travel.blame import Author, blame
 from runtime.app.travel.changes import work_in
 from runtime.app.travel.timeline import files_at, of_step
 from runtime.cli.inspector.index import LogIndex
+from runtime.cli.patches import PatchedFile, files_in
 from runtime.core.policies.reading import restriction
 from runtime.errors import InputError
 from runtime.schemas.config import Setup
-from runtime.view.diffs import FileDiff, files_of
 
 MAX_FILE_BYTES = 2_000_000
 MAX_LINES = 5000
-MAX_FOLDER_ROWS = 1000
+MAX_FILES = 1000
+SEE_ALL = "`runtime diff` has them all."
 
 
 class TreeRow(NamedTuple):
@@ -45,7 +46,7 @@ class Tree(NamedTuple):
 class Diff(NamedTuple):
     """Changes to files, and a note on each that is not shown."""
 
-    files: list[FileDiff]
+    files: list[PatchedFile]
     notes: list[str]
 
 
@@ -61,17 +62,40 @@ def setups_of(*indexes: LogIndex) -> list[Setup]:
 
 
 async def diff_of(store: GitStore, changes: dict[str, Change], setups: list[Setup]) -> Diff:
-    """Returns changes as the page may show them."""
-    reasons = {path: why for path in changes if (why := withheld(path, setups))}
-    shown = {path: change for path, change in changes.items() if path not in reasons}
-    lines = (await _masked(await store.patch(shown), setups)).split("\n") if shown else []
-    files, notes = files_of("\n".join(lines[:MAX_LINES])), list(reasons.values())
-    if len(lines) > MAX_LINES:
-        notes.append(f"Only the first {MAX_LINES:,} lines are shown. `runtime diff` has them all.")
-    else:
-        named = {name.rstrip("\t") for file in files for name in (file.old, file.new)}
-        notes += [f"{logged(path)} changed, with no lines to show." for path in shown if path not in named]
-    return Diff(files, notes)
+    """Returns changes as the page may show them. Long files are cut, so that none crowds the others out."""
+    notes = {path: why for path in changes if (why := withheld(path, setups))}
+    blobs = [version.blob for change in changes.values() for version in change if version]
+    sizes = dict(zip(blobs, await store.sizes(blobs), strict=True))
+    for path, change in changes.items():
+        if (size := max(sizes[version.blob] for version in change if version)) > MAX_FILE_BYTES:
+            notes.setdefault(path, f"{logged(path)} changed. It has {size:,} bytes, which is too many to show.")
+    shown = {path: change for path, change in changes.items() if path not in notes}
+    files = files_in(await _masked(await store.patch(shown), setups))
+    more = [f"Of {len(files):,} files, {MAX_FILES:,} are shown. {SEE_ALL}"] if files[MAX_FILES:] else []
+    return Diff(_within_budget(files[:MAX_FILES]), [*notes.values(), *more])
+
+
+def _within_budget(files: list[PatchedFile]) -> list[PatchedFile]:
+    """Cuts the files to `MAX_LINES` in all. Each has an equal share, and what a short one leaves goes to the rest."""
+    lengths = sorted(sum(len(hunk.rows) for hunk in file.diff.hunks) for file in files)
+    left = MAX_LINES
+    for done, length in enumerate(lengths):
+        if length > (share := left // (len(lengths) - done)):
+            return [_truncated(file, share) for file in files]
+        left -= length
+    return files
+
+
+def _truncated(file: PatchedFile, limit: int) -> PatchedFile:
+    hunks, length = [], 0
+    for hunk in file.diff.hunks:
+        if length < limit:
+            hunks.append(hunk._replace(rows=hunk.rows[: limit - length]))
+        length += len(hunk.rows)
+    if length <= limit:
+        return file
+    remark = f"{file.remark} These are the first {limit:,} of {length:,} lines. {SEE_ALL}"
+    return PatchedFile(file.diff._replace(hunks=hunks), remark.lstrip())
 
 
 async def step_diff(store: GitStore, index: LogIndex, step: int) -> Diff:
@@ -116,9 +140,9 @@ async def tree_at(store: GitStore, index: LogIndex, step: int, path: str, with_b
 def _rows(folder: str, names: list[str], opened: str, marked: set[str], notes: list[str]) -> Iterator[TreeRow]:
     inside = [name for name in names if name.startswith(folder)]
     paths = {folder + "".join(name[len(folder) :].partition("/")[:2]) for name in inside}
-    if len(paths) > MAX_FOLDER_ROWS:
-        notes.append(f"Of the {len(paths):,} entries in {folder or 'the workspace'}, {MAX_FOLDER_ROWS:,} are listed.")
-    for path in sorted(paths, key=lambda path: (not path.endswith("/"), path.lower(), path))[:MAX_FOLDER_ROWS]:
+    if len(paths) > MAX_FILES:
+        notes.append(f"Of the {len(paths):,} entries in {folder or 'the workspace'}, {MAX_FILES:,} are listed.")
+    for path in sorted(paths, key=lambda path: (not path.endswith("/"), path.lower(), path))[:MAX_FILES]:
         is_open = path.endswith("/") and opened.startswith(path)
         yield TreeRow(path, path in marked, list(_rows(path, inside, opened, marked, notes)) if is_open else None)
 
@@ -130,9 +154,11 @@ async def _lines(store: GitStore, index: LogIndex, path: str, version: Version) 
     if size > MAX_FILE_BYTES:
         raise InputError(f"{path} has {size:,} bytes, which is too many to show.")
     [content] = [content async for content in store.contents([version.blob])]
-    if b"\0" in content:
-        raise InputError(f"{path} is not text.")
+    if not content or b"\0" in content:
+        raise InputError(f"{path} is {'not text' if content else 'empty'}.")
     text = await _masked(content, setups_of(index))
+    if version.kind == LINK:
+        raise InputError(f"{path} is a symbolic link to {text}")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 

@@ -27,12 +27,12 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-SIGN_IN = "Open the link that `runtime web` printed. Each start of it has a new one."
+SIGN_IN = "Open the link that `runtime web` printed. Each start of it has a new one. This tab will then load."
 
 
 @dataclass(frozen=True)
 class Access:
-    """What one server knows its user by."""
+    """The secrets by which one server recognises its user."""
 
     token: str
     cookie_name: str
@@ -85,7 +85,7 @@ class Guard:
             response.set_cookie(access.cookie_name, access.cookie, path=access.base, httponly=True, samesite="lax")
             return response
         if not _equal(request.cookies.get(access.cookie_name, ""), access.cookie):
-            return PlainTextResponse(SIGN_IN, 401)
+            return PlainTextResponse(SIGN_IN, 401, {"Refresh": "2"})  # a bookmark's tab opens once the link has been
         return RedirectResponse(f"{access.base}/", 303) if request.scope["path"] == "/" else None
 
 

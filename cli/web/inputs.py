@@ -4,22 +4,25 @@ from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from runtime.app.archive import Archive
 from runtime.app.attach.client import Disconnected, NotLive, SocketClient, connect
 from runtime.app.attach.protocol import INTERRUPTED
-from runtime.app.sessions.resuming import require_question
 from runtime.cli.chat import just_interrupted
 from runtime.cli.hosting.detached import resume_detached
 from runtime.cli.questions import limit_in
 from runtime.cli.web.runs import StoredRun
-from runtime.cli.web.views import WHILE_PARKED
+from runtime.cli.web.views import parked_question
+from runtime.core.state import State
 from runtime.errors import Failure, InputError, StaleAnswer
 from runtime.schemas import events as ev
-from runtime.schemas.updates import Choice, ChoiceKind
+from runtime.schemas.updates import Choice, ChoiceKind, Question
 
 ATTEMPTS = 4
 BY = "web"
+WITH_TEXT = "reject", "reply", "message"
+RESUME_FLAGS = {"allow": "--approve", "reject": "--reject="}
 STALE = "That question is no longer open: it was answered or withdrawn elsewhere. Your answer was not applied."
 
 
@@ -58,6 +61,8 @@ async def deliver(archive: Archive, run: StoredRun, given: AnyInput) -> None:
     """Returns once the input is in the run's log, where it is put at most once."""
     if isinstance(given, Message) and not given.text.strip():
         raise InputError("The message is blank.")
+    if isinstance(given, Answer) and given.choice == "revise":
+        raise InputError("A plan is edited in a terminal. Here, say what to change.")
     if isinstance(given, Answer) and given.choice in ("reply", "message") and not given.text.strip():
         raise InputError("Type the answer first.")
     for _ in range(ATTEMPTS):  # a process may be leaving just as this arrives
@@ -96,14 +101,19 @@ async def _answer(client: SocketClient, given: Answer) -> None:
         if any(event.key == given.key for event in await client.archive.store.read(client.id)):
             return
         raise StaleAnswer(STALE)
-    if (offer := question.choice(given.choice)) is None:
-        raise InputError("The question does not offer that answer.")
+    offer = _offer(question, given)
     limit = limit_in(question, given.text) if offer.kind == "raise" else 0.0
-    text = given.text if offer.kind in ("reject", "reply", "message") else ""
+    text = given.text if offer.kind in WITH_TEXT else ""
     try:
-        await client.answer(question, Choice(offer.kind, offer.label, offer.grants, text, limit), BY, given.key)
+        await client.answer(question, replace(offer, text=text, limit=limit), BY, given.key)
     except StaleAnswer:
         raise StaleAnswer(STALE) from None
+
+
+def _offer(question: Question, given: Answer) -> Choice:
+    if (offer := question.choice(given.choice)) is None:
+        raise InputError("The question does not offer that answer.")
+    return offer
 
 
 async def _wake(archive: Archive, run: StoredRun, given: AnyInput) -> AnyInput | None:
@@ -111,24 +121,69 @@ async def _wake(archive: Archive, run: StoredRun, given: AnyInput) -> AnyInput |
     if isinstance(given, Interrupt):
         return None
     if isinstance(given, Answer):
-        if given.choice not in WHILE_PARKED:
-            raise InputError("The run has been parked meanwhile, and no longer offers that answer.")
-        try:
-            require_question((await run.index()).transcript.state, given.question)
-            if given.choice == "allow" or not given.text.strip():
-                verdict = "--approve" if given.choice == "allow" else "--reject="
-                await resume_detached(run.id, verdict, f"--question={given.question}", archive=archive)
-                return None
-        except InputError:
-            asked = (await run.index()).transcript.state.question
-            if asked and asked.seq == given.question:
-                raise
-            raise StaleAnswer(STALE) from None
-        # A message is a no, or the reply. As an argument, its words would be in every user's process list.
-        given = Message(given.key, given.text)
+        return await _answer_parked(archive, run, given)
+    await _open_paused(archive, run)
+    return given
+
+
+async def _open_paused(archive: Archive, run: StoredRun) -> None:
     try:
         await resume_detached(run.id, "--paused", archive=archive)
     except InputError:
         if not await archive.store.has_writer(run.id):  # or another was quicker
             raise
-    return given
+
+
+async def _answer_parked(archive: Archive, run: StoredRun, given: Answer) -> AnyInput | None:
+    """Answers a run that has no process, and returns what is still to be sent to it."""
+
+    async def open_question() -> Question:
+        asked = parked_question((await run.index()).transcript.state)
+        if asked is None or asked.seq != given.question:
+            raise StaleAnswer(STALE) from None
+        return asked
+
+    asked = await open_question()
+    offer = _offer(asked, given)
+    if offer.kind in WITH_TEXT and given.text.strip():
+        # A message is a no, or the reply. As an argument, its words would be in every user's process list.
+        return await _wake(archive, run, Message(given.key, given.text))
+    if offer.kind not in RESUME_FLAGS:
+        await _open_paused(archive, run)
+        return await _ask_again(archive, run, asked, given)
+    try:
+        await resume_detached(run.id, RESUME_FLAGS[offer.kind], f"--question={asked.seq}", archive=archive)
+    except InputError:
+        await open_question()
+        raise
+    return None
+
+
+async def _ask_again(archive: Archive, run: StoredRun, asked: Question, given: Answer) -> Answer | None:
+    """Continues a paused run up to the question that it was parked on, and returns the answer to that.
+
+    Only a live run takes a rule, a batch or a mode as its answer, and opening it has withdrawn the question.
+    """
+    async with connect(run.id, archive) as client:
+        item = client.state.action(asked.action)
+        if not (item and item.asked and not item.answer and not item.cancelled):
+            raise StaleAnswer(STALE)
+        await client.send(ev.UserContinued(key=f"{given.key}.continue"))
+        await client.until(lambda state: state.question or state.status or _has_begun(state, asked))
+        again = await client.question()
+    if again is None or again.action != asked.action:  # today's settings have decided it
+        return None
+    if _approved_by(again, given) != _approved_by(asked, given):
+        raise StaleAnswer("The run now asks something else. Your answer was not applied.")
+    return replace(given, question=again.seq)
+
+
+def _has_begun(state: State, asked: Question) -> bool:
+    """Whether the action has gone ahead unasked. One that paused to ask is started again first."""
+    item = state.action(asked.action)
+    return item is None or (item.stage not in ("proposed", "paused") and not (asked.subagent or asked.kind == "plan"))
+
+
+def _approved_by(question: Question, given: Answer) -> object:
+    """Returns all that an answer to a question would approve."""
+    return question.subject or question.text, question.later, question.choice(given.choice)

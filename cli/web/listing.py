@@ -8,6 +8,7 @@ from runtime.adapters import disk
 from runtime.adapters.logs.outlines import RunSummary
 from runtime.app.archive import Archive
 from runtime.app.batch.results import ID
+from runtime.cli import summaries
 from runtime.errors import Failure
 
 MAX_ROWS = 200
@@ -24,12 +25,7 @@ class Listing(NamedTuple):
 
 async def listing(archive: Archive, search: str = "") -> Listing:
     """Lists the runs. Those of subagents, and a batch's finished ones, are listed only if searched for."""
-    try:
-        runs, note = [run async for run in archive.summaries()], ""
-    except Failure as error:
-        if not archive.cluster:
-            raise
-        runs, note = [run async for run in archive.summaries(cluster=False)], f"The cluster is left out. {error}"
+    runs, note = await summaries.reachable(archive)
     groups: dict[str, list[RunSummary]] = {"Waiting for you": [], "Working": [], "Earlier": []}
     batches: dict[str, list[RunSummary]] = {}
     folders: dict[str, str] = {}

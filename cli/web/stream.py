@@ -20,7 +20,7 @@ from runtime.app.attach.client import connect
 from runtime.errors import Failure
 from runtime.schemas import updates as up
 
-REDIAL_SECONDS = 0.3
+RECONNECT_SECONDS = 0.3
 MAX_OUTPUT_CHARS = 4000
 Parts = dict[str, str]
 """Pieces of a page as HTML, each by the id of its element."""
@@ -66,8 +66,8 @@ class EventStream(Response):
         await write("", more=False)
 
 
-class Unlogged:
-    """What a live run's process knows and its log does not: text that is still streaming, and a question's offers."""
+class LiveOutput:
+    """Follows what a live run has not logged: the text that is still streaming, and all of a question's choices."""
 
     question: up.Question | None
 
@@ -87,7 +87,7 @@ class Unlogged:
                         async for update in updates:
                             self._take(update)
                 self._clear()
-            await anyio.sleep(REDIAL_SECONDS)
+            await anyio.sleep(RECONNECT_SECONDS)
 
     def _clear(self) -> None:
         self.reply = {"thinking": "", "text": ""}

@@ -11,15 +11,14 @@ from msgspec.structs import asdict, replace
 from runtime.app.travel.moments import active_rewinds
 from runtime.cli.inspector.index import LogIndex
 from runtime.cli.web.runs import NotFound, StoredRun
+from runtime.core.state import State
 from runtime.schemas.updates import ModelCall, Question
 from runtime.view import captions
-from runtime.view.questions import question_of
+from runtime.view.questions import question_of, with_modes
 from runtime.view.transcript import Entry, Transcript
 
 STEPS_SHOWN = 20
 TIMELINE_COLUMNS = 160
-WHILE_PARKED = "allow", "reject", "reply"
-"""The answers that `resume` takes."""
 
 
 class Address(Struct, frozen=True):
@@ -97,8 +96,7 @@ class RunView:
             return None
         if self.live:
             return self.offered if self.offered and self.offered.seq == asked.seq else asked
-        choices = tuple(choice for choice in asked.choices if choice.kind in WHILE_PARKED)
-        return replace(asked, choices=choices) if asked.action else None
+        return parked_question(self.transcript.state)
 
     @property
     def can_undo(self) -> bool:
@@ -139,6 +137,13 @@ class RunView:
                 tone = "changed"
             bars.append(Bar(1 + round(7 * max(step.context for step in group) / top), tone))
         return bars
+
+
+def parked_question(state: State) -> Question | None:
+    """Returns the question that a run with no process waits on. Only a process can tell whether auto mode works."""
+    if (asked := question_of(state)) is None or not asked.action:
+        return None
+    return with_modes(asked, state, sandbox_works=False) if asked.kind in ("approval", "plan") else asked
 
 
 def require_step(transcript: Transcript, step: int | None) -> None:

@@ -198,7 +198,7 @@ def test_travel_by_slider_and_keys_then_rewind_a_live_run_fork_and_compare(cli, 
     assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == ["f1", "f2", "f3"]
     page.click("text=Compare")
     page.click(f"#run-{run}")
-    expect(page.locator(".parting")).to_have_text("They part at step 4")
+    expect(page.locator(".divergence")).to_have_text("They diverge at step 4")
 
 
 def test_a_parked_run_is_approved_a_limit_is_raised_and_a_batch_has_its_report(cli, tab, workspace, tmp_path):

@@ -49,12 +49,24 @@ async def test_a_step_has_its_conversation_files_blame_diff_and_request(web, mak
     assert texts(files, ".tree a") == texts(files, ".tree .changed") == ["src", "a"]
     assert texts(files, ".code > div") == ["before 1 zero", "step 1 2 one"]
     assert texts(await page(web, f"{at}&pane=diff"), "#pane .added span") == ["+one"]
-    assert texts(await page(web, f"/runs/{run}?step=2&pane=diff"), "#pane .note") == [
-        "b changed, with no lines to show."
-    ]
+    assert texts(await page(web, f"/runs/{run}?step=2&pane=diff"), "#pane header") == ["b (new) It is empty.", "src/a"]
     assert "matches its digest" in (await page(web, f"{at}&pane=request")).get_text()
     sent = (await web.get(f"/runs/{run}/request.json?step=2")).json()
     assert [message["role"] for message in sent["messages"]] == ["system", "user", "assistant", "tool"]
+
+
+async def test_a_diff_names_every_file_and_a_long_one_crowds_none_out(web, make, workspace):
+    for name in "mode", "old name", "zz":
+        (workspace / name).write_text(f"{name}\n")
+    command = r"""seq 9000 > a; seq 900000 > big; printf '\0' > bin; echo x > 'q"\é'; echo y >> zz; chmod +x mode"""
+    run = await make(sh(f"{command}; mv 'old name' 'new \"name'"), "Done.")
+    soup = await page(web, f"/runs/{run}?step=1&pane=diff")
+    assert texts(soup, "#pane .note") == ["big changed. It has 6,188,895 bytes, which is too many to show."]
+    assert texts(soup, "#pane header") == [
+        "a (new) These are the first 4,997 of 9,000 lines. `runtime diff` has them all.", "bin (new) It is binary.",
+        "mode It is now executable.", 'old name → new "name', 'q"\\é (new)', "zz",
+    ]  # fmt: skip
+    assert texts(soup, "#pane .code span")[-4:] == ["+4997", "+x", "zz", "+y"]
 
 
 async def test_a_long_runs_first_page_needs_no_index_and_is_the_same(web, make, monkeypatch, home):
@@ -103,15 +115,15 @@ async def test_no_text_from_a_model_or_a_file_is_markup(web, make, workspace, ac
     assert texts(await page(web, f"/runs/{run}?step=1&pane=files&path=caf%5Cxe9"), ".code span") == ["x"]
 
 
-async def test_two_runs_are_lined_up_where_they_part(web, make):
+async def test_two_runs_are_lined_up_where_they_diverge(web, make):
     one = await make(sh("echo same"), sh("echo left > f"), "Done.")
     other = await make(sh("echo same"), sh("echo right > f"), sh("true"), "Done.")
     soup = await page(web, f"/runs/{one}/compare?with={other}")
-    assert texts(soup, ".parting") == ["They part at step 2"]
+    assert texts(soup, ".divergence") == ["They diverge at step 2"]
     assert texts(soup, ".shared .call") == ["$ echo same"] * 2
-    assert texts(soup.select_one(".parted"), ".call") == ["$ echo left > f", "$ echo right > f"]
+    assert texts(soup.select_one(".diverged"), ".call") == ["$ echo left > f", "$ echo right > f"]
     assert texts(soup, ".code span") == ["-left", "+right"]
-    assert texts(await page(web, f"/runs/{one}/compare?with={one}"), ".parting") == ["They say and do the same"]
+    assert texts(await page(web, f"/runs/{one}/compare?with={one}"), ".divergence") == ["They say and do the same"]
 
 
 async def test_a_programs_an_imported_and_a_damaged_run_can_be_read_but_not_driven(web, make, home):

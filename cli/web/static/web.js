@@ -2,6 +2,7 @@
 
 const ARMING_MS = 600; // a question that has just appeared takes no click that was meant for the last one
 const RETRY_MS = 1000;
+const HIDDEN_POLL_MS = 5000; // so that its title still counts what waits
 const SETTLE_MS = 250;
 const $ = (id) => document.getElementById(id);
 const title = document.title;
@@ -92,25 +93,30 @@ function offline(text) {
 
 // The stream
 
-let source, redial;
-function hangUp() {
+let source, reconnectTimer;
+function disconnect() {
   source?.close();
-  clearTimeout(redial);
+  clearTimeout(reconnectTimer);
 }
 
-/** Follows the page's address. A hidden tab does not, since a browser allows six connections to a server. */
+function listenIn(ms) {
+  disconnect();
+  reconnectTimer = setTimeout(listen, ms);
+}
+
+/** Follows the page's address. A hidden tab only polls, since a browser allows six connections to a server. */
 function listen() {
-  hangUp();
-  if (!document.body.dataset.events || document.hidden || loading) return;
+  disconnect();
+  if (!document.body.dataset.events || loading) return;
   const retry = (why) => {
-    hangUp();
     offline(why);
-    redial = setTimeout(listen, RETRY_MS);
+    listenIn(document.hidden ? HIDDEN_POLL_MS : RETRY_MS);
   };
   source = new EventSource(document.body.dataset.events + location.search);
   source.onmessage = ({ data }) => {
     offline("");
     draw(Object.values(JSON.parse(data)).map((html) => parsed(html).body.firstElementChild));
+    if (document.hidden) listenIn(HIDDEN_POLL_MS);
   };
   source.addEventListener("problem", ({ data }) => retry(JSON.parse(data)));
   source.onerror = () => retry("Not connected, so this may be out of date. If runtime web was restarted, open its new link.");
@@ -121,25 +127,25 @@ function listen() {
 let loading = false;
 let next = null;
 
-/** Shows an address of this run. One request is under way at a time, and only the latest wish is kept for the next. */
+/** Shows an address of this run. One request is under way at a time, and only the latest target is kept for the next. */
 async function go(url, { record = "pushState", toEnd = true } = {}) {
   next = { url, record, toEnd };
   if (loading) return;
   loading = true;
-  hangUp();
+  disconnect();
   document.body.classList.add("loading");
   while (next) {
-    const wish = next;
+    const target = next;
     next = null;
     try {
-      const response = await fetch(wish.url);
+      const response = await fetch(target.url);
       const page = parsed(await response.text());
       if (!response.ok) throw new Error((page.querySelector(".text") ?? page.body).textContent);
-      if (new URL(wish.url, location).searchParams.get("pane") !== query().get("pane")) $("pane").scrollTop = 0;
+      if (new URL(target.url, location).searchParams.get("pane") !== query().get("pane")) $("pane").scrollTop = 0;
       // A browser limits how often the address may change, so only the last of a drag is recorded.
-      if (wish.record && !next) history[wish.record](null, "", wish.url);
+      if (target.record && !next) history[target.record](null, "", target.url);
       const ids = ["head", "tabs", "feed", "draft", "pane", "dock"];
-      draw(ids.map((id) => page.getElementById(id)), wish.toEnd);
+      draw(ids.map((id) => page.getElementById(id)), target.toEnd);
     } catch (error) {
       toast(error instanceof TypeError ? "The server cannot be reached." : error.message);
     }
@@ -147,7 +153,7 @@ async function go(url, { record = "pushState", toEnd = true } = {}) {
   loading = false;
   document.body.classList.remove("loading");
   draw([]);
-  redial = setTimeout(listen, SETTLE_MS);
+  listenIn(SETTLE_MS);
 }
 
 function slide() {
