@@ -140,7 +140,7 @@ class Toolbox:
                 log.exception("The tool %s raised in run %s, action %d.", tool.name, state.run, item.id)
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
         finally:
-            if not reads:
+            if not reads and (item.writes or not self._secrets.fresh):
                 with anyio.CancelScope(shield=True):  # it may have made a secret, and shown it too
                     await self._secrets.refresh(item.action.arguments if item.by == "model" else "")
 

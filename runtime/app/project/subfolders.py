@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 from pathlib import Path
 
 from runtime.adapters.folders import claude_home
@@ -11,7 +11,7 @@ from runtime.app.documents import Reader
 from runtime.app.project.instructions import NAMES, PERSONAL, Sections
 from runtime.app.project.rules import FOLDER, KIND, RuleFile, find_rules
 from runtime.core.history import History
-from runtime.core.policies.paths import INSTALLED, shown
+from runtime.core.policies.paths import INSTALLED, shown, within
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
 from runtime.engine.loop import Engine
@@ -32,8 +32,8 @@ class Subfolders:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._step, self._visited = 0, set[Path]()
-        self._rules: dict[Path, list[RuleFile]] = {}
+        self._step, self._visited = 0, set[str | Path]()
+        self._rules: dict[str, list[tuple[Path, RuleFile]]] = {}
 
     def __call__(self, news: ev.Event | Delta, state: State) -> None:
         """Takes an event, with the state after it."""
@@ -43,29 +43,26 @@ class Subfolders:
             return
         if self._step != state.step:
             self._step, self._visited = state.step, set()
-        workspace = Path(state.setup.workspace)
-        for path in map(Path, _paths(item, workspace)):
-            if path.is_relative_to(workspace):
-                self._visit(path, workspace, state)
+        for path in _paths(item, state.setup.workspace):
+            if within(path, state.setup.workspace):
+                self._visit(path, state)
 
-    def _visit(self, path: Path, workspace: Path, state: State) -> None:
+    def _visit(self, path: str, state: State) -> None:
         """Sends the instructions of the folders on the way down to a path, and the rule files that cover it."""
-        below = list(_folders(path, workspace))
+        workspace = state.setup.workspace
+        below = _folders(path, workspace)
         for folder in below:
-            has_some = (os.path.exists(folder / name) for name in (*NAMES, PERSONAL, FOLDER))
+            has_some = (os.access(f"{folder}/{name}", os.F_OK) for name in (*NAMES, PERSONAL, FOLDER))
             if folder not in self._visited and any(has_some):
-                self._send(f"work in {folder.relative_to(workspace)}/", folder, state)
+                self._send(f"work in {os.path.relpath(folder, workspace)}/", Path(folder), state)
             self._visited.add(folder)
-        reader = Reader(str(workspace), state.config.policy)
-        places = [(claude_home() / "rules", reader.folders[0], False)]
-        places += [(folder / FOLDER, folder, True) for folder in (*reader.folders, *below)]
-        for folder, root, cloned in places:
+        for folder in workspace, *below:
             if folder not in self._rules:
-                self._rules[folder] = [rule for rule in find_rules(reader, folder, cloned) if rule.globs]
-            for rule in self._rules[folder]:
-                if rule.path not in self._visited and rule.covers(path.relative_to(root)):
+                self._rules[folder] = list(_path_rules(folder, state))
+            for root, rule in self._rules[folder]:
+                if rule.path not in self._visited and rule.covers(Path(path).relative_to(root)):
                     self._visited.add(rule.path)
-                    self._send(f"the paths that {shown(str(rule.path), str(workspace))} names", rule, state)
+                    self._send(f"the paths that {shown(str(rule.path), workspace)} names", rule, state)
 
     def _send(self, subject: str, source: Path | RuleFile, state: State) -> None:
         if not subject.isprintable() or subject in sent(self._engine.run.history):
@@ -95,16 +92,29 @@ def sent_folders(history: History) -> list[str]:
     return [subject.removeprefix("work in ")[:-1] for subject in sent(history) if subject.endswith("/")]
 
 
-def _folders(path: Path, workspace: Path) -> Iterator[Path]:
-    """Yields the folders on the way down to a path, but not those of installed packages."""
-    parts = path.relative_to(workspace).parts
-    for depth, part in enumerate(parts, 1):
-        if part in INSTALLED or part in (".git", ".claude"):
-            break
-        yield workspace.joinpath(*parts[:depth])
+def _path_rules(folder: str, state: State) -> Iterator[tuple[Path, RuleFile]]:
+    """Yields a folder's rule files that name paths, each with the root of its globs.
+
+    The workspace's include those of the folders above it, and the user's.
+    """
+    reader = Reader(state.setup.workspace, state.config.policy)
+    places = [(Path(folder, FOLDER), Path(folder), True)]
+    if folder == state.setup.workspace:
+        above = [(each / FOLDER, each, True) for each in reader.folders]
+        places = [(claude_home() / "rules", reader.folders[0], False), *above]
+    for place, root, cloned in places:
+        yield from ((root, rule) for rule in find_rules(reader, place, cloned) if rule.globs)
 
 
-def _paths(item: OpenAction, workspace: Path) -> list[str]:
+def _folders(path: str, workspace: str) -> list[str]:
+    """Returns the folders on the way down to a path, but not those of installed packages."""
+    names = filter(None, path.removeprefix(workspace).split("/"))
+    own = takewhile(lambda name: name not in INSTALLED and name not in (".git", ".claude"), names)
+    folders = list(accumulate(own, os.path.join, initial=workspace))[1:]
+    return folders[:-1] if folders and os.path.isfile(folders[-1]) else folders
+
+
+def _paths(item: OpenAction, workspace: str) -> list[str]:
     """Returns the real paths of a file tool. For a command, they are its folder and the words that name a file."""
     if item.action.tool != "bash":
         return [real for reals in item.facts.paths.values() for real in reals] if item.facts else []
