@@ -20,6 +20,8 @@ class Shape(NamedTuple):
 
     schema: Schema
     read: Callable[[bytes], Any]
+    converts: bool = True
+    """The value may differ from the JSON that it was read from, by a validator, a default or a type such as a date."""
 
 
 def shape_of(kind: Any, nulls: bool = False) -> Shape:
@@ -38,7 +40,9 @@ def shape_of(kind: Any, nulls: bool = False) -> Shape:
         definitions = root.pop("$defs", {})
         return Shape(_plain(root, definitions, (), nulls), partial(_validated, adapter))
     (root,), definitions = msgspec.json.schema_components([kind], ref_template="{name}", schema_hook=_refuse)
-    return Shape(_plain(root, definitions, (), nulls), msgspec.json.Decoder(kind).decode)
+    schema = _plain(root, definitions, (), nulls)
+    scalar = schema.get("type") in ("string", "integer", "number", "boolean") and "format" not in schema
+    return Shape(schema, msgspec.json.Decoder(kind).decode, converts=not scalar)
 
 
 def without_null(schema: Schema) -> Schema:
@@ -53,6 +57,20 @@ def without_null(schema: Schema) -> Schema:
 def to_json(value: object) -> bytes:
     """Encodes a value, which may be or hold pydantic models. What JSON cannot carry becomes its text."""
     return msgspec.json.encode(value, enc_hook=_encodable)
+
+
+def as_given(value: object) -> Any:
+    """Returns a value that was read as plain JSON again, under the names of its schema. No serializer is applied."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_fields))
+
+
+def _fields(value: Any) -> object:
+    if not hasattr(type(value), "model_fields"):
+        return str(value)
+    if value.__pydantic_root_model__:
+        return value.root
+    names = {name: field.validation_alias for name, field in type(value).model_fields.items()}
+    return {alias if isinstance(alias := names.get(name), str) else name: field for name, field in value}
 
 
 def _encodable(value: Any) -> object:

@@ -1,18 +1,19 @@
 """Makes a tool of a typed function: its schema and its argument checks come from the signature and the docstring."""
 
 import inspect
+import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints, overload
 
 import anyio
 import msgspec
 
 from runtime.adapters.tools.context import Context
-from runtime.adapters.tools.shapes import Schema, Shape, shape_of, to_json, without_null
+from runtime.adapters.tools.shapes import Schema, Shape, as_given, shape_of, to_json, without_null
 from runtime.core.replies.dialect import PORTABLE_NAME
 from runtime.core.state import State
 from runtime.engine.ports import Pause
@@ -25,6 +26,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+\S.*\n?)+)", re.MULTILINE)
 ARG = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
 
+log = logging.getLogger("runtime.tools")
+log.addHandler(logging.NullHandler())  # a program with no logging is printed nothing
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -34,6 +38,10 @@ class Tool:
     call: Callable[[Context, dict[str, Any]], Awaitable[Outcome | Pause]]
     needs_deps: bool = False
     """It takes a `Context` of some type of dependencies, which None is not."""
+    check: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """Returns a call's arguments as the function would get them, in JSON; or raises `ToolError`."""
+    converts: bool = False
+    """`check` may change arguments that fit the schema."""
 
     def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Pause]:
         """Carries out a call with the model's arguments."""
@@ -68,6 +76,8 @@ def tool(
         return kind
 
     def declare(function: Any) -> Any:
+        if inspect.ismethod(function) or hasattr(function, "declared"):  # an earlier declaration stays as it is
+            function = _wrapped(function)
         function.declared = {
             "kind": kind, "paths": tuple(paths), "resumable": resumable or idempotent, "timeout": timeout,
         }  # fmt: skip
@@ -84,6 +94,8 @@ def as_tool(function: Callable[..., Any], external: bool = False, program: bool 
     try:
         if not (inspect.isroutine(function) and PORTABLE_NAME.fullmatch(name)):
             raise TypeError("it must be a function with a name of at most 64 ASCII letters, digits and underscores")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("it must return its result, not yield it; `context.emit` gives live output")
         if declared["kind"] not in get_args(Kind):
             raise TypeError(f"its kind must be read, write or execute, not {declared['kind']!r}")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
@@ -114,8 +126,13 @@ def as_tool(function: Callable[..., Any], external: bool = False, program: bool 
             return _as_result(await invoke(context, values))
         return Outcome(error=f"It timed out after {seconds:g} s. It may have had its effects.", ended="timeout")
 
+    def check(given: dict[str, Any]) -> dict[str, Any]:
+        values = _checked(given, shapes, defaults)
+        return given | {key: as_given(value) for key, value in values.items() if key in converted}
+
+    converted = {key for key, shape in shapes.items() if shape.converts and key not in declared["paths"]}
     spec = ToolSpec(name, description, schema, external=external, defaults=filled, program=program, **declared)
-    return Tool(spec, call, needs_deps=any(map(_needs_deps, contexts.values())))
+    return Tool(spec, call, any(map(_needs_deps, contexts.values())), check, bool(converted))
 
 
 def describe(docstring: str) -> tuple[str, dict[str, str]]:
@@ -125,6 +142,18 @@ def describe(docstring: str) -> tuple[str, dict[str, str]]:
         return docstring, {}
     notes = {name: " ".join(text.split()) for _, name, text in ARG.findall(section[1])}
     return docstring.replace(section[0], "").strip(), notes
+
+
+def _wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a new function that does the same."""
+
+    async def awaiting(*values: Any, **named: Any) -> Any:
+        return await function(*values, **named)
+
+    def calling(*values: Any, **named: Any) -> Any:
+        return function(*values, **named)
+
+    return wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[dict[str, Shape], dict[str, Any], dict[str, Any]]:

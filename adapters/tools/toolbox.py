@@ -1,6 +1,6 @@
 """The tools port: finds a run's tools, and carries out actions so that no tool can end or poison the run."""
 
-import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Self
@@ -19,7 +19,7 @@ from runtime.adapters.tools.entries import HistoryIndex
 from runtime.adapters.tools.filesystem.editors import with_editor
 from runtime.adapters.tools.images import BadImage, store_image
 from runtime.adapters.tools.jobs import Jobs
-from runtime.adapters.tools.tool import Tool, as_tool
+from runtime.adapters.tools.tool import Tool, as_tool, log
 from runtime.core.past import Past
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip
@@ -33,14 +33,12 @@ from runtime.schemas.messages import Delta, Image
 ADDED_LATER = ("delegate", "skill")
 REPLACEABLE = ("apply_patch", "propose_plan", "update_plan", "web_fetch")
 """Programs often have a tool of such a name, which then takes the built-in one's place."""
+INTERRUPTED = "The user interrupted it. It may have had some of its effects."
 MAX_ERROR_CHARS = 4000
 MAX_DIFF_CHARS = 20_000
 MAX_IMAGES = 8
 FOOTER_CHARS = 400
 """A built-in tool fills the output limit, and then says how to go on."""
-
-log = logging.getLogger("runtime.tools")
-log.addHandler(logging.NullHandler())  # a program with no logging is printed nothing
 
 
 def gather(config: Config, own: Sequence[Tool | Callable[..., Any]] = (), for_sandbox: bool = False) -> dict[str, Tool]:
@@ -133,11 +131,14 @@ class Toolbox:
             if not (reads and self._secrets.fresh) or _names_restricted_file(context):
                 await self._secrets.refresh()
             return await self._call(context)
-        except anyio.get_cancelled_exc_class():
-            return Outcome(error="The user interrupted it. It may have had some of its effects.", ended="interrupted")
-        except (Exception, SystemExit) as error:
-            if tool and tool.program and not isinstance(error, ToolError):
-                log.exception("The tool %s raised in run %s, action %d.", tool.name, state.run, item.id)
+        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
+            own = tool and (tool.program or state.setup.takes_answer(tool.name))
+            # A program's tool may have awaited a task that something else cancelled, which is an error like any other.
+            interrupted = not own or anyio.current_effective_deadline() == -math.inf
+            if isinstance(error, anyio.get_cancelled_exc_class()) and interrupted:
+                return Outcome(error=INTERRUPTED, ended="interrupted")
+            if own and not isinstance(error, ToolError):
+                log.exception("The tool %s raised in run %s, action %d.", item.action.tool, state.run, item.id)
             return Outcome(error=_bounded(context, _explain(error), MAX_ERROR_CHARS))
         finally:
             if not reads and (item.writes or not self._secrets.fresh):

@@ -24,7 +24,8 @@ def policies_of(config: Config, own: Policies | None = None) -> Policies:
         return given or (registry.load(name, f"{kind} policy") if name not in ("", UNNAMED) else None)
 
     own, names = own or Policies(), config.policy
-    return Policies(find(own.own_confirm, names.confirm, "confirm"), find(own.own_exit, names.exit, "exit"))
+    confirm, exit = find(own.own_confirm, names.confirm, "confirm"), find(own.own_exit, names.exit, "exit")
+    return replace(own, own_confirm=confirm, own_exit=exit)
 
 
 def with_policy_names(config: Config, own: Policies) -> Config:

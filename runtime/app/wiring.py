@@ -10,6 +10,7 @@ from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.hooks.functions import Functions
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tools.answer import output_shape, schema_shape
+from runtime.adapters.tools.checking import CheckingPolicies
 from runtime.adapters.tools.shapes import Shape
 from runtime.adapters.tools.tool import Tool, as_tool
 from runtime.app.services import Services
@@ -40,6 +41,9 @@ class Program:
             raise InputError(f"An agent's name must be text that does not start with `(`, not {self.given_name!r}.")
         if not isinstance(self.instructions, str):
             raise InputError(f"An agent's instructions must be text, not {self.instructions!r}.")
+        own = self.policies
+        checking = CheckingPolicies(own.own_confirm, own.own_exit, tools=lambda: self._tools_by_name)
+        object.__setattr__(self, "policies", checking)
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -81,6 +85,10 @@ class Program:
         if tools == self._tool_names and not self.given_name:
             return True
         return tools <= self._tool_names and digest.strip() == self._digest and bool(tools or self._digest)
+
+    @cached_property
+    def _tools_by_name(self) -> dict[str, Tool]:
+        return {tool.spec.name: tool for tool in self.tools}
 
     @cached_property
     def _tool_names(self) -> set[str]:
