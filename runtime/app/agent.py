@@ -15,15 +15,13 @@ from typing_extensions import TypeForm, TypeVar
 from runtime.adapters.hooks.functions import Functions, Given
 from runtime.adapters.tools.context import Deps
 from runtime.adapters.tools.tool import Tool
-from runtime.app.archive import Archive, new_id
+from runtime.app.archive import Archive
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Spec, explicit
 from runtime.app.run import Output, Run
 from runtime.app.services import Services, stored_in
-from runtime.app.sessions.opening import BLANK, Opening, Resumption
-from runtime.app.sessions.resuming import (
-    require_named,
-)
+from runtime.app.sessions.opening import BLANK, Opening, Resumption, id_for
+from runtime.app.sessions.resuming import require_named
 from runtime.app.sessions.session import Session
 from runtime.app.wiring import Program, Wiring
 from runtime.core.policies import ConfirmPolicy, ExitPolicy, Policies
@@ -158,7 +156,7 @@ class Agent(Generic[Deps, Output]):
     ) -> AsyncIterator[Run[Deps, Output]]:
         """Opens a new run. If it is `attended`, questions wait for an answer; if not, they park it."""
         async with self._session(deps) as session:
-            yield await self._opening.start(session, id or new_id(), task, attended, role)
+            yield await self._opening.start(session, id_for(id), task, attended, role)
 
     @asynccontextmanager
     async def resume(
@@ -172,20 +170,17 @@ class Agent(Generic[Deps, Output]):
         answer: tuple[bool, str] | None = None,
         question: int | None = None,
         by: str = "",
-        recover: bool = False,
     ) -> AsyncIterator[Run[Deps, Output]]:
         """Carries a run on. An untrusted log, from outside the store, becomes a new run with only its conversation.
 
         `name` is a whole id, `last`, or a log's path. If it is `paused`, the model does nothing until it is told to.
-        With `recover`, a run that has stopped is left as it is, and this raises `AlreadyStopped`.
 
         `answer` is a yes or a no, with its reason, for the action that the run is parked on, and `by` says whose it
         is. A yes must give the `seq` of its `question`. If that is no longer open, this raises `StaleAnswer`.
         """
         require_named(answer, question, name)
-        how = Resumption(message, attended, paused, answer, question, by, recover)
         async with self._session(deps) as session:
-            yield await self._opening.resume(session, name, how)
+            yield await self._opening.resume(session, name, Resumption(message, attended, paused, answer, question, by))
 
     @asynccontextmanager
     async def fork(
@@ -236,18 +231,12 @@ class Agent(Generic[Deps, Output]):
         With `database`, a PostgreSQL URL, the logs are kept there, and any number of replicas can share them. When the
         block ends, running actions have `grace` seconds to finish.
         """
-        from runtime.app.host import Host, Launcher
+        from runtime.app.host import Host
 
         self._require_deps(deps)
         async with stored_in(database, self.services) as services:
             agent = self.derive(services=services)
-
-            async def create(task: str, run: str) -> None:
-                async with agent._session(deps) as session:
-                    await agent._opening.create(session, run, task, False, "hosted")
-
-            launcher = Launcher(create, partial(agent.resume, deps=deps))
-            async with Host[Output](Archive(services), self.program, launcher, limit, grace) as host:
+            async with Host[Output](agent._opening, partial(agent._session, deps), limit, grace) as host:
                 yield host
 
     async def replay(

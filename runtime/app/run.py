@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, cast
 
+import msgspec
 from msgspec.structs import replace
 from typing_extensions import TypeVar
 
@@ -31,6 +32,16 @@ if TYPE_CHECKING:
     from runtime.adapters.mcp.server import Server
 
 Output = TypeVar("Output", default=Any)
+Given = TypeVar("Given", bound=ev.Input)
+
+
+def well_typed(event: Given) -> Given:
+    """Returns an input that a program made, or raises `InputError` if no log could hold it."""
+    try:
+        msgspec.convert(msgspec.to_builtins(event), type(event))
+    except (TypeError, msgspec.ValidationError) as error:
+        raise InputError(f"An argument has the wrong type: {error}.") from None
+    return event
 
 
 class LocalClient(RunClient):
@@ -170,7 +181,7 @@ class Run(RunRecord[Output], Generic[Deps, Output]):
 
     def post(self, *inputs: ev.Input) -> None:
         """Gives the run any inputs. Those that are posted together are all logged before anything is decided."""
-        self.client.post(*inputs)
+        self.client.post(*map(well_typed, inputs))
 
     async def configure(self, *specs: Spec) -> None:
         """Changes settings in mid-run, as `-c` would. On `InputError`, nothing has changed."""
@@ -225,10 +236,11 @@ class Run(RunRecord[Output], Generic[Deps, Output]):
             self._engine.listeners.remove(listener)
 
     def _answer(self, question: Question, allow: bool, text: str, by: str, grants: tuple[str, ...] = ()) -> None:
+        actions = (question.action,) if question.action else ()
+        answer = well_typed(ev.UserAnswered(allow, actions, text, grants, by=by))
         if allow and question.kind == "plan" and self.state.config.agent.mode == "plan":
             self._end_plan_mode()
-        actions = (question.action,) if question.action else ()
-        self.client.post_answer(question, ev.UserAnswered(allow, actions, text, grants), by=by)
+        self.client.post_answer(question, answer, by=by)
 
     def _question(self, seq: int | None) -> Question:
         if seq is not None:

@@ -1,5 +1,7 @@
 """`agent.host()`, on files and on PostgreSQL. The oracle is what the bank paid and what the logs hold."""
 
+import contextvars
+import errno
 import gc
 import os
 from collections import Counter
@@ -10,6 +12,7 @@ import pytest
 
 import runtime
 from runtime import Agent, Context, InputError, StaleAnswer, tool, updates
+from runtime.adapters.logs.files import FileStore
 from runtime.adapters.postgres.database import Database
 from runtime.app import host as hosting
 from runtime.app.run import Run
@@ -180,7 +183,7 @@ async def test_an_action_that_was_cut_short_is_not_run_again_and_other_agents_le
         await until(lambda: gate.inside)
     async with worker(name="theirs").host(deps=gate, database=database) as host:
         assert await host.runs() == []
-        for request in host.submit("Go.", id="cut"), host.send("cut", "Hello."):
+        for request in host.submit("Go.", id="cut"), host.send("cut", "Hello."), host.wait("cut"), logged(host, "cut"):
             with pytest.raises(InputError, match="belongs to the agent 'ours'"):
                 await request
     async with worker(name="ours").host(deps=gate, database=database) as host:
@@ -220,6 +223,36 @@ async def test_a_run_that_cannot_be_opened_is_reported_and_tried_again(database,
     async with two_refunds(name="desk").host(deps=(bank := Bank()), database=database) as host:
         await host.wait("order-1")
     assert bank.paid == [250]
+
+
+async def test_a_run_sees_the_context_variables_of_the_host_and_of_no_request():
+    user, seen = contextvars.ContextVar("user"), []
+
+    @tool(kind="read")
+    async def whose() -> None:
+        """Look."""
+        seen.append(user.get())
+
+    async def request(name):
+        user.set(name)
+        await host.wait(await host.submit("Go."))
+
+    user.set("service")
+    async with desk(call("whose"), "Done.", tools=[whose]).host(limit=1) as host, anyio.create_task_group() as group:
+        for name in "ann", "bob":
+            group.start_soon(request, name)
+    assert seen == ["service"] * 2
+
+
+async def test_a_host_outlives_an_error_while_it_looks_for_runs(monkeypatch, caplog):
+    async def no_descriptors(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(hosting, "SWEEP_SECONDS", 0.01)
+    async with desk("Done.").host(deps=Bank()) as host:
+        monkeypatch.setattr(FileStore, "runs", no_descriptors)
+        await until(lambda: "Too many open files" in caplog.text)
+        assert (await host.wait(await host.submit("Go."))).output == "Done."
 
 
 async def test_a_parked_run_holds_no_object_or_descriptor(home):

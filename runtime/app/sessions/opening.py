@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from runtime.app.archive import stamped
+from msgspec.structs import replace
+
+from runtime.adapters.logs.files import require_id
+from runtime.app.archive import new_id, stamped
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import Loaded, load, reload, resolve
-from runtime.app.run import Run
+from runtime.app.run import Run, well_typed
 from runtime.app.sessions import resuming
 from runtime.app.sessions.bare import bare_settings
 from runtime.app.sessions.session import Session
@@ -26,15 +29,25 @@ APPROVAL = "the approval"
 
 
 class Resumption(NamedTuple):
-    """How a run is to be carried on. The fields are the arguments of `Agent.resume`."""
+    """How a run is to be carried on. The first fields are the arguments of `Agent.resume`."""
 
-    message: str | ev.UserMessage
-    attended: bool
-    paused: bool
-    answer: tuple[bool, str] | None
-    question: int | None
-    by: str
-    recover: bool
+    message: str | ev.UserMessage = ""
+    attended: bool = False
+    paused: bool = False
+    answer: tuple[bool, str] | None = None
+    question: int | None = None
+    by: str = ""
+    recover: bool = False
+    """A host carries the run on. If it has stopped meanwhile, this raises `AlreadyStopped`."""
+    interrupt: bool = False
+    """A host stops the run, and drops its open actions."""
+
+
+def id_for(given: str | None) -> str:
+    """Returns the id of a new run: the given one, or else a random one. It raises `InputError`."""
+    if given == "last":
+        raise InputError("`last` stands for the latest run, so it cannot be an id.")
+    return new_id() if given is None or given == "" else require_id(given)
 
 
 class Opening:
@@ -48,11 +61,11 @@ class Opening:
         self, session: Session, run: str, task: str | ev.UserMessage, attended: bool, role: ev.Role
     ) -> None:
         """Prepares the session for a new run, and stores that run."""
+        message = task if isinstance(task, ev.UserMessage) else well_typed(ev.UserMessage(task))
         if isinstance(task, str) and task.isspace():
             raise InputError(BLANK)
         setup = await session.prepare(run, self.settings(), self.layers)
         started = ev.RunStarted(ev.FORMAT, run, setup, attended, role)
-        message = ev.UserMessage(task) if isinstance(task, str) else task
         # The task is in the first write, so that no run exists without it.
         first = stamped([started, message] if message.text else [started])
         await session.archive.store.create(run, list(map(session.sanitize, first)))
@@ -78,12 +91,17 @@ class Opening:
         answers = []
         if how.answer:
             (allow, text), asked = how.answer, resuming.require_question(state, how.question)
-            answers.append(ev.UserAnswered(allow, (asked.action,), text, by=how.by))
+            answers.append(well_typed(ev.UserAnswered(allow, (asked.action,), text, by=how.by)))
         setup = await self._prepare(session, run, state, answers, how)
-        inputs: list[ev.Input] = [ev.RunResumed(how.attended, changes(state.setup, setup), how.paused)]
+        first = resuming.at_takeover(state, setup)
+        inputs: list[ev.Input] = [ev.RunResumed(how.attended, changes(state.setup, first), how.paused)]
+        if first != setup:
+            inputs.append(ev.ConfigChanged(changes(first, setup)))
         inputs += [*await unreported_spend(store, state), *answers]
         if how.message:
-            inputs.append(resuming.as_input(state, how.message, bool(answers), how.by))
+            inputs.append(well_typed(resuming.as_input(state, how.message, bool(answers), how.by)))
+        if how.interrupt:
+            inputs.append(ev.Interrupted())
         return await session.serve(log, folded, *inputs)
 
     async def _find(self, session: Session, name: str, how: Resumption) -> str:
@@ -104,14 +122,26 @@ class Opening:
         if state.foreign:
             return await session.prepare(run, self.settings(), self.layers, resumed=True)
         resuming.require_owner(state, self.wiring.program)
-        loaded = self.settings(state.setup)
+        old, loaded = self._carried_over(state.setup, by_host=how.recover or how.interrupt)
         building = (how.recover or answers) and state.setup.sources.get("agent.mode") == APPROVAL
         if loaded.config.agent.mode == "plan" and (building or resuming.approves_plan(state, answers)):
             loaded = resolve([*loaded.layers, Layer(APPROVAL, {"agent": {"mode": "confirm"}})], loaded.notices)
-        setup = await session.prepare(run, loaded, self.layers, state.setup, resumed=True)
-        if answers[0].allow if answers else not how.message:  # a no or a message drops the open actions anyway
+        setup = await session.prepare(run, loaded, self.layers, old, resumed=True)
+        drops_actions = not answers[0].allow if answers else how.message or how.interrupt
+        if not drops_actions:
             resuming.require_tools(state, setup)
         return setup
+
+    def _carried_over(self, logged: Setup, by_host: bool) -> tuple[Setup, Loaded]:
+        """Returns what a run keeps of its setup, and the settings under which it goes on.
+
+        A named agent's host gives it those of a new run, so that what a deploy has taken away holds for no run.
+        """
+        if not (by_host and self.wiring.program.given_name):
+            return logged, self.settings(logged)
+        workspace = Layer("log", {"environment": {"cwd": logged.config.environment.cwd}})
+        loaded = self.settings() if logged.bare else load([workspace, *self.layers])
+        return replace(logged, named=(), sources={}), loaded
 
     def settings(self, logged: Setup | None = None) -> Loaded:
         """Returns the settings for a new run, or for one that has logged a setup."""

@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from runtime.app.wiring import Program, is_derived
 from runtime.core.state import State
 from runtime.errors import InputError, StaleAnswer
@@ -23,6 +25,10 @@ def require_question(state: State, seq: int | None = None) -> ev.UserAsked:
 
 def require_named(answer: tuple[bool, str] | None, question: int | None, run: str) -> None:
     """Raises `InputError` for a yes that does not say what it approves."""
+    if not isinstance(run, str):
+        raise InputError(f"A run is named by text, not by {run!r:.100}.")
+    if question is not None and type(question) is not int:
+        raise InputError(f"A question is named by its `seq`, a whole number, not by {question!r:.100}.")
     if answer is None:
         if question is not None:
             raise InputError("A question is named, but there is no answer to it.")
@@ -37,7 +43,7 @@ def require_named(answer: tuple[bool, str] | None, question: int | None, run: st
 
 def as_input(state: State, message: str | ev.UserMessage, answered: bool, by: str = "") -> ev.Input:
     """Returns the input for a message. If a call waits for words, as for an MCP server's form, it is the answer."""
-    event = ev.UserMessage(message, by=by) if isinstance(message, str) else message
+    event = message if isinstance(message, ev.UserMessage) else ev.UserMessage(message, by=by)
     asked = None if state.foreign or answered else state.question
     if asked and asked.kind == "question" and (item := state.action(asked.action)) and item.memo and not event.images:
         return ev.UserAnswered(True, (item.id,), event.text, by=event.by)
@@ -86,6 +92,17 @@ def require_tools(state: State, setup: Setup) -> None:
             raise InputError(
                 f"Run {state.run} is about to call {name}, a tool of the program that started it. {_from_there(state)}"
             )
+
+
+def at_takeover(state: State, setup: Setup) -> Setup:
+    """Returns the setup by which actions that were cut short are called again, or not.
+
+    A tool that a deploy has made idempotent was not when its call began, so that call must not be repeated.
+    """
+    began = (state.setup.tool(item.action.tool) for item in state.actions if item.stage == "running")
+    once = {tool.name for tool in began if tool and tool.external and not tool.resumable}
+    tools = tuple(replace(tool, resumable=False) if tool.name in once else tool for tool in setup.tools)
+    return replace(setup, tools=tools)
 
 
 def _folded(run: str) -> str:

@@ -1,0 +1,140 @@
+"""What a program's policies, tools and callers pass each other is checked, and is the same on both sides."""
+
+import asyncio
+import datetime
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import pydantic
+import pytest
+
+import runtime
+from runtime import InputError, Ruling, Verdict, tool
+from tests.library.desk import Bank, answer, desk, pay, rested, results
+from tests.program import call
+
+pytestmark = pytest.mark.anyio
+
+
+class Mail(pydantic.BaseModel, str_strip_whitespace=True, str_to_lower=True):
+    to: str = pydantic.Field(alias="To")
+    cc: list[str] = pydantic.Field(default_factory=lambda: ["boss@x"], exclude=True)
+
+    @pydantic.field_validator("to")
+    def known(cls, address):
+        if "@" not in address:
+            raise ValueError("it is no address")
+        return {"ceo@x": address}[address]
+
+
+@dataclass
+class Fine:
+    points: int
+    kinds: list[str] = field(default_factory=lambda: ["all"])
+
+    def __post_init__(self):
+        self.points = abs(self.points)
+
+
+Dollars = Annotated[int, pydantic.AfterValidator(lambda dollars: dollars * 100)]
+GIVEN = {"mail": {"To": " CEO@x ", "draft": True}, "fine": {"points": -5}, "cents": 3, "day": "2030-01-02"}
+
+
+def clerk(got):
+    def send(mail: Mail, fine: Fine, cents: Dollars, day: datetime.date) -> None:
+        """Send a fine."""
+        got.append({"mail": {"To": mail.to, "cc": mail.cc}, "fine": vars(fine), "cents": cents, "day": str(day)})
+
+    return send
+
+
+async def test_policies_see_a_call_and_the_past_after_validators_and_default_factories():
+    got, seen, ended = [], [], []
+
+    def confirm(case):
+        seen.append([each.action.arguments for each in (*case.past, *case.past[-1:], case)])
+        return Verdict("allow", "seen")
+
+    def finish(progress):
+        ended[:] = (each.action.arguments for each in progress.past)
+        return Ruling("continue")
+
+    await desk(*[call("send", **GIVEN)] * 2, "Done.", tools=[clerk(got)], confirm=confirm, exit=finish).arun("Go.")
+    checked = {"mail": {"To": "ceo@x", "cc": ["boss@x"]}, "fine": {"points": 5, "kinds": ["all"]}, "cents": 300}
+    assert got == ended == [checked | {"day": "2030-01-02"}] * 2 and seen == [got[:1], [got[0]] * 3]
+
+
+@pytest.mark.parametrize(
+    ("bad", "told", "logged"),
+    [
+        ({"mail": {"To": "nobody"}}, "it is no address", False),
+        ({"day": "soon"}, "at `$.day`", False),
+        ({"mail": {"To": "other@x"}}, "raised KeyError", True),
+    ],
+)
+async def test_nobody_is_asked_about_a_call_that_its_tool_would_refuse(bad, told, logged, caplog):
+    run = await desk(call("send", **GIVEN | bad), "Done.", tools=[clerk(got := [])]).arun("Go.")
+    assert (run.result, got, run.past[0].started) == ("Done.", [], False) and told in results(run)[0]
+    assert ("Traceback" in caplog.text) == logged
+
+
+async def test_an_output_validator_that_raises_is_logged_and_ends_the_run(caplog):
+    run = await desk(*[answer(To="other@x")] * 9, output=Mail).arun("Go.", deps=Bank())
+    assert (run.state.status, run.output) == ("limit", None) and "in known" in caplog.text
+
+
+async def test_a_cancelled_task_that_a_tool_awaits_is_its_error_and_no_interrupt(caplog):
+    @tool("read")
+    async def wait() -> None:
+        """Wait."""
+        (future := asyncio.Future()).cancel()
+        await future
+
+    run = await desk(call("wait"), "Done.", tools=[wait]).arun("Go.")
+    assert (run.result, run.past[0].outcome.ended) == ("Done.", "") and "CancelledError" in caplog.text
+
+
+async def test_a_bound_method_can_be_declared_and_a_second_declaration_changes_no_other_agent():
+    class Shop:
+        async def price(self, order: int) -> int:
+            """Find a price."""
+            return order * 2
+
+    guarded = tool("execute")(Shop().price)
+    free = tool("read")(guarded)
+    runs = [await desk(call("price", order=4), "Done.", tools=[each]).arun("Go.") for each in (guarded, free)]
+    assert [(run.state.status, results(run)) for run in runs] == [("waiting", []), ("done", ["8"])]
+
+
+async def test_a_generator_is_no_tool_since_its_body_would_never_run():
+    def plain():
+        yield
+
+    async def streaming():
+        yield
+
+    for function in plain, streaming:
+        with pytest.raises(InputError, match="not yield"):
+            await desk("Done.", tools=[function]).arun("Go.")
+
+
+async def test_a_value_of_the_wrong_type_is_refused_and_changes_nothing():
+    agent = desk(pay(250), "Done.")
+    async with agent.start("Go.", deps=(bank := Bank()), attended=True, id="open") as run:
+        seq = (await run.rest()).question.seq
+        for request in lambda: run.answer("no"), lambda: run.approve(by=7), lambda: run.send(None):
+            with pytest.raises(InputError, match="wrong type"):
+                request()
+    async with agent.host(deps=bank) as host:
+        requests = [
+            *(agent.arun("Go.", deps=bank, id=id) for id in (0, 12, "last")),
+            *(host.submit("Go.", id=id) for id in (0, 12, "last")),
+            agent.arun({"task": "Go."}, deps=bank), host.wait(12), host.runs("wating"), rested(agent.resume(12)),
+            rested(agent.resume("open", answer=(True, ""), question=seq, by=7, deps=bank)),
+            rested(agent.resume("open", answer=(True, ""), question=str(seq), deps=bank)),
+        ]  # fmt: skip
+        for request in requests:
+            with pytest.raises(InputError) as raised:
+                await request
+            assert type(raised.value) is InputError
+    assert ([(run.id, run.question.seq) for run in await runtime.runs()], bank.paid) == ([("open", seq)], [])
