@@ -261,6 +261,7 @@ async def test_a_parked_run_holds_no_object_or_descriptor(home):
         before = len(os.listdir("/dev/fd"))
         for run in [await host.submit("It came broken.", id=f"parked-{n}") for n in range(20)]:
             await host.wait(run)
+        await until(lambda: not host._workers)  # a run is seen to have stopped just before it is closed
         gc.collect()
         assert len(os.listdir("/dev/fd")) <= before and len(await host.questions()) == 21
         assert not [each for each in gc.get_objects() if type(each) is Run and each.id.startswith("parked-")]
