@@ -239,6 +239,8 @@ class SubagentConfig(Table, frozen=True):
     """Text, not a template, with which its system prompt begins."""
     from_file: bool = False
     """An agent file defines it. With no `prompt`, that file's body is read when the subagent starts."""
+    prompt_hash: str = ""
+    """Set by the runtime: the hash of that body, by which a recorded test notices an edit."""
     agent: dict[str, Any] = {}
     """`[agent]` settings that differ from its parent's. They may also stand in the table itself."""
     model: dict[str, Any] = {}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypedDict, Unpack
 import anyio
 from typing_extensions import TypeForm, TypeVar
 
+from runtime.adapters import folders
 from runtime.adapters.hooks.functions import Functions, Given
 from runtime.adapters.tools.context import Deps
 from runtime.adapters.tools.tool import Tool
@@ -261,7 +262,8 @@ class Agent(Generic[Deps, Output]):
         """Returns this agent in the form that a recording drives."""
         from runtime.app.replay.today import Today
 
-        return Today(lambda _: self._opening.settings(), self.program, self.layers, upgraded)
+        above = [] if self.program.bare else folders.down_to(folders.real(self._opening.cwd))[::-1]
+        return Today(lambda _: self._opening.settings(), self.program, self.layers, upgraded, above)
 
     def _session(self, deps: Deps | None) -> Session:
         wiring = self._opening.wiring

@@ -28,6 +28,13 @@ def policies_of(config: Config, own: Policies | None = None) -> Policies:
     return replace(own, own_confirm=confirm, own_exit=exit)
 
 
+def programs_policies(setup: Setup) -> list[str]:
+    """Returns which of a run's policies, `confirm` and `exit`, a program passed in. No setting names those."""
+    names = {kind: getattr(setup.config.policy, kind) for kind in ("confirm", "exit")}
+    unset = {kind for kind in names if setup.sources and f"policy.{kind}" not in setup.sources}
+    return [kind for kind, name in names.items() if name == UNNAMED or (name and kind in unset)]
+
+
 def with_policy_names(config: Config, own: Policies) -> Config:
     """Returns the settings with the program's policies named in them, so that no resume silently drops one."""
     names = {}

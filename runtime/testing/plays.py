@@ -114,8 +114,8 @@ class Play:
                 return [ev.FactsObserved(number, plain_facts(item.action, state.setup))]
             case pending.Perform() if item:
                 return await self._perform(item)
-            case pending.RunHooks(call):
-                return [ev.HooksAnswered(call)]
+            case pending.RunHooks():
+                return [await self._driver.carry_out(effect, tools=self._tools)]
             case pending.Wait(retry):
                 return [ev.DeadlinePassed(retry)]
             case SnapshotDue():

@@ -13,16 +13,14 @@ from runtime.adapters import disk
 from runtime.adapters.environments.scripts import files
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive, Recording
-from runtime.app.config import claude_rules
-from runtime.app.config.layers import Layer
-from runtime.app.config.load import explicit
 from runtime.app.export.log import shareable
 from runtime.app.replay.behaviour import Difference, subject_of
 from runtime.app.replay.live import NoStartingFiles
 from runtime.app.replay.record import record as record_again
 from runtime.app.replay.replay import replay
 from runtime.app.replay.source import recorded
-from runtime.app.replay.today import Today, blind_spots, under_file
+from runtime.app.replay.suite import blind_spots, nearest_config, on_any_machine, project_layers, recorded_agent
+from runtime.app.replay.today import Today
 from runtime.app.services import Services
 from runtime.app.travel import what_if
 from runtime.core import replay as decisions
@@ -76,8 +74,6 @@ class RecordedRun:
         found = replayed.differences
         if self.agent is None:
             self.notes += blind_spots(begin(recording.events[0]).setup)
-        if begin(replayed.events[0]).config.hooks != begin(recording.events[0]).config.hooks:
-            self.notes.append("The hooks have changed. No hook runs in a replay, so the recorded answers stood in.")
         self.notes += (f"{line(subject_of(each.action), 80)} did not run live. {each.why}" for each in replayed.skipped)
         if accept and found:
             self._write(self._accepted_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
@@ -89,17 +85,17 @@ class RecordedRun:
 
     def _today(self, upgraded: bool = False) -> Today:
         if self.agent is None:
-            return under_file(self._layers(), upgraded)
+            elsewhere = self._is_bundle and not nearest_config(self._above)  # it brings its project's files with it
+            return recorded_agent(None if elsewhere else self._above, upgraded)
         if not isinstance(self.agent, Agent):
             raise InputError(f"The fixture runtime_agent must give a runtime.Agent, not {self.agent!r}.")
-        return self.agent.today(upgraded)
+        return self.agent.today(upgraded=True) if upgraded else on_any_machine(self.agent.today())
 
-    def _layers(self) -> list[Layer]:
-        folders = [folder for folder in self.log.parents if folder.is_relative_to(self.root)] or [self.log.parent]
-        files = [folder / "runtime.toml" for folder in folders if os.path.isfile(folder / "runtime.toml")][:1]
-        # The log holds one list of rules, so those of Claude Code's settings are replaced along with the file's.
-        beside = filter(os.path.isfile, (file.parent / ".claude/settings.json" for file in files))
-        return [*map(claude_rules.read, beside), *explicit(files)]
+    @property
+    def _above(self) -> list[Path]:
+        """The folders from the log's up to pytest's root."""
+        log, root = self.log.parent.resolve() / self.log.name, self.root.resolve()
+        return [folder for folder in log.parents if folder.is_relative_to(root)] or [log.parent]
 
     @property
     def _is_bundle(self) -> bool:
@@ -121,7 +117,8 @@ class RecordedRun:
             raise InputError(
                 f"Cannot read {self._accepted_file}: {error}. Write it again with --accept-runs."
             ) from None
-        now = what_if.differences(recording.events, self._layers(), trusted=True, replace_rules=True)
+        layers = project_layers(self._above, begin(recording.events[0]).setup)
+        now = what_if.differences(recording.events, layers, trusted=True, replace_rules=True)
         still = {(each.seq, each.after) for each in now}
         steps = {max(step, 1) for each in old if (each.seq, each.after) in still for step in (each.step, *each.also)}
         steps |= {each.step - 1 for each in old if "limit" in each.after and each.step in steps}

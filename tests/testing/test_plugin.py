@@ -4,11 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
 
-from runtime import Agent
+from runtime import Agent, Ruling
 from runtime.adapters.logs.files import Reader
 from runtime.testing.regression import RecordedRun
 from tests.program import call, scripted, sh
@@ -59,6 +60,27 @@ def test_pytest_gives_each_log_the_fixtures_and_a_failure_reads_like_an_assertio
     assert "step 1, system prompt" in said and "-Be kind.\n  +Be curt." in said
     assert "runtime inspect changed/a.run.jsonl --at 4" in said
     assert "none/a.run.jsonl: Only a runtime_agent fixture can test what a program gave it: refund" in said
+
+
+@pytest.mark.parametrize("logged_as", ["__main__", "not_on_the_path"])
+def test_a_programs_run_is_exported_without_its_policies(workspace, monkeypatch, logged_as):
+    def confirm(case):
+        return shop.confirm(case)
+
+    def exit(progress):
+        return Ruling("retry", "Look again.") if progress.finish and progress.steps < 4 else Ruling("continue")
+
+    module = types.ModuleType(logged_as)
+    for policy in confirm, exit:
+        policy.__module__, policy.__qualname__ = logged_as, policy.__name__
+        setattr(module, policy.__name__, policy)
+    agent = desk(confirm=confirm, exit=exit, replies=[*shop.REPLIES, shop.REPLIES[2]])
+    with monkeypatch.context() as loaded:
+        loaded.setitem(sys.modules, logged_as, module)
+        run = record(agent, Ledger(), task=f"Refund it, says {Path.home()}/mail.")
+    log = exported(run, workspace)
+    assert check(log, agent) == "" and f"{Path.home()}/mail" not in log.read_text()
+    assert "step 3" in check(log, desk(confirm=confirm))
 
 
 TOML = """

@@ -11,7 +11,7 @@ from msgspec import Meta
 from runtime import Agent, Context, InputError, Ruling, Verdict, tool
 from runtime.app.archive import Archive, Recording
 from runtime.app.replay import replay as replaying
-from runtime.app.replay.today import under_file
+from runtime.app.replay.suite import recorded_agent
 from runtime.testing.promises import check_log
 from runtime.testing.runs import logs
 from tests.program import call, scripted, sh
@@ -140,7 +140,7 @@ def test_a_run_that_stops_early_says_that_the_rest_is_not_compared(run):
 @settings(max_examples=30)
 @given(logs())
 def test_whatever_happened_to_a_run_it_replays_against_its_own_agent(events):
-    replayed = anyio.run(replaying.replay, Archive(), Recording("log", events, outside=True), under_file([]))
+    replayed = anyio.run(replaying.replay, Archive(), Recording("log", events, outside=True), recorded_agent([]))
     assert replayed.differences == []
 
 
@@ -182,8 +182,23 @@ def test_no_hook_runs_and_its_recorded_answer_stands(workspace):
     plain = Agent(coding(workspace, "$ touch a", "done"))
     run = plain.derive({"hooks": hooks}).run("Go.").id
     assert changed(plain.derive({"hooks": hooks}), run) == []
-    assert changed(plain, run)[0] == (1, "result")
+    assert changed(plain, run)[:2] == [(1, "PreToolUse hooks"), (1, "result")]
     assert (workspace / "ran").read_text() == "x\n"
+
+
+def test_a_programs_hooks_run_only_when_tools_are_live():
+    def hooked(most):
+        def guard(given):
+            return {"decision": "block", "reason": "Too much."} if given["tool_input"]["cents"] > most else None
+
+        return desk(hooks={"PreToolUse": [("refund", guard)]})
+
+    run = record(hooked(6500), ledger := Ledger())
+    assert ledger.paid == [6000]
+    assert changed(hooked(6999), run, tools="live", deps=Ledger()) == [] == changed(hooked(100), run)
+    assert changed(hooked(100), run, tools="live", deps=(ledger := Ledger()))[0][0] == 1 and ledger.paid == []
+    assert changed(hooked(9000), run, tools="live", deps=Ledger())[0][0] == 2
+    assert changed(desk(), run)[0] == (1, "PreToolUse hooks")
 
 
 def test_retries_and_summaries_replay_without_their_waits(workspace):

@@ -1,6 +1,8 @@
 """Reads Markdown agent files as the settings of subagents."""
 
+import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +40,7 @@ ALIASES = {
 READERS = {"read_file", "grep", "glob", "read_output", "recall", "skill", "ask_user", "update_plan"}
 STEP_LIMITS = "maxTurns", "max_turns", "max_iteration_per_run"
 NOT_APPLIED = "hooks", "mcpServers", "skills", "isolation", "background", "memory", "temperature"
+Trust = Callable[[Path, Document], bool]
 
 
 class AgentFile(NamedTuple):
@@ -48,9 +51,9 @@ class AgentFile(NamedTuple):
     cloned: bool
 
 
-def agent_layers(reader: Reader) -> list[Layer]:
+def agent_layers(reader: Reader, trusts: Trust = trust.accepts) -> list[Layer]:
     """Returns the layers of the agent files. They hold no prompts, or every log would grow by all of them."""
-    return [layer for name, file in find_agents(reader).items() for layer in _layers(reader, name, *file)]
+    return [layer for name, file in find_agents(reader).items() for layer in _layers(reader, name, file, trusts)]
 
 
 def find_agents(reader: Reader) -> dict[str, AgentFile]:
@@ -78,12 +81,14 @@ def find_agents(reader: Reader) -> dict[str, AgentFile]:
     return found
 
 
-def _layers(reader: Reader, name: str, path: Path, document: Document, cloned: bool) -> list[Layer]:
+def _layers(reader: Reader, name: str, file: AgentFile, trusts: Trust) -> list[Layer]:
     """Returns an agent's settings. Only its model needs trust: all else can only narrow what its parent may do."""
+    path, document, cloned = file
     tools, unknown = _tools(document.line("tools", 10_000))
     withheld, unknown_withheld = _tools(document.line("disallowedTools", 10_000))
     ignored = [*unknown, *unknown_withheld, *(key for key in NOT_APPLIED if key in document.fields)]
     values: Tree = {"description": document.line("description"), "from_file": True}
+    values["prompt_hash"] = hashlib.sha256(document.body.encode()).hexdigest()[:12]
     if "tools" in document.fields and document.line("tools").strip("[]'\"") not in ("*", "all"):
         values |= {"tools": [*tools, "read_output"], "read_only": READERS.issuperset(tools)}
     if withheld:
@@ -97,7 +102,7 @@ def _layers(reader: Reader, name: str, path: Path, document: Document, cloned: b
     layers, problem = [Layer(str(path), {"agents": {name: values}})], ""
     if not (model := trust.risks(document).get("model")):
         ignored += ["model"] if document.line("model") not in ("", "inherit") else []
-    elif not cloned or trust.accepts(path, document):
+    elif not cloned or trusts(path, document):
         layers.append(Layer(str(path), {"agents": {name: {"model": {"model_name": model}}}}, trusted=cloned))
     else:
         problem = f"{path} is not trusted, so its model is ignored. To accept it: runtime trust"

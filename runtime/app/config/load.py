@@ -13,7 +13,7 @@ from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import hooks, sources
 from runtime.app.config.agents import SUBAGENTS, agent_layers
 from runtime.app.config.check import check_shapes, checked, flattened
-from runtime.app.config.layers import Layer, Tree, leaves, merged, reverted
+from runtime.app.config.layers import ADDITIVE, Layer, Tree, leaves, merged, reverted
 from runtime.app.config.project import project_layers, without_redefined_servers
 from runtime.app.config.trust import TRUSTED, lapsed
 from runtime.app.documents import Reader
@@ -39,12 +39,19 @@ class Loaded(NamedTuple):
     """The files that were read for a new run. A run that goes on keeps the items that it has."""
 
     def sources(self, logged: Mapping[str, str]) -> dict[str, str]:
-        """Returns the layer that set each setting, given those that the log has so far."""
+        """Returns the layer that set each setting, given those that the log has so far.
+
+        Deny and ask rules add up, so a rule of an earlier layer than the list's has an entry too: `policy.deny.RULE`.
+        """
         found = {key: source for key, source in logged.items() if key not in self.dropped}
-        for layer in self.layers:
-            if layer.source not in ("default", "log", "config"):
-                source = TRUSTED + layer.source if layer.trusted else layer.source
-                found |= {key: source for key, value in leaves(layer.values) if value != {}}
+        named = [layer for layer in self.layers if layer.source not in ("default", "log", "config")]
+        for layer in named:
+            source = TRUSTED + layer.source if layer.trusted else layer.source
+            found |= {key: source for key, value in leaves(layer.values) if value != {}}
+        for table, key in sorted(ADDITIVE):
+            giving = [layer for layer in named if key in layer.values.get(table, ())]
+            for layer in reversed(giving[:-1]):
+                found |= {f"{table}.{key}.{rule}": layer.source for rule in layer.values[table][key]}
         return found
 
 

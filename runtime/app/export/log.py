@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.app.archive import Archive, Recording
-from runtime.app.policies import policies_of
+from runtime.app.policies import policies_of, programs_policies
 from runtime.app.travel.what_if import differences, explain
 from runtime.app.untrusted import bounded
 from runtime.core.decide import decide
@@ -34,7 +34,7 @@ async def export(recording: Recording, archive: Archive) -> bytes:
     scrub = HostScrubber(begin(events[0]).setup, state_of(events).setup)
 
     def refuse(recorded: ev.Event, now: ev.Event | None) -> None:
-        if found := differences(events, trusted=native):
+        if not programs_policies(state_of(events).setup) and (found := differences(events, trusted=native)):
             why = f"This run does not replay, so its export would not either.\n{scrub(explain(found[0]))}\n"
         else:
             why = f"Without its secrets and home paths, the run would go differently at event {recorded.seq}: "
@@ -71,15 +71,18 @@ def scrubbed_events(
 ) -> Iterator[ev.Event]:
     """Yields the events scrubbed, with each decision made again.
 
-    A decision that drifts stays as it was, but for its texts. Only a `trusted` log's own policies are imported.
+    A decision that drifts stays as it was, but for its texts. Only a `trusted` log's own policies are imported,
+    and never a program's, which may be out of reach or have changed since. What those decided stands.
     """
     first = scrub(events[0])
     old, new = Fold(events[0], rewound_to(events)), Fold(first, rewound_to(events))
     yield first
-    config, policies = None, own or Policies()
+    config, policies, absent = None, own or Policies(), list[str]()
     for recorded in events[1:]:
-        if trusted and config is not old.state.config:
-            config, policies = old.state.config, policies_of(old.state.config)
+        if not own and config is not old.state.config:
+            config, absent = old.state.config, programs_policies(old.state.setup)
+            if trusted:
+                policies = policies_of(replace(config, policy=replace(config.policy, **dict.fromkeys(absent, ""))))
         stale = False
         if type(recorded) not in DECISIONS:
             event = scrub(recorded)
@@ -90,7 +93,8 @@ def scrubbed_events(
         elif now and signature(now) == signature(recorded) and _decided(old, policies, recorded) == recorded:
             event = now
         else:
-            drift(recorded, now)
+            if not absent or signature(_decided(old, policies, recorded)) != signature(now):
+                drift(recorded, now)
             event, stale = _with_moved_spans(recorded, old, scrub), type(recorded) is ev.ModelRequested
         old.apply(recorded)
         new.apply(event)

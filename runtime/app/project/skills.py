@@ -61,6 +61,16 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
     return skills
 
 
+def skill_text(name: str, skill: Skill, file: str, reader: Reader) -> str:
+    """Returns a file of a skill as the model is sent it, or raises `ToolError` or `InputError`."""
+    named = skill.folder / (skill.path.name if file == FILE else file)
+    real = Path(os.path.realpath(named))
+    if not (real.is_file() and (is_public(real, skill.folder) or real == skill.file)):
+        raise ToolError(f"The skill {name} has no file {file}.")
+    reader.check(named, None)
+    return f"[From {skill.folder}]\n{read_text(real)[0]}"
+
+
 def skill_tools(found: dict[str, Skill]) -> list[Tool]:
     """Returns the `skill` tool with the model's skills listed in its description, or nothing if it has none."""
     skills = {name: entry for name, entry in sorted(found.items()) if entry.for_model}
@@ -70,13 +80,7 @@ def skill_tools(found: dict[str, Skill]) -> list[Tool]:
         """Load a skill's instructions, or a `file` that they name. Do so first if one of these fits the task:"""
         if name not in skills:
             raise ToolError(f"There is no skill {name!r}. The skills are: {', '.join(skills)}.")
-        folder = skills[name].folder
-        named = folder / (skills[name].path.name if file == FILE else file)
-        real = Path(os.path.realpath(named))
-        if not (real.is_file() and (is_public(real, folder) or real == skills[name].file)):
-            raise ToolError(f"The skill {name} has no file {file}.")
-        Reader(context.state.setup.workspace, context.state.config.policy).check(named, None)
-        return f"[From {folder}]\n{read_text(real)[0]}"
+        return skill_text(name, skills[name], file, Reader(context.state.setup.workspace, context.state.config.policy))
 
     if not skills:
         return []

@@ -8,7 +8,7 @@ import difflib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -16,12 +16,13 @@ from msgspec.structs import replace
 
 from runtime.adapters.tools.filesystem.search import IGNORED_NOTE
 from runtime.core.fold import Fold, rewound_to
+from runtime.core.hooks.matching import matching
 from runtime.core.state import OpenAction, State
 from runtime.core.text import clip, join
 from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Facts, Outcome
 from runtime.schemas.config import Setup
-from runtime.schemas.hooks import HookAnswer
+from runtime.schemas.hooks import Hook, HookAnswer
 from runtime.view.wording import line
 
 CONNECTION = "api_base", "api_key", "api_version", "base_url", "extra_headers", "num_retries", "timeout"
@@ -29,6 +30,8 @@ CONNECTION = "api_base", "api_key", "api_version", "base_url", "extra_headers", 
 DURATION = re.compile(r"\b(\d+\.\d+ ?(s|secs?|seconds)|\d+(\.\d+)? ?ms)\b")
 HINTS = re.compile(rf"\n{re.escape(IGNORED_NOTE)}.*|\sYou had not read it: read_output.*")
 """A scratch copy lacks most ignored files, so the tools say less of them there."""
+ANSWERLESS = "Notification", "SessionEnd"
+"""The events whose hooks cannot change a run."""
 SHOWN_CHARS = 4000
 NONE = "(none)"
 
@@ -90,7 +93,7 @@ class Behaviour:
         self.outcomes: dict[Slot, Outcome] = {}
         self.started: set[Slot] = set()
         self.hook_calls: dict[int, Slot] = {}
-        """By the `seq` of each call. Hooks are not compared: what they bring about is."""
+        """By the `seq` of each call."""
         self.hook_answers: dict[Slot, HookAnswer] = {}
         self._revisited = rewound_to(events)
         self._run = Fold(events[0], self._revisited)
@@ -131,7 +134,9 @@ class Behaviour:
             case ev.FactsObserved(number) if number in self.slots:
                 self.facts[self.slots[number]] = event.facts
             case ev.HooksCalled(name, number):
-                self.hook_calls[event.seq] = self._next(state.step, f"{name} {self.slots.get(number)}")
+                slot = self.hook_calls[event.seq] = self._next(state.step, f"{name} {self.slots.get(number)}")
+                if name not in ANSWERLESS:
+                    show(slot, f"{name} hooks", "\n".join(sorted(_hook(hook) for hook, _ in matching(state, event))))
             case ev.HooksAnswered(call, said) if call in self.hook_calls:
                 self.hook_answers[self.hook_calls[call]] = said
             case ev.ActionJudged(number):
@@ -139,7 +144,9 @@ class Behaviour:
                 if not earlier.endswith(decision := event.verdict.decision):  # new settings have it judged again
                     show(self.slots[number], "verdict", f"{earlier}, then {decision}" if earlier else decision)
             case ev.ActionStarted(number):
-                self.started.add(self.slots[number])
+                self.started.add(slot := self.slots[number])
+                if agent := _subagent(self.actions[slot], state.setup):
+                    show(slot, "subagent", agent)
             case ev.ActionPaused(number):
                 _, earlier = self.parts[self.slots[number]].get("question", (0, ""))
                 show(self.slots[number], "question", f"{earlier}\n{event.question}".lstrip())
@@ -184,13 +191,35 @@ def _call(item: OpenAction) -> str:
     return "valid" if item.by == "model" else subject_of(item.action)
 
 
+def _hook(hook: Hook) -> str:
+    """Returns what can be known of a hook without running it. A function's name is not behaviour."""
+    scripts = "".join(f"\n  {path}, with the hash {digest[:12]}" for path, digest in sorted(hook.scripts.items()))
+    return "(a function)" if hook.type == "function" else hook.command + scripts
+
+
+def _subagent(action: Action, setup: Setup) -> str:
+    """Returns the settings of the subagent that an action starts. Its own run is in another log."""
+    if not (own := action.tool == "delegate" and setup.config.agents.get(str(action.arguments.get("agent")))):
+        return ""
+    model = {key: own.model.get(key) for key in ("model_name", "reasoning", "dialect")}
+    tools = {"tools": sorted(own.tools), "disabled_tools": sorted(own.disabled_tools), "read_only": own.read_only}
+    given = {key: value for key, value in (model | tools).items() if value} | own.agent
+    prompt = own.prompt or (own.prompt_hash and f"(the prompt of its file, with the hash {own.prompt_hash})")
+    return f"{prompt}\n{_parameters(given | own.model.get('model_kwargs', {}))}".strip() or "(no settings of its own)"
+
+
+def _parameters(given: Mapping[str, object]) -> str:
+    shown = sorted(key for key, value in given.items() if key not in CONNECTION and value is not None)
+    return "\n".join(f"{key} = {_json(given[key])}" for key in shown)
+
+
 def _settings(setup: Setup) -> dict[str, str]:
     """Returns the parameters of a request, and the tools that it offers."""
     model = setup.config.model
     options = {} if model.model_class == "deterministic" else model.options
-    given = {**options, **model.model_kwargs, "reasoning": model.reasoning or None}
-    parameters = {key: value for key, value in given.items() if key not in CONNECTION and value is not None}
-    parts = {"parameters": "\n".join(f"{key} = {_json(parameters[key])}" for key in sorted(parameters))}
+    parts = {"parameters": _parameters({**options, **model.model_kwargs, "reasoning": model.reasoning or None})}
+    servers = {name: server.tools or ["*"] for name, server in setup.config.mcp.items() if server.enabled}
+    parts["MCP servers"] = "\n".join(f"{name}: {', '.join(servers[name])}" for name in sorted(servers))
     for tool in setup.offered if model.dialect == "tools" else ():
         parts[f"tool {tool.name}"] = f"{tool.description}\n{_json(tool.parameters)}"
     return parts
@@ -220,7 +249,7 @@ def compare(
             found += ((slot, each) for each in differences_at(slot, recorded, today, seqs, neutral))
     first: dict[object, Difference] = {}
     again: dict[object, list[int]] = {}
-    for slot, difference in sorted(found, key=lambda pair: (pair[1].step, pair[1].seq)):
+    for slot, difference in sorted(found, key=lambda pair: (pair[1].step, pair[1].seq, not pair[1].before)):
         cause = difference.what, difference.before, difference.after, slot if difference.subject else None
         if first.setdefault(cause, difference).step != difference.step:
             again.setdefault(cause, []).append(difference.step)
@@ -240,6 +269,8 @@ def differences_at(
     for what in {**old, **new}:
         (seq, before), (now, after) = old.get(what, (0, "")), new.get(what, (0, ""))
         if before == after or (what == "observation" and "result" in differing):
+            continue
+        if what == "subagent" and not (before and after):  # its verdict or its call shows why only one started it
             continue
         before, after = (neutral(HINTS.sub("", text)) for text in (before, after))
         if before != after and not (timed and DURATION.sub("", before) == DURATION.sub("", after)):

@@ -7,13 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from runtime.adapters.logs.codec import sanitized
+from runtime.app.replay.live import LiveTools
 from runtime.core.fold import Fold, fold
 from runtime.core.pending import Effect, Observe, RunHooks, Wait, WatchJob, pending
 from runtime.core.policies import Policies
 from runtime.core.state import SnapshotDue, State
 from runtime.engine.effects import EffectTask
 from runtime.engine.loop import Engine
-from runtime.engine.ports import Models, Ports, Tools
+from runtime.engine.ports import Models, Ports
 from runtime.schemas import events as ev
 
 NO_PORT: Any = None
@@ -62,9 +63,9 @@ class Driver:
             self.log(event)
         self.decide()
 
-    async def carry_out(self, effect: Effect, models: Models = NO_PORT, tools: Tools = NO_PORT) -> ev.Input:
+    async def carry_out(self, effect: Effect, models: Models = NO_PORT, tools: LiveTools = NO_PORT) -> ev.Input:
         """Carries out an effect through a real port, and returns its report."""
-        ports = Ports(self, models, tools, NO_PORT, NO_PORT, self._ports.clock, self._ports.sanitize)
+        ports = Ports(self, models, tools, NO_PORT, tools, self._ports.clock, self._ports.sanitize)
         report = await EffectTask(effect, self.engine.run, ports, lambda _: None).run()
         assert report is not None, "nothing cancels it"
         return report

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.hooks.runner import HookRunner
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.restore import Attributes, obstacles, restore
@@ -28,6 +29,8 @@ from runtime.app.services import Services
 from runtime.app.sessions.bare import NoEnvironment
 from runtime.app.travel.scratch import scratch
 from runtime.app.travel.timeline import Span, spans
+from runtime.core.history import History
+from runtime.core.hooks.matching import matching
 from runtime.core.reducer import begin, reduce
 from runtime.core.replies.calls import decoded
 from runtime.core.state import State
@@ -35,6 +38,7 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas.actions import ANSWER_TOOL, Action
 from runtime.schemas.config import Config, Setup
+from runtime.schemas.hooks import HookAnswer
 from runtime.schemas.messages import Call, Reply
 
 CONFINED = "bash", "job", "read_file", "write_file", "edit_file", "apply_patch", "update_plan", "grep", "glob"
@@ -120,8 +124,22 @@ class LiveTools(Toolbox):
 
     def __init__(self, rig: Rig, environment: Environment, home: Path, deps: object, files: FileSync | None) -> None:
         self.secrets = Secrets(rig.config if files else None)
-        super().__init__(rig.tools, lambda _: environment, Archive(Services(home=home)), self.secrets, deps=deps)
+        archive = Archive(Services(home=home))
+        super().__init__(rig.tools, lambda _: environment, archive, self.secrets, deps=deps)
         self._workspace, self._real, self.files = environment.workspace, rig.config.environment.cwd, files
+        self._functions, self._store, self.skill_result = rig.hooks, archive.store, rig.skill_result
+
+    def can_run(self, call: ev.HooksCalled, state: State) -> bool:
+        """Whether all the hooks of a call are functions of today's program."""
+        return bool(self._functions) and all(hook.type == "function" for hook, _ in matching(state, call))
+
+    async def run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> HookAnswer:
+        """Runs those hooks of a call that are functions of today's program. No hook's command runs."""
+        if not self._functions:
+            return HookAnswer()
+        runner = HookRunner(self._functions, self._environment, self.secrets)
+        runner.configure(self._functions.added_to(replace(state.config, hooks={})), state.run, self._store)
+        return await runner.run_hooks(call, state, history)
 
     def placed(self, setup: Setup) -> Setup:
         """Returns a setup with the copy for its workspace."""

@@ -122,8 +122,8 @@ class Playback:
                 )
             case ev.HooksAnswered(seq):
                 slot = self.recorded.hook_calls.get(seq)
-                same = (call.seq for call in state.hooks.calls if self.today.hook_calls[call.seq] == slot)
-                return next(map(self._hooks_answer, same), None)
+                same = [call.seq for call in state.hooks.calls if self.today.hook_calls[call.seq] == slot]
+                return await self._hooks_answer(same[0]) if same else None
             case ev.SpendFound():
                 return replace(event, action=item.id) if item and item.stage == "running" else None
             case ev.JobExited(job):
@@ -198,7 +198,7 @@ class Playback:
             case pending.Wait(retry):
                 return ev.DeadlinePassed(retry)
             case pending.RunHooks(seq):
-                return self._hooks_answer(seq)
+                return await self._hooks_answer(seq)
             case pending.WatchJob(job):
                 return ev.JobExited(job, f"Job {job} was stopped.")
             case SnapshotDue():
@@ -219,8 +219,11 @@ class Playback:
         ran = item.stage == "proposed" and self.today.slots[item.id] in self.recorded.started
         return ev.UserAnswered(ran, (item.id,))
 
-    def _hooks_answer(self, call: int) -> ev.HooksAnswered:
-        """Returns what the hooks said at this point of the recording, if that is trusted. No hook's command runs."""
+    async def _hooks_answer(self, call: int) -> ev.Input:
+        """Returns the answer of live functions, or else the recorded one if that is trusted. No command runs."""
+        state = self.driver.state
+        if self._tools and (called := state.hooks.call(call)) and self._tools.can_run(called, state):
+            return await self.driver.carry_out(pending.RunHooks(call), tools=self._tools)
         said = self.recorded.hook_answers.get(self.today.hook_calls[call])
         if said is None or self._old.seq <= self._trusted_after:
             return ev.HooksAnswered(call)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from runtime.adapters.models.router import Router, describe
 from runtime.app.archive import Archive, Recording, new_id
 from runtime.app.config.load import reload
+from runtime.app.replay.behaviour import ANSWERLESS
 from runtime.app.replay.driver import Driver, no_snapshot
 from runtime.app.replay.live import LiveTools, live_tools
 from runtime.app.replay.replay import require_mode
@@ -127,11 +128,14 @@ async def _report(
     if isinstance(effect, SnapshotDue):
         first, script.snapshot = script.snapshot, None  # the new run began with the same files
         return replace(first, step=effect.step, cause=effect.cause) if first else no_snapshot(effect)
-    if isinstance(effect, pending.RunHooks):
-        if (call := driver.state.hooks.call(effect.call)) and call.event not in ("Notification", "SessionEnd"):
+    if isinstance(effect, pending.RunHooks) and (call := driver.state.hooks.call(effect.call)):
+        if call.event in ANSWERLESS:
+            return ev.HooksAnswered(effect.call)
+        if not toolbox.can_run(call, driver.state):
             raise Failure(f"The agent has a {call.event} hook, which no test runs. Make the run again, and export it.")
-        return ev.HooksAnswered(effect.call)
     if isinstance(effect, pending.Perform) and (item := driver.state.action(effect.action)):
+        if loaded := toolbox.skill_result(item.action):
+            return ev.ActionFinished(item.id, loaded)
         why, spec = toolbox.obstacle(item.action), driver.state.setup.tool(item.action.tool)
         if (why or (spec and spec.external and not live)) and (outcome := script.outcome(item.action)):
             return ev.ActionFinished(item.id, outcome)

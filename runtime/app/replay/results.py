@@ -77,6 +77,8 @@ class Results:
                 )
             except ToolError as error:
                 return ev.ActionFinished(item.id, Outcome(error=str(error)))
+        if loaded := rig.skill_result(item.action):
+            return ev.ActionFinished(item.id, loaded)
         if tools is None and (misfit := _misfit(item.action, then, rig.setup)):
             return ev.ActionFinished(item.id, Outcome(error=f"The call does not fit today's schema: {misfit}"))
         if tools is None or slot not in self._recorded.started or self._recorded.ids[slot] in self.undone:

@@ -1,4 +1,4 @@
-"""Today's agent, placed in the world of a recording: its workspace, platform, instructions and prices.
+"""Today's agent, placed in the world of a recording: its workspace, platform and prices.
 
 What a release of the runtime supplies, the default prompts and the built-in tools, stays as it was recorded. So an
 upgrade fails no test, and each change of the user's own does.
@@ -6,25 +6,23 @@ upgrade fails no test, and each change of the user's own does.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 from msgspec.structs import replace
 
+from runtime.adapters.hooks.functions import Functions
 from runtime.adapters.mcp.names import prefix
 from runtime.adapters.secrets.settings import masked_settings
 from runtime.adapters.tools.answer import answer_tool
 from runtime.adapters.tools.tool import Tool
 from runtime.adapters.tools.toolbox import gather
 from runtime.app.archive import Archive
-from runtime.app.config import sources
-from runtime.app.config.agents import SUBAGENTS
-from runtime.app.config.check import check_shapes, checked, flattened
-from runtime.app.config.layers import ADDITIVE, Layer, leaves, merged, nested, reverted
-from runtime.app.config.load import NAMED_TABLES, Loaded
-from runtime.app.policies import UNNAMED, named_settings, policies_of, with_policy_names
-from runtime.app.sessions.bare import bare_settings
+from runtime.app.config.layers import ADDITIVE, Layer, leaves, merged, nested
+from runtime.app.config.load import Loaded
+from runtime.app.policies import named_settings, policies_of, with_policy_names
+from runtime.app.replay.project import Checkout
 from runtime.app.setups import platform, with_output_schema
 from runtime.app.subagents.delegate import Subagents
 from runtime.app.wiring import Program
@@ -32,10 +30,8 @@ from runtime.core import patch, prompts
 from runtime.core.policies import Policies
 from runtime.core.policies.program import LOOSENING
 from runtime.errors import InputError, ToolError
-from runtime.schemas.actions import ANSWER_TOOL, ToolSpec
+from runtime.schemas.actions import ANSWER_TOOL, Action, Outcome, ToolSpec
 from runtime.schemas.config import POLICY_VERSION, Config, ModelInfo, Setup
-
-RULES = "policy.deny", "policy.ask"
 
 
 class Rig(NamedTuple):
@@ -47,6 +43,12 @@ class Rig(NamedTuple):
     """Those whose code is here."""
     config: Config
     """The settings with their secrets."""
+    checkout: Checkout | None = None
+    hooks: Functions | None = None
+
+    def skill_result(self, action: Action) -> Outcome | None:
+        """Returns today's result of an action that loads one of the project's skills. That only reads a prompt."""
+        return self.checkout.skill_result(action, self.config.tools.output_limit) if self.checkout else None
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,15 @@ class Today:
     """The settings that the program names."""
     upgraded: bool = False
     """The runtime's own prompts and tools are today's too."""
+    folders: Sequence[Path] = ()
+    """Where the recorded project may be today, the nearest first."""
 
     def rig(self, first: Setup, now: Setup | None = None) -> Rig:
         """Returns the agent for a run that began with `first`, and whose user has since changed that to `now`."""
-        now, loaded = now or first, self.settings(first)
+        now, loaded, checkout = now or first, self.settings(first), Checkout.among(self.folders, first)
+        sources = loaded.sources(now.sources)
+        if checkout:
+            now, sources = checkout.applied_to(now), {key: checkout.as_recorded(each) for key, each in sources.items()}
         config = loaded.config if self.upgraded else _with_recorded_defaults(loaded, first)
         name = config.model.model_name or config.model.model_class
         if self.program:
@@ -76,8 +83,8 @@ class Today:
         if self.program:
             config = self.program.hooks.added_to(with_policy_names(config, self.program.policies))
         placed = replace(config, environment=replace(config.environment, cwd=now.config.environment.cwd))
-        rig = self.rig_for(placed, replace(now, sources=loaded.sources(now.sources), named=tuple(sorted(named))))
-        return rig._replace(config=config)
+        rig = self.rig_for(placed, replace(now, sources=sources, named=tuple(sorted(named))))
+        return rig._replace(config=config, checkout=checkout)
 
     def rig_for(self, config: Config, recorded: Setup) -> Rig:
         """Returns the agent under exactly these settings."""
@@ -107,53 +114,13 @@ class Today:
         if problem := prompts.problem(setup, recorded):
             raise InputError(problem)
         here = {name: tool for name, tool in tools.items() if tool.call is not _absent}
-        return Rig(setup, policies_of(config, program.policies), here, config)
+        hooks = program.hooks if self.program else None
+        return Rig(setup, policies_of(config, program.policies), here, config, hooks=hooks)
 
     def _absent(self, config: Config, recorded: Setup) -> list[ToolSpec]:
         """Returns the recorded tools that the agent still has, though their code is not here to ask."""
         served = [spec for spec in recorded.tools if spec.name.startswith(_servers(config))]
-        return served if self.program else served + _programs_tools(recorded, config)
-
-
-def under_file(layers: Sequence[Layer], upgraded: bool = False) -> Today:
-    """Returns the recorded agent with today's `runtime.toml` in place of the one that it had. Its lines win."""
-    check_shapes(layers)
-
-    def settings(first: Setup) -> Loaded:
-        dropped = {key for key, source in first.sources.items() if PurePath(source).name == "runtime.toml"}
-        today = layers if dropped or not first.bare else ()  # a bare agent reads only the files that it names
-        given = dict(leaves(merged(today)))
-        # The first release did not log where a setting came from. For a rule, assume what fails the safer way.
-        dropped |= {key for key in RULES if key in given or (today and not first.sources)}
-        defaults = merged(bare_settings([]).layers if first.bare else [sources.defaults(), SUBAGENTS])
-        stale = {key for key, _ in leaves(defaults) if key not in first.sources} if upgraded and first.sources else ()
-        tables = {".".join(key.split(".")[:2]) for key in dropped if key.startswith(NAMED_TABLES)}
-        recorded = first.config.environment  # its class decides nothing, and need not be installed
-        plain = replace(first.config, environment=replace(recorded, environment_class="local", options={}))
-        stack = [Layer("log", reverted(flattened(patch.tree(plain)), {*dropped, *tables, *stale}, defaults)), *today]
-        config = checked(stack)
-        if "environment.environment_class" not in dropped | given.keys():
-            place = replace(config.environment, environment_class=recorded.environment_class, options=recorded.options)
-            config = replace(config, environment=place)
-        return Loaded(config, stack, [], tuple(dropped))
-
-    return Today(settings, upgraded=upgraded)
-
-
-def blind_spots(first: Setup) -> list[str]:
-    """Returns what `under_file` cannot know of a recording's agent, in words for the user."""
-    found = []
-    if not first.sources:
-        found.append("Its log does not say what runtime.toml set, so of deleted lines only deny and ask rules count.")
-    own = [spec.name for spec in _programs_tools(first, first.config)]
-    for kind in "confirm", "exit":
-        name = getattr(first.config.policy, kind)
-        if name == UNNAMED or (name and first.sources and f"policy.{kind}" not in first.sources):
-            own.append(f"its choice of {kind} policy")
-    own += ["its instructions"] if first.bare else []
-    if own:
-        found.append(f"Only a runtime_agent fixture can test what a program gave it: {', '.join(own)}.")
-    return found
+        return served if self.program else served + programs_tools(recorded, config)
 
 
 def _servers(config: Config) -> tuple[str, ...]:
@@ -161,7 +128,7 @@ def _servers(config: Config) -> tuple[str, ...]:
     return tuple(prefix(name) for name, server in config.mcp.items() if server.enabled)
 
 
-def _programs_tools(recorded: Setup, config: Config) -> list[ToolSpec]:
+def programs_tools(recorded: Setup, config: Config) -> list[ToolSpec]:
     """Returns the recorded tools that a program passed in, and that no setting names, then or now."""
     paths = *recorded.config.tools.custom, *config.tools.custom
     named, servers = {path.replace(":", ".").rpartition(".")[2] for path in paths}, _servers(recorded.config)
