@@ -145,9 +145,13 @@ async def test_the_export_fails_if_scrubbing_would_change_a_verdict(workspace):
     assert BODY not in str(raised.value)
 
 
-async def test_the_export_fails_if_the_run_does_not_replay(workspace):
-    layers = agent(workspace, sh("ls"), "Done.").layers
-    run = await runtime.Agent(*layers, confirm=lambda case: runtime.Verdict("deny", "mine")).arun("Go.")
+def refusing(case):
+    return runtime.Verdict("deny", "mine")
+
+
+async def test_the_export_fails_if_the_run_does_not_replay(workspace, monkeypatch):
+    run = await agent(workspace, sh("ls"), "Done.", policy={"confirm": f"{__name__}:refusing"}).arun("Go.")
+    monkeypatch.setitem(globals(), "refusing", runtime.confirm_policy)
     with pytest.raises(Failure, match="does not replay"):
         await exported(await runtime.load(run.id), "log")
 

@@ -21,6 +21,7 @@ from runtime.core.reducer import begin
 from runtime.core.replay import DECISIONS
 from runtime.errors import Failure
 from runtime.schemas import events as ev
+from runtime.schemas.config import Setup
 
 PLACEHOLDER_HOST = {"node": "localhost"}
 INSTEAD = "Nothing was written. `--format html` needs no replay."
@@ -34,7 +35,7 @@ async def export(recording: Recording, archive: Archive) -> bytes:
     scrub = HostScrubber(begin(events[0]).setup, state_of(events).setup)
 
     def refuse(recorded: ev.Event, now: ev.Event | None) -> None:
-        if not programs_policies(state_of(events).setup) and (found := differences(events, trusted=native)):
+        if not _judged_by_a_program(state_of(events).setup) and (found := differences(events, trusted=native)):
             why = f"This run does not replay, so its export would not either.\n{scrub(explain(found[0]))}\n"
         else:
             why = f"Without its secrets and home paths, the run would go differently at event {recorded.seq}: "
@@ -77,12 +78,13 @@ def scrubbed_events(
     first = scrub(events[0])
     old, new = Fold(events[0], rewound_to(events)), Fold(first, rewound_to(events))
     yield first
-    config, policies, absent = None, own or Policies(), list[str]()
+    config, policies, absent = None, own or Policies(), False
     for recorded in events[1:]:
         if not own and config is not old.state.config:
-            config, absent = old.state.config, programs_policies(old.state.setup)
+            config, absent = old.state.config, _judged_by_a_program(old.state.setup)
             if trusted:
-                policies = policies_of(replace(config, policy=replace(config.policy, **dict.fromkeys(absent, ""))))
+                unnamed = dict.fromkeys(programs_policies(old.state.setup), "")
+                policies = policies_of(replace(config, policy=replace(config.policy, **unnamed)))
         stale = False
         if type(recorded) not in DECISIONS:
             event = scrub(recorded)
@@ -113,6 +115,11 @@ def signature(decision: ev.Event | None) -> str:
     if isinstance(decision, ev.ModelRequested) and decision.summarize:
         words.append("(a summary)")
     return " ".join(str(word) for word in words if word)
+
+
+def _judged_by_a_program(setup: Setup) -> bool:
+    """Whether a program's code had a say in a run's decisions: its policies, or its tools' validators."""
+    return bool(programs_policies(setup)) or any(tool.program for tool in setup.tools)
 
 
 def _decided(run: Fold, policies: Policies, recorded: ev.Event) -> ev.Event | None:
