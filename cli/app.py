@@ -6,7 +6,7 @@ import os
 import sys
 
 YOUNG_OBJECTS = 100_000
-"""At Python's 700, importing spends a good part of its time looking for garbage that is not there."""
+"""The garbage collector's threshold. At Python's 700, collecting takes a good part of the time that imports do."""
 
 
 def main() -> None:

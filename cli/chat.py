@@ -81,7 +81,7 @@ def just_interrupted(state: State) -> bool:
 
 
 class Guest(ABC):
-    """What is opened in place of a `Run`, when another process has that."""
+    """A connection to a run that another process has open. The host opens it in place of a `Run`."""
 
     client: RunClient
     archive: Archive

@@ -13,12 +13,17 @@ if TYPE_CHECKING:
 LISTED = 40
 
 
-def say_omitted(omitted: Mapping[str, "Omission"]) -> None:
-    """Lists on stderr each path where the run may have changed more than is shown."""
+def omitted_lines(omitted: Mapping[str, "Omission"]) -> list[str]:
+    """Returns a line for each path where the run may have changed more than is shown."""
     from runtime.adapters.snapshots.snapshot import logged
 
-    for path, (why, _) in sorted(omitted.items()):
-        say(f"Left out: {logged(path)}: {why}.".replace("\n", "\\n"))
+    return [f"Left out: {logged(path)}: {why}.".replace("\n", "\\n") for path, (why, _) in sorted(omitted.items())]
+
+
+def say_omitted(omitted: Mapping[str, "Omission"]) -> None:
+    """Prints those lines on stderr."""
+    for text in omitted_lines(omitted):
+        say(text)
 
 
 def say_left_out(manifest: "Manifest") -> None:

@@ -118,8 +118,33 @@ class BestOf:
 
     @property
     def given(self) -> bool:
-        """Whether any of the flags is."""
+        """Whether any of the flags was given."""
         return bool(self.best_of or self.variant) or self.models is not None
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchOptions:
+    """The flags that only `runtime batch` takes."""
+
+    tasks: Annotated[Path, Argument(metavar="TASKS", help="JSON Lines or a JSON array: tasks, or SWE-bench instances.")]
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The same folder again resumes the batch.")]
+    jobs: Annotated[
+        int | None, Option("-j", "--jobs", min=1, metavar="N", help="How many run at once: 4, or on a cluster all.")
+    ] = None
+    cluster: Annotated[bool, Option("--cluster", help="Hand them to workers.")] = False
+    filter: Annotated[str, Option(metavar="REGEX", help="Only the tasks whose id has a match.")] = ""
+    slice: Annotated[str, Option(metavar="START:STOP", help="Only these of them, counted from 0.")] = ""
+    tries: Annotated[int, Option(min=1, metavar="N", help="How often each task is run, for each variant.")] = 1
+    variant: Annotated[
+        list[str] | None, Option(metavar="NAME=SPEC", help="Settings to compare, as -c takes them. Repeatable.")
+    ] = None
+    score: Annotated[str | None, Option(metavar="CMD", help="Scores each run's files. The model never sees it.")] = None
+    score_timeout: Annotated[float, Option(min=0.01, metavar="SECONDS", help="After which the score is 0.")] = 600
+    total_cost_limit: Annotated[float, Option(min=0, help="In USD, for all runs together; 0 is no limit.")] = 0
+    total_call_limit: Annotated[int, Option(min=0, help="In model calls, for all runs together; 0 is no limit.")] = 0
+    json: Annotated[bool, Option("--json", help="Print each result, one per line.")] = False
+    verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False
+    quiet: Annotated[bool, Option("-q", "--quiet", help="Only the summary.")] = False
 
 
 def blocking(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,28 +174,3 @@ def grouped(command: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[
     run.__signature__ = inspect.Signature(spread)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in spread}
     return run
-
-
-@dataclasses.dataclass(frozen=True)
-class BatchOptions:
-    """The flags that only `runtime batch` takes."""
-
-    tasks: Annotated[Path, Argument(metavar="TASKS", help="JSON Lines or a JSON array: tasks, or SWE-bench instances.")]
-    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The same folder again resumes the batch.")]
-    jobs: Annotated[
-        int | None, Option("-j", "--jobs", min=1, metavar="N", help="How many run at once: 4, or on a cluster all.")
-    ] = None
-    cluster: Annotated[bool, Option("--cluster", help="Hand them to workers.")] = False
-    filter: Annotated[str, Option(metavar="REGEX", help="Only the tasks whose id has a match.")] = ""
-    slice: Annotated[str, Option(metavar="START:STOP", help="Only these of them, counted from 0.")] = ""
-    tries: Annotated[int, Option(min=1, metavar="N", help="How often each task is run, for each variant.")] = 1
-    variant: Annotated[
-        list[str] | None, Option(metavar="NAME=SPEC", help="Settings to compare, as -c takes them. Repeatable.")
-    ] = None
-    score: Annotated[str | None, Option(metavar="CMD", help="Scores each run's files. The model never sees it.")] = None
-    score_timeout: Annotated[float, Option(min=0.01, metavar="SECONDS", help="After which the score is 0.")] = 600
-    total_cost_limit: Annotated[float, Option(min=0, help="In USD, for all runs together; 0 is no limit.")] = 0
-    total_call_limit: Annotated[int, Option(min=0, help="In model calls, for all runs together; 0 is no limit.")] = 0
-    json: Annotated[bool, Option("--json", help="Print each result, one per line.")] = False
-    verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False
-    quiet: Annotated[bool, Option("-q", "--quiet", help="Only the summary.")] = False

@@ -1,7 +1,6 @@
 """The interactive side of a rewind: the preview, the confirmation and the report."""
 
 import os
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
@@ -58,17 +57,6 @@ async def rewind(
     if protected_paths(plan):
         say("What may be yours was left. `--force` rewinds that too, and `--undo` then brings it back.")
     return plan
-
-
-async def from_terminal(question: str) -> str:
-    """Asks a question on the terminal, and returns the line that is typed."""
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise InputError("Nothing was changed, since there is no terminal to ask on. Add --yes to go ahead.")
-    import anyio
-
-    say(question)
-    await anyio.wait_readable(sys.stdin)
-    return sys.stdin.readline().strip()
 
 
 async def _agreed(plan: Plan, ask: Ask) -> bool:

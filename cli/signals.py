@@ -5,7 +5,7 @@ import signal
 GRACE_SECONDS = 3
 """How long a run that is already closing gets after one more signal. Then its log is left as after a crash."""
 HANGUP_SECONDS = 0.1
-"""If the stand-in leads its session, `kill -9` of it sends a hangup just ahead of the signal that ends this process."""
+"""The wait after SIGHUP. `kill -9` of a launcher that leads its session sends one just before this process dies."""
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -43,5 +43,5 @@ class Pickers:
         ]
 
     def _modes(self) -> list[tuple[str, str]]:
-        """Human mode is listed only for a run that is in it: an editor has a terminal of its own."""
+        """Returns the modes on offer. An editor has its own terminal, so human mode is one only for a run in it."""
         return [(mode, about) for mode, about in MODES.items() if mode != "human" or mode == self.mode]

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from runtime.adapters.tools.images import BadImage, store_image
-from runtime.cli.lines import MAX_IMAGE_BYTES
+from runtime.cli.images import MAX_IMAGE_BYTES
 from runtime.cli.stdin import MAX_BYTES
 from runtime.engine.ports import Blobs
 from runtime.errors import InputError

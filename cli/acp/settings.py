@@ -21,8 +21,8 @@ from runtime.schemas.config import Config
 
 McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
 NO_MODEL = "No model is set. In a terminal: runtime config setup. Or add -m MODEL after `acp` in the editor's settings."
-NO_WAY: Tree = {"command": "", "args": [], "env": {}, "url": "", "headers": {}}
-"""Each key of the way to a server is set, so that none is left over from the log."""
+NO_TRANSPORT: Tree = {"command": "", "args": [], "env": {}, "url": "", "headers": {}}
+"""Every transport setting of a server, emptied so that none is left over from the log."""
 
 
 class SessionSettings:
@@ -77,10 +77,14 @@ class SessionSettings:
         match server:
             case schema.McpServerStdio() if server.command:
                 env = {variable.name: _literal(variable.value) for variable in server.env}
-                return NO_WAY | {"command": _literal(server.command), "args": [*map(_literal, server.args)], "env": env}
+                return NO_TRANSPORT | {
+                    "command": _literal(server.command),
+                    "args": [*map(_literal, server.args)],
+                    "env": env,
+                }
             case schema.HttpMcpServer() if server.url:
                 headers = {header.name: _literal(header.value) for header in server.headers}
-                return NO_WAY | {"url": _literal(server.url), "headers": headers}
+                return NO_TRANSPORT | {"url": _literal(server.url), "headers": headers}
         self.notices.append(f"The MCP server {server.name} is left out: it is no program or streamable HTTP URL.")
         return None
 

@@ -29,7 +29,9 @@ from runtime.app.config.layers import Layer
 from runtime.app.config.load import explicit, load
 from runtime.app.config.sources import from_spec
 from runtime.app.setups import NoModel, require_model
-from runtime.cli.batch.progress import BatchProgress, exit_code, noun_for, summary
+from runtime.cli.batch.progress import BatchProgress
+from runtime.cli.batch.summary import exit_code, noun_for, summary
+from runtime.cli.hints import EXIT_CODES
 from runtime.cli.onboarding import firstrun
 from runtime.cli.options import BatchOptions, Settings
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
@@ -79,7 +81,7 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
             await _serve(runner, progress, options)
     lines, configs = [results.lines[job.key] for job in jobs], {name: each.config for name, each in variants.items()}
     (say if options.json else out)(summary(lines, options.output, results.prediction_files, configs))
-    return 130 if runner.stopping else exit_code(lines)
+    return EXIT_CODES["interrupted"] if runner.stopping else exit_code(lines)
 
 
 def variants_of(flags: Sequence[str]) -> dict[str, list[Layer]]:

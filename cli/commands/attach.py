@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runtime.cli.hosting.standin import detachable
+from runtime.cli.hosting.launcher import detachable
 from runtime.cli.options import SessionOptions
 from runtime.errors import InputError
 

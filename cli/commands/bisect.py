@@ -17,7 +17,6 @@ from runtime.view.wording import count, listed
 if TYPE_CHECKING:
     from runtime.app.archive import Recording
     from runtime.app.travel.bisect import Point
-    from runtime.schemas.config import Config
 
 SPARE_SECONDS = 10
 AFTER = {"agent": "after", "person": "your edits after", "uncertain": "changes of uncertain origin after"}
@@ -44,6 +43,7 @@ async def command(
     from runtime.adapters.snapshots.replica import Replica
     from runtime.app.archive import Archive
     from runtime.app.travel import bisect
+    from runtime.app.travel.bisect_config import run_config, untrusted_config
     from runtime.app.travel.timeline import spans
     from runtime.core.fold import state_of
     from runtime.schemas.config import Setup
@@ -55,9 +55,9 @@ async def command(
     stack, on_cluster = AsyncExitStack(), not recording.outside and await archive.on_cluster(recording.name)
     if recording.imported and (recording.outside or state_of(recording.events).foreign):
         points = [point._replace(snapshot=point.snapshot._replace(remote=False)) for point in points]
-        config = _own_settings(stack.enter_context(tempfile.TemporaryDirectory(prefix="runtime-workspace-")))
+        config = untrusted_config(stack.enter_context(tempfile.TemporaryDirectory(prefix="runtime-workspace-")))
     else:
-        config = _settings(recording, points[0].snapshot.remote)
+        config = run_config(recording, points[0].snapshot.remote)
     points = points[max(at for at, point in enumerate(points) if point.step + (point.by != "agent") <= good) :]
     if (last := spans(recording.events)[-1]).work:
         say(f"There is no snapshot after step {last.work[0].step}, so only the steps before it are tried.")
@@ -130,37 +130,6 @@ def _report(
         moment = f"{recording.name} --step {earlier}"
         say(f"\nTo go back to before it: runtime {f'fork {moment} --into DIR' if elsewhere else f'rewind {moment}'}")
     return None
-
-
-def _settings(recording: "Recording", remote: bool) -> "Config":
-    """Returns the config for trials: the run's workspace and variables, unless its log is untrusted."""
-    from msgspec.structs import replace
-
-    from runtime.adapters import folders
-    from runtime.adapters.secrets.settings import MASK
-    from runtime.core.fold import state_of
-    from runtime.schemas.config import Config, EnvironmentConfig, SandboxConfig
-
-    state, home = state_of(recording.events), SandboxConfig(readable=("~",))  # the command is the user's own
-    if recording.outside or state.foreign:
-        return Config(environment=EnvironmentConfig(cwd=folders.real()), sandbox=home)
-    logged = state.config.environment
-    env = {name: value for name, value in logged.env.items() if not MASK.search(value)}
-    local = EnvironmentConfig(cwd=logged.cwd, env=env, forward_env=logged.forward_env)
-    if remote:
-        return Config(environment=replace(logged, env=env), providers=state.config.providers)
-    return Config(environment=local, sandbox=home, providers=state.config.providers)
-
-
-def _own_settings(empty: str) -> "Config":
-    """Returns the config for trials of a bundle's code: the user's sandbox, and an empty folder to borrow from."""
-    from runtime.app.config.layers import Layer
-    from runtime.app.config.load import load
-    from runtime.schemas.config import Config, EnvironmentConfig
-
-    own = load([Layer("bisect", {"environment": {"cwd": empty}})]).config
-    local = EnvironmentConfig(cwd=own.environment.cwd, env=own.environment.env, forward_env=own.environment.forward_env)
-    return Config(environment=local, sandbox=own.sandbox, providers=own.providers)
 
 
 def _step_details(recording: "Recording", step: int) -> tuple[str, list[str]]:

@@ -55,33 +55,24 @@ async def command(
 
 async def _within(store: "GitStore", recording: "Recording", step: int | None) -> "Work":
     from runtime.app.travel.changes import work_in
+    from runtime.app.travel.diffs import work_so_far
     from runtime.app.travel.timeline import of_step, spans
 
     if step:
         recording.until(step)
         return await work_in(store, of_step(spans(recording.events), step))
-    *closed, last = spans(recording.events)
-    if last.work and closed:
-        say(f"There is no snapshot after step {last.work[0].step}, so this ends before it.")
-        return await work_in(store, closed)
-    return await work_in(store, [*closed, last])
+    work, note = await work_so_far(store, recording.events)
+    if note:
+        say(note)
+    return work
 
 
-async def _between(store: "GitStore", *recordings: "Recording") -> dict[str, "Change"]:
-    from runtime.adapters.snapshots.store import SnapshotMissing
-    from runtime.app.travel.timeline import spans
+async def _between(store: "GitStore", one: "Recording", other: "Recording") -> dict[str, "Change"]:
+    from runtime.app.travel.diffs import INCOMPARABLE, changes_between
 
-    left, right = (spans(recording.events)[-1].before for recording in recordings)
-    try:
-        if not (left and right):
-            raise SnapshotMissing
-        [changes] = await store.changes([(left.tree, right.tree)])
-    except SnapshotMissing:
-        say("Their files cannot be compared, since the snapshots of one are not here.")
-        return {}
-    if not changes:
-        say("They end with the same files.")
-    return changes
+    if not (changes := await changes_between(store, one.events, other.events)):
+        say(INCOMPARABLE if changes is None else "They end with the same files.")
+    return changes or {}
 
 
 def _divergence(one: "Recording", other: "Recording", quiet: bool) -> list[dict[str, Any] | None] | None:

@@ -43,7 +43,10 @@ async def command(
     folder = Path(os.path.realpath(into)) if into else None
     foreign = recording.is_foreign_at(state.seq) or state.foreign
     if layers := Settings(model=model, config=config).layers():  # a mistake in them must leave nothing behind
-        load(layers) if foreign else reload(state.config, layers, state.setup.sources)
+        if foreign:
+            load(layers)
+        else:
+            reload(state.config, layers, state.setup.sources)
     made = await fork(archive, recording, state.seq, folder, tools=tools)
     place = Settings(cwd=folder if foreign else None)  # an untrusted log does not choose its workspace
     if json:

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from runtime.cli.confirm import agreed, can_ask
+from runtime.cli.hosting.launcher import detachable
 from runtime.cli.options import Json, RunName, SessionOptions
 from runtime.cli.text import out_json, say
 from runtime.errors import InputError
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from runtime.app.archive import Archive, Recording
 
 
+@detachable  # `--resolve` opens the terminal, and so `/detach`
 async def command(
     run: RunName = "last",
     undo: Annotated[bool, typer.Option("--undo", help="Reverse the last merge. Your later edits stay.")] = False,
@@ -30,13 +33,13 @@ async def command(
         raise InputError("--resolve goes with none of --undo, --dry-run and --json.")
     archive = Archive()
     recording = await archive.read(str(await archive.find(run, cwd=".")))
-    copy, ask = await _source(archive, recording, undo), merging.can_ask() and not (yes or json)
+    copy, ask = await _source(archive, recording, undo), can_ask() and not (yes or json)
     if (plan := await merging.merge(archive, recording, copy, undo=undo, ask=ask, write=not dry_run)) is None:
         raise typer.Exit(1)
     if json:
         out_json({"run": recording.name, **merging.report(plan)})
     if not (undo or dry_run):
-        offered = plan.conflicts and ask and not resolve and await merging.agreed("Let the run resolve the conflicts?")
+        offered = plan.conflicts and ask and not resolve and await agreed("Let the run resolve the conflicts?")
         if (resolve or offered) and plan.record.merges:
             return await _resolve(archive, recording, plan.record)
         if plan.conflicts:

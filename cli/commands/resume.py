@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runtime.cli.hosting.standin import detachable
+from runtime.cli.hosting.launcher import detachable
 from runtime.cli.options import BestOf, RunName, SessionOptions, Settings, grouped
 from runtime.cli.text import say
 from runtime.errors import InputError, RunLocked
@@ -51,6 +51,8 @@ async def command(
         from runtime.cli.hosting import remote
 
         if found := await remote.cluster_run(run):
+            if attempts.given or paused:
+                raise InputError(f"Run {found} is the cluster's, so it takes neither --best-of nor --paused.")
             raise typer.Exit(await remote.resume(found, settings.layers(), options, message, answer, question))
     cwd = str(settings.cwd.absolute()) if settings.cwd else "."
     name, asked = await _resolved(run, cwd, answer is not None and question is None)

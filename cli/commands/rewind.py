@@ -23,7 +23,8 @@ async def command(
     """Put the files and the conversation back to a step; by default, to before the last turn."""
     from runtime.adapters.snapshots.snapshot import logged
     from runtime.app.archive import Archive
-    from runtime.cli.rewinding import from_terminal, rewind
+    from runtime.cli.confirm import from_terminal
+    from runtime.cli.rewinding import rewind
 
     if undo and step is not None:
         raise InputError("Give --step or --undo, not both.")

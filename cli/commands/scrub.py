@@ -26,7 +26,7 @@ async def command(
     from runtime.adapters.logs.files import FileStore
     from runtime.app.archive import Archive
     from runtime.app.scrub import Scrub, relatives
-    from runtime.cli.rewinding import from_terminal
+    from runtime.cli.confirm import agreed
 
     if bool(names) == every:
         raise InputError("Name a run, or give --all.")
@@ -44,7 +44,7 @@ async def command(
         say(f"Run {run} has secrets in {', '.join(count(many, noun) for noun, many in places.items() if many)}.")
         if files:
             say(f"  Its snapshots lose their copies of: {listed(files, 20)}")
-    if scrub.findings and not yes and (await from_terminal("Scrub? It cannot be undone. [y/N]")).lower()[:1] != "y":
+    if scrub.findings and not yes and not await agreed("Scrub? It cannot be undone."):
         say("Nothing was changed.")
         raise typer.Exit(1)
     async with waiting("Scrubbing"):

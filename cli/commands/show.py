@@ -34,6 +34,8 @@ async def command(
 
     if follow and (request or state or step is not None or at is not None):
         raise InputError("--follow shows the whole conversation, so it takes no --step, --at, --request or --state.")
+    if request and state:
+        raise InputError("Give --request or --state, not both.")
     archive = Archive()
     recording = await archive.read(run, at)
     events = recording.until(step, at)

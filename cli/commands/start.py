@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runtime.cli.hosting.standin import detachable
+from runtime.cli.hosting.launcher import detachable
 from runtime.cli.options import BestOf, SessionOptions, Settings, grouped
 from runtime.errors import InputError
 

@@ -22,9 +22,8 @@ def command(
 
     workspace = copies.checkout_of(folders.real(cwd or "."))
     if revoke:
-        for path in [path for path in trusting.candidates(workspace) if trust.was_trusted(path)] or [
-            folders.down_to(workspace)[-1] / trust.OWN
-        ]:
+        trusted = [path for path in trusting.candidates(workspace) if trust.was_trusted(path)]
+        for path in trusted or [folders.down_to(workspace)[-1] / trust.OWN]:
             trust.distrust(path)
             out(f"{path} is no longer trusted.")
         return

@@ -21,8 +21,9 @@ from runtime.app.copies.continuation import continued
 from runtime.app.setups import NoModel, require_model
 from runtime.cli.batch.host import variants_of
 from runtime.cli.batch.progress import BatchProgress
+from runtime.cli.confirm import can_ask
 from runtime.cli.copies import comparison, merging
-from runtime.cli.hosting import host
+from runtime.cli.hints import EXIT_CODES
 from runtime.cli.onboarding import firstrun
 from runtime.cli.options import BatchOptions, BestOf, SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, stop_signals
@@ -82,7 +83,7 @@ async def resume(
                 f" `runtime fork {name}` gives a run without it."
             )
         if reload(state.config, layers).config.environment != state.config.environment:
-            raise InputError(f"The attempts of run {name} have record_base, so their workspace and environment stay.")
+            raise InputError(f"The attempts of run {name} have begun, so their workspace and environment stay.")
         planned = unfinished
     elif recording.outside or state.foreign:
         raise InputError(f"{name} is untrusted. Take it over first: runtime resume {name} --paused")
@@ -153,7 +154,7 @@ async def _run_to_end(archive: Archive, run: str, layers: Sequence[Layer], optio
             say(f"Best of {best_of.size} for run {run}.")
         if not await _run_attempts(runner, options):
             say(f"The attempts are stopped. To carry on: runtime resume {run}")
-            return host.EXIT_CODES["interrupted"]
+            return EXIT_CODES["interrupted"]
         outcomes, check = await runner.outcomes(), runner.state.config.agent.check
         winner = next((each for each in outcomes if each.run == runner.best_of.winner), None)
         say(await comparison.table(archive, outcomes, runner.best_of, bool(check)))
@@ -164,11 +165,11 @@ async def _run_to_end(archive: Archive, run: str, layers: Sequence[Layer], optio
             say(f"Nothing has landed. To carry on: runtime resume {run} --cost-limit MORE")
             if options.json:
                 out_json(report)
-            return host.EXIT_CODES["limit"]
+            return EXIT_CODES["limit"]
         async with waiting("Removing the copies"):
             await runner.clear(outcomes)
         choices = [each for each in outcomes if each.finished]
-        if choices and not check and merging.can_ask() and not options.json:
+        if choices and not check and can_ask() and not options.json:
             winner = await comparison.pick(archive, outcomes)
             if winner:
                 best_of_state.save(archive, replace(runner.best_of, winner=winner.run))
@@ -177,7 +178,7 @@ async def _run_to_end(archive: Archive, run: str, layers: Sequence[Layer], optio
             copies.note_landing(FileStore(archive.home).path(run), str(report["continued"]))
         else:
             say(comparison.nothing_landed(choices or outcomes, bool(choices)))
-            code = host.EXIT_CODES["waiting" if choices else "failed"]
+            code = EXIT_CODES["waiting" if choices else "failed"]
         best_of_state.close(archive, run)
     if options.json:
         out_json(report)

@@ -7,7 +7,7 @@ from runtime.adapters.snapshots.snapshot import logged
 from runtime.app.archive import Archive
 from runtime.app.copies.attempts import Attempt
 from runtime.app.copies.best_of_state import BestOfState
-from runtime.cli.rewinding import from_terminal
+from runtime.cli.confirm import from_terminal
 from runtime.cli.text import columns, say
 from runtime.core.fold import state_of
 from runtime.view.wording import count, dollars, line, listed

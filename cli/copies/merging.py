@@ -1,25 +1,14 @@
 """The interactive side of a merge: the preview, the confirmation and the report."""
 
-import sys
-
 from runtime.adapters.copies import Copy
 from runtime.adapters.snapshots.snapshot import logged
 from runtime.app.archive import Archive, Recording
 from runtime.app.copies.merge import MergePlan, merging
-from runtime.cli.rewinding import ROWS_SHOWN, from_terminal
+from runtime.cli.confirm import agreed
+from runtime.cli.rewinding import ROWS_SHOWN
 from runtime.cli.text import from_home, say
 from runtime.cli.waiting import waiting
 from runtime.view.wording import count
-
-
-def can_ask() -> bool:
-    """Whether a person is at a terminal."""
-    return sys.stdin.isatty() and sys.stderr.isatty()
-
-
-async def agreed(question: str) -> bool:
-    """Asks a question on the terminal, and returns whether the answer is yes."""
-    return (await from_terminal(f"{question} [y/N]")).lower() in ("y", "yes")
 
 
 @waiting("Comparing the files")

@@ -22,17 +22,17 @@ from runtime.app.run import Run
 from runtime.app.setups import NoModel
 from runtime.cli.chat import Chat, Frontend, Guest, Opening, is_empty
 from runtime.cli.diagnostics import listener, logging_to
-from runtime.cli.lines import image
-from runtime.cli.onboarding.once import Once, given, remember
-from runtime.cli.options import LIMIT_FLAGS, SessionOptions
+from runtime.cli.hints import EXIT_CODES, announce, attach_hint, resume_hint
+from runtime.cli.images import image
+from runtime.cli.onboarding.once import RepeatFilter, given, remember
+from runtime.cli.options import SessionOptions
 from runtime.cli.signals import GRACE_SECONDS, HANGUP_SECONDS, stop_signals
-from runtime.cli.text import out, out_json, say
+from runtime.cli.text import say
 from runtime.cli.waiting import skip, skippable, waiting
 from runtime.core.state import State
 from runtime.errors import Failure, InputError, RunLocked
 from runtime.schemas import events as ev
 
-EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
 FOR_CLIENTS = {"/mcp", "/status"}
 """The slash commands about what only this process has."""
 
@@ -89,7 +89,7 @@ async def run_session(
     if host.last and (advice := resume_hint(host.last.state, frontend.attended)):
         say(f"\n{advice}" if frontend.attended else advice)
     if host.chat and host.chat.leaves_it_live:
-        say(f"\n{_attach_hint(host.chat.run.id)}")
+        say(f"\n{attach_hint(host.chat.run.state)}")
         raise typer.Exit(EXIT_CODES["interrupted"] if host.interrupted else 0)
     if host.interrupted or host.chat is None:
         raise typer.Exit(EXIT_CODES["interrupted"])
@@ -125,15 +125,15 @@ class Host:
     def lend_run(self) -> None:
         """Closes the run for an attached client, and opens it again when that has finished."""
         if self.chat:
-            self.chat.leave(self._after_loan(self.chat))
+            self.chat.leave(self._reopen_when_returned(self.chat))
 
     def close_run(self) -> None:
-        """Closes the run, at an attached client's word."""
+        """Closes the run, as an attached client asks."""
         if self.chat:
             self.chat.leave()
 
     @asynccontextmanager
-    async def _after_loan(self, chat: Chat) -> AsyncIterator[Run | Guest]:
+    async def _reopen_when_returned(self, chat: Chat) -> AsyncIterator[Run | Guest]:
         async with self._waiting("An attached terminal is rewinding the run"):
             await self._server.returned()
         async with chat.reopened() as run:
@@ -146,8 +146,8 @@ class Host:
                 self._has_task = False
 
     async def _serve_run(self, opening: Opening) -> Opening | None:
-        once = Once(lambda update: self.frontend.show(update))
-        async with Follower(once.show) as follower, AsyncExitStack() as stack:
+        repeats = RepeatFilter(lambda update: self.frontend.show(update))
+        async with Follower(repeats.show) as follower, AsyncExitStack() as stack:
             async with self._waiting("Opening the run"):
                 run = await stack.enter_async_context(opening)
             if isinstance(run, Run):
@@ -155,7 +155,7 @@ class Host:
                 stack.callback(self._server.withdraw)
                 self._listen(run)
                 if not (self._options.quiet or self._options.detach):
-                    once.begin(run.state.setup, self.frontend.attended)
+                    repeats.begin(run.state.setup, self.frontend.attended)
             else:
                 self._server.dismiss()
                 chat = self.chat = await run.join(follower, self.frontend, self._layers)
@@ -200,13 +200,13 @@ class Host:
     def _detached(self) -> Frontend:
         from runtime.cli.hosting.detached import Detached
 
-        def last_words(run: str) -> None:
+        def on_detach(state: State) -> None:
             if self._options.detach:
-                announce(run, self._options)
+                announce(state.run, self._options)
             if not self._options.quiet:
-                say(_attach_hint(run) if self._options.detach else f"\n{_attach_hint(run)}")
+                say(attach_hint(state) if self._options.detach else f"\n{attach_hint(state)}")
 
-        return Detached(self._server, self._has_task, last_words, self._options.quiet)
+        return Detached(self._server, self._has_task, on_detach, self._options.quiet)
 
     def _waiting(self, doing: str) -> AbstractAsyncContextManager[None]:
         return waiting(doing) if self.frontend.attended else nullcontext()
@@ -233,11 +233,11 @@ async def _open_or_return(opening: Opening, chat: Chat) -> AsyncIterator[Run | G
         try:
             run = await stack.enter_async_context(opening)
         except Failure as error:
-            run = await stack.enter_async_context(_in_place_of(error, chat))
+            run = await stack.enter_async_context(_fallback(error, chat))
         yield run
 
 
-def _in_place_of(error: Failure, chat: Chat) -> Opening:
+def _fallback(error: Failure, chat: Chat) -> Opening:
     if isinstance(error, RunLocked) and error.attachable and chat.frontend.attended and sys.stdout.isatty():
         from runtime.cli.hosting.attached import attached
 
@@ -254,18 +254,6 @@ def _frontend(options: SessionOptions, has_task: bool) -> Frontend:
     from runtime.cli.hosting.headless import Headless
 
     return Headless(options)
-
-
-def announce(run: str, options: SessionOptions) -> None:
-    """Prints the id of a run that goes on without this command."""
-    if options.json:
-        out_json({"id": run})
-    else:
-        out(run)
-
-
-def _attach_hint(run: str) -> str:
-    return f"The run goes on. To join it: runtime attach {run}"
 
 
 def _find_model(frontend: Frontend, terminal: bool) -> list[Layer] | None:
@@ -296,21 +284,3 @@ async def _export(run: Run, path: Path) -> None:
 def _exit_code(state: State, conversing: bool) -> int:
     """Returns the exit code for a run's state. Leaving at an idle prompt is a success."""
     return 0 if conversing and state.status == "waiting" and not state.question else EXIT_CODES[state.status]
-
-
-def resume_hint(state: State, attended: bool) -> str:
-    """Returns the command that resumes or answers a run, or "" if there is no need."""
-    resume = f"runtime resume {state.run}"
-    if state.status == "done" and not attended:
-        return ""
-    if state.question and state.action(state.question.action) and state.status == "waiting":
-        if state.question.kind == "question":
-            return f'To answer: {resume} "ANSWER"'
-        approve, reject = (
-            f"{resume} {flag} --question {state.question.seq}" for flag in ("--approve", '--reject "WHY"')
-        )
-        if state.question.kind == "plan":
-            return f"To build it:      {approve} --mode edits\nTo keep planning: {reject}"
-        return f"To allow it:  {approve}\nTo reject it: {reject}"
-    flag = LIMIT_FLAGS.get(state.limit.limit if state.limit else "")
-    return f"To carry on: {resume}" + (f" {flag} MORE" if flag else "")

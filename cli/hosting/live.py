@@ -12,11 +12,12 @@ from runtime.app.attach.client import NotLive, SocketClient, connect
 from runtime.app.client import Follower
 from runtime.app.config.layers import Layer
 from runtime.app.sessions.resuming import as_input
+from runtime.cli.confirm import agreed
+from runtime.cli.hints import EXIT_CODES, announce, merge_hint, resume_hint
 from runtime.cli.hosting import host
 from runtime.cli.hosting.attached import attached
 from runtime.cli.hosting.headless import Headless
 from runtime.cli.options import SessionOptions
-from runtime.cli.rewinding import from_terminal
 from runtime.cli.text import say
 from runtime.core.fold import state_of
 from runtime.core.state import State
@@ -36,7 +37,7 @@ async def join(run: str, options: SessionOptions, after: int | None = None) -> N
         async with connect(run, archive) as client:
             state = await _watch(client, options, after)
     except NotLive:
-        state = await _recount(run, archive, options, after)
+        state = await _print_stored(run, archive, options, after)
     raise typer.Exit(_conclude(state))
 
 
@@ -54,7 +55,7 @@ async def resume(
     if not locked.attachable or options.lines or options.output:
         raise locked
     if not (message or answer or layers):
-        if terminal and (await from_terminal(f"Run {run} is live. Attach to it? [Y/n]")).lower() in ("", "y", "yes"):
+        if terminal and await agreed(f"Run {run} is live. Attach to it?", default=True):
             return await join(run, options)
         raise locked
     async with connect(run) as client:
@@ -80,7 +81,7 @@ async def resume(
             else:
                 await client.send(given)
     if options.detach:
-        return host.announce(run, options)
+        return announce(run, options)
     return await join(run, options, None if terminal else after)
 
 
@@ -106,7 +107,7 @@ async def stop(run: str, archive: Archive) -> None:
             await client.close_run()
     except NotLive:
         return say(f"Run {run} is not live.")
-    return say(f"Run {run} is closed. {host.resume_hint(client.state, attended=True)}")
+    return say(f"Run {run} is closed. {resume_hint(client.state, attended=True)}")
 
 
 def _conclude(state: State) -> int:
@@ -115,9 +116,9 @@ def _conclude(state: State) -> int:
         raise Failure(f"The process that had run {state.run} open died. To carry on: runtime resume {state.run}")
     if state.status is None:  # it asks, as a run with no terminal would have stopped
         state = replace(state, status="limit" if state.limit else "waiting")
-    if advice := host.resume_hint(state, attended=False):
+    if advice := resume_hint(state, attended=False) or merge_hint(state):
         say(advice)
-    return host.EXIT_CODES[state.status]
+    return EXIT_CODES[state.status]
 
 
 async def _watch(client: SocketClient, options: SessionOptions, after: int | None) -> State:
@@ -134,7 +135,7 @@ async def _watch(client: SocketClient, options: SessionOptions, after: int | Non
     return state
 
 
-async def _recount(run: str, archive: Archive, options: SessionOptions, after: int | None) -> State:
+async def _print_stored(run: str, archive: Archive, options: SessionOptions, after: int | None) -> State:
     """Prints what `_watch` would have, for a run that is no longer live."""
     frontend, events = Headless(options), await archive.store.read(run)
     for update in catch_up(events, _before_turn(events) if after is None else after):

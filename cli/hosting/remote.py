@@ -12,8 +12,8 @@ from runtime.app.client import Follower
 from runtime.app.cluster import heartbeats
 from runtime.app.config.layers import Layer, merged
 from runtime.app.sessions.resuming import require_question
+from runtime.cli.hints import EXIT_CODES, announce, resume_hint
 from runtime.cli.hosting.headless import Headless
-from runtime.cli.hosting.host import EXIT_CODES, announce, resume_hint
 from runtime.cli.options import SessionOptions
 from runtime.cli.questions import login_name
 from runtime.cli.text import say

@@ -14,8 +14,8 @@ from textual.screen import Screen
 from runtime.app.archive import Archive
 from runtime.app.export.sharing import child_recording
 from runtime.app.travel.fork import fork
+from runtime.app.travel.index import LogIndex, Mark
 from runtime.cli.inspector import panes
-from runtime.cli.inspector.index import LogIndex, Mark
 from runtime.cli.inspector.lines import Line, Tone, block
 from runtime.cli.inspector.widgets import Chart, HelpDialog, InputDialog, Pager, Seek, StatusBar, Timeline
 from runtime.errors import Failure
@@ -25,11 +25,11 @@ from runtime.view.wording import line, visible
 FOLLOW_SECONDS = 0.2
 
 RENDERERS = {
-    "Story": panes.transcript, "Event": panes.event, "Request": panes.request, "State": panes.state,
+    "Transcript": panes.transcript, "Event": panes.event, "Request": panes.request, "State": panes.state,
     "Verdict": panes.verdict,
 }  # fmt: skip
 PANES = *RENDERERS, "Diff"
-PANE_FOR: dict[Mark, str] = {"error": "Story", "approval": "Verdict", "file change": "Diff"}
+PANE_FOR: dict[Mark, str] = {"error": "Transcript", "approval": "Verdict", "file change": "Diff"}
 STATUS_TONES: dict[str, Tone] = {"done": "good", "live": "good", "failed": "bad", "crashed": "bad"}
 HINTS = {"↑↓": "row", "←→": "step", "r": "events", "tab": "pane", "/": "search", "f": "fork"}
 SIDE_BY_SIDE_COLUMNS = 110

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from runtime.cli.inspector.index import LogIndex
+from runtime.app.travel.index import LogIndex
 from runtime.cli.inspector.lines import BLANK, VERDICT_TONES, Lines, Tone, block, labelled, split
 from runtime.core.replay import DECISIONS
 from runtime.schemas import events as ev

@@ -1,6 +1,6 @@
 """The timeline's rows: one for each message, step and action, or one for each event."""
 
-from runtime.cli.inspector.index import LogIndex, is_error
+from runtime.app.travel.index import LogIndex, is_error
 from runtime.cli.inspector.lines import VERDICT_TONES, Line, Tone
 from runtime.schemas import events as ev
 from runtime.schemas.updates import ActionItem, ModelCall, Notice, UserInput

@@ -23,7 +23,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 from textual.widgets import Input, Static
 
-from runtime.cli.inspector.index import LogIndex
+from runtime.app.travel.index import LogIndex
 from runtime.cli.inspector.lines import Line, Lines, Tone
 from runtime.cli.inspector.rows import entry_row, event_row
 from runtime.schemas.updates import ModelCall

@@ -35,7 +35,7 @@ def remember(scope: str, texts: Collection[str]) -> None:
     return None
 
 
-class Once:
+class RepeatFilter:
     """Filters a run's updates: a notice about the set-up that the last start gave is left to `/status`."""
 
     def __init__(self, show: Show) -> None:

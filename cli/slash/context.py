@@ -17,7 +17,7 @@ from runtime.view.transcript import transcript_of
 from runtime.view.wording import count, dollars, duration, line
 
 ROWS_A_PAGE = 200
-"""Thousands of rows take a while to lay out, so each page is shown as soon as it is ready."""
+"""How many rows `/context` shows at a time, since thousands take a while to lay out."""
 
 
 def context_use(run: RunClient) -> str:

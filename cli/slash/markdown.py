@@ -21,7 +21,7 @@ def _find(workspace: str, policy: PolicyConfig) -> dict[str, Command]:
 
 
 _found = lru_cache(1)(_find)
-"""Completion asks at every key."""
+"""The same, cached, since completion asks at every key."""
 
 
 def named(config: Config, taken: Collection[str], afresh: bool = False) -> dict[tuple[str, ...], Command]:

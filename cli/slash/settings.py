@@ -5,11 +5,11 @@ from typing import Any
 
 from runtime.app.config.layers import Layer
 from runtime.cli.chat import Chat, Choices, just_interrupted
+from runtime.cli.images import with_images
 from runtime.cli.slash import command
 from runtime.cli.text import columns
 from runtime.core.state import State
 from runtime.errors import InputError
-from runtime.schemas import events as ev
 from runtime.schemas.actions import ToolSpec
 from runtime.schemas.config import Config
 
@@ -50,14 +50,15 @@ async def mode(chat: Chat, name: str) -> str | None:
 @command("/plan", usage="[TASK]")
 async def plan(chat: Chat, task: str) -> str:
     """Turn plan mode on or off, or plan a task."""
-    before = chat.run.state.config.agent.mode
+    config = chat.run.state.config
+    before, message = config.agent.mode, await with_images(task, config.environment.cwd)
     name = chat.mode_before_plan if before == "plan" and not task else "plan"
     if name != before:
         await _set(chat, "agent", mode=name)
     if before != "plan":
         chat.mode_before_plan = before
     if task:
-        chat.run.post(ev.UserMessage(task))
+        chat.run.post(message)
     return f"Now in {name} mode: {MODES[name]}."
 
 

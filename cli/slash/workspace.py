@@ -7,6 +7,7 @@ from pathlib import Path
 from runtime.adapters import registry
 from runtime.app.export import FORMATS, SUFFIXES
 from runtime.cli.chat import Chat, is_empty
+from runtime.cli.omissions import omitted_lines
 from runtime.cli.slash import command
 from runtime.cli.text import columns
 from runtime.errors import InputError
@@ -30,21 +31,16 @@ Keep it under 60 lines, and name no command or path that you have not seen."""
 async def diff(chat: Chat, _: str) -> str:
     """Show what this run has changed in the files."""
     from runtime.adapters.secrets.scrubber import Scrubber
-    from runtime.adapters.snapshots.snapshot import logged
-    from runtime.app.travel.changes import work_in
-    from runtime.app.travel.timeline import spans
+    from runtime.app.travel.diffs import work_so_far
 
     state, store = chat.run.state, chat.archive.snapshots()
-    *closed, last = spans((await chat.archive.read(state.run)).events)
-    remarks = []
-    if last.work and closed:
-        remarks.append(f"There is no snapshot after step {last.work[0].step} yet, so this ends before it.")
-    changes, omitted = await work_in(store, closed if remarks else [*closed, last])
+    (changes, omitted), note = await work_so_far(store, (await chat.archive.read(state.run)).events)
+    remarks = [note] if note else []
     if patch := Scrubber(state.setup).keys(await store.patch(changes)):
         await chat.frontend.show_diff(patch.replace("\r\n", "\n"))
     elif not omitted:
         remarks.append("No file was changed.")
-    return "\n".join([*remarks, *(f"Left out: {logged(path)}: {why}." for path, (why, _) in sorted(omitted.items()))])
+    return "\n".join([*remarks, *omitted_lines(omitted)])
 
 
 @command("/init", usage="[NOTES]")

@@ -8,7 +8,7 @@ from rich.text import Text
 from runtime.cli import questions
 from runtime.cli.terminal import diffs
 from runtime.cli.terminal.diffs import FOLDED, DiffLine
-from runtime.cli.terminal.paint import cut, fold, joined, paragraph, split, styled, wrap
+from runtime.cli.terminal.paint import cut, fold, paragraph, split, styled, wrap
 from runtime.schemas.actions import Action
 from runtime.schemas.updates import Question
 from runtime.view.wording import count, describe, line, quoted, subject
@@ -43,8 +43,8 @@ def card(asked: Question, width: int, height: int) -> Card:
     room = width - len(BAR)
     why, bodies = _clamped(_why(asked, room), room), cache(partial(_body, asked, room))
     diff = asked.preview.diff if asked.preview else ""
-    hopeless = len(diffs.trimmed(diffs.numbered(diff), 0)) > height  # and it would be slow to draw for each layout
-    for context, density in LAYOUTS[-1:] if hopeless else LAYOUTS:
+    too_long = len(diffs.trimmed(diffs.numbered(diff), 0)) > height  # for any layout, so only the last is drawn
+    for context, density in LAYOUTS[-1:] if too_long else LAYOUTS:
         body = bodies(context if diff else 0)
         free = height - len(choices(asked, width, density)) - len(why)
         if len(body) + len(_later(asked, room, height)) <= free:
@@ -102,7 +102,7 @@ def choices(asked: Question, width: int, density: Density = "spaced", selected: 
 
 
 def _barred(rows: list[Text]) -> list[Text]:
-    return [joined(BAR, row) for row in rows]
+    return [Text.assemble(BAR, row) for row in rows]
 
 
 def _clamped(rows: list[Text], width: int) -> list[Text]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from runtime.cli.patches import files_in
-from runtime.cli.terminal.paint import fold, joined, styled
+from runtime.cli.terminal.paint import fold, styled
 from runtime.view.diffs import FileDiff, files_of
 
 COLOURS = {"+": "green", "-": "red"}
@@ -90,7 +90,7 @@ def coloured(lines: Sequence[DiffLine]) -> list[tuple[Text, Text]]:
     for line, text in zip(lines, texts, strict=True):
         colour = COLOURS.get(line.sign, "dim")
         margin = styled(f"  {line.number:>{gutter}} " if gutter else "  ", colour)
-        drawn.append((margin, joined(sign(line.sign and f"{line.sign} ", f"bold {colour}"), text)))
+        drawn.append((margin, Text.assemble(sign(line.sign and f"{line.sign} ", f"bold {colour}"), text)))
     return drawn
 
 

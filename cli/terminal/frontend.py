@@ -16,16 +16,17 @@ from runtime import __version__
 from runtime.adapters.secrets.keys import Secrets
 from runtime.cli import lines, questions, slash
 from runtime.cli.chat import Chat, Choices, Frontend
+from runtime.cli.images import with_images
 from runtime.cli.options import SessionOptions
+from runtime.cli.queue import MessageQueue
 from runtime.cli.slash.settings import MODES
 from runtime.cli.terminal import asking, diffs
 from runtime.cli.terminal.alerts import Alerts
-from runtime.cli.terminal.completion import Completions
+from runtime.cli.terminal.completion import MENTION, Completions
 from runtime.cli.terminal.editor import InputHistory, LineEditor
 from runtime.cli.terminal.menu import QuestionMenu
 from runtime.cli.terminal.modes import ModeCycle
 from runtime.cli.terminal.paint import cut, styled
-from runtime.cli.terminal.queue import MessageQueue
 from runtime.cli.terminal.screen import Frame, TerminalScreen
 from runtime.cli.terminal.view import View, hint, is_busy, status_line
 from runtime.cli.text import from_home, write
@@ -55,12 +56,13 @@ class Terminal(Frontend):
         self._screen = TerminalScreen(self._editor.buffer, self._editor.keys, self._compose)
         self._view = self._new_view()
         self._finished = False
-        """The run has stopped since this front end was last level with it."""
+        """The run has stopped since this front end last caught up with it."""
         self._greeted, self._reopened = "", False
         self._pending: list[float] = []
         """When each thing began that the user is waiting for, such as a slash command."""
-        self._leaving = self._ctrl_c_handled = False
+        self._leaving = False
         """The last key was Ctrl-C, so one more leaves."""
+        self._ctrl_c_handled = False
 
         self._bind_keys()
 
@@ -155,7 +157,7 @@ class Terminal(Frontend):
     def _caught_up(self, state: State) -> None:
         """Sends the next queued message after a turn; or else signals, and leaves if the task has ended."""
         finished, self._finished = self._finished and state.status == "done", False
-        if finished and self._queue.goes_on:
+        if finished and self._queue.owns_next:
             return self._later(self._queue.send_next)
         self._alerts.show(state, asking=self._question() is not None)
         if self._task_has_ended():
@@ -203,7 +205,7 @@ class Terminal(Frontend):
         bind("escape", filter=here)(self._escape)
         bind("c-d", filter=here & empty)(lambda _: self._chat.leave())
         bind("s-tab", filter=here & Condition(lambda: not buffer.complete_state))(self._next_mode)
-        bind("tab", filter=drafting & Condition(lambda: self._queue.accepts(buffer.document)))(self._enqueue)
+        bind("tab", filter=drafting & Condition(self._can_enqueue))(self._enqueue)
         bind("up", filter=drafting & empty & Condition(lambda: bool(self._queue.waiting)))(
             lambda _: self._editor.put(self._queue.take_back())
         )
@@ -234,7 +236,7 @@ class Terminal(Frontend):
             if questions.approves(text):
                 self.warn(f"`{text.strip()}` was typed before its question, so it answers nothing.")
             elif text.strip():
-                run.post(ev.UserMessage(text))
+                run.post(await with_images(text, run.state.config.environment.cwd))
         elif shown and shown.later and questions.kind_of(shown, text) == "batch" and not self._menu.shows_batch:
             await self._page_question()
             self._view.note("That was the whole batch. Choose it again to allow it.")
@@ -258,6 +260,14 @@ class Terminal(Frontend):
                 self.notify(f"Now in {mode} mode: {MODES[mode]}.")
         except InputError as error:
             self.warn(str(error))
+
+    def _can_enqueue(self) -> bool:
+        """Whether Tab queues the draft: it is a message with nothing to complete, and a turn is under way."""
+        state, draft = self._chat.run.state, self._editor.buffer.document
+        if state.status or (state.question and state.question.kind == "finish"):
+            return False
+        is_message = bool(draft.text.strip()) and not draft.text.startswith("!") and not slash.is_command(draft.text)
+        return is_message and not MENTION.search(draft.text_before_cursor[-1000:])
 
     def _enqueue(self, _: KeyPressEvent) -> None:
         self._queue.add(self._masked(self._editor.buffer.text.strip("\n").rstrip()))

@@ -66,7 +66,7 @@ class QuestionMenu:
             self._editor.pressed()  # or an impatient second press would answer the next question
 
     def before_key(self) -> None:
-        """Any key after a number makes it part of a typed line."""
+        """Cancels a number's countdown, since a further key makes it part of a typed line."""
         if self._due is not None:
             self._selected, self._due = 0, None
 

@@ -44,6 +44,6 @@ class ModeCycle:
 
 
 def _require_no_question(state: State) -> None:
-    """A new mode judges a waiting action again, which would answer for the user. That holds for a parked one too."""
+    """Raises `InputError` if an action waits, even parked. A new mode would judge it again, in the user's place."""
     if any(item.asked and not item.cancelled for item in state.actions):
         raise InputError(ANSWER_FIRST)

@@ -23,15 +23,6 @@ def styled(text: str, style: str = "") -> Text:
     return Text(shown, spans=[Span(0, len(shown), style)] if shown and style else None)
 
 
-def joined(first: Text | str, second: Text) -> Text:
-    """Returns one line after another, as `Text.assemble` does in twice the time."""
-    head = Text(first) if isinstance(first, str) else first
-    own, other = ([Span(0, len(each), each.style)] if each.style else [] for each in (head, second))
-    shift = len(head)
-    moved = [Span(start + shift, end + shift, style) for start, end, style in (*other, *second.spans)]
-    return Text(head.plain + second.plain, spans=[*own, *head.spans, *moved])
-
-
 def split(text: str) -> list[str]:
     """Splits a text into lines, at LF or CRLF."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
@@ -92,4 +83,4 @@ def _stretches(length: int, spans: tuple[Span, ...], colourless: bool) -> list[t
 
 def _prefixed(rows: list[Text], first: Text | str, rest: Text | str | None) -> list[Text]:
     rest = " " * len(first) if rest is None else rest
-    return [joined(rest if at else first, row) for at, row in enumerate(rows)]
+    return [Text.assemble(rest if at else first, row) for at, row in enumerate(rows)]

@@ -89,8 +89,8 @@ class _Sink(io.StringIO):
         return sys.stdout.fileno()
 
 
-def _ctrl_c_is_theirs() -> AbstractContextManager[None]:
-    """While a pager or an editor has the terminal, Ctrl-C signals this process too, and must not end the session."""
+def _ignoring_ctrl_c() -> AbstractContextManager[None]:
+    """Ignores Ctrl-C, which reaches this process too while a pager or an editor has the terminal."""
     return skippable("", lambda: None)
 
 
@@ -149,7 +149,7 @@ class TerminalScreen:
         """Gives the terminal to the user's editor, and returns the text as they saved it."""
         draft = Buffer(tempfile_suffix=".md")
         draft.text = text
-        with _ctrl_c_is_theirs():
+        with _ignoring_ctrl_c():
             await draft.open_in_editor()
         return draft.text
 
@@ -158,7 +158,7 @@ class TerminalScreen:
         pager, text = os.environ.get("PAGER") or "less", "".join(f"{ansi(row)}\n" for row in rows)
         env = os.environ | {"LESS": f"{os.environ.get('LESS', '')} -R -+F"}
         async with in_terminal():
-            with _ctrl_c_is_theirs():
+            with _ignoring_ctrl_c():
                 process = await anyio.open_process(pager, stdout=None, stderr=None, env=env)
                 async with process:
                     assert process.stdin

@@ -19,7 +19,7 @@ from runtime.adapters.snapshots.snapshot import logged
 from runtime.app.archive import Archive
 from runtime.app.attach.protocol import MAX_REQUEST_BYTES, TOO_LARGE
 from runtime.app.export.html import templates
-from runtime.cli.inspector.index import LogIndex, SentRequest
+from runtime.app.travel.index import LogIndex, SentRequest
 from runtime.cli.rewinding import planned_change
 from runtime.cli.summaries import labels
 from runtime.cli.text import from_home, local_date

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import anyio
 
-from runtime.adapters.snapshots.store import GitStore, SnapshotMissing
+from runtime.adapters.snapshots.store import GitStore
+from runtime.app.travel.diffs import INCOMPARABLE, changes_between
 from runtime.app.travel.divergence import ComparedItem, divergence
-from runtime.app.travel.timeline import spans
-from runtime.cli.inspector.index import LogIndex
+from runtime.app.travel.index import LogIndex
 from runtime.cli.web.files import MAX_LINES, Diff, diff_of, setups_of
 from runtime.schemas.updates import Notice
 from runtime.view.transcript import Entry
@@ -66,11 +66,5 @@ def _split(index: LogIndex, point: ComparedItem | None) -> tuple[list[Entry], li
 
 
 async def _files(store: GitStore, one: LogIndex, other: LogIndex) -> Diff:
-    left, right = (spans(index.events)[-1].before for index in (one, other))
-    try:
-        if not (left and right):
-            raise SnapshotMissing
-        [changes] = await store.changes([(left.tree, right.tree)])
-        return await diff_of(store, changes, setups_of(one, other))
-    except SnapshotMissing:
-        return Diff([], ["Their files cannot be compared, since the snapshots of one are not here."])
+    changes = await changes_between(store, one.events, other.events)
+    return Diff([], [INCOMPARABLE]) if changes is None else await diff_of(store, changes, setups_of(one, other))

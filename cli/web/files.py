@@ -11,8 +11,8 @@ from runtime.adapters.snapshots.snapshot import Snapshot, logged, parents
 from runtime.adapters.snapshots.store import LINK, Change, GitStore, Version
 from runtime.app.travel.blame import Author, blame
 from runtime.app.travel.changes import work_in
+from runtime.app.travel.index import LogIndex
 from runtime.app.travel.timeline import files_at, of_step
-from runtime.cli.inspector.index import LogIndex
 from runtime.cli.patches import PatchedFile, files_in
 from runtime.core.policies.reading import restriction
 from runtime.errors import InputError

@@ -8,8 +8,8 @@ import anyio
 
 from runtime.adapters.logs.files import FileStore, Reader
 from runtime.app.archive import Archive, Recording
+from runtime.app.travel.index import LogIndex, Tail
 from runtime.app.travel.timeline import step_starts
-from runtime.cli.inspector.index import LogIndex, Tail
 from runtime.core.state import State
 from runtime.errors import InputError
 from runtime.view.transcript import Transcript, excerpt_of

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from runtime.app.travel.index import LogIndex
 from runtime.app.travel.moments import active_rewinds
-from runtime.cli.inspector.index import LogIndex
 from runtime.cli.web.runs import NotFound, StoredRun
 from runtime.core.state import State
 from runtime.schemas.updates import ModelCall, Question

@@ -148,8 +148,11 @@ def test_a_program_wakes_a_stopped_run_and_talks_to_it(here, home):
 def test_a_detached_run_keeps_to_its_worktree_until_it_is_merged(cli, here, workspace):
     commit = "git -c user.name=a -c user.email=a@b.c commit -qm first"
     subprocess.run(f"git init -q && touch old && git add old && {commit}", shell=True, cwd=workspace, check=True)
-    run, log = detach(cli, "--worktree", "side", "-y", *script(sh("echo hi > new"), "Done."))
-    assert here("attach", run).stdout == "Done.\n"
+    started = cli("start", "--detach", "Go.", "--worktree", "side", "-y", *script(sh("echo hi > new"), "Done."))
+    run = started.stdout.strip()
+    log, attached = cli.home / "runs" / run / "events.jsonl", here("attach", run)
+    assert attached.stdout == "Done.\n"
+    assert started.stderr.endswith(f"runtime merge {run}\n") and attached.stderr.endswith(f"runtime merge {run}\n")
     wait_for(lambda: not is_live(log))
     assert not (workspace / "new").exists()
     here("merge", run, "-y")

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.attach.runs import is_live, until_file
 from tests.copies.checkouts import contents, in_worktree, repository, shell
 from tests.copies.test_best_of import NO_SANDBOX, attempts, files_in_copies
 from tests.program import Program, sh, wait_for
@@ -86,3 +87,19 @@ def test_at_a_terminal_a_merge_asks_first_and_offers_to_resolve(cli, terminal, w
     window.see("resolve the conflicts?")
     window.press("y\r")
     assert window.code() == 0 and (workspace / "a").read_text() == "both\n"
+
+
+def test_a_run_that_resolves_conflicts_can_be_detached(cli, terminal, workspace):  # noqa: F811
+    repository(workspace, "echo 1 > a")
+    in_worktree(cli, "echo theirs > a", then=[sh(f"{until_file('go')}; echo both > a"), "resolved"])
+    shell(workspace, "echo mine > a")
+    window = terminal("merge", "--resolve", "--yes")
+    try:
+        wait_for((workspace / "go.pid").exists)
+        window.see("Ctrl-C stops it")
+        window.enter("/detach")
+        assert window.code() == 0
+    finally:
+        (workspace / "go").touch()
+    wait_for(lambda: not any(map(is_live, cli.logs())))
+    assert (workspace / "a").read_text() == "both\n"

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -137,12 +136,15 @@ def test_an_answer_keeps_its_line_ends_and_shows_other_control_codes(cli):
     assert process.communicate()[0] == b"-a\r\n+b\\x1b\r\n"
 
 
-def test_the_manuals_own_slash_command_works(cli, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "usage.md").read_text()
-    [source] = re.findall(r"```python\n(@command.*?)```", manual, re.DOTALL)
+def test_a_slash_command_is_one_decorated_function(cli, monkeypatch):
     builtin = slash.commands()
     monkeypatch.setattr(slash, "_COMMANDS", list(builtin))
     monkeypatch.setattr(slash, "commands", lambda: slash._COMMANDS)
-    exec(source, {"command": slash.command, "Chat": slash.Chat})
+
+    @slash.command("/id")
+    async def run_id(chat, _):
+        """Show the run's id."""
+        return chat.run.id
+
     done = cli("start", "--lines", *script("Done."), input="task\n/id\n")
     assert done.stdout == f"Done.\n{cli.logs()[0].parent.name}\n"

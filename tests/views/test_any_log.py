@@ -8,10 +8,10 @@ from hypothesis import given, settings
 
 from runtime.adapters.logs.codec import Codec
 from runtime.app.archive import Recording
+from runtime.app.travel.index import LogIndex
 from runtime.app.travel.timeline import live
 from runtime.app.travel.what_if import differences
 from runtime.cli.inspector import panes
-from runtime.cli.inspector.index import LogIndex
 from runtime.cli.inspector.rows import entry_row, event_row
 from runtime.core.fold import state_of, through_step
 from runtime.schemas import events as ev

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 import runtime
 from runtime.adapters.logs.codec import encode_all
 from runtime.app.archive import Archive
+from runtime.app.travel import index
+from runtime.app.travel.index import LogIndex
 from runtime.app.travel.moments import after_step
 from runtime.app.travel.rewind import rewinding
-from runtime.cli.inspector import index, panes
+from runtime.cli.inspector import panes
 from runtime.cli.inspector.app import Inspector
-from runtime.cli.inspector.index import LogIndex
 from runtime.cli.inspector.rows import entry_row, event_row
 from runtime.core import patch
 from runtime.core.fold import through_step, walk
@@ -113,7 +114,7 @@ async def test_it_steps_both_ways_and_each_pane_shows_that_moment(recording):
         await (await user.press("colon", "1", "0", "enter")).sees("Give a step up to 9")
         await user.pilot.click("#cost", offset=(2, 2))
         await user.sees("step 1/9")
-        await user.pilot.click("#tabs", offset=(9, 0))
+        await user.pilot.click("#tabs", offset=(15, 0))
         await user.press("home")
         await user.pilot.click("Timeline", offset=(5, 1))
         await (await user.press("t")).sees('"type": "user.message"')

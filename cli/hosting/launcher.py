@@ -1,7 +1,7 @@
 """Lets a run leave its shell in mid-action.
 
 A shell waits for the process that it started, and a process cannot hand its commands, threads and sandbox to another.
-So the program forks before it begins. The child does all the work. The parent stands in for it: it passes signals on,
+So the program forks before it begins. The child does all the work. The parent, or launcher, passes signals on,
 and ends as the child ends, or when the child lets it go.
 """
 
@@ -22,11 +22,11 @@ RELEASE = signal.SIGUSR2
 AWAITED = {*PASSED_ON, RELEASE, signal.SIGCHLD}
 
 _parent: list[tuple[int, int]] = []
-"""The stand-in and the pipe from it, while there is one."""
+"""The launcher and the pipe from it, while there is one."""
 
 
 def detachable(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs an async command behind a stand-in if it has a terminal or `--detach`. An event loop cannot be forked."""
+    """Runs an async command behind a launcher if it has a terminal or `--detach`. An event loop cannot be forked."""
 
     @functools.wraps(command)
     def run(**flags: Any) -> None:
@@ -38,7 +38,7 @@ def detachable(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def release(errors: Path) -> None:
-    """Leaves the terminal and its session, and has the stand-in exit with 0. From now on stderr goes to a file."""
+    """Leaves the terminal and its session, and has the launcher exit with 0. From now on stderr goes to a file."""
     parent, lifeline = _parent.pop()
     fcntl.fcntl(lifeline, fcntl.F_SETFL, 0)
     os.close(lifeline)
@@ -57,7 +57,7 @@ def _fork() -> None:
     parent, mask = os.getpid(), signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, the child's exit code is lost
     if child := os.fork():
-        _stand_in(child)
+        _wait_for(child)
     os.close(held)
     _parent.append((parent, lifeline))
     _die_with(parent, lifeline)
@@ -65,7 +65,7 @@ def _fork() -> None:
 
 
 def _die_with(parent: int, lifeline: int) -> None:
-    """Makes `kill -9` of the stand-in that of the program: the kernel signals the end of a pipe that it holds."""
+    """Makes `kill -9` of the launcher that of the program: the kernel signals the end of a pipe that it holds."""
 
     def die(*_: object) -> None:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -80,7 +80,8 @@ def _die_with(parent: int, lifeline: int) -> None:
         die()
 
 
-def _stand_in(child: int) -> NoReturn:
+def _wait_for(child: int) -> NoReturn:
+    """Passes signals on to the child, and exits as that does, or with 0 once it has detached."""
     signal.signal(signal.SIGCHLD, lambda *_: None)  # macOS discards a signal that has no handler
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         number, from_keyboard = _next_signal()

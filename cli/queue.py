@@ -1,10 +1,7 @@
 """Messages for after the turn. They are in the run's log, so they outlast a crash and the session."""
 
-from prompt_toolkit.document import Document
-
 from runtime.app.client import RunClient
-from runtime.cli import lines, slash
-from runtime.cli.terminal.completion import MENTION
+from runtime.cli.images import with_images
 from runtime.schemas import events as ev
 
 
@@ -17,7 +14,7 @@ class MessageQueue:
         """The event with which the run was last resumed. Nobody else is left to send what was queued before it."""
         self._typed: set[str] = set()
         self._taken: set[int] = set()
-        """The run's state lags behind what is posted, and nothing may be sent twice."""
+        """Those that were sent or taken back. The run's state lags behind what is posted."""
 
     @property
     def waiting(self) -> list[ev.MessageQueued]:
@@ -25,17 +22,9 @@ class MessageQueue:
         return [each for each in self._run.state.queue if each.seq not in self._taken]
 
     @property
-    def goes_on(self) -> bool:
+    def owns_next(self) -> bool:
         """Whether the next message is for this terminal to send. Of two that share a run, only one may."""
         return any(each.seq < self.resumed_at or each.text in self._typed for each in self.waiting[:1])
-
-    def accepts(self, draft: Document) -> bool:
-        """Whether Tab queues a draft: it is a message with nothing to complete, and a turn is under way."""
-        state, text = self._run.state, draft.text
-        if state.status or (state.question and state.question.kind == "finish"):
-            return False
-        is_message = bool(text.strip()) and not text.startswith("!") and not slash.is_command(text)
-        return is_message and not MENTION.search(draft.text_before_cursor[-1000:])
 
     def add(self, text: str) -> None:
         """Queues a message, whose secrets have been masked as the log would."""
@@ -52,8 +41,8 @@ class MessageQueue:
     async def send_next(self) -> None:
         """Sends the oldest message. It leaves the queue second, so a crash between the two cannot lose it."""
         for oldest in self.waiting[:1]:
-            images = await lines.mentioned(oldest.text, self._run.state.config.environment.cwd)
+            key = f"queued-{oldest.seq}"  # so it is logged once, whoever sends it
+            message = await with_images(oldest.text, self._run.state.config.environment.cwd, key)
             if oldest in self.waiting:
                 self._taken.add(oldest.seq)
-                message = ev.UserMessage(oldest.text, images, key=f"queued-{oldest.seq}")  # once, whoever sends it
                 self._run.post(message, ev.MessageDequeued(oldest.seq))
