@@ -24,6 +24,5 @@ def labels(run: RunSummary) -> list[str]:
     elif run.role != "main":
         found.append(run.role)
     if run.forked_from:
-        origin, seq = run.forked_from
-        found.append("imported" if origin == run.id else f"fork of {origin} at {seq}")
+        found.append("fork of {} at {}".format(*run.forked_from))
     return found

@@ -2,10 +2,12 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 import anyio
 
+from runtime.adapters import copies
 from runtime.adapters.logs.files import FileStore, Reader
 from runtime.app.archive import Archive, Recording
 from runtime.app.travel.index import LogIndex, Tail
@@ -25,24 +27,25 @@ class NotFound(InputError):
 class StoredRun:
     """One run's log, with its index once that is needed."""
 
-    def __init__(self, recording: Recording, tail: Tail | None, on_cluster: bool, damage: str = "") -> None:
+    def __init__(self, recording: Recording, log: Path, tail: Tail | None, on_cluster: bool, damage: str = "") -> None:
         self.id, self.recording, self.on_cluster, self.damage = recording.name, recording, on_cluster, damage
-        self._tail, self._indexing = tail, anyio.Lock()
+        self._log, self._tail, self._indexing = log, tail, anyio.Lock()
         self._index: LogIndex | None = None
 
     @classmethod
     async def read(cls, archive: Archive, run: str) -> Self:
         """Reads a run. Of a damaged log, it takes the part before the damage."""
         tail, on_cluster = archive.store.tail(run), await archive.on_cluster(run)
+        log = FileStore(archive.home).path(run)
         try:
-            return cls(Recording(run, await tail()), tail, on_cluster)
+            return cls(Recording(run, await tail()), log, tail, on_cluster)
         except InputError as error:
-            reader = Reader(FileStore(archive.home).path(run))
+            reader = Reader(log)
             with suppress(InputError):
                 reader.read()
             if not reader.codec.lines:
                 raise
-            return cls(await archive.read(run, reader.codec.lines), None, on_cluster, str(error))
+            return cls(await archive.read(run, reader.codec.lines), log, None, on_cluster, str(error))
 
     async def index(self) -> LogIndex:
         """Returns the index of the log as it is now."""
@@ -76,6 +79,10 @@ class StoredRun:
             return "This is a subagent's run. Its questions are asked in the run that it works for."
         if state.setup.program or state.setup.bare or state.role == "hosted":
             return "This run belongs to a program, which has its tools. Answer it or carry it on from there."
+        if copies.has_best_of(self.id):
+            return f"This run's task went to a best of N, which is unfinished. If it stopped: runtime resume {self.id}"
+        if continued := copies.landed_as(self._log):
+            return f"This run's task went to a best of N, whose winner has landed. It goes on as run {continued}."
         return ""
 
 

@@ -88,7 +88,6 @@ def test_a_folder_at_the_old_path_is_never_looked_at(workspace, tmp_path, send, 
     sys.addaudithook(watch)
     try:
         assert f"[run {there} imported: " in runtime("show", there)
-        assert "(imported) " in runtime("list", "--all")
         runtime("diff", there), runtime("blame", there, "a"), runtime("replay", there)
         for format in "html", "markdown", "log", "atif", "mini", "patch", "bundle":
             runtime("export", there, "-f", format, "--at", len(events_of(there)) - 1, "-o", tmp_path / "out")

@@ -140,6 +140,28 @@ def test_a_lost_acknowledgement_and_a_dead_server_lose_and_repeat_nothing(cli, t
     assert [event["text"] for event in logged(log, "user.message")] == ["The task", "Only once."]
 
 
+def test_a_plan_is_sent_back_and_approved_by_keyboard_and_a_hidden_tab_counts_it(cli, tab, workspace):
+    plans = [call("propose_plan", plan=plan) for plan in ("<b>Long</b>", "Short")]
+    run, log = detached(cli, *plans, call("write_file", path="a", content=""), "Built.", flags=["--mode", "plan"])
+    hidden, page = tab("/"), tab(f"/runs/{run}")
+    hidden.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+    hidden.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.locator(".subject")).to_have_text("<b>Long</b>")
+    expect(hidden).to_have_title("(1) Runs · runtime")
+    page.wait_for_timeout(ARMING_MS)
+    page.keyboard.press("m")
+    page.keyboard.type("Shorter.\n")
+    expect(page.locator(".subject")).to_have_text("Short")
+    page.wait_for_timeout(ARMING_MS)
+    for key in "Escape", "a", "Tab", "Tab", "Tab":
+        page.keyboard.press(key)
+    expect(page.locator(":focus")).to_have_text("Build in edits mode")
+    page.keyboard.press("Enter")
+    expect(page.locator("#feed")).to_contain_text("Built.")
+    expect(hidden).to_have_title("Runs · runtime")
+    assert (workspace / "a").exists() and logged(log, "user.message")[-1]["text"] == "Shorter."
+
+
 def test_travel_by_slider_and_keys_then_rewind_a_live_run_fork_and_compare(cli, tab, workspace, tmp_path):
     steps = [call("write_file", path=f"f{step}", content=f"line {step}\n") for step in range(1, 9)]
     run, log = detached(cli, *steps, sh("touch asked"), flags=["--mode", "edits"])
@@ -173,7 +195,9 @@ def test_travel_by_slider_and_keys_then_rewind_a_live_run_fork_and_compare(cli, 
     bookmark = page.url
     page.go_back()
     expect(page.locator("#pane .code b")).to_have_count(0)
-    page.goto(bookmark)
+    page.context.clear_cookies()  # as good as a restart of the server
+    assert page.goto(bookmark).status == 401
+    tab("/").close()
     expect(page.locator("#position")).to_have_text("Step 3 of 9")
     expect(page.locator(".tree a")).to_have_text(["f1", "f2", "f3"])
 

@@ -9,7 +9,7 @@ from bs4 import BeautifulSoup
 import runtime
 from runtime.app.archive import Archive
 from runtime.cli.web import runs
-from tests.program import call, scripted, sh
+from tests.program import call, script, scripted, sh
 
 pytestmark = pytest.mark.anyio
 
@@ -148,6 +148,15 @@ async def test_a_programs_an_imported_and_a_damaged_run_can_be_read_but_not_driv
     assert "damaged" in texts(await page(web, "/"), ".pill")
     saved = (await web.post(f"/runs/{damaged}/fork", json={"key": "k", "step": 1})).json()["go"]
     assert (await runtime.load(saved.rpartition("/")[2])).at().state.step == 1
+
+
+@pytest.mark.slow
+async def test_a_run_whose_best_of_n_has_landed_is_not_done_again(web, cli):
+    done = cli.json("start", "Go.", "--json", "-y", "--best-of=1", "--check=test -e a", *script(sh("touch a"), "Done."))
+    dock = (await page(web, f"/runs/{done['run']}")).select_one("#dock")
+    assert done["continued"] in dock.get_text() and not dock.select("form")
+    assert (await web.post(f"/runs/{done['run']}/input", json={"do": "continue", "key": "k" * 8})).status_code == 400
+    assert "attempt" in texts(await page(web, "/"), ".meta span")
 
 
 async def test_bad_addresses_and_bodies_are_explained(web, make, home):
