@@ -76,7 +76,7 @@ def test_a_bad_variant_or_scorer_starts_nothing(batch, flags, why):
 
 def test_the_exit_code_and_the_last_line_of_stdout_give_the_score(batch):
     scores = {
-        "true": 1, "echo 0.5; echo 0.25; echo 9 >&2": 0.25, "echo 3 passed": 1, "echo nan": 1, "echo 1; exit 3": 0,
+        "true": 1, "echo 0.5; echo 0.25; echo 9 >&2": 0.25, "echo 3 passed": 1, "echo ok": 1, "echo 1; exit 3": 0,
         "./never_written.sh": 0, "misspelt_scorer": None, "exit 0 # a comment": 1,
     }  # fmt: skip
     batch.write(*({"id": n, "task": "x", "how": how} for n, how in enumerate(scores)))
@@ -96,6 +96,43 @@ def test_a_scorer_that_cannot_start_gives_no_score_rather_than_zero(batch, works
     batch.write("a")
     assert "The scorer cannot run" in batch(*script("Done."), "--score", command.format(workspace), code=1).stdout
     assert batch.column("score") == [None]
+
+
+def test_a_score_is_read_as_a_terminal_shows_it_and_one_in_another_form_is_not_a_pass(batch):
+    scores = {
+        "50%\r0.25\r\n": 0.25, "\ufeff0.25": 0.25, "\x1b[33m0.25\x1b[39m": 0.25, "False": 0, "true": 1,
+        "Scored": 1, "0,25": None, "25 %": None, "1/4": None, "nan": None, "Score: 0.25": None, '{"score": 0}': None,
+    }  # fmt: skip
+    batch.write(*({"id": n, "task": "x", "prints": prints} for n, prints in enumerate(scores)))
+    said = batch(*script("Done."), "--score", 'printf %s "$RUNTIME_TASK_PRINTS"', code=1).stdout
+    assert batch.column("score") == list(scores.values())
+    assert "last line is '0,25'" in said
+
+
+@pytest.mark.parametrize(("command", "text"), [("./s.py", "#!/usr/bin/env python3\r\n"), ("sh s.sh", "true\r\n")])
+def test_a_scorer_that_windows_line_ends_would_break_starts_nothing(batch, workspace, command, text):
+    (workspace / command.split()[-1]).write_bytes(text.encode())
+    batch.write("a")
+    assert "Windows line ends" in batch(*script("Done."), "--score", command, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "score"),
+    [
+        (f"{sys.executable} s.py", "#!/usr/bin/env python3\r\nprint(0.25)\r\n", 0.25),
+        (f"{sys.executable} s.py", "print(0.25", None),
+        ("bash s.sh", "if true; then", None),
+        ("sh s.sh", "if true; then", None),
+        (f"{sys.executable} s.py", "compile('print(', 'main.py', 'exec')", 0),
+        ("bash s.sh", "answer='1 2'; exit $((answer))", 0),
+    ],
+)
+@pytest.mark.slow
+def test_only_a_syntax_error_in_the_scorer_itself_leaves_no_score(batch, workspace, command, text, score):
+    (workspace / command.split()[-1]).write_bytes(text.encode())
+    batch.write("a")
+    batch(*script("Done."), "--score", command, code=int(score is None))
+    assert batch.column("score") == [score]
 
 
 def test_what_a_scorer_looks_for_is_the_workspaces_and_its_absence_is_a_zero(batch, workspace):

@@ -23,7 +23,7 @@ from runtime.adapters.environments.sandbox.bubblewrap import Bubblewrap
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
-from runtime.app.batch.scorer_files import is_installed, paths_in, script_in, words_of
+from runtime.app.batch.scorer_files import is_installed, paths_in, require_unix_line_ends, script_in, words_of
 from runtime.app.batch.scorers import Score, Trial
 from runtime.app.travel.containers import scratch_inside
 from runtime.app.travel.timeline import spans
@@ -35,6 +35,12 @@ CACHES = {"__pycache__", ".pytest_cache", ".git"}
 IN_CONTAINER, INPUT, MARK = "/tmp/runtime-scorer", ".runtime-trial.json", "runtime-scorer-stderr:"
 KEPT_BYTES, MAX_VARIABLE_BYTES = 100_000, 100_000
 NUMBER = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+MEANT_AS_SCORE = re.compile(
+    r"""(?i).*?\bscore["']?\s*[:=]\s*[-+.\d].*|[-+]?(\d+,\d+|[\d.,]++\s*(%|/\s*[\d.]+)|nan|inf(inity)?)"""
+)
+"""Counting one of these as 1, like any other text, would be a wrong score."""
+TRUTH = {"true": 1.0, "false": 0.0}
+UNSEEN = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\ufeff\0]")
 NO_FILE = re.compile("No such file|not found|Permission denied|annot (open|execute)")
 
 
@@ -51,6 +57,7 @@ class CommandScorer:
                 alone = rf"""(?<![^\s=<(;&|])(['"]?){re.escape(word)}\1(?![^\s);&|*])"""
                 self._command = re.sub(alone, shlex.quote(path).replace("\\", r"\\"), self._command)
         self._script = named.get(self._script, self._script)
+        require_unix_line_ends(self._script, words)
         self._toolchains = [str(Path(path).parents[1]) for path in named.values() if is_installed(path)]
         self._paths = [
             path.rstrip("/.")
@@ -82,12 +89,13 @@ class CommandScorer:
         if code is None:  # such as on the model's endless loop
             return Score(0.0, f"The scorer took over {self._seconds:g} s.")
         stdout, _, stderr = Secrets(config).mask(bytes(tail)).decode(errors="replace").rpartition(MARK)
-        return self._score(code, _last_line(stdout), _last_line(stderr))
+        return self._score(code, _last_line(stdout), stderr)
 
-    def _score(self, code: int, stdout: str, stderr: str) -> Score:
+    def _score(self, code: int, stdout: str, errors: str) -> Score:
         if code == 0:
-            return Score(float(stdout)) if NUMBER.fullmatch(stdout) else Score(1.0)
-        if self._could_not_start(stderr):
+            return Score(_number(stdout))
+        stderr = _last_line(errors)
+        if self._could_not_start(stderr) or self._does_not_parse(errors):
             raise Failure(f"The scorer cannot run: {stderr}")
         return Score(0.0, stderr or stdout or f"Exit code {code}.")
 
@@ -99,6 +107,11 @@ class CommandScorer:
         if from_shell and re.fullmatch(r"[^/:\s]+: (command )?not found", subject):
             return True
         return bool(re.search(script, subject) and NO_FILE.search(subject))
+
+    def _does_not_parse(self, errors: str) -> bool:
+        """Returns whether Python or a shell found a syntax error in the scorer's own script."""
+        where = r'(", line \d+\n|: (line )?\d+: [Ss]yntax error( near|: (unexpected end|.* unexpected)))'
+        return os.path.isabs(self._script) and bool(re.search(re.escape(self._script) + where, errors))
 
     def _config(self, trial: Trial) -> Config:
         """Returns the run's settings, with the trial's variables and without the rules that hid the scorer."""
@@ -140,7 +153,17 @@ def _variables(trial: Trial) -> dict[str, str]:
 
 
 def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].strip()
+    """Returns the last line as a terminal would show it."""
+    return re.split("[\r\n]", UNSEEN.sub("", text).strip())[-1].strip()
+
+
+def _number(line: str) -> float:
+    """Returns the score of a scorer that succeeded with this last line, or raises `Failure` if that is ambiguous."""
+    if NUMBER.fullmatch(line):
+        return float(line)
+    if MEANT_AS_SCORE.fullmatch(line):
+        raise Failure(f"The scorer's last line is {line[:80]!r}. For a score, print only a number, such as 0.25.")
+    return TRUTH.get(line.lower(), 1.0)
 
 
 @asynccontextmanager

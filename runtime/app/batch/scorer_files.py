@@ -10,6 +10,7 @@ from pathlib import Path
 from runtime.errors import InputError
 
 SCRIPT_SUFFIXES = ".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl"
+SAMPLE_BYTES = 100_000
 SYSTEM = re.compile(r"/(usr|s?bin|lib\w*|etc|dev|proc|sys)(/|$)")
 INTERPRETER = re.compile(r".*/bin/(python|node|ruby|perl|uv)[\d.]*$")
 RUNNER = re.compile(r"(python|pytest|(ba|z)?sh|node|deno|bun|npx|tsx|ruby|perl|uv|env|timeout)[\d.]*")
@@ -54,3 +55,16 @@ def paths_in(words: list[str]) -> Iterator[tuple[str, str]]:
         path = os.path.expanduser(word)
         if os.path.isabs(path) and os.path.exists(path) and ">" not in before and not SYSTEM.match(path):
             yield word, path
+
+
+def require_unix_line_ends(script: str, words: list[str]) -> None:
+    """Raises `InputError` if a shell or the kernel would read the script, and take a CR for part of a word."""
+    if not (os.path.isabs(script) and os.path.isfile(script) and os.access(script, os.R_OK)):
+        return
+    with open(script, "rb") as file:
+        start = file.read(SAMPLE_BYTES)
+    if not script.endswith(".sh"):
+        is_run_by_shebang = b"#!" in start[:5] and not RUNNER.fullmatch(os.path.basename(words[0]))
+        start = start.partition(b"\n")[0] if is_run_by_shebang else b""
+    if b"\r" in start:
+        raise InputError(f"The scorer {script} has Windows line ends (CRLF), so it cannot run. Save it with LF.")
