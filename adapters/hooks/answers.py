@@ -1,5 +1,6 @@
 """Reads what one hook returned as an answer, and merges the answers of several."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -19,6 +20,7 @@ STRICTNESS: tuple[Decision, ...] = "", "allow", "ask", "deny"
 DECISIONS: dict[str, Decision] = {
     "": "", "allow": "allow", "approve": "allow", "ask": "ask", "deny": "deny", "block": "deny",
 }  # fmt: skip
+DENIAL = re.compile(r"""(?i)["']?(permissionDecision|decision|behavior)["']?\s*:\s*["']\s*(deny|block)""")
 
 
 class HookFailed(Exception):
@@ -44,10 +46,23 @@ def from_exit(event: str, ended: Exit) -> HookAnswer:
         return HookAnswer("deny", _text(stderr or _stated_reason(event, stdout)))
     if ended.code:
         raise HookFailed(f"exited with {ended.code}{': ' + stderr if stderr else '.'}")
-    if not (stdout.startswith("{") and stdout.endswith("}")):
-        return from_value(event, stdout)
     try:
-        return from_value(event, msgspec.json.decode(stdout))
+        return from_value(event, _printed(event, stdout))
+    except HookFailed as error:
+        # A guard that pastes the model's command into its JSON breaks it, for any command with a quote.
+        if event in GUARDS and DENIAL.search(stdout):
+            return HookAnswer("deny", _text(stdout), notices=(f"A {event} hook's denial holds, though it {error}",))
+        raise
+
+
+def _printed(event: str, stdout: str) -> object:
+    """Returns a command's output as a JSON object or as plain text, or raises `HookFailed`."""
+    if not (stdout.startswith("{") and stdout.endswith("}")):
+        if event not in TAKE_PLAIN_TEXT and DENIAL.search(stdout):
+            raise HookFailed("printed other text around its JSON.")
+        return stdout
+    try:
+        return msgspec.json.decode(stdout)
     except (msgspec.DecodeError, RecursionError) as error:
         raise HookFailed(f"printed broken JSON: {error}") from None
 
@@ -97,6 +112,8 @@ def _decision(event: str, output: dict[str, Any], specific: dict[str, Any]) -> t
     if event == "PreToolUse":
         word, updated = specific.get("permissionDecision") or word, specific.get("updatedInput")
         reason = specific.get("permissionDecisionReason") or reason
+        if not word and output.get("permissionDecision") in ("ask", "deny"):  # where it is often put by mistake
+            word, reason = output["permissionDecision"], output.get("permissionDecisionReason")
     elif event == "PermissionRequest" and (inner := _table(specific.get("decision"))):
         word, reason, updated = inner.get("behavior"), inner.get("message"), inner.get("updatedInput")
     if (decision := DECISIONS.get(_text(word))) is None:

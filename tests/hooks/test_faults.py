@@ -50,6 +50,27 @@ async def test_a_failure_is_reported_and_blocks_only_if_it_is_set_to(agent, work
     assert (workspace / "a").exists() == (failure == "continue")
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"echo Checking; {decides('deny')}",
+        f"{decides('deny')}; echo Done",
+        decides("DENY"),
+        """echo '{"decision": "block", "reason": "Not echo "a" here"}'""",
+        """echo "{'decision': 'block'}" """,
+        """echo '{"permissionDecision": "deny"}'""",
+    ],
+)
+async def test_a_denial_holds_however_badly_it_is_printed(agent, workspace, command):
+    run = await agent("touch a", hooks={"PreToolUse": [hook(command)]}).arun("Go.")
+    assert run.result and not (workspace / "a").exists()
+
+
+async def test_an_approval_among_other_text_is_none(agent):
+    hooks = {"PreToolUse": [hook(f"echo Checking; {decides('allow')}")]}
+    assert (await agent("touch a", hooks=hooks, mode="confirm").arun("Go.")).state.status == "waiting"
+
+
 async def test_a_child_that_is_left_behind_holds_nothing_up_and_ends_with_the_session(agent, workspace):
     async with agent(hooks={"Stop": [hook("sleep 600 & echo $! > pid")]}).start("Go.") as run:
         assert (await run.rest()).status == "done" and alive(workspace / "pid")
