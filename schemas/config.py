@@ -189,7 +189,7 @@ class ToolsConfig(Table, frozen=True):
     only: tuple[str, ...] = ()
     """If not empty, no other tool is offered."""
     disabled: tuple[str, ...] = ()
-    """Tools that are not offered."""
+    """Tools that are not offered. `SERVER__*` is all of an MCP server's."""
     custom: tuple[str, ...] = ()
     """The import paths of your own tools, as `module:function`."""
     editor: Literal["", "edit_file", "apply_patch"] = ""
@@ -396,7 +396,9 @@ class Setup(Table, frozen=True):
         only, disabled = self.config.tools.only, self.config.tools.disabled
         if not (only or disabled):
             return self.tools
-        wanted = {name for name in only or [tool.name for tool in self.tools] if name not in disabled}
+        servers = tuple(name.removesuffix("*") for name in disabled if name.endswith("__*"))
+        names = only or [tool.name for tool in self.tools]
+        wanted = {name for name in names if name not in disabled and not name.startswith(servers)}
         return tuple(tool for tool in self.tools if tool.name in wanted or self.takes_answer(tool.name))
 
     def takes_answer(self, tool: str) -> bool:

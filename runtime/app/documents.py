@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from textwrap import dedent
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,8 +25,9 @@ MAX_DESCRIPTION_CHARS = 1024
 MAX_STRAY_NULS = 3
 MAX_DEPTH = 4
 MAX_FOLDERS = 1000
-FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
-FIELD = re.compile(r"(?m)^([\w-]+):(.*(?:\n(?:[ \t]|- ).*)*)")
+FRONT_MATTER = re.compile(r"\s*---[ \t\xa0]*\n(.*?)^---[ \t\xa0]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+FIELD = re.compile(r"""(?m)^["']?([\w-]+)["']? *:(.*(?:\n+(?:[ \t\]]|- ).*)*)""")
+COMMENT = re.compile(r"(?m)^#.*\n")
 SHELL_SPAN = re.compile(r"(?<![^\s(\"'])!`([^`\n]+)`")
 """In a command, it stands for the output of a shell command."""
 
@@ -47,12 +49,18 @@ class Document(NamedTuple):
         return value in ("true", "yes", "on", "1") if value else default
 
 
+def no_description(path: Path) -> str:
+    """Returns the notice for a skill or an agent file that lacks a description."""
+    return f"{path} is left out: it must begin with front matter, between --- lines, with a description."
+
+
 def parse(text: str) -> Document:
     """Splits a text into its front matter and its body."""
     front = FRONT_MATTER.match(text[:MAX_FRONT_MATTER_CHARS])
     if front is None:
         return Document({}, text.strip())
-    fields = {key: _field(value) for key, value in FIELD.findall(front[1])}
+    lines = COMMENT.sub("", dedent(front[1].replace("\N{NO-BREAK SPACE}", " ")))
+    fields = {key: _field(value) for key, value in FIELD.findall(lines)}
     return Document({key: value for key, value in fields.items() if value}, text[front.end() :].strip())
 
 
@@ -64,8 +72,8 @@ def _field(text: str) -> str:
         value = yaml.load(f"field:{text}", yaml.BaseLoader)["field"]
     except (yaml.YAMLError, RecursionError, TypeError, ValueError, OverflowError):
         value = text
-    if isinstance(value, list) and not text.lstrip().startswith("[") and all(isinstance(i, str) for i in value):
-        value = ", ".join(value)
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = f"[{', '.join(value)}]" if text.lstrip().startswith("[") else ", ".join(value)
     return (value if isinstance(value, str) else text).encode(errors="replace").decode().strip()
 
 

@@ -6,6 +6,8 @@ from runtime import Agent
 from runtime.app.config import trust
 from runtime.app.config.load import explicit, load
 from runtime.core.fold import fold
+from runtime.schemas.actions import ToolSpec
+from runtime.schemas.config import Setup
 from tests.program import call, scripted
 
 FILE = ".claude/agents/team/critic.md"
@@ -47,6 +49,11 @@ async def test_the_body_begins_the_system_prompt_as_text(put):
         ("tools:\n- Read\n- Bash(git diff:*, git log:*)", {"read_file", "bash", "job"}, False),
         ('tools: ["Edit", "Write"]\ndisallowedTools: Write', {"edit_file"}, False),
         ("tools: []", set(), True),
+        ("tools:\n\n  - Read\n# for searches\n\n  - Grep", {"read_file", "grep"}, True),
+        ("tools: [Read] # and no Bash", {"read_file"}, True),
+        ('"tools" : [\n  Read\n]', {"read_file"}, True),
+        ("tools:\n\xa0\xa0-\xa0Read", {"read_file"}, True),
+        ("tools: Read, Write\ndisallowed-tools: Write", {"read_file"}, False),
         ("tools: WebSearch, mcp__db__*", set(), True),
     ],
 )
@@ -62,6 +69,15 @@ async def test_a_file_gets_round_no_disabled_tool(put):
     put(FILE, agent_file("tools: Edit, apply_patch, Read"))
     setup = (await child_of({"tools": {"disabled": ["edit_file"]}})).state.setup
     assert {tool.name for tool in setup.accepted} == {"read_file", "read_output"}
+
+
+@pytest.mark.parametrize("name", ["mcp__db", "mcp__db__*"])
+def test_all_of_a_servers_tools_can_be_withheld(put, name):
+    put(FILE, agent_file(f"disallowedTools: {name}"))
+    withheld = load([]).config.agents["critic"].disabled_tools
+    tools = tuple(ToolSpec(each, "", {}, "execute") for each in ("db__drop", "dbx__list", "bash"))
+    setup = Setup(load(explicit([{"tools": {"disabled": withheld}}])).config, tools)
+    assert [tool.name for tool in setup.accepted] == ["dbx__list", "bash"]
 
 
 def test_a_projects_choice_of_provider_needs_trust(put, workspace):

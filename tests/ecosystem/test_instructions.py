@@ -189,6 +189,7 @@ def test_a_skill_is_listed_at_the_start_and_loaded_on_use(workspace):
     ("front", "options"),
     [
         ("name: pdf\ndescription: Use when: a PDF is named", {}),
+        ("  name: pdf\n  description: |\n    Use when: a PDF\n\n    is named", {}),
         ('name: "pdf"\ndescription: >\n  Use when: a PDF\n  is named', {}),
         ("description: 'Use when: a PDF is named'", {"encoding": "utf-8-sig", "newline": "\r\n"}),
     ],

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from runtime.adapters.mcp.names import tool_name
+from runtime.adapters.mcp.names import prefix, tool_name
 from runtime.adapters.tools import TOOLS
 from runtime.app.config import trust
 from runtime.app.config.layers import Layer, Tree
-from runtime.app.documents import Document, Reader, markdown_files, parse, plain_name
+from runtime.app.documents import Document, Reader, markdown_files, no_description, parse, plain_name
 
 KIND = "agent"
 MAX_AGENTS = 100
@@ -38,6 +38,8 @@ ALIASES = {
 }
 """The names that other agents give their tools, in lower case, with ours. `apply_patch` would do more than edit."""
 READERS = {"read_file", "grep", "glob", "read_output", "recall", "skill", "ask_user", "update_plan"}
+DISALLOWED = "disallowedTools", "disallowed-tools", "disallowed_tools"
+WHOLE_SERVER = re.compile(r"mcp__((?:(?!__)[\w-])+)(?:__\*)?")
 STEP_LIMITS = "maxTurns", "max_turns", "max_iteration_per_run"
 NOT_APPLIED = "hooks", "mcpServers", "skills", "isolation", "background", "memory", "temperature"
 Trust = Callable[[Path, Document], bool]
@@ -69,8 +71,7 @@ def find_agents(reader: Reader) -> dict[str, AgentFile]:
             if path.name == "README.md" and not document.fields:
                 continue
             if not (name and document.line("description")):
-                problem = f"{path} is left out: it must begin with front matter, between --- lines, with a description."
-                reader.record(KIND, path.stem, path, problem)
+                reader.record(KIND, path.stem, path, no_description(path))
                 continue
             if old := found.pop(name, None):
                 reader.record(KIND, name, old.path, detail=f"replaced by {path}")
@@ -85,8 +86,13 @@ def _layers(reader: Reader, name: str, file: AgentFile, trusts: Trust) -> list[L
     """Returns an agent's settings. Only its model needs trust: all else can only narrow what its parent may do."""
     path, document, cloned = file
     tools, unknown = _tools(document.line("tools", 10_000))
-    withheld, unknown_withheld = _tools(document.line("disallowedTools", 10_000))
-    ignored = [*unknown, *unknown_withheld, *(key for key in NOT_APPLIED if key in document.fields)]
+    withheld, unknown_withheld = _tools(" ".join(document.line(key, 10_000) for key in DISALLOWED))
+    for tool in unknown_withheld:
+        if server := WHOLE_SERVER.fullmatch(tool):
+            withheld.append(f"{prefix(server[1])}*")
+        else:
+            unknown.append(tool)
+    ignored = [*unknown, *(key for key in NOT_APPLIED if key in document.fields)]
     values: Tree = {"description": document.line("description"), "from_file": True}
     values["prompt_hash"] = hashlib.sha256(document.body.encode()).hexdigest()[:12]
     if "tools" in document.fields and document.line("tools").strip("[]'\"") not in ("*", "all"):

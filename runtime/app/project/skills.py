@@ -8,7 +8,16 @@ from msgspec.structs import replace
 
 from runtime.adapters.tools.context import Context
 from runtime.adapters.tools.tool import Tool, as_tool, tool
-from runtime.app.documents import MAX_NAME_CHARS, Document, Reader, is_public, markdown_files, parse, read_text
+from runtime.app.documents import (
+    MAX_NAME_CHARS,
+    Document,
+    Reader,
+    is_public,
+    markdown_files,
+    no_description,
+    parse,
+    read_text,
+)
 from runtime.errors import ToolError
 
 KIND = "skill"
@@ -45,8 +54,7 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
             document = parse(text)
             name = document.line("name", MAX_NAME_CHARS) or path.parent.name
             if not document.line("description"):
-                problem = f"{path} is left out: it must begin with front matter, between --- lines, with a description."
-                reader.record(KIND, name, path, problem)
+                reader.record(KIND, name, path, no_description(path))
                 continue
             if (old := skills.pop(name, None)) and old.document == document:
                 reader.record(KIND, name, old.path, detail=f"the same as {path}")
