@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from runtime.adapters import folders
+from runtime.app.config.claude_rules import UNREAD, UNTRANSLATED
 from runtime.app.config.trust import OWN
 from runtime.app.setups import price_warnings
-from runtime.schemas.config import Setup
+from runtime.schemas.config import InventoryItem, Setup
 from runtime.schemas.updates import Notice, Update
 
 Show = Callable[[Update], Awaitable[None]]
@@ -42,11 +43,8 @@ class RepeatFilter:
         self._show, self._repeated = show, set[str]()
 
     def begin(self, setup: Setup, attended: bool) -> None:
-        """Takes the notices of a run that is about to be shown.
-
-        A script is always told that `runtime.toml` is ignored, since that may be its check or its model.
-        """
-        problems = [item.problem for item in setup.inventory if item.problem and (attended or item.name != OWN)]
+        """Takes the notices of a run that is about to be shown."""
+        problems = [item.problem for item in setup.inventory if item.problem and not _always_given(item, attended)]
         scopes = {setup.config.environment.cwd: problems} | {text: [text] for text in price_warnings(setup, None)}
         for scope, texts in scopes.items():
             self._repeated |= given(scope, texts)
@@ -56,6 +54,11 @@ class RepeatFilter:
         """Passes an update on, unless it is a repeat."""
         if not (type(update) is Notice and update.kind == "settings" and update.line in self._repeated):
             await self._show(update)
+
+
+def _always_given(item: InventoryItem, attended: bool) -> bool:
+    """Returns whether deny rules are lost; or, for a script, `runtime.toml`, which may hold its check or its model."""
+    return UNREAD in item.problem or (not attended and (item.name == OWN or UNTRANSLATED in item.problem))
 
 
 def _path(scope: str) -> Path:

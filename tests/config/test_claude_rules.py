@@ -115,6 +115,24 @@ def test_what_has_no_equivalent_is_named_and_costs_no_other_rule(permit):
     assert ", ".join(map(str, odd)) in notice and "mcp__" not in notice
 
 
+def test_a_repeated_key_loses_no_rule(permit, workspace):
+    permit()
+    (workspace / ".claude/settings.json").write_text(
+        '{"permissions": {"deny": ["Bash(a)"], "deny": ["Bash(b)"]}, "permissions": {"deny": ["Bash(c)"]}}'
+    )
+    assert load([]).config.policy.deny == ("a", "b", "c")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("caf\xe9", "cp1252"), ("cafe\u0301", "utf-8"), ("caf\xe9", "utf-8-sig")]
+)
+def test_an_accent_is_matched_however_it_was_saved(permit, workspace, name, encoding):
+    permit()
+    (workspace / ".claude/settings.json").write_text(f'{{"permissions": {{"deny": ["Read({name}/**)"]}}}}', encoding)
+    reads = (call("read_file", path=path) for path in ("caf\xe9/a", "cafe\u0301/a", "tea/a"))
+    assert denied(*reads) == [True, True, False]
+
+
 PIECES = st.lists(st.sampled_from([*"*/ .:'\"\\|;>()~#=$a", "**", "domain:", "grep", "\0", "\n"]), max_size=6).map(
     "".join
 )

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from runtime import Agent, InputError
 from runtime.app.config.load import explicit, load, reload
@@ -71,6 +72,10 @@ def test_a_bare_name_is_a_preset_and_never_a_file_of_the_project(user, workspace
         ('[policy]\nallow = [" "]', "cannot be blank"),
         ('[policy]\ndeny = ["curl * | sh"]', r"policy.deny \(from .*config.toml\).* can match nothing"),
         ('[policy]\nask = ["Bash(rm:*)"]', "can match nothing"),
+        ('[policy]\ndeny = ["`git push`"]', "can match nothing. It has '`'"),
+        ('[policy]\ndeny = ["git push \u2014force"]', "can match nothing. It has '.u2014f'"),
+        ('[policy]\ndeny = ["git push\u200b"]', "can match nothing. It has '.u200b'"),
+        ('[model]\nreasoning = "LOW"', "It takes: off, low"),
         ("[environment.env]\nPORT = 80", r"environment.env.PORT \(from .*config.toml\): Expected `str`"),
         ("[providers.p]\nbase_url = 1", "providers.p.base_url"),
         ("[agent]\nstep_limit =\xa01", "Line 2 has a no-break space"),
@@ -227,3 +232,9 @@ def test_a_class_is_found_by_its_entry_point(tmp_path, monkeypatch):
     assert Agent({"model": {"model_class": "theirs", "outputs": ["Done."]}}).run("Task.").result == "Done."
     with pytest.raises(InputError, match="deterministic, theirs, or an import path"):
         config("model.model_class=unheard")
+
+
+def test_a_run_that_was_logged_with_a_pasted_rule_still_resumes():
+    logged = config()
+    logged = replace(logged, policy=replace(logged.policy, deny=("`git push`",)))
+    assert reload(logged, []).config.policy.deny == ("`git push`",)

@@ -126,6 +126,20 @@ def test_a_script_is_always_told_that_runtime_toml_is_ignored(cli, put):
     assert all("agent.check" in cli("start", "Task.", *script("Done.")).stderr for _ in range(2))
 
 
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b'{"permissions": {"deny": ["Bash(rm:*)",]}}', "No deny or ask rule in it holds."),
+        ('{"permissions": {"deny": ["Bash(rm:*)"]}}'.encode("utf-16"), "Save it as UTF-8."),
+        (b'{"permissions": {"deny": ["Bash(a | b)"]}}', "do not hold: Bash(a | b)"),
+    ],
+)
+def test_a_script_is_always_told_of_a_deny_rule_that_is_lost(cli, put, workspace, content, said):
+    put(".claude/settings.json", "")
+    (workspace / ".claude/settings.json").write_bytes(content)
+    assert [cli("start", "Task.", *script("Done.")).stderr.count(said) for _ in range(2)] == [1, 1]
+
+
 def test_a_command_can_be_the_task(cli, put):
     put("../claude/commands/go.md", "Fix $1 given !`echo $((6 * 7))`")
     cli("start", "/go it", *script("Done."))

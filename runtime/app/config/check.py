@@ -26,6 +26,8 @@ PLUGGABLE = {"model": (MODELS, Model), "environment": (ENVIRONMENTS, Environment
 QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
 NO_COMMAND = re.compile(r"[|&;<>]|^\w+\(")
 """A rule such as `curl * | sh` or `Bash(rm:*)` would never match."""
+PASTED = re.compile(r"^\s*[`\u2018\u201c]|(?<!\S)[\u2013\u2014]+[a-z]|[\xad\u200b\u2060\ufeff]")
+"""Nor would one with what copying from a page leaves: its quotes, a long dash in an option, an invisible character."""
 
 
 def checked(layers: Sequence[Layer]) -> Config:
@@ -63,6 +65,19 @@ def regex_problem(pattern: str) -> str:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         return f"{pattern!r} is no regex: {error}."
+    return ""
+
+
+def rule_problem(rule: str) -> str:
+    """Returns why a rule can match nothing, or an empty string."""
+    bare = QUOTED.sub("", rule)
+    if pasted := PASTED.search(bare):
+        return f"It has {pasted[0].strip()!a}, as pasted text often does. Type it again, or put that word in quotes."
+    if NO_COMMAND.search(bare):
+        return (
+            'A rule holds the words of one command, such as "git push *".'
+            " Put a word in quotes if | & ; < or > is part of it."
+        )
     return ""
 
 
@@ -140,7 +155,7 @@ def _hint(schema: Any, key: str, problem: str) -> str:
     if "enum" not in problem:
         return ""
     choices = get_args(_type_at(schema, key))
-    return f" It takes: {', '.join(choices)}." if choices else ""
+    return f" It takes: {', '.join(filter(None, choices))}." if choices else ""
 
 
 def _type_at(schema: Any, key: str) -> Any:
@@ -214,9 +229,7 @@ def _check_hosts(config: Config, layers: Sequence[Layer]) -> None:
 def _check_rules(config: Config, layers: Sequence[Layer]) -> None:
     for key in "allow", "ask", "deny":
         for rule in getattr(config.policy, key):
-            if NO_COMMAND.search(QUOTED.sub("", rule)):
+            if problem := rule_problem(rule):
                 source = next(each.source for each in layers if rule in each.values.get("policy", {}).get(key, ()))
-                raise InputError(
-                    f"policy.{key} (from {source}): {rule!r} can match nothing. A rule holds the words of one command,"
-                    ' such as "git push *". Put a word in quotes if | & ; < or > is part of it.'
-                )
+                if source != "log":
+                    raise InputError(f"policy.{key} (from {source}): {rule!r} can match nothing. {problem}")

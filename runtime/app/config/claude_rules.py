@@ -4,15 +4,17 @@ A translation covers all that the original does, and as with any rule of ours, p
 """
 
 import itertools
+import json
 import os
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 from runtime.adapters import disk
 from runtime.adapters.tools import TOOLS
 from runtime.app.config import sources
-from runtime.app.config.check import NO_COMMAND
+from runtime.app.config.check import rule_problem
 from runtime.app.config.layers import Layer
 from runtime.core.hooks.conditions import CONDITION
 from runtime.core.hosts import parse_entry
@@ -26,10 +28,12 @@ WHOLE_TOOLS = {
 """`*/*` is every program, and no tool."""
 PATH_TOOLS = {"Read": "read_file", "Edit": "write_file", "Write": "write_file", "MultiEdit": "write_file"}
 MCP_TOOL = re.compile(r"mcp__((?:(?!__)[\w-])+)(?:__([\w*-]+))?")
-ABOUT_THE_LINE = re.compile(r"^(\*|\w+=)|\*\w+ \w|[`(]")
-"""A command's words cannot tell these: no program, an assignment, a phrase inside an argument, or a substitution."""
+ABOUT_THE_LINE = re.compile(r"^(\*|\w+=)|\*\w+ \w|[`(|&;<>]")
+"""A command's words cannot tell these: no program, an assignment, a phrase inside an argument, or shell syntax."""
 ODD_PATH = re.compile(r"^!|[?[{\\]|(^|/)\.\.(/|$)")
 MAX_GLOBSTARS = 3
+UNREAD = "No deny or ask rule in it holds."
+UNTRANSLATED = "rules have no equivalent here, and do not hold"
 
 
 def read(path: Path, below: str = "") -> Layer:
@@ -38,26 +42,34 @@ def read(path: Path, below: str = "") -> Layer:
     `below` is the way from the folder that the file's paths start from down to the workspace.
     """
     text = disk.read_text(path, sources.MAX_FILE_BYTES, "a config file", "replace")
-    permissions = sources.from_json(str(path), text).values.get("permissions")
+    sources.from_json(str(path), text)
+    entries = _permissions(text)
     policy: dict[str, list[str]] = {}
     skipped = []
     for kind in "deny", "ask":
-        listed = permissions.get(kind) if isinstance(permissions, dict) else None
+        lists = (value if isinstance(value, list) else [value] for key, value in entries if key == kind and value)
         left_out = []
-        for rule in listed if isinstance(listed, list) else filter(None, [listed]):
+        for rule in itertools.chain.from_iterable(lists):
             try:
                 policy.setdefault(kind, []).append(translate(str(rule), below))
             except ValueError:
                 left_out.append(str(rule))
         if left_out:
-            skipped.append(f"These {kind} rules have no equivalent here, and do not hold: {', '.join(left_out)}.")
+            skipped.append(f"These {kind} {UNTRANSLATED}: {', '.join(left_out)}.")
     policy = {kind: list(dict.fromkeys(rules)) for kind, rules in policy.items() if rules}
     return Layer(str(path), {"policy": policy} if policy else {}, skipped=tuple(skipped))
+
+
+def _permissions(text: str) -> list[tuple[str, Any]]:
+    """Returns the keys and values of a valid file's `permissions`, with each one that a pasted snippet repeats."""
+    top = json.loads(text.strip() or "{}", object_pairs_hook=tuple)
+    return [entry for key, value in top if key == "permissions" and isinstance(value, tuple) for entry in value]
 
 
 def translate(rule: str, below: str = "") -> str:
     """Returns our rule for one such as `Bash(git push:*)`, or raises `ValueError` if there is none."""
     rule = rule.replace("\N{NO-BREAK SPACE}", " ").strip()
+    rule = rule.replace("\N{REPLACEMENT CHARACTER}", "*")  # the file was not UTF-8, so that letter is not known
     if not (rule.isprintable() and (parsed := CONDITION.fullmatch(rule))):
         raise ValueError(rule)
     tool, pattern = parsed[1], (parsed[2] or "").strip()
@@ -77,7 +89,7 @@ def translate(rule: str, below: str = "") -> str:
 
 
 def _command(pattern: str) -> str:
-    if NO_COMMAND.search(pattern) or ABOUT_THE_LINE.search(pattern):
+    if rule_problem(pattern) or ABOUT_THE_LINE.search(pattern):
         raise ValueError(pattern)
     program = shlex.split(pattern)[0]
     # Projects deny the program `grep` so that the tool is used. A rule's program matches under any path.

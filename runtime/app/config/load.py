@@ -22,8 +22,6 @@ from runtime.schemas.config import Config, InventoryItem, PolicyConfig
 
 Spec = str | os.PathLike[str] | Tree | Layer
 """What `-c` takes, or settings as a dict."""
-
-
 NAMED_TABLES = "mcp.", "providers.", "agents."
 
 

@@ -43,7 +43,7 @@ def _claude_rules(workspace: str) -> tuple[list[Layer], list[InventoryItem]]:
         try:
             layers.append(layer := claude_rules.read(path, files[path]))
         except InputError as error:
-            _record(inventory, path, [f"{error} It is left out."])
+            _record(inventory, path, [f"{error} It is left out.", claude_rules.UNREAD])
             continue
         if layer.values or layer.skipped:
             _record(inventory, path, [f"{path}: {why}" for why in layer.skipped])
@@ -55,7 +55,8 @@ def _record(inventory: list[InventoryItem], path: Path, problems: list[str]) -> 
     for old in [item for item in inventory if item.source == str(path)]:
         inventory.remove(old)
         problems = [old.problem, *problems]
-    inventory.append(InventoryItem("settings", path.name, str(path), "\n".join(filter(None, dict.fromkeys(problems)))))
+    lines = dict.fromkeys(line for problem in problems for line in problem.splitlines())
+    inventory.append(InventoryItem("settings", path.name, str(path), "\n".join(lines)))
 
 
 def without_redefined_servers(layer: Layer, others: Sequence[Layer]) -> Layer:

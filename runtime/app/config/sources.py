@@ -22,8 +22,6 @@ MAX_YAML_BYTES = 256_000
 MAX_DEPTH = 64
 ENDLESS_KEY = re.compile(r"""(?m)(?:^|[{,\[])(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){200}""")
 """The time that tomllib takes is quadratic in the dots of a key."""
-
-
 MAX_YAML_VALUES = 200_000
 MAX_YAML_DEPTH = 32
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -82,7 +80,9 @@ def from_json(source: str, text: str) -> Layer:
 
 
 def _paste_hint(text: str) -> str:
-    """Returns a hint if a file that does not parse has a curly quote or a no-break space, as pasted text often does."""
+    """Returns a hint if a file that does not parse has a character that its author is unlikely to see."""
+    if "\0" in text:
+        return "\nIt has NUL characters, as UTF-16 does. Save it as UTF-8."
     if not (found := re.search("[\xa0\u201c\u201d]", text)):
         return ""
     line, what = text.count("\n", 0, found.start()) + 1, "no-break space" if found[0] == "\xa0" else "curly quote"

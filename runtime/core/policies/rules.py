@@ -3,6 +3,7 @@
 import functools
 import posixpath
 import shlex
+import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -66,11 +67,16 @@ def matches_path(rule: str, tools: Iterable[str], path: str, workspace: str) -> 
     if not any(glob_match(tool, name) for tool in tools):
         return False
     for pattern in patterns or ["*"]:
-        pattern = posixpath.normpath(pattern.lower().removeprefix("~/")).removesuffix("/*")
+        pattern = posixpath.normpath(_folded(pattern).removeprefix("~/")).removesuffix("/*")
         if pattern.startswith("/"):
             text = path
         else:
             text, pattern = "/" + shown(path, workspace), "*/" + pattern
-        if glob_match(text.lower() + "/", pattern + "/*"):
+        if glob_match(_folded(text) + "/", pattern + "/*"):
             return True
     return False
+
+
+def _folded(path: str) -> str:
+    """Returns one spelling for the names that look alike, and that are one file on macOS."""
+    return unicodedata.normalize("NFC", path.lower())
