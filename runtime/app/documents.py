@@ -138,6 +138,12 @@ class Reader:
                 return
         self.inventory.append(item)
 
+    def record_excess(self, kind: str, extra: dict[str, Path], limit: str) -> None:
+        """Records the files that are past a limit, with one notice for them all."""
+        problem = f"{limit}, so {len(extra)} are left out. /status lists them."
+        for number, (name, path) in enumerate(extra.items()):
+            self.record(kind, name, path, "" if number else problem, "left out: there are too many")
+
 
 def is_public(real: Path, root: Path) -> bool:
     """Returns whether a resolved path is under `root` and is not a secret.

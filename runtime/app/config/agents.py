@@ -9,6 +9,7 @@ from typing import NamedTuple
 from runtime.adapters.mcp.names import prefix, tool_name
 from runtime.adapters.tools import TOOLS
 from runtime.app.config import trust
+from runtime.app.config.claude_rules import MCP_TOOL
 from runtime.app.config.layers import Layer, Tree
 from runtime.app.documents import Document, Reader, markdown_files, no_description, parse, plain_name
 
@@ -39,7 +40,6 @@ ALIASES = {
 """The names that other agents give their tools, in lower case, with ours. `apply_patch` would do more than edit."""
 READERS = {"read_file", "grep", "glob", "read_output", "recall", "skill", "ask_user", "update_plan"}
 DISALLOWED = "disallowedTools", "disallowed-tools", "disallowed_tools"
-WHOLE_SERVER = re.compile(r"mcp__((?:(?!__)[\w-])+)(?:__\*)?")
 STEP_LIMITS = "maxTurns", "max_turns", "max_iteration_per_run"
 NOT_APPLIED = "hooks", "mcpServers", "skills", "isolation", "background", "memory", "temperature"
 Trust = Callable[[Path, Document], bool]
@@ -76,9 +76,8 @@ def find_agents(reader: Reader) -> dict[str, AgentFile]:
             if old := found.pop(name, None):
                 reader.record(KIND, name, old.path, detail=f"replaced by {path}")
             found[name] = AgentFile(path, document, cloned)
-    for number, name in enumerate(extra := list(found)[:-MAX_AGENTS]):
-        problem = f"There is room for {MAX_AGENTS} agent files, so {len(extra)} are left out. /status lists them."
-        reader.record(KIND, name, found.pop(name).path, "" if number else problem, "left out: there are too many")
+    extra = {name: found.pop(name).path for name in list(found)[:-MAX_AGENTS]}
+    reader.record_excess(KIND, extra, f"There is room for {MAX_AGENTS} agent files")
     return found
 
 
@@ -88,7 +87,7 @@ def _layers(reader: Reader, name: str, file: AgentFile, trusts: Trust) -> list[L
     tools, unknown = _tools(document.line("tools", 10_000))
     withheld, unknown_withheld = _tools(" ".join(document.line(key, 10_000) for key in DISALLOWED))
     for tool in unknown_withheld:
-        if server := WHOLE_SERVER.fullmatch(tool):
+        if (server := MCP_TOOL.fullmatch(tool)) and server[2] in (None, "*"):
             withheld.append(f"{prefix(server[1])}*")
         else:
             unknown.append(tool)

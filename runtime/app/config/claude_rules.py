@@ -11,7 +11,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from runtime.adapters import disk
 from runtime.adapters.tools import TOOLS
 from runtime.app.config import sources
 from runtime.app.config.check import rule_problem
@@ -41,9 +40,8 @@ def read(path: Path, below: str = "") -> Layer:
 
     `below` is the way from the folder that the file's paths start from down to the workspace.
     """
-    text = disk.read_text(path, sources.MAX_FILE_BYTES, "a config file", "replace")
-    sources.from_json(str(path), text)
-    entries = _permissions(text)
+    text = sources.read_text(path, "replace")
+    entries = _permissions(text) if sources.from_json(str(path), text).values else []
     policy: dict[str, list[str]] = {}
     skipped = []
     for kind in "deny", "ask":
@@ -62,7 +60,7 @@ def read(path: Path, below: str = "") -> Layer:
 
 def _permissions(text: str) -> list[tuple[str, Any]]:
     """Returns the keys and values of a valid file's `permissions`, with each one that a pasted snippet repeats."""
-    top = json.loads(text.strip() or "{}", object_pairs_hook=tuple)
+    top = json.loads(text, object_pairs_hook=tuple)
     return [entry for key, value in top if key == "permissions" and isinstance(value, tuple) for entry in value]
 
 

@@ -85,7 +85,6 @@ def reload(logged: Config, given: Sequence[Layer], origins: Mapping[str, str] | 
     is no longer trusted is as it would be in a new run.
     """
     base, _ = _base_layers([Layer("log", {"environment": {"cwd": logged.environment.cwd}}), *given])
-    check_shapes([*base, *given])
     today, dropped = merged([*base, *given]), lapsed(origins or {})
     # A server, a provider or a subagent goes as a whole, since the log also holds the defaults that filled it in.
     keys = {".".join(key.split(".")[:2]) if key.startswith(NAMED_TABLES) else key for key in dropped} | set(dropped)

@@ -42,7 +42,12 @@ def from_file(path: Path) -> Layer:
     """Reads a TOML file, or a mini-swe-agent YAML file."""
     if path.suffix.lower() in (".yaml", ".yml"):
         return from_yaml(str(path), disk.read_text(path, MAX_YAML_BYTES, "a YAML config"))
-    return from_toml(str(path), disk.read_text(path, MAX_FILE_BYTES, "a config file"))
+    return from_toml(str(path), read_text(path))
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """Reads a config file, or raises `InputError`."""
+    return disk.read_text(path, MAX_FILE_BYTES, "a config file", errors)
 
 
 def preset(name: str) -> Layer:

@@ -57,7 +57,7 @@ def read(path: Path) -> ProjectFile:
     reader = next((reader for name, reader in READERS.items() if path.match(name)), None)
     if reader is None:
         raise InputError(f"{path} is not a file of a project's settings.")
-    text = disk.read_text(path, sources.MAX_FILE_BYTES, "a config file", "strict" if path.name == OWN else "replace")
+    text = sources.read_text(path, "strict" if path.name == OWN else "replace")
     layer, token = reader(str(path), text), _token(path)
     trusted = token.exists() and reader(str(path), disk.read_text(token)).values == layer.values
     return ProjectFile(path, text, layer._replace(trusted=trusted))

@@ -63,9 +63,8 @@ def find_skills(reader: Reader) -> dict[str, Skill]:
             skills[name] = Skill(path, document, cloned, path.parent.resolve(), path.resolve())
             reader.record(KIND, name, path, detail="" if skills[name].for_model else "only as a slash command")
     offered = [name for name, skill in skills.items() if skill.for_model]
-    for number, name in enumerate(extra := offered[:-MAX_SKILLS]):
-        problem = f"The model is offered {MAX_SKILLS} skills at most, so {len(extra)} are left out. /status lists them."
-        reader.record(KIND, name, skills.pop(name).path, "" if number else problem, "left out: there are too many")
+    extra = {name: skills.pop(name).path for name in offered[:-MAX_SKILLS]}
+    reader.record_excess(KIND, extra, f"The model is offered {MAX_SKILLS} skills at most")
     return skills
 
 
