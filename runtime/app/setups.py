@@ -20,7 +20,7 @@ from runtime.schemas.config import POLICY_VERSION, Config, InventoryItem, Setup
 READ_AGAIN = "skill", "command"
 NO_MODEL = """\
 No model is set. Name one in any of these ways:
-  runtime start -m anthropic/claude-sonnet-5-5               a provider, with its key (ANTHROPIC_API_KEY) set
+  runtime start -m anthropic/claude-sonnet-5-6               a provider, with its key (ANTHROPIC_API_KEY) set
   runtime start -m NAME --base-url http://127.0.0.1:8080/v1  a local server
   runtime config setup                                       saves your choice
 Or take the tour, which needs no key: runtime demo"""
