@@ -52,7 +52,8 @@ def saved_keys() -> dict[str, str]:
 class Secrets:
     """The secrets of one process and config."""
 
-    def __init__(self, config: Config | None = None) -> None:
+    def __init__(self, config: Config | None = None, empty: bool = False) -> None:
+        """If it starts `empty`, it knows no secret until `learn` is called."""
         self._environ = dict(os.environ)
         self._keys: dict[str, str] = {}
         self._offload = Offloader(QUICK_SCAN_SECONDS)
@@ -60,7 +61,8 @@ class Secrets:
         self._workspace: WorkspaceSecrets | None = None
         self._typed: set[str] = set()
         self._fresh_until = 0.0
-        self.learn(config or Config())
+        if not empty:
+            self.learn(config or Config())
 
     def learn(self, config: Config, deep: bool = False, workspace: bool = True) -> None:
         """Takes in the keys that this config names or holds, and the secrets in its workspace's top folder.

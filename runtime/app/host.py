@@ -209,7 +209,7 @@ class Host(Background, Generic[Output]):
     async def _try_to_append(self, run: str, make: Callable[[State], ev.Input]) -> bool:
         log, events = await self._store.open(run)
         try:
-            state, secrets = state_of(events), Secrets()
+            state, secrets = state_of(events), Secrets(empty=True)
             event = make(state)
             if state.status and not _is_repeated(event, events):
                 secrets.learn(state.config, workspace=not state.setup.bare)

@@ -1,10 +1,11 @@
 """What a program gives its runs, beside settings."""
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, TypeVarTuple, cast
 
 from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.hooks.functions import Functions
@@ -22,6 +23,25 @@ if TYPE_CHECKING:
     from runtime.adapters.hooks.runner import HookRunner
     from runtime.adapters.snapshots.port import WorkspaceSnapshots
 
+RECENT_RESULTS = 8
+Arguments = TypeVarTuple("Arguments")
+T = TypeVar("T")
+
+
+class Recent:
+    """Calls pure functions, and remembers the last few results. Unlike `lru_cache`, it takes unhashable arguments."""
+
+    def __init__(self) -> None:
+        self._calls = deque[tuple[object, Any]](maxlen=RECENT_RESULTS)
+
+    def __call__(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """Returns what the function makes of these arguments, or made of equal ones."""
+        for call, result in tuple(self._calls):  # runs in other threads may add to it
+            if call == (function, arguments):
+                return cast("T", result)
+        self._calls.appendleft(((function, arguments), result := function(*arguments)))
+        return result
+
 
 @dataclass(frozen=True)
 class Program:
@@ -35,6 +55,8 @@ class Program:
     bare: bool = False
     instructions: str = ""
     hooks: Functions = field(default_factory=Functions)
+    recent: Recent = field(default_factory=Recent, compare=False, repr=False)
+    """Its runs mostly have the same settings, which are then checked and masked once."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.given_name, str) or is_derived(self.given_name):

@@ -92,11 +92,10 @@ class NoWorkspace:
     async def equip(self, run: str, draft: Setup, old: Setup | None, resumed: bool) -> tuple[Setup, dict[str, Tool]]:
         """Returns the setup to log, and the program's tools."""
         tools = _by_name(self._program.tools)
-        _require_no_workspace(draft.config)
         require_known(draft.config, tools)
         specs = tuple(tool.spec for tool in tools.values())
         draft = replace(draft, tools=specs, instructions=self._program.instructions, bare=True)
-        return loggable_setup(draft, old, {}), tools
+        return self._program.recent(_loggable, draft, old), tools
 
     def configure(self, config: Config, setup: Setup, served: Sequence[Tool]) -> None:
         """Does nothing, since there are no subagents."""
@@ -114,6 +113,11 @@ class NoWorkspace:
     async def take(self, due: SnapshotDue, state: State, files: dict[str, str]) -> ev.SnapshotTaken:
         """Reports a snapshot as failed. Only an untrusted log can have one due."""
         return ev.SnapshotTaken(due.step, due.cause, error=f"{NO_WORKSPACE}.")
+
+
+def _loggable(draft: Setup, old: Setup | None) -> Setup:
+    _require_no_workspace(draft.config)
+    return loggable_setup(draft, old, {})
 
 
 def _by_name(given: Sequence[Tool]) -> dict[str, Tool]:

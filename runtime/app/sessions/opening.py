@@ -55,7 +55,6 @@ class Opening:
 
     def __init__(self, layers: list[Layer], wiring: Wiring) -> None:
         self.layers, self.wiring = layers, wiring
-        self._parsed: Loaded | None = None
 
     async def create(
         self, session: Session, run: str, task: str | ev.UserMessage, attended: bool, role: ev.Role
@@ -94,7 +93,8 @@ class Opening:
             answers.append(well_typed(ev.UserAnswered(allow, (asked.action,), text, by=how.by)))
         setup = await self._prepare(session, run, state, answers, how)
         first = resuming.at_takeover(state, setup)
-        inputs: list[ev.Input] = [ev.RunResumed(how.attended, changes(state.setup, first), how.paused)]
+        changed = {} if first == state.setup else changes(state.setup, first)
+        inputs: list[ev.Input] = [ev.RunResumed(how.attended, changed, how.paused)]
         if first != setup:
             inputs.append(ev.ConfigChanged(changes(first, setup)))
         inputs += [*await unreported_spend(store, state), *answers]
@@ -149,10 +149,7 @@ class Opening:
             return resolve(self.layers)
         if not self.wiring.program.bare:
             return reload(logged.config, self.layers, logged.sources) if logged else load(self.layers)
-        if logged:
-            return bare_settings(self.layers, logged.config)
-        self._parsed = self._parsed or bare_settings(self.layers)  # no file is read, so they cannot have changed
-        return self._parsed
+        return self.wiring.program.recent(bare_settings, self.layers, logged.config if logged else None)
 
     @property
     def cwd(self) -> str:

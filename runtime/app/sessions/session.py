@@ -45,7 +45,7 @@ class Session:
 
     def __init__(self, wiring: Wiring, subagent: Callable[[list[Layer], Wiring], "Opener"]) -> None:
         self.archive, self._wiring, self._program = Archive(wiring.services), wiring, wiring.program
-        self._secrets = wiring.parent.secrets if wiring.parent else Secrets()
+        self._secrets = wiring.parent.secrets if wiring.parent else Secrets(empty=True)  # `prepare` fills it
         self._notes: list[ev.Input] = []
         self._notices: list[str] = []
         self._servers = Servers(self._secrets, self._notices)
