@@ -204,6 +204,7 @@ class Agent(Generic[Deps, Output]):
         from runtime.app.travel.fork import fork
 
         self._require_deps(deps)
+        require_named(None, None, name)
         archive = Archive(self.services)
         recording = await archive.read(name, prefix=False)
         folder = Path(into).resolve() if into else None

@@ -207,18 +207,18 @@ class Host(Background, Generic[Output]):
                 await changed.wait()
 
     async def _try_to_append(self, run: str, make: Callable[[State], ev.Input]) -> bool:
-        log, events = await self._store.open(run)
+        opened, events = await self._store.open(run)
         try:
             state, secrets = state_of(events), Secrets(empty=True)
             event = make(state)
             if state.status and not _is_repeated(event, events):
                 secrets.learn(state.config, workspace=not state.setup.bare)
-                log.append(sanitized(stamped([event], state.seq)[0], secrets.mask))
-                await log.sync()
+                opened.append(sanitized(stamped([event], state.seq)[0], secrets.mask))
+                await opened.sync()
             return bool(state.status)
         finally:
             with anyio.CancelScope(shield=True):
-                await log.close()
+                await opened.close()
 
     async def _read(self, run: str) -> tuple[list[ev.Event], State]:
         """Returns the log and the state of one of this host's runs. Those of any other are not for its clients."""

@@ -16,19 +16,19 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.mark.parametrize(
-    "before",
+    ("name", "before"),
     [
-        {"settings": ["agent.mode=yolo"]},
-        {"settings": [{"policy": {"allow": ["refund"]}}]},
-        {"settings": [{"tools": {"disabled": ["work"]}}], "tools": [refund, work]},
-        {"exit": lambda _: Ruling("continue")},
-        {"hooks": {"Stop": [lambda _: None]}},
+        *((name, {"settings": ["agent.mode=yolo"]}) for name in ("desk", "")),
+        *((name, {"settings": [{"policy": {"allow": ["refund"]}}]}) for name in ("desk", "")),
+        ("desk", {"settings": [{"tools": {"disabled": ["work"]}}], "tools": [refund, work]}),
+        ("desk", {"exit": lambda _: Ruling("continue")}),
+        ("desk", {"hooks": {"Stop": [lambda _: None]}}),
     ],
 )
-async def test_what_a_deploy_takes_away_holds_for_no_hosted_run(before):
-    async with desk("Hello.", pay(250), name="desk", **before).host(deps=(bank := Bank())) as host:
+async def test_what_a_deploy_takes_away_holds_for_no_hosted_run(name, before):
+    async with desk("Hello.", pay(250), name=name, **before).host(deps=(bank := Bank())) as host:
         await host.wait(run := await host.submit("Hello."))
-    async with desk("Hello.", pay(250), name="desk").host(deps=bank) as host:
+    async with desk("Hello.", pay(250), name=name).host(deps=bank) as host:
         await host.send(run, "Pay.")
         assert ((await host.wait(run)).state.status, bank.paid) == ("waiting", [])
 

@@ -135,10 +135,11 @@ class Opening:
     def _carried_over(self, logged: Setup, by_host: bool) -> tuple[Setup, Loaded]:
         """Returns what a run keeps of its setup, and the settings under which it goes on.
 
-        A named agent's host gives it those of a new run, so that what a deploy has taken away holds for no run.
+        A named agent's host gives it those of a new run, so that what a deploy has taken away holds for no run. An
+        unnamed one may have taken another agent's run, so there only what would spare a question lapses.
         """
         if not (by_host and self.wiring.program.given_name):
-            return logged, self.settings(logged)
+            return replace(logged, named=()) if by_host else logged, self.settings(logged)
         workspace = Layer("log", {"environment": {"cwd": logged.config.environment.cwd}})
         loaded = self.settings() if logged.bare else load([workspace, *self.layers])
         return replace(logged, named=(), sources={}), loaded
