@@ -25,6 +25,8 @@ class Merge(msgspec.Struct, frozen=True):
     modes: dict[str, int]
     conflicts: dict[str, str]
     time: float
+    commit: str = ""
+    """The copy's commit until then."""
 
 
 class Copy(msgspec.Struct, frozen=True):
@@ -40,6 +42,8 @@ class Copy(msgspec.Struct, frozen=True):
     """The folders that were not copied. The sandbox shows the origin's, under a layer that takes the writes."""
     base: str = ""
     """The tree that its unmerged changes start from. It is empty until the copy is complete."""
+    commit: str = ""
+    """The newest commit that a worktree's `base` includes."""
     skipped: dict[str, str] = {}
     """What its first tree does not hold."""
     made: float = 0.0

@@ -1,26 +1,30 @@
-"""Copies a tree of files. No copy shares a file with its original, so nothing can be written through one."""
+"""Copies and measures trees of files. No copy shares a file with its original, so none can write to that."""
 
 import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 
 NO_KERNEL_COPY = errno.EXDEV, errno.ENOSYS, errno.EINVAL, errno.EOPNOTSUPP, errno.EPERM
+Chooser = Callable[[str, list[str]], Iterable[str]]
+"""Takes a folder and its names, and returns those to copy."""
 
 
 def copy_tree(
     source: str,
     target: str,
-    chosen: Callable[[str, list[str]], Iterable[str]],
+    chosen: Chooser = lambda _, names: names,
     link_target: Callable[[str], str] = os.readlink,
     tolerated: tuple[type[OSError], ...] = (FileNotFoundError,),
 ) -> None:
     """Copies a file, a link or a folder with its modes and times. Sockets and pipes are left out.
 
-    `chosen` is given each folder and its names, and returns those to copy. A path that raises a `tolerated` error is
-    left out too.
+    So is a path that raises a `tolerated` error. A folder that exists is filled, but no file is overwritten, and no
+    link is written through.
     """
     os.makedirs(os.path.dirname(target), exist_ok=True)
     todo = [(source, target)]
@@ -34,8 +38,24 @@ def copy_tree(
                 os.symlink(link_target(old), new)
             elif stat.S_ISDIR(found.st_mode):
                 names = os.listdir(old)
-                os.mkdir(new, stat.S_IMODE(found.st_mode) | 0o700)
+                if os.path.islink(new) or not os.path.isdir(new):
+                    os.mkdir(new, stat.S_IMODE(found.st_mode) | 0o700)
                 todo += ((f"{old}/{name}", f"{new}/{name}") for name in chosen(old, names))
+
+
+def files_under(path: Path) -> Iterator[Path]:
+    """Yields everything under a path but folders, following no link."""
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    elif os.access(path, os.R_OK | os.X_OK):
+        for entry in path.iterdir():
+            yield from files_under(entry)
+
+
+def is_within(path: Path, most_files: int, most_bytes: int) -> bool:
+    """Returns whether a file or a folder is no larger than these limits."""
+    sizes = [file.lstat().st_size for file in islice(files_under(path), most_files + 1) if os.path.lexists(file)]
+    return len(sizes) <= most_files and sum(sizes) <= most_bytes
 
 
 def _copy_file(old: str, new: str, found: os.stat_result) -> None:

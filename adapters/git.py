@@ -11,6 +11,10 @@ from runtime.errors import Failure
 
 SPARE_HEAP_BYTES = "4000000"
 """Or glibc hands zlib's memory back after each file and faults it in again, which is most of a small file's time."""
+LOCATION_VARIABLES = frozenset({
+    "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR", "GIT_NAMESPACE",
+})  # fmt: skip
+"""These would lead git to another repository than that of its folder."""
 
 
 class GitFailed(Failure):

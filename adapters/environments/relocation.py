@@ -29,8 +29,9 @@ def rewritten(text: str, copy: Copy, shell: bool = False) -> str:
         is_bare = shell and not (before.count("'") % 2 or before.count('"') % 2)
         return found[1] or (shlex.quote(copy.folder) if is_bare else copy.folder)
 
-    folder, origin = map(re.escape, (str(copy.place.parent), copy.origin))
-    pattern = rf"(?<![\w.-])(?:({folder}/)|{origin}(?![\w.-]))"  # the copies may lie inside the origin
+    copies = copy.place.parent
+    spared = re.escape(f"{copies}/") if copies.is_relative_to(copy.origin) else "(?!)"  # they may lie in the origin
+    pattern = rf"(?<![\w.-])(?:({spared})|{re.escape(copy.origin)}(?![\w.-]))"
     return re.sub(pattern, replacement, text)
 
 
@@ -58,17 +59,19 @@ def relocate(installation: Path, copy: Copy) -> None:
 
 
 def redirected(environ: Mapping[str, str], copy: Copy) -> dict[str, str]:
-    """Returns the variables that differ for commands in a copy.
-
-    An editable install outside the checkout cannot be rewritten, so `PYTHONPATH` gets ahead of it.
-    """
+    """Returns the variables that differ for commands in a copy."""
     own = {name: rewritten(value, copy) for name, value in environ.items() if not name.startswith("RUNTIME_")}
-    files = _finders(_outside_sites(own.get("PATH", os.defpath), copy))
-    if roots := list(dict.fromkeys(root for file in files for root in _import_roots(file, copy))):
-        own["PYTHONPATH"] = os.pathsep.join(filter(None, [own.get("PYTHONPATH"), *roots]))
+    own |= python_path(own, copy)
     if not copy.branch:  # or git, in an attempt with no repository, would find one that the copies lie in
         own["GIT_CEILING_DIRECTORIES"] = str(copy.place)
     return {name: value for name, value in own.items() if value != environ.get(name)}
+
+
+def python_path(environ: Mapping[str, str], copy: Copy) -> dict[str, str]:
+    """Returns a `PYTHONPATH` that gets ahead of the origin's editable installs outside the copy, if there are any."""
+    files = _finders(_outside_sites(environ.get("PATH", os.defpath), copy))
+    roots = list(dict.fromkeys(root for file in files for root in _import_roots(file, copy)))
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [environ.get("PYTHONPATH"), *roots]))} if roots else {}
 
 
 def _with_usable_shebang(script: str, copy: Copy) -> str:

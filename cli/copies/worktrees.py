@@ -11,7 +11,7 @@ from runtime.app.archive import Archive
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
 from runtime.app.copies import worktrees
-from runtime.app.copies.files import redirected_settings
+from runtime.app.relocation import redirected_settings
 from runtime.cli.text import from_home, say
 from runtime.cli.waiting import waiting
 from runtime.errors import InputError

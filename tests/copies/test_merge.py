@@ -165,3 +165,56 @@ def test_the_run_resolves_its_conflicts_in_the_checkout(cli, workspace):
 def test_a_run_in_the_checkout_has_nothing_to_merge(cli):
     cli("start", *script("done"), "the task")
     assert "nothing to merge" in cli("merge", code=2).stderr
+
+
+@pytest.mark.parametrize("together", ["merge", "rebase", "into main"])
+def test_commits_that_both_sides_have_are_no_changes_of_the_runs(cli, workspace, tmp_path, together):
+    repository(workspace, r"seq 9 > f; echo '* text eol=crlf' > .gitattributes; sed -i 's/$/\r/' f; ln -s f link")
+    run, folder = in_worktree(cli, "sed -i 2s/2/theirs/ f; git commit -qam t")
+    shell(
+        workspace, r"sed -i 2s/2/mine/ f; printf 'x\r\n' > g; chmod +x g; ln -sf g link; git add -A; git commit -qm m"
+    )
+    resolve = "git checkout -q --ours f; sed -i -E '2s/[a-z]+/both/' f; git add f; git commit -qm both"
+    if together == "into main":
+        shell(workspace, f"git merge worktree-w || true; {resolve}")
+    else:
+        shell(folder, f"git {together} main || true; {resolve}; git rebase --continue || true")
+    shell(workspace, "git rm -q g; ln -sf f link; git commit -qam revert")
+    shell(folder, "sed -i 8s/8/more/ f; git commit -qam more")
+    oracle = shutil.copytree(workspace, tmp_path / "oracle", symlinks=True)
+    shell(oracle, "git merge worktree-w")
+
+    before = contents(workspace)
+    for _ in range(2):
+        assert cli.json("merge", run, "--json")["changed"] == ["f"]
+        assert contents(workspace) == contents(oracle)
+        cli("merge", run, "--undo")
+        assert contents(workspace) == before
+
+
+def test_a_checkout_on_an_older_commit_gets_only_the_runs_changes(cli, workspace):
+    repository(workspace, "echo 1 > a")
+    shell(workspace, "echo 2 > b; git add b; git commit -qm b")
+    in_worktree(cli, "echo theirs > a")
+    shell(workspace, "git switch -qc older HEAD~")
+    assert cli.json("merge", "--json")["changed"] == ["a"]
+
+
+def test_work_that_was_merged_and_then_taken_back_goes_after_the_branch_is_updated(cli, workspace):
+    repository(workspace, "seq 30 > a")
+    run, folder = in_worktree(cli, "sed -i 2s/.*/draft/ a")
+    shell(workspace, "sed -i 20s/.*/mine/ a; git commit -qam mine")
+    cli("merge", run)
+    shell(folder, "git checkout -q a; git merge -q main")
+    cli("merge", run)
+    assert not shell(workspace, "git status --short")
+
+
+def test_rm_keeps_the_runs_side_of_a_conflict_that_has_no_markers(cli, workspace):
+    repository(workspace, r"printf '\0one' > bin")
+    run, folder = in_worktree(cli, r"printf '\0theirs' > bin")
+    shell(workspace, r"printf '\0mine' > bin")
+    cli("merge", run, code=1)
+    assert "its own version of bin" in cli("rm", run, code=2).stderr
+    shutil.copy(folder / "bin", workspace)
+    cli("rm", run)

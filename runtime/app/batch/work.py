@@ -15,7 +15,7 @@ from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import TaskResult, gave_up
-from runtime.app.batch.workspaces import Workspaces, require_own_folder
+from runtime.app.batch.workspaces import Workspaces, redirection, require_own_folder
 from runtime.app.run import Run
 from runtime.app.sessions.resuming import require_question
 from runtime.core.fold import state_of
@@ -73,6 +73,7 @@ async def run_job(
             if not (message or answer) and _is_finished(job, state, one_try):
                 return await _result(job, archive, state, None)
             question = require_question(state).seq if answer else None
+            agent = agent.derive(*await redirection(job, agent.layers))
             opening = agent.resume(job.run, message or "", deps=deps, answer=answer, question=question, by=by)
             return await through(opening)
         if job.in_place:
@@ -80,6 +81,7 @@ async def run_job(
         else:
             await workspaces.create(job)
         try:
+            agent = agent.derive(*await redirection(job, agent.layers))
             return await through(agent.start(job.task.task, deps=deps, role="batch", id=job.run))
         finally:
             with anyio.CancelScope(shield=True):

@@ -4,31 +4,30 @@ import hashlib
 import os
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import anyio
 
+from runtime.adapters.copies import Copy
 from runtime.adapters.environments.processes import Processes
 from runtime.adapters.environments.protocol import QUIET
+from runtime.adapters.environments.relocation import python_path, redirected
 from runtime.adapters.file_trees import copy_tree
+from runtime.adapters.git import LOCATION_VARIABLES
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import masked_settings
-from runtime.app.batch.jobs import BatchJob
+from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
+from runtime.app.config.layers import Layer
+from runtime.app.config.load import load
+from runtime.app.relocation import copy_relocated, redirected_settings
 from runtime.errors import Failure
 
 CHECKOUTS_AT_ONCE = 4
 PROTOCOLS = "file:git:http:https:ssh"
 """Any other is a program that the address names."""
 REFS = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
-GIT_LOCATION_VARIABLES = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_COMMON_DIR",
-    "GIT_NAMESPACE",
-)
 
 
 class Workspaces:
@@ -54,7 +53,7 @@ class Workspaces:
         if job.copy_of:
             require_own_folder(job)
             async with self._slots:
-                await copy_folder(job.copy_of, draft := await _draft(folder))
+                await copy_folder(job.copy_of, draft := await _draft(folder), used_at=job.cwd)
             os.rename(draft, folder)
         if not job.source:
             folder.mkdir(parents=True, exist_ok=True)
@@ -99,22 +98,36 @@ def require_own_folder(job: BatchJob) -> None:
         raise Failure(f'The "cwd" on {job.task.place}, {folder}, is not a folder.')
 
 
-async def copy_folder(source: str, target: str) -> None:
-    """Copies a workspace, with its links as links, or raises `Failure`.
+async def copy_folder(source: str, target: str, used_at: str = "") -> None:
+    """Copies a workspace, or raises `Failure`. With `used_at`, its links and editable installs then lead there.
 
     Sockets and pipes are left out. So is a `.git` that is not a folder, which would lead to the original's repository.
     """
-
     top = os.path.realpath(source)
 
     def chosen(folder: str, names: list[str]) -> list[str]:
         leads_out = folder == top and (os.path.islink(f"{top}/.git") or os.path.isfile(f"{top}/.git"))
         return [name for name in names if not (leads_out and name == ".git")]
 
+    copy = partial(copy_relocated, Copy(used_at, top)) if used_at else copy_tree
     try:
-        await anyio.to_thread.run_sync(partial(copy_tree, top, target, chosen, tolerated=()))
+        await anyio.to_thread.run_sync(partial(copy, top, target, chosen, tolerated=()))
     except OSError as error:
         raise Failure(f"Cannot copy {source}: {error}.") from None
+
+
+async def redirection(job: BatchJob, layers: Sequence[Layer]) -> list[Layer]:
+    """Returns the settings with which a job in a copy or a checkout of a local folder runs that copy's code."""
+    if not (origin := job.copy_of or (job.source if os.path.isabs(job.source) else "")):
+        return []
+    config, copy = load(layers).config, Copy(job.cwd, origin)
+    settings = redirected_settings(config, copy) if job.copy_of else {}
+    if config.environment.environment_class in ON_THIS_MACHINE:
+        environ = Secrets(config).child_environ() | config.environment.env
+        # A checkout has no virtual environment of its own, so `PATH` must still lead to the original's.
+        changed = await anyio.to_thread.run_sync(redirected if job.copy_of else python_path, environ, copy)
+        settings["environment"] = {"env": changed}
+    return [Layer(f"the copy for the task on {job.task.place}", settings)]
 
 
 async def _commit(clone: str, source: str, ref: str) -> str:
@@ -143,7 +156,7 @@ async def git(*arguments: str) -> str:
 
     It has the user's own settings, for their proxy and credentials, and is supervised so that it ends when we do.
     """
-    environ = {name: value for name, value in Secrets().child_environ().items() if name not in GIT_LOCATION_VARIABLES}
+    environ = {name: value for name, value in Secrets().child_environ().items() if name not in LOCATION_VARIABLES}
     processes = Processes({"GIT_ALLOW_PROTOCOL": PROTOCOLS} | environ | QUIET)
     try:
         done = await processes.capture(["git", *arguments])

@@ -20,8 +20,8 @@ from runtime.adapters.snapshots.store import Change
 from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
 from runtime.app.copies import audit
-from runtime.app.copies.files import copy_path, is_installation, redirected_settings
 from runtime.app.copies.work import checks_in, with_current_files
+from runtime.app.relocation import copy_path, is_installation, redirected_settings
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev

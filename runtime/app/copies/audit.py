@@ -11,8 +11,8 @@ from runtime.adapters.git import GitFailed, git, split
 from runtime.adapters.snapshots.project import CACHES, user_environ
 from runtime.adapters.snapshots.snapshot import IGNORED, logged
 from runtime.adapters.snapshots.store import Change, GitStore
-from runtime.app.copies.files import is_installation
 from runtime.app.copies.work import check_starts, edits_of
+from runtime.app.relocation import is_installation
 from runtime.app.travel.changes import Edit, unheld_changes
 from runtime.app.travel.scratch import PACKAGE_CACHES
 from runtime.app.travel.timeline import spans

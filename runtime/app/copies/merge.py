@@ -75,9 +75,9 @@ class Merger:
         base = await store.kept_with(copy.snapshot_owner, work.last, unmerged) if unmerged else work.last
         modes = {name: plan.now.modes[name] for name in map(logged, plan.changes) if name in plan.now.modes}
         conflicts = {logged(path): why for path, why in plan.conflicts.items()}
-        merge = Merge(before, plan.after, copy.base, modes, conflicts, time.time())
+        merge = Merge(before, plan.after, copy.base, modes, conflicts, time.time(), copy.commit)
         merges = (*copy.merges, merge) if before != plan.after or conflicts else copy.merges
-        record = replace(copy, base=base, merges=merges)
+        record = replace(copy, base=base, commit=work.commit, merges=merges)
         return MergePlan(plan.now, plan.after, plan.changes, plan.conflicts, left, plan.modes, record)
 
     async def plan_undo(self) -> MergePlan:
@@ -88,7 +88,7 @@ class Merger:
         if not copy.merges:
             raise InputError("There is no merge to undo.")
         *earlier, last = copy.merges
-        record = replace(copy, base=last.base, merges=tuple(earlier))
+        record = replace(copy, base=last.base, commit=last.commit, merges=tuple(earlier))
         return (await self._plan(last.after, last.before, "before-the-merge", last.modes, record))[0]
 
     async def apply(self, plan: MergePlan) -> None:

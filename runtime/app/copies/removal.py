@@ -10,13 +10,13 @@ import anyio
 from runtime.adapters import copies
 from runtime.adapters.copies import Copy
 from runtime.adapters.git import GitFailed, split
-from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged
+from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, logged, on_disk
 from runtime.app.archive import Archive
 from runtime.app.copies import best_of_state, worktrees
-from runtime.app.copies.files import is_installation
 from runtime.app.copies.merge import merging
+from runtime.app.copies.repository import status, user_git
 from runtime.app.copies.work import is_same, snapshot_of, with_current_files, workspaces
-from runtime.app.copies.worktrees import status, user_git
+from runtime.app.relocation import is_installation
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -39,6 +39,8 @@ async def unsaved_work(archive: Archive, run: str, going: Collection[str]) -> st
                 f"work in {names} that was merged, but that your checkout no longer has. To get it back:"
                 f" runtime merge {run} --undo, then runtime merge {run}."
             )
+        if names := listed(await _conflicts_left_behind(archive, copy), NAMES_SHOWN):
+            return f"its own version of {names}, where the merge kept yours. They are in {copy.folder}."
         if names := listed(await anyio.to_thread.run_sync(_edited_includes, copy), NAMES_SHOWN):
             return f"changes to ignored files, which no merge takes: {names}. They are in {copy.folder}."
         with suppress(GitFailed):
@@ -114,6 +116,15 @@ async def _merged_and_gone(archive: Archive, copy: Copy, limits: SnapshotsConfig
         held = (await user_git(copy.folder, "cat-file", "--batch-check=%(objectname)", feed=feed)).decode()
     blobs = set(held.splitlines())  # the line of one that is missing says so
     return [logged(path) for path, blob in gone.items() if blob not in blobs]
+
+
+async def _conflicts_left_behind(archive: Archive, copy: Copy) -> list[str]:
+    """Returns the files that conflicted and could take no markers, so that only the worktree has the run's side."""
+    written = await archive.snapshots().changes([(merge.before, merge.after) for merge in copy.merges])
+    pairs = zip(copy.merges, written, strict=True)
+    paths = {path for merge, changes in pairs for path in map(on_disk, merge.conflicts) if path not in changes}
+    own = (path for path in paths if os.path.lexists(Path(copy.folder, path)))
+    return sorted(logged(path) for path in own if not is_same(Path(copy.folder, path), Path(copy.origin, path)))
 
 
 def _edited_includes(copy: Copy) -> list[str]:

@@ -13,6 +13,7 @@ from runtime.adapters.copies import Copy
 from runtime.adapters.snapshots.snapshot import TOO_LARGE, UNREADABLE, Snapshot
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import GitStore, SnapshotMissing, Version
+from runtime.app.copies.merge_base import with_common_commits
 from runtime.app.travel.changes import Edit, edits_in
 from runtime.app.travel.timeline import spans
 from runtime.core.fold import state_of
@@ -58,10 +59,10 @@ async def with_current_files(store: GitStore, copy: Copy, events: Sequence[ev.Ev
         return copy
     if not os.path.isdir(copy.folder):
         raise InputError(f"{copy.folder} is gone. `runtime fork --into DIR` writes a run's last files to a folder.")
+    limits = state_of(events).config.snapshots
+    copy = await with_common_commits(store, copy, limits)
     base, edited = await store.files(copy.base), await edits_of(store, copy, events)
-    now = await snapshot_of(
-        store, copy.folder, copy.snapshot_owner, state_of(events).config.snapshots, {*base, *edited}
-    )
+    now = await snapshot_of(store, copy.folder, copy.snapshot_owner, limits, {*base, *edited})
     was_skipped = Snapshot(copy.base, copy.skipped, {}).why_skipped
     unseen = {path: edits[0].old for path, edits in edited.items() if path not in base and was_skipped(path)}
     outgrown: dict[str, Version | None] = {path: base[path] for path in base if now.why_skipped(path)}  # not deleted
@@ -123,7 +124,9 @@ def _unheld(copy: Copy, now: Snapshot) -> dict[str, str]:
 
 
 def is_same(one: Path, other: Path) -> bool:
-    """Returns whether two files are there and have the same content."""
+    """Returns whether two files are there and have the same content, or are links with the same target."""
     with suppress(OSError):
+        if one.is_symlink() or other.is_symlink():
+            return os.readlink(one) == os.readlink(other)
         return filecmp.cmp(one, other)
     return False

@@ -7,17 +7,18 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from runtime.adapters import copies
 from runtime.adapters.copies import Copy
 from runtime.adapters.environments.scripts.quarantine import remove
-from runtime.adapters.git import GitFailed, git, split
-from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.git import GitFailed, split
 from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive
-from runtime.app.copies.files import copy_path, is_installation
+from runtime.app.copies.repository import head, status, user_git
 from runtime.app.copies.work import record_base, snapshot_of
+from runtime.app.relocation import copy_path, is_installation
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
 from runtime.view.wording import count, listed
@@ -25,7 +26,6 @@ from runtime.view.wording import count, listed
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]*(/[A-Za-z0-9_][A-Za-z0-9._-]*)*")
 MOST_NAME_CHARS, NAMES_SHOWN = 64, 5
 INCLUDE = ".worktreeinclude"
-GIT_PLACES = "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"
 
 
 async def create(archive: Archive, config: Config, name: str) -> tuple[Copy, list[str]]:
@@ -56,6 +56,7 @@ async def create(archive: Archive, config: Config, name: str) -> tuple[Copy, lis
     try:
         copy.save()
         await user_git(top, "worktree", "add", "--quiet", "-b", copy.branch, copy.folder, "HEAD")
+        copy = replace(copy, commit=await head(copy.folder))
         await _check_out_submodules(top, copy.folder)
         notices = await _uncommitted(top) + await _copy_ignored(archive, copy, config)
         return await record_base(archive.snapshots(), copy, config.snapshots), notices
@@ -103,16 +104,10 @@ async def _repository(workspace: str) -> str:
     except GitFailed as error:
         raise InputError(f"--worktree needs a git repository, and {workspace} is in none. {error}") from None
     try:
-        await user_git(top, "rev-parse", "--verify", "HEAD")
+        await head(top)
     except GitFailed:
         raise InputError(f"A worktree starts from a commit, and {top} has none yet. Commit something first.") from None
     return os.path.realpath(top)
-
-
-async def status(top: str) -> list[str]:
-    """Returns the paths that `git status` lists."""
-    arguments = "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal"
-    return [record[3:] for record in split(await user_git(top, *arguments))]
 
 
 async def _uncommitted(top: str) -> list[str]:
@@ -157,9 +152,3 @@ async def _copy_ignored(archive: Archive, copy: Copy, config: Config) -> list[st
     if missing := [path for path in ignored if path not in taken]:
         return [f"These ignored paths are not copied: {listed(missing, NAMES_SHOWN)}. {INCLUDE} names any to copy."]
     return []
-
-
-async def user_git(folder: str, *arguments: str, feed: bytes = b"") -> bytes:
-    """Runs git as the user would, with their filters, such as Git LFS."""
-    environ = {name: value for name, value in Secrets().child_environ().items() if name not in GIT_PLACES}
-    return await git(*arguments, cwd=folder, env=environ, feed=feed)

@@ -87,6 +87,15 @@ def no_snapshot(span: Span, advice: str = "`runtime show` says if one failed.") 
     return InputError(f"There is no snapshot of the files {side} step {step}. {advice}")
 
 
+async def applied(store: GitStore, change: Change, onto: Version | None) -> Version | None:
+    """Returns `onto` with a change to another version applied, or None if it does not fit."""
+    old, new = change
+    if not (old and new and onto) or LINK in (old.kind, new.kind, onto.kind):
+        return None
+    blob = new.blob if old.blob == onto.blob else await store.merged(old.blob, onto.blob, new.blob)
+    return Version(onto.kind if old.kind == new.kind else new.kind, blob) if blob else None
+
+
 def _came_into_view(span: Span, before: Snapshot, path: str) -> bool:
     """Returns whether a file is new to the snapshots only because it is no longer skipped."""
     name = logged(path)
@@ -110,7 +119,7 @@ async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone:
             version, problem = without_others[edit.new]
         elif edit.old in (version, None) or edit.new is None:
             version, problem = edit.new, ""
-        elif merged := await _merged(store, edit, version):
+        elif merged := await applied(store, Change(edit.old, edit.new), version):
             version = merged
         else:
             problem = ENTANGLED
@@ -118,14 +127,6 @@ async def _add(work: Work, store: GitStore, path: str, edits: list[Edit], alone:
         work.changes[path] = Change(start, version)
     if (problem or reasons) and (start != version or first.old != last.new):
         work.omitted[path] = Omission(problem or reasons[0])
-
-
-async def _merged(store: GitStore, edit: Edit, onto: Version | None) -> Version | None:
-    """Returns `onto` with the edit applied, or None if it does not fit."""
-    if not (edit.old and edit.new and onto) or LINK in (edit.old.kind, edit.new.kind, onto.kind):
-        return None
-    blob = edit.new.blob if edit.old.blob == onto.blob else await store.merged(edit.old.blob, onto.blob, edit.new.blob)
-    return Version(onto.kind if edit.old.kind == edit.new.kind else edit.new.kind, blob) if blob else None
 
 
 def _skipped(why: str, by: Author) -> Omission:

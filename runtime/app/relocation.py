@@ -2,13 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
 
 from runtime.adapters.copies import Copy, moved
 from runtime.adapters.environments.relocation import link_target, relocate, rewritten
-from runtime.adapters.file_trees import copy_tree
+from runtime.adapters.file_trees import Chooser, copy_tree
 from runtime.adapters.snapshots.project import CACHES, INSTALLED
 from runtime.app.config.layers import Tree
 from runtime.core.policies.rules import words_of
@@ -21,21 +21,32 @@ def is_installation(folder: Path) -> bool:
 
 
 def copy_path(copy: Copy, path: str, but: Collection[str] = ()) -> None:
-    """Copies a file or a folder of the origin with its modes and times, but for caches and the paths in `but`.
-
-    Unless the copy is mounted at the origin's path, what led to the origin then leads to the copy.
-    """
-    source, target = Path(copy.origin, path), Path(copy.folder, path)
-    left_out, installations = {f"{copy.origin}/{name}" for name in but} | {str(copy.place.parents[1])}, list[Path]()
+    """Copies a file or a folder of the origin, but for caches, the paths in `but`, and what cannot be read."""
+    left_out = {f"{copy.origin}/{name}" for name in but} | {str(copy.place.parents[1])}
 
     def chosen(folder: str, names: list[str]) -> list[str]:
-        if "pyvenv.cfg" in names or (".bin" in names and folder.endswith("/node_modules")):
-            installations.append(Path(moved(folder, copy.origin, copy.folder)))
         return [name for name in names if name not in CACHES and f"{folder}/{name}" not in left_out]
 
-    link = os.readlink if copy.mounted_at_origin else partial(link_target, copy=copy)
-    copy_tree(str(source), str(target), chosen, link, tolerated=(FileNotFoundError, PermissionError))
-    for installation in () if copy.mounted_at_origin else installations:
+    source, target, tolerated = Path(copy.origin, path), Path(copy.folder, path), (FileNotFoundError, PermissionError)
+    if copy.mounted_at_origin:
+        copy_tree(str(source), str(target), chosen, tolerated=tolerated)
+    else:
+        copy_relocated(copy, str(source), str(target), chosen, tolerated)
+
+
+def copy_relocated(
+    copy: Copy, source: str, target: str, chosen: Chooser, tolerated: tuple[type[OSError], ...] = ()
+) -> None:
+    """Copies as `copy_tree` does, and points the links, scripts and editable installs at the copy."""
+    installations = []
+
+    def noting(folder: str, names: list[str]) -> Iterable[str]:
+        if "pyvenv.cfg" in names or (".bin" in names and folder.endswith("/node_modules")):
+            installations.append(Path(moved(folder, source, target)))
+        return chosen(folder, names)
+
+    copy_tree(source, target, noting, partial(link_target, copy=copy), tolerated)
+    for installation in installations:
         relocate(installation, copy)
 
 
