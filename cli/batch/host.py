@@ -18,7 +18,7 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.tasks import first
 from runtime.app.agent import Agent
 from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Evaluation, VariantAgent
-from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
+from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import locked_output
 from runtime.app.batch.runner import BatchRunner
 from runtime.app.batch.scheduler import Scheduler, max_concurrency
@@ -28,6 +28,7 @@ from runtime.app.batch.totals import Totals
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import explicit, load
 from runtime.app.config.sources import from_spec
+from runtime.app.environments import ON_THIS_MACHINE
 from runtime.app.setups import NoModel, require_model
 from runtime.cli.batch.progress import BatchProgress
 from runtime.cli.batch.summary import exit_code, noun_for, summary

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
+from runtime.app.batch.jobs import BatchJob
 from runtime.app.batch.results import GOES_ON, PATCHES, RESULTS, TaskResult
+from runtime.app.environments import ON_THIS_MACHINE
 from runtime.cli.hints import EXIT_CODES
 from runtime.cli.options import LIMIT_FLAGS
 from runtime.schemas.config import Config

@@ -11,6 +11,7 @@ from runtime.app.archive import Archive
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
 from runtime.app.copies import worktrees
+from runtime.app.environments import works_inside_image
 from runtime.app.relocation import redirected_settings
 from runtime.cli.text import from_home, say
 from runtime.cli.waiting import waiting
@@ -21,7 +22,7 @@ from runtime.errors import InputError
 async def in_worktree(name: str, layers: list[Layer]) -> AsyncIterator[list[Layer]]:
     """Creates a worktree, and yields the settings of a run that works there. If none comes to, it is removed."""
     archive, config = Archive(), load(layers).config
-    if config.environment.options.get("workdir") or config.environment.environment_class == "swerex":
+    if works_inside_image(config):
         raise InputError("--worktree is for files on this machine, and this run would work inside its image.")
     async with waiting("Making the worktree"):
         copy, notices = await worktrees.create(archive, config, name)

@@ -11,16 +11,14 @@ from typing import NamedTuple
 import msgspec
 
 from runtime.adapters import disk
-from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.logs.files import FileStore
 from runtime.adapters.logs.outlines import SUFFIX, Outline, outline
 from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_from
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.log import scrubbed_events
+from runtime.app.export.log import encoded_with_drift
 from runtime.app.export.renaming import RenamingScrubber
-from runtime.app.travel.removal import Outlines, outlines, release_trees, subagents
+from runtime.app.travel.removal import Outlines, outlines, release_trees, require_closed, subagents
 from runtime.app.travel.timeline import spans
-from runtime.app.untrusted import bounded
 from runtime.core.fold import state_of
 from runtime.core.reducer import begin
 from runtime.errors import Failure, InputError
@@ -104,7 +102,7 @@ class Scrub:
         """
         for run in self.findings:
             try:
-                await (await self._logs.open(run))[0].close()
+                await require_closed(self._archive, [run])
             except InputError:
                 raise InputError(f"Nothing was changed, since run {run} is open. Close it, and scrub again.") from None
         if self.findings:
@@ -173,18 +171,12 @@ class Scrub:
             await log.close()
 
     def _encoded(self, run: str, events: list[ev.Event]) -> bytes:
-        def work() -> tuple[bytes, list[int]]:
-            drifts: list[int] = []
-            made = scrubbed_events(events, self._scrub, native, lambda recorded, _: drifts.append(recorded.seq))
-            try:
-                return encode_all(map(sanitized, made)), drifts
-            except msgspec.ValidationError:
-                raise InputError(SECRET_IS_NEEDED) from None
-
-        native = Recording(run, events).native
-        content, drifts = bounded(work, events, native)
-        if drifts:
-            self.drifted[run] = drifts[0]
+        try:
+            content, drift = encoded_with_drift(events, self._scrub, Recording(run, events).native)
+        except msgspec.ValidationError:
+            raise InputError(SECRET_IS_NEEDED) from None
+        if drift:
+            self.drifted[run] = drift
         return content
 
     async def _outputs(self, events: Sequence[ev.Event]) -> dict[str, bytes]:

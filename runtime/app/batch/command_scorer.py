@@ -8,23 +8,24 @@ import os
 import re
 import shlex
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
 import msgspec
 from msgspec.structs import replace
 
-from runtime.adapters.environments.containers.records import remove_containers
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.pool import environment_class
-from runtime.adapters.environments.protocol import Environment, Site
+from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.environments.sandbox.bubblewrap import Bubblewrap
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
 from runtime.app.batch.scorer_files import is_installed, paths_in, require_unix_line_ends, script_in, words_of
 from runtime.app.batch.scorers import Score, Trial
+from runtime.app.environments import OutputTail, site_of, temporary_environment
 from runtime.app.travel.containers import scratch_inside
 from runtime.app.travel.timeline import spans
 from runtime.core.fold import state_of
@@ -70,12 +71,7 @@ class CommandScorer:
 
     async def __call__(self, trial: Trial, archive: Archive) -> Score:
         """Returns 0 if the command fails. If not, it returns the number on its last line of stdout, or else 1."""
-        tail, code = bytearray(), None
-
-        def sink(chunk: bytes) -> None:
-            tail[:] = (tail + chunk)[-KEPT_BYTES:]
-
-        config = self._config(trial)
+        tail, code, config = OutputTail(KEPT_BYTES), None, self._config(trial)
         async with _environment(trial, config, archive) as environment:
             command = self._command if isinstance(environment, Local | Bubblewrap) else await self._bring(environment)
             given = {"task": trial.task, "result": replace(trial.result, patch=None)}
@@ -85,10 +81,10 @@ class CommandScorer:
                 f'printf %s {MARK}; tail -c 2000 "$errors"; rm "$errors"; exit $code'
             )
             with anyio.move_on_after(self._seconds):
-                code = await environment.run(script, sink)
+                code = await environment.run(script, tail)
         if code is None:  # such as on the model's endless loop
             return Score(0.0, f"The scorer took over {self._seconds:g} s.")
-        stdout, _, stderr = Secrets(config).mask(bytes(tail)).decode(errors="replace").rpartition(MARK)
+        stdout, _, stderr = Secrets(config).mask(tail.content).decode(errors="replace").rpartition(MARK)
         return self._score(code, _last_line(stdout), stderr)
 
     def _score(self, code: int, stdout: str, errors: str) -> Score:
@@ -175,18 +171,10 @@ async def _environment(trial: Trial, config: Config, archive: Archive) -> AsyncI
         async with scratch_inside(archive.snapshots(), snapshot, config) as scratch:
             yield scratch.environment
         return
-    name, kind = f"score-{new_id()}", environment_class(config)
+    kind = environment_class(config)
     # In a sandbox the copy stands at the workspace's own path, where its virtual environment expects to be.
     if not (kind is Bubblewrap and os.path.isdir(config.environment.cwd)):
         config = replace(config, environment=replace(config.environment, cwd=str(trial.workspace)))
-    site = Site(name, config, Secrets(config).child_environ(config.environment.forward_env), archive.home)
-    environment = Bubblewrap(site, source=trial.workspace) if kind is Bubblewrap else kind(site)
-    stack = AsyncExitStack()
-    try:
-        stack.push_async_callback(remove_containers, archive.home, name)
-        await environment.open(False)
-        stack.push_async_callback(environment.close)
+    make = partial(Bubblewrap, source=trial.workspace) if kind is Bubblewrap else kind
+    async with temporary_environment(make, site_of(f"score-{new_id()}", config, archive.home)) as environment:
         yield environment
-    finally:
-        with anyio.CancelScope(shield=True):
-            await stack.aclose()

@@ -17,10 +17,10 @@ from runtime.adapters.environments.scripts import quarantine
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch.jobs import BatchJob, Variant, plan
-from runtime.app.batch.results import RESULTS, Results, TaskResult, met_outage
+from runtime.app.batch.results import ENDED, RESULTS, Results, TaskResult, met_outage
 from runtime.app.batch.scorers import LOST, Scorer, Trial
 from runtime.app.batch.tasks import Task, TaskSet
-from runtime.app.batch.work import ENDED, explain
+from runtime.app.batch.work import explain
 from runtime.app.batch.workspaces import copy_folder, git
 from runtime.app.config.layers import Layer
 from runtime.core.fold import state_of
@@ -129,7 +129,7 @@ class Evaluation:
         The scorer gets a copy of the files, so a run that is resumed later finds no trace of it. `deps` are those that
         the run has had from its start.
         """
-        if not (self.scorer and result.run and result.status in ENDED and result.limit != "shared"):
+        if not (self.scorer and result.has_ended):
             return result
         agent = self.agents[job.variant]
         archive, result = Archive(agent.services), replace(result, scorer=self._stamp(job))

@@ -11,10 +11,10 @@ import msgspec
 
 from runtime.app.batch.tasks import Task, require_few_enough
 from runtime.app.config.layers import Layer, Tree
+from runtime.app.environments import ON_THIS_MACHINE
 from runtime.errors import InputError
 from runtime.schemas.config import Config, EnvironmentConfig
 
-ON_THIS_MACHINE = "local", "bubblewrap"
 OWNER_AND_NAME = re.compile(r"\w[\w.-]*/[\w.-]+", re.ASCII)
 ADDRESS = re.compile(r"[^/]+:")
 """As git reads one: a colon comes before any slash."""

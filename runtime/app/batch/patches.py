@@ -14,7 +14,7 @@ from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.snapshots import trees
 from runtime.adapters.snapshots.snapshot import IGNORED, logged
 from runtime.app.archive import Archive, Recording
-from runtime.app.export.patch import patch_of as recorded_patch
+from runtime.app.export.patch import patch_of
 from runtime.app.travel.changes import ANYWHERE, Omission, unheld_changes
 from runtime.app.travel.timeline import spans
 from runtime.core.state import State
@@ -65,11 +65,10 @@ async def prediction(archive: Archive, state: State, inside: str | None, alone: 
         return state.answer or "", ""
     recording = await archive.read(state.run)
     if inside is None:
-        patch, omitted = await recorded_patch(recording, archive, alone)
+        text, omitted = await _from_snapshots(archive, recording, alone)
         taken = [event for event in recording.events if type(event) is SnapshotTaken]
         if ANYWHERE in omitted and taken[-1].tree:  # a job's end has a snapshot, so this is only a daemon or a server
             omitted[ANYWHERE] = omitted[ANYWHERE]._replace(incidental=True)
-        text = await _as_text(patch, partial(archive.snapshots().git, "cat-file", "blob"))
     else:
         text, omitted = inside, _ignored(recording)
     names = _named(omitted)
@@ -86,12 +85,16 @@ async def changes(archive: Archive, state: State, alone: bool) -> tuple[str | No
         recording = await archive.read(state.run)
         if len({event.tree for event in recording.events if type(event) is SnapshotTaken}) < 2:
             return None, ""
-        patch, omitted = await recorded_patch(recording, archive, alone)
-        text = await _as_text(patch, partial(archive.snapshots().git, "cat-file", "blob"))
+        text, omitted = await _from_snapshots(archive, recording, alone)
     except (Failure, OSError) as error:
         return None, f"It has no patch. {error}"
     names = _named({path: one for path, one in omitted.items() if not one.incidental})
     return text, names and f"The patch lacks the changes to {names}."
+
+
+async def _from_snapshots(archive: Archive, recording: Recording, alone: bool) -> tuple[str, dict[str, Omission]]:
+    patch, omitted = await patch_of(recording, archive, alone)
+    return await _as_text(patch, partial(archive.snapshots().git, "cat-file", "blob")), omitted
 
 
 def _named(omitted: dict[str, Omission]) -> str:

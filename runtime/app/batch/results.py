@@ -22,6 +22,7 @@ from runtime.schemas import events as ev
 from runtime.view.wording import describe
 
 RESULTS, PREDICTIONS, PATCHES, ID = "results.jsonl", "preds.jsonl", "patches", "batch-id"
+ENDED = "done", "limit", "failed"
 GOES_ON = "It goes on in the cluster."
 OUTAGES = "transient", "rate_limit", "fatal"
 """A run that failed after such a failure of its provider's says nothing about the agent."""
@@ -64,6 +65,11 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
     def key(self) -> str:
         """The key of its job."""
         return key_of(self.id, self.variant, self.try_)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its run came to an end of its own, and not at a limit of the whole batch."""
+        return bool(self.run) and self.status in ENDED and self.limit != "shared"
 
     @classmethod
     def of(cls, job: BatchJob, state: State) -> Self:
@@ -215,8 +221,11 @@ class Results:
 
 
 @contextmanager
-def locked_output(folder: Path) -> Iterator[tuple[str, Results]]:
-    """Locks the folder for this process, and yields the batch's id and results. Each run's id starts with that id."""
+def locked_output(folder: Path, busy: str = "") -> Iterator[tuple[str, Results]]:
+    """Locks the folder for this process, and yields the batch's id and results. Each run's id starts with that id.
+
+    `busy` replaces the message for a folder that another process has locked.
+    """
     if not os.path.exists(folder / ID) and any(os.path.exists(folder / name) for name in (RESULTS, PREDICTIONS)):
         raise InputError(f"{folder} holds results that are not from `runtime batch`. Choose another folder with -o.")
     try:
@@ -226,11 +235,11 @@ def locked_output(folder: Path) -> Iterator[tuple[str, Results]]:
         raise InputError(f"Cannot use {folder} for the output: {error.strerror}. Choose another with -o.") from None
     with file:
         if not disk.try_lock(file):
-            raise InputError(f"Another batch is running in {folder}. Wait for it, or choose another -o.")
+            raise InputError(busy or f"Another batch is running in {folder}. Wait for it, or choose another -o.")
         if not file.tell():
             with _writing(folder / ID):
                 file.write(os.urandom(4).hex().encode() + b"\n")
-                os.fsync(file.fileno())
+                disk.sync(file.fileno())
                 disk.sync_folder(folder)
         if not re.fullmatch(r"[0-9a-f]{8}", batch := disk.read_text(folder / ID).strip()):
             raise InputError(f"{folder / ID} is damaged. It holds the first 8 characters of the batch's run ids.")

@@ -14,7 +14,7 @@ from runtime.app.agent import Agent
 from runtime.app.archive import Archive
 from runtime.app.batch import patches
 from runtime.app.batch.jobs import BatchJob
-from runtime.app.batch.results import TaskResult, gave_up
+from runtime.app.batch.results import ENDED, TaskResult, gave_up
 from runtime.app.batch.workspaces import Workspaces, redirection, require_own_folder
 from runtime.app.run import Run
 from runtime.app.sessions.resuming import require_question
@@ -22,8 +22,6 @@ from runtime.core.fold import state_of
 from runtime.core.state import State
 from runtime.errors import Failure
 from runtime.schemas import events as ev
-
-ENDED = "done", "limit", "failed"
 
 
 async def run_job(

@@ -18,9 +18,10 @@ from runtime.adapters.file_trees import copy_tree
 from runtime.adapters.git import LOCATION_VARIABLES
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import masked_settings
-from runtime.app.batch.jobs import ON_THIS_MACHINE, BatchJob
+from runtime.app.batch.jobs import BatchJob
 from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
+from runtime.app.environments import ON_THIS_MACHINE
 from runtime.app.relocation import copy_relocated, redirected_settings
 from runtime.errors import Failure
 

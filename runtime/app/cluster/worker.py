@@ -96,9 +96,8 @@ class Worker:
 
     async def _requeue_lost(self, slots: int) -> None:
         """Queues again the runs that Temporal has lost. While a worker has room, few others are unattended."""
-        queue = Queue(
-            self._database, self._queue.client, self._queue.failover_seconds
-        )  # a patient one gives up for good
+        # Not the queue's own connection, which waits out an outage and then gives up for good.
+        queue = Queue(self._database, self._queue.client, self._queue.failover_seconds)
         while True:
             await anyio.sleep(queue.failover_seconds)
             with suppress(Failure):

@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from runtime.adapters.copies import Copy
 from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.adapters.environments.scripts.quarantine import named_in, remove
+from runtime.adapters.file_trees import is_within
 from runtime.adapters.snapshots.project import CACHES
 from runtime.adapters.snapshots.scanner import TooLarge
 from runtime.adapters.snapshots.snapshot import REPOSITORY
@@ -21,6 +21,7 @@ from runtime.app.archive import Archive
 from runtime.app.config.layers import Tree
 from runtime.app.copies import audit
 from runtime.app.copies.work import checks_in, with_current_files
+from runtime.app.environments import ON_THIS_MACHINE, works_inside_image
 from runtime.app.relocation import copy_path, is_installation, redirected_settings
 from runtime.core.fold import state_of
 from runtime.errors import InputError
@@ -30,7 +31,6 @@ from runtime.view.wording import line
 
 MOST_COPIED_FILES, MOST_COPIED_BYTES = 1000, 50 << 20
 """An ignored folder up to this size is copied. Under an overlay it could not be deleted, as `rm -r dist` would."""
-ON_THIS_MACHINE = "local", "bubblewrap"
 UNNAMED = '{% set workspace = "a copy of the project, whose path you are told below" %}{% set cwd = workspace %}'
 """Put before a template, it keeps the copy's path out of the part of the prompt that the attempts share."""
 
@@ -59,7 +59,7 @@ def is_sandboxed(config: Config, unconfined: bool) -> bool:
     settings, mode = config.environment, config.agent.mode
     if mode in ("plan", "human"):
         raise InputError(f"Attempts change files by themselves, which --mode {mode} rules out. Choose another mode.")
-    if settings.options.get("workdir") or settings.environment_class == "swerex":
+    if works_inside_image(config):
         raise InputError("--best-of copies files on this machine, and this run works inside its image.")
     if not config.snapshots.enabled:
         raise InputError("--best-of compares the attempts by their snapshots. Leave snapshots.enabled on.")
@@ -178,11 +178,7 @@ def _is_bulky(copy: Copy, name: str) -> bool:
     folder = Path(copy.origin, name)
     if folder.name in CACHES or copy.place.is_relative_to(folder) or not os.access(folder, os.R_OK | os.X_OK):
         return False
-    if is_installation(folder):
-        return True
-    files = (f"{parent}/{file}" for parent, _, names in os.walk(folder) for file in names)
-    sizes = [os.lstat(file).st_size for file in islice(files, MOST_COPIED_FILES + 1) if os.path.lexists(file)]
-    return len(sizes) > MOST_COPIED_FILES or sum(sizes) > MOST_COPIED_BYTES
+    return is_installation(folder) or not is_within(folder, MOST_COPIED_FILES, MOST_COPIED_BYTES)
 
 
 def _with_overlays(copy: Copy, names: list[str], executable: str) -> Copy:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,8 @@ from msgspec.structs import replace
 from runtime.adapters import copies
 from runtime.adapters.copies import Copy
 from runtime.adapters.environments.pool import EnvironmentPool
-from runtime.adapters.environments.protocol import Site
 from runtime.adapters.environments.scripts.quarantine import remove
 from runtime.adapters.models.ceilings import Ceiling
-from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.tasks import task_group
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
@@ -31,7 +28,8 @@ from runtime.app.config.load import reload
 from runtime.app.copies import attempts, worktrees
 from runtime.app.copies.attempts import Attempt
 from runtime.app.copies.best_of_state import BestOfState, save
-from runtime.app.copies.work import record_base
+from runtime.app.copies.work import record_base, skipped_in
+from runtime.app.environments import ON_THIS_MACHINE, site_of
 from runtime.app.run import Run
 from runtime.core.fold import state_of
 from runtime.core.state import State
@@ -178,7 +176,7 @@ class BestOfRunner:
         agent, run = self.state.config.agent, f"{self._batch}-0"
         if not agent.check or agent.confirm_check or self.best_of.passed_before is not None:
             return
-        if self.state.config.environment.environment_class not in attempts.ON_THIS_MACHINE:
+        if self.state.config.environment.environment_class not in ON_THIS_MACHINE:
             return  # it would leave a container behind
         with suppress(Failure, OSError):
             copy = await self._filled(run)
@@ -186,10 +184,9 @@ class BestOfRunner:
             config = reload(
                 self.state.config, [Layer("--best-of", attempts.confinement(self.state.config, copy))]
             ).config
-            site = Site(run, config, Secrets(config).child_environ(config.environment.forward_env), self._archive.home)
-            async with AsyncExitStack() as closing_it:
-                pool = EnvironmentPool(closing_it)
-                await pool.open(site, resumed=False)
+            async with AsyncExitStack() as stack:
+                pool = EnvironmentPool(stack)
+                await pool.open(site_of(run, config, self._archive.home), resumed=False)
                 self._update(passed_before=await pool.of(config).run(config.agent.check, lambda _: None) == 0)
 
     async def _make_copy(self, run: str) -> None:
@@ -207,8 +204,7 @@ class BestOfRunner:
         copy, config = self._blank(run), self.state.config
         async with self._surveying:
             if self._skipped is None:
-                with closing(Snapshotter(self._archive.snapshots(), copy.origin)) as snapshotter:
-                    self._skipped = (await snapshotter.survey(config.snapshots, ())).skipped
+                self._skipped = await skipped_in(self._archive.snapshots(), copy.origin, config.snapshots)
         try:
             await anyio.to_thread.run_sync(remove, str(copy.place))
             copy.place.mkdir(mode=0o700, parents=True)

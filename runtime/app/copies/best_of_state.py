@@ -5,8 +5,7 @@ at any moment.
 """
 
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 
 import msgspec
 
@@ -59,16 +58,10 @@ def close(archive: Archive, run: str) -> None:
     shutil.rmtree(file.parent, ignore_errors=True)
 
 
-@contextmanager
-def locked(archive: Archive, run: str) -> Iterator[tuple[str, Results]]:
+def locked(archive: Archive, run: str) -> AbstractContextManager[tuple[str, Results]]:
     """Locks a run's best of N for this process, and yields the id that starts those of its attempts."""
-    with ExitStack() as stack:
-        try:
-            locked = stack.enter_context(locked_output(copies.best_of_file(run, archive.home).parent))
-        except InputError as error:
-            busy = f"The attempts of run {run} are under way in another process."
-            raise (InputError(busy) if "Another batch" in str(error) else error) from None
-        yield locked
+    busy = f"The attempts of run {run} are under way in another process."
+    return locked_output(copies.best_of_file(run, archive.home).parent, busy)
 
 
 async def abandon(archive: Archive, run: str) -> None:

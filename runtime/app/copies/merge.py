@@ -6,7 +6,7 @@ Only working files change. The checkout's index and branches are never touched.
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +15,13 @@ from msgspec.structs import replace
 
 from runtime.adapters import copies, disk
 from runtime.adapters.copies import Copy, Merge
-from runtime.adapters.snapshots.peers import Presence
 from runtime.adapters.snapshots.restore import Attributes, clear_drafts, obstacles, restore
 from runtime.adapters.snapshots.snapshot import TOO_LARGE, UNREADABLE, Snapshot, logged
 from runtime.adapters.snapshots.store import Change, GitStore
 from runtime.app.archive import Archive, Recording
 from runtime.app.copies.three_way import three_way
 from runtime.app.copies.work import snapshot_of, with_current_files, workspaces
+from runtime.app.travel.writing import announced, require_as_previewed
 from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
@@ -95,17 +95,12 @@ class Merger:
         """Writes the plan's files. It refuses if one of them has changed since the plan."""
         if plan.changes:
             now = await self._take()  # the user may have been at the preview for long
-            [meanwhile] = await self._store.changes([(plan.now.tree, now.tree)])
-            moved = sorted(plan.changes.keys() & meanwhile.keys()) or sorted(obstacles(self._checkout, plan.changes))
-            if moved:
-                raise InputError(f"{moved[0]} has changed since the preview, so nothing was merged. Try again.")
+            await require_as_previewed(self._store, self._checkout, plan.now.tree, now.tree, plan.changes, "merged")
             undoing = len(plan.record.merges) < len(self.copy.merges)
             replace(self.copy, writing=(*self.copy.writing, (plan.now.tree, plan.after)), undoing=undoing).save()
             try:
-                with closing(Presence(self._store.home, self.copy.origin, self._state.run)) as presence:
-                    presence.begin()  # a run that is open in the checkout must not take this for its own work
+                with announced(self._store, self._checkout, self._state.run, list(plan.changes)):
                     await restore(self._store, self._checkout, plan.changes, Attributes(plan.modes))
-                    presence.publish(list(plan.changes), done=True)
             except OSError as error:
                 raise Failure(
                     f"The merge stopped halfway, and nothing is lost: {error}. Once that is fixed, finish it with"

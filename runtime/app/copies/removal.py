@@ -17,6 +17,7 @@ from runtime.app.copies.merge import merging
 from runtime.app.copies.repository import status, user_git
 from runtime.app.copies.work import is_same, snapshot_of, with_current_files, workspaces
 from runtime.app.relocation import is_installation
+from runtime.app.travel.removal import require_closed
 from runtime.core.fold import state_of
 from runtime.errors import InputError
 from runtime.schemas import events as ev
@@ -54,9 +55,7 @@ async def remove_copies(archive: Archive, runs: Collection[str]) -> list[str]:
 
     It comes before the runs are deleted, so that an `rm` that is killed can be given again.
     """
-    for run in runs:  # an open one is refused before anything is deleted
-        if await archive.store.has_writer(run):
-            await (await archive.store.open(run))[0].close()
+    await require_closed(archive, runs)
     for run in runs:
         await best_of_state.abandon(archive, run)
     reports = []

@@ -41,6 +41,12 @@ async def snapshot_of(
         return await snapshotter.take(owner, limits, also)
 
 
+async def skipped_in(store: GitStore, folder: str, limits: SnapshotsConfig) -> dict[str, str]:
+    """Returns what a snapshot of a folder would leave out, with the reasons. It stores nothing."""
+    with closing(Snapshotter(store, folder)) as snapshotter:
+        return (await snapshotter.survey(limits, ())).skipped
+
+
 async def record_base(store: GitStore, copy: Copy, limits: SnapshotsConfig) -> Copy:
     """Records a new copy's files as its base, which marks it complete."""
     first = await snapshot_of(store, copy.folder, copy.snapshot_owner, limits)

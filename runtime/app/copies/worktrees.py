@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -14,10 +14,9 @@ from runtime.adapters.copies import Copy
 from runtime.adapters.environments.scripts.quarantine import remove
 from runtime.adapters.git import GitFailed, split
 from runtime.adapters.snapshots.snapshot import IGNORED, Snapshot, parents
-from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive
 from runtime.app.copies.repository import head, status, user_git
-from runtime.app.copies.work import record_base, snapshot_of
+from runtime.app.copies.work import record_base, skipped_in, snapshot_of
 from runtime.app.relocation import copy_path, is_installation
 from runtime.errors import Failure, InputError
 from runtime.schemas.config import Config
@@ -132,8 +131,7 @@ async def _check_out_submodules(origin: str, folder: str) -> None:
 
 async def _copy_ignored(archive: Archive, copy: Copy, config: Config) -> list[str]:
     """Copies the installed packages and what .worktreeinclude names, and returns a notice of what else is ignored."""
-    with closing(Snapshotter(archive.snapshots(), copy.origin)) as snapshotter:
-        scan = Snapshot("", (await snapshotter.survey(config.snapshots, ())).skipped, {})
+    scan = Snapshot("", await skipped_in(archive.snapshots(), copy.origin, config.snapshots), {})
     ignored = [path.rstrip("/") for path in scan.lacks() if scan.skipped[path] == IGNORED]
     wanted = [path for path in ignored if is_installation(Path(copy.origin, path))]
     wanted += [name for name in (".venv", "venv", "node_modules") if os.path.islink(f"{copy.origin}/{name}")]

@@ -55,6 +55,22 @@ def shareable(events: Sequence[ev.Event], policies: Policies) -> bytes:
     return encode_all(map(sanitized, scrubbed_events(events, scrub, False, refuse, policies)))
 
 
+def encoded_with_drift(
+    events: Sequence[ev.Event],
+    scrub: Scrubber,
+    trusted: bool,
+    adjust: Callable[[ev.Event], ev.Event] = lambda same: same,
+) -> tuple[bytes, int]:
+    """Returns a scrubbed log, and the first decision in it that would not be made again, or 0."""
+
+    def work() -> tuple[bytes, int]:
+        drifts: list[int] = []
+        made = scrubbed_events(events, scrub, trusted, lambda recorded, _: drifts.append(recorded.seq))
+        return encode_all(sanitized(adjust(event)) for event in made), min(drifts, default=0)
+
+    return bounded(work, events, trusted)
+
+
 class HostScrubber(Scrubber):
     """A scrubber that also replaces the host name, since a machine is often named after its owner."""
 

@@ -129,9 +129,7 @@ def summarize(results: list[TaskResult], folder: str, baseline: str = "", thresh
 def _value(result: TaskResult, has_scorer: bool) -> float | None:
     if has_scorer:
         return result.score
-    if result.run and result.status in ("done", "limit", "failed") and result.limit != "shared":
-        return float(result.status == "done")
-    return None
+    return float(result.status == "done") if result.has_ended else None
 
 
 class _Figures:

@@ -8,6 +8,7 @@ from runtime.adapters.secrets.scrubber import Scrubber
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.tasks import Countdown, first
+from runtime.app.environments import OutputTail
 from runtime.app.travel.changes import no_snapshot
 from runtime.app.travel.containers import scratch_inside
 from runtime.app.travel.scratch import scratch
@@ -54,22 +55,14 @@ def points(events: Sequence[ev.Event]) -> list[Point]:
             found.append(point)
 
     for span in every:
-        if (
-            span.is_rewind
-            or not span.may_be_the_runs
-            or (span.work[-1].seq if span.work else span.start) not in live_seqs
-        ):
+        is_undone = (span.work[-1].seq if span.work else span.start) not in live_seqs
+        if span.is_rewind or is_undone or not span.may_be_the_runs:
             continue
         if not span.before:
             raise no_snapshot(span)
         if span.before.tree != found[-1].snapshot.tree:
-            add(
-                Point(
-                    max(step_before(events, span.step) if span.work else span.step, found[-1].step),
-                    span.before,
-                    "person",
-                )
-            )
+            step = step_before(events, span.step) if span.work else span.step
+            add(Point(max(step, found[-1].step), span.before, "person"))
         if span.after and span.after.tree != span.before.tree:
             if span.work and span.work[0].step != span.step:
                 raise InputError(f"There is no snapshot of the files after step {span.work[0].step}.")
@@ -85,18 +78,14 @@ def step_before(events: Sequence[ev.Event], step: int) -> int:
 
 async def trial(replica: Replica, point: Point, last: Point, config: Config, command: str, seconds: float) -> Trial:
     """Runs the command in a scratch copy of one state, for at most `seconds`."""
-    tail, scrub = bytearray(), Scrubber(Setup(config))
-
-    def sink(chunk: bytes) -> None:
-        tail[:] = (tail + chunk)[-SEARCHED_BYTES:]
-
+    tail, scrub = OutputTail(SEARCHED_BYTES), Scrubber(Setup(config))
     if point.snapshot.remote:
         opening = scratch_inside(replica.store, point.snapshot, config)
     else:
         opening = scratch(replica, point.snapshot, config, [command], last.snapshot)
     async with opening as copy:
-        code = await first(lambda: copy.environment.run(command, sink), Countdown(seconds).wait)
-    return Trial(code, scrub.keys(bytes(tail))[-KEPT_CHARS:], copy.borrowed)
+        code = await first(lambda: copy.environment.run(command, tail), Countdown(seconds).wait)
+    return Trial(code, scrub.keys(tail.content)[-KEPT_CHARS:], copy.borrowed)
 
 
 async def search(count: int, fails: Callable[[int], Awaitable[bool]], spare_seconds: float) -> tuple[int, int]:

@@ -1,18 +1,15 @@
 """Puts a snapshot's files into a new container of the run's image: for a fork, or to try a command on them."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
-import anyio
-
-from runtime.adapters.environments.containers.records import remove_containers
 from runtime.adapters.environments.pool import environment_class
-from runtime.adapters.environments.protocol import Environment, Site
-from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.environments.protocol import Environment
 from runtime.adapters.snapshots.mirror import check_out_inside
 from runtime.adapters.snapshots.snapshot import Snapshot
 from runtime.adapters.snapshots.store import GitStore
 from runtime.app.archive import Archive, new_id
+from runtime.app.environments import site_of, temporary_environment
 from runtime.app.travel.scratch import Scratch
 from runtime.app.travel.timeline import spans
 from runtime.errors import InputError
@@ -43,17 +40,9 @@ async def scratch_inside(store: GitStore, snapshot: Snapshot, config: Config) ->
     """Yields a new container whose workspace holds `snapshot`. All else is as the image has it."""
     if not _is_own(config):  # the run's own workspace would be overwritten
         raise InputError("This run's files were on a machine that was already running, so no copy of it can be made.")
-    run = f"scratch-{new_id()}"
-    site = Site(run, config, Secrets(config).child_environ(config.environment.forward_env), store.home)
-    environment, stack = environment_class(config)(site), AsyncExitStack()
-    try:
-        stack.push_async_callback(remove_containers, store.home, run)
-        await environment.open(False)
-        stack.push_async_callback(environment.close)
+    site = site_of(f"scratch-{new_id()}", config, store.home)
+    async with temporary_environment(environment_class(config), site) as environment:
         if environment.shares_files:
             raise InputError("This run's workspace is no longer inside its image, so its steps cannot be tried there.")
         await check_out_inside(store, environment, snapshot, config.snapshots)
         yield Scratch(environment, [])
-    finally:
-        with anyio.CancelScope(shield=True):
-            await stack.aclose()

@@ -31,9 +31,7 @@ async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
             if all(run in targets for run, found in every.items() if found and child in found.children):
                 targets.append(child)
     try:
-        for run in targets:  # an open one is refused before anything is deleted
-            if await archive.store.has_writer(run):
-                await (await archive.store.open(run))[0].close()
+        await require_closed(archive, targets)
         for run in reversed(targets):  # a parent last, since only its log names its children
             with suppress(OSError):  # on a full disk it stays empty
                 (archive.home / f"{TOMBSTONE}{run}").write_text(
@@ -43,6 +41,14 @@ async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
     finally:
         await finish_removals(archive, every)
     return targets
+
+
+async def require_closed(archive: Archive, runs: Collection[str]) -> None:
+    """Raises the store's own error if a process has one of the runs open."""
+    for run in runs:
+        if await archive.store.has_writer(run):
+            log, _ = await archive.store.open(run)
+            await log.close()
 
 
 async def finish_removals(archive: Archive, known: Outlines | None = None) -> list[str]:
@@ -142,9 +148,8 @@ async def subagents(archive: Archive, every: Outlines, parent: str) -> set[str]:
         return set()
     readable = [found for found in every.values() if found]
     children = {found.summary.id for found in readable if found.summary.role == "subagent"}
-    if children.difference(
-        *(found.children for found in readable)
-    ):  # no event names one that was cut off while running
+    unnamed = children.difference(*(found.children for found in readable))
+    if unnamed:  # no event names one that was cut off while running
         from runtime.view.transcript import transcript_of
 
         return children & {item.child for item in transcript_of(await archive.store.read(parent)).actions()}

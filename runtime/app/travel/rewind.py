@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from runtime.adapters.logs.codec import sanitized
 from runtime.adapters.snapshots.evidence import after_a_gap
-from runtime.adapters.snapshots.peers import Presence
-from runtime.adapters.snapshots.restore import Attributes, clear_drafts, obstacles, restore, set_modes
+from runtime.adapters.snapshots.restore import Attributes, clear_drafts, restore, set_modes
 from runtime.adapters.snapshots.snapshot import Snapshot, last_logged, logged, parents
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.app.archive import Archive, stamped
@@ -18,6 +17,7 @@ from runtime.app.travel.changes import edits_in, no_snapshot
 from runtime.app.travel.moments import Moment
 from runtime.app.travel.plan import YOURS, Plan, plan_files, undone_by
 from runtime.app.travel.timeline import spans
+from runtime.app.travel.writing import announced, require_as_previewed
 from runtime.core.fold import state_of
 from runtime.core.patch import difference, merge
 from runtime.engine.ports import Log
@@ -69,9 +69,7 @@ class Rewind:
         before = after = ""
         if plan.now:
             now = await self._take()  # the user may have been at the preview for long
-            [meanwhile] = await self._store.changes([(plan.now.tree, now.tree)])
-            if moved := sorted(changes.keys() & meanwhile.keys()) or sorted(obstacles(self._workspace, changes)):
-                raise InputError(f"{moved[0]} has changed since the preview, so nothing was rewound. Try again.")
+            await require_as_previewed(self._store, self._workspace, plan.now.tree, now.tree, changes, "rewound")
             await self._store.sizes([version.blob for change in changes.values() for version in change if version])
             wanted = {path: change.new for path, change in changes.items()}
             try:
@@ -102,11 +100,9 @@ class Rewind:
     async def _restore(self, plan: Plan) -> None:
         if unfinished := self.state.rewinding:
             clear_drafts(self._workspace, unfinished.paths)
-        with closing(Presence(self._store.home, str(self._workspace), self.state.run)) as presence:
-            presence.begin()  # to another run in this folder, a rewind is this run's writing
+        with announced(self._store, self._workspace, self.state.run, plan.paths):
             await restore(self._store, self._workspace, plan.changes, _attributes(plan))
             set_modes(self._workspace, plan.modes)
-            presence.publish(plan.paths, done=True)
 
     def _event(self, now: Snapshot) -> ev.SnapshotTaken:
         cause: ev.SnapshotCause = "step" if self.state.wrote or self.state.snapshot_due else "turn"

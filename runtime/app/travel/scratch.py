@@ -5,10 +5,8 @@ In a sandbox the copy stands at the workspace's own path, so editable installs a
 
 import os
 import re
-import shutil
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +16,11 @@ from msgspec.structs import replace
 from runtime.adapters.environments.local import Local
 from runtime.adapters.environments.protocol import Environment, Site
 from runtime.adapters.environments.sandbox import bubblewrap
+from runtime.adapters.file_trees import copy_tree, files_under, is_within
 from runtime.adapters.secrets.keys import Secrets
-from runtime.adapters.snapshots.project import INSTALLED
 from runtime.adapters.snapshots.replica import Replica
 from runtime.adapters.snapshots.snapshot import Snapshot, parents
+from runtime.app.relocation import is_installation
 from runtime.errors import InputError
 from runtime.schemas.config import Config
 
@@ -68,7 +67,7 @@ async def scratch(
         programs = _programs(environ | config.environment.env, commands, real)
         environment = await _sandbox(config, environ, folder, sorted(shown), programs)
     try:
-        new = (file for path in written + copied for file in _files(folder / path))
+        new = (file for path in written + copied for file in files_under(folder / path))
         if unsandboxed and (risk := await _risk(config, new, environment, commands, shown - {".git"})):
             raise InputError(f"This needs a sandbox, since {risk.removeprefix(f'{folder}/')}. {unsandboxed}")
         yield Scratch(environment, sorted({*shown, *copied} - {".git"}))
@@ -120,9 +119,7 @@ def _inside(real: Path, paths: Iterable[str], home: Path) -> list[str]:
 def _installation(real: Path, path: str) -> str:
     """Returns the folder of installed packages that the path is or lies in, or an empty string."""
     outermost_first = reversed([path, *parents(path)])
-    return next(
-        (p for p in outermost_first if Path(p).name in INSTALLED or os.path.isfile(real / p / "pyvenv.cfg")), ""
-    )
+    return next((name for name in outermost_first if is_installation(real / name)), "")
 
 
 def _copy(source: Path, target: Path, root: Path) -> bool:
@@ -130,31 +127,14 @@ def _copy(source: Path, target: Path, root: Path) -> bool:
 
     A copy keeps its old times, so a build tool sees that the sources are newer.
     """
-    files = list(islice(_files(source), MOST_COPIED_FILES + 1))
-    if len(files) > MOST_COPIED_FILES or sum(file.lstat().st_size for file in files) > MOST_COPIED_BYTES:
+    if not is_within(source, MOST_COPIED_FILES, MOST_COPIED_BYTES):
         return False
     try:
-        for file in files:
-            copy = target / file.relative_to(source)
-            if not os.path.lexists(copy) and copy.parent.resolve().is_relative_to(root):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                if file.is_symlink() or file.is_file():
-                    shutil.copy2(file, copy, follow_symlinks=False)
-        for folder, _, _ in () if source.is_symlink() else os.walk(source):  # git needs its empty ones
-            if (copy := target / os.path.relpath(folder, source)).resolve().is_relative_to(root):
-                copy.mkdir(parents=True, exist_ok=True)
+        if target.parent.resolve().is_relative_to(root):  # the snapshot may hold a link that leads out
+            copy_tree(str(source), str(target), tolerated=(FileNotFoundError, FileExistsError))
     except OSError:
         return False
     return True
-
-
-def _files(path: Path) -> Iterator[Path]:
-    """Yields everything under a path but folders, following no link."""
-    if path.is_symlink() or not path.is_dir():
-        yield path
-    elif os.access(path, os.R_OK | os.X_OK):
-        for entry in path.iterdir():
-            yield from _files(entry)
 
 
 def _programs(environ: dict[str, str], commands: Sequence[str], real: Path) -> list[str]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from runtime.adapters.logs.blobs import referred_to
-from runtime.adapters.logs.codec import encode_all, sanitized
 from runtime.adapters.snapshots.snapshot import Snapshot, logged
 from runtime.app.archive import Archive, Recording
 from runtime.app.export.bundle import selection
@@ -16,10 +15,9 @@ from runtime.app.export.bundle.container import FORMAT, Manifest, Writer
 from runtime.app.export.bundle.contents import children_of, explained, trees_of
 from runtime.app.export.bundle.files import Files, SourceScrubber
 from runtime.app.export.bundle.objects import is_safe
-from runtime.app.export.log import HostScrubber, scrubbed_events
+from runtime.app.export.log import HostScrubber, encoded_with_drift
 from runtime.app.export.renaming import RenamingScrubber
 from runtime.app.export.sharing import child_recording
-from runtime.app.untrusted import bounded
 from runtime.schemas import events as ev
 
 
@@ -66,7 +64,10 @@ async def bundle_of(recording: Recording, archive: Archive) -> Bundle:
                 content = scrub.raw(content) if digest in outputs else content
                 scrub.rename(digest, name := hashlib.sha256(content).hexdigest())
                 writer.add(f"blobs/{name}", content)
-        logs = [_encoded(files.relogged(run.events), scrub, run.native and recording.native) for run in runs]
+        logs = [
+            encoded_with_drift(files.relogged(run.events), scrub, run.native and recording.native, _portable)
+            for run in runs
+        ]
         for number, (content, _) in enumerate(logs):
             writer.add(f"runs/{number}.jsonl", content)
         left_out = _never_held(events) | {logged(path): why for path, why in files.left_out.items()}
@@ -82,17 +83,6 @@ async def _family(recording: Recording, archive: Archive) -> list[Recording]:
                 seen.add(child)
                 runs.append(found)
     return runs
-
-
-def _encoded(events: Sequence[ev.Event], scrub: _LogScrubber, trusted: bool) -> tuple[bytes, int]:
-    """Returns a scrubbed log, and the first decision in it that would not be made again, or 0."""
-
-    def work() -> tuple[bytes, int]:
-        drifts: list[int] = []
-        made = scrubbed_events(events, scrub, trusted, lambda recorded, _: drifts.append(recorded.seq))
-        return encode_all(sanitized(_portable(event)) for event in made), min(drifts, default=0)
-
-    return bounded(work, events, trusted)
 
 
 def _portable(event: ev.Event) -> ev.Event:
