@@ -43,7 +43,7 @@ class Copy(msgspec.Struct, frozen=True):
     base: str = ""
     """The tree that its unmerged changes start from. It is empty until the copy is complete."""
     commit: str = ""
-    """The newest commit that a worktree's `base` includes."""
+    """The newest commit that `base` includes, if the origin is in a repository."""
     skipped: dict[str, str] = {}
     """What its first tree does not hold."""
     made: float = 0.0

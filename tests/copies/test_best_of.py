@@ -212,6 +212,30 @@ def test_an_attempt_that_leaves_the_users_work_stashed_does_not_win(cli, workspa
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mine", "commands", "wins"),
+    [
+        ("echo mine >> a", ["git stash; sed -i 1s/1/theirs/ a"], False),
+        ("echo mine >> a", ["git checkout a; echo theirs >> a"], False),
+        ("echo mine >> a", ["./tidy"], False),
+        ("rm a", ["git stash"], False),
+        (r"git config core.autocrlf true; rm a; git checkout a; printf 'mine\r\n' >> a", ["git stash"], False),
+        ("echo mine >> a", ["git stash; git stash pop; sed -i 1s/1/theirs/ a"], True),
+        ("echo mine >> a", ["sed -i s/mine/fixed/ a", "git stash", "git stash pop"], True),
+        ("echo mine >> a", ["sed -i /mine/d a"], True),
+        ("true", ["echo draft >> a", "git checkout a; echo theirs >> a"], True),
+    ],
+)
+def test_uncommitted_work_is_followed_through_git_and_later_edits(cli, workspace, mine, commands, wins):
+    repository(workspace, "seq 9 > a; echo 'git stash' > tidy; chmod +x tidy")
+    shell(workspace, mine)
+    before, work = contents(workspace), attempts([*map(sh, commands), sh("touch ok"), "done"])
+    report = cli.json("start", *work, *NO_SANDBOX, "--check", "test -e ok", "--json", "go", code=int(not wins))
+    assert ("uncommitted work in a." in report["attempts"][0]["failure"]) != wins
+    assert (contents(workspace) == before) != wins
+
+
+@pytest.mark.slow
 def test_files_that_a_background_job_changes_under_the_check_do_not_land(cli, workspace):
     shell(workspace, "echo 1 > a")
     job = call("bash", command="until test -e checked; do sleep 0.02; done; echo 3 > a; sleep 600", background=True)

@@ -146,3 +146,13 @@ def test_a_submodule_comes_along_and_merges_like_other_files(cli, workspace, tmp
     assert cli.json("merge", run, "--json")["changed"] == ["my lib/inner/i", "my lib/l"]
     cli("rm", run)
     assert shell(workspace, "cd 'my lib'; sed -n '1p;9p' l; git status -s") == "mine\nrun\n m inner\n M l\n"
+
+
+def test_rm_does_not_miss_a_file_whose_deletion_was_merged(cli, workspace):
+    repository(workspace, "echo 1 > a")
+    run, folder = in_worktree(cli, "echo draft > new")
+    cli("merge", run)
+    (folder / "new").unlink()
+    cli("merge", run)
+    cli("rm", run)
+    assert not folder.exists() and not (workspace / "new").exists()

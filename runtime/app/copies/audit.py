@@ -1,22 +1,20 @@
-"""Finds what makes an attempt's pass doubtful: what else it changed, and what the check did not see."""
+"""Finds what weakens an attempt's pass: what else it changed, and what the check did not see."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from runtime.adapters.copies import Copy, moved
-from runtime.adapters.git import GitFailed, git, split
-from runtime.adapters.snapshots.project import CACHES, user_environ
+from runtime.adapters.snapshots.project import CACHES
 from runtime.adapters.snapshots.snapshot import IGNORED, logged
 from runtime.adapters.snapshots.store import Change, GitStore
+from runtime.app.copies.discarded import discarded_work
 from runtime.app.copies.work import check_starts, edits_of
 from runtime.app.relocation import is_installation
-from runtime.app.travel.changes import Edit, unheld_changes
+from runtime.app.travel.changes import unheld_changes
 from runtime.app.travel.scratch import PACKAGE_CACHES
 from runtime.app.travel.timeline import spans
-from runtime.core.fold import walk
 from runtime.schemas import events as ev
 from runtime.view.wording import listed
 
@@ -30,7 +28,6 @@ TESTS = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 """Tests by their usual names, and the files that say which tests run and how."""
-DISCARDING = re.compile(r"\bgit\b[^;&|\n]*\s(stash|reset|checkout|restore|switch|clean)\b")
 NAMES_SHOWN = 4
 
 
@@ -38,15 +35,15 @@ async def disqualification(
     store: GitStore, copy: Copy, events: Sequence[ev.Event], changes: Mapping[str, Change]
 ) -> str:
     """Returns why an attempt that is done must not land by itself, or an empty string."""
-    edits = {path: each for path, each in (await edits_of(store, copy, events)).items() if path in changes}
-    edits = {path: each for path, each in edits.items() if changes[path].old}
-    if paths := await _discarded(copy, events, edits, changes):
+    edits = await edits_of(store, copy, events)
+    if paths := await discarded_work(store, copy, events, edits, changes):
         return f"It stashed or discarded your uncommitted work in {listed(paths, NAMES_SHOWN)}."
     if checked := max(check_starts(events), default=0):
         late = [
             logged(path)
-            for path, each in edits.items()
-            if any(edit.span.end > checked and "job" in edit.span.writers for edit in each)
+            for path, change in changes.items()
+            if change.old
+            and any(edit.span.end > checked and "job" in edit.span.writers for edit in edits.get(path, ()))
         ]
         if late:
             return f"After the check began, {listed(late, NAMES_SHOWN)} changed while a background job ran."
@@ -80,33 +77,3 @@ def changed_ignored(events: Sequence[ev.Event], since: int) -> list[str]:
     checks = check_starts(events)
     own = [span for span in spans(events) if span.start > since and {write.seq for write in span.work} - checks]
     return [path.rstrip("/") for path, (why, by) in unheld_changes(own).items() if why == IGNORED and by != "tool"]
-
-
-async def _discarded(
-    copy: Copy, events: Sequence[ev.Event], edits: Mapping[str, list[Edit]], changes: Mapping[str, Change]
-) -> list[str]:
-    """Returns the files that differed from `HEAD`, and that git last put back to it.
-
-    A stash goes with the copy, so landing that would take the user's work away. The check has not seen it either.
-    """
-    starts = {
-        event.seq
-        for event, run in zip(events, walk(events), strict=True)
-        if type(event) is ev.ActionStarted
-        for each in run.state.actions
-        if each.id == event.action and DISCARDING.search(str(each.action.arguments.get("command")))
-    }
-    left_by_git = {
-        path: edit.new and edit.new.blob
-        for path, each in edits.items()
-        for edit in each
-        if any(write.seq in starts for write in edit.span.writes)
-    }
-    if not left_by_git:
-        return []
-    committed = {}
-    with suppress(GitFailed):  # there is no commit yet
-        listing = split(await git("ls-tree", "-r", "-z", "HEAD", cwd=copy.origin, env=user_environ()))
-        committed = {path: about.split()[2] for about, path in (record.split("\t", 1) for record in listing)}
-    before = {path: old.blob for path, (old, _) in changes.items() if old}
-    return [logged(path) for path, blob in left_by_git.items() if before[path] != blob == committed.get(path)]

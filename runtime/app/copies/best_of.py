@@ -13,6 +13,7 @@ from runtime.adapters import copies
 from runtime.adapters.copies import Copy
 from runtime.adapters.environments.pool import EnvironmentPool
 from runtime.adapters.environments.scripts.quarantine import remove
+from runtime.adapters.git import GitFailed
 from runtime.adapters.models.ceilings import Ceiling
 from runtime.adapters.tasks import task_group
 from runtime.app.agent import Agent
@@ -28,6 +29,7 @@ from runtime.app.config.load import reload
 from runtime.app.copies import attempts, worktrees
 from runtime.app.copies.attempts import Attempt
 from runtime.app.copies.best_of_state import BestOfState, save
+from runtime.app.copies.repository import head
 from runtime.app.copies.work import record_base, skipped_in
 from runtime.app.environments import ON_THIS_MACHINE, site_of
 from runtime.app.run import Run
@@ -205,6 +207,8 @@ class BestOfRunner:
         async with self._surveying:
             if self._skipped is None:
                 self._skipped = await skipped_in(self._archive.snapshots(), copy.origin, config.snapshots)
+        with suppress(GitFailed):  # there is no repository, or no commit yet
+            copy = replace(copy, commit=await head(copy.origin))
         try:
             await anyio.to_thread.run_sync(remove, str(copy.place))
             copy.place.mkdir(mode=0o700, parents=True)

@@ -38,7 +38,7 @@ async def with_common_commits(store: GitStore, copy: Copy, limits: SnapshotsConf
 
 async def _newer_common_commit(copy: Copy) -> str | None:
     """Returns git's merge base, unless the copy's base has it already, as when the checkout is on an older branch."""
-    if not copy.commit:
+    if not (copy.branch and copy.commit):
         return None
     try:
         common = (await user_git(copy.origin, "merge-base", "HEAD", await head(copy.folder))).decode().strip()

@@ -104,11 +104,11 @@ async def _merged_and_gone(archive: Archive, copy: Copy, limits: SnapshotsConfig
     """
     store = archive.snapshots()
     merges = await store.changes([(merge.before, merge.after) for merge in copy.merges])
-    latest = {path: (old, new) for changes in merges for path, (old, new) in changes.items() if new}
+    latest = {path: change for changes in merges for path, change in changes.items()}
     now = {}
     if latest and os.path.isdir(copy.origin):
         now = await store.files((await snapshot_of(store, copy.origin, copy.snapshot_owner, limits, latest)).tree)
-    gone = {path: new.blob for path, (old, new) in latest.items() if now.get(path) == old}
+    gone = {path: new.blob for path, (old, new) in latest.items() if new and now.get(path) == old}
     held = ""
     with suppress(GitFailed):
         feed = "".join(f"{blob}\n" for blob in gone.values()).encode()

@@ -29,17 +29,20 @@ async def status(top: str) -> list[str]:
 
 
 async def checked_out(
-    store: GitStore, top: str, commit: str, paths: Collection[str], most_bytes: int
+    store: GitStore, folder: str, commit: str, paths: Collection[str], most_bytes: int
 ) -> dict[str, Version]:
     """Stores a commit's files at these paths as a checkout would write them, but for larger ones, and returns them."""
     found = {}
+    prefix = os.fsdecode(await user_git(folder, "rev-parse", "--show-prefix")).removesuffix("\n")
     with tempfile.TemporaryDirectory() as temporary:
         index, files = f"{temporary}/index", Path(temporary, "files")
-        await user_git(top, "read-tree", "--no-sparse-checkout", commit, index=index)
-        present = set(split(await user_git(top, "ls-files", "-z", index=index))).intersection(paths)
-        await user_git(top, "checkout-index", f"--prefix={files}/", "-z", "--stdin", feed=joined(present), index=index)
+        await user_git(folder, "read-tree", "--no-sparse-checkout", commit, index=index)
+        present = set(split(await user_git(folder, "ls-files", "-z", index=index))).intersection(paths)
+        await user_git(
+            folder, "checkout-index", f"--prefix={files}/", "-z", "--stdin", feed=joined(present), index=index
+        )
         for path in present:
-            file = files / path
+            file = files / prefix / path
             if file.is_symlink():
                 found[path] = Version(LINK, await store.put(os.fsencode(os.readlink(file))))
             elif file.is_file() and file.stat().st_size <= most_bytes:  # a submodule is a folder
