@@ -15,7 +15,7 @@ from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import GitStore
 from runtime.app.copies.attempts import fill
-from runtime.app.copies.work import begun
+from runtime.app.copies.work import record_base
 from runtime.schemas.config import SnapshotsConfig
 
 FILES_PER_FOLDER, FILE_BYTES = 25, 4000
@@ -54,7 +54,7 @@ async def main(files: int = 10_000, installed: int = 30_000) -> None:
             times = [clocks()]
             copy = fill(blank, skipped)
             times.append(clocks())
-            await begun(store, copy, limits)
+            await record_base(store, copy, limits)
             times.append(clocks())
             for what, start, end in zip(("copy", "first snapshot"), times, times[1:], strict=False):
                 how = f"sandbox, {len(copy.overlays)} overlays" if sandboxed else "no sandbox"
