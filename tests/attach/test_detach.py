@@ -12,6 +12,7 @@ from runtime.app.attach.client import connect
 from runtime.cli.hosting.detached import resume_detached
 from runtime.errors import InputError
 from runtime.schemas import events as ev
+from runtime.schemas.events import MessageQueued
 from tests.attach.runs import is_live, logged, until_file, writer
 from tests.in_process import InProcess
 from tests.program import alive, call, script, sh, wait_for
@@ -157,3 +158,15 @@ def test_a_detached_run_keeps_to_its_worktree_until_it_is_merged(cli, here, work
     assert not (workspace / "new").exists()
     here("merge", run, "-y")
     assert (workspace / "new").read_text() == "hi\n"
+
+
+@pytest.mark.anyio
+async def test_a_queued_message_with_an_unusable_image_stays_queued(cli, workspace):
+    (workspace / "a.png").write_text("no image")
+    run, log = detach(cli, "-y", *script(sh(until_file("go")), "Done."))
+    async with connect(run) as client:
+        await client.send(MessageQueued("See @a.png"))
+    (workspace / "go").touch()
+    wait_for(lambda: not is_live(log))
+    errors = log.with_name("stderr").read_text()
+    assert errors.startswith(f"{workspace / 'a.png'} is") and not logged(log, "message.dequeued")
