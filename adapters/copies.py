@@ -51,9 +51,11 @@ class Copy(msgspec.Struct, frozen=True):
     last: str = ""
     """Its final tree, if its files are no longer kept."""
     modes: dict[str, int] = {}
+    """The permissions that go with `last`."""
     unheld: dict[str, str] = {}
+    """The changed files that `last` cannot hold, each with the reason."""
     installed: tuple[str, ...] = ()
-    """These go with `last`: its permissions, and the files and the folders of packages that changed outside it."""
+    """The folders of installed packages that were changed."""
     merges: tuple[Merge, ...] = ()
     writing: tuple[tuple[str, str], ...] = ()
     """The checkout's trees before and after each merge or undo that was begun and has not finished."""

@@ -14,7 +14,7 @@ from runtime.adapters.copies import Copy
 from runtime.adapters.environments.sandbox import bubblewrap
 from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import GitStore
-from runtime.app.copies.attempts import fill
+from runtime.app.copies.confinement import fill
 from runtime.app.copies.work import record_base
 from runtime.schemas.config import SnapshotsConfig
 

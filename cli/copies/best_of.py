@@ -14,9 +14,10 @@ from runtime.app.archive import Archive, new_id
 from runtime.app.config.layers import Layer, Tree, merged
 from runtime.app.config.load import explicit, load, reload
 from runtime.app.copies import best_of_state
-from runtime.app.copies.attempts import Attempt, is_sandboxed
+from runtime.app.copies.attempts import Attempt
 from runtime.app.copies.best_of import BestOfRunner
 from runtime.app.copies.best_of_state import BestOfState
+from runtime.app.copies.confinement import is_sandboxed
 from runtime.app.copies.continuation import continued
 from runtime.app.environments import ON_THIS_MACHINE
 from runtime.app.setups import NoModel, require_model

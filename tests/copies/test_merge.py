@@ -218,3 +218,12 @@ def test_rm_keeps_the_runs_side_of_a_conflict_that_has_no_markers(cli, workspace
     assert "its own version of bin" in cli("rm", run, code=2).stderr
     shutil.copy(folder / "bin", workspace)
     cli("rm", run)
+
+
+def test_what_a_sparse_worktree_lacks_is_not_deleted(cli, workspace):
+    repository(workspace, "mkdir in out; echo 1 | tee in/a > out/a")
+    shell(workspace, "git sparse-checkout set in")
+    _, folder = in_worktree(cli, "echo theirs > in/a")
+    shell(workspace, "git sparse-checkout disable; echo 2 > out/a; git commit -qam mine")
+    shell(folder, "git merge -q main; test ! -e out")
+    assert cli.json("merge", "--json") | {"run": ""} == {"run": "", "changed": ["in/a"], "conflicts": {}, "left": {}}

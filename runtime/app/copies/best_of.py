@@ -29,6 +29,7 @@ from runtime.app.config.load import reload
 from runtime.app.copies import attempts, worktrees
 from runtime.app.copies.attempts import Attempt
 from runtime.app.copies.best_of_state import BestOfState, save
+from runtime.app.copies.confinement import confined_settings, fill
 from runtime.app.copies.repository import head
 from runtime.app.copies.work import record_base, skipped_in
 from runtime.app.environments import ON_THIS_MACHINE, site_of
@@ -39,8 +40,8 @@ from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
 NOBODY = "Nobody can answer during this attempt. Go on without it, by your own judgement."
-TRIAL_GRACE_SECONDS = 3
-"""How long a winner waits for the check's trial on the untouched files."""
+BASELINE_GRACE_SECONDS = 3
+"""How long a winner waits for the check's run on the untouched files."""
 
 
 class AttemptJob(BatchJob, frozen=True):
@@ -105,7 +106,7 @@ class BestOfRunner:
                 await self._archive.fork(events, moved, *filter(None, [best_of.message]), id=run, role="batch")
             name = best_of.variant(number)
             variant = Layer(name, best_of.variants.get(name, {}))
-            confined = attempts.confinement(reload(self.state.config, [variant]).config, copy)
+            confined = confined_settings(reload(self.state.config, [variant]).config, copy)
             task = Task(f"attempt {number}" + (f" ({name})" if name else ""), "", copy.folder)
             jobs.append(AttemptJob(task, run, copy.folder, settings=merged([variant, Layer("", confined)])))
         budget = SharedBudget(self.state.config.agent.cost_limit, cost=self.state.spend.cost)
@@ -122,14 +123,14 @@ class BestOfRunner:
                     await self._judge(summary.id)
             if self.best_of.winner or self.scheduler.stopping:
                 return
-            async with anyio.create_task_group() as trial:
-                trial.start_soon(self._try_the_check)
+            async with anyio.create_task_group() as baseline:
+                baseline.start_soon(self._check_baseline)
                 async with anyio.create_task_group() as group:
                     group.start_soon(self._judge_finished)
                     with self._ended:
                         await self.scheduler.run(left, max_concurrency(len(left), left), self)
                 stopped_early = self.scheduler.stopping and not self.best_of.winner
-                trial.cancel_scope.deadline = anyio.current_time() + (0 if stopped_early else TRIAL_GRACE_SECONDS)
+                baseline.cancel_scope.deadline = anyio.current_time() + (0 if stopped_early else BASELINE_GRACE_SECONDS)
 
     async def outcomes(self) -> list[Attempt]:
         """Returns what each attempt has done."""
@@ -142,7 +143,7 @@ class BestOfRunner:
                 await attempts.delete_files(record)  # it may have been merged since
             else:
                 await attempts.delete_files(attempt.copy)
-        await worktrees.discard(self._archive, self._blank(f"{self._batch}-0"))
+        await worktrees.discard(self._archive, self._empty_record(f"{self._batch}-0"))
 
     def opened(self, run: Run) -> None:
         """Has each of the run's questions refused, so that it goes on."""
@@ -173,7 +174,7 @@ class BestOfRunner:
             self._update(winner=run)
             self.scheduler.stop()
 
-    async def _try_the_check(self) -> None:
+    async def _check_baseline(self) -> None:
         """Runs the check on a copy that nobody has worked in. If that cannot be done, its result stays unknown."""
         agent, run = self.state.config.agent, f"{self._batch}-0"
         if not agent.check or agent.confirm_check or self.best_of.passed_before is not None:
@@ -183,9 +184,8 @@ class BestOfRunner:
         with suppress(Failure, OSError):
             copy = await self._filled(run)
             copy.save()
-            config = reload(
-                self.state.config, [Layer("--best-of", attempts.confinement(self.state.config, copy))]
-            ).config
+            confined = Layer("--best-of", confined_settings(self.state.config, copy))
+            config = reload(self.state.config, [confined]).config
             async with AsyncExitStack() as stack:
                 pool = EnvironmentPool(stack)
                 await pool.open(site_of(run, config, self._archive.home), resumed=False)
@@ -193,7 +193,7 @@ class BestOfRunner:
 
     async def _make_copy(self, run: str) -> None:
         """Finds a run's copy, or makes it. Copying keeps a core busy, so there are only as many at once as cores."""
-        copy = copies.find(self._blank(run).folder, self._archive.home)
+        copy = copies.find(self._empty_record(run).folder, self._archive.home)
         if not (copy and copy.base and await self._archive.store.has(run)):
             async with self._cores:
                 copy = await record_base(
@@ -203,7 +203,7 @@ class BestOfRunner:
 
     async def _filled(self, run: str) -> Copy:
         """Copies the workspace for a run, in place of any copy that a kill left unfinished."""
-        copy, config = self._blank(run), self.state.config
+        copy, config = self._empty_record(run), self.state.config
         async with self._surveying:
             if self._skipped is None:
                 self._skipped = await skipped_in(self._archive.snapshots(), copy.origin, config.snapshots)
@@ -213,13 +213,13 @@ class BestOfRunner:
             await anyio.to_thread.run_sync(remove, str(copy.place))
             copy.place.mkdir(mode=0o700, parents=True)
             executable = config.environment.options.get("executable", "bwrap")
-            return await anyio.to_thread.run_sync(attempts.fill, copy, self._skipped, executable)
+            return await anyio.to_thread.run_sync(fill, copy, self._skipped, executable)
         except OSError as error:
             raise Failure(
                 f"Cannot copy the workspace: {error}. Once that is fixed: runtime resume {self.best_of.run}"
             ) from None
 
-    def _blank(self, run: str) -> Copy:
+    def _empty_record(self, run: str) -> Copy:
         origin = self.state.config.environment.cwd
         folder = copies.root(self._archive.home) / run / Path(origin).name.lstrip(".")
         return Copy(str(folder), origin, mounted_at_origin=self.best_of.sandboxed)
