@@ -21,9 +21,10 @@ from runtime.errors import InputError
 from runtime.schemas.actions import Action, Facts, Outcome, Verdict
 from runtime.schemas.config import AgentConfig, Mode, Setup
 from runtime.testing import strategies
+from runtime.testing.constants import constants_of
 from runtime.testing.promises import require
-from runtime.testing.simulator import plain_facts, rig_of, setup_of
-from runtime.testing.values import Values, landmarks_of, moments_of
+from runtime.testing.simulator import plain_facts, resolve_agent, setup_of
+from runtime.testing.values import Values, time_strategies
 
 STRICTNESS = "allow", "ask", "deny"
 _ANY = Action("", {})
@@ -50,15 +51,15 @@ def cases(
     """
     named = {}
     if isinstance(setup, Agent):
-        rig, named = rig_of(setup), moments_of(*setup.program.functions)
-        setup, policy = rig.setup, rig.policies.own_confirm
+        resolved, named = resolve_agent(setup), time_strategies(*setup.program.functions)
+        setup, policy = resolved.setup, resolved.policies.own_confirm
     base = setup or setup_of()
     setups = [setup] if setup else [patch.patched(base, {"config": {"agent": {"mode": m}}}) for m in get_args(Mode)]
     tools = [tool for tool in base.offered if not base.takes_answer(tool.name)]
     if not tools:
         raise InputError("No tool is offered, so there is no action to judge.")
     defaults = {tool.name: tool.defaults for tool in tools}
-    drawn = strategies.actions(tools, commands, Values(landmarks_of(policy), named))
+    drawn = strategies.actions(tools, commands, Values(constants_of(policy), named))
     actions = drawn.map(lambda action: Action(action.tool, defaults[action.tool] | action.arguments))
     pasts = st.lists(st.builds(_past_action, actions, st.sampled_from(FATES)), max_size=3)
 
@@ -75,12 +76,12 @@ def _past_action(action: Action, fate: PastAction) -> PastAction:
 def _subject(policy: ConfirmPolicy | Agent, setup: Setup | None) -> tuple[ConfirmPolicy, st.SearchStrategy[Case]]:
     """Return the policy that a law is about, and the cases to try it on."""
     if isinstance(policy, Agent):
-        return rig_of(policy).policies.confirm, cases(policy)
+        return resolve_agent(policy).policies.confirm, cases(policy)
     return policy, cases(setup, policy=policy)
 
 
 def _exit_policy(policy: ExitPolicy | Agent) -> ExitPolicy:
-    return rig_of(policy).policies.exit if isinstance(policy, Agent) else policy
+    return resolve_agent(policy).policies.exit if isinstance(policy, Agent) else policy
 
 
 def progresses() -> st.SearchStrategy[Progress]:

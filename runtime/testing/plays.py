@@ -1,8 +1,8 @@
-"""Plays a script of calls, answers and mishaps against a user's real agent, and tells the result as a transcript."""
+"""Plays a script of calls, answers and faults against a user's real agent, and prints the result as a transcript."""
 
 import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,26 +15,63 @@ from runtime.core.fold import Fold
 from runtime.core.past import PastAction
 from runtime.core.state import OpenAction, SnapshotDue, State
 from runtime.schemas import events as ev
-from runtime.schemas.actions import Outcome
+from runtime.schemas.actions import Action, Outcome
 from runtime.schemas.messages import Call, Reply
 from runtime.testing.simulator import plain_facts, saved
 from runtime.view.wording import line
 
-Mishap = Literal["", "crash before", "crash after", "interrupt before", "interrupt after"]
-"""It befalls an action that has started: before its tool has had any effect, or after."""
+Fault = Literal["", "crash before", "crash after", "interrupt before", "interrupt after"]
+"""It hits an action that has started: before its tool has had any effect, or after."""
 MAX_ROUNDS = 1000
 MORE = "Go on."
+
+
+class Repeat(NamedTuple):
+    """An earlier call again, and if there is one, a call that the policy allowed: a limit breaks where it gives way."""
+
+    back: int
+    """Which of them, counted from the latest."""
+    donor: Action | None = None
+    """It gives one argument, or one field of one, another value. With no earlier call of its tool, it is the call."""
+    variant: int = 0
+
+    def call(self, past: Sequence[PastAction]) -> Call | None:
+        """Return the call, or None if there is nothing to repeat."""
+        action = self.donor
+        earlier = [each for each in past if each.decision and (not action or each.action.tool == action.tool)]
+        if earlier := [each for each in earlier if each.decision == "allow"] or earlier:
+            action = earlier[-1 - self.back % len(earlier)].action
+            if self.donor and (variants := list(_variants(action.arguments, self.donor.arguments))):
+                action = Action(action.tool, variants[self.variant % len(variants)])
+        return call_of(action) if action else None
+
+
+def _variants(value: Any, donor: Any) -> Iterator[Any]:
+    """Yield each value that has one part of the donor's, however deep, in place of its own."""
+    if isinstance(value, dict) and isinstance(donor, dict):
+        for key in donor:
+            yield from (value | {key: each} for each in _variants(value.get(key), donor[key]))
+    elif isinstance(value, list) and isinstance(donor, list) and value and donor:
+        for at, pair in enumerate(zip(value, donor, strict=False)):
+            yield from ([*value[:at], each, *value[at + 1 :]] for each in _variants(*pair))
+    elif value != donor:
+        yield donor
+
+
+def call_of(action: Action) -> Call:
+    """Return the model's call for an action."""
+    return Call("", action.tool, json.dumps(action.arguments))
 
 
 class Move(NamedTuple):
     """One call of the model's, with what becomes of it. With no call, the model tries to finish."""
 
-    call: Call | None
+    call: Call | Repeat | None
     joins: bool = False
     """It is in the same reply as the move before it."""
     rejected: bool = False
     """The user says no, if they are asked."""
-    mishap: Mishap = ""
+    fault: Fault = ""
 
 
 @dataclass(repr=False)
@@ -80,7 +117,7 @@ class Play:
     def __init__(self, driver: Driver, tools: LiveTools, moves: Sequence[Move], last: Reply) -> None:
         """`last` is what the model says once it has no moves left."""
         self._driver, self._tools, self._moves, self._last = driver, tools, deque(moves), last
-        self._fates: dict[int, Move] = {}
+        self._by_action: dict[int, Move] = {}
 
     async def play(self) -> None:
         """Carry the run on until it has stopped and no move is left."""
@@ -91,7 +128,7 @@ class Play:
             if waits := driver.waits:
                 driver.give(*await self._reports(waits[0]))
             elif (question := state.question) and question.action:
-                rejected = self._fates.get(question.action, Move(None)).rejected
+                rejected = self._by_action.get(question.action, Move(None)).rejected
                 driver.give(ev.UserAnswered(not rejected, (question.action,), by="user"))
             elif question and not state.status:
                 driver.give(ev.UserAnswered(question.kind == "finish"))
@@ -123,26 +160,32 @@ class Play:
         raise AssertionError(f"Nothing here can carry out {effect}.")
 
     def _reply(self, state: State) -> Reply:
-        moves = [self._moves.popleft()] if self._moves else []
-        if not (moves and moves[0].call):
+        past = [each for each in self._driver.engine.run.past if not state.setup.takes_answer(each.action.tool)]
+        calls: list[Call] = []
+        self._by_action = {}
+        while self._moves and (not calls or (self._moves[0].joins and self._moves[0].call)):
+            move = self._moves.popleft()
+            if move.call is None:
+                break
+            call = move.call.call(past) if isinstance(move.call, Repeat) else move.call
+            if call := call or (calls[-1] if calls else None):  # in the first reply, it can repeat only that reply
+                calls.append(call)
+                self._by_action[state.last_action + len(calls)] = move
+        if not calls:
             return self._last
-        while self._moves and self._moves[0].joins and self._moves[0].call:
-            moves.append(self._moves.popleft())
-        self._fates = dict(enumerate(moves, state.last_action + 1))
-        calls = tuple(move.call for move in moves if move.call)
         if state.config.model.dialect == "text":
             return Reply(f"```bash\n{_command(calls[0])}\n```")
-        return Reply(calls=calls, finish_reason="tool_calls")
+        return Reply(calls=tuple(calls), finish_reason="tool_calls")
 
     async def _perform(self, item: OpenAction) -> list[ev.Input]:
-        move = self._fates.get(item.id, Move(None))
-        self._fates[item.id] = move._replace(mishap="")  # an action that is called again goes through
+        move = self._by_action.get(item.id, Move(None))
+        self._by_action[item.id] = move._replace(fault="")  # an action that is called again goes through
         report: ev.Input = ev.ActionFinished(item.id, Outcome("ok", 0))
-        if not (move.mishap.endswith("before") or self._tools.obstacle(item.action)):
+        if not (move.fault.endswith("before") or self._tools.obstacle(item.action)):
             report = await self._driver.carry_out(pending.Perform(item.id), tools=self._tools)
-        if not move.mishap:
+        if not move.fault:
             return [report]
-        if move.mishap.startswith("crash"):
+        if move.fault.startswith("crash"):
             return [ev.RunResumed(attended=True)]
         cut_short = Outcome(error="It was interrupted.", ended="interrupted")
         running = (each for each in self._driver.state.actions if each.stage == "running")

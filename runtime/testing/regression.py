@@ -26,9 +26,12 @@ from runtime.app.travel import what_if
 from runtime.core import replay as decisions
 from runtime.core.reducer import begin
 from runtime.errors import Failure, InputError
+from runtime.schemas import events as ev
 from runtime.view.wording import count, line, visible
 
 LISTED = 8
+COUNTEREXAMPLE = "A property failed on this run."
+"""The note that ends the log of a run which must not happen again."""
 
 
 @dataclass
@@ -64,17 +67,26 @@ class RecordedRun:
     ) -> str:
         if record and self._is_bundle:
             self.notes.append("A bundle is not recorded again. Make the run again, and export it.")
+        elif record and _is_counterexample(recording):
+            self.notes.append("A property's failure is not recorded again.")
         elif record:
             today = self._today(upgraded=True)
             events = await record_again(services, recording, today, self.tools, self.deps)
-            self._write(self.log, shareable(events, today.rig(begin(recording.events[0]).setup).policies))
+            self._write(self.log, shareable(events, today.resolve(begin(recording.events[0]).setup).policies))
             self._accepted_file.unlink(missing_ok=True)
             return ""
         replayed = await replay(archive, recording, self._today(), self.tools, self.deps)
         found = replayed.differences
         if self.agent is None:
             self.notes += blind_spots(begin(recording.events[0]).setup)
+        if self.tools == "recorded" and any(_delegated(event) for event in replayed.events):
+            self.notes.append("A subagent's steps are not in the log, so only its own settings are compared.")
         self.notes += (f"{line(subject_of(each.action), 80)} did not run live. {each.why}" for each in replayed.skipped)
+        if _is_counterexample(recording):
+            if complaint := self._still_happens(found):
+                return complaint
+            if not (accept or self._accepted_file.exists()):
+                return ""
         if accept and found:
             self._write(self._accepted_file, msgspec.json.format(msgspec.json.encode(found)) + b"\n")
         elif accept:
@@ -82,6 +94,25 @@ class RecordedRun:
         accepted = self._accepted(recording, found)
         self.notes += (f"It stops at step {each.step}, as was accepted." for each in found if each.what == "the rest")
         return self._report(found, accepted)
+
+    def _still_happens(self, found: list[Difference]) -> str:
+        """Return why a property's failure has not been fixed, or nothing. Another prompt fixes none."""
+        if raised := [each for each in found if each.what == "policy"]:
+            return f"{self.log.name} makes a policy raise.\n\n{raised[0]}"
+        if any(each.what in ("call", "verdict", "question", "result", "ending") for each in found):
+            return ""
+        unseen = "runtime_tools = live, or " if self.tools == "recorded" else ""
+        return (
+            f"{self.log.name} is a run on which a property failed, and today's agent still does the same.\n\n"
+            f"To see it: runtime inspect {self._typed_path}\n"
+            f"If the fix is inside a tool, test it with {unseen}@example(replayed(agent, log, deps)) on the property."
+        )
+
+    @property
+    def _typed_path(self) -> str:
+        """The recording, as a command's argument."""
+        path = shlex.quote(os.path.relpath(self.log, self.started_in))
+        return f"$(runtime import {path})" if self._is_bundle else path
 
     def _today(self, upgraded: bool = False) -> Today:
         if self.agent is None:
@@ -146,9 +177,7 @@ class RecordedRun:
         if rest:
             lines += ["", f"And {count(len(rest), 'more difference')}:"]
             lines += (f"  {each.title}{'' if each in new else ', which is no longer so'}" for each in rest[:LISTED])
-        path = shlex.quote(os.path.relpath(self.log, self.started_in))
-        path = f"$(runtime import {path})" if self._is_bundle else path
-        lines += ["", f"To open it there: runtime inspect {path} --at {max(first.seq, 1)}"]
+        lines += ["", f"To open it there: runtime inspect {self._typed_path} --at {max(first.seq, 1)}"]
         again = "" if self._is_bundle else ", or pytest --record-runs to ask the model again"
         lines.append(f"If that is intended: pytest --accept-runs{again}")
         return "\n".join(lines)
@@ -158,3 +187,11 @@ class RecordedRun:
             files.write(str(path), content)
         except OSError as error:
             raise Failure(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _is_counterexample(recording: Recording) -> bool:
+    return isinstance(last := recording.events[-1], ev.Noted) and last.text == COUNTEREXAMPLE
+
+
+def _delegated(event: ev.Event) -> bool:
+    return isinstance(event, ev.ActionFinished) and bool(event.outcome.child)

@@ -20,7 +20,7 @@ from runtime.app.archive import Archive
 from runtime.app.config.check import checked
 from runtime.app.config.load import Spec, explicit, load
 from runtime.app.policies import policies_of
-from runtime.app.replay.today import Rig
+from runtime.app.replay.today import ResolvedAgent
 from runtime.app.setups import changes
 from runtime.app.subagents import inheritance
 from runtime.app.subagents.delegate import Subagents
@@ -62,12 +62,12 @@ def _setup(settings: Config, tools: Sequence[Callable[..., Any]] = ()) -> Setup:
     )
 
 
-def rig_of(agent: Agent) -> Rig:
+def resolve_agent(agent: Agent) -> ResolvedAgent:
     """Return an agent's setup, policies and tools, in a workspace that is never touched. No MCP server starts."""
     bare = agent.program.bare
     model, environment = ModelConfig("simulated"), EnvironmentConfig(cwd="" if bare else "/workspace")
     config = Config(model=model, environment=environment)
-    return agent.today(upgraded=True).rig(Setup(config, workspace=environment.cwd, platform=PLATFORM, bare=bare))
+    return agent.today(upgraded=True).resolve(Setup(config, workspace=environment.cwd, platform=PLATFORM, bare=bare))
 
 
 def saved(events: Sequence[ev.Event], path: Path | None = None) -> Path:

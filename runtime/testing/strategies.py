@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from runtime.schemas.actions import ANSWER_TOOL, Action, Outcome, ToolSpec
 from runtime.schemas.messages import Call, Completion, Image, Reply, Spend, Usage
-from runtime.testing.values import PATHS, Values, outside
+from runtime.testing.values import PATHS, Values, evenly, outside
 
 COMMANDS = (
     "ls", "ls -la src", "cat README.md", "grep -rn TODO .", "git status", "git log --oneline -5", "git diff", "pwd",
@@ -54,8 +54,7 @@ def actions(
     for external in False, True:  # so that the user's few tools are not lost among the built-in ones
         own = (tool for tool in tools if tool.name != "bash" and tool.external == external)
         groups.append([arguments(tool, values).map(partial(Action, tool.name)) for tool in own])
-    choices = [st.one_of(group) for group in groups if group]
-    return st.sampled_from(range(len(choices))).flatmap(choices.__getitem__)
+    return evenly(*(st.one_of(group) for group in groups if group))
 
 
 def arguments(tool: ToolSpec, values: Values | None = None) -> st.SearchStrategy[dict[str, Any]]:

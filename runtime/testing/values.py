@@ -2,12 +2,15 @@
 
 import inspect
 import math
+import re
 import string
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import is_dataclass
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
-from types import CodeType, UnionType
+from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from hypothesis import strategies as st
@@ -25,18 +28,19 @@ PATHS = "README.md", "src/app.py", "../outside.txt", "/etc/passwd", ".env", ".gi
 WORDS = "alpha", "beta"
 FORMATS: dict[str, Strategy] = {
     "date": st.dates().map(str),
-    "date-time": st.datetimes(timezones=st.just(UTC)).map(lambda moment: moment.isoformat()),
+    "date-time": st.datetimes(timezones=st.just(UTC)).map(datetime.isoformat),
     "time": st.times().map(str),
     "duration": st.integers(0, 10**7).map("PT{}S".format),
     "uuid": st.uuids().map(str),
-    "decimal": st.decimals(-(10**7), 10**7, places=2).map(str),
     "email": st.sampled_from(WORDS).map("{}@example.invalid".format),
     "uri": st.sampled_from(WORDS).map("http://127.0.0.1:1/{}".format),
     "hostname": st.just("localhost"),
     "ipv4": st.just("127.0.0.1"),
     "ipv6": st.just("::1"),
 }
-MOMENTS = {datetime: "date-time", time: "time"}
+TIME_FORMATS = {datetime: "date-time", time: "time"}
+NUMERAL = re.compile(r"-?\d{1,15}(\.\d+)?", re.ASCII)
+DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 MAX_DEPTH = 6
 
 
@@ -45,14 +49,19 @@ class Values:
 
     def __init__(
         self,
-        landmarks: Sequence[object] = (),
+        constants: Sequence[object] = (),
         named: Mapping[str, Strategy] | None = None,
         paths: Sequence[str] = PATHS,
     ) -> None:
-        """`landmarks` are numbers and texts worth trying. `named` has the strategies for properties of these names."""
+        """`constants` are values worth trying. `named` has the strategies for the properties of these names."""
         self._paths = paths
-        self._numbers = sorted({each for each in landmarks if isinstance(each, int | float) and abs(each) < 2**53})
-        self._texts = sorted({each for each in landmarks if isinstance(each, str) and set(each) <= set(LETTERS)})
+        texts = {each for each in constants if isinstance(each, str)}
+        numbers = [*constants, *map(float, filter(NUMERAL.fullmatch, texts))]
+        plain = (float(each) if isinstance(each, Decimal) else each for each in numbers)
+        self._numbers = sorted({each for each in plain if isinstance(each, int | float) and abs(each) < 2**53})
+        self._texts = sorted(text for text in texts if set(text) <= set(LETTERS))
+        days = {*(each.isoformat()[:10] for each in constants if isinstance(each, date)), *filter(DAY.fullmatch, texts)}
+        self._days = sorted({day for each in days for day in _days_around(each)})
         self._named = named or {}
 
     def for_tool(self, tool: ToolSpec) -> Strategy:
@@ -78,7 +87,7 @@ class Values:
                 rest = {name: value for name, value in schema.items() if name != key}
                 choices = schema[key] if key != "allOf" else [{k: v for part in schema[key] for k, v in part.items()}]
                 if [choice.get("type") for choice in choices if isinstance(choice, dict)][:2] == ["number", "string"]:
-                    rest["format"] = "decimal"  # pydantic's schema of one says no more than this
+                    rest |= choices[0] | {"format": "decimal"}  # pydantic's schema of one says no more than this
                 return st.one_of([inner(rest | choice) for choice in choices if isinstance(choice, dict)])
         kind = schema.get("type") or ("object" if "properties" in schema else ["integer", "string", "boolean"])
         match kind:
@@ -95,7 +104,7 @@ class Values:
         return st.booleans() if kind == "boolean" else st.none()
 
     def _number(self, schema: Schema, whole: bool) -> Strategy:
-        """Draw small numbers, those beside a bound or a landmark, large parts of a landmark, round ones, and any."""
+        """Draw small numbers, those beside a bound or a constant, large parts of a constant, round ones, and any."""
         low, high = _bounds(schema, whole)
         if (step := schema.get("multipleOf")) is not None:
             times = st.integers(math.ceil(max(low, -(10**9)) / step), math.floor(min(high, 10**9) / step))
@@ -104,16 +113,23 @@ class Values:
         marks = [mark for mark in self._numbers if abs(mark) > 1]
         near = [value for mark in marks for value in (mark, mark + beside, mark - beside)]
         parts = [mark * tenths / 10 for mark in marks for tenths in (4, 6, 9)]
-        groups = [*range(13), low, high, -1], near, parts, parts, [*ROUND, *(-each for each in ROUND[::4])]
+        negative = [-1, *(-each for each in (*marks, *ROUND[::4]))]
+        groups = [*range(13), low, high], near, parts, parts, ROUND, negative
         fitting = ([int(n) if whole else n for n in group if low <= n <= high and abs(n) < 2**53] for group in groups)
         anything = st.integers(int(low), int(high)) if whole else st.floats(low, high)
-        choices = [anything, *(st.sampled_from(group) for group in fitting if group)]
-        return st.sampled_from(range(len(choices))).flatmap(choices.__getitem__)
+        return evenly(anything, *(st.sampled_from(group) for group in fitting if group))
 
     def _string(self, schema: Schema) -> Strategy:
         least, most = schema.get("minLength", 0), schema.get("maxLength", math.inf)
-        if schema.get("format") in FORMATS:
-            return FORMATS[schema["format"]]
+        if (form := schema.get("format")) == "decimal":
+            low, high = _bounds(schema, whole=False)
+            cents = self._number(schema, whole=False).map(lambda number: round(number, 2))
+            return cents.filter(lambda number: low <= number <= high).map("{:.2f}".format)
+        if form in ("date", "date-time") and self._days:
+            times = ("",) if form == "date" else ("T00:00:00+00:00", "T23:59:59+00:00")
+            return evenly(st.sampled_from([day + time for day in self._days for time in times]), FORMATS[form])
+        if form in FORMATS:
+            return FORMATS[form]
         if "pattern" in schema:
             matching = st.from_regex(schema["pattern"], fullmatch=True, alphabet=st.characters(codec="utf-8"))
             return matching.filter(lambda text: least <= len(text) <= most)
@@ -134,6 +150,17 @@ class Values:
             if full or name in required
         }
         return _fields(fields, required)
+
+
+def evenly(*choices: Strategy) -> Strategy:
+    """Draw from each strategy as often as it is given. `one_of` drops repeats, and flattens what is nested."""
+    return st.sampled_from(range(len(choices))).flatmap(choices.__getitem__)
+
+
+def _days_around(text: str) -> list[str]:
+    with suppress(ValueError, OverflowError):
+        return [str(date.fromisoformat(text) + timedelta(days)) for days in (-30, -1, 0, 1)]
+    return []
 
 
 @st.composite
@@ -174,51 +201,18 @@ def outside(schema: Schema) -> list[object]:
     return [*(schema[key] + step for key, step in edges.items() if key in schema), None, "alpha", "7", 1.5, [], {}]
 
 
-def moments_of(*functions: object) -> dict[str, Strategy]:
+def time_strategies(*functions: object) -> dict[str, Strategy]:
     """Return strategies for these tools' parameters and fields that take a time, which their schemas call any text."""
     found: dict[str, Strategy] = {}
     todo: list[Any] = [each for each in functions if inspect.isroutine(each)]
     for holder in todo:  # it grows
         for name, hint in get_type_hints(holder).items():
             kinds = [hint, *get_args(hint)]
-            if get_origin(hint) in (None, Union, UnionType) and (moments := [k for k in MOMENTS if k in kinds]):
-                found[name] = FORMATS[MOMENTS[moments[0]]]
+            if get_origin(hint) in (None, Union, UnionType) and (times := [k for k in TIME_FORMATS if k in kinds]):
+                found[name] = FORMATS[TIME_FORMATS[times[0]]]
             todo += (kind for kind in kinds if _has_fields(kind) and kind not in todo)
     return found
 
 
 def _has_fields(kind: Any) -> bool:
     return isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, Struct) or is_typeddict(kind))
-
-
-def landmarks_of(*functions: object) -> list[object]:
-    """Return the numbers and texts that these functions name, and those of the functions beside them that they call.
-
-    A policy's limit is among them, so the values on both sides of it are tried.
-    """
-    found: list[object] = []
-    todo, seen = [getattr(each, "func", each) for each in functions], set[int]()
-    found += (value for each in functions for value in getattr(each, "keywords", {}).values())
-    modules = {getattr(each, "__module__", "") for each in todo}
-    while todo:
-        value = todo.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if type(value) in (int, float, str):
-            found.append(value)
-        elif isinstance(value, tuple | list | set | frozenset | dict) and len(value) < 50:
-            todo += [*value, *value.values()] if isinstance(value, dict) else value
-        elif hasattr(value, "__code__") and value.__module__ in modules:
-            todo += _named_by(value)
-    return found
-
-
-def _named_by(function: Any) -> Iterator[object]:
-    codes = [function.__code__]
-    for code in codes:  # it grows
-        codes += (each for each in code.co_consts if isinstance(each, CodeType))
-        yield from (each for each in code.co_consts if each is not function.__doc__)
-        yield from (function.__globals__.get(name) for name in code.co_names)
-    yield from (cell.cell_contents for cell in function.__closure__ or ())
-    yield from function.__defaults__ or ()

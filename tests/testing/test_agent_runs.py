@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import enum
+import functools
 import re
 import uuid
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from msgspec import Meta
 from runtime import Agent, Context, InputError, Verdict, tool
 from runtime.adapters.tools.tool import as_tool
 from runtime.testing import laws
+from runtime.testing.constants import constants_of
 from runtime.testing.promises import check_log
+from runtime.testing.regression import RecordedRun
 from runtime.testing.runs import agent_runs, disturbed, replayed
 from runtime.testing.simulator import Simulator, setup_of
 from runtime.testing.values import Values
@@ -78,6 +81,15 @@ def test_a_forgetful_cap_shrinks_to_two_calls_and_is_saved_as_a_test(saved):
     (log,) = saved.iterdir()
     assert log.name.endswith(".run.jsonl") and f"runtime inspect {log}" in said
     assert changed(broken, log) == [] and changed(desk(), log)[0][1] == "verdict"
+
+    def check(agent, **how):
+        return RecordedRun(log, saved, saved, agent, "recorded", None).check(**how)
+
+    assert "still does the same" in check(broken) and check(broken, accept=True) and check(broken, record=True)
+    assert "still does the same" in check(desk(confirm=shop.forgetful, instructions="Never pay over $100."))
+    assert "KeyError" in check(desk(confirm=lambda case: case.action.arguments["euros"]))
+    assert check(desk()) == "" and check(desk(), accept=True) == "" and check(desk()) == ""
+    assert check(desk(confirm=lambda case: Verdict("deny", "none"))) and check(broken)
     assert unapproved(replayed(broken, log, Ledger())) > shop.CAP >= unapproved(replayed(desk(), log, Ledger()))
 
 
@@ -106,6 +118,52 @@ def test_a_sound_agent_obeys_the_laws(law):
 
 def test_the_numbers_that_a_policy_names_are_tried():
     find(agent_runs(desk(confirm=off_by_one), Ledger), lambda run: 73_219 in run.deps.paid, settings=FIRST)
+
+
+@dataclass(slots=True)
+class Budget:
+    most: decimal.Decimal = decimal.Decimal("1234.50")
+    until: datetime.date = datetime.date(2027, 12, 24)
+    unused: int = 777
+
+    def __call__(self, case):
+        given = case.action.arguments
+        fits = decimal.Decimal(given["price"]) <= self.most and given["on"] <= str(self.until)
+        return Verdict("allow" if fits else "ask", "budget")
+
+
+def in_another_module(case, *, least=41):
+    return least < shop.CAP
+
+
+def test_constants_are_found_in_objects_modules_and_partials():
+    assert {Budget().most, Budget().until} <= set(constants_of(Budget().__call__)) & set(constants_of(Budget()))
+    assert 777 not in constants_of(Budget())
+    assert {41, 43, shop.CAP} <= set(constants_of(functools.partial(in_another_module, least=43)))
+
+
+@pytest.mark.parametrize("edge", ["1234.50", "1234.51", "-1234.50", "2027-12-24", "2027-12-25"])
+def test_both_sides_of_a_decimal_or_a_date_are_tried(edge):
+    def book(price: decimal.Decimal, on: datetime.date) -> None:
+        """Books."""
+
+    runs = agent_runs(Agent.bare(tools=[book], confirm=Budget()), by=[])
+    find(runs, lambda run: any(edge in p.action.arguments.values() for p in run.past), settings=FIRST)
+
+
+def test_a_programs_hook_guards_its_tools():
+    def guard(given):
+        return {"decision": "block", "reason": "No."} if given["tool_input"]["cents"] > 5 else None
+
+    paid = []
+
+    @settings(max_examples=20)
+    @given(agent_runs(desk(hooks={"PreToolUse": [("refund", guard)]}), Ledger, arguments={"cents": st.integers(5, 6)}))
+    def holds(run):
+        paid.extend(run.deps.paid)
+
+    holds()
+    assert max(paid) == 5
 
 
 def test_a_crash_can_fall_on_either_side_of_a_tools_effect():

@@ -237,16 +237,16 @@ def subject_of(action: Action) -> str:
 
 
 def compare(
-    recorded: Behaviour, today: Behaviour, seqs: Sequence[int], neutral: Callable[[str], str], parted: int | None
+    recorded: Behaviour, today: Behaviour, seqs: Sequence[int], normalize: Callable[[str], str], diverged: int | None
 ) -> list[Difference]:
-    """Returns the differences in the order in which they show, up to the step at which the runs `parted`.
+    """Returns the differences in the order in which they show, up to the step at which the runs `diverged`.
 
-    `seqs` has the recorded event for each of today's. `neutral` takes out of a text what belongs to a machine.
+    `seqs` has the recorded event for each of today's. `normalize` takes out of a text what belongs to a machine.
     """
     found: list[tuple[Slot, Difference]] = []
     for slot in {**recorded.parts, **today.parts}:
-        if parted is None or slot.step < parted or (slot.step, slot.kind) == (parted, "request"):
-            found += ((slot, each) for each in differences_at(slot, recorded, today, seqs, neutral))
+        if diverged is None or slot.step < diverged or (slot.step, slot.kind) == (diverged, "request"):
+            found += ((slot, each) for each in differences_at(slot, recorded, today, seqs, normalize))
     first: dict[object, Difference] = {}
     again: dict[object, list[int]] = {}
     for slot, difference in sorted(found, key=lambda pair: (pair[1].step, pair[1].seq, not pair[1].before)):
@@ -257,7 +257,7 @@ def compare(
 
 
 def differences_at(
-    slot: Slot, recorded: Behaviour, today: Behaviour, seqs: Sequence[int], neutral: Callable[[str], str]
+    slot: Slot, recorded: Behaviour, today: Behaviour, seqs: Sequence[int], normalize: Callable[[str], str]
 ) -> Iterator[Difference]:
     """Yields the differences in one slot."""
     old, new = recorded.parts.get(slot, {}), today.parts.get(slot, {})
@@ -272,8 +272,8 @@ def differences_at(
             continue
         if what == "subagent" and not (before and after):  # its verdict or its call shows why only one started it
             continue
-        before, after = (neutral(HINTS.sub("", text)) for text in (before, after))
+        before, after = (normalize(HINTS.sub("", text)) for text in (before, after))
         if before != after and not (timed and DURATION.sub("", before) == DURATION.sub("", after)):
             differing.append(what)
-            subject = neutral(subject_of(action)) if action else ""
+            subject = normalize(subject_of(action)) if action else ""
             yield Difference(slot.step, what, before, after, subject, seq=seq or seqs[now - 1])

@@ -24,7 +24,8 @@ from runtime.adapters.snapshots.snapshotter import Snapshotter
 from runtime.adapters.snapshots.store import Change, GitStore, SnapshotMissing
 from runtime.adapters.tools.toolbox import Toolbox
 from runtime.app.archive import Archive, Recording, new_id
-from runtime.app.replay.today import Rig
+from runtime.app.replay.behaviour import ANSWERLESS
+from runtime.app.replay.today import ResolvedAgent
 from runtime.app.services import Services
 from runtime.app.sessions.bare import NoEnvironment
 from runtime.app.travel.scratch import scratch
@@ -122,12 +123,14 @@ class FileSync:
 class LiveTools(Toolbox):
     """The tools port of a replay. Nothing that it stores outlives it."""
 
-    def __init__(self, rig: Rig, environment: Environment, home: Path, deps: object, files: FileSync | None) -> None:
-        self.secrets = Secrets(rig.config if files else None)
+    def __init__(
+        self, agent: ResolvedAgent, environment: Environment, home: Path, deps: object, files: FileSync | None
+    ) -> None:
+        self.secrets = Secrets(agent.config if files else None)
         archive = Archive(Services(home=home))
-        super().__init__(rig.tools, lambda _: environment, archive, self.secrets, deps=deps)
-        self._workspace, self._real, self.files = environment.workspace, rig.config.environment.cwd, files
-        self._functions, self._store, self.skill_result = rig.hooks, archive.store, rig.skill_result
+        super().__init__(agent.tools, lambda _: environment, archive, self.secrets, deps=deps)
+        self._workspace, self._real, self.files = environment.workspace, agent.config.environment.cwd, files
+        self._functions, self._store, self.skill_result = agent.hooks, archive.store, agent.skill_result
 
     def can_run(self, call: ev.HooksCalled, state: State) -> bool:
         """Whether all the hooks of a call are functions of today's program."""
@@ -135,7 +138,7 @@ class LiveTools(Toolbox):
 
     async def run_hooks(self, call: ev.HooksCalled, state: State, history: History) -> HookAnswer:
         """Runs those hooks of a call that are functions of today's program. No hook's command runs."""
-        if not self._functions:
+        if not self._functions or call.event in ANSWERLESS:  # those only notify somebody
             return HookAnswer()
         runner = HookRunner(self._functions, self._environment, self.secrets)
         runner.configure(self._functions.added_to(replace(state.config, hooks={})), state.run, self._store)
@@ -172,24 +175,24 @@ class LiveTools(Toolbox):
         return "" if self.files else "There is no copy of the run's files."
 
 
-def require_deps(rig: Rig, deps: object) -> None:
+def require_deps(agent: ResolvedAgent, deps: object) -> None:
     """Raises `InputError` if a tool needs dependencies, and there are none."""
-    if deps is None and (needy := [name for name, tool in rig.tools.items() if tool.needs_deps]):
+    if deps is None and (needy := [name for name, tool in agent.tools.items() if tool.needs_deps]):
         raise InputError(f"The tool {needy[0]} needs dependencies. Give them with deps=, or in a runtime_deps fixture.")
 
 
 @asynccontextmanager
-async def without_files(rig: Rig, deps: object) -> AsyncIterator[LiveTools]:
+async def without_files(agent: ResolvedAgent, deps: object) -> AsyncIterator[LiveTools]:
     """Yields the user's own tools, with an empty folder for their environment."""
     folder = Path(tempfile.gettempdir()).resolve() / f"runtime-scratch-{new_id()}"
     environment: Environment = NoEnvironment()
     try:
-        if not rig.setup.bare:  # a bare agent's folder is made only if an output is too long for its log
+        if not agent.setup.bare:  # a bare agent's folder is made only if an output is too long for its log
             folder.mkdir(mode=0o700)
             config = Config(environment=replace(Config().environment, cwd=str(folder)))
             environment = Local(Site("scratch", config, Secrets().child_environ(), folder / ".home"))
             await environment.open(False)
-        async with LiveTools(rig, environment, folder / ".home", deps, None) as tools:
+        async with LiveTools(agent, environment, folder / ".home", deps, None) as tools:
             yield tools
     finally:
         with anyio.CancelScope(shield=True):
@@ -199,34 +202,36 @@ async def without_files(rig: Rig, deps: object) -> AsyncIterator[LiveTools]:
 
 @asynccontextmanager
 async def live_tools(
-    archive: Archive, recording: Recording, rig: Rig, deps: object, folder: str = ""
+    archive: Archive, recording: Recording, agent: ResolvedAgent, deps: object, folder: str = ""
 ) -> AsyncIterator[LiveTools]:
     """Yields the tools for a recording, in a scratch copy of its starting files or of `folder`."""
-    require_deps(rig, deps)
+    require_deps(agent, deps)
     started = [(action, state.setup) for _, action, state in _started(recording.events)]
     async with AsyncExitStack() as stack:
         try:
-            first = await starting_files(archive, recording, rig.config, folder)
+            first = await starting_files(archive, recording, agent.config, folder)
         except NoStartingFiles:
-            if not rig.setup.bare and any(action.tool in CONFINED for action, _ in started):
+            if not agent.setup.bare and any(action.tool in CONFINED for action, _ in started):
                 raise
             first = None
         if first is None:
-            yield await stack.enter_async_context(without_files(rig, deps))
+            yield await stack.enter_async_context(without_files(agent, deps))
             return
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runtime-scratch-"))).resolve()
-        if not os.path.isdir(rig.config.environment.cwd):  # it was recorded on another machine
+        if not os.path.isdir(agent.config.environment.cwd):  # it was recorded on another machine
             (empty := home / "workspace").mkdir()
-            rig = rig._replace(config=replace(rig.config, environment=replace(rig.config.environment, cwd=str(empty))))
-        replica = stack.enter_context(closing(Replica(archive.snapshots(), rig.config.environment.cwd)))
+            agent = agent._replace(
+                config=replace(agent.config, environment=replace(agent.config.environment, cwd=str(empty)))
+            )
+        replica = stack.enter_context(closing(Replica(archive.snapshots(), agent.config.environment.cwd)))
         commands = [
-            str(_moved(value, setup, rig.config.environment.cwd) if key in PLACES else value)
+            str(_moved(value, setup, agent.config.environment.cwd) if key in PLACES else value)
             for action, setup in started
             for key, value in action.arguments.items()
         ]
-        copy = await stack.enter_async_context(scratch(replica, first, rig.config, commands))
+        copy = await stack.enter_async_context(scratch(replica, first, agent.config, commands))
         files = FileSync(replica, None if folder else first, recording.events)
-        yield await stack.enter_async_context(LiveTools(rig, copy.environment, home / "home", deps, files))
+        yield await stack.enter_async_context(LiveTools(agent, copy.environment, home / "home", deps, files))
 
 
 def _moved(value: Any, recorded: Setup, workspace: str) -> Any:

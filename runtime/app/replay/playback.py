@@ -17,7 +17,7 @@ from runtime.app.replay.behaviour import Behaviour
 from runtime.app.replay.driver import Driver, no_snapshot
 from runtime.app.replay.live import LiveTools
 from runtime.app.replay.results import Results
-from runtime.app.replay.today import Rig
+from runtime.app.replay.today import ResolvedAgent
 from runtime.app.setups import changes
 from runtime.core import pending
 from runtime.core.reducer import AFTER_A_PAUSE, begin, reduce
@@ -37,26 +37,26 @@ class Playback:
     def __init__(
         self,
         events: Sequence[ev.Event],
-        rig: Callable[[Setup, bool], Rig],
+        agent: Callable[[Setup, bool], ResolvedAgent],
         tools: LiveTools | None = None,
         trusted_after: int = 0,
     ) -> None:
-        """`rig` gives today's agent for a recorded setup. Up to `trusted_after`, nothing is the user's own word."""
+        """`agent` gives today's agent for a recorded setup. Up to `trusted_after`, nothing is the user's own word."""
         start = events[0]
         assert isinstance(start, ev.RunStarted), "the log has been read"
-        self._events, self._rig_for, self._tools, self._trusted_after = events, rig, tools, trusted_after
+        self._events, self._agent_for, self._tools, self._trusted_after = events, agent, tools, trusted_after
         self._old = begin(start)
         """The recorded run's state, before the input that is due."""
         self._workspaces: set[str] = set()
         self.errors: list[tuple[State, Exception]] = []
         """What today's policies raised, with the recorded run's state at that point."""
-        self.rig = self._placed(start.setup, 1)
+        self.agent = self._placed(start.setup, 1)
         mask = tools.secrets.mask if tools else bytes
-        self.driver = Driver(replace(start, setup=self.rig.setup), self.rig.policies, mask)
+        self.driver = Driver(replace(start, setup=self.agent.setup), self.agent.policies, mask)
         self.recorded, self.today = Behaviour(events), Behaviour(self.driver.events)
         self.seqs = [1]
         """For each of today's events, the recorded one at which it came."""
-        self.parted: int | None = None
+        self.diverged: int | None = None
         """The step whose reply today's agent did not ask for."""
         self._counterparts = {1: 1}
         self.results = Results(self.driver, events, self.recorded, self.today, tools, trusted_after)
@@ -70,7 +70,7 @@ class Playback:
             inputs, decisions, following = (groups[n] if n < len(groups) else [] for n in range(at, at + 3))
             for event in inputs:
                 await self._input(event)
-                if self.parted is not None:
+                if self.diverged is not None:
                     return
             for event in decisions:
                 self._old = reduce(self._old, event)
@@ -95,7 +95,7 @@ class Playback:
         if given := await self._translated(event, before):
             self.driver.log(given)
         elif is_step:
-            self.parted = self._old.step
+            self.diverged = self._old.step
         self._counterparts[event.seq] = self.driver.state.seq
         self._note(event.seq, event.seq)
 
@@ -116,7 +116,7 @@ class Playback:
                 return await self.results.facts(item, event.facts) if item and item.facts is None else None
             case ev.ActionFinished() | ev.ActionPaused():
                 return (
-                    await self.results.of(item, self.rig, before.setup, event)
+                    await self.results.of(item, self.agent, before.setup, event)
                     if item and item.stage == "running"
                     else None
                 )
@@ -146,9 +146,9 @@ class Playback:
                 adopted = event.seq > self._trusted_after and before.foreign
                 if not (adopted or self._old.setup is not before.setup):
                     return event
-                self.rig = self._placed(self._old.setup, event.seq)
-                self.driver.engine.policies = self.rig.policies
-                return replace(event, changes=changes(state.setup, self.rig.setup))
+                self.agent = self._placed(self._old.setup, event.seq)
+                self.driver.engine.policies = self.agent.policies
+                return replace(event, changes=changes(state.setup, self.agent.setup))
         return cast(ev.Input, event)
 
     async def _catch_up(self, all_the_way: bool = False) -> None:
@@ -192,7 +192,7 @@ class Playback:
                 assert item, "it is pending"
                 if isinstance(effect, pending.Observe):
                     return await self.results.facts(item)
-                return await self.results.of(item, self.rig, self._old.setup)
+                return await self.results.of(item, self.agent, self._old.setup)
             case pending.CallModel(seq):
                 return ev.ModelFailed(seq, "fatal", "The recording holds no summary for this point.")
             case pending.Wait(retry):
@@ -229,23 +229,25 @@ class Playback:
             return ev.HooksAnswered(call)
         return ev.HooksAnswered(call, replace(said, files={}) if self._tools else said)
 
-    def _placed(self, recorded: Setup, seq: int) -> Rig:
+    def _placed(self, recorded: Setup, seq: int) -> ResolvedAgent:
         """Returns today's agent, in the scratch copy if there is one."""
         self._workspaces.add(recorded.workspace)
-        rig = self._rig_for(recorded, seq > self._trusted_after)
-        rig = rig._replace(policies=replace(rig.policies, report=lambda error: self.errors.append((self._old, error))))
-        return rig._replace(setup=self._tools.placed(rig.setup)) if self._tools else rig
+        agent = self._agent_for(recorded, seq > self._trusted_after)
+        agent = agent._replace(
+            policies=replace(agent.policies, report=lambda error: self.errors.append((self._old, error)))
+        )
+        return agent._replace(setup=self._tools.placed(agent.setup)) if self._tools else agent
 
     @cached_property
     def scrubber(self) -> Scrubber:
         """Masks what an export would have masked in the recording."""
-        return Scrubber(begin(self._events[0]).setup, replace(self.rig.setup, config=self.rig.config))
+        return Scrubber(begin(self._events[0]).setup, replace(self.agent.setup, config=self.agent.config))
 
-    def neutral(self, text: str) -> str:
+    def normalize(self, text: str) -> str:
         """Returns a text without what belongs to a machine: secrets, and the paths of the workspace and the home."""
-        paths = {*self._workspaces, self.rig.setup.workspace}
+        paths = {*self._workspaces, self.agent.setup.workspace}
         if self._tools and self._tools.files:
-            paths.add(self.rig.config.environment.cwd)
+            paths.add(self.agent.config.environment.cwd)
         for path in sorted((path for path in paths if path.strip("/")), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.-]){re.escape(path)}(?![\w-])", "$WORKSPACE", text)
         return self.scrubber.text(text)

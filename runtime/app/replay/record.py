@@ -14,7 +14,7 @@ from runtime.app.replay.behaviour import ANSWERLESS
 from runtime.app.replay.driver import Driver, no_snapshot
 from runtime.app.replay.live import LiveTools, live_tools
 from runtime.app.replay.replay import require_mode
-from runtime.app.replay.today import Rig, Today
+from runtime.app.replay.today import ResolvedAgent, Today
 from runtime.app.services import Services
 from runtime.app.setups import changes
 from runtime.app.travel.timeline import live
@@ -76,27 +76,29 @@ async def record(
     require_mode(tools)
     archive, start, script = Archive(services), recording.events[0], Script(recording.events)
     assert isinstance(start, ev.RunStarted), "the log has been read"
-    rig = today.rig(start.setup)
-    async with live_tools(archive, recording, rig, deps) as toolbox:
+    agent = today.resolve(start.setup)
+    async with live_tools(archive, recording, agent, deps) as toolbox:
         router = Router(toolbox.secrets, archive.blobs)
         models: Models = router
         for wrap in services.middleware:
             models = wrap(models)
 
-        def setup_for(rig: Rig) -> Setup:
-            config = rig.config if today.program else reload(rig.config, [], {}).config  # for its keys and providers
+        def setup_for(agent: ResolvedAgent) -> Setup:
+            config = (
+                agent.config if today.program else reload(agent.config, [], {}).config
+            )  # for its keys and providers
             toolbox.secrets.learn(config, workspace=False)
             router.configure(config)
-            return toolbox.placed(replace(rig.setup, models=describe(config, toolbox.secrets)))
+            return toolbox.placed(replace(agent.setup, models=describe(config, toolbox.secrets)))
 
         try:
-            first = ev.RunStarted(ev.FORMAT, new_id(), setup_for(rig), start.attended, time=round(time.time(), 3))
-            driver = Driver(first, rig.policies, toolbox.secrets.mask)
+            first = ev.RunStarted(ev.FORMAT, new_id(), setup_for(agent), start.attended, time=round(time.time(), 3))
+            driver = Driver(first, agent.policies, toolbox.secrets.mask)
             while script.turns:
                 if isinstance(turn := script.turns.popleft(), Setup):
-                    rig = today.rig(start.setup, turn)
-                    driver.engine.policies = rig.policies
-                    turn = ev.ConfigChanged(changes(driver.state.setup, setup_for(rig)))
+                    agent = today.resolve(start.setup, turn)
+                    driver.engine.policies = agent.policies
+                    turn = ev.ConfigChanged(changes(driver.state.setup, setup_for(agent)))
                 driver.give(turn)
                 await _until_it_stops(driver, script, models, toolbox, tools == "live")
         finally:
@@ -128,11 +130,9 @@ async def _report(
     if isinstance(effect, SnapshotDue):
         first, script.snapshot = script.snapshot, None  # the new run began with the same files
         return replace(first, step=effect.step, cause=effect.cause) if first else no_snapshot(effect)
-    if isinstance(effect, pending.RunHooks) and (call := driver.state.hooks.call(effect.call)):
-        if call.event in ANSWERLESS:
-            return ev.HooksAnswered(effect.call)
-        if not toolbox.can_run(call, driver.state):
-            raise Failure(f"The agent has a {call.event} hook, which no test runs. Make the run again, and export it.")
+    call = driver.state.hooks.call(effect.call) if isinstance(effect, pending.RunHooks) else None
+    if call and call.event not in ANSWERLESS and not toolbox.can_run(call, driver.state):
+        raise Failure(f"The agent has a {call.event} hook, which no test runs. Make the run again, and export it.")
     if isinstance(effect, pending.Perform) and (item := driver.state.action(effect.action)):
         if loaded := toolbox.skill_result(item.action):
             return ev.ActionFinished(item.id, loaded)

@@ -48,15 +48,15 @@ async def replay(
     async with AsyncExitStack() as stack:
         live = None
         if tools == "live":
-            live = await stack.enter_async_context(live_tools(archive, recording, today.rig(first), deps, files))
-        playback = Playback(recording.events, lambda setup, _: today.rig(first, setup), live)
+            live = await stack.enter_async_context(live_tools(archive, recording, today.resolve(first), deps, files))
+        playback = Playback(recording.events, lambda setup, _: today.resolve(first, setup), live)
         await playback.play()
         return await conclude(playback, recording.events, live)
 
 
 async def conclude(playback: Playback, events: Sequence[ev.Event], live: LiveTools | None) -> Replay:
     """Compares a finished playback with its recording."""
-    found = compare(playback.recorded, playback.today, playback.seqs, playback.neutral, playback.parted)
+    found = compare(playback.recorded, playback.today, playback.seqs, playback.normalize, playback.diverged)
     for state, error in playback.errors[:1]:
         raised = "".join(traceback.format_exception_only(error)).strip()
         where = traceback.extract_tb(error.__traceback__)[-1]
@@ -65,14 +65,14 @@ async def conclude(playback: Playback, events: Sequence[ev.Event], live: LiveToo
             next((at for at, each in enumerate(found) if each.subject and each.step >= state.step), len(found)), failed
         )
     last = max((slot.step for slot in playback.recorded.parts), default=0)
-    if (step := playback.parted) is not None:
+    if (step := playback.diverged) is not None:
         went_on = f"It goes on to step {last}."
         found.append(
             Difference(
                 step, "the rest", went_on, "It has stopped, so nothing later is compared.", seq=playback.seqs[-1]
             )
         )
-    patches = await live.files.differences(playback.rig.config) if live and live.files and step is None else None
+    patches = await live.files.differences(playback.agent.config) if live and live.files and step is None else None
     for path, patch in (patches or {}).items():
         found.append(Difference(last, "file", "", playback.scrubber.keys(patch), path, seq=len(events)))
     return Replay(found, list(playback.results.skipped.values()), playback.driver.events, patches is not None)

@@ -14,7 +14,7 @@ from runtime.app.replay.live import CONFINED, NoStartingFiles, live_tools
 from runtime.app.replay.playback import Playback
 from runtime.app.replay.replay import conclude
 from runtime.app.replay.results import CUT_SHORT
-from runtime.app.replay.today import Rig, Today
+from runtime.app.replay.today import ResolvedAgent, Today
 from runtime.app.travel import what_if
 from runtime.core import patch
 from runtime.core.fold import state_of
@@ -56,14 +56,14 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
     if trusted_after:
         what_if.differences(events)  # it refuses a log whose patterns would run for ever
 
-    def rig(setup: Setup, trusted: bool) -> Rig:
+    def agent(setup: Setup, trusted: bool) -> ResolvedAgent:
         loaded = reload(setup.config, layers, setup.sources) if trusted else load(layers)
-        return _rig(loaded, setup, trusted)
+        return _agent_under(loaded, setup, trusted)
 
-    last = rig(state_of(events).setup, trusted_after < len(events))
+    last = agent(state_of(events).setup, trusted_after < len(events))
     try:
         async with live_tools(archive, recording, last, None, start) as tools:
-            playback = Playback(events, rig, tools, trusted_after)
+            playback = Playback(events, agent, tools, trusted_after)
             await playback.play()
             replayed = await conclude(playback, events, tools)
     except NoStartingFiles as error:
@@ -77,14 +77,14 @@ async def rerun(archive: Archive, recording: Recording, layers: Sequence[Layer],
 def _findings(playback: Playback) -> list[RerunFinding]:
     """Says of each action that ran in the recording why it was not repeated, or how its result differs."""
     recorded, today, found = playback.recorded, playback.today, []
-    neutral, repeated = playback.neutral, set(playback.results.repeated)
+    normalize, repeated = playback.normalize, set(playback.results.repeated)
     for slot, number in recorded.ids.items():
         if slot not in recorded.started or number in playback.results.undone:
             continue
         kind: Kind = "skipped"
         action, detail = today.actions.get(slot, recorded.actions[slot]), CUT_SHORT
         if slot in repeated:
-            results = differences_at(slot, recorded, today, playback.seqs, neutral)
+            results = differences_at(slot, recorded, today, playback.seqs, normalize)
             kind, detail = "result", next((each.diff for each in results if each.what == "result"), "")
         elif skipped := playback.results.skipped.get(slot):
             kind, detail = "refused" if skipped.refused else "skipped", skipped.why
@@ -96,7 +96,7 @@ def _findings(playback: Playback) -> list[RerunFinding]:
     return found
 
 
-def _rig(loaded: Loaded, recorded: Setup, trusted: bool) -> Rig:
+def _agent_under(loaded: Loaded, recorded: Setup, trusted: bool) -> ResolvedAgent:
     """Returns the agent that repeats a run: today's built-in tools, under these settings.
 
     Of an untrusted log's settings it takes only how replies are read. The user's own tools get no code.
@@ -112,7 +112,7 @@ def _rig(loaded: Loaded, recorded: Setup, trusted: bool) -> Rig:
     config = msgspec.convert(patch.merge(patch.tree(config), taken), Config)
     others = tuple(spec for spec in recorded.tools if recorded.bare or spec.name not in CONFINED)
     plain = replace(recorded, tools=others, config=replace(was, tools=replace(was.tools, custom=())))
-    return Today(lambda _: loaded, upgraded=True).rig_for(config, plain)
+    return Today(lambda _: loaded, upgraded=True).resolve_under(config, plain)
 
 
 def _trusted_after(recording: Recording) -> int:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from runtime.app.replay.behaviour import Behaviour, Slot
 from runtime.app.replay.driver import Driver
 from runtime.app.replay.live import CONFINED, LiveTools
-from runtime.app.replay.today import Rig
+from runtime.app.replay.today import ResolvedAgent
 from runtime.app.travel.timeline import live
 from runtime.core import pending
 from runtime.core.policies import Case
@@ -64,23 +64,27 @@ class Results:
         return await self._driver.carry_out(pending.Observe(item.id), tools=self._tools)
 
     async def of(
-        self, item: OpenAction, rig: Rig, then: Setup, recorded: ev.ActionFinished | ev.ActionPaused | None = None
+        self,
+        item: OpenAction,
+        agent: ResolvedAgent,
+        then: Setup,
+        recorded: ev.ActionFinished | ev.ActionPaused | None = None,
     ) -> ev.Input:
         """Returns what comes of an action: live if it may be, and otherwise as it was recorded."""
         tools, slot = self._tools, self._today.slots[item.id]
         recorded = recorded or ev.ActionFinished(0, self._recorded.outcomes.get(slot, NEVER_RAN))
         stands = replace(recorded, action=item.id)
-        if item.action.tool == ANSWER_TOOL and (answer := rig.tools.get(ANSWER_TOOL)):
+        if item.action.tool == ANSWER_TOOL and (answer := agent.tools.get(ANSWER_TOOL)):
             try:  # it only checks the answer, so it runs in every replay
                 return ev.ActionFinished(
                     item.id, msgspec.convert(await answer(NO_CONTEXT, item.action.arguments), Outcome)
                 )
             except ToolError as error:
                 return ev.ActionFinished(item.id, Outcome(error=str(error)))
-        if loaded := rig.skill_result(item.action):
+        if loaded := agent.skill_result(item.action):
             return ev.ActionFinished(item.id, loaded)
-        if tools is None and (misfit := _misfit(item.action, then, rig.setup)):
-            return ev.ActionFinished(item.id, Outcome(error=f"The call does not fit today's schema: {misfit}"))
+        if tools is None and (problem := _schema_error(item.action, then, agent.setup)):
+            return ev.ActionFinished(item.id, Outcome(error=f"The call does not fit today's schema: {problem}"))
         if tools is None or slot not in self._recorded.started or self._recorded.ids[slot] in self.undone:
             return stands
         await self.reach(self._recorded.ids[slot])
@@ -116,7 +120,7 @@ class Results:
             await self._tools.files.reach(action)
 
 
-def _misfit(action: Action, recorded: Setup, today: Setup) -> str:
+def _schema_error(action: Action, recorded: Setup, today: Setup) -> str:
     """Returns why a call that fitted its recorded schema does not fit today's. The core checks only a part of one."""
     old, new = recorded.tool(action.tool), today.tool(action.tool)
     if not (old and new) or old.parameters == new.parameters:

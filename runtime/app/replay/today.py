@@ -34,7 +34,7 @@ from runtime.schemas.actions import ANSWER_TOOL, Action, Outcome, ToolSpec
 from runtime.schemas.config import POLICY_VERSION, Config, ModelInfo, Setup
 
 
-class Rig(NamedTuple):
+class ResolvedAgent(NamedTuple):
     """What a run needs of an agent."""
 
     setup: Setup
@@ -66,7 +66,7 @@ class Today:
     folders: Sequence[Path] = ()
     """Where the recorded project may be today, the nearest first."""
 
-    def rig(self, first: Setup, now: Setup | None = None) -> Rig:
+    def resolve(self, first: Setup, now: Setup | None = None) -> ResolvedAgent:
         """Returns the agent for a run that began with `first`, and whose user has since changed that to `now`."""
         now, loaded, checkout = now or first, self.settings(first), Checkout.among(self.folders, first)
         sources = loaded.sources(now.sources)
@@ -83,10 +83,10 @@ class Today:
         if self.program:
             config = self.program.hooks.added_to(with_policy_names(config, self.program.policies))
         placed = replace(config, environment=replace(config.environment, cwd=now.config.environment.cwd))
-        rig = self.rig_for(placed, replace(now, sources=sources, named=tuple(sorted(named))))
-        return rig._replace(config=config, checkout=checkout)
+        agent = self.resolve_under(placed, replace(now, sources=sources, named=tuple(sorted(named))))
+        return agent._replace(config=config, checkout=checkout)
 
-    def rig_for(self, config: Config, recorded: Setup) -> Rig:
+    def resolve_under(self, config: Config, recorded: Setup) -> ResolvedAgent:
         """Returns the agent under exactly these settings."""
         program = self.program or Program(bare=recorded.bare, instructions=recorded.instructions)
         schema, shape = config.agent.output_schema, program.shape_under(config, False)
@@ -115,7 +115,7 @@ class Today:
             raise InputError(problem)
         here = {name: tool for name, tool in tools.items() if tool.call is not _absent}
         hooks = program.hooks if self.program else None
-        return Rig(setup, policies_of(config, program.policies), here, config, hooks=hooks)
+        return ResolvedAgent(setup, policies_of(config, program.policies), here, config, hooks=hooks)
 
     def _absent(self, config: Config, recorded: Setup) -> list[ToolSpec]:
         """Returns the recorded tools that the agent still has, though their code is not here to ask."""
