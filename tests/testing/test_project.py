@@ -31,6 +31,8 @@ PROJECT = {
     "AGENTS.md": "Use tabs. @docs/style.md\n",
     "CLAUDE.local.md": "Call me Ann.\n",
     "docs/style.md": "Short lines.\n",
+    "docs/AGENTS.md": "No jargon.\n",
+    ".claude/rules/prose.md": "---\npaths: docs/*.md\n---\nActive voice.\n",
     ".claude/rules/tests.md": "Test first.\n",
     ".claude/settings.json": json.dumps({"permissions": {"deny": ["Bash(shred:*)"]}, "hooks": HOOK}),
     ".claude/skills/release/SKILL.md": "---\ndescription: Makes a release.\n---\nTag it.\n",
@@ -56,6 +58,7 @@ CALLS = [
     call("skill", name="mine"),
     call("delegate", agent="reviewer", task="Review."),
     call("delegate", agent="tester", task="Test."),
+    call("read_file", path="docs/style.md"),
 ]
 CHILDREN = {name: {"model": {"outputs": ["Fine."]}} for name in ("reviewer", "tester")}
 
@@ -82,7 +85,7 @@ def recorded(tmp_path_factory):
         for name in "runtime.toml", ".claude/settings.json", ".claude/agents/reviewer.md":
             trust.trust(trust.read(project / name))
         run = agent(project).run("Go.")
-        assert [each.started for each in run.past] == [False] * 4 + [True] * 5
+        assert [each.started for each in run.past] == [False] * 4 + [True] * 6
         assert not any(each.outcome.error for each in run.past[4:])
         runtime("export", run.id, "--format", "log", "-o", project / "tests/a.run.jsonl")
         runtime("export", run.id, "-o", project / "tests/a.run.zip")
@@ -115,6 +118,9 @@ EDITS = [
     ("AGENTS.md", "tabs", "spaces", "-Use tabs."),
     ("AGENTS.md", "", None, "step 1, system prompt"),
     ("docs/style.md", "Short", "Long", "+Long lines."),
+    ("docs/AGENTS.md", "No jargon", "More jargon", "+More jargon."),
+    ("docs/AGENTS.md", "", None, "-No jargon."),
+    (".claude/rules/prose.md", "Active", "Passive", "+Passive voice."),
     (".claude/rules/more.md", "", "No globals.", "+No globals."),
     (".claude/skills/release/SKILL.md", "Tag it", "Push it", "+Push it."),
     (".claude/skills/release/SKILL.md", "Makes", "Plans", "step 1, tool skill"),
@@ -132,6 +138,7 @@ EDITS = [
     ("runtime.toml", '"Bash"', '"Edit"', "PreToolUse hooks"),
     ("runtime.toml", "[agent]", '[[hooks.Stop]]\nhooks = [{ command = "exit 2" }]\n[agent]', "Stop hooks"),
     (".mcp.json", "", '{"mcpServers": {"db": {"command": "false"}}}', "step 1, MCP servers"),
+    ("guard.sh", "", None, "PreToolUse hooks"),
     ("guard.sh", "exit 0", "exit 2", "guard.sh, with the hash"),
 ]
 

@@ -68,17 +68,24 @@ class Subfolders:
         if not subject.isprintable() or subject in sent(self._engine.run.history):
             return
         reader = Reader(state.setup.workspace, state.config.policy)
-        sections = Sections(reader)
-        if isinstance(source, Path):
-            sections.add_folder(source)
-        elif reader.read(KIND, source.path.name, source.path, source.cloned) is not None:  # a deny rule may be new
-            sections.add_rule(source)
-        problems = [item.problem for item in reader.inventory if item.problem]
-        if body := "\n\n".join(filter(None, [*problems, sections.text])):
-            text = clip(body, state.config.tools.output_limit, "; read the file for the rest")
-            given = f"The model is given the instructions for {subject}." if sections.text else ""
-            note = f"[The project has instructions for {subject}.]\n{text}"
-            self._engine.post(ev.Noted(note, gist=" ".join([given, *problems]).strip()))
+        if note := instructions_note(subject, source, reader, state.config.tools.output_limit):
+            self._engine.post(note)
+
+
+def instructions_note(subject: str, source: Path | RuleFile, reader: Reader, limit: int) -> ev.Noted | None:
+    """Returns the note with the instructions of a folder or a rule file, or None if there are none."""
+    sections = Sections(reader)
+    if isinstance(source, Path):
+        sections.add_folder(source)
+    elif reader.read(KIND, source.path.name, source.path, source.cloned) is not None:  # a deny rule may be new
+        sections.add_rule(source)
+    problems = [item.problem for item in reader.inventory if item.problem]
+    if body := "\n\n".join(filter(None, [*problems, sections.text])):
+        text = clip(body, limit, "; read the file for the rest")
+        given = f"The model is given the instructions for {subject}." if sections.text else ""
+        note = f"[The project has instructions for {subject}.]\n{text}"
+        return ev.Noted(note, gist=" ".join([given, *problems]).strip())
+    return None
 
 
 def sent(history: History) -> list[str]:

@@ -138,6 +138,8 @@ class Playback:
                 return replace(event, actions=numbers, grants=())
             case ev.MessageDropped(seq) | ev.MessageDequeued(seq):
                 return replace(event, message=self._counterparts.get(seq, 0))
+            case ev.Noted() if self.agent.checkout:
+                return self.agent.checkout.note(event, state.config.tools.output_limit)
             case ev.RunForked():
                 return replace(event, results=())  # or a live tool would be taken to have run
             case ev.Rewound(seq):

@@ -15,10 +15,14 @@ from runtime.app.config.agents import agent_layers
 from runtime.app.config.layers import Layer
 from runtime.app.documents import Reader
 from runtime.app.project.instructions import HEADING, Sections
+from runtime.app.project.rules import RuleFile, find_rules
 from runtime.app.project.skills import FILE, Skill, find_skills, skill_text, skill_tools
+from runtime.app.project.subfolders import OPENING, instructions_note
 from runtime.errors import InputError, ToolError
+from runtime.schemas import events as ev
 from runtime.schemas.actions import Action, Outcome, ToolSpec
 from runtime.schemas.config import Setup
+from runtime.schemas.hooks import every_hook
 
 SHARED_SETTINGS = trust.CLAUDE_SETTINGS[0], trust.MCP_JSON
 """Other programs' settings that are committed with a project."""
@@ -49,10 +53,11 @@ def whole_file(path: Path, first: Setup) -> Layer:
     """Returns all that a project's settings file asks for, as if it were trusted."""
     file = trust.read(path)
     layer = file.layer if path.name == trust.OWN else hooks.supported(file.layer)[0]
-    # Only a trusted file's scripts are hashed, so a recording that has no hashes has none to compare.
-    hashed = any(hook.scripts for groups in first.config.hooks.values() for group in groups for hook in group.hooks)
-    marked = hooks.from_project(layer, str(recorded_root(first)), trust.scripts_of(file) if hashed else {})
-    return marked._replace(trusted=True)
+    # A script is compared only if it has a hash on both sides: one named by its full path has none in another checkout.
+    today = trust.scripts_of(file)
+    hashed = (hook for hook in every_hook(first.config.hooks) if hook.scripts)
+    scripts = {hook.command: today.get(hook.command) or hook.scripts for hook in hashed}
+    return hooks.from_project(layer, str(recorded_root(first)), scripts)._replace(trusted=True)
 
 
 def was_distrusted(name: str, first: Setup) -> bool:
@@ -110,6 +115,22 @@ class Checkout:
         except (ToolError, InputError) as error:
             return Outcome(error=self.as_recorded(str(error)))
         return Outcome(self.as_recorded(text)) if len(text) <= limit else None
+
+    def note(self, recorded: ev.Noted, limit: int) -> ev.Noted | None:
+        """Returns a note as it would be today, if it has the instructions for a subfolder or for some paths."""
+        if not (opening := OPENING.match(recorded.text)):
+            return recorded
+        subject, reader, workspace = opening[1], self._reader(), self.folder / self._below
+        source: Path | RuleFile | None = workspace / subject.removeprefix("work in ")
+        if not subject.endswith("/"):
+            named = subject.removeprefix("the paths that ").removesuffix(" names")
+            path = Path(os.path.normpath(_workspace(self.first) / named))
+            if not self._held(str(path)):
+                return recorded
+            path = self.folder / path.relative_to(recorded_root(self.first))
+            source = next((rule for rule in find_rules(reader, path.parent, True) if rule.path == path), None)
+        note = instructions_note(subject, source, self._reader(), limit) if source else None
+        return replace(note, text=self.as_recorded(note.text)) if note else None
 
     def as_recorded(self, text: str) -> str:
         """Returns a text with this folder's paths leading into the recorded project."""
