@@ -12,6 +12,7 @@ from runtime.errors import ToolError
 HTML_TYPES = "text/html", "application/xhtml+xml"
 NOT_CONTENT = "script", "style", "template", "svg", "nav", "button", "select", "iframe", "title"
 LOOKS_LIKE_HTML = re.compile(rb"\s*<(?:!doctype\s+html|html)", re.IGNORECASE)
+LONG_LIST = 200
 LANGUAGE = re.compile(r"(?:language|lang|highlight)-([\w+-]+)")
 
 
@@ -49,6 +50,8 @@ def _markdown(html: str, url: str) -> str:
     for tag in page.find_all(("a", "img", "video", "source")):
         for name in {"href", "src", "poster"} & tag.attrs.keys():
             tag[name] = _absolute(url, str(tag[name]))
+    for numbered in page.find_all("ol"):
+        _number_if_long(numbered)
     mains = page.find_all("main") or page.find_all(role="main")
     content = mains[0] if len(mains) == 1 and mains[0].get_text(strip=True) else page
     converter = MarkdownConverter(
@@ -60,6 +63,15 @@ def _markdown(html: str, url: str) -> str:
     except RecursionError:  # old pages leave their paragraphs open, so that each lies within the last
         text = content.get_text(" ")
     return "\n\n".join(filter(None, [title and f"Title: {title}", text.strip()]))
+
+
+def _number_if_long(numbered: Tag) -> None:
+    """Writes a long list's numbers into its items, since markdownify would count from the top for each."""
+    if len(items := numbered.find_all("li", recursive=False)) > LONG_LIST:
+        start = str(numbered.get("start"))
+        numbered.name = "ul"
+        for number, item in enumerate(items, int(start) if start.isdecimal() and len(start) < 10 else 1):
+            item.insert(0, f"{number}. ")
 
 
 def _absolute(base: str, link: str) -> str:

@@ -246,6 +246,11 @@ def test_a_real_manuals_code_comes_through_whole(path):
     assert fenced == [block.split() for block in Blocks(path.read_text()).blocks]
 
 
+def test_a_long_numbered_list_keeps_its_numbers():
+    text = as_text(b"<ol start=5>" + b"<li><b>item</b></li>" * 300, "text/html", None, "http://docs.test/")
+    assert text.splitlines() == [f"- {number}. **item**" for number in range(5, 305)]
+
+
 def test_a_page_that_never_closes_its_tags_keeps_its_words():
     text = as_text(b"<html>" + b"<font>caf\xe9 " * 3000, "", None, "http://docs.test/")
     assert text.split() == ["café"] * 3000
