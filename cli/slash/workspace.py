@@ -33,6 +33,7 @@ async def diff(chat: Chat, _: str) -> str:
     from runtime.adapters.secrets.scrubber import Scrubber
     from runtime.app.travel.diffs import work_so_far
 
+    await chat.run.wait_for_snapshot()
     state, store = chat.run.state, chat.archive.snapshots()
     (changes, omitted), note = await work_so_far(store, (await chat.archive.read(state.run)).events)
     remarks = [note] if note else []

@@ -70,6 +70,11 @@ class RunClient(ABC):
         self._inboxes.append(inbox)  # now, and not at the first read, so that no delta is missed
         return self._updates(inbox, self._durable, self._published if after is None else after)
 
+    async def wait_for_snapshot(self) -> None:
+        """Waits until the stored log has the files of the last step that ended. In a large workspace it lags."""
+        while (due := self._durable.snapshot_due) and due.cause == "step" and not self._closed:
+            await self._changed.wait()
+
     async def question(self) -> Question | None:
         """Returns the open question, with all its choices and its preview."""
         asked = question_of(self.state)

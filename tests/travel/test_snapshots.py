@@ -7,12 +7,14 @@ import anyio
 import pytest
 
 from runtime import Agent
-from runtime.adapters.snapshots import snapshotter
+from runtime.adapters.snapshots import recorder, snapshotter
 from runtime.adapters.snapshots.store import GitStore
 from runtime.app.archive import Archive
+from runtime.app.travel.diffs import work_so_far
 from runtime.app.travel.timeline import spans
 from runtime.schemas import events as ev
 from runtime.schemas.config import SnapshotsConfig
+from runtime.schemas.updates import Logged
 from tests.program import call
 from tests.travel.ground import commit, events_of, git, look, play, put, runtime, settings, stored
 
@@ -38,6 +40,22 @@ def test_the_events_alone_say_which_steps_changed_files(workspace):
     assert changed_steps(run) == [1, 4]
     assert runtime("diff", run, "--step", 4).endswith(" one\n+two\n")
     assert "No file was changed" in runtime("diff", run, "--step", 3)
+
+
+def test_a_reader_can_wait_for_a_snapshot_that_is_taken_while_the_model_answers(workspace):
+    put(workspace, {str(number): "" for number in range(recorder.QUICK_PATHS)})
+
+    async def changed_after_the_action():
+        async with Agent(settings(workspace, "$ echo new > a", "done")).start("go") as run:
+            async for update in run.client.updates():
+                if type(update) is Logged and type(update.event) is ev.ObservationShown:
+                    await run.client.wait_for_snapshot()
+                    archive = Archive()
+                    work, note = await work_so_far(archive.snapshots(), await archive.store.read(run.id))
+                    return list(work.changes), note
+        return None
+
+    assert anyio.run(changed_after_the_action) == (["a"], "")
 
 
 def test_what_is_skipped_is_recorded_once_with_its_reason(workspace):
