@@ -72,7 +72,7 @@ def long_log(bench, events):
         needed=True,
     )
     bench.run("resume long --detach --paused", needed=True)
-    bench.run("attach long")
+    bench.run("attach long", name="attach long, with no terminal")
     bench.typing("attach long", "run long", ("/cost\r", "Tokens out"), ("/detach\r", pexpect.EOF))
     bench.run("attach long --stop", needed=True)
     bench.typing(

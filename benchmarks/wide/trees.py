@@ -84,16 +84,16 @@ def changes(bench, files):
     for line in "diff last", "export last -o ../out.zip", "merge last --dry-run", "merge last", "merge last --undo":
         bench.run(line)
     bench.run("rewind last --step 0 -y")
-    sections = (f"*** Add File: new/{number}.txt\n+{number}\n" for number in range(files // 10))
+    sections = (f"*** Add File: new/{number}.txt\n+{number}\n" for number in range(min(files // 10, 100)))
     patch = f"*** Begin Patch\n{''.join(sections)}*** End Patch"
-    bench.tool("apply_patch, a tenth of them", call("apply_patch", patch=patch), tools={"editor": "apply_patch"})
+    bench.tool("apply_patch, up to 100 of them", call("apply_patch", patch=patch), tools={"editor": "apply_patch"})
 
 
 def project(bench, files):
     bench.make(write_project, files)
     bench.run("start Go")
     bench.run("start /do7")
-    bench.tool("skill", call("skill", name="skill1"))
+    bench.tool("skill", call("skill", name="skill9"))
     reads = (call("read_file", path=f"part{number}/AGENTS.md") for number in range(20))
     bench.tool("read_file, in 20 subfolders", *reads)
     bench.typing(

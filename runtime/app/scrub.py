@@ -17,7 +17,7 @@ from runtime.adapters.snapshots.withholding import Exposed, exposed, withheld_fr
 from runtime.app.archive import Archive, Recording
 from runtime.app.export.log import encoded_with_drift
 from runtime.app.export.renaming import RenamingScrubber
-from runtime.app.travel.removal import Outlines, outlines, release_trees, require_closed, subagents
+from runtime.app.travel.removal import Family, Outlines, outlines, release_trees, require_closed
 from runtime.app.travel.timeline import spans
 from runtime.core.fold import state_of
 from runtime.core.reducer import begin
@@ -39,14 +39,14 @@ class SecretsFound(NamedTuple):
 
 async def relatives(archive: Archive, runs: Sequence[str]) -> list[str]:
     """Returns these runs, all that begin with a copy of the same events, and the subagents of each."""
-    every, firsts = await outlines(archive), {}
+    family, firsts = Family(archive, await outlines(archive)), {}
     for run in await FileStore(archive.home).runs():
         with suppress(InputError):
             firsts[run] = begin((await archive.store.read(run, 1))[0]).run
     roots = {firsts.get(run) for run in runs}
     found = list(dict.fromkeys([*runs, *(run for run, root in firsts.items() if root in roots)]))
     for parent in found:  # it grows, by their children and theirs
-        found += sorted(firsts.keys() & await subagents(archive, every, parent) - set(found))
+        found += sorted(firsts.keys() & await family.subagents(parent) - set(found))
     return found
 
 

@@ -208,7 +208,8 @@ def main(private: str) -> None:
 
 def remove(folder: str) -> None:
     """Deletes a tree, even where its folders are read-only, as in Go's module cache."""
-    for parent, inside, _ in os.walk(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, inside, _ in os.walk(folder):  # what is left
         for path in (os.path.join(parent, name) for name in inside):
             if not os.path.islink(path):
                 with suppress(OSError):

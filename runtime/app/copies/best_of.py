@@ -138,12 +138,11 @@ class BestOfRunner:
 
     async def clear(self, outcomes: Sequence[Attempt]) -> None:
         """Deletes the copies' files. Each attempt can still be compared and merged."""
-        for attempt in outcomes:
-            if (record := copies.find(attempt.copy.folder, self._archive.home)) and record.last:
-                await attempts.delete_files(record)  # it may have been merged since
-            else:
-                await attempts.delete_files(attempt.copy)
-        await worktrees.discard(self._archive, self._empty_record(f"{self._batch}-0"))
+        async with task_group() as group:
+            for attempt in outcomes:
+                record = copies.find(attempt.copy.folder, self._archive.home)  # it may have been merged since
+                group.start_soon(attempts.delete_files, record if record and record.last else attempt.copy)
+            await worktrees.discard(self._archive, self._empty_record(f"{self._batch}-0"))
 
     def opened(self, run: Run) -> None:
         """Has each of the run's questions refused, so that it goes on."""

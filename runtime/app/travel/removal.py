@@ -26,10 +26,12 @@ Outlines = dict[str, Outline | None]
 async def remove(archive: Archive, runs: Sequence[str]) -> list[str]:
     """Deletes the runs and their subagents, and returns all their ids. What another run refers to stays."""
     every, targets = await outlines(archive), list(runs)
+    family, chosen = Family(archive, every), set(runs)
     for parent in targets:  # it grows, by their children and theirs
-        for child in sorted(await subagents(archive, every, parent) - set(targets)):
-            if all(run in targets for run, found in every.items() if found and child in found.children):
+        for child in sorted(await family.subagents(parent) - chosen):
+            if family.parents.get(child, set()) <= chosen:
                 targets.append(child)
+                chosen.add(child)
     try:
         await require_closed(archive, targets)
         for run in reversed(targets):  # a parent last, since only its log names its children
@@ -142,15 +144,26 @@ async def outlines(archive: Archive, known: Outlines | None = None) -> Outlines:
     return found
 
 
-async def subagents(archive: Archive, every: Outlines, parent: str) -> set[str]:
-    """Returns the ids of a run's subagents. An untrusted log could name any run, so the child's has to agree."""
-    if (own := every.get(parent)) is None:
-        return set()
-    readable = [found for found in every.values() if found]
-    children = {found.summary.id for found in readable if found.summary.role == "subagent"}
-    unnamed = children.difference(*(found.children for found in readable))
-    if unnamed:  # no event names one that was cut off while running
-        from runtime.view.transcript import transcript_of
+class Family:
+    """Which runs are subagents of which."""
 
-        return children & {item.child for item in transcript_of(await archive.store.read(parent)).actions()}
-    return children & own.children
+    def __init__(self, archive: Archive, every: Outlines) -> None:
+        self._archive, self._every = archive, every
+        self._subagents = {run for run, found in every.items() if found and found.summary.role == "subagent"}
+        self.parents: dict[str, set[str]] = {}
+        """The runs that name each child. A fork names those of the run that it came from."""
+        for run, found in every.items():
+            for child in found.children if found else ():
+                self.parents.setdefault(child, set()).add(run)
+        self._unnamed = self._subagents - self.parents.keys()
+
+    async def subagents(self, parent: str) -> set[str]:
+        """Returns the ids of a run's subagents. An untrusted log could name any run, so the child's has to agree."""
+        if (own := self._every.get(parent)) is None:
+            return set()
+        if self._unnamed:  # no event names one that was cut off while running
+            from runtime.view.transcript import transcript_of
+
+            actions = transcript_of(await self._archive.store.read(parent)).actions()
+            return self._subagents & {item.child for item in actions}
+        return self._subagents & own.children
