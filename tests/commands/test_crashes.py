@@ -6,6 +6,8 @@ import resource
 import subprocess
 import time
 
+import pytest
+
 from runtime.adapters.logs.files import Reader
 from runtime.testing.promises import check_log
 from tests.program import alive, script, sh, wait_for
@@ -14,6 +16,7 @@ from tests.provider import Provider
 STEPS = 30
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_finishes_and_runs_nothing_twice(cli, workspace):
     def model(body):
         step = sum(message["role"] == "assistant" for message in body["messages"])

@@ -7,6 +7,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from tests.program import scripted
 
 ROOT = Path(__file__).parents[2]
@@ -18,6 +20,7 @@ def run(*command, **options):
     return done
 
 
+@pytest.mark.slow
 def test_a_wheel_made_from_git_works_outside_the_checkout_and_inside_a_fresh_clone(tmp_path, workspace, monkeypatch):
     copy, site = tmp_path / "checkout", tmp_path / "site"
     for name in "runtime", "adapters", "schemas", "cli":

@@ -11,6 +11,7 @@ from tests.program import script, sh
 CHANGE = "echo 'VALUE = 2' > src/pkg/__init__.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["yolo", pytest.param("auto", marks=needs_sandbox)])
 @pytest.mark.parametrize(("key", "venv"), [("cwd", ".venv"), ("cwd", "../outside"), ("repo", ".venv")])
 def test_the_tries_of_a_batch_and_their_check_and_scorer(cli, workspace, tmp_path, monkeypatch, mode, key, venv):

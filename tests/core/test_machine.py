@@ -9,6 +9,7 @@ from hypothesis.stateful import run_state_machine_as_test
 from runtime.schemas.hooks import HookEvent
 from runtime.testing.runs import machine
 from runtime.testing.simulator import setup_of
+from tests.marks import slow
 
 PRICED = {"input_price": 100, "output_price": 100}
 CONFIGS = {
@@ -41,7 +42,7 @@ CONFIGS = {
 }
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [*list(CONFIGS)[:3], *slow(*list(CONFIGS)[3:])])
 def test_every_promise_holds_whatever_happens(name):
     steps = settings(stateful_step_count=25, max_examples=settings().max_examples * 2 // 5)
     run_state_machine_as_test(machine(setup_of(CONFIGS[name])), settings=steps)

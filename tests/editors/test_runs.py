@@ -83,6 +83,7 @@ async def test_a_run_at_work_in_the_terminal_can_be_read_but_not_taken(workspace
         terminal.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["end of input", signal.SIGTERM, signal.SIGKILL])
 async def test_when_the_editor_goes_nothing_is_left_running_and_the_runs_resume(workspace, home, cli, how):
     async with spawned(workspace, *script(sh("echo $$ > pid; sleep 600"), "Done.")) as editor:

@@ -17,6 +17,7 @@ from runtime.adapters.environments.sandbox.bubblewrap import problem
 from runtime.adapters.network import addresses
 from tests.environments.internet import Internet
 from tests.environments.places import GIT, OFFLINE, PODMAN, need, podman, shell
+from tests.marks import slow
 from tests.program import wait_for
 
 
@@ -98,7 +99,7 @@ def swerex(local, server):
     return local | {"environment_class": "swerex", "workdir": local["cwd"], "deployment": server}
 
 
-@pytest.fixture(params=["local", "bubblewrap", "docker", "singularity", "swerex"])
+@pytest.fixture(params=["local", "bubblewrap", *slow("docker", "singularity", "swerex")])
 def settings(request):
     return request.getfixturevalue(request.param)
 

@@ -10,7 +10,7 @@ from tests.environments.places import containers_of, made, nap, opened, out, pod
 from tests.program import script, wait_for
 from tests.waiting import until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture

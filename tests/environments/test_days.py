@@ -18,7 +18,7 @@ from tests.environments.internet import fetch, free_port
 from tests.environments.places import need, put, shell, tree
 from tests.program import call, scripted
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture

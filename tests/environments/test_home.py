@@ -138,6 +138,7 @@ async def test_without_overlays_the_caches_start_empty(bubblewrap, user, tmp_pat
         assert await out(environment, "cd ~/.cache/uv; touch b; ls") == "b\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["tree", "tree/part", "main/part", "main/sub"])
 async def test_a_commit_works_wherever_the_git_folder_is_but_plants_nothing_there(bubblewrap, user, folder):
     shell(user, f"git init -q lib && cd lib && touch file && git add . && {GIT} commit -qm lib")
@@ -207,6 +208,7 @@ async def test_a_failure_that_the_sandbox_caused_says_so_and_no_other_does(bubbl
             assert "sandbox" not in (await sh(environment, command))[1]
 
 
+@pytest.mark.slow
 async def test_the_hint_finishes_an_install_into_an_activated_environment(bubblewrap, workspace, user, monkeypatch):
     pytest.importorskip("pip")
     shell(workspace, f"{sys.executable} -m venv --without-pip .venv")

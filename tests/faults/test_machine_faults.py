@@ -143,6 +143,7 @@ def test_of_two_processes_on_one_run_the_second_is_turned_away(cli, workspace):
     assert (workspace / "ran").read_text() == "once\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["yolo", "auto"])
 def test_a_command_that_ends_while_the_runtime_is_suspended_has_not_timed_out(cli, workspace, mode):
     if mode == "auto" and not shutil.which("bwrap"):

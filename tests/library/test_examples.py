@@ -16,6 +16,7 @@ def run_pytest(folder):
     return subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_examples_pass_and_the_regression_suite_catches_a_rule_that_is_too_wide(workspace):
     shutil.copytree(ROOT / "examples", workspace, dirs_exist_ok=True)
     done = run_pytest(workspace)

@@ -47,6 +47,7 @@ def text(value):
     return {"type": "text", "text": value}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 async def test_odd_tools_hundreds_of_tools_and_odd_results_suit_every_provider(stage, workspace, route):
     servers = stage.puppet(tools=ODD, page=3) | stage.puppet("My Server!", tools=[entry(f"t{n}") for n in range(300)])

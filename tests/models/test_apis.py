@@ -30,6 +30,7 @@ def listed(value):
     return list(map(listed, value)) if isinstance(value, list | Iterator) else value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [CLAUDE, GPT])
 async def test_each_body_is_of_its_sdks_type(runs, workspace, name):
     import PIL.Image

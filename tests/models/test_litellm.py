@@ -17,6 +17,7 @@ from tests.provider import Provider, Raw, Refusal
 ON_MESSAGES = "--model-class", "litellm", "-m", LITELLM_MESSAGES["model_name"]
 
 
+@pytest.mark.slow
 def test_the_program_prints_nothing_of_litellms(cli):
     with Provider(sh("true"), Refusal(500), "Done.") as p:
         done = cli("start", "Go.", "-yq", *ON_MESSAGES, "--base-url", p.url)
@@ -86,6 +87,7 @@ os._exit(0)  # as in a crash, nothing is cleaned up
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 def test_a_run_changes_nothing_in_its_host_and_leaves_no_process(workspace):
     (workspace / "litellm.py").write_text("raise SystemExit('A file of the workspace was imported.')")

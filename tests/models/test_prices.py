@@ -38,6 +38,7 @@ def known(name, **model):
     return describe(Config(model=ModelConfig(name, "deterministic", **model)), Secrets())[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("service_tier", [None, "flex"])
 def test_costs_agree_with_litellms_calculator(service_tier):
     with patch.dict(os.environ, SWITCHES):

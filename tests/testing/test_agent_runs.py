@@ -28,7 +28,7 @@ from runtime.testing.values import Values
 from tests.testing import shop
 from tests.testing.shop import Ledger, changed, desk, record
 
-FIRST = settings(phases=[Phase.generate], max_examples=200)
+FIRST = settings(phases=[Phase.generate], max_examples=2000)
 
 
 @pytest.fixture(autouse=True)
@@ -175,6 +175,7 @@ def test_a_crash_can_fall_on_either_side_of_a_tools_effect():
     find(runs, lambda run: lost(run) and len(run.deps.paid) < sum(p.started for p in run.past[:-1]), settings=FIRST)
 
 
+@pytest.mark.slow
 def test_a_run_can_start_from_a_recording_whose_calls_reach_the_dependencies(home):
     log = home / "runs" / record(desk(), Ledger()) / "events.jsonl"
     runs = agent_runs(desk(), Ledger, start=log, arguments={"cents": st.just(5)}, by=[])

@@ -27,6 +27,7 @@ def test_the_confirm_policy_obeys_the_laws(law):
     law(confirm_policy)
 
 
+@pytest.mark.slow
 def test_the_laws_catch_a_policy_that_trusts_a_prefix():
     def careless(case):
         return Verdict("allow" if case.action.arguments.get("command", "").startswith("ls") else "ask", "prefix")
@@ -40,6 +41,7 @@ def test_the_laws_catch_a_limit_that_can_be_stepped_over():
         laws.spending_more_never_frees_a_stopped_run(lambda p: Ruling("stop" if p.steps == 3 else "continue", "Three."))
 
 
+@pytest.mark.slow
 def test_a_failure_shrinks_to_a_small_log_that_can_be_opened(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.environments.conftest import docker, image, local, rootfs  # noqa: F401
 from tests.environments.places import containers_of
 from tests.program import call
@@ -15,6 +17,7 @@ STEPS = (
 )
 
 
+@pytest.mark.slow
 def test_a_run_in_an_image_has_a_diff_a_patch_blame_bisect_and_forks(docker, workspace, tmp_path, home):  # noqa: F811
     put(workspace, {"mine": "on this machine"})
     run = play(workspace, *STEPS, "done", environment=docker | {"workdir": "/testbed"})
@@ -36,6 +39,7 @@ def test_a_run_in_an_image_has_a_diff_a_patch_blame_bisect_and_forks(docker, wor
     assert texts(workspace) == {"mine": "on this machine"}
 
 
+@pytest.mark.slow
 def test_a_fork_goes_on_in_a_new_container_with_the_files_of_its_step(docker, workspace):  # noqa: F811
     steps = "$ echo one > a; rm from-image.txt", "$ echo two >> a; cat a; ls", "done"
     fork = runtime("fork", play(workspace, *steps, environment=docker | {"workdir": "/testbed"}), "--step", 1).strip()

@@ -60,6 +60,7 @@ def test_bisect_shows_the_step_with_its_reasoning_command_and_diff(workspace, ei
     assert "-good\n+bad" in found["diff"] and look(workspace) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["echo 2 > d/x", "mv d t; mv e d; mv t e", "chmod +x d/x", "rm -r d; ln -s e d"])
 def test_each_trial_begins_with_its_own_files_whatever_the_last_did_to_the_copy(workspace, no_sandbox, harm):
     put(workspace, {"d/x": "1", "e/x": "2"})
@@ -69,6 +70,7 @@ def test_each_trial_begins_with_its_own_files_whatever_the_last_did_to_the_copy(
     assert bisect(run, command)["step"] == 2
 
 
+@pytest.mark.slow
 def test_bisect_says_when_there_is_no_such_step(workspace, no_sandbox):
     run = play(workspace, "$ touch a", "$ touch b", "$ rm a", "done")
     assert bisect(run, "true", code=1) == {"step": None}
@@ -93,6 +95,7 @@ def python_project(workspace, environment):
     return play(workspace, "$ touch a", "$ echo 'VALUE = 2' > src/package.py", "$ touch b", "done")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [".venv", "../outside"])
 def test_bisect_works_with_an_editable_install_and_refuses_without_a_sandbox(workspace, place, request):
     needs_sandbox()
@@ -104,6 +107,7 @@ def test_bisect_works_with_an_editable_install_and_refuses_without_a_sandbox(wor
     assert "needs a sandbox" in runtime("bisect", run, "--", *command, code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlays", [True, False])
 def test_bisect_has_packages_installed_later_and_ignored_files_but_cannot_change_them(
     workspace, overlays, tmp_path, monkeypatch
@@ -169,6 +173,7 @@ def test_absolute_paths_lead_into_the_copy(workspace, request):
     assert "needs a sandbox" in runtime("rerun", run, code=2)
 
 
+@pytest.mark.slow
 def test_approvals_hold_for_ones_own_run_but_not_for_a_log_from_elsewhere(
     workspace, either, cli, tmp_path, monkeypatch
 ):

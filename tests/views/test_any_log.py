@@ -4,6 +4,7 @@ from itertools import islice
 
 import anyio
 import atif
+import pytest
 from hypothesis import given, settings
 
 from runtime.adapters.logs.codec import Codec
@@ -21,6 +22,7 @@ from runtime.view.wording import UNSAFE
 from tests.views.runs import exported
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 3)
 @given(logs())
 def test_the_inspector_agrees_with_the_core_at_every_event(events):
@@ -42,6 +44,7 @@ def test_the_inspector_agrees_with_the_core_at_every_event(events):
         assert not UNSAFE.search("".join(texts))
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 3)
 @given(logs())
 def test_it_exports_as_valid_atif_and_as_a_log_that_replays(events):

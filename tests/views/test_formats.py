@@ -39,6 +39,7 @@ async def test_atif_gives_ids_to_commands_that_came_as_text(workspace):
     assert step.tool_calls[0].tool_call_id == step.observation.results[0].source_call_id != ""
 
 
+@pytest.mark.slow
 async def test_every_prefix_of_a_run_can_be_exported(recording):
     for at in range(1, len(recording.events) + 1):
         prefix = dataclasses.replace(recording, events=recording.events[:at])

@@ -87,6 +87,7 @@ async def test_markup_stays_text_in_html(hostile):
     assert page.text.count("<img src=x.png><blink>{{ 7 * 7 }}\\x1b[2J\\u202e\n") > 50
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 async def test_chromium_finds_no_element_that_a_text_made(hostile, tmp_path):
     source = html.render(hostile)
