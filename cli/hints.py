@@ -4,6 +4,8 @@ from runtime.adapters import copies
 from runtime.cli.options import LIMIT_FLAGS, SessionOptions
 from runtime.cli.text import out, out_json
 from runtime.core.state import State
+from runtime.view.questions import picks, question_of
+from runtime.view.wording import visible
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "waiting": 4, "interrupted": 130, None: 130}
 
@@ -33,8 +35,9 @@ def resume_hint(state: State, attended: bool) -> str:
     if state.status == "done" and not attended:
         return ""
     if state.question and state.action(state.question.action) and state.status == "waiting":
-        if state.question.kind == "question":
-            return f'To answer: {resume} "ANSWER"'
+        if (asked := question_of(state)) and asked.kind == "question":
+            offers = [f"{resume} {key}  # {visible(choice.label)}" for key, choice in picks(asked).items()]
+            return "To answer: " + "\n       or: ".join([*offers, f'{resume} "ANSWER"'])
         approve, reject = (
             f"{resume} {flag} --question {state.question.seq}" for flag in ("--approve", '--reject "WHY"')
         )

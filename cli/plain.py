@@ -11,6 +11,7 @@ from runtime.errors import InputError
 from runtime.schemas import events as ev
 from runtime.schemas import updates as up
 from runtime.schemas.actions import Outcome, ToolSpec
+from runtime.view.questions import picks
 from runtime.view.updates import Updater
 from runtime.view.wording import brief, count, describe, dollars, subject, visible
 
@@ -71,7 +72,8 @@ class PlainRenderer:
             case up.Question(kind="plan"):
                 return f"[The plan:]\n{update.text}"
             case up.Question() if update.kind != "finish":
-                return f"[{update.text}]"
+                offered = (f"  {key}. {choice.label}" for key, choice in picks(update).items())
+                return "\n".join([f"[{update.text}]", *offered])
             case up.Answer():
                 verb = "Approved" if update.allow else "Rejected"
                 return f"[{verb}: {update.text}]" if update.text else f"[{verb}.]"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from runtime.app.client import RunClient
 from runtime.errors import InputError
 from runtime.schemas.updates import Choice, ChoiceKind, Question
+from runtime.view.questions import picked, picks
 from runtime.view.wording import quoted
 
 WORDS: dict[str, ChoiceKind] = {
@@ -39,6 +40,8 @@ KEPT = {
 
 def keys(question: Question) -> list[tuple[str, str]]:
     """Returns what can be typed, each with what it does."""
+    if offered := picks(question):
+        return [(key, choice.label) for key, choice in offered.items()]
     names = KEYS | {"allow": "Enter"} if question.kind == "finish" else KEYS
     return [
         (key, f"{choice.label} ({key}p: and keep that)" if choice.kind in MODES else choice.label)
@@ -48,9 +51,9 @@ def keys(question: Question) -> list[tuple[str, str]]:
 
 
 def menu(question: Question) -> dict[str, Choice]:
-    """Returns the choices of an approval or a plan, by their numbers. At other questions a number is an answer."""
+    """Returns the choices that a key or the arrows can take, by their keys."""
     if question.kind not in ("approval", "plan"):
-        return {}
+        return picks(question)
     return {str(number): choice for number, choice in enumerate(question.choices, 1)}
 
 
@@ -91,6 +94,9 @@ async def answer(
 
 
 def _choose(question: Question, text: str) -> Choice | None:
+    if question.kind == "question":
+        reply = question.choice("reply") if text else None
+        return picked(question, text) or (reply and replace(reply, text=text))
     kind = kind_of(question, text)
     if kind and (choice := question.choice(kind)):
         return replace(choice, remember=text.lower() in REMEMBERING)

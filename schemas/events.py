@@ -240,6 +240,8 @@ class ActionPaused(Record, tag="action.paused", frozen=True):
     """What the tool needs in order to go on, even in another process."""
     plan: bool = False
     """The question is a plan, to be approved."""
+    choices: tuple[str, ...] = ()
+    """Answers that the user may pick instead of typing one."""
 
 
 class ActionFinished(Record, tag="action.finished", frozen=True):

@@ -207,7 +207,7 @@ class Stop(Notice, frozen=True, kw_only=True):
 
 
 ChoiceKind = Literal[
-    "allow", "batch", "always", "project", "edits", "auto", "revise", "reject", "reply", "message", "raise"
+    "allow", "batch", "always", "project", "edits", "auto", "revise", "reject", "pick", "reply", "message", "raise"
 ]
 
 
@@ -215,9 +215,10 @@ class Choice(Struct, frozen=True):
     """One way to answer a question. A client fills in `text`, `limit` or `remember`, and changes nothing else.
 
     `batch` also allows the question's `later` actions. `always` keeps `grants` for the run, and `project` saves them
-    too. `reply` answers the model's question, `message` sends a message in place of an answer, and `raise` sets a new
-    limit. `edits` and `auto` switch to that mode, in which the action is judged again; `remember` saves it for the
-    project. At a plan, those two and `allow` approve it, and `revise` replaces it with `text` and asks again.
+    too. `reply` answers the model's question with `text`, and `pick` with its `label`, which the model wrote. `message`
+    sends a message in place of an answer, and `raise` sets a new limit. `edits` and `auto` switch to that mode, in
+    which the action is judged again; `remember` saves it for the project. At a plan, those two and `allow` approve it,
+    and `revise` replaces it with `text` and asks again.
     """
 
     kind: ChoiceKind

@@ -10,7 +10,7 @@ import anyio
 from acp import schema
 from anyio.abc import TaskGroup
 
-from runtime.app.export.markdown import prose
+from runtime.app.export.markdown import inline, prose
 from runtime.cli.acp import calls
 from runtime.cli.acp.pickers import Pickers
 from runtime.core.history import History
@@ -20,6 +20,7 @@ from runtime.engine.ports import Blobs
 from runtime.schemas import updates as up
 from runtime.schemas.messages import Image
 from runtime.view.captions import readable
+from runtime.view.questions import picks
 from runtime.view.wording import line
 
 SessionUpdate = (
@@ -92,7 +93,8 @@ class UpdateTranslator:
                 await self._user(update, past)
             case up.Question(kind="question") if self._asked != (update.action, update.text):
                 self._asked = update.action, update.text  # a change of settings asks it again
-                self.say(update.text)
+                offered = "".join(f"\n- **{key}** {inline(choice.label)}" for key, choice in picks(update).items())
+                self.say(f"{update.text}\n{offered}\n\nSend one's key, or your own answer." if offered else update.text)
             case up.Configured():
                 self._workspace = update.setup.workspace
                 if not past:

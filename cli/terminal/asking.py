@@ -16,6 +16,7 @@ from runtime.view.wording import count, describe, line, quoted, subject
 BAR = styled("┃ ", "yellow")
 TEXTS = {"edit_file": {"old": "-", "new": "+"}, "write_file": {"content": "+"}, "apply_patch": {"patch": ""}}
 """The arguments that hold a file's text, each with its diff sign."""
+HEADINGS = {"approval": "Allow this?", "plan": "Build this plan?", "question": "Pick one, or type your own answer."}
 FEWEST_ROWS = 3
 Density = Literal["spaced", "tight", "terse"]
 """How choices are set: a row each; sharing rows; or in a word each, on a screen that has room for little else."""
@@ -87,18 +88,24 @@ def choices(asked: Question, width: int, density: Density = "spaced", selected: 
     tight = density != "spaced"
     for number, (key, meaning) in enumerate(keys, 1):
         mark, style = ("❯", "bold cyan") if number == selected else (" ", "")
-        label = styled(f"{mark} {number} ", "bold cyan") + styled(f"{key}  ", "dim")
-        kind = questions.WORDS[key]
-        if density == "terse":
-            meaning = f"always {quoted(always.grants)}" if kind == "always" and (always := asked.choice(kind)) else kind
-        elif tight and kind in questions.MODES:
-            meaning = meaning.partition(":")[0]
-        entry = _clamped(wrap(styled(meaning, style), room, label), room)
+        if asked.kind == "question":
+            entry = wrap(styled(meaning, style), room, styled(f"{mark} {key}  ", "bold cyan"))
+        else:
+            label = styled(f"{mark} {number} ", "bold cyan") + styled(f"{key}  ", "dim")
+            entry = _clamped(wrap(styled(_meaning(asked, key, meaning, density), style), room, label), room)
         if tight and rows and rows[-1].cell_len + entry[0].cell_len < room:
             rows[-1] += Text(" ") + entry.pop(0)
         rows += entry
-    heading = styled("Build this plan?" if asked.kind == "plan" else "Allow this?", "bold")
+    heading = styled(HEADINGS[asked.kind], "bold")
     return _barred([heading, *rows] if tight else [Text(), heading, *rows])
+
+
+def _meaning(asked: Question, key: str, label: str, density: Density) -> str:
+    """Returns what a choice of an approval or a plan does, in as many words as there is room for."""
+    kind = questions.WORDS[key]
+    if density == "terse":
+        return f"always {quoted(always.grants)}" if kind == "always" and (always := asked.choice(kind)) else kind
+    return label.partition(":")[0] if density == "tight" and kind in questions.MODES else label
 
 
 def _barred(rows: list[Text]) -> list[Text]:

@@ -46,7 +46,8 @@ class QuestionMenu:
     @property
     def hint(self) -> str:
         """The placeholder for the prompt under the question."""
-        return "A number, ↑↓ and Enter, or type an answer. Ctrl-O opens the pager." if self._size else ""
+        how = "A number, ↑↓" if "1" in self._keys else "A letter or ↑↓,"
+        return f"{how} and Enter, or type an answer. Ctrl-O opens the pager." if self._size else ""
 
     @property
     def shows_batch(self) -> bool:
@@ -85,18 +86,22 @@ class QuestionMenu:
         return [Text(), *card.rows, *choices]
 
     @property
+    def _keys(self) -> list[str]:
+        return list(questions.menu(self.asked)) if self.asked else []
+
+    @property
     def _size(self) -> int:
-        return len(questions.menu(self.asked)) if self.asked else 0
+        return len(self._keys)
 
     def _select(self, number: int) -> None:
         self._selected = number
 
     def _take(self, _: KeyPressEvent) -> None:
-        self._editor.put(str(self._selected))
+        self._editor.put(self._keys[self._selected - 1])
         self._selected = 0
         self._editor.send()
 
     def _number(self, event: KeyPressEvent) -> None:
         self._editor.buffer.insert_text(event.data)
-        if int(event.data) <= self._size:
+        if event.data in self._keys:
             self._selected, self._due = int(event.data), time.monotonic() + ALONE_SECONDS

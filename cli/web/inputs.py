@@ -18,6 +18,7 @@ from runtime.core.state import State
 from runtime.errors import Failure, InputError, StaleAnswer
 from runtime.schemas import events as ev
 from runtime.schemas.updates import Choice, ChoiceKind, Question
+from runtime.view.questions import picks
 
 ATTEMPTS = 4
 BY = "web"
@@ -42,8 +43,10 @@ class Answer(Input, frozen=True):
     """Answers the question that was on the screen, with one of the choices that were."""
 
     question: int
-    choice: ChoiceKind
+    choice: ChoiceKind = "pick"
     text: str = ""
+    pick: int = 0
+    """Which of the answers that the model offers, from 1."""
 
 
 class Continue(Input, frozen=True):
@@ -111,9 +114,15 @@ async def _answer(client: SocketClient, given: Answer) -> None:
 
 
 def _offer(question: Question, given: Answer) -> Choice:
-    if (offer := question.choice(given.choice)) is None:
+    if (offer := _named(question, given)) is None:
         raise InputError("The question does not offer that answer.")
     return offer
+
+
+def _named(question: Question, given: Answer) -> Choice | None:
+    if given.choice == "pick":
+        return dict(enumerate(picks(question).values(), 1)).get(given.pick)
+    return question.choice(given.choice)
 
 
 async def _wake(archive: Archive, run: StoredRun, given: AnyInput) -> AnyInput | None:
@@ -181,9 +190,10 @@ async def _ask_again(archive: Archive, run: StoredRun, asked: Question, given: A
 def _has_begun(state: State, asked: Question) -> bool:
     """Whether the action has gone ahead unasked. One that paused to ask is started again first."""
     item = state.action(asked.action)
-    return item is None or (item.stage not in ("proposed", "paused") and not (asked.subagent or asked.kind == "plan"))
+    restarts = asked.subagent or asked.kind != "approval"
+    return item is None or (item.stage not in ("proposed", "paused") and not restarts)
 
 
 def _approved_by(question: Question, given: Answer) -> object:
     """Returns all that an answer to a question would approve."""
-    return question.subject or question.text, question.later, question.choice(given.choice)
+    return question.subject or question.text, question.later, _named(question, given)

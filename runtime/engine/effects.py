@@ -108,5 +108,6 @@ def reported(action: int, result: Outcome | Pause) -> ev.Input:
             result.verdict,
             result.memo,
             result.plan,
+            result.choices,
         )
     return ev.ActionFinished(action, result)

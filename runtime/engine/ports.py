@@ -115,6 +115,7 @@ class Pause:
     verdict: Verdict | None = None
     memo: dict[str, Any] = field(default_factory=dict)
     plan: bool = False
+    choices: tuple[str, ...] = ()
 
 
 class Tools(Protocol):

@@ -23,6 +23,8 @@ def question_of(state: State) -> Question | None:
     question = Question(asked.kind, asked.text, (REPLY,), asked.action, run=state.run, seq=asked.seq, time=asked.time)
     if asked.kind == "approval" and (item := state.action(asked.action)):
         return _approval(question, item, state)
+    if asked.kind == "question" and (item := state.action(asked.action)) and item.pause:
+        return replace(question, choices=(*(Choice("pick", label) for label in item.pause.choices), REPLY))
     if asked.kind == "plan":
         mode = "confirm" if state.config.agent.mode == "plan" else state.config.agent.mode
         return replace(question, choices=(Choice("allow", f"approve, and build it in {mode} mode"), *NOT_YET))
@@ -38,6 +40,21 @@ def question_of(state: State) -> Question | None:
         used = state.step if limit == "steps" else state.spend.cost
         return replace(question, choices=(*choices, STOP), limit=limit, used=used)
     return question
+
+
+def picks(question: Question) -> dict[str, Choice]:
+    """Returns the answers that the model offers, by the keys that pick them.
+
+    The keys are numbers, but letters if an answer is a number itself: among 3, 5 and 10, typing 3 must not give 10.
+    """
+    offered = [choice for choice in question.choices if choice.kind == "pick"]
+    keys = "abcdefghi" if any(choice.label.isdigit() for choice in offered) else "123456789"
+    return dict(zip(keys, offered, strict=False))
+
+
+def picked(question: Question, text: str) -> Choice | None:
+    """Returns the model's offer that a typed line names by its key."""
+    return picks(question).get(text.strip().lower())
 
 
 def with_modes(question: Question, state: State, sandbox_works: bool) -> Question:
@@ -68,7 +85,8 @@ def inputs_for(question: Question, choice: Choice) -> list[ev.Input]:
         ]
     later = question.later_ids if choice.kind == "batch" else ()
     actions = (question.action, *later) if question.action else ()
-    return [ev.UserAnswered(choice.kind != "reject", actions, choice.text, choice.grants)]
+    text = choice.label if choice.kind == "pick" else choice.text
+    return [ev.UserAnswered(choice.kind != "reject", actions, text, choice.grants)]
 
 
 def _approval(question: Question, item: OpenAction, state: State) -> Question:

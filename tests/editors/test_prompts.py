@@ -219,3 +219,13 @@ def test_it_says_so_when_no_editor_started_it_or_the_extra_is_missing(cli):
     program = "import sys; sys.modules['acp'] = None; from runtime.cli.app import main; main()"
     bare = subprocess.run([sys.executable, "-P", "-c", program, "acp"], input="", capture_output=True, text=True)
     assert bare.returncode == 2 and "pip install '.[acp]'" in bare.stderr and not bare.stdout
+
+
+async def test_a_questions_choices_are_listed_and_the_next_prompt_picks_one(workspace, home):
+    ask = call("ask_user", question="Which colour?", choices=["red", "*blue*"])
+    async with opened(workspace, *script(ask, "Blue it is.")) as editor:
+        run = await editor.new()
+        await editor.say("Paint")
+        assert "Which colour?\n\n- **1** red\n- **2** \\*blue\\*\n" in editor.said()
+        await editor.say("2")
+    assert logged(home, run, "action.finished")[0]["outcome"]["output"] == "*blue*"

@@ -148,3 +148,19 @@ def test_a_slash_command_is_one_decorated_function(cli, monkeypatch):
 
     done = cli("start", "--lines", *script("Done."), input="task\n/id\n")
     assert done.stdout == f"Done.\n{cli.logs()[0].parent.name}\n"
+
+
+def test_a_parked_question_lists_its_choices_and_a_key_picks_one(cli):
+    asks = [call("ask_user", question="Which?", choices=each) for each in (["red", "dark\nblue", "red"], ["2", "1"])]
+    bad = [call("ask_user", question="Which?", choices=each) for each in ([*"abcdefghij"], [" "], ["x" * 121])]
+    parked = cli("start", "task", "--lines", *script(*bad, *asks, asks[0], "Done."), input="1\n", code=4)
+    run = cli.logs()[0].parent.name
+    assert "[Which?]\n  1. red\n  2. dark blue\n" in parked.stderr
+    assert f"runtime resume {run} 2  # dark blue" in parked.stderr
+    assert f"runtime resume {run} b  # 1" in cli("resume", run, "2", "-q", code=4).stderr
+    cli("resume", run, "b", code=4)
+    assert cli("resume", run, "7").stdout == "Done.\n"
+    outcomes = [event["outcome"] for event in cli.events("action.finished")]
+    assert "at most 9" in outcomes[0]["error"] and all("1 to 120" in each["error"] for each in outcomes[1:3])
+    assert [each["output"] for each in outcomes[3:5]] == ["dark blue", "1"]
+    assert cli.events("user.message")[-1]["text"] == "7"

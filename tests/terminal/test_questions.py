@@ -294,3 +294,36 @@ def test_a_batch_that_is_not_all_on_screen_is_shown_in_the_pager_first(terminal,
     window.until(lambda: paged.exists() and paged.read_text())
     window.answer("Allow this?", "b")
     assert window.code() == 0 and made(workspace) == [*"abcde"]
+
+
+def test_the_models_choices_are_picked_by_key_or_arrows_and_any_other_answer_is_typed(terminal, cli):
+    colours, sizes = ["red", "!touch pwned", "[b]blue\x1b[2J"], ["3", "5", "10"]
+    asks = [
+        call("ask_user", question=f"Question {number}?", choices=choices)
+        for number, choices in enumerate([colours, colours, colours, sizes, sizes, sizes])
+    ]
+    window = terminal("start", "task", "--exit-immediately", *script(*asks, "OK."))
+    window.expect("┃   3  [b]blue\\x1b[2J")
+    window.send("1")
+    window.expect("┃ Question 1?")
+    window.send("\x1b[B\x1b[B\r")
+    window.answer("┃ Question 2?", "2 of each")
+    window.answer("┃   c  10", "3")
+    window.answer("┃ Question 4?", "c")
+    window.expect("┃ Question 5?")
+    window.send("\x1b[B\r")
+    assert window.code() == 0
+    answers = [event["outcome"]["output"] for event in cli.events("action.finished")]
+    assert answers == ["red", "!touch pwned", "2 of each", "3", "10", "3"]
+
+
+def test_a_key_typed_ahead_picks_none_of_the_models_choices(terminal, cli, workspace):
+    wait, ask = sh("until [ -e go ]; do sleep 0.05; done"), call("ask_user", question="Which?", choices=["a", "b"])
+    window = terminal("start", "task", "-y", "--exit-immediately", *script(wait, ask, "OK."))
+    window.expect("until [")
+    window.send("1")
+    window.expect("> 1")
+    (workspace / "go").touch()
+    window.answer("┃ Which?", "2")
+    assert window.code() == 0
+    assert [event["text"] for event in cli.events("user.answered")] == ["b"]

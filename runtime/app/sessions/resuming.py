@@ -10,6 +10,7 @@ from runtime.core.state import State
 from runtime.errors import InputError, StaleAnswer
 from runtime.schemas import events as ev
 from runtime.schemas.config import Setup
+from runtime.view.questions import picked, question_of
 
 
 def require_question(state: State, seq: int | None = None) -> ev.UserAsked:
@@ -42,11 +43,13 @@ def require_named(answer: tuple[bool, str] | None, question: int | None, run: st
 
 
 def as_input(state: State, message: str | ev.UserMessage, answered: bool, by: str = "") -> ev.Input:
-    """Returns the input for a message. If a call waits for words, as for an MCP server's form, it is the answer."""
+    """Returns the input for a message. It is the answer if it picks a choice, or fills an MCP server's form."""
     event = message if isinstance(message, ev.UserMessage) else ev.UserMessage(message, by=by)
-    asked = None if state.foreign or answered else state.question
-    if asked and asked.kind == "question" and (item := state.action(asked.action)) and item.memo and not event.images:
-        return ev.UserAnswered(True, (item.id,), event.text, by=event.by)
+    asked = None if state.foreign or answered else question_of(state)
+    if asked and asked.kind == "question" and (item := state.action(asked.action)) and not event.images:
+        choice = picked(asked, event.text)
+        if choice or item.memo:
+            return ev.UserAnswered(True, (item.id,), choice.label if choice else event.text, by=event.by)
     return event
 
 

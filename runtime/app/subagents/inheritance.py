@@ -103,11 +103,13 @@ def result_of(state: State, agent: str) -> Outcome | Pause:
     if state.status == "waiting" and (question := state.question):
         approval, text = question.kind == "approval", question.text
         subject = verdict = None
+        choices: tuple[str, ...] = ()
         if (item := state.action(question.action)) and item.pause:  # its own subagent asks
-            subject, verdict = item.pause.subject, item.pause.verdict
+            subject, verdict, choices = item.pause.subject, item.pause.verdict, item.pause.choices
         elif item:
             subject, verdict, text = item.action, item.verdict, f"{describe(item.action)}\n{text}"
-        return Pause(f"Subagent {agent} asks: {text}", approval, state.run, question.seq, state.spend, subject, verdict)
+        text = f"Subagent {agent} asks: {text}"
+        return Pause(text, approval, state.run, question.seq, state.spend, subject, verdict, choices=choices)
     if state.answer is not None:
         return Outcome(state.answer, child=state.run, spend=state.spend)
     error = f"The subagent did not finish ({state.status}). {state.reason}".strip()
