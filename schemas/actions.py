@@ -34,6 +34,8 @@ class ToolSpec(Data, frozen=True):
     """The values that an action is given for the arguments that its call leaves out."""
     program: bool = False
     """A program passed it in, so only the settings that the program named can spare it a question."""
+    converts: bool = False
+    """A program's validators or default factories may change its arguments. A verdict holds the result."""
 
 
 class Action(Data, frozen=True):
@@ -60,6 +62,8 @@ class Verdict(Data, frozen=True):
     reason: str = ""
     grants: tuple[str, ...] = ()
     """For an ask: the rules that "always" would keep."""
+    arguments: dict[str, Any] | None = None
+    """The arguments that were judged, if the tool converts them. The runtime fills this in."""
 
 
 class PlanStep(Data, frozen=True):

@@ -259,7 +259,7 @@ class Question(Item, frozen=True):
     turn: TurnTotals | None = None
     """For a proposal to finish."""
     later_ids: tuple[int, ...] = ()
-    """The ids of the `later` actions. A call between them that cannot run is left out."""
+    """The ids of the `later` actions. Calls that cannot run, or whose arguments will be converted, are left out."""
     run: str = ""
 
     def choice(self, kind: ChoiceKind) -> Choice | None:

@@ -30,7 +30,11 @@ class CheckingPolicies(Policies, frozen=True):
         except Exception as error:
             log.exception("A validator of the tool %s raised.", case.action.tool)
             return Verdict("deny", RULE, f"checking its arguments raised {type(error).__name__}")
-        return super().confirm(replace(case, action=action, past=_CheckedPast(case.past, self.tools())))
+        converts = (tool := self.tools().get(action.tool)) and tool.spec.converts
+        if converts and case.checked is not None:  # a default factory may give another value each time
+            action = Action(action.tool, case.checked)
+        verdict = super().confirm(replace(case, action=action, past=_CheckedPast(case.past, self.tools())))
+        return replace(verdict, arguments=action.arguments if converts else None)
 
     def exit(self, progress: Progress) -> Ruling:
         """Returns the ruling on a run whose past is checked."""
@@ -57,7 +61,9 @@ class _CheckedPast(Sequence[PastAction]):
         return repr(list(self))
 
     def _as_checked(self, past: PastAction) -> PastAction:
-        if (tool := self._tools.get(past.action.tool)) and tool.converts:
+        if past.checked is not None:
+            return replace(past, action=Action(past.action.tool, past.checked))
+        if (tool := self._tools.get(past.action.tool)) and tool.spec.converts:
             with suppress(Exception):  # it was refused, or the tool has changed since: it stays as it was sent
                 return replace(past, action=_checked(past.action, self._tools))
         return past

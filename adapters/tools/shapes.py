@@ -64,13 +64,22 @@ def as_given(value: object) -> Any:
     return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_fields))
 
 
+def attributes(value: Any) -> dict[str, str]:
+    """Returns the attributes of a model, a struct or a dataclass, by their names in its schema. Others have none."""
+    if hasattr(type(value), "model_fields"):
+        aliases = {name: field.validation_alias for name, field in type(value).model_fields.items()}
+        return {alias if isinstance(alias := aliases.get(name), str) else name: name for name, _ in value}
+    if isinstance(value, msgspec.Struct):
+        return dict(zip(value.__struct_encode_fields__, value.__struct_fields__, strict=True))
+    return {field.name: field.name for field in dataclasses.fields(value)} if dataclasses.is_dataclass(value) else {}
+
+
 def _fields(value: Any) -> object:
     if not hasattr(type(value), "model_fields"):
         return str(value)
     if value.__pydantic_root_model__:
         return value.root
-    names = {name: field.validation_alias for name, field in type(value).model_fields.items()}
-    return {alias if isinstance(alias := names.get(name), str) else name: field for name, field in value}
+    return dict(zip(attributes(value), dict(value).values(), strict=True))
 
 
 def _encodable(value: Any) -> object:

@@ -13,6 +13,7 @@ import anyio
 import msgspec
 
 from runtime.adapters.tools.context import Context
+from runtime.adapters.tools.pinning import pinned
 from runtime.adapters.tools.shapes import Schema, Shape, as_given, shape_of, to_json, without_null
 from runtime.core.replies.dialect import PORTABLE_NAME
 from runtime.core.state import State
@@ -40,8 +41,6 @@ class Tool:
     """It takes a `Context` of some type of dependencies, which None is not."""
     check: Callable[[dict[str, Any]], dict[str, Any]] = dict
     """Returns a call's arguments as the function would get them, in JSON; or raises `ToolError`."""
-    converts: bool = False
-    """`check` may change arguments that fit the schema."""
 
     def __call__(self, context: Context, arguments: dict[str, Any]) -> Awaitable[Outcome | Pause]:
         """Carries out a call with the model's arguments."""
@@ -121,6 +120,8 @@ def as_tool(function: Callable[..., Any], external: bool = False, program: bool 
 
     async def call(context: Context, given: dict[str, Any]) -> Outcome | Pause:
         values = _checked(given, shapes, defaults)
+        if program and given is context.item.action.arguments and (judged := context.item.checked):
+            values |= {key: pinned(values[key], judged[key], key) for key in converted & set(values) & set(judged)}
         seconds = timeout or (_default_timeout(context.state) if program else None)
         with anyio.move_on_after(seconds):
             return _as_result(await invoke(context, values))
@@ -131,8 +132,9 @@ def as_tool(function: Callable[..., Any], external: bool = False, program: bool 
         return given | {key: as_given(value) for key, value in values.items() if key in converted}
 
     converted = {key for key, shape in shapes.items() if shape.converts and key not in declared["paths"]}
+    declared["converts"] = program and bool(converted)
     spec = ToolSpec(name, description, schema, external=external, defaults=filled, program=program, **declared)
-    return Tool(spec, call, any(map(_needs_deps, contexts.values())), check, bool(converted))
+    return Tool(spec, call, any(map(_needs_deps, contexts.values())), check)
 
 
 def describe(docstring: str) -> tuple[str, dict[str, str]]:

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from acp import schema
+from msgspec.structs import replace
 
 from runtime.app.export.markdown import fenced, inline
 from runtime.core.patch_format import named_paths
@@ -34,6 +35,8 @@ def proposed(item: ActionItem, workspace: str) -> schema.ToolCallStart:
 
 def asked(item: ActionItem, question: Question, workspace: str) -> schema.ToolCallUpdate:
     """Returns the call for a permission request: the whole action, since a title is truncated, and why it asks."""
+    if question.subject and not question.subagent:
+        item = replace(item, action=question.subject)
     call = schema.ToolCallUpdate(**proposed(item, workspace).model_dump(exclude={"session_update"}))
     changes, subject = _changes(question, workspace), question.subject
     if question.kind == "plan":

@@ -83,7 +83,7 @@ def _start_action(state: State, history: History, policies: Policies) -> ev.Deci
     if item is None or item.facts is None:
         return None
     grants = state.grants + state.config.policy.grants
-    case = Case(item.action, item.facts, state.setup, grants, Past(history.past, state, item), state.step)
+    case = Case(item.action, item.facts, state.setup, grants, Past(history.past, state, item), state.step, item.checked)
     if item.failed_edit and writes(case):
         return ev.ActionSkipped(item.id, AFTER_FAILED_EDIT.format(item.failed_edit))
     if item.verdict is None:

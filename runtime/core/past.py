@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
-from typing import Literal, Self, overload
+from typing import Any, Literal, Self, overload
 
 from msgspec import Struct
 
@@ -26,6 +26,8 @@ class PastAction(Struct, frozen=True, gc=False):
     step: int = 0
     by: str = ""
     """Who answered the question about it, if that is known."""
+    checked: dict[str, Any] | None = None
+    """Its arguments as they were judged, if its tool converts them."""
 
     @property
     def failed(self) -> bool:
@@ -38,7 +40,7 @@ class PastAction(Struct, frozen=True, gc=False):
         answer = item.approval if item.started else item.answer
         decision = item.verdict.decision if item.verdict else None
         approved, by = bool(answer and answer.allow), answer.by if answer else ""
-        return cls(item.action, decision, approved, item.started, item.outcome, step, by)
+        return cls(item.action, decision, approved, item.started, item.outcome, step, by, item.checked)
 
 
 class Past(Sequence[PastAction]):

@@ -50,6 +50,13 @@ class OpenAction(Struct, frozen=True, gc=False):
     started: bool = False
     approval: ev.UserAnswered | None = None
     """The yes with which it started."""
+    checked: dict[str, Any] | None = None
+    """Its converted arguments, fixed by its first verdict: they are what is asked about, and what the tool gets."""
+
+    @property
+    def subject(self) -> Action:
+        """The action as its tool will get it."""
+        return self.action if self.checked is None else Action(self.action.tool, self.checked)
 
 
 class Finish(Struct, frozen=True):

@@ -96,9 +96,10 @@ def _approval(question: Question, item: OpenAction, state: State) -> Question:
         question = replace(question, subject=item.pause.subject, subagent=subagent)
     else:
         verdict = item.verdict
-        question = replace(question, subject=item.action)
+        question = replace(question, subject=item.subject)
         waiting = (other for other in state.actions if other.by == "model" and other.stage == "proposed")
-        later = {other.id: other.action for other in waiting if other.id > item.id and not other.cancelled}
+        known = (other for other in waiting if not ((tool := state.setup.tool(other.action.tool)) and tool.converts))
+        later = {other.id: other.action for other in known if other.id > item.id and not other.cancelled}
         if later and sum(len(describe(action)) for action in later.values()) <= BATCH_CHARS:
             question = replace(question, later=tuple(later.values()), later_ids=tuple(later))
             choices.append(Choice("batch", f"allow the batch of {len(later) + 1}"))

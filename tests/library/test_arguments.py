@@ -2,9 +2,12 @@
 
 import asyncio
 import datetime
+import itertools
+import uuid
 from dataclasses import dataclass, field
 from typing import Annotated
 
+import msgspec
 import pydantic
 import pytest
 
@@ -138,3 +141,69 @@ async def test_a_value_of_the_wrong_type_is_refused_and_changes_nothing():
                 await request
             assert type(raised.value) is InputError
     assert ([(run.id, run.question.seq) for run in await runtime.runs()], bank.paid) == ([("open", seq)], [])
+
+
+async def test_a_question_shows_the_checked_arguments_and_no_batch_covers_unchecked_ones():
+    twice = {"calls": call("send", **GIVEN)["calls"] * 2}
+    async with desk(twice, "Done.", tools=[clerk(got := [])]).start("Go.", attended=True) as run:
+        await run.rest()
+        asked = await run.client.question()
+        await run.client.answer(asked, asked.choice("allow"))
+        await run.rest()
+    assert asked.subject.arguments["mail"] == {"To": "ceo@x", "cc": ["boss@x"]}
+    assert [asked.subject.arguments] == got and asked.choice("batch") is None
+
+
+SERIALS = itertools.count()
+
+
+class Stamp(msgspec.Struct, frozen=True, rename="camel"):
+    made_at: datetime.datetime = msgspec.field(default_factory=datetime.datetime.now)
+
+
+@dataclass
+class Line:
+    serial: int = 0
+
+    def __post_init__(self):
+        self.serial = next(SERIALS)
+
+
+class Order(pydantic.BaseModel, frozen=True):
+    cents: Dollars
+    lines: dict[str, list[Line]]
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4, alias="Id")
+
+
+async def test_values_that_differ_each_time_run_as_they_were_shown_even_after_a_resume():
+    got, seen = [], []
+
+    def place(order: Order, stamp: Stamp) -> None:
+        """Place an order."""
+        assert (type(order.id), type(stamp.made_at)) == (uuid.UUID, datetime.datetime)
+        shown = {"cents": order.cents, "lines": {"a": [vars(order.lines["a"][0])]}, "Id": str(order.id)}
+        got.append({"order": shown, "stamp": {"madeAt": stamp.made_at.isoformat()}})
+
+    def confirm(case):
+        seen.append((*case.past, case)[0].action.arguments)
+        return Verdict("ask", "always")
+
+    placing = call("place", order={"cents": 3, "lines": {"a": [{}]}}, stamp={})
+    agent = desk(placing, placing, "Done.", tools=[place], confirm=confirm)
+    await agent.arun("Go.", id="order")
+    (asked,) = (run.question for run in await runtime.runs())
+    await rested(agent.resume("order", answer=(True, ""), question=asked.seq))
+    assert got == [asked.subject.arguments] and got[0]["order"]["cents"] == 300 and seen == got * 3
+
+
+async def test_a_call_whose_approved_values_cannot_be_had_again_is_not_made():
+    @dataclass
+    class Crowd:
+        people: list[int] = field(default_factory=lambda: [0] * next(SERIALS))
+
+    def invite(crowd: Crowd) -> None:
+        """Invite them."""
+        raise AssertionError
+
+    agent = desk(call("invite", crowd={}), "Done.", tools=[invite], confirm=lambda _: Verdict("allow", "all"))
+    assert "`crowd.people` now comes out otherwise" in results(await agent.arun("Go."))[0]

@@ -107,7 +107,7 @@ def result_of(state: State, agent: str) -> Outcome | Pause:
         if (item := state.action(question.action)) and item.pause:  # its own subagent asks
             subject, verdict, choices = item.pause.subject, item.pause.verdict, item.pause.choices
         elif item:
-            subject, verdict, text = item.action, item.verdict, f"{describe(item.action)}\n{text}"
+            subject, verdict, text = item.subject, item.verdict, f"{describe(item.subject)}\n{text}"
         text = f"Subagent {agent} asks: {text}"
         return Pause(text, approval, state.run, question.seq, state.spend, subject, verdict, choices=choices)
     if state.answer is not None:

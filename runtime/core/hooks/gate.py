@@ -31,6 +31,7 @@ def verdict(item: OpenAction, case: Case, confirm: Callable[[Case], Verdict]) ->
     own, said = confirm(case), item.hook_verdict
     if said is None or own.decision == "deny":
         return own
+    said = replace(said, arguments=own.arguments)
     if said.decision != "allow":
         return said
     if own.decision == "allow" or item.action.arguments.get("outside"):  # only a person lets it leave the sandbox

@@ -1,6 +1,7 @@
 """A confirm policy's input, and builders of verdicts that stay short in the log."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -22,6 +23,8 @@ class Case(Struct, frozen=True):
     past: Sequence[PastAction] = ()
     """The run's earlier actions, oldest first. Neither a compaction nor a rewind takes any out."""
     step: int = 0
+    checked: dict[str, Any] | None = None
+    """The converted arguments that an earlier verdict on this action has fixed."""
 
     @property
     def mode(self) -> Mode:

@@ -33,7 +33,9 @@ def observe(state: State, event: ev.FactsObserved) -> State:
 
 def judge(state: State, event: ev.ActionJudged) -> State:
     """Gives an action its verdict."""
-    return put(state, replace(_at(state, event.action, "proposed"), verdict=event.verdict))
+    return put(
+        state, replace(_at(state, event.action, "proposed"), verdict=event.verdict, checked=event.verdict.arguments)
+    )
 
 
 def ask(state: State, event: ev.UserAsked) -> State:

@@ -73,7 +73,7 @@ def _amended(item: OpenAction, call: ev.HooksCalled, said: HookAnswer) -> OpenAc
     if said.decision:
         item = replace(item, verdict=None, hook_verdict=Verdict(said.decision, f"hook {call.event}", said.reason))
     if said.arguments is not None:
-        item = replace(item, action=Action(item.action.tool, said.arguments), facts=None, verdict=None)
+        item = replace(item, action=Action(item.action.tool, said.arguments), facts=None, verdict=None, checked=None)
     if item.answer and item.answer.allow and (said.arguments is not None or said.decision == "ask"):
         return replace(item, answer=None)  # a yes to the whole batch was given without seeing this
     return item
