@@ -303,15 +303,15 @@ def test_the_models_choices_are_picked_by_key_or_arrows_and_any_other_answer_is_
         for number, choices in enumerate([colours, colours, colours, sizes, sizes, sizes])
     ]
     window = terminal("start", "task", "--exit-immediately", *script(*asks, "OK."))
-    window.expect("┃   3  [b]blue\\x1b[2J")
-    window.send("1")
-    window.expect("┃ Question 1?")
-    window.send("\x1b[B\x1b[B\r")
+    window.see("┃   3  [b]blue\\x1b[2J")
+    window.press("1")
+    window.see("┃ Question 1?")
+    window.press("\x1b[B\x1b[B\r")
     window.answer("┃ Question 2?", "2 of each")
     window.answer("┃   c  10", "3")
     window.answer("┃ Question 4?", "c")
-    window.expect("┃ Question 5?")
-    window.send("\x1b[B\r")
+    window.see("┃ Question 5?")
+    window.press("\x1b[B\r")
     assert window.code() == 0
     answers = [event["outcome"]["output"] for event in cli.events("action.finished")]
     assert answers == ["red", "!touch pwned", "2 of each", "3", "10", "3"]
@@ -320,9 +320,9 @@ def test_the_models_choices_are_picked_by_key_or_arrows_and_any_other_answer_is_
 def test_a_key_typed_ahead_picks_none_of_the_models_choices(terminal, cli, workspace):
     wait, ask = sh("until [ -e go ]; do sleep 0.05; done"), call("ask_user", question="Which?", choices=["a", "b"])
     window = terminal("start", "task", "-y", "--exit-immediately", *script(wait, ask, "OK."))
-    window.expect("until [")
-    window.send("1")
-    window.expect("> 1")
+    window.see("until [")
+    window.press("1")
+    window.see("> 1")
     (workspace / "go").touch()
     window.answer("┃ Which?", "2")
     assert window.code() == 0
