@@ -16,6 +16,7 @@ from msgspec import Struct
 from runtime import __version__
 from runtime.adapters.logs.blobs import referred_to
 from runtime.core.fold import state_of
+from runtime.core.state import child_id
 from runtime.schemas import events as ev
 from runtime.schemas.updates import Question
 from runtime.view.questions import question_of
@@ -43,6 +44,9 @@ class RunSummary(Struct, frozen=True):
     agent: str = ""
     """The name of the program's agent that it belongs to."""
     question: Question | None = None
+    imported: bool = False
+    continued_as: str = ""
+    """The run that carries on from it, once its best of N has landed."""
 
 
 class Outline(Struct, frozen=True):
@@ -56,27 +60,33 @@ class Outline(Struct, frozen=True):
     children: set[str]
     risked: bool
     """A rewind removed content that may be the user's."""
+    delegated: set[str]
+    """The subagents that it started itself, even those still at work. A fork's `children` hold its origin's too."""
 
 
 def outline(run: str, events: Sequence[ev.Event]) -> Outline:
     """Computes a run's outline from its events."""
-    state, trees, children = state_of(events), set(), set()
+    state, trees, children = state_of(events), set(), dict[str, int]()
     for event in events:
         match event:
             case ev.SnapshotTaken(tree=tree) | ev.RewindStarted(after=tree):
                 trees.add(tree)
             case ev.ActionPaused():
-                children.add(event.child)
+                children[event.child] = event.action
             case ev.ActionFinished():
-                children.add(event.outcome.child)
+                children[event.outcome.child] = event.action
     parent = state.forked_from if state.forked_from and state.forked_from[0] != run else None  # an import has none
     summary = RunSummary(
         run, state.status or ("waiting" if state.question else "running"), state.step, state.spend.total, state.title,
         state.config.environment.cwd, state.time, _branch(events), state.role, parent, state.reason,
         agent=state.setup.program, question=question_of(state),
+        imported=state.foreign or bool(state.forked_from and not parent),
     )  # fmt: skip
     risked = any(type(event) is ev.RewindStarted and event.forced for event in events)
-    return Outline(summary, state.status is not None, referred_to(events), trees - {""}, children - {""}, risked)
+    delegated = {child for child, action in children.items() if child == child_id(run, action)}
+    delegated |= {child_id(run, item.id) for item in state.actions if item.action.tool == "delegate"}
+    stopped, blobs = state.status is not None, referred_to(events)
+    return Outline(summary, stopped, blobs, trees - {""}, set(children) - {""}, risked, delegated)
 
 
 def unheld(summary: RunSummary) -> RunSummary:

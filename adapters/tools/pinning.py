@@ -30,9 +30,7 @@ def pinned(value: Any, judged: Any, path: str) -> Any:
             changed = (key for key in names if now.get(key) != judged.get(key))
             parts = {names[key]: pinned(getattr(value, names[key]), judged[key], f"{path}.{key}") for key in changed}
             return _with(value, parts)
-        case list(), list() if isinstance(value, set | frozenset) and sorted(map(repr, now)) == sorted(
-            map(repr, judged)
-        ):
+        case list(), list() if isinstance(value, set | frozenset) and {*map(repr, now)} == {*map(repr, judged)}:
             return value  # each process has its own order
         case list(), list() if len(now) == len(judged) and type(value) in (list, tuple):
             return type(value)(pinned(part, judged[at], f"{path}[{at}]") for at, part in enumerate(value))

@@ -113,6 +113,11 @@ async def stop(run: str, archive: Archive) -> None:
 def _conclude(state: State) -> int:
     """Says what to type next, and returns the exit code."""
     if state.status is None and not state.question:
+        if state.role == "hosted":
+            raise Failure(
+                f"Run {state.run} has not stopped, and its program's host carries it on, now or when it next runs."
+                f" To watch it: runtime show {state.run} --follow"
+            )
         raise Failure(f"The process that had run {state.run} open died. To carry on: runtime resume {state.run}")
     if state.status is None:  # it asks, as a run with no terminal would have stopped
         state = replace(state, status="limit" if state.limit else "waiting")

@@ -17,6 +17,7 @@ from runtime.cli.hosting.headless import Headless
 from runtime.cli.options import SessionOptions
 from runtime.cli.questions import login_name
 from runtime.cli.text import say
+from runtime.core.fold import state_of
 from runtime.errors import Failure, InputError
 from runtime.schemas import events as ev
 
@@ -55,6 +56,8 @@ async def resume(
     question: int | None,
 ) -> int:
     """Hands the run to a worker, shows it until it rests, and returns the exit code."""
+    if state_of(await Archive().store.read(run)).role == "hosted":
+        raise InputError(f"Run {run} belongs to a program's host. Answer it or carry it on from there.")
     environment = merged(layers).get("environment")
     if options.lines or options.output or (isinstance(environment, dict) and "cwd" in environment):
         raise InputError(

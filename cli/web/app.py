@@ -11,7 +11,7 @@ import msgspec
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp
 
@@ -28,7 +28,7 @@ from runtime.cli.web.compare import compare
 from runtime.cli.web.files import step_diff, tree_at
 from runtime.cli.web.guard import LOCKED_DOWN, Access, Guard
 from runtime.cli.web.listing import MAX_ROWS, listing
-from runtime.cli.web.runs import NotFound, RunCache, StoredRun
+from runtime.cli.web.runs import NotFound, RunCache, StoredRun, parent_of
 from runtime.cli.web.stream import EventStream, LiveOutput, Parts
 from runtime.cli.web.views import STEPS_SHOWN, Address, RunView, require_step
 from runtime.errors import Failure, InputError, StaleAnswer
@@ -77,6 +77,7 @@ class Site:
             shown = None if deferred else await self._pane(view)
         except Failure as error:
             problem = str(error)
+        await view.load_preview()
         return self._page("run.jinja", view=view, shown=shown, problem=problem)
 
     async def run_events(self, request: Request) -> Response:
@@ -91,11 +92,16 @@ class Site:
             parts = {"draft": self._part("draft", view, output)}
             if drawn != (now := (view.stored, view.transcript.state.seq, view.live, view.offered)):
                 drawn = now
+                await view.load_preview()
                 parts |= {name: self._part(name, view) for name in ("head", "bars", "feed", "dock")}
             return parts
 
         beside = [output.follow] if _address(request).step is None else []
         return EventStream(draw, SLOW_POLL_SECONDS if stored.on_cluster else POLL_SECONDS, self._stopping, *beside)
+
+    async def parent(self, request: Request) -> Response:
+        """Leads from a subagent's run to the one that it works for."""
+        return RedirectResponse(f"{self._base}/runs/{await parent_of(self._archive, request.path_params['run'])}")
 
     async def request_json(self, request: Request) -> Response:
         """Returns a step's messages and tools, byte for byte."""
@@ -208,7 +214,7 @@ def application(archive: Archive, access: Access, stopping: Callable[[], bool]) 
     pages: dict[str, Callable[[Request], Awaitable[Response]]] = {
         "/": site.run_list, "/events": site.run_list_events, "/report": site.report, "/static/{name}": site.static,
         "/runs/{run}": site.run, "/runs/{run}/events": site.run_events, "/runs/{run}/compare": site.compare,
-        "/runs/{run}/request.json": site.request_json,
+        "/runs/{run}/request.json": site.request_json, "/runs/{run}/parent": site.parent,
     }  # fmt: skip
     posts = {"input": site.input, "fork": site.fork, "preview": site.preview, "rewind": site.rewind}
     routes = [Route(path, handler) for path, handler in pages.items()]

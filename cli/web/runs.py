@@ -67,11 +67,16 @@ class StoredRun:
         first = starts[last - steps - 1] if last > steps else 1
         return excerpt_of(events, first, starts[last] - 1 if last < len(starts) else len(events)), None
 
+    @property
+    def continued_as(self) -> str:
+        """The run that carries on from this one, if its best of N has landed."""
+        return copies.landed_as(self._log)
+
     def why_read_only(self, state: State) -> str:
         """Returns why the page cannot carry this run on or rewind it, or nothing if it can."""
         if self.damage:
             return "This log is damaged, so only the part before the damage is shown. A fork saves that part."
-        if self.on_cluster:
+        if self.on_cluster and state.role != "hosted":
             return f"This run is the cluster's. To carry it on: runtime resume {self.id}"
         if state.foreign:
             return f"This run was imported, so it is untrusted. To carry it on in a folder: runtime resume {self.id}"
@@ -81,9 +86,18 @@ class StoredRun:
             return "This run belongs to a program, which has its tools. Answer it or carry it on from there."
         if copies.has_best_of(self.id):
             return f"This run's task went to a best of N, which is unfinished. If it stopped: runtime resume {self.id}"
-        if continued := copies.landed_as(self._log):
+        if continued := self.continued_as:
             return f"This run's task went to a best of N, whose winner has landed. It goes on as run {continued}."
         return ""
+
+
+async def parent_of(archive: Archive, run: str) -> str:
+    """Returns the run that started a subagent, whose own log does not name it."""
+    for other in await archive.store.runs():
+        with suppress(InputError):  # a damaged log
+            if run in (await archive.outline(other)).delegated:
+                return other
+    raise NotFound(f"No stored run has delegated to run {run}.")
 
 
 class RunCache:

@@ -5,16 +5,23 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import quote, urlencode
 
+import anyio
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from runtime.adapters import folders
+from runtime.adapters.environments.local import Local
+from runtime.adapters.environments.protocol import Site
+from runtime.adapters.secrets.keys import Secrets
+from runtime.adapters.tools.filesystem.previews import preview
+from runtime.app.environments import ON_THIS_MACHINE
 from runtime.app.travel.index import LogIndex
 from runtime.app.travel.moments import active_rewinds
 from runtime.cli.web.runs import NotFound, StoredRun
 from runtime.core.state import State
-from runtime.schemas.updates import ModelCall, Question
+from runtime.schemas.updates import ModelCall, Preview, Question
 from runtime.view import captions
-from runtime.view.questions import question_of, with_modes
+from runtime.view.questions import EDITORS, question_of, with_modes
 from runtime.view.transcript import Entry, Transcript
 
 STEPS_SHOWN = 20
@@ -58,6 +65,22 @@ class RunView:
     """A process has the run open."""
     offered: Question | None = None
     """A question as that process offers it, with all its choices and its preview."""
+    preview: Preview | None = None
+    """What the write that a parked run asks about would do."""
+
+    async def load_preview(self) -> None:
+        """Reads the files that a parked run's question is about, if they are on this machine."""
+        config, asked = self.transcript.state.config, None if self.live or self.read_only else self.question
+        if (
+            asked
+            and asked.subject
+            and asked.subject.tool in EDITORS
+            and config.environment.environment_class in ON_THIS_MACHINE
+        ):
+            secrets = await anyio.to_thread.run_sync(Secrets, config)
+            await secrets.refresh()
+            files = Local(Site(self.stored.id, config, {}, folders.home()))
+            self.preview = await preview(asked.subject, files, config.policy, secrets.mask)
 
     @property
     def step(self) -> int:
@@ -80,6 +103,8 @@ class RunView:
         state = self.transcript.state
         if self.stored.damage:
             return "damaged"
+        if self.stored.continued_as:
+            return "landed"
         if state.status:
             return captions.status(self.transcript)
         if state.question:
@@ -96,7 +121,8 @@ class RunView:
             return None
         if self.live:
             return self.offered if self.offered and self.offered.seq == asked.seq else asked
-        return parked_question(self.transcript.state)
+        parked = parked_question(self.transcript.state)
+        return parked and replace(parked, preview=self.preview)
 
     @property
     def can_undo(self) -> bool:

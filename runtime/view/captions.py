@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from runtime.core.checklist import as_text
 from runtime.schemas.actions import Action
 from runtime.schemas.updates import ActionItem, ModelCall
 from runtime.view.caching import hit_rate
@@ -93,6 +94,11 @@ def call(action: Action) -> tuple[str, dict[str, str]]:
         long.pop("command", None)
     short = {name: value for name, value in action.arguments.items() if name not in long}
     return describe(Action(action.tool, short)).rstrip(), long
+
+
+def checklist(item: ActionItem) -> str:
+    """Returns the checklist that an action has set, if any. It says what the arguments do, and more readably."""
+    return as_text(item.outcome.checklist or ()) if item.outcome else ""
 
 
 def judgement(item: ActionItem) -> str:

@@ -11,6 +11,7 @@ BATCH_CHARS = 4000
 """One answer covers no more than a person will read."""
 RAISABLE = {"steps": "step_limit", "cost": "cost_limit"}
 """The limits that an answer can raise, each with its setting."""
+EDITORS = "write_file", "edit_file", "apply_patch"
 REPLY = Choice("reply", "the answer")
 STOP = Choice("reject", "stop")
 NOT_YET = Choice("revise", "edit the plan"), Choice("reject", "keep planning; or type what to change")
@@ -66,7 +67,7 @@ def with_modes(question: Question, state: State, sandbox_works: bool) -> Questio
             offers.append(Choice("auto", "approve, and build it in auto mode: in a sandbox"))
     if question.kind == "plan":
         return replace(question, choices=(question.choices[0], *offers, *NOT_YET))
-    if mode == "confirm" and question.subject and question.subject.tool in ("write_file", "edit_file", "apply_patch"):
+    if mode == "confirm" and question.subject and question.subject.tool in EDITORS:
         offers.append(Choice("edits", "switch to edits mode: edits go ahead"))
     if mode in ("confirm", "edits") and sandbox_works:
         offers.append(Choice("auto", "switch to auto mode: work in a sandbox"))

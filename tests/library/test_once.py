@@ -235,3 +235,15 @@ async def test_a_host_that_closes_leaves_every_run_for_the_next_one(monkeypatch,
         group.start_soon(open_once_closed, host)
     async with agent.host(deps=gate) as host:
         assert [(await host.wait(run)).state.status for run in runs] == ["done"] * len(runs)
+
+
+async def test_the_command_line_says_that_a_hosted_run_is_its_hosts(database, cli, monkeypatch):  # noqa: F811
+    gate = Gate()
+    async with worker().host(deps=gate, limit=1, database=database) as host:
+        await host.submit("Go.", id="running")
+        await until(lambda: gate.inside)
+        await host.submit("Go.", id="queued")
+        if database:
+            monkeypatch.setenv("RUNTIME_CLUSTER", database)
+        said = cli("resume" if database else "attach", "queued", code=2 if database else 1).stderr
+    assert "program's host" in said

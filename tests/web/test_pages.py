@@ -156,7 +156,21 @@ async def test_a_run_whose_best_of_n_has_landed_is_not_done_again(web, cli):
     dock = (await page(web, f"/runs/{done['run']}")).select_one("#dock")
     assert done["continued"] in dock.get_text() and not dock.select("form")
     assert (await web.post(f"/runs/{done['run']}/input", json={"do": "continue", "key": "k" * 8})).status_code == 400
-    assert "attempt" in texts(await page(web, "/"), ".meta span")
+    listed = await page(web, "/")
+    assert "attempt" in texts(listed, ".meta span") and texts(listed, f"#run-{done['run']} .pill") == ["landed"]
+    (row,) = (row for row in cli("list").stdout.splitlines() if row.startswith(done["run"]))
+    assert row.split()[1] == "landed" and f"(goes on as {done['continued']})" in row
+
+
+async def test_an_imported_run_is_marked_in_both_lists(web, make, cli, tmp_path):
+    cli("export", await make("Done."), "--format", "bundle", "-o", tmp_path / "a.run.zip")
+    assert "(imported)" not in cli("list", "--all").stdout
+    cli("import", tmp_path / "a.run.zip")
+    assert (
+        cli("list", "--all").stdout.count("(imported)")
+        == texts(await page(web, "/"), ".meta span").count("imported")
+        == 1
+    )
 
 
 async def test_bad_addresses_and_bodies_are_explained(web, make, home):
