@@ -14,7 +14,7 @@ import pytest
 import runtime
 from runtime import InputError, Ruling, Verdict, tool
 from tests.library.desk import Bank, answer, desk, pay, rested, results
-from tests.program import call
+from tests.program import call, scripted
 
 pytestmark = pytest.mark.anyio
 
@@ -207,3 +207,22 @@ async def test_a_call_whose_approved_values_cannot_be_had_again_is_not_made():
 
     agent = desk(call("invite", crowd={}), "Done.", tools=[invite], confirm=lambda _: Verdict("allow", "all"))
     assert "`crowd.people` now comes out otherwise" in results(await agent.arun("Go."))[0]
+
+
+@pytest.mark.parametrize("asker", ["hook", "subagent"])
+async def test_a_hooks_and_a_subagents_question_show_the_checked_arguments(asker, workspace):
+    sending, got = call("send", **GIVEN), []
+    if asker == "hook":
+        says = """echo '{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "ask"}}'"""
+        hooks = {"PreToolUse": [{"hooks": [{"command": says}]}]}
+        settings = scripted(sending, "Done.", agent={"mode": "yolo"}, hooks=hooks)
+    else:
+        helper = {"description": "Sends.", "model": {"outputs": [sending, "Sent."]}}
+        settings = scripted(call("delegate", agent="helper", task="Send."), "Done.", agents={"helper": helper})
+    agent = runtime.Agent(settings, {"environment": {"cwd": str(workspace)}}, tools=[clerk(got)])
+    async with agent.start("Go.", attended=True) as run:
+        await run.rest()
+        asked = await run.client.question()
+        await run.client.answer(asked, asked.choice("allow"))
+        await run.rest()
+    assert [asked.subject.arguments] == got and got[0]["cents"] == 300 and "CEO" not in asked.text

@@ -240,3 +240,15 @@ def test_a_parked_run_is_approved_a_limit_is_raised_and_a_batch_has_its_report(c
     page.fill(".asking [name=text]", "5")
     answer(page, "Raise the limit")
     expect(page.locator("#feed")).to_contain_text("Finished.")
+
+
+def test_a_live_runs_choice_is_picked_with_a_click_and_never_by_enter(cli, tab):
+    run, log = detached(cli, call("ask_user", question="Which?", choices=["red", "blue"]), "Done.")
+    wait_for(lambda: logged(log, "user.asked"))
+    page = tab(f"/runs/{run}")
+    page.wait_for_timeout(ARMING_MS)
+    page.press(".asking [name=text]", "Enter")
+    expect(page.locator("#toast")).to_contain_text("Type the answer first")
+    answer(page, "blue")
+    expect(page.locator("#feed")).to_contain_text("Done.")
+    assert [event["text"] for event in logged(log, "user.answered") if event.get("actions")] == ["blue"]
