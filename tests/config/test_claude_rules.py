@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runtime import Agent
+from runtime.app.config.layers import Layer
 from runtime.app.config.load import load
 from tests.in_process import cli  # noqa: F401
 from tests.program import call, scripted
@@ -142,3 +143,29 @@ PIECES = st.lists(st.sampled_from([*"*/ .:'\"\\|;>()~#=$a", "**", "domain:", "gr
 def test_no_rule_keeps_a_run_from_starting(permit, rules):
     permit(deny=[f"{tool}({pattern})" for tool, pattern in rules])
     assert not any("left out" in notice for notice in load([]).notices)
+
+
+@pytest.mark.parametrize("kind", ["deny", "ask"])
+@pytest.mark.parametrize(
+    ("rule", "stopped", "spared"),
+    [
+        ("git push:*", ["git push", "git -C a push origin"], "git pull"),
+        ("rm:*", ["rm a"], "rmdir a"),
+        ("npm run test:*", ["npm run test:unit", "npm run test"], "npm run testing"),
+        ("npm run test:**", ["npm run test:unit"], "npm run test"),
+        ("git push origin :*", ["git push origin :old"], "git push origin main"),
+        ("read_file private:*", ["cat private/a"], "cat public"),
+    ],
+)
+def test_a_rule_of_ours_in_claude_codes_form_holds_in_both_readings(cli, kind, rule, stopped, spared):  # noqa: F811
+    lines = "".join(json.dumps(line) + "\n" for line in (*stopped, spared))
+    flags = "-c", f"policy.{kind}={json.dumps([rule])}", "-c", f"policy.allow={json.dumps([*stopped, spared])}"
+    verdicts = cli("policy", "--json", *flags, input=lines).stdout.splitlines()
+    assert [json.loads(line)["verdict"] for line in verdicts] == [kind] * len(stopped) + ["allow"]
+
+
+def test_claude_codes_name_for_a_tool_denies_ours_but_allows_nothing(permit):
+    calls = call("write_file", path="a", content=""), call("glob", pattern="*")
+    assert denied(*calls, policy={"deny": ["Write"]}) == [True, False]
+    rules = "git push:*", "Write"
+    assert load([Layer("mine", {"policy": {"allow": rules}})]).config.policy.allow == rules

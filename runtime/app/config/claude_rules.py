@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,31 @@ def translate(rule: str, below: str = "") -> str:
         parse_entry(host := pattern.removeprefix("domain:").strip())
         return f"web_fetch {host}"
     raise ValueError(rule)
+
+
+def with_both_readings(layer: Layer) -> Layer:
+    """Adds to a layer's deny and ask rules what each means in Claude Code, if it may be written as one of those."""
+    policy = layer.values.get("policy")
+    if layer.source == "log" or not isinstance(policy, dict):
+        return layer
+    rules = {
+        kind: [each for rule in policy[kind] for each in (rule, *_other_reading(rule, policy[kind]))]
+        for kind in ("deny", "ask")
+        if isinstance(policy.get(kind), list | tuple)
+    }
+    return layer._replace(values=layer.values | {"policy": policy | rules}) if rules else layer
+
+
+def _other_reading(rule: object, given: Sequence[object]) -> list[str]:
+    """Returns `git push` for `git push:*`, and `web_fetch` for `WebFetch`, unless that is given too."""
+    if not isinstance(rule, str):
+        return []
+    found = []
+    if prefix := re.fullmatch(r"\s*(.*[^\s*]):\*\s*", rule):
+        found = [prefix[1]]
+    elif rule in WHOLE_TOOLS or MCP_TOOL.fullmatch(rule):
+        found = [translate(rule)]
+    return [each for each in found if each not in given]
 
 
 def _command(pattern: str) -> str:

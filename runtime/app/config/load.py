@@ -13,6 +13,7 @@ from runtime.adapters.secrets.settings import unmasked_settings
 from runtime.app.config import hooks, sources
 from runtime.app.config.agents import SUBAGENTS, agent_layers
 from runtime.app.config.check import check_shapes, checked, flattened
+from runtime.app.config.claude_rules import with_both_readings
 from runtime.app.config.layers import ADDITIVE, Layer, Tree, leaves, merged, reverted
 from runtime.app.config.project import project_layers, without_redefined_servers
 from runtime.app.config.trust import TRUSTED, lapsed
@@ -133,11 +134,13 @@ def _base_layers(given: Sequence[Layer]) -> tuple[list[Layer], list[InventoryIte
 def _read_rules(layers: list[Layer]) -> PolicyConfig:
     """Returns the rules, which are needed before the rest of the settings are known."""
     check_shapes(layers)
-    return checked([Layer(layer.source, {"policy": layer.values.get("policy", {})}) for layer in layers]).policy
+    rules = (Layer(layer.source, {"policy": layer.values.get("policy", {})}) for layer in layers)
+    return checked(list(map(with_both_readings, rules))).policy
 
 
 def resolve(layers: list[Layer], notices: Sequence[str] = ()) -> Loaded:
     """Checks exactly these layers, and resolves the workspace's path."""
+    layers = list(map(with_both_readings, layers))
     config = checked(layers)
     cwd = _workspace(config.environment.cwd)
     if sources.SURROGATE.search(cwd):
