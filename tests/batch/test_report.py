@@ -86,7 +86,8 @@ def test_the_interval_covers_the_true_mean_though_tasks_differ_widely():
     assert 0.92 < covered / 300 < 0.98
 
 
-def test_a_run_with_no_score_is_left_out_and_said_to_be(cli, results):
+def test_a_run_with_no_score_is_left_out_and_said_to_be(cli, results, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     results(old=[[1, 0], [0, 0], [1, 1]], new=[[1, 1], [None, None], [0, 1]])
     found = cli.json("report", "out", "--json")
     new, [comparison] = found["variants"]["new"], found["comparisons"]
@@ -150,3 +151,14 @@ def test_a_verdict_needs_more_than_chance_could_give(results, old, new, verdict)
     [comparison] = report(results(old=[[score] for score in old], new=[[score] for score in new])).comparisons
     exact = stats.binomtest(comparison.better, comparison.better + comparison.worse).pvalue
     assert comparison.verdict == verdict and (exact < 0.05) == (verdict != "no clear difference")
+
+
+@pytest.mark.parametrize("name", ["new", "a-variant-with-quite-a-long-name"])
+def test_the_tables_fit_80_columns_and_lose_no_figure(cli, results, monkeypatch, name):
+    folder = results(**{"old": [[0, 0, 1], [1, 1, None], [0, 0, 0]], name: [[1, 1, 1], [0, 1, 0], [0, 0, 0]]})
+    monkeypatch.setenv("COLUMNS", "200")
+    wide = cli("report", folder).stdout
+    monkeypatch.setenv("COLUMNS", "80")
+    narrow = cli("report", folder).stdout
+    assert max(map(len, narrow.splitlines())) <= 80 < max(map(len, wide.splitlines()))
+    assert set(wide.split()) - set(narrow.split()) <= {"Where", "they", "part"}
