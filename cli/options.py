@@ -142,6 +142,9 @@ class BatchOptions:
     score_timeout: Annotated[float, Option(min=0.01, metavar="SECONDS", help="After which the score is 0.")] = 600
     total_cost_limit: Annotated[float, Option(min=0, help="In USD, for all runs together; 0 is no limit.")] = 0
     total_call_limit: Annotated[int, Option(min=0, help="In model calls, for all runs together; 0 is no limit.")] = 0
+    allow_changes: Annotated[
+        bool, Option("--allow-changes", help="Keep and resume DIR's runs, though they had other settings.")
+    ] = False
     json: Annotated[bool, Option("--json", help="Print each result, one per line.")] = False
     verbose: Annotated[bool, Option("-v", "--verbose", help="Diagnostics, on stderr.")] = False
     quiet: Annotated[bool, Option("-q", "--quiet", help="Only the summary.")] = False

@@ -149,6 +149,8 @@ class SandboxConfig(Table, frozen=True):
     """Ask about any other host. If false, refuse it."""
     readable: tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...] = ()
     """More paths to show, read-only. `~` is your home folder, and a relative path starts at the workspace."""
+    hidden: tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...] = ()
+    """More paths to hide as your home folder is, written in the same way. A batch adds its own folder."""
 
 
 class PolicyConfig(Table, frozen=True):

@@ -58,7 +58,8 @@ async def run_batch(options: BatchOptions, settings: Settings) -> int:
         for name, own in variants_of(options.variant or ()).items():
             layers, config = _validated(explicit([*shared, *own]), chosen, folder, base, notices, options.cluster)
             variants[name] = VariantAgent(Agent(*layers), config, own)
-        evaluation = Evaluation(tasks, variants, options.tries, _scorer(options, folder, variants, notices), folder)
+        scorer = _scorer(options, folder, variants, notices)
+        evaluation = Evaluation(tasks, variants, options.tries, scorer, folder, allow_changes=options.allow_changes)
         await evaluation.require_fair(evaluation.plan(chosen, "", base))  # so that a refusal leaves no folder behind
         if settings.cwd and not all(task.cwd or task.repo or task.image for task in chosen):
             notices.append(

@@ -16,6 +16,7 @@ from runtime.app.archive import Archive, new_id
 from runtime.app.batch.command_scorer import CommandScorer
 from runtime.app.batch.entries import Entry
 from runtime.app.batch.evaluation import WAIT_OUT_RATE_LIMITS, Evaluation, VariantAgent
+from runtime.app.batch.manifest import Manifest
 from runtime.app.batch.removal import EVALUATIONS
 from runtime.app.batch.results import TaskResult, locked_output
 from runtime.app.batch.scheduler import Scheduler
@@ -44,12 +45,14 @@ async def evaluate(
     jobs: int = 4,
     total_cost_limit: float = 0.0,
     total_call_limit: int = 0,
+    allow_changes: bool = False,
 ) -> Report:
     """Runs each task `tries` times for each variant, `jobs` at once, and returns the report on their scores.
 
     `tasks` is a file of tasks, or its entries. A variant is another agent, or settings over this one's. `score` takes a
     `Trial`, or is a command. All runs share `deps`, unless that is a class or a function, which is called for each.
     `deps_for` is called with each run's task instead. The same `folder` again resumes; by default it is a new one.
+    It raises `InputError` if that holds runs of an agent that has changed since, unless you `allow_changes`.
     """
     if jobs < 1 or not (total_cost_limit >= 0 and total_call_limit >= 0):
         raise InputError("`jobs` must be at least 1, and a limit 0, for none, or more.")
@@ -70,14 +73,14 @@ async def evaluate(
             for task in chosen:
                 if task.cwd or task.repo or task.image or task.instance:
                     raise InputError(f"{NO_WORKSPACE}, but the task on {task.place} has one, or an instance_id.")
-        evaluation = Evaluation(given, agents, tries, scorer, output, deps, deps_for)
+        evaluation = Evaluation(given, agents, tries, scorer, output, deps, deps_for, allow_changes)
         await evaluation.require_fair(evaluation.plan(chosen, "", base))
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked_output(output) as (batch, results):
             planned, totals = evaluation.plan(chosen, batch, base), Totals(total_cost_limit, total_call_limit)
             scheduler = Scheduler(batch, planned, evaluation.agent, results, totals, evaluation)
             await scheduler.run(await scheduler.recall(), jobs, _Unwatched())
-    return summarize([results.lines[job.key] for job in planned], str(output))
+    return summarize([results.lines[job.key] for job in planned], str(output), mixed=Manifest.read(output).mixed)
 
 
 class _Unwatched:

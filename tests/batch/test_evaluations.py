@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -52,7 +53,7 @@ def test_every_try_of_every_variant_is_scored_and_more_can_be_added(batch):
 def test_an_edited_variant_does_not_inherit_the_old_ones_results(batch):
     batch.write("a")
     batch(*script("Plain."), "--variant", "base", *variant("new", "Old."))
-    batch(*script("Other."), "--variant", "base=", *variant("new", "New."), "--variant", "new=agent.step_limit=3")
+    batch(*script("Plain."), "--variant", "base=", *variant("new", "New."), "--variant", "new=agent.step_limit=3")
     assert batch.column("answer") == ["Plain.", "New."]
 
 
@@ -64,6 +65,7 @@ def test_an_edited_variant_does_not_inherit_the_old_ones_results(batch):
         (["--variant", "model.reasoning=low"], "NAME=SPEC"),
         (["--variant", "a", "--variant", "b=agent.step_limt=1"], "step_limit"),
         (["--score", "echo 'open"], "no shell command"),
+        (["--score", 'test "" = "$RUNTIME_TASK_EXPECTD"'], "none of these tasks has that key"),
         (["--score", " "], "takes a command"),
         (["--tries", 10**7], "--slice"),
     ],
@@ -83,7 +85,7 @@ def test_the_exit_code_and_the_last_line_of_stdout_give_the_score(batch):
     said = batch(*script("Done."), "--score", 'eval "$RUNTIME_TASK_HOW"', code=1).stdout
     assert batch.column("score") == list(scores.values())
     assert "no score: 6: The scorer cannot run" in said and "misspelt_scorer" in said
-    batch(*script(), "--score", "sleep 60", "--score-timeout", 0.05, "--filter", "0")
+    batch(*script("Done."), "--score", "sleep 60", "--score-timeout", 0.05, "--filter", "0")
     assert (batch.lines()[0]["score"], batch.lines()[0]["score_note"]) == (0, "The scorer took over 0.05 s.")
 
 
@@ -149,8 +151,8 @@ def test_a_new_scorer_or_answer_key_scores_again_and_leaves_the_runs_alone(batch
     batch.write(task)
     batch(*script("Done."))
     log = batch.cli.logs()[0].read_bytes()
-    scorer = program(workspace / "my score.sh", f"cat >{tmp_path}/given; touch residue; echo 0.5")
-    flags = *script(), "--score", "sh 'my score.sh'"
+    scorer = program(workspace / "my score.sh", f"cat /dev/stdin >{tmp_path}/given; touch residue; echo 0.5")
+    flags = *script("Done."), "--score", ". './my score.sh'"
     batch(*flags)
     given = json.loads((tmp_path / "given").read_text())
     assert (given["task"], given["result"]["answer"], batch.column("score")) == (task, "Done.", [0.5])
@@ -223,8 +225,73 @@ def test_what_a_sandboxed_run_wrote_stays_confined_when_the_scorer_runs_it(batch
     assert batch.column("score") == [0.5] and not list(workspace.parent.rglob("escaped"))
     (workspace / "score.py").write_text("import helper\nprint(helper.SCORE)")
     (workspace / "helper.py").write_text("SCORE = 0.25")
-    batch(*script(), "--score", f"{sys.executable} score.py")
+    flags = *script(plant, "Done."), "--mode", "auto", "--score", f"{sys.executable} score.py"
+    batch(*flags)
     assert batch.column("score") == [0.25]
+    (workspace / "helper.py").write_text("SCORE = 0.125")
+    batch(*flags)
+    assert batch.column("score") == [0.125]
+
+
+PEEK = "env; cat; cat .runtime* /proc/$PPID/environ /proc/$PPID/cmdline /proc/$PPID/fd/0"
+
+
+@pytest.mark.parametrize(
+    ("command", "text"),
+    [
+        ('test "$(sh main.sh)" = "$RUNTIME_TASK_EXPECTED"', ""),
+        (". ./s.sh", 'test "$(sh main.sh)" = "$RUNTIME_TASK_EXPECTED"'),
+        ("sh s.sh", "sh main.sh"),
+        (
+            f"{sys.executable} s.py",
+            "import json, os, sys; task = json.load(sys.stdin)['task']\n"
+            "assert os.popen('sh main.sh').read().strip() == task['expected']",
+        ),
+    ],
+)
+def test_the_models_code_does_not_inherit_the_answer_from_the_scorer(batch, workspace, tmp_path, command, text):
+    for name in "s.sh", "s.py":
+        (workspace / name).write_text(text)
+    batch.write({"id": "a", "task": "x", "expected": "it's $(42)"})
+    main = call("write_file", path="main.sh", content=f"({PEEK}) >{tmp_path}/seen; echo \"it's\" '$(42)'")
+    batch(*script(main, "Done."), "-y", "--score", command)
+    seen = (tmp_path / "seen").read_text()
+    assert batch.column("score") == [1] and "RUNTIME_RUN=" in seen and "$(42)" not in seen
+
+
+@pytest.mark.parametrize("command", ["sh s.sh", "sh -c 'echo $RUNTIME_TASK_KEY'", 'printenv "RUNTIME_TASK_KEY"'])
+def test_a_scorer_that_would_miss_a_variable_is_refused_until_it_exports_it(batch, workspace, command):
+    (workspace / "s.sh").write_text("echo $RUNTIME_TASK_KEY")
+    batch.write({"id": "a", "task": "x", "key": 0.5})
+    assert "not exported" in batch(*script("Done."), "--score", command, code=2).stderr
+    batch(*script("Done."), "--score", f"RUNTIME_TASK_KEY=$RUNTIME_TASK_KEY {command}")
+    assert batch.column("score") == [0.5]
+
+
+@sandboxed
+def test_the_sandbox_hides_the_rest_of_a_batch_in_a_folder_that_it_shows(batch, workspace, repo):
+    first = repo.commit({"notes": "first"})
+    repo.commit({"notes": "SECRET future"})
+    batch.write({"id": "a", "task": "x", "repo": str(repo.path), "ref": first, "expected": "SECRET key"})
+    program(workspace / "score.sh", "rm mine; sh look.sh | tee seen >&2; grep -q VISIBLE seen && ! grep -q SECRET seen")
+    (workspace / "public").write_text("VISIBLE")
+    for arguments in "init -q", "add tasks.jsonl", "-c user.name=t -c user.email=t@example.org commit -qm Tasks":
+        subprocess.run(["git", *arguments.split()], cwd=workspace, check=True)
+    look = (
+        f"cat {workspace}/public {batch.file} {batch.folder}/results.jsonl {repo.path}/notes;"
+        f" git -C {workspace} show HEAD:tasks.jsonl; git --git-dir {batch.folder}/clones/* show HEAD:notes;"
+        f" cat {batch.folder}/workspaces/*/mine {batch.folder}/patches/*; git log --oneline"
+    )
+    outputs = (
+        call("write_file", path="look.sh", content=look),
+        sh("sh look.sh; printf SEC%s RET >mine"),
+        "Done.",
+    )
+    shown = f"sandbox.readable={json.dumps([str(workspace), str(repo.path.parent)])}"
+    batch(*script(*outputs), "--mode", "auto", "-c", shown, "-j", 1, "--tries", 2, "--score", "./score.sh")
+    logs = [log.read_text() for log in batch.cli.logs()]
+    assert [re.findall("VISIBLE|SECRET.{0,9}", log) for log in logs] == [["VISIBLE"]] * 2
+    assert batch.column("score") == [1] * 2 and all("A change" in log for log in logs)
 
 
 @pytest.mark.slow
@@ -233,7 +300,7 @@ def test_a_run_in_a_container_is_scored_in_a_new_one(batch, workspace, published
     program(workspace / "score.sh", f'test ! -e {batch.file} && test "$RUNTIME_TASK_KEY" = 7 && cat out')
     image = next(published[key] for key in ("image", "image_name", "docker_image") if key in published)
     batch.write({"key": 7} | (published if inside else {"id": "a", "task": "x", "image": image}))
-    batch(*script(*writes(0.5)), "-y", *in_podman, "--score", "./score.sh")
+    batch(*script(*writes(0.5)), "-y", *in_podman, "--score", ". ./score.sh")
     assert batch.column("score") == [0.5]
     batch.cli("rm", *batch.column("run"))
 

@@ -88,7 +88,9 @@ def test_the_hint_for_fewer_approvals_fits_the_mode(batch):
     assert "use --mode auto" in batch(*script(sh("touch made")), code=4).stdout
     if not bubblewrap.problem():
         batch.write("b")
-        said = batch(*script(call("bash", command="true", outside=True)), "--mode", "auto", code=4).stdout
+        said = batch(
+            *script(call("bash", command="true", outside=True)), "--mode", "auto", "--allow-changes", code=4
+        ).stdout
         assert "policy.allow" in said and "--mode auto" not in said
 
 
@@ -146,7 +148,7 @@ def test_lost_results_are_made_again_from_the_logs(batch):
     assert batch.column("id") == ["a", "b"]
     (batch.folder / "results.jsonl").unlink()
     logs = [log.read_bytes() for log in batch.cli.logs()]
-    batch(*script("Another answer."))
+    batch(*script("Done."))
     assert batch.lines() == lines and [log.read_bytes() for log in batch.cli.logs()] == logs
 
 
@@ -154,7 +156,7 @@ def test_an_edited_task_is_not_taken_for_done(batch):
     batch.write("a", "b")
     batch(*script("Old."))
     batch.write("a", {"id": "b", "task": "Something else."})
-    assert "Starting 1 task afresh" in batch(*script("New.")).stderr
+    assert "Starting 1 task afresh" in batch(*script("New."), "--allow-changes").stderr
     assert batch.column("answer") == ["Old.", "New."]
 
 

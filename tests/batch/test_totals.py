@@ -77,7 +77,7 @@ def test_a_cost_limit_with_room_lets_requests_overlap_and_no_limit_caps_none(bat
     assert all(body.get("max_output_tokens") or body.get("max_completion_tokens") for body in provider.requests)
     batch.write("f")
     with Provider("Done.") as provider:
-        batch("-m", "gpt-5.4", "--base-url", provider.url)
+        batch("-m", "gpt-5.4", "--base-url", provider.url, "--allow-changes")
     assert not any("max_" in name for name in provider.requests[0])
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.in_process import InProcess
 from tests.logs.write_home import ROOT
+from tests.program import script, sh
 
 
 @pytest.fixture
@@ -70,5 +71,7 @@ def test_a_run_of_the_mini_preset_finds_its_tool(cli):
 def test_config_trust_keys_and_a_batch_folder_still_hold(cli):
     settings = cli("config", "show", cwd=ROOT / "trusted").stdout
     assert all(value in settings for value in ("77", "touch *", "local/small", "LOCAL_API_KEY"))
-    again = cli("batch", "tasks.jsonl", "-o", "out", "-y", cwd=ROOT / "trusted")
+    batch = "batch", "tasks.jsonl", "-o", "out", "-y"
+    assert 'is now "local/small"' in cli(*batch, cwd=ROOT / "trusted", code=2).stderr
+    again = cli(*batch, "-m", "deterministic", *script(sh("touch f", cost=0.25), "Batched."), cwd=ROOT / "trusted")
     assert "Skipping 1 task: done already" in again.stderr

@@ -41,11 +41,15 @@ class Mounts(MountTable):
         markers = [] if source else self._finder.markers()
         self._protected, self._made = set(markers), set[str]()
 
-        environ = site.environ | site.variables
-        readable = [os.path.join(inner, os.path.expanduser(path)) for path in site.config.sandbox.readable]
+        environ, sandbox = site.environ | site.variables, site.config.sandbox
+        readable = [os.path.join(inner, os.path.expanduser(path)) for path in sandbox.readable]
         chosen = set(map(os.path.realpath, readable))
         ran_on_host = source and site.config.agent.mode != "auto"  # and what a copy prints goes to no model
         self._hide_folders(environ, [] if ran_on_host else [home for home in hidden.homes() if home not in chosen])
+        unwanted = {os.path.realpath(os.path.join(inner, os.path.expanduser(path))) for path in sandbox.hidden} - chosen
+        covered = [path for path in unwanted if os.path.isdir(path) and path != "/"]
+        for path in covered:
+            self._mounts.setdefault(path, EMPTY)
         self._mounts[workspace] = ["--bind", source or workspace]
         self._record(source or workspace)
         programs = list(toolchains(environ, inner, self._shows))
@@ -57,7 +61,7 @@ class Mounts(MountTable):
         self._protect_programs(site)
         for path in filter(os.path.exists, (os.path.join(workspace, path) for path in read_only)):
             self._mounts[os.path.normpath(path)] = ["--ro-bind", path]
-        checkout = workspace if stand_in else _checkout(workspace)
+        checkout = workspace if stand_in else _checkout(workspace, covered)
         self._marker = f"{checkout}/.git"
         self._show_repository(checkout)
         if not source:
@@ -70,6 +74,8 @@ class Mounts(MountTable):
         credentials = [path for path in hidden.credentials(environ) if os.path.realpath(path) not in chosen]
         self._hide_secrets([*credentials, private, site.home, folders.home()])
         self._lock_denied(f"{private}/locked")
+        for path in filter(os.path.isfile, unwanted):
+            self._hide(path)
         self._sockets: set[str] = set()
         for path in self.new_sockets():
             self._hide(path)
@@ -253,7 +259,8 @@ def overlay(copy: Copy, name: str) -> list[str]:
     return ["--overlay-src", f"{copy.origin}/{name}", "--overlay", f"{layer}/upper", f"{layer}/work"]
 
 
-def _checkout(workspace: str) -> str:
-    """Returns the top of the workspace's repository. A repository of dotfiles is not the project's."""
+def _checkout(workspace: str, covered: Sequence[str] = ()) -> str:
+    """Returns the top of the workspace's repository. One around a home or a hidden folder is not the project's."""
     top = str(folders.down_to(workspace)[0])
-    return workspace if any(within(home, top) for home in hidden.homes()) else top
+    around = [folder for folder in covered if within(workspace, folder)]
+    return workspace if any(within(folder, top) for folder in [*hidden.homes(), *around]) else top

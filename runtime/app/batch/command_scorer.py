@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,18 @@ from runtime.adapters.environments.sandbox.bubblewrap import Bubblewrap
 from runtime.adapters.secrets.keys import Secrets
 from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
-from runtime.app.batch.scorer_files import is_installed, paths_in, require_unix_line_ends, script_in, words_of
+from runtime.app.batch.scorer_files import (
+    is_installed,
+    paths_in,
+    reads_stdin,
+    require_unix_line_ends,
+    require_variables_in_reach,
+    script_in,
+    scripts_beside,
+    variable_for,
+    variables_in,
+    words_of,
+)
 from runtime.app.batch.scorers import Score, Trial
 from runtime.app.environments import OutputTail, site_of, temporary_environment
 from runtime.app.travel.containers import scratch_inside
@@ -33,7 +44,7 @@ from runtime.errors import Failure
 from runtime.schemas.config import Config, PolicyConfig, SandboxConfig
 
 CACHES = {"__pycache__", ".pytest_cache", ".git"}
-IN_CONTAINER, INPUT, MARK = "/tmp/runtime-scorer", ".runtime-trial.json", "runtime-scorer-stderr:"
+IN_CONTAINER, INPUT, MARK = "/tmp/runtime-scorer", ".runtime-trial", "runtime-scorer-stderr:"
 KEPT_BYTES, MAX_VARIABLE_BYTES = 100_000, 100_000
 NUMBER = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 MEANT_AS_SCORE = re.compile(
@@ -46,7 +57,11 @@ NO_FILE = re.compile("No such file|not found|Permission denied|annot (open|execu
 
 
 class CommandScorer:
-    """Runs a command in a copy of a trial's workspace, with the trial as JSON on its stdin."""
+    """Runs a command in a copy of a trial's workspace.
+
+    The model's code must not inherit the task's keys. So they are shell variables that are not exported, and are on
+    stdin only for a scorer that reads that, in a pipe, which reading empties.
+    """
 
     def __init__(self, command: str, output: Path, seconds: float = 600) -> None:
         """Finds the scorer's files: the script that it runs, and each absolute path in it but those around `output`."""
@@ -59,6 +74,8 @@ class CommandScorer:
                 self._command = re.sub(alone, shlex.quote(path).replace("\\", r"\\"), self._command)
         self._script = named.get(self._script, self._script)
         require_unix_line_ends(self._script, words)
+        require_variables_in_reach(self._script, command)
+        self._reads_stdin, self.variables = reads_stdin(self._script, command), variables_in(self._script, command)
         self._toolchains = [str(Path(path).parents[1]) for path in named.values() if is_installed(path)]
         self._paths = [
             path.rstrip("/.")
@@ -66,18 +83,19 @@ class CommandScorer:
             if not (is_installed(path) or output.is_relative_to(Path(path).resolve()))
         ]
         self.files: Sequence[Path] = [Path(path).resolve() for path in self._paths]
-        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in self._all_files()]
+        files = *self._all_files(), *scripts_beside(self._script)
+        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         self.digest = hashlib.sha256(ascii((self._command, seconds, stamps)).encode()).hexdigest()
 
-    async def __call__(self, trial: Trial, archive: Archive) -> Score:
+    async def __call__(self, trial: Trial, archive: Archive, hidden: Sequence[str]) -> Score:
         """Returns 0 if the command fails. If not, it returns the number on its last line of stdout, or else 1."""
-        tail, code, config = OutputTail(KEPT_BYTES), None, self._config(trial)
+        tail, code, config = OutputTail(KEPT_BYTES), None, self._config(trial, hidden)
         async with _environment(trial, config, archive) as environment:
             command = self._command if isinstance(environment, Local | Bubblewrap) else await self._bring(environment)
-            given = {"task": trial.task, "result": replace(trial.result, patch=None)}
-            await environment.write(f"{environment.workspace}/{INPUT}", msgspec.json.encode(given))
+            await environment.write(f"{environment.workspace}/{INPUT}", self._assignments(trial).encode())
             script = (
-                f'exec <{INPUT}; rm {INPUT}; errors=$(mktemp); (eval {shlex.quote(command)}) 2>"$errors"; code=$?\n'
+                f". ./{INPUT}; rm {INPUT}; errors=$(mktemp)\n"
+                f'printf %s "$runtime_trial" 2>/dev/null | (eval {shlex.quote(command)}) 2>"$errors"; code=$?\n'
                 f'printf %s {MARK}; tail -c 2000 "$errors"; rm "$errors"; exit $code'
             )
             with anyio.move_on_after(self._seconds):
@@ -86,6 +104,13 @@ class CommandScorer:
             return Score(0.0, f"The scorer took over {self._seconds:g} s.")
         stdout, _, stderr = Secrets(config).mask(tail.content).decode(errors="replace").rpartition(MARK)
         return self._score(code, _last_line(stdout), stderr)
+
+    def _assignments(self, trial: Trial) -> str:
+        """Returns the shell code that sets the task's keys, and the text for stdin."""
+        values = {variable_for(key): value for key, value in trial.task.items()}
+        given = {"task": trial.task, "result": replace(trial.result, patch=None)}
+        texts = _texts(values | {"runtime_trial": given if self._reads_stdin else ""})
+        return "".join(f"unset {name}; {name}={shlex.quote(text)}\n" for name, text in texts.items())
 
     def _score(self, code: int, stdout: str, errors: str) -> Score:
         if code == 0:
@@ -109,8 +134,8 @@ class CommandScorer:
         where = r'(", line \d+\n|: (line )?\d+: [Ss]yntax error( near|: (unexpected end|.* unexpected)))'
         return os.path.isabs(self._script) and bool(re.search(re.escape(self._script) + where, errors))
 
-    def _config(self, trial: Trial) -> Config:
-        """Returns the run's settings, with the trial's variables and without the rules that hid the scorer."""
+    def _config(self, trial: Trial, hidden: Sequence[str]) -> Config:
+        """Returns the run's settings, with the trial's variables and without what hid the scorer."""
         config = state_of(trial.recording.events).config
         env = {name: value for name, value in config.environment.env.items() if not MASK.search(value)}
         if trial.workspace:
@@ -121,7 +146,9 @@ class CommandScorer:
             environment=replace(config.environment, env=env | _variables(trial)),
             policy=PolicyConfig(),
             sandbox=SandboxConfig(
-                ask_hosts=False, readable=(*config.sandbox.readable, *beside, *self._paths, *self._toolchains)
+                ask_hosts=False,
+                readable=(*config.sandbox.readable, *beside, *self._paths, *self._toolchains),
+                hidden=tuple(hidden),
             ),
         )
 
@@ -141,11 +168,15 @@ class CommandScorer:
 
 
 def _variables(trial: Trial) -> dict[str, str]:
-    """Returns the answer and the task's keys as variables, but for those that no variable can hold."""
-    values = {f"RUNTIME_TASK_{re.sub(r'[^A-Z0-9]', '_', key.upper())}": value for key, value in trial.task.items()}
-    values |= {"RUNTIME_ANSWER": trial.answer, "RUNTIME_RUN": trial.result.run}
+    """Returns the variables to export, but for one that is too long for that."""
+    texts = _texts({"RUNTIME_ANSWER": trial.answer, "RUNTIME_RUN": trial.result.run})
+    return {name: text for name, text in texts.items() if len(text.encode()) <= MAX_VARIABLE_BYTES}
+
+
+def _texts(values: Mapping[str, object]) -> dict[str, str]:
+    """Returns each value as text, or as JSON, but for those that no variable can hold."""
     texts = {name: each if type(each) is str else msgspec.json.encode(each).decode() for name, each in values.items()}
-    return {name: text for name, text in texts.items() if len(text.encode()) <= MAX_VARIABLE_BYTES and "\0" not in text}
+    return {name: text for name, text in texts.items() if "\0" not in text}
 
 
 def _last_line(text: str) -> str:

@@ -40,6 +40,8 @@ class BatchJob(msgspec.Struct, frozen=True):
     try_: int = 1
     copy_of: str = ""
     """The task's own folder, if several runs start from it."""
+    hidden: tuple[str, ...] = ()
+    """What its sandbox does not show: the other runs, the scorer, the answers, and its repository's later commits."""
 
     @property
     def key(self) -> str:
@@ -70,7 +72,8 @@ class BatchJob(msgspec.Struct, frozen=True):
         """Returns the settings that the task adds to the batch's."""
         agent = {"check": self.task.check, "confirm_check": "image" not in self.environment}  # a container confines it
         check = {"agent": agent} if self.task.check else {}
-        return Layer(f"the task on {self.task.place}", {"environment": self.environment, **check})
+        settings = {"environment": self.environment, "sandbox": {"hidden": list(self.hidden)}, **check}
+        return Layer(f"the task on {self.task.place}", settings)
 
 
 def key_of(id: str, variant: str, try_: int) -> str:
@@ -95,6 +98,7 @@ def plan(
     base: Path,
     tries: int = 1,
     variants: Sequence[Variant] = (),
+    private: Sequence[str] = (),
 ) -> list[BatchJob]:
     """Returns a job for each try of each task, or raises `InputError` if one has no workspace or two would share one.
 
@@ -105,7 +109,7 @@ def plan(
     require_few_enough(len(tasks) * tries * len(variants))
     copies = tries > 1 or bool(variants[0].name)
     fresh = {"GIT_CEILING_DIRECTORIES": str(workspaces)}  # or git would find a repository around the output folder
-    site = _Site(batch, workspaces, base, copies, fresh)
+    site = _Site(batch, workspaces, base, copies, fresh, [str(workspaces.parent), *private])
     jobs = [_job(task, each, try_, site) for task in tasks for try_ in range(1, tries + 1) for each in variants]
     _require_apart(jobs, workspaces)
     deployments = (each.config.environment.options.get("deployment", {}) for each in variants)
@@ -122,6 +126,7 @@ class _Site(NamedTuple):
     base: Path
     copies: bool
     fresh_env: dict[str, str]
+    private: Sequence[str]
 
 
 class Placement(NamedTuple):
@@ -169,7 +174,7 @@ def _job(task: Task, variant: Variant, try_: int, site: _Site) -> BatchJob:
     own = os.path.realpath(site.base / os.path.expanduser(task.cwd)) if task.cwd else ""
     copy_of, digest = own if site.copies else "", task.digest
     if variant.name or try_ > 1 or copy_of:
-        digest = hashlib.sha256(f"{digest} {variant.name} {variant.digest} {try_}".encode()).hexdigest()[:12]
+        digest = run_digest(task, variant.name, variant.digest, try_)
     run = f"{site.batch}-{digest}"
     cwd = own if own and not copy_of else f"{site.workspaces}/{_name(task, run)}"
     environment: Tree = {"cwd": cwd}
@@ -180,7 +185,19 @@ def _job(task: Task, variant: Variant, try_: int, site: _Site) -> BatchJob:
     elif cwd != own:
         environment["env"] = site.fresh_env
     submits = bool(config.agent.submit_marker)
-    return BatchJob(task, run, cwd, "" if workdir else source, environment, submits, variant.name, try_, copy_of)
+    hidden = *config.sandbox.hidden, *(path for path in (*site.private, source) if _can_hide(path, cwd, cwd == own))
+    source = "" if workdir else source
+    return BatchJob(task, run, cwd, source, environment, submits, variant.name, try_, copy_of, hidden)
+
+
+def _can_hide(path: str, cwd: str, in_place: bool) -> bool:
+    """Returns whether a run can do without a path. One in the user's own folder needs its repository."""
+    return os.path.isabs(path) and not (in_place and Path(cwd).is_relative_to(path.removesuffix("/.git")))
+
+
+def run_digest(task: Task, variant: str, version: str, try_: int) -> str:
+    """Returns the end of a run's id, where a task has several runs."""
+    return hashlib.sha256(f"{task.digest} {variant} {version} {try_}".encode()).hexdigest()[:12]
 
 
 def _name(task: Task, run: str) -> str:

@@ -60,6 +60,8 @@ class TaskResult(msgspec.Struct, frozen=True, omit_defaults=True):
     """A digest of the scorer and of the task's keys, so that a change to either is scored again."""
     gave_up: bool = False
     """The run ended by the agent's own failure, such as a refusal. Resuming it would be a second try."""
+    outdated: bool = False
+    """Its task, its variant or the scorer has changed since, in a command that did not include it."""
 
     @property
     def key(self) -> str:
@@ -122,6 +124,12 @@ class LineFile:
                 self.offsets[key_in(line)] = offset
             offset += len(line)
 
+    def read(self, key: str) -> Any:
+        """Returns the value on a key's line."""
+        with self.path.open("rb") as file:
+            file.seek(self.offsets[key])
+            return json.loads(file.readline())
+
     def append(self, key: str, value: object) -> None:
         """Adds a line. It is in ASCII, since SWE-bench's loader reads in the locale's encoding."""
         with _writing(self.path), open(self.path, "ab", opener=partial(os.open, mode=0o600)) as file:
@@ -178,6 +186,15 @@ class Results:
         with _writing(self._results.path):
             self._results.path.touch(0o600)  # a sandbox must restart to hide a file that comes later
         self.rewrite()
+
+    def outdate(self, keys: Sequence[str]) -> None:
+        """Marks these results as outdated."""
+        if keys := [key for key in keys if not self.lines[key].outdated]:
+            self._results.rewrite()  # a crash may have left half a line at its end
+            for key in keys:
+                self.lines[key] = replace(self.lines[key], outdated=True)
+                self._results.append(key, self._results.read(key) | {"outdated": True})
+            self._results.rewrite()
 
     def add(self, job: BatchJob, result: TaskResult, other_keys: Mapping[str, Any]) -> dict[str, Any]:
         """Stores a job's result, and returns its line. That is written last, so it implies that the rest is there."""

@@ -86,15 +86,17 @@ class BatchRunner(ABC):
         """Returns whether a run is not to be resumed. A scored failure stands, or a repeat would lift the mean."""
         return result.status == "done" or (self._is_scored and result.gave_up)
 
-    def _remaining(self, logged: Mapping[str, TaskResult]) -> list[BatchJob]:
+    async def _remaining(self, logged: Mapping[str, TaskResult]) -> list[BatchJob]:
         """Returns the jobs that are not done, and counts the rest.
 
         The log overrides the results file, since the user may have resumed a run. With no log, the file is believed.
         """
+        if self._evaluation:
+            await self._evaluation.reconcile(self.jobs, self.results, logged, self._store)
 
         def is_done(job: BatchJob) -> bool:
             line = self.results.lines.get(job.key)
-            if not (line and line.run == job.run and self._is_final(line)):
+            if not (line and line.run == job.run and self._is_final(line)) or line.outdated:
                 return False
             now = logged.get(job.run, line)
             if self.results.lacks_prediction(job) or (self._evaluation and self._evaluation.must_score(job, line)):

@@ -65,7 +65,7 @@ class Scheduler(BatchRunner):
                 if run in jobs:
                     self._begun[run] = TaskResult.of(jobs[run], state_of(events))
         self.totals.unpriced = ""  # it may have been given a price since
-        return self._remaining(self._begun)
+        return await self._remaining(self._begun)
 
     def stop(self) -> None:
         """Interrupts the runs, which log that, and starts no more."""
@@ -110,9 +110,9 @@ class Scheduler(BatchRunner):
         self.open[id] = None
         with anyio.CancelScope() as self._scopes[id]:
             whole, deps = (evaluation.load(job), evaluation.deps(job)) if evaluation else (job, None)
-            result = await run_job(
-                whole, self._agents[job.variant], self._workspaces, drive, deps=deps, one_try=self._is_scored
-            )
+            renewed = evaluation.renewed(job, self._begun.get(job.run)) if evaluation else []
+            agent = self._agents[job.variant].derive(*renewed)
+            result = await run_job(whole, agent, self._workspaces, drive, deps=deps, one_try=self._is_scored)
         if result and evaluation and not self.stopping:
             with anyio.CancelScope() as self._scopes[id]:
                 result = await evaluation.score(job, result, deps=LOST if job.run in self._begun else deps)

@@ -1,6 +1,5 @@
 """What a scorer is given and gives, and the scorer that is a Python function."""
 
-import hashlib
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import anyio
 
 from runtime.app.archive import Archive, Recording
+from runtime.app.batch.fingerprints import code_digest
 from runtime.app.batch.results import TaskResult
 from runtime.errors import Failure
 
@@ -59,9 +59,11 @@ class Scorer(Protocol):
     """Its own files and folders, which the model must not see."""
     digest: str
     """It changes when the scorer does."""
+    variables: set[str]
+    """The variables for a task's keys that it reads."""
 
-    async def __call__(self, trial: Trial, archive: Archive) -> Score:
-        """Returns the score. If it raises, the trial has none."""
+    async def __call__(self, trial: Trial, archive: Archive, hidden: Sequence[str]) -> Score:
+        """Returns the score. If it raises, the trial has none. The model's code must not read what is `hidden`."""
 
 
 ScoreFunction = Callable[[Trial], float | Awaitable[float]]
@@ -73,18 +75,13 @@ class FunctionScorer:
     def __init__(self, function: ScoreFunction) -> None:
         self._function = function
         self.files: Sequence[Path] = ()
-        source = repr(function)
-        with suppress(OSError, TypeError):  # it was typed at a prompt, or is an object
+        self.variables: set[str] = set()
+        with suppress(TypeError):  # it is an object
             path = Path(inspect.getsourcefile(inspect.unwrap(function)) or "").resolve()
-            around = inspect.getclosurevars(inspect.unwrap(function))
-            used = (*around.nonlocals.values(), *around.globals.values())
-            source = (
-                f"{inspect.getsource(function)} {[value for value in used if isinstance(value, str | float | int)]}"
-            )
-            self.files = [path]
-        self.digest = hashlib.sha256(source.encode(errors="replace")).hexdigest()
+            self.files = [path] if path.is_file() else []
+        self.digest = code_digest(function)
 
-    async def __call__(self, trial: Trial, archive: Archive) -> Score:
+    async def __call__(self, trial: Trial, archive: Archive, hidden: Sequence[str]) -> Score:
         """Returns what the function makes of the trial."""
         try:
             value: Any = await anyio.to_thread.run_sync(self._function, trial)

@@ -123,6 +123,11 @@ class TaskSet:
         require_few_enough(len(rows))
         return [self._stored("rowid", row) for row in rows]
 
+    def find(self, id: str) -> Task | None:
+        """Returns the task with this id, selected or not."""
+        is_there = self._table.execute("select 1 from tasks where id = ?", [id]).fetchone()
+        return self._stored("id", id) if is_there else None
+
     def load(self, task: Task) -> Task:
         """Returns a selected task with its text."""
         return _task(self.values(task), task.line, task.item)

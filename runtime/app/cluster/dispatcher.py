@@ -66,7 +66,7 @@ class Dispatcher(BatchRunner):
         """Returns the jobs that are left, after checking that the cluster can take them and storing the limits."""
         self._statuses = await task_statuses(self._queue.database, [job.run for job in self.jobs])
         unfinished = TaskResult("", None, "interrupted", 0, None)
-        left = self._remaining({run: status.result or unfinished for run, status in self._statuses.items()})
+        left = await self._remaining({run: status.result or unfinished for run, status in self._statuses.items()})
         for job in left:
             if masked_settings(job.source) != job.source:
                 raise InputError(
@@ -112,6 +112,7 @@ class Dispatcher(BatchRunner):
             await self._queue.resubmit_if_lost(job.run, status.turn)
         elif not (status and status.result and self._is_final(status.result)):
             whole, layers = self._evaluation.load(job), self._evaluation.agents[job.variant].layers
+            layers = [*layers, *self._evaluation.renewed(job, status.result if status else None)]
             try:
                 folder = Layer("the task", {"environment": {"cwd": job.copy_of or job.cwd}})
                 config, files = load([*layers, whole.layer(), folder]).config, None

@@ -10,6 +10,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from runtime.app.batch.manifest import Manifest
 from runtime.app.batch.results import ID, RESULTS, Results, TaskResult
 from runtime.app.report.estimates import ALPHA, NO_SPREAD, Bounds, estimate, pass_all_k, pass_at_k, sign_test
 from runtime.errors import InputError
@@ -94,12 +95,24 @@ def report(folder: str | os.PathLike[str], baseline: str = "", threshold: float 
     """Returns the report on a batch's folder, which may be in use, or raises `InputError`."""
     if not os.path.isfile(Path(folder, RESULTS)) and not os.path.isfile(Path(folder, ID)):
         raise InputError(f"{folder} is not a batch's folder: it has no {RESULTS}. Name what `runtime batch -o` did.")
-    return summarize(list(Results(Path(folder)).lines.values()), str(folder), baseline, threshold)
+    results = list(Results(Path(folder)).lines.values())
+    return summarize(results, str(folder), baseline, threshold, Manifest.read(Path(folder)).mixed)
 
 
-def summarize(results: list[TaskResult], folder: str, baseline: str = "", threshold: float = 1.0) -> Report:
-    """Returns the report on these results. The baseline is the first variant, unless one is named."""
-    if not results:
+def summarize(
+    results: list[TaskResult], folder: str, baseline: str = "", threshold: float = 1.0, mixed: Sequence[str] = ()
+) -> Report:
+    """Returns the report on these results, between which the settings in `mixed` were changed.
+
+    The baseline is the first variant, unless one is named.
+    """
+    notes = [f"The runs were not all made with the same settings: {', '.join(mixed)}."] if mixed else []
+    if outdated := sum(result.outdated for result in results):
+        notes.append(
+            f"{count(outdated, 'run')} left out, from before a change to the task, the variant or the scorer."
+            " Run the batch again with all its tasks, tries and variants."
+        )
+    if not (results := [result for result in results if not result.outdated]):
         raise InputError(f"{folder} has no results yet.")
     if not math.isfinite(threshold):
         raise InputError("The threshold must be a finite number.")
@@ -121,7 +134,7 @@ def summarize(results: list[TaskResult], folder: str, baseline: str = "", thresh
         threshold,
         {name: figures.summary(each) for name, each in runs.items()},
         [found for name in runs if name != baseline and (found := figures.comparison(name, baseline, runs))],
-        _notes(results, runs, figures, has_scorer),
+        notes + _notes(results, runs, figures, has_scorer),
         results,
     )
 
@@ -203,9 +216,6 @@ def _notes(
             notes.append(f"{name}: {left_out.total():,} of {count(len(each), 'run')} left out, unscored ({reasons}).")
     if len({frozenset(figures.by_task(each)) for each in runs.values()}) > 1:
         notes.append("The variants' means are over different tasks. A difference uses only those that both have.")
-    scored = [result for result in results if result.score is not None]
-    if len({(result.id, result.scorer) for result in scored}) > len({result.id for result in scored}):
-        notes.append("The scorer or a task changed between some runs. Run the batch again with all its variants.")
     return notes
 
 
