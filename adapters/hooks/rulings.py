@@ -76,7 +76,8 @@ def _with_arguments(answer: HookAnswer, item: OpenAction, state: State) -> HookA
     try:
         if too_deep(answer.arguments, MAX_DEPTH):
             raise BadArgument("it is nested too deep.")
-        arguments = converted(tools.arguments_for(item.action, state.setup, answer.arguments or {}), tool.parameters)
+        given = tools.arguments_for(item.action, state.setup, answer.arguments or {})
+        arguments = converted(given, tool.parameters, fill=not tool.converts)
     except BadArgument as error:
         reason = f"its updatedInput does not fit {tool.name}: {error}"
         return replace(answer, decision="deny", reason=reason, arguments=None)

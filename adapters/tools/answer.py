@@ -55,7 +55,7 @@ def schema_shape(text: str) -> Shape:
             raise ValueError("; ".join(problems))
         return value
 
-    return Shape(schema, read)
+    return Shape(schema, read, converts=False)
 
 
 def answer_tool(shape: Shape) -> Tool:
@@ -75,7 +75,7 @@ def answer_tool(shape: Shape) -> Tool:
             raise ToolError(f"The answer does not fit: {error}. Call {ANSWER_TOOL} again.") from None
         return Outcome(answer.decode())
 
-    return Tool(ToolSpec(ANSWER_TOOL, DESCRIPTION, schema, "read"), call)
+    return Tool(ToolSpec(ANSWER_TOOL, DESCRIPTION, schema, "read", converts=shape.converts), call)
 
 
 def _moved(node: Any) -> Any:

@@ -61,7 +61,7 @@ def to_json(value: object) -> bytes:
 
 def as_given(value: object) -> Any:
     """Returns a value that was read as plain JSON again, under the names of its schema. No serializer is applied."""
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_fields))
+    return msgspec.json.decode(msgspec.json.encode(_spelled_out(value), enc_hook=_fields))
 
 
 def attributes(value: Any) -> dict[str, str]:
@@ -78,8 +78,22 @@ def _fields(value: Any) -> object:
     if not hasattr(type(value), "model_fields"):
         return str(value)
     if value.__pydantic_root_model__:
-        return value.root
-    return dict(zip(attributes(value), dict(value).values(), strict=True))
+        return _spelled_out(value.root)
+    return dict(zip(attributes(value), map(_spelled_out, dict(value).values()), strict=True))
+
+
+def _spelled_out(value: Any) -> object:
+    """Returns dataclasses and structs as dicts with every field, since msgspec may omit one that has its default."""
+    if isinstance(value, dict):
+        return {key: _spelled_out(part) for key, part in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(map(_spelled_out, value))
+    config = value.__struct_config__ if isinstance(value, msgspec.Struct) else None
+    if not (dataclasses.is_dataclass(value) or (config and not config.array_like)):
+        return value
+    tag = {config.tag_field: config.tag} if config and config.tag is not None else {}
+    parts = ((key, getattr(value, name, msgspec.UNSET)) for key, name in attributes(value).items())
+    return tag | {key: _spelled_out(part) for key, part in parts if part is not msgspec.UNSET}
 
 
 def _encodable(value: Any) -> object:

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import jsonschema
@@ -115,7 +115,7 @@ async def test_the_policy_the_approval_and_the_tool_get_the_same_values(workspac
 
     def refund(lines: list[Line], fee: int = 500, dry: bool = False, to: Literal["card", "bank"] | None = None) -> None:
         """Pay money back."""
-        seen.append({"lines": [vars(line) for line in lines], "fee": fee, "dry": dry, "to": to})
+        seen.append({"lines": list(map(asdict, lines)), "fee": fee, "dry": dry, "to": to})
 
     def confirm(case):
         seen.append(case.action.arguments)
@@ -124,7 +124,8 @@ async def test_the_policy_the_approval_and_the_tool_get_the_same_values(workspac
     call = {"calls": [{"name": "refund", "arguments": {"lines": '[{"cents": "20000"}]', "fee": None}}]}
     settings = scripted(call, "Done.", environment={"cwd": str(workspace)})
     async with Agent(settings, tools=[refund], confirm=confirm).start("Go.", attended=True) as run:
-        seen.append((await run.rest()).actions[0].action.arguments)
+        await run.rest()
+        seen.append((await run.client.question()).subject.arguments)
         run.approve()
         await run.rest()
     assert seen == [{"lines": [{"cents": 20000, "times": 2}], "fee": 500, "dry": False, "to": None}] * 3

@@ -226,3 +226,38 @@ async def test_a_hooks_and_a_subagents_question_show_the_checked_arguments(asker
         await run.client.answer(asked, asked.choice("allow"))
         await run.rest()
     assert [asked.subject.arguments] == got and got[0]["cents"] == 300 and "CEO" not in asked.text
+
+
+class Fee(pydantic.BaseModel):
+    cents: Dollars = 500
+    pin: pydantic.SecretStr = pydantic.SecretStr("4711")
+
+
+class Bill(pydantic.BaseModel):
+    fee: Fee
+
+
+async def test_a_fields_default_is_the_types_own_and_not_the_schemas_copy_of_it():
+    got = []
+
+    @tool("read")
+    def charge(fee: Fee) -> None:
+        """Charge a fee."""
+        got.append(fee)
+
+    run = await desk(call("charge", fee={}), answer(fee={}), tools=[charge], output=Bill).arun("Go.")
+    assert got == [run.output.fee] == [Fee()]
+
+
+class Parcel(msgspec.Struct, omit_defaults=True, tag="parcel"):
+    insured: bool = True
+    note: str | msgspec.UnsetType = msgspec.UNSET
+
+
+async def test_a_question_shows_the_defaults_that_a_struct_omits():
+    def ship(parcel: Parcel) -> None:
+        """Ship it."""
+
+    await desk(call("ship", parcel={"type": "parcel"}), tools=[ship]).arun("Go.")
+    (run,) = await runtime.runs()
+    assert run.question.subject.arguments == {"parcel": {"type": "parcel", "insured": True}}

@@ -37,8 +37,12 @@ class BadArgument(Exception):
     """What is wrong with an argument, in words for the model."""
 
 
-def converted(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """Returns the arguments under the schema's names and types, or raises `BadArgument`. The tool checks the rest."""
+def converted(arguments: dict[str, Any], schema: Schema, fill: bool = True) -> dict[str, Any]:
+    """Returns the arguments under the schema's names and types, or raises `BadArgument`. The tool checks the rest.
+
+    Without `fill`, a nested object gets no default but its tag. That is for Python types, which apply their own:
+    a schema's copy would pass through validators, and that of a secret is a row of stars.
+    """
     properties, required = schema.get("properties", {}), schema.get("required", ())
     closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
     values: dict[str, Any] = {}
@@ -53,7 +57,7 @@ def converted(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
             raise BadArgument(f"there is no argument {clip(name, 80)!r}.{hint}")
         if value is None and name not in required and name in properties and not takes_null(properties[name]):
             continue
-        value = _value(value, properties.get(name), name)
+        value = _value(value, properties.get(name), name, fill)
         if values.setdefault(name, value) != value:
             raise BadArgument(f"`{name}` is given twice, under two names.")
     if missing := [name for name in required if name not in values]:
@@ -101,7 +105,7 @@ def _has_tags(value: Any, schema: Schema) -> bool:
     return all(value.get(key, only) == only for key, (only,) in tags)
 
 
-def _value(value: Any, schema: object, name: str) -> Any:
+def _value(value: Any, schema: object, name: str, fill: bool) -> Any:
     """Converts one value, and all that it holds."""
     if not isinstance(schema, dict):
         return value
@@ -115,21 +119,24 @@ def _value(value: Any, schema: object, name: str) -> Any:
         raise BadArgument(f"the {bound} of `{name}` is {schema[bound]}.")
     if isinstance(value, list) and "prefixItems" in schema:
         pairs = zip(value, schema["prefixItems"], strict=False)
-        return [_inner(item, own, name) for item, own in pairs] + value[len(schema["prefixItems"]) :]
+        return [_inner(item, own, name, fill) for item, own in pairs] + value[len(schema["prefixItems"]) :]
     if isinstance(value, list):
-        return [_inner(item, schema.get("items"), name) for item in value]
+        return [_inner(item, schema.get("items"), name, fill) for item in value]
     if isinstance(value, dict):
         fields = {key: own for key, own in schema.get("properties", {}).items() if isinstance(own, dict)}
         others = schema.get("additionalProperties")
-        defaults = {key: own["default"] for key, own in fields.items() if own.get("default") is not None}
+        filled = {key: own for key, own in fields.items() if fill or len(own.get("enum", ())) == 1}
+        defaults = {key: own["default"] for key, own in filled.items() if own.get("default") is not None}
         value = value | {key: default for key, default in defaults.items() if key not in value}
-        return {key: _inner(item, fields.get(key, others), f"{name}.{clip(key, 80)}") for key, item in value.items()}
+        return {
+            key: _inner(item, fields.get(key, others), f"{name}.{clip(key, 80)}", fill) for key, item in value.items()
+        }
     return value
 
 
-def _inner(value: Any, schema: object, name: str) -> Any:
+def _inner(value: Any, schema: object, name: str, fill: bool) -> Any:
     """Converts a nested value. A null is left to the tool, since portable schemas do not say where one may stand."""
-    return None if value is None else _value(value, schema, name)
+    return None if value is None else _value(value, schema, name, fill)
 
 
 def _coerced(value: Any, kinds: list[str], name: str) -> Any:

@@ -45,7 +45,7 @@ def read_call(call: Call, call_id: str, setup: Setup) -> ev.Proposal:
         return ev.Proposal(call_id, slip=f"{slip} You sent: {clip(call.arguments, 400)}", stand_in=stand_in)
     try:
         given = _shell_arguments(arguments) if name == "bash" else arguments
-        values = converted(given, tool.parameters)
+        values = converted(given, tool.parameters, fill=not tool.converts)
         action = Action(name, constrained(values, tool.parameters) if tool.program else values)
     except BadArgument as error:
         return ev.Proposal(call_id, slip=f"In your call of {name}, {error}\n{_usage(tool)}")
