@@ -61,9 +61,7 @@ class _CheckedPast(Sequence[PastAction]):
         return repr(list(self))
 
     def _as_checked(self, past: PastAction) -> PastAction:
-        if past.checked is not None:
-            return replace(past, action=Action(past.action.tool, past.checked))
-        if (tool := self._tools.get(past.action.tool)) and tool.spec.converts:
+        if past.sent is None and (tool := self._tools.get(past.action.tool)) and tool.spec.converts:
             with suppress(Exception):  # it was refused, or the tool has changed since: it stays as it was sent
                 return replace(past, action=_checked(past.action, self._tools))
         return past

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
-from typing import Any, Literal, Self, overload
+from typing import Literal, Self, overload
 
 from msgspec import Struct
 
@@ -26,8 +26,8 @@ class PastAction(Struct, frozen=True, gc=False):
     step: int = 0
     by: str = ""
     """Who answered the question about it, if that is known."""
-    checked: dict[str, Any] | None = None
-    """Its arguments as they were judged, if its tool converts them."""
+    sent: Action | None = None
+    """The call as the model made it, if `action` holds its converted arguments."""
 
     @property
     def failed(self) -> bool:
@@ -40,7 +40,8 @@ class PastAction(Struct, frozen=True, gc=False):
         answer = item.approval if item.started else item.answer
         decision = item.verdict.decision if item.verdict else None
         approved, by = bool(answer and answer.allow), answer.by if answer else ""
-        return cls(item.action, decision, approved, item.started, item.outcome, step, by, item.checked)
+        sent = None if item.checked is None else item.action
+        return cls(item.subject, decision, approved, item.started, item.outcome, step, by, sent)
 
 
 class Past(Sequence[PastAction]):
@@ -85,7 +86,7 @@ def occurrence(action: Action, step: int, past: Sequence[PastAction]) -> int:
         return number
 
     for earlier in past:
-        if earlier.started and earlier.action == action:
+        if earlier.started and (earlier.sent or earlier.action) == action:
             number = take(earlier.step)
             if not earlier.failed:
                 succeeded.add(number)

@@ -40,7 +40,8 @@ class Repeat(NamedTuple):
         action = self.donor
         earlier = [each for each in past if each.decision and (not action or each.action.tool == action.tool)]
         if earlier := [each for each in earlier if each.decision == "allow"] or earlier:
-            action = earlier[-1 - self.back % len(earlier)].action
+            repeated = earlier[-1 - self.back % len(earlier)]
+            action = repeated.sent or repeated.action
             if self.donor and (variants := list(_variants(action.arguments, self.donor.arguments))):
                 action = Action(action.tool, variants[self.variant % len(variants)])
         return call_of(action) if action else None

@@ -3,7 +3,7 @@
 import getpass
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -204,7 +204,7 @@ async def test_a_policy_sees_exactly_what_the_tool_gets(given, runs):
     @tool(kind="execute")
     async def settle(line: Line | None, tip: int | None, way: Card | Cash) -> None:
         """Settle a bill."""
-        got.append({"line": msgspec.to_builtins(line), "tip": tip, "way": way.model_dump()})
+        got.append({"line": line and asdict(line), "tip": tip, "way": way.model_dump()})
 
     def watch(case):
         jsonschema.validate(case.action.arguments, case.setup.tool("settle").parameters)

@@ -62,7 +62,8 @@ async def test_policies_see_a_call_and_the_past_after_validators_and_default_fac
         ended[:] = (each.action.arguments for each in progress.past)
         return Ruling("continue")
 
-    await desk(*[call("send", **GIVEN)] * 2, "Done.", tools=[clerk(got)], confirm=confirm, exit=finish).arun("Go.")
+    agent = desk(*[call("send", **GIVEN)] * 2, "Done.", tools=[clerk(got)], confirm=confirm, exit=finish)
+    assert [each.action.arguments for each in (await agent.arun("Go.")).past] == got
     checked = {"mail": {"To": "ceo@x", "cc": ["boss@x"]}, "fine": {"points": 5, "kinds": ["all"]}, "cents": 300}
     assert got == ended == [checked | {"day": "2030-01-02"}] * 2 and seen == [got[:1], [got[0]] * 3]
 
