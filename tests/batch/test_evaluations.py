@@ -215,6 +215,17 @@ def test_a_scorer_or_answers_that_a_workspace_would_start_with_are_refused(batch
         batch.write({"id": "a", "task": "x", place: str(repo.path)})
         assert "The model would see" in batch(*script("Done."), "--score", f"sh {repo.path}/score.sh", code=2).stderr
     batch(*script("Done."), "--score", f"sh {repo.path}/untracked.sh")
+    (repo.path / "part").mkdir()
+    batch.write({"id": "a", "task": "x", "cwd": str(repo.path / "part")})
+    assert "git history" in batch(*script("Done."), "--score", f"sh {repo.path}/score.sh", code=2).stderr
+    batch(*script("Done."), "--score", f"sh {repo.path}/score.sh", "--tries", 2)
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+def test_jq_is_given_the_trial_since_it_would_pass_on_no_input(batch):
+    batch.write(*({"id": id, "task": "x", "expected": id} for id in ("Done.", "Other.")))
+    batch(*script("Done."), "--score", "jq -e '.task.expected == .result.answer'")
+    assert batch.column("score") == [1, 0]
 
 
 @sandboxed

@@ -172,9 +172,9 @@ class Evaluation:
             for path in self._private:
                 if await _starts_with(job, path):
                     raise InputError(
-                        f"The model would see {path}, which is in the workspace of the task on {job.task.place}. Keep"
-                        " the scorer and the tasks outside it. To score with the workspace's own copy of a script,"
-                        " which the model can change, write '$PWD/SCRIPT'."
+                        f"The model would see {path}, which is in the workspace or the git history of the task on"
+                        f" {job.task.place}. Keep the scorer and the tasks outside it. To score with the workspace's"
+                        " own copy of a script, which the model can change, write '$PWD/SCRIPT'."
                     )
 
     def load(self, job: BatchJob) -> BatchJob:
@@ -242,8 +242,12 @@ async def _starts_with(job: BatchJob, path: Path) -> bool:
     """Returns whether a job's workspace starts with a file of this machine's, or has it in its history."""
     if job.task.cwd:
         folder = Path(job.copy_of or job.cwd)
-        return path.is_relative_to(folder) or folder.is_relative_to(path)
-    if os.path.isabs(job.source) and path.is_relative_to(job.source):
+        if path.is_relative_to(folder) or folder.is_relative_to(path):
+            return True
+    repository, commits = job.source, job.task.ref or "HEAD"
+    if job.in_place:  # it can read the repository around its folder
+        repository, commits = str(folders.down_to(job.cwd)[0]), "--all"
+    if os.path.isabs(repository) and path.is_relative_to(repository):
         with suppress(Failure):  # the task will fail, and say why
-            return bool(await git("-C", job.source, "rev-list", "-1", job.task.ref or "HEAD", "--", str(path)))
+            return bool(await git("-C", repository, "rev-list", "-1", commits, "--", str(path)))
     return False

@@ -95,8 +95,8 @@ def variables_in(script: str, command: str) -> set[str]:
 
 
 def reads_stdin(script: str, command: str) -> bool:
-    """Returns whether a scorer names its standard input, other than to set a subprocess's."""
-    return bool(re.search(rb"(?i)stdin(?!=)", os.fsencode(command) + b" " + _start_of(script)))
+    """Returns whether a scorer names its standard input, other than to set a subprocess's, or `jq`."""
+    return bool(re.search(rb"(?i)stdin(?!=)|\bjq\b", os.fsencode(command) + b" " + _start_of(script)))
 
 
 def scripts_beside(script: str) -> list[Path]:
