@@ -15,9 +15,10 @@ from runtime.adapters import folders
 from runtime.adapters.environments.scripts import quarantine
 from runtime.app.agent import Agent
 from runtime.app.archive import Archive
+from runtime.app.batch.behaviour import LIMITS, behaviour, changes, with_logged_model
 from runtime.app.batch.fingerprints import digest
 from runtime.app.batch.jobs import BatchJob, Variant, plan, run_digest
-from runtime.app.batch.manifest import LIMITS, Manifest, behaviour, changes, with_logged_model
+from runtime.app.batch.manifest import Manifest
 from runtime.app.batch.results import ENDED, RESULTS, Results, TaskResult, met_outage
 from runtime.app.batch.scorer_files import variable_for
 from runtime.app.batch.scorers import LOST, Scorer, Trial
