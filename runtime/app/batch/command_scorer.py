@@ -25,8 +25,8 @@ from runtime.adapters.secrets.settings import MASK
 from runtime.app.archive import Archive, new_id
 from runtime.app.batch.scorer_files import (
     is_installed,
+    names_stdin,
     paths_in,
-    reads_stdin,
     require_unix_line_ends,
     require_variables_in_reach,
     script_in,
@@ -59,8 +59,8 @@ NO_FILE = re.compile("No such file|not found|Permission denied|annot (open|execu
 class CommandScorer:
     """Runs a command in a copy of a trial's workspace.
 
-    The model's code must not inherit the task's keys. So they are shell variables that are not exported, and are on
-    stdin only for a scorer that reads that, in a pipe, which reading empties.
+    The model's code must not inherit the task's keys. So they are shell variables that are not exported. A scorer that
+    does not use those gets the keys on stdin, in a pipe, which reading empties.
     """
 
     def __init__(self, command: str, output: Path, seconds: float = 600) -> None:
@@ -75,7 +75,8 @@ class CommandScorer:
         self._script = named.get(self._script, self._script)
         require_unix_line_ends(self._script, words)
         require_variables_in_reach(self._script, command)
-        self._reads_stdin, self.variables = reads_stdin(self._script, command), variables_in(self._script, command)
+        self.variables = variables_in(self._script, command)
+        self._reads_stdin = not self.variables or names_stdin(self._script, command)
         self._toolchains = [str(Path(path).parents[1]) for path in named.values() if is_installed(path)]
         self._paths = [
             path.rstrip("/.")

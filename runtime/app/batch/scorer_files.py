@@ -94,7 +94,7 @@ def variables_in(script: str, command: str) -> set[str]:
     return set(TASK_VARIABLE.findall(f"{command} {_start_of(script).decode(errors='replace')}"))
 
 
-def reads_stdin(script: str, command: str) -> bool:
+def names_stdin(script: str, command: str) -> bool:
     """Returns whether a scorer names its standard input, other than to set a subprocess's, or `jq`."""
     return bool(re.search(rb"(?i)stdin(?!=)|\bjq\b", os.fsencode(command) + b" " + _start_of(script)))
 
