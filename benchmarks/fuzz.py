@@ -97,10 +97,11 @@ def replies(data: bytes, scratch: Path) -> None:
     text = data.decode(errors="replace")
     with suppress(dialect.FormatError):
         assert len(dialect.parse(ev.ModelResponded(1, Reply(text)), TEXT, set())) <= 1
-    calls = Call(text[:8], "bash", text), Call(text[:8], "bash", text)
+    reply = Reply("", (Call(text[:8], "bash", text), Call(text[:8], "bash", text)))
     with suppress(dialect.FormatError):
-        first, second = dialect.parse(ev.ModelResponded(1, Reply("", calls)), SETUP, set())
-        assert first != second and isinstance(json.loads(text)["command"], str)
+        first, second = dialect.parse(ev.ModelResponded(1, reply), SETUP, set())
+        sent = (first.stand_in or reply.calls[0]).arguments.strip() or "{}"
+        assert first != second and (first.slip or isinstance((json.loads(sent) | first.changed)["command"], str))
 
 
 def rules(data: bytes, scratch: Path) -> None:

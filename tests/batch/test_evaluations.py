@@ -252,7 +252,7 @@ PEEK = "env; cat; cat .runtime* /proc/$PPID/environ /proc/$PPID/cmdline /proc/$P
     [
         ('test "$(sh main.sh)" = "$RUNTIME_TASK_EXPECTED"', ""),
         (". ./s.sh", 'test "$(sh main.sh)" = "$RUNTIME_TASK_EXPECTED"'),
-        ("sh s.sh", "task=$(cat); sh main.sh; case $task in *'$(42)'*) ;; *) exit 1;; esac"),
+        ("sh s.sh", "task=$(cat); sh main.sh; case $task in *expected*42*) ;; *) exit 1;; esac"),
         (
             f"{sys.executable} s.py",
             "import json, os, sys; task = json.load(sys.stdin)['task']\n"
