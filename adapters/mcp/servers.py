@@ -104,6 +104,8 @@ class Servers(Background):
         policy = config.policy
         for key, rules in ("allow", policy.allow), ("ask", policy.ask), ("deny", policy.deny):
             for rule in filter(TOOL_RULE.fullmatch, rules):
+                if key != "allow" and rule.startswith("mcp__"):  # Claude Code's form, beside which ours was added
+                    continue
                 if not any(
                     names_only(rule, spec.name) if key == "allow" else matches_tool(rule, spec) for spec in specs
                 ):

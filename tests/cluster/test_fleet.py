@@ -129,7 +129,7 @@ def test_a_stop_needs_no_worker_and_a_dead_workers_request_holds_up_no_other(fle
     assert "Stopped 2 runs" in cli("cluster", "stop", name, env={"RUNTIME_FAILOVER_SECONDS": "1"}).stderr
     assert watching.wait() == 130
     fleet.worker()
-    cli(*batch([{"text": "Done.", "cost": 1}], "--total-cost-limit", 5, tasks=[{}, {}]))
+    cli(*batch([{"text": "Done.", "cost": 1}], "--total-cost-limit", 5, "--allow-changes", tasks=[{}, {}]))
     totals = anyio.run(totals_of, fleet.database, name)
     assert (totals.calls, totals.cost) == (3, 2)
 

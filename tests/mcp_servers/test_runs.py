@@ -61,11 +61,12 @@ async def test_a_tool_is_barred_by_its_original_name_too(stage):
 
 async def test_a_rule_that_names_no_tool_is_said(stage):
     policy = {"allow": ["s__a.b", "s__*", "rm -r __pycache__"], "ask": ["s__a.b"], "deny": ["mcp__s__act"]}
+    policy["ask"].append("mcp__s__a.b")
     run = await stage.run(stage.puppet(tools=[entry("a.b")]), call(tool_name("s", "a.b")), mode="edits", policy=policy)
     assert run.state.status == "waiting"
     assert [notice.split(",")[0] for notice in run.notices] == [
         "policy.allow has 's__a.b'",
-        "policy.deny has 'mcp__s__act'",
+        "policy.deny has 's__act'",
     ]
 
 
