@@ -84,6 +84,7 @@ def test_line_ends_that_git_converts_are_no_conflict(cli, workspace):
     assert (workspace / "a").read_bytes() == b"one\n2\n3\n4\n5\n6\n7\n8\nnine\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["finish", "undo", "finish and undo"])
 def test_a_merge_that_is_cut_short_can_be_finished_or_undone(cli, workspace, monkeypatch, then):
     repository(workspace, "for name in a b c; do seq 9 > $name; done")
@@ -167,6 +168,7 @@ def test_a_run_in_the_checkout_has_nothing_to_merge(cli):
     assert "nothing to merge" in cli("merge", code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", ["merge", "rebase", "into main"])
 def test_commits_that_both_sides_have_are_no_changes_of_the_runs(cli, workspace, tmp_path, together):
     repository(workspace, r"seq 9 > f; echo '* text eol=crlf' > .gitattributes; sed -i 's/$/\r/' f; ln -s f link")

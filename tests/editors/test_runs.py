@@ -15,6 +15,7 @@ from tests.waiting import until
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_a_run_begun_in_the_terminal_goes_on_in_the_editor_and_back(workspace, home, cli):
     first = {"thinking": "Hm.", "text": "Writing."} | call("write_file", path="a", content="1\n")
     cli("start", "First", "--mode", "edits", *script(first, "One.", "Two.", "Three.", "Four."))

@@ -119,6 +119,7 @@ async def test_a_command_waits_for_the_answer_and_goes_on(agent, site, workspace
     assert ((workspace / "count").read_text(), len(site.requests)) == ("ran\n" * 3, 6)
 
 
+@pytest.mark.slow
 async def test_a_grant_is_kept_by_a_resume_a_fork_and_a_project_and_replays(agent, site, cli):
     working = agent(f"curl -sS {site.a}", call("ask_user", question="More?"), f"curl -sS {site.a}")
     async with working.start("go", attended=True) as first:
@@ -136,6 +137,7 @@ async def test_a_grant_is_kept_by_a_resume_a_fork_and_a_project_and_replays(agen
     assert results(await agent(f"curl -sS {site.a}").arun("go")) == ["hello"]
 
 
+@pytest.mark.slow
 async def test_a_parked_command_is_never_run_again_unasked_and_its_answers_add_up(agent, site, workspace, cli):
     both = f"echo ran | tee -a count; curl -sS {site.a} {site.b}"
     working = agent(both, both, both, both)
@@ -171,6 +173,7 @@ async def test_an_interrupt_at_the_question_kills_the_command(agent, site):
     assert site.requests == []
 
 
+@pytest.mark.slow
 async def test_a_timeout_still_holds_after_an_answer(agent, site):
     step = call("bash", command=f"curl -sS {site.a}; {nap()}", timeout=1)
     async with agent(step).start("go", attended=True) as run:
@@ -248,6 +251,7 @@ def test_headless_shows_a_command_once_at_its_question_about_a_host(site, cli):
     assert f"$ {command}\n[This needs approval: it wants to connect" in shown and shown.count(command) == 1
 
 
+@pytest.mark.slow
 def test_an_untrusted_project_cannot_widen_the_sandbox(site, cli, workspace, user):
     (user / "notes").write_text("marker")
     (workspace / "runtime.toml").write_text(f'[sandbox]\nallow_hosts = ["{site.listed}"]\nreadable = ["~/notes"]')

@@ -27,6 +27,7 @@ def refusal(cli, *arguments, **options):
     return said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "limit"),
     [

@@ -9,6 +9,7 @@ from runtime import Agent
 from tests.program import Program, call, script, scripted, sh
 
 
+@pytest.mark.slow
 def test_any_path_the_c_locale_and_a_crlf_log_work_in_every_command(tmp_path, monkeypatch):
     workspace, home = tmp_path / "mön projet 日本 [a] 'b' $c", tmp_path / "дом *a:b"
     workspace.mkdir()

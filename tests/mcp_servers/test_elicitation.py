@@ -37,6 +37,7 @@ async def test_a_form_is_a_question_for_each_field_and_can_be_declined_or_interr
     cli("replay", "last")
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_parked_call_is_not_repeated_unasked_and_its_answers_hold(stage):
     agent = stage.agent(ASKER, BOOK, BOOK)

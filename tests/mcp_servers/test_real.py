@@ -77,6 +77,7 @@ async def test_everything(everything, route, workspace):
     assert all("it runs only as an MCP task" in notice for notice in runs.run.notices)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("mcp_server_git"), reason="mcp-server-git is not installed")
 async def test_git(workspace):
     subprocess.run(["git", "init", "-q", workspace], check=True)

@@ -207,6 +207,7 @@ MESSAGES = [message for original, _, _ in SHAPES.values() for message in origina
 STATUSES = "", "Submitted", "LimitsExceeded", "TimeExceeded", "RepeatedFormatError", "KeyError"
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(MESSAGES), max_size=8), st.sampled_from(STATUSES), st.booleans())
 def test_messages_in_any_order_make_a_run_that_replays_and_exports(tmp_path, messages, status, opening):
     original = trajectory(*messages, status=status, agent={"step_limit": 2})

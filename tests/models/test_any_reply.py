@@ -40,6 +40,7 @@ CROWD = Answer(calls=[Call("bash", {"command": "true"}, "")] * 129, piece=100)
 PATIENT = {"agent": {"max_consecutive_format_errors": 99, "stuck_limit": 0}, "tools": {"only": ["bash"]}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "turns"), [*((route, False) for route in ROUTES.values()), (DIRECT, True)], ids=[*ROUTES, "in turns"]
 )

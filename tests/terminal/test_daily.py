@@ -41,6 +41,7 @@ def test_a_question_can_notify_the_desktop_and_leaving_it_gives_the_title_back(t
     assert window.code() == 4 and window.screen.title == ""
 
 
+@pytest.mark.slow
 def test_shift_tab_never_reaches_yolo_and_no_mode_on_the_way_applies(terminal, cli):
     window = terminal("start", "-y", *script("Done."))
     window.see(READY)

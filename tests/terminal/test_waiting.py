@@ -3,6 +3,8 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 from tests.mcp_servers.stage import Stage
 from tests.program import alive, script
 
@@ -17,6 +19,7 @@ def test_slow_work_shows_a_sign_that_is_gone_before_the_answer(terminal, workspa
     assert "Importing" not in window.text
 
 
+@pytest.mark.slow
 def test_a_long_context_comes_in_pages_that_leave_no_message_out(cli):
     calls = [{"name": "glob", "arguments": {"pattern": f"{number}*"}} for number in range(210)]
     outputs = [{"calls": calls[start : start + 30]} for start in range(0, 210, 30)]
@@ -25,6 +28,7 @@ def test_a_long_context_comes_in_pages_that_leave_no_message_out(cli):
     assert sum("TOKENS" in row for row in rows) == 2
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_is_named_and_can_be_skipped_at_the_start_and_at_the_prompt(terminal, tmp_path, workspace):
     stage = Stage(tmp_path, workspace)
     servers = stage.puppet(start="hang", settings={"start_timeout": 600})

@@ -142,6 +142,7 @@ def test_constants_are_found_in_objects_modules_and_partials():
     assert {41, 43, shop.CAP} <= set(constants_of(functools.partial(in_another_module, least=43)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edge", ["1234.50", "1234.51", "-1234.50", "2027-12-24", "2027-12-25"])
 def test_both_sides_of_a_decimal_or_a_date_are_tried(edge):
     def book(price: decimal.Decimal, on: datetime.date) -> None:

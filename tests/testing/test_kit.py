@@ -56,6 +56,7 @@ def test_a_failure_shrinks_to_a_small_log_that_can_be_opened(tmp_path, monkeypat
     assert len(events) < 20 and isinstance(events[-1], ev.FactsObserved)
 
 
+@pytest.mark.slow
 def test_one_recording_becomes_many_runs_that_each_keep_the_promises(workspace, home):
     outputs = sh("echo one"), sh("touch a", cost=0.5), sh("rm a"), "Done."
     real = Agent(scripted(*outputs, agent={"mode": "yolo"}, environment={"cwd": str(workspace)})).run("Task.")
@@ -101,6 +102,7 @@ def keep_the_grants_of_a_rejection(patch):
     patch.setattr(turns, "answer", keeping)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "complaint"),
     [

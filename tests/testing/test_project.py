@@ -180,6 +180,7 @@ def test_recording_again_takes_todays_instructions_and_skills(workspace, tmp_pat
     assert "verdict of rm a" in check(clone, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixture", [False, True])
 def test_a_bundle_notices_edits_of_its_project_and_passes_away_from_it(clone, fixture, tmp_path):
     bundle, today = clone / "tests/a.run.zip", agent(clone) if fixture else None

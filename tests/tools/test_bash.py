@@ -92,6 +92,7 @@ async def test_a_command_that_cannot_start_is_an_error_for_the_model(bench):
     assert "could not be run" in nul.error and "minimum of `timeout`" in bench.told
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_500_mb_of_output_take_under_150_mb(workspace):
     program = """

@@ -46,6 +46,7 @@ def change(root, kind, name, content):
         path.chmod(0o755 if kind == "program" else 0o644)
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 8)
 @given(st.lists(changes, max_size=6), steps, st.data())
 def test_every_step_comes_back_and_nothing_of_the_users_is_touched(start, steps, data):

@@ -50,6 +50,7 @@ def test_the_search_finds_the_first_failure_or_with_no_time_to_spare_a_true_turn
     assert anyio.run(search, len(failing), fails, 999) == (first, 0)
 
 
+@pytest.mark.slow
 def test_bisect_shows_the_step_with_its_reasoning_command_and_diff(workspace, either):
     put(workspace, {"a": "good\n"})
     bad = sh("echo bad > a", text="Tidying.", thinking="Hmm.")
