@@ -56,14 +56,15 @@ class Countdown:
     would pass meanwhile, and beat a result that had long been waiting.
     """
 
-    def __init__(self, seconds: float) -> None:
-        self._left, self._tick = seconds, min(seconds / 8, 1.0)
+    def __init__(self, seconds: float, only_while: Callable[[], bool] = lambda: True) -> None:
+        self._left, self._tick, self._counts = seconds, min(seconds / 8, 1.0), only_while
 
     async def wait(self) -> None:
         """Returns when the time is used up. If it is cancelled, the next call goes on from there."""
         while self._left > 0:
             await anyio.sleep(min(self._tick, self._left))
-            self._left -= self._tick
+            if self._counts():
+                self._left -= self._tick
 
 
 class Background:

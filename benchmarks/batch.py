@@ -81,6 +81,9 @@ def serve(listener, steps, answered, most):
         most.value = max(most.value, connected)
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
+                if not head.startswith(b"POST"):  # it is asked for the model's window
+                    writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                    continue
                 body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
                 counts = b"Warm up." not in body
                 await asyncio.sleep(MODEL_SECONDS * counts)
@@ -101,7 +104,7 @@ def serve(listener, steps, answered, most):
 
 
 def megabytes(pid):
-    """Of a process and all below it. The keeper hides its map, so for other users than root it counts in full."""
+    """Of a process and all below it. The supervisor hides its map, so for other users than root it counts in full."""
     below = {}
     for entry in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
@@ -142,7 +145,7 @@ def measure(name, argv, folder, options, limit):
         sys.exit(f"{name}: exit code {process.returncode}, after {answered.value} replies")
     print(
         f"{name}: {answered.value / seconds:.0f} steps/s ({seconds:.1f} s), peak {peak:.0f} MB,"
-        f" {most.value} connections at once, {used / answered.value * 1000:.1f} ms of CPU a step (without the keeper's)"
+        f" {most.value} connections at once, {used / answered.value * 1000:.1f} ms of its own CPU a step"
     )
     return answered.value / seconds
 

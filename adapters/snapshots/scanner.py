@@ -4,10 +4,12 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 
@@ -18,6 +20,8 @@ from runtime.adapters.snapshots.snapshot import IGNORED, REPOSITORY, TOO_LARGE, 
 from runtime.adapters.snapshots.store import GitStore
 from runtime.errors import Failure
 from runtime.schemas.config import SnapshotsConfig
+
+T = TypeVar("T")
 
 WATCHED_PATHS = 1000
 """How much of what lies inside ignored folders is watched for changes, though none of it is copied."""
@@ -106,6 +110,8 @@ class WorkspaceScanner:
         self._wanted: set[str] = set()
         """What is held even if it is ignored, and the folders on the way there."""
         self.want(tracked)
+        self.walking = False
+        """A thread is reading the workspace now, and is not merely queued."""
 
     def want(self, paths: Collection[str]) -> bool:
         """Includes these paths from now on, even if they are ignored, and returns whether any is new."""
@@ -117,20 +123,30 @@ class WorkspaceScanner:
         """Scans the workspace, or raises `TooLarge`."""
         survey, top = WorkspaceScan(), self._workspace.stat()
         survey.ctimes[""], self._owner = top.st_ctime_ns, (top.st_uid, top.st_gid)
-        unknown = await anyio.to_thread.run_sync(self._walk, survey, limits, None, abandon_on_cancel=True)
+        unknown = await self._in_thread(lambda: self._walk(survey, limits, None))
         if self._ignored and (survey.rules != self._rules or not all(survey.rules.values())):
             self._ignored = {}
             return await self.survey(limits)
         while unknown:
             await self._ask(list(unknown))
-            unknown = await anyio.to_thread.run_sync(self._walk, survey, limits, unknown, abandon_on_cancel=True)
+            unknown = await self._in_thread(partial(self._walk, survey, limits, unknown))
         self._rules = survey.rules
         if survey.size > limits.max_total_bytes:
             raise TooLarge(self._workspace, f"holds over {limits.max_total_bytes:,} bytes (snapshots.max_total_bytes)")
         if folders := sorted(path for path in survey.unheld if path[-1] == "/"):
-            await anyio.to_thread.run_sync(self._watch_inside, folders, survey, abandon_on_cancel=True)
+            await self._in_thread(lambda: self._watch_inside(folders, survey))
         survey.finish()
         return survey
+
+    async def _in_thread(self, walk: Callable[[], T]) -> T:
+        def flagged() -> T:
+            self.walking = True
+            try:
+                return walk()
+            finally:
+                self.walking = False
+
+        return await anyio.to_thread.run_sync(flagged, abandon_on_cancel=True)
 
     async def _ask(self, paths: list[str]) -> None:
         self._ignored |= await check_ignore(self._store, self._workspace, self._excludes, paths)

@@ -124,7 +124,9 @@ class Snapshotter:
             scanner.want(also)
             return scanner, await scanner.survey(limits)
 
-        if not (scanned := await first(scan, Countdown(LISTING_SECONDS).wait)):
+        # In a large batch, even an empty workspace waits long for a thread.
+        limit = Countdown(LISTING_SECONDS, only_while=lambda: bool(self._scanner and self._scanner.walking))
+        if not (scanned := await first(scan, limit.wait)):
             raise TooLarge(self.workspace, f"takes over {LISTING_SECONDS} s to list")
         scanner, survey = scanned
         changed, gone = await anyio.to_thread.run_sync(self._compare, survey)

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import time
 from contextlib import closing
 
 import anyio
@@ -9,9 +10,11 @@ import pytest
 from runtime import Agent
 from runtime.adapters.snapshots import recorder, snapshotter
 from runtime.adapters.snapshots.store import GitStore
+from runtime.adapters.tasks import task_group
 from runtime.app.archive import Archive
 from runtime.app.travel.diffs import work_so_far
 from runtime.app.travel.timeline import spans
+from runtime.errors import Failure
 from runtime.schemas import events as ev
 from runtime.schemas.config import SnapshotsConfig
 from runtime.schemas.updates import Logged
@@ -157,6 +160,27 @@ def test_a_huge_folder_gets_one_notice_and_the_run_goes_on(workspace, limit, mon
     assert "cannot be rewound" in first.error and not first.tree and not any(one.tree or one.error for one in rest)
     assert "--no-files" in runtime("rewind", run, "--step", 0, "--yes", code=2)
     assert (workspace / "e").exists()
+
+
+@pytest.mark.parametrize("held_up", ["waiting for a thread", "reading the workspace"])
+def test_only_the_time_spent_reading_makes_a_workspace_too_slow(workspace, home, monkeypatch, held_up):
+    put(workspace, {"a": "x"})
+    monkeypatch.setattr(snapshotter, "LISTING_SECONDS", 0.2)
+    if held_up == "reading the workspace":
+        monkeypatch.setattr(os, "scandir", lambda path, scandir=os.scandir: time.sleep(1) or scandir(path))
+
+    async def take():
+        anyio.to_thread.current_default_thread_limiter().total_tokens = 1
+        async with task_group() as group:
+            group.start_soon(anyio.to_thread.run_sync, time.sleep, 0.5)
+            with closing(snapshotter.Snapshotter(GitStore(home), str(workspace))) as taker:
+                return list(await GitStore(home).files((await taker.take("run", SnapshotsConfig())).tree))
+
+    if held_up == "waiting for a thread":
+        assert anyio.run(take) == ["a"]
+    else:
+        with pytest.raises(Failure, match="to list"):
+            anyio.run(take)
 
 
 def test_without_git_the_failure_is_recorded(workspace, monkeypatch):
