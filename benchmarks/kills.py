@@ -35,7 +35,7 @@ from runtime.core.fold import state_of
 from runtime.schemas import events as ev
 from runtime.testing.promises import check_log
 from tests.attach.runs import is_live, logged, writer
-from tests.program import RUNTIME
+from tests.program import RUNTIME, wait_for
 from tests.provider import Provider
 
 WINDOW = 3000
@@ -188,6 +188,8 @@ class Detached(Plain):
     log = None
 
     def session(self, last_code):
+        if last_code == -9:  # a dying process loses its variables, by which it is known, before its lock
+            wait_for(lambda: not is_live(self.log))
         if not (self.log and is_live(self.log)):
             argv = ["resume", self.log.parent.name] if self.log else ["start", "Go."]
             run = self.program([*argv, "--detach"])[1].decode().strip()
