@@ -10,6 +10,7 @@ import hashlib
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -34,8 +35,9 @@ class Presence:
     def __init__(self, home: Path, workspace: str, run: str) -> None:
         self.workspace, self._folder = workspace, home / "active"
         parts = Path(workspace).parts[:MOST_PARTS]
-        self._key = "".join(hashlib.sha256(os.fsencode(part)).hexdigest()[:8] for part in parts)
-        self._name = f"{self._key}-{os.urandom(4).hex()}-{run[:100].replace('.', '_')}"
+        *above, key = accumulate(hashlib.sha256(os.fsencode(part)).hexdigest()[:8] for part in parts)
+        self._related = key, *(f"{each}-" for each in above)
+        self._name = f"{key}-{os.urandom(4).hex()}-{run[:100].replace('.', '_')}"
         self._inbox: BinaryIO | None = None
         self._marked = False
         with suppress(OSError):
@@ -88,9 +90,9 @@ class Presence:
         live, ended = list[str](), list[str]()
         with suppress(OSError):
             for entry in os.listdir(self._folder):
-                key, name = entry.partition("-")[0], entry.partition(".")[0]
-                related = key.startswith(self._key) or self._key.startswith(key)
-                if related and entry == name + suffix and name != self._name:
+                if not entry.startswith(self._related):
+                    continue
+                if entry == (name := entry.partition(".")[0]) + suffix and name != self._name:
                     with suppress(OSError), open(self._folder / name, "rb") as file:
                         (ended if disk.try_lock(file, fcntl.LOCK_SH) else live).append(name)
         if ended and suffix:
