@@ -18,6 +18,17 @@ from tests.waiting import until
 pytestmark = pytest.mark.anyio
 
 
+async def test_it_starts_though_a_container_ends_meanwhile(bubblewrap, tmp_path):
+    error = 'Unable to apply mount flags: remount "/newroot/var/lib/c/merged": No such file or directory'
+    (flaky := tmp_path / "bwrap").write_text(
+        f'#!/bin/sh\nif /bin/rmdir {tmp_path}/failed 2>/dev/null; then exec {shutil.which("bwrap")} "$@"; fi\n'
+        f"/bin/mkdir {tmp_path}/failed; echo '{error}' >&2; exit 1\n"
+    )
+    flaky.chmod(0o755)
+    async with opened(bubblewrap | {"executable": str(flaky)}) as environment:
+        assert await out(environment, "echo inside") == "inside\n"
+
+
 async def test_only_the_workspace_and_a_private_tmp_can_be_written(bubblewrap, workspace, user):
     (user / "notes").write_text("mine")
     (workspace / "link").symlink_to(user / "notes")

@@ -7,7 +7,6 @@ one does, and can reach the server that an earlier one started. File operations 
 import errno
 import logging
 import os
-import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -30,7 +29,15 @@ from runtime.adapters.environments.protocol import Sink, Site
 from runtime.adapters.environments.sandbox import hints
 from runtime.adapters.environments.sandbox.gateway import Gateway
 from runtime.adapters.environments.sandbox.mounts import Mounts, overlay
-from runtime.adapters.environments.sandbox.process import FILES, INNER_SCRIPTS, Sandbox, launcher
+from runtime.adapters.environments.sandbox.process import (
+    FILES,
+    INNER_SCRIPTS,
+    MOUNT_VANISHED,
+    START_TRIES,
+    Sandbox,
+    launcher,
+    trial,
+)
 from runtime.adapters.environments.scripts import files
 from runtime.errors import InputError
 
@@ -205,7 +212,7 @@ class Bubblewrap:
                 with anyio.CancelScope(shield=True):
                     await self._check()
 
-    async def _start(self) -> Sandbox:
+    async def _start(self, tries: int = START_TRIES) -> Sandbox:
         site, options = self._site, self._options
         bubblewrap = launcher(options.executable)
         plan = site, self._private, self._source, self._read_only, self._overlays, self._stand_in
@@ -220,6 +227,8 @@ class Bubblewrap:
                 await sandbox.stop()
             if not isinstance(error, OSError):
                 raise
+            if tries > 1 and MOUNT_VANISHED.search(sandbox.startup_error()):
+                return await self._start(tries - 1)
             if not (self._overlays and mounts.has_overlays and "overlay" in sandbox.startup_error()):
                 raise OSError(f"The sandbox did not start: {sandbox.startup_error() or error}") from None
             self._overlays = False  # the caches then start empty
@@ -259,8 +268,7 @@ class Bubblewrap:
 def can_overlay(copy: copies.Copy, executable: str = "bwrap") -> bool:
     """Returns whether a copy's overlays can be mounted. That takes bubblewrap 0.11, and file systems that allow it."""
     mounts = [word for name in copy.overlays for word in (*overlay(copy, name), f"{copy.origin}/{name}")]
-    trial = [*launcher(executable), "--ro-bind", "/", "/", *mounts, "/bin/sh", "-c", ":"]
-    return not subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, env={}).returncode
+    return not trial([*launcher(executable), "--ro-bind", "/", "/", *mounts, "/bin/sh", "-c", ":"]).returncode
 
 
 def problem(executable: str = "bwrap") -> str:

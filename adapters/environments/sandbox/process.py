@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -25,6 +26,9 @@ ISOLATION = "--unshare-all", "--unshare-user", "--die-with-parent", "--new-sessi
 INNER_SCRIPTS = "/run/runtime-scripts"
 FILES, SOCKETS = f"{INNER_SCRIPTS}/files.py", f"{INNER_SCRIPTS}/sockets.py"
 INSTALL = "Install it (apt install bubblewrap, or dnf install bubblewrap)"
+MOUNT_VANISHED = re.compile(r"Unable to apply mount flags.*No such file")
+"""bubblewrap fails if a mount of the machine's goes while it starts, as when any container ends. It is tried again."""
+START_TRIES = 3
 
 
 class Sandbox:
@@ -118,6 +122,15 @@ def _discard(output: bytes) -> None:
     pass
 
 
+def trial(argv: list[str]) -> subprocess.CompletedProcess[str]:
+    """Runs a short-lived sandbox, and returns how it went."""
+    for _ in range(START_TRIES):
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", env={})
+        if not MOUNT_VANISHED.search(done.stderr):
+            break
+    return done
+
+
 def launcher(executable: str) -> tuple[str, ...]:
     """Returns the start of bubblewrap's command line.
 
@@ -138,8 +151,7 @@ def _probe_launcher(executable: str, path: str | None) -> tuple[str, ...]:
         raise OSError(f"The sandbox needs bubblewrap, and {executable} was not found. {INSTALL}.")
     for more in ["--disable-userns"], []:  # it came with version 0.8
         argv = os.path.abspath(found), *ISOLATION, *more
-        trial = [*argv, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "/bin/sh", "-c", "echo works"]
-        done = subprocess.run(trial, stdin=subprocess.DEVNULL, capture_output=True, text=True, env={})
+        done = trial([*argv, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "/bin/sh", "-c", "echo works"])
         if done.stdout == "works\n":
             return argv
     raise OSError(
