@@ -77,6 +77,7 @@ def test_the_first_run_asks_for_a_model_and_then_opens_the_prompt(terminal):
     window = terminal("start")
     window.answer("Number:", "99")
     window.see("Type a number from 1")
+    window.see("Number:", times=2)  # or the answer would be echoed ahead of the question
     window.answer("Number:", "8")
     window.answer("URL [", "http://127.0.0.1:9/v1")
     window.answer("name on that server", "tiny")
